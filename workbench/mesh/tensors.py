@@ -1,0 +1,70 @@
+"""Tensors from arrays and nested lists, with errors that name the argument."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TensorLike: TypeAlias = Tensor | np.ndarray | Sequence[Any]
+
+
+def as_tensor(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Tensor:
+    """`value` as a dense tensor. `dtype` applies to Python numbers only, which have none of their own."""
+    if isinstance(value, Tensor):
+        if value.layout != torch.strided or value.is_nested:
+            raise TypeError(f"{name} must be a dense tensor; pad a nested one, or call .to_dense().")
+        return value
+    try:
+        if isinstance(value, np.ndarray):
+            if torch.compiler.is_dynamo_compiling():
+                return torch.as_tensor(value)
+            # torch takes no read-only, reversed or byte-swapped array.
+            return torch.from_numpy(np.array(value, dtype=value.dtype.newbyteorder("="), order="C"))
+        if isinstance(value, list | tuple) and _holds_arrays(value):
+            return torch.stack([as_tensor(item, name, dtype=dtype) for item in value])
+        return torch.tensor(value, dtype=dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        kind = ValueError if isinstance(value, list | tuple) else TypeError
+        raise kind(
+            f"{name} must be a tensor, an array or evenly nested lists of numbers, "
+            f"but this {type(value).__name__} is not: {error}"
+        ) from None
+
+
+def as_floats(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Tensor:
+    """`value` as a floating-point tensor. Integers and Python numbers take `dtype`, or torch's default."""
+    dtype = dtype or torch.get_default_dtype()
+    tensor = as_tensor(value, name, dtype=dtype)
+    if tensor.is_complex() or tensor.dtype == torch.bool:
+        raise TypeError(f"{name} must hold real numbers, not {tensor.dtype}.")
+    return tensor if tensor.is_floating_point() else tensor.to(dtype)
+
+
+def as_indices(value: Any, name: str, device: torch.device) -> Tensor:
+    """`value` as an int64 tensor on `device`."""
+    tensor = as_tensor(value, name)
+    if (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool) and tensor.numel():
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}.")
+    if tensor.dtype == torch.int64 and tensor.device == device:
+        return tensor  # The very object, since derived connectivity is cached against it.
+    return tensor.to(device, torch.int64)
+
+
+def vertex_axis(values: Tensor, batch_shape: Sequence[int], num_verts: int, name: str) -> int:
+    """The axis of per-vertex `values` that runs over the vertices: after the batch, or 0 if shared by it."""
+    rank = len(batch_shape)
+    if tuple(values.shape[: rank + 1]) == (*batch_shape, num_verts):
+        return rank
+    if values.ndim and values.shape[0] == num_verts:
+        return 0
+    expected = f"({num_verts}, ...)" + (f" or {(*batch_shape, num_verts)} + (...)" if rank else "")
+    raise ValueError(f"{name} needs a row for each vertex, of shape {expected}, not {tuple(values.shape)}.")
+
+
+def _holds_arrays(value: Any) -> bool:
+    """Whether a nested list ends in tensors or arrays, which `torch.tensor` would detach or crawl over."""
+    if not isinstance(value, list | tuple):
+        return isinstance(value, Tensor | np.ndarray)
+    return any(_holds_arrays(item) for item in value[:4])

@@ -1,0 +1,85 @@
+"""Connectivity, apart from positions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """How the rows of a packed tensor divide among batch items.
+
+    Attributes:
+        counts: Rows in each item, known without asking the device.
+        offsets: (N + 1,) where each item starts, and the total.
+        owners: (rows,) the item of each row.
+    """
+
+    counts: tuple[int, ...]
+    offsets: Tensor
+    owners: Tensor
+
+    @staticmethod
+    def of(counts: Sequence[int], device: torch.device) -> "Segments":
+        # Tensors made in inference mode could not be saved for a later backward pass.
+        with torch.inference_mode(False):
+            offsets = torch.tensor([0, *accumulate(counts)], device=device)
+            items = torch.arange(len(counts), device=device)
+            return Segments(
+                tuple(counts), offsets, items.repeat_interleave(offsets.diff(), output_size=sum(counts))
+            )
+
+    def span(self, item: int) -> tuple[int, int]:
+        """Where an item's rows start, and how many there are."""
+        return sum(self.counts[:item]), self.counts[item]
+
+    def padded_rows(self) -> tuple[Tensor, Tensor]:
+        """(N, longest) each item's row numbers, and the mask of those that are not padding."""
+        rows = self.offsets[:-1, None] + torch.arange(max([0, *self.counts]), device=self.offsets.device)
+        real = rows < self.offsets[1:, None]
+        return rows * real, real
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    """The integer half of a mesh, shared by every mesh that `with_verts` makes from it.
+
+    Edges and adjacency are derived on first use and cached against `faces` (see `dispatch.graph`).
+
+    Attributes:
+        faces: (F, 3), or None for points.
+        vertex_items: How a MeshBatch's vertices divide among its meshes; None for a Mesh.
+        face_items: The same for its faces.
+    """
+
+    faces: Tensor | None
+    vertex_items: Segments | None = None
+    face_items: Segments | None = None
+
+    def to(self, device: torch.device) -> "Topology":
+        held = self.faces if self.vertex_items is None else self.vertex_items.offsets
+        if held is None or held.device == device:
+            return self
+        return Topology(
+            None if self.faces is None else self.faces.to(device),
+            *(items and Segments.of(items.counts, device) for items in (self.vertex_items, self.face_items)),
+        )
+
+    def item_counts(self) -> list[tuple[int, ...]]:
+        """Vertices and faces in each mesh of a MeshBatch; empty for a Mesh."""
+        return [items.counts for items in (self.vertex_items, self.face_items) if items is not None]
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        if not isinstance(other, Topology) or self.item_counts() != other.item_counts():
+            return False
+        if self.faces is other.faces or self.faces is None or other.faces is None:
+            return self.faces is other.faces
+        return self.faces.device == other.faces.device and torch.equal(self.faces, other.faces)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.item_counts()))
