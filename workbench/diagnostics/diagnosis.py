@@ -1,0 +1,40 @@
+"""Finding the defects of a mesh, a batch or a file."""
+
+import torch
+from torch import Tensor
+
+from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.report import Findings, Report
+from workbench.diagnostics.survey import FaceSurvey, Survey
+from workbench.mesh import MeshBatch, MeshLike, as_mesh
+
+
+def diagnose(mesh: MeshLike) -> Report:
+    """Find the defects of a mesh, a point cloud, a batch of either, or a file.
+
+    No values make it raise: NaN, invalid indices and empty meshes are what it is for.
+
+    Args:
+        mesh: Vertices (..., V, 3) with or without faces (F, 3), a `MeshBatch`, or a path for `load`.
+
+    Example:
+        >>> verts = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [torch.nan, 0, 0]]
+        >>> report = wb.diagnose((verts, [[0, 1, 2], [1, 2, 3], [2, 1, 0], [0, 1, 4]]))
+        >>> report.ok
+        False
+        >>> report["nonfinite_vertices"], report["duplicate_faces"], report["invalid_index_faces"]
+        (tensor([3]), tensor([2]), tensor([3]))
+    """
+    mesh = as_mesh(mesh)
+    if isinstance(mesh, MeshBatch):
+        return Report([diagnose(mesh[item]) for item in range(len(mesh))])
+    faces = mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
+    return _report(mesh.verts, FaceSurvey(faces, mesh.verts.shape[-2]))
+
+
+def _report(verts: Tensor, connectivity: FaceSurvey) -> Report:
+    if verts.ndim > 2:
+        return Report([_report(item, connectivity) for item in verts.detach()])
+    survey = Survey(verts, connectivity)
+    indices = {key: defect.find(survey) for key, defect in DEFECTS.items()}
+    return Report(Findings(indices, len(verts), len(connectivity.faces)))

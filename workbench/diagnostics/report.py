@@ -1,0 +1,183 @@
+"""The result of `diagnose`, and how it prints."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple, SupportsIndex, overload
+
+from torch import Tensor
+from torch.utils._pytree import register_pytree_node
+
+from workbench.checks import counted, preview
+from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.table import Table
+
+_SHOWN_INDICES = 5
+_SHOWN_ITEMS = 10
+
+
+class Findings(NamedTuple):
+    """The defects of one mesh, by report key, and its size."""
+
+    indices: dict[str, Tensor]
+    num_verts: int
+    num_faces: int
+
+
+class Report:
+    """The defects that `diagnose` found. Print it to see what each one breaks and how to fix it.
+
+    The report of one mesh reads like a dict: `report[key]` is a sorted int64 tensor (n,) of vertex or face
+    numbers, on the mesh's device. The report of a batch reads like a list: `report[i]` is the report of item
+    `i`, in that item's own numbering.
+
+    Example:
+        >>> clouds = torch.zeros(3, 10, 3)
+        >>> clouds[1, 7] = torch.inf
+        >>> report = wb.diagnose(clouds)
+        >>> report.bad_items
+        [1]
+        >>> report[1]["nonfinite_vertices"]
+        tensor([7])
+    """
+
+    def __init__(self, content: "Findings | list[Report]") -> None:
+        self._content = content
+
+    @property
+    def ok(self) -> bool:
+        """Whether no item has an error, a defect that stops an operator. Warnings do not count."""
+        return not any(_has_error(findings) for _, findings in self._walk())
+
+    @property
+    def bad_items(self) -> list[int | tuple[int, ...]]:
+        """A batch's items with errors: an int each for one batch dimension, a tuple each for several."""
+        if isinstance(self._content, Findings):
+            raise AttributeError("This is the report of one mesh, which has no items. Use report.ok.")
+        return [_item_name(item) for item, findings in self._walk() if _has_error(findings)]
+
+    def keys(self) -> list[str]:
+        """The names of the kinds of defect that were looked for, found or not."""
+        if not isinstance(self._content, Findings):
+            raise TypeError("This is the report of a batch. Choose an item first: report[0].keys().")
+        return list(self._content.indices)
+
+    def items(self) -> list[tuple[str, Tensor]]:
+        """Each key with its indices."""
+        return [(key, self[key]) for key in self.keys()]
+
+    @overload
+    def __getitem__(self, key: str) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: SupportsIndex | tuple[int, ...]) -> "Report": ...
+    def __getitem__(self, key: str | SupportsIndex | tuple[int, ...]) -> "Tensor | Report":
+        if isinstance(key, tuple):
+            return self[key[0]][key[1:]] if key else self
+        if isinstance(self._content, Findings):
+            if key not in self._content.indices:
+                raise KeyError(f"The report of one mesh has the keys {', '.join(self.keys())}; got {key!r}.")
+            return self._content.indices[str(key)]
+        if isinstance(key, str):
+            raise KeyError(f"This is the report of a batch. Choose an item first: report[0][{key!r}].")
+        item = operator.index(key)
+        if not -len(self) <= item < len(self):
+            raise IndexError(f"There is no item {item} in a batch of {len(self)}.")
+        return self._content[item]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._content.indices if isinstance(self._content, Findings) else self._content)
+
+    def __len__(self) -> int:
+        return len(self._content.indices if isinstance(self._content, Findings) else self._content)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A report is neither true nor false. Use report.ok.")
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        if isinstance(self._content, Findings):
+            return _mesh_table(self._content)
+        return _batch_table(dict(self._walk()))
+
+    def _walk(self, item: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Findings]]:
+        if isinstance(self._content, Findings):
+            yield item, self._content
+        else:
+            for index, report in enumerate(self._content):
+                yield from report._walk((*item, index))
+
+
+def _item_name(item: tuple[int, ...]) -> int | tuple[int, ...]:
+    return item[0] if len(item) == 1 else item
+
+
+def _present(findings: Findings) -> dict[str, Tensor]:
+    return {key: indices for key, indices in findings.indices.items() if len(indices)}
+
+
+def _has_error(findings: Findings) -> bool:
+    return any(DEFECTS[key].severity == "error" for key in _present(findings))
+
+
+def _mesh_table(findings: Findings) -> Table:
+    size = f"{counted(findings.num_verts, 'vertex', 'vertices')}, {counted(findings.num_faces, 'face')}"
+    rows = []
+    for key, indices in _present(findings).items():
+        defect = DEFECTS[key]
+        first = preview(indices[: _SHOWN_INDICES + 1].tolist(), _SHOWN_INDICES)
+        rows.append([defect.severity, key, f"{len(indices):,}", first, defect.breaks, defect.fix])
+    if not rows:
+        return Table(f"OK: no defects found ({size})")
+    verdict = "Not OK" if _has_error(findings) else "OK"
+    return Table(
+        f"{verdict}: {counted(len(rows), 'kind')} of defect ({size})",
+        ["Severity", "Defect", "Count", "Indices", "Effect", "Fix"],
+        rows,
+        footer="See where they are with wb.explore(mesh).",
+        prose=2,
+    )
+
+
+def _batch_table(batch: dict[tuple[int, ...], Findings]) -> Table:
+    bad = [item for item, findings in batch.items() if _has_error(findings)]
+    warned = [item for item, findings in batch.items() if _present(findings) and not _has_error(findings)]
+    size = counted(len(batch), "item")
+    listed = bad + warned
+    if not listed:
+        return Table(f"OK: no defects found in {size}")
+    rows = [
+        [
+            str(_item_name(item)),
+            "error" if _has_error(batch[item]) else "warning",
+            ", ".join(
+                counted(len(found), *DEFECTS[key].label) for key, found in _present(batch[item]).items()
+            ),
+        ]
+        for item in listed[:_SHOWN_ITEMS]
+    ]
+    hidden = len(listed) - len(rows)
+    more = f"Not shown: {counted(hidden, 'more item')} with defects. " if hidden else ""
+    return Table(
+        f"Not OK: errors in {len(bad):,} of {size}" if bad else f"OK: no errors in {size}",
+        ["Item", "Severity", "Defects"],
+        rows,
+        footer=f"{more}Print report[{', '.join(map(str, listed[0]))}] for effects and fixes.",
+    )
+
+
+def _flatten(report: Report) -> tuple[list[Any], tuple[int, int] | None]:
+    content = report._content
+    if isinstance(content, Findings):
+        return [content.indices], (content.num_verts, content.num_faces)
+    return list(content), None
+
+
+def _unflatten(children: Any, size: tuple[int, int] | None) -> Report:
+    return Report(list(children) if size is None else Findings(next(iter(children)), *size))
+
+
+register_pytree_node(Report, _flatten, _unflatten, serialized_type_name="workbench.Report")
