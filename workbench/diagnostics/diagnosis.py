@@ -1,15 +1,18 @@
 """Finding the defects of a mesh, a batch or a file."""
 
+import os
+
 import torch
 from torch import Tensor
 
 from workbench.diagnostics.defects import DEFECTS
 from workbench.diagnostics.report import Findings, Report
 from workbench.diagnostics.survey import FaceSurvey, Survey
+from workbench.io import load
 from workbench.mesh import MeshBatch, MeshLike, as_mesh
 
 
-def diagnose(mesh: MeshLike) -> Report:
+def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
     """Find the defects of a mesh, a point cloud, a batch of either, or a file.
 
     No values make it raise: NaN, invalid indices and empty meshes are what it is for.
@@ -25,7 +28,7 @@ def diagnose(mesh: MeshLike) -> Report:
         >>> report["nonfinite_vertices"], report["duplicate_faces"], report["invalid_index_faces"]
         (tensor([3]), tensor([2]), tensor([3]))
     """
-    mesh = as_mesh(mesh)
+    mesh = load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)
     if isinstance(mesh, MeshBatch):
         return Report([diagnose(mesh[item]) for item in range(len(mesh))])
     faces = mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces

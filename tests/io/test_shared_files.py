@@ -1,0 +1,89 @@
+"""Every OBJ and PLY file of the public test data, against its folder's expected.json."""
+
+import json
+
+import numpy as np
+import pytest
+import trimesh
+
+import workbench as wb
+
+# expected.json says in prose what each message must convey; these are the line and the words that do.
+ERRORS = {
+    "index_zero.obj": (11, "face index 0 does not exist, because OBJ counts vertices from 1$"),
+    "zero_based.obj": (6, "face index 0.*looks 0-based"),
+    "short_vertex.obj": (3, "2 coordinates"),
+    "empty.obj": (None, "file is empty"),
+    "huge_vertex_count.ply": (3, "2,000,000,000 vertices.*too short"),
+    "huge_vertex_count_binary.ply": (3, "2,000,000,000 vertices.*too short"),
+    "huge_count_points.ply": (3, "2,000,000,000 vertices.* 5 lines"),
+    "truncated_binary.ply": (7, "6 faces.*truncated"),
+    "truncated.ply": (7, "6 faces.* 4 lines"),
+}
+
+
+def entries(folder):
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    files = {
+        folder / name: entry for name, entry in expected.items() if name.lower().endswith((".obj", ".ply"))
+    }
+    assert files
+    return files.items()
+
+
+def faces_of(mesh):
+    return [] if mesh.faces is None else mesh.faces.tolist()
+
+
+def outline(polygons):
+    """The directed sides that are left once those which cancel in pairs are gone."""
+    sides = []
+    for polygon in polygons:
+        for a, b in zip(polygon, [*polygon[1:], polygon[0]], strict=True):
+            sides.remove((b, a)) if (b, a) in sides else sides.append((a, b))
+    return sorted(sides)
+
+
+@pytest.mark.parametrize("folder", ["typed", "formats", "models"])
+def test_files_have_their_counts_and_defects(shared_data, folder):
+    for path, entry in entries(shared_data / folder):
+        if "error" not in entry:
+            mesh = wb.load(path)
+            assert (len(mesh.verts), len(faces_of(mesh))) == (entry["vertices"], entry["triangles"]), path
+        if "defects" in entry:
+            report = wb.diagnose(mesh)
+            assert report.ok, path
+            for key in entry["defects"].keys() & report.keys():
+                assert len(report[key]) == entry["defects"][key], (path, key)
+
+
+def test_the_pyramid_reads_the_same_however_it_was_saved(shared_data):
+    for path, entry in entries(shared_data / "typed"):
+        if "error" in entry:
+            continue
+        mesh = wb.load(path)
+        np.testing.assert_array_equal(mesh.verts.double(), np.array(entry["xyz"], float), err_msg=str(path))
+        faces = iter(faces_of(mesh))
+        for polygon in entry["polygons"]:
+            triangles = [next(faces) for _ in polygon[2:]]
+            assert (
+                triangles == [polygon] if len(polygon) == 3 else outline(triangles) == outline([polygon])
+            ), path
+
+
+def test_broken_files_name_the_line_and_the_cause(shared_data):
+    broken = [path for path, entry in entries(shared_data / "typed") if "error" in entry]
+    assert {path.name for path in broken} == ERRORS.keys()
+    for path in broken:
+        line, cause = ERRORS[path.name]
+        with pytest.raises(wb.FileFormatError, match=cause) as error:
+            wb.load(path)
+        assert (error.value.path, error.value.line) == (str(path), line)
+
+
+@pytest.mark.parametrize("name", ["nefertiti-lowres.obj", "cycloidal.ply"])
+def test_real_models_equal_trimeshs_reading(shared_data, name):
+    ours = wb.load(shared_data / "models" / name)
+    theirs = trimesh.load_mesh(shared_data / "models" / name, process=False)
+    np.testing.assert_array_equal(ours.verts, theirs.vertices.astype(np.float32))
+    np.testing.assert_array_equal(ours.faces, theirs.faces)

@@ -1,0 +1,5 @@
+"""Reading files as they are written: the same vertices in the same order, defects included."""
+
+from workbench.io.loading import load
+
+__all__ = ["load"]

@@ -1,0 +1,104 @@
+"""Numbers from words, in the spellings that programs and locales give them.
+
+Words are converted a block at a time: NumPy takes the ordinary spellings, and Python only sees what is left.
+"""
+
+import contextlib
+import math
+import re
+
+import numpy as np
+
+from workbench.io.text import MAX_WIDTH, Words, quoted
+
+# Small enough to stay in cache, and for an interrupt to get through between blocks.
+_BLOCK = 1 << 14
+_MAX_DIGITS = 18  # Any integer this long fits in int64.
+
+_DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
+_INFINITY = re.compile(rb"[-+]?(inf|infinity|1[.,]#inf0*(e\+0+)?|\xe2\x88\x9e)")
+# Windows rounds its "1.#IND" and "1.#QNAN" like digits, which gives "1.#IO", "1.#J", "1.#QO" and "1.#R".
+_NAN = re.compile(rb"[-+]?([qs]?nan[qs]?(\(\w*\))?|1[.,]#(ind|io|j|[qs]nan|[qs]nb|[qs]o|r)0*(e\+0+)?)")
+
+
+def floats(words: Words) -> np.ndarray:
+    """The words (N,) as correctly rounded float64."""
+    values = np.empty(len(words))
+    for start in range(0, len(words), _BLOCK):
+        values[start : start + _BLOCK] = _float_block(words[start : start + _BLOCK])
+    return values
+
+
+def integers(words: Words) -> np.ndarray:
+    """The words (N,) as int64. Whole numbers may be written as floats: "3.0", "3e2"."""
+    values = np.empty(len(words), np.int64)
+    for start in range(0, len(words), _BLOCK):
+        values[start : start + _BLOCK] = _integer_block(words[start : start + _BLOCK])
+    return values
+
+
+def _float_block(words: Words) -> np.ndarray:
+    width = int(words.lengths.max())
+    chars = words.padded(min(max(width, 1), MAX_WIDTH))
+    commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit
+    chars[:, :-1][commas] = ord(".")
+    values = None
+    # NumPy follows Python in reading "1_0" as 10.
+    if width <= MAX_WIDTH and not (chars == ord("_")).any():
+        with contextlib.suppress(ValueError):
+            values = chars.view(f"S{chars.shape[1]}")[:, 0].astype(np.float64)
+    if values is None:
+        values = np.array([_float(words, index) for index in range(len(words))])
+    if commas.any():
+        _check_decimal_comma(words, commas.any(1).argmax())
+    return values
+
+
+def _float(words: Words, index: int) -> float:
+    word = words.word(index).lower()
+    if _DECIMAL.fullmatch(word):
+        return float(word.replace(b",", b".").replace(b"d", b"e"))
+    if _INFINITY.fullmatch(word):
+        return -math.inf if word.startswith(b"-") else math.inf
+    if _NAN.fullmatch(word):
+        return math.nan
+    raise words.error(
+        index, f"{quoted(words.word(index))} is not a number" if word else "a number is missing"
+    )
+
+
+def _check_decimal_comma(words: Words, index: np.intp) -> None:
+    if doubt := words.text.comma_doubt:
+        raise words.error(
+            index,
+            f"the comma in {quoted(words.word(index))} may mark decimals or thousands, since {doubt}; "
+            "write all numbers with a decimal point and no other separator",
+        )
+
+
+def _integer_block(words: Words) -> np.ndarray:
+    chars = words.text.chars
+    negative = chars[words.starts] == ord("-")
+    lengths = words.lengths - negative
+    values = np.zeros(len(words), np.int64)
+    unusual = (lengths < 1) | (lengths > _MAX_DIGITS)
+    for place in range(min(lengths.max(), _MAX_DIGITS), 0, -1):
+        digits = (chars.take(words.ends - place, mode="clip") - ord("0")) * (lengths >= place)
+        unusual |= digits > 9
+        values *= 10
+        values += digits
+    np.negative(values, out=values, where=negative)
+    if unusual.any():
+        values[unusual] = _whole_floats(words[unusual])
+    return values
+
+
+def _whole_floats(words: Words) -> np.ndarray:
+    values = _float_block(words)
+    for wrong, fault in [
+        (values != values.round(), "is not a whole number"),
+        (abs(values) > 2**53, "is too large"),
+    ]:
+        if wrong.any():
+            raise words.error(wrong.argmax(), f"{quoted(words.word(wrong.argmax()))} {fault}")
+    return values.astype(np.int64)

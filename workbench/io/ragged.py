@@ -1,0 +1,22 @@
+"""Rows of different lengths, stored end to end."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Ragged(NamedTuple):
+    """All the rows' `values` (sum(sizes),), and each row's size (N,)."""
+
+    values: np.ndarray
+    sizes: np.ndarray
+
+
+def row_starts(sizes: np.ndarray) -> np.ndarray:
+    """Where each of the rows (N,) begins."""
+    return sizes.cumsum() - sizes
+
+
+def runs(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
+    """For each row, `size` integers from its `start` on, `step` apart; end to end."""
+    return np.repeat(starts - step * row_starts(sizes), sizes) + np.arange(0, step * sizes.sum(), step)

@@ -1,0 +1,173 @@
+"""Text files as arrays of words, whatever their encoding, line ends and spacing.
+
+A word is a pair of offsets into the file's bytes. No Python object is made for it, so a reader handles
+millions with a few NumPy calls, and any word can still say which line it is on.
+"""
+
+import codecs
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.errors import FileFormatError
+
+# The most bytes of a word that `Words.padded` returns.
+MAX_WIDTH = 40
+
+_BYTE_ORDER_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+# What editors and word processors put for a space or a minus.
+_LOOKALIKES = {
+    **{space.encode(): b" " for space in "\u00a0\u2009\u202f\u3000\ufeff"},
+    "\u2212".encode(): b"-",
+}
+# Control characters become DEL, so that space and newline are the only bytes below "!".
+_PLAIN = bytes(
+    10 if byte in b"\r\n" else 32 if byte in b"\t\v\f" else 127 if byte < 32 else byte for byte in range(256)
+)
+_HAS_POINT = re.compile(rb"(?<!\S)[-+]?\d*\.\d+([eE][-+]?\d+)?(?!\S)")
+_SURELY_DECIMAL_COMMA = re.compile(rb"(?<!\S)(?![-+]?[1-9]\d{0,2},\d{3}(?!\S))[-+]?\d*,\d")
+
+
+def without_wide_encoding(data: bytes) -> bytes:
+    """UTF-16 and UTF-32 as UTF-8, with no byte order mark. Anything else, binary data too, is unchanged."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    if encoding is None and data[:8].count(0) == 4:
+        encoding = {data[1:8:2]: "utf-16-le", data[0:8:2]: "utf-16-be"}.get(bytes(4))
+    return data.decode(encoding, "replace").encode() if encoding else data.removeprefix(codecs.BOM_UTF8)
+
+
+def plain_text(data: bytes) -> bytes:
+    """The same lines with newline as the only line end and space as the only blank."""
+    data = without_wide_encoding(data)
+    if data.endswith((b"\x1a", b"\0")):  # DOS's end-of-file mark, or a C string's
+        data = data[:-1]
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            data = data.decode("latin-1").encode()
+        for lookalike, plain in _LOOKALIKES.items():
+            data = data.replace(lookalike, plain)
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
+    return data.translate(_PLAIN)
+
+
+def quoted(word: bytes) -> str:
+    """A piece of a file, fit for an error message."""
+    return repr(word[:MAX_WIDTH].decode(errors="replace") + ("..." if len(word) > MAX_WIDTH else ""))
+
+
+class Text:
+    """The words of some `plain_text`, by line.
+
+    Args:
+        data: The text to split.
+        original: What `data` was before comments were blanked or lines joined, byte for byte as long.
+            Lines are numbered by it.
+        first_line: The number of its first line in the file.
+    """
+
+    def __init__(self, data: bytes, *, original: bytes | None = None, first_line: int = 1) -> None:
+        self.data = data
+        self.chars = np.frombuffer(data + b" " * MAX_WIDTH, np.uint8)
+        self._original = data if original is None else original
+        self._first_line = first_line
+
+    def line_at(self, offset: int) -> int:
+        return self._first_line + self._original.count(b"\n", 0, offset)
+
+    def lines(self) -> "Lines":
+        """The lines that are not blank."""
+        edges = np.flatnonzero(np.diff(self.chars > ord(" "), prepend=False))
+        words = Words(self, edges[0::2].copy(), edges[1::2].copy())
+        after_newlines = words.starts.searchsorted(np.flatnonzero(self.chars == ord("\n")))
+        bounds = np.concatenate([[0], after_newlines, [len(words)]])
+        sizes = np.diff(bounds)
+        return Lines(words, bounds[:-1][sizes > 0], sizes[sizes > 0])
+
+    @cached_property
+    def comma_doubt(self) -> str | None:
+        """Why a comma inside one of the numbers cannot be taken for a decimal mark, if it cannot."""
+        if b"." in self.data and _HAS_POINT.search(self.data):
+            return "other numbers have a decimal point"
+        return None if _SURELY_DECIMAL_COMMA.search(self.data) else "every comma has three digits after it"
+
+    @cached_property
+    def windows(self) -> np.ndarray:
+        """A view (len(data) + 1, MAX_WIDTH) of the bytes from each offset on."""
+        return np.lib.stride_tricks.sliding_window_view(self.chars, MAX_WIDTH)
+
+
+@dataclass(frozen=True)
+class Words:
+    """Some words (N,) of a text, which index like an array."""
+
+    text: Text
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: Any) -> "Words":
+        return Words(self.text, self.starts[index], self.ends[index])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    def word(self, index: Any) -> bytes:
+        return self.text.data[self.starts[index] : self.ends[index]]
+
+    def error(self, index: Any, cause: str) -> FileFormatError:
+        """An error on the line of one of the words."""
+        return FileFormatError(cause, line=self.text.line_at(self.starts[index]))
+
+    def padded(self, width: int) -> np.ndarray:
+        """The first `width` bytes (N, width) of each word, with zeros past its end."""
+        chars = self.text.windows[self.starts, :width]
+        chars *= np.arange(width, dtype=np.uint8) < self.lengths.clip(max=width).astype(np.uint8)[:, None]
+        return chars
+
+    def lowered(self, width: int) -> np.ndarray:
+        """The first `width` bytes of each word in lower case, as strings (N,) to compare keywords with."""
+        chars = self.padded(width)
+        chars[(chars >= ord("A")) & (chars <= ord("Z"))] += ord("a") - ord("A")
+        return chars.view(f"S{width}")[:, 0]
+
+    def partition(self, separator: bytes) -> tuple["Words", "Words"]:
+        """Each word before and after its first `separator`, a single byte; the whole and nothing if none."""
+        cuts = self.ends
+        if separator in self.text.data:
+            found = np.append(np.flatnonzero(self.text.chars == separator[0]), len(self.text.data))
+            cuts = np.minimum(found[found.searchsorted(self.starts)], self.ends)
+        return Words(self.text, self.starts, cuts), Words(
+            self.text, np.minimum(cuts + 1, self.ends), self.ends
+        )
+
+
+class Lines(NamedTuple):
+    """Some lines (N,) of a text: the index in `words` of each one's first word, and its number of words."""
+
+    words: Words
+    firsts: np.ndarray
+    sizes: np.ndarray
+
+    def select(self, index: Any) -> "Lines":
+        return Lines(self.words, self.firsts[index], self.sizes[index])
+
+    def columns(self, start: int, stop: int) -> Words:
+        """Words `start` to `stop` of each line, line by line. Every line must have that many."""
+        return self.words[(self.firsts[:, None] + np.arange(start, stop)).ravel()]
+
+    def error(self, index: Any, cause: str) -> FileFormatError:
+        return self.words.error(self.firsts[index], cause)
