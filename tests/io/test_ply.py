@@ -123,6 +123,7 @@ def test_a_file_cut_anywhere_is_refused(read, ply):
         (HEADER, None, "no 'end_header'"),
         (FACE.replace("ascii", "binary"), 2, "one of ascii"),
         (FACE.replace("vertex 1", "vertex -1"), 3, "element NAME COUNT"),
+        (FACE.replace("element face", "elements face"), 7, "element NAME COUNT"),
         (FACE.replace("float y", "real y"), 5, "'real' is not a PLY type"),
         (FACE.replace("float y", "float x"), 5, "'x' is declared twice"),
         (FACE.replace("float z", "float w") + "3 0 0 0", 3, "x, y and z"),

@@ -91,8 +91,9 @@ def read_header(data: bytes) -> Header:
                 _add(elements[-1], column, number)
             case ["property", value_type, _, *_] if elements and value_type != "list":
                 _add(elements[-1], Property(" ".join(words[2:]), _dtype(value_type, number)), number)
-            case ["format" | "element" | "property" as keyword, *_]:
-                raise FileFormatError(f"cannot read {quoted(line)}; {_EXPECTED[keyword]}", line=number)
+            # Exporters leave free text in headers, so only what looks like a declaration is an error.
+            case [first, *_] if keyword := re.search("|".join(_EXPECTED), first):
+                raise FileFormatError(f"cannot read {quoted(line)}; {_EXPECTED[keyword[0]]}", line=number)
     if not formats:
         raise FileFormatError("the header has no 'format' line")
     return Header(_BYTE_ORDERS[formats[0]], elements, size, len(lines))
