@@ -1,0 +1,109 @@
+"""Sums over each vertex's neighbours. One thread writes each vertex, so no result depends on their number."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.cpu.jit import array, kernel, mask_array
+from workbench.cpu.threads import in_parallel
+
+
+class _Graph(NamedTuple):
+    """Each array has one row that the batch shares, or a row for each item. No rows of weights: all are 1."""
+
+    offsets: np.ndarray
+    neighbours: np.ndarray
+    edge_ids: np.ndarray
+    weights: np.ndarray
+
+
+def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None) -> Tensor:
+    """See `portable.smoothing.laplacian`."""
+    values = array(x)
+    out = np.empty_like(values)
+    no_rates = np.empty((0, 0), values.dtype)
+    _sweep(values, _as_graph(adjacency, weights, values), False, no_rates, mask_array(None), out)
+    return torch.from_numpy(out)
+
+
+def smooth(
+    x: Tensor,
+    adjacency: tuple[Tensor, Tensor, Tensor],
+    weights: Tensor | None,
+    inverse_distance: bool,
+    rates: list[Tensor],
+    pinned: Tensor | None,
+    steps: int,
+) -> Tensor:
+    """See `portable.smoothing.smooth`."""
+    values = array(x)
+    graph, mask, factors = (
+        _as_graph(adjacency, weights, values),
+        mask_array(pinned),
+        [array(r) for r in rates],
+    )
+    buffers = np.empty_like(values), np.empty_like(values)
+    for half_step in range(steps * len(factors)):
+        _sweep(
+            values, graph, inverse_distance, factors[half_step % len(factors)], mask, buffers[half_step % 2]
+        )
+        values = buffers[half_step % 2]
+    return torch.from_numpy(values)
+
+
+def _as_graph(adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None, values: np.ndarray) -> _Graph:
+    offsets, neighbours, edge_ids = (array(part) for part in adjacency)
+    given = np.empty((0, 0), values.dtype) if weights is None else array(weights)
+    return _Graph(offsets.view(np.uint64), neighbours.view(np.uint32), edge_ids.view(np.uint32), given)
+
+
+def _sweep(
+    x: np.ndarray, graph: _Graph, inverse: bool, rates: np.ndarray, pinned: np.ndarray, out: np.ndarray
+) -> None:
+    items, count, _ = x.shape
+    grain = 100_000 * count // max(graph.neighbours.shape[1], count)
+    in_parallel(
+        partial(_gather, x, graph, inverse, np.finfo(x.dtype).tiny, rates, pinned, out), items * count, grain
+    )
+
+
+@kernel
+def _gather(
+    x: np.ndarray,
+    graph: _Graph,
+    inverse: bool,
+    tiny: float,
+    rates: np.ndarray,
+    pinned: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean."""
+    count, zero, one = x.shape[1], x.dtype.type(0), x.dtype.type(1)
+    weighted, stepping = len(graph.weights) > 0, len(rates) > 0
+    for item in range(start // count, (stop - 1) // count + 1):
+        points, row = x[item], item % len(graph.offsets)
+        offsets, neighbours, edge_ids = graph.offsets[row], graph.neighbours[row], graph.edge_ids[row]
+        weights = graph.weights[item % len(graph.weights) if weighted else 0]
+        item_rates = rates[item % len(rates) if stepping else 0]
+        for i in range(max(start - item * count, 0), min(stop - item * count, count)):
+            px, py, pz = points[i, 0], points[i, 1], points[i, 2]
+            sx = sy = sz = total = zero
+            for entry in range(offsets[i], offsets[i + 1]):
+                j = neighbours[entry]
+                dx, dy, dz = points[j, 0] - px, points[j, 1] - py, points[j, 2] - pz
+                weight = weights[edge_ids[entry]] if weighted else one
+                if inverse:
+                    squared = dx * dx + dy * dy + dz * dz
+                    weight = zero if squared <= tiny else weight / np.sqrt(squared)
+                sx, sy, sz, total = sx + weight * dx, sy + weight * dy, sz + weight * dz, total + weight
+            if stepping and len(pinned) and pinned[item * count + i]:
+                sx, sy, sz = px, py, pz
+            elif stepping:
+                factor = item_rates[min(i, len(item_rates) - 1)] / (one if total == 0 else total)
+                sx, sy, sz = px + factor * sx, py + factor * sy, pz + factor * sz
+            out[item, i, 0], out[item, i, 1], out[item, i, 2] = sx, sy, sz

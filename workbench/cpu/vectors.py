@@ -1,0 +1,34 @@
+"""3-vectors inside kernels, as float64 tuples. Sums run in the same order as in `portable.vectors`."""
+
+import numpy as np
+
+from workbench.cpu.jit import inline
+
+Vector = tuple[float, float, float]
+
+
+@inline
+def load(row: np.ndarray, start: int) -> Vector:
+    return np.float64(row[start]), np.float64(row[start + 1]), np.float64(row[start + 2])
+
+
+@inline
+def minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@inline
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inline
+def has_area(squared_cross: float, ab: Vector, ac: Vector, flatness: float) -> bool:
+    """Whether the triangle with these two sides is more than a line, to within `flatness`."""
+    size = flatness * max(dot(ab, ab), dot(ac, ac))
+    return squared_cross > size * size

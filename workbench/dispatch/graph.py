@@ -1,0 +1,71 @@
+"""Connectivity derived from faces, cached for as long as the faces tensor lives and stays the same.
+
+The cache sits inside the operator, so compiled graphs and bare `(verts, faces)` pairs reach it too.
+"""
+
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from workbench.dispatch.backends import backend_for, kernels
+from workbench.dispatch.batching import flatten
+from workbench.dispatch.library import operator
+from workbench.dispatch.snapshot import Snapshot
+
+Adjacency = tuple[Tensor, Tensor, Tensor]
+
+_MOST_ENTRIES = 2**31 - 1  # Adjacency is int32, which halves the traffic of every smoothing step.
+
+_cache = WeakIdKeyDictionary()
+
+
+def _check_size(count: int) -> None:
+    if count > _MOST_ENTRIES:
+        raise ValueError(f"A graph may have {_MOST_ENTRIES:,} vertices or edge ends, and this has {count:,}.")
+
+
+def _empty_adjacency(edges: Tensor, num_verts: int) -> Adjacency:
+    batch, ends = edges.shape[:-2], 2 * edges.shape[-2]
+    neighbours = edges.new_empty((*batch, ends), dtype=torch.int32)
+    return edges.new_empty((*batch, num_verts + 1)), neighbours, torch.empty_like(neighbours)
+
+
+@operator(
+    "adjacency(Tensor edges, SymInt num_verts) -> (Tensor, Tensor, Tensor)",
+    fake=_empty_adjacency,
+    core_dims=(2,),
+)
+def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, ...]:
+    """`portable.graph.adjacency` for edges (..., E, 2)."""
+    batch = tuple(edges.shape[:-2])
+    _check_size(max(num_verts, 2 * edges.shape[-2]))
+    if prod(batch) == 0:
+        return _empty_adjacency(edges, num_verts)
+    parts = kernels("graph", edges.device).adjacency(flatten(edges, batch, 2), num_verts)
+    return tuple(part.view(*batch, part.shape[-1]) for part in parts)
+
+
+def _empty_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...]:
+    edges = faces.new_empty((torch.library.get_ctx().new_dynamic_size(), 2))
+    return edges, faces.new_empty(faces.shape), *_empty_adjacency(edges, num_verts)
+
+
+@operator(
+    "mesh_graph(Tensor faces, SymInt num_verts, bool copy) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    fake=_empty_graph,
+    core_dims=(None,),
+)
+def mesh_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...]:
+    """`portable.graph.mesh_edges`, then their adjacency. A compiled graph needs a `copy`: it reuses buffers."""
+    key = backend_for(faces.device), num_verts
+    cached_key, snapshot, parts = _cache.get(faces, (None, None, None))
+    if cached_key != key or not snapshot.matches(faces):
+        _check_size(max(num_verts, faces.numel()))
+        # Tensors made in inference mode could not be saved for a later backward pass.
+        with torch.inference_mode(False):
+            edges, face_edges = kernels("graph", faces.device).mesh_edges(faces, num_verts)
+            parts = edges, face_edges, *adjacency(edges, num_verts)
+        _cache[faces] = key, Snapshot(faces), parts
+    return tuple(part.clone() for part in parts) if copy else parts

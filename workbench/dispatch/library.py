@@ -1,0 +1,63 @@
+"""Registration of torch operators, with one vmap rule for them all."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+LIBRARY = torch.library.Library("workbench", "DEF")
+
+
+def operator(
+    schema: str, *, fake: Callable[..., Any], core_dims: Sequence[int | None], batched_result: bool = True
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make the decorated function the body of a torch operator, and return that operator.
+
+    The body always sees plain tensors with real values, under any transform and inside any compiled graph.
+
+    Args:
+        schema: The operator's name and signature. Its tensors come first.
+        fake: Returns empty results of the right shapes, for tracing.
+        core_dims: For each tensor, how many trailing dimensions are its own. The ones before those are batch
+            dimensions, which the body broadcasts. None is for a tensor that cannot have any.
+        batched_result: Whether the results lead with the batch dimensions.
+    """
+
+    def register(body: Callable[..., Any]) -> Callable[..., Any]:
+        name = LIBRARY.define(schema)
+        op = getattr(torch.ops.workbench, name).default
+        LIBRARY.impl(name, body, "CompositeExplicitAutograd")
+        torch.library.register_fake(op, fake, lib=LIBRARY)
+        torch.library.register_vmap(op, partial(_vmap, op, core_dims, batched_result), lib=LIBRARY)
+        return op
+
+    return register
+
+
+def _vmap(
+    op: Callable[..., Any],
+    core_dims: Sequence[int | None],
+    batched_result: bool,
+    _info: Any,
+    in_dims: Sequence[int | None],
+    *args: Any,
+) -> tuple[Any, int | None]:
+    """The mapped dimension becomes the first batch dimension. Unmapped arguments then broadcast, uncopied."""
+    tensors = [(i, args[i], in_dims[i], core) for i, core in enumerate(core_dims) if args[i] is not None]
+    rank = max(
+        (t.ndim - core - (dim is not None) for _, t, dim, core in tensors if core is not None), default=0
+    )
+    aligned = list(args)
+    for i, tensor, dim, core in tensors:
+        if dim is None:
+            continue
+        if core is None:
+            raise ValueError(
+                "vmap cannot map over faces: the items it maps over share one topology. Map over the vertices "
+                "alone (in_dims=None for the faces), or put the meshes into a wb.MeshBatch."
+            )
+        moved: Tensor = tensor.movedim(dim, 0)
+        aligned[i] = moved[(slice(None), *[None] * (rank + core + 1 - moved.ndim))]
+    return op(*aligned), 0 if batched_result else None

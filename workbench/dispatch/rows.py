@@ -1,0 +1,41 @@
+"""Gathering and scattering rows in plain torch, in the forms whose derivatives stay small and repeatable."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.batching import broadcast
+from workbench.dispatch.memory import check_room
+from workbench.dispatch.modes import is_tracing, is_transforming
+
+
+def take_rows(values: Tensor, idx: Tensor) -> Tensor:
+    """Rows (..., M, C) of `values` (..., P, C) at `idx` (..., M), which are in range, or 0 if P is 0.
+
+    The batch dimensions broadcast without copying `values`, in the backward pass as well.
+    """
+    if values.shape[-2] == 0:
+        values = torch.nn.functional.pad(values, (0, 0, 0, 1))
+    *batch, count, width = values.shape
+    if batch:
+        idx = idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count
+    flat = values.flatten(0, -2)
+    if not is_tracing():
+        check_room(
+            idx.numel() * width * flat.element_size(), flat.device, f"Values of shape {(*idx.shape, width)}"
+        )
+    if is_transforming():
+        return flat[idx]  # Under vmap, index_select's gradient has a copy of `values` for every item.
+    return flat.index_select(0, idx.flatten()).view(*idx.shape, width)
+
+
+def take_or_zero(values: Tensor, idx: Tensor) -> Tensor:
+    """As `take_rows`, with zeros and no gradient at negative indices."""
+    return torch.where(idx[..., None] >= 0, take_rows(values, idx.clamp(min=0)), values.new_zeros(()))
+
+
+def sum_into(values: Tensor, idx: Tensor, size: int) -> Tensor:
+    """(..., size) sums of `values` (..., M) by their `idx` (..., M), which are in range."""
+    batch = broadcast(values.shape[:-1], idx.shape[:-1])
+    return values.new_zeros((*batch, size)).scatter_add(-1, idx.expand(*batch, -1), values.expand(*batch, -1))

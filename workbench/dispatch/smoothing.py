@@ -1,0 +1,149 @@
+"""The graph Laplacian as a differentiable operator, and whole smoothing runs where no derivative is needed.
+
+`laplacian` is symmetric and linear in the positions, and linear in the weights, so its derivatives of any
+order are more calls of itself. Passing every transform takes three layers: a raw operator around the
+kernel; an autograd.Function that adds forward mode; and an outer operator that hides the Function from
+Dynamo, which refuses one that has a `jvp`.
+"""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.backends import kernels, requested, requesting
+from workbench.dispatch.batching import Shape, batch_of, flatten, flatten_optional
+from workbench.dispatch.graph import Adjacency
+from workbench.dispatch.library import LIBRARY, operator
+from workbench.dispatch.rows import take_rows
+
+_SIGNATURE = (
+    "(Tensor x, Tensor? weights, Tensor edges, Tensor offsets, Tensor neighbours, Tensor edge_ids) -> Tensor"
+)
+
+
+def _flat_graph(adjacency: Adjacency, weights: Tensor | None, batch: Shape) -> tuple[Any, Tensor | None]:
+    parts = tuple(flatten(part, batch, 1, may_share=True) for part in adjacency)
+    return parts, flatten_optional(weights, batch, 1, may_share=True)
+
+
+def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) -> Tensor:
+    return x.new_empty((*batch_of((x, 2), (weights, 1), (edges, 2)), *x.shape[-2:]))
+
+
+@operator("raw_laplacian" + _SIGNATURE, fake=_empty_sums, core_dims=(2, 1, 2, 1, 1, 1))
+def _raw(
+    x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbours: Tensor, ids: Tensor
+) -> Tensor:
+    batch = batch_of((x, 2), (weights, 1), (edges, 2))
+    shape = (*batch, *x.shape[-2:])
+    if prod(shape) == 0:
+        return x.new_empty(shape)
+    graph = _flat_graph((offsets, neighbours, ids), weights, batch)
+    # Detached, because autograd forbids in-place edits of a view that a Function returns.
+    return kernels("smoothing", x.device).laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weights, *graph = inputs
+    ctx.backend, ctx.shape = requested(), x.shape
+    saved = (None if weights is None else x), weights, *graph
+    ctx.save_for_backward(*saved)
+    ctx.save_for_forward(*saved)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weights, edges, *adjacency = ctx.saved_tensors
+    grad_x = grad_weights = None
+    if ctx.needs_input_grad[0]:
+        with requesting(ctx.backend):
+            grad_x = laplacian(grad, weights, edges, *adjacency).sum_to_size(ctx.shape)
+    if ctx.needs_input_grad[1]:
+        grad_weights = (
+            -(edge_vectors(grad, edges) * edge_vectors(x, edges)).sum(-1).sum_to_size(weights.shape)
+        )
+    return grad_x, grad_weights, None, None, None, None
+
+
+class _Laplacian(torch.autograd.Function):
+    generate_vmap_rule = True
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def forward(
+        x: Tensor, weights: Any, edges: Tensor, offsets: Tensor, neighbours: Tensor, ids: Tensor
+    ) -> Tensor:
+        return _raw(x, weights, edges, offsets, neighbours, ids)
+
+    @staticmethod
+    def jvp(ctx: Any, x_tangent: Tensor, weights_tangent: Tensor | None, *_: Any) -> Tensor:
+        x, weights, *graph = ctx.saved_tensors
+        tangent = _Laplacian.apply(x_tangent, weights, *graph)
+        return (
+            tangent if weights is None else _Sum.apply(tangent, _Laplacian.apply(x, weights_tangent, *graph))
+        )
+
+
+class _Sum(torch.autograd.Function):
+    """a + b. Inside a `jvp`, a plain + drops the tangents of any outer jvp, but a Function passes them on."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return a + b
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        return grad, grad
+
+    @staticmethod
+    def jvp(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        return _Sum.apply(a, b)
+
+
+torch.library.register_autograd("workbench::raw_laplacian", _backward, setup_context=_save, lib=LIBRARY)
+LIBRARY.define("laplacian" + _SIGNATURE)
+for _key in ("CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"):
+    LIBRARY.impl("laplacian", _Laplacian.apply, _key)
+
+# laplacian(x, weights, edges, *adjacency): `portable.smoothing.laplacian` over batch dimensions that broadcast.
+laplacian = torch.ops.workbench.laplacian.default
+
+
+def edge_vectors(x: Tensor, edges: Tensor) -> Tensor:
+    """(..., E, 3) from each edge's first vertex to its second."""
+    return take_rows(x, edges[..., 1]) - take_rows(x, edges[..., 0])
+
+
+def smooth(
+    x: Tensor,
+    adjacency: Adjacency,
+    weights: Tensor | None,
+    inverse_distance: bool,
+    rates: list[Tensor],
+    pinned: Tensor | None,
+    steps: int,
+) -> Tensor:
+    """`portable.smoothing.smooth` for `x` (..., V, 3), to whose batch all else broadcasts. Plain tensors only."""
+    if x.numel() == 0 or steps == 0:
+        return x.detach().clone()
+    batch = tuple(x.shape[:-2])
+    return (
+        kernels("smoothing", x.device)
+        .smooth(
+            flatten(x.detach(), batch, 2),
+            *_flat_graph(adjacency, weights, batch),
+            inverse_distance,
+            [flatten(rate, batch, 1, may_share=True) for rate in rates],
+            flatten_optional(pinned, batch, 1),
+            steps,
+        )
+        .view(x.shape)
+    )

@@ -1,0 +1,32 @@
+"""Telling whether a tensor has changed since something was derived from it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Snapshot:
+    """A private copy of a tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        with torch.inference_mode(False):
+            self.values = tensor.detach().clone(memory_format=torch.contiguous_format)
+        self._version = None if tensor.is_inference() else tensor._version
+
+    def matches(self, tensor: Tensor) -> bool:
+        """Whether the tensor that was copied is still the same.
+
+        On the CPU the bits are compared, since edits through `.data` or NumPy leave the version counter alone.
+        Elsewhere that would wait for the device, so the counter is trusted where there is one.
+        """
+        values = self.values
+        if (tensor.shape, tensor.dtype, tensor.device) != (values.shape, values.dtype, values.device):
+            return False
+        if tensor.device.type != "cpu" and self._version is not None:
+            return tensor._version == self._version
+        now, then = (t.detach().view(_SAME_WIDTH[t.element_size()]) for t in (tensor, values))
+        return (
+            np.array_equal(now.numpy(), then.numpy()) if now.device.type == "cpu" else torch.equal(now, then)
+        )

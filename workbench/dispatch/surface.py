@@ -1,0 +1,64 @@
+"""Choosing faces, by area or by distance, as operators without derivatives.
+
+Both take the faces of S meshes end to end, with `offsets` (S + 1,), and questions (..., S, Q) about them.
+"""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.backends import kernels
+from workbench.dispatch.batching import Questions, Shape, batch_of, flatten, flatten_optional
+from workbench.dispatch.library import operator
+
+
+def _shape(questions: Tensor, core: int, verts: Tensor, sound: Tensor | None) -> Shape:
+    return (*batch_of((questions, core), (verts, 2), (sound, 1)), *questions.shape[-core:][:2])
+
+
+def _grouped(shape: Shape, verts: Tensor, sound: Tensor | None) -> tuple[Questions, Tensor, Tensor | None]:
+    batch = batch_of((verts, 2), (sound, 1))
+    questions = Questions((*batch, shape[-2]), shape[:-1], shape[-1])
+    return questions, flatten(verts, batch, 2), flatten_optional(sound, batch, 1)
+
+
+@operator(
+    "pick_faces(Tensor draws, Tensor verts, Tensor faces, Tensor? sound, Tensor offsets) -> Tensor",
+    fake=lambda draws, verts, faces, sound, _: faces.new_empty(_shape(draws, 2, verts, sound)),
+    core_dims=(2, 2, None, 1, None),
+)
+def pick_faces(draws: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor) -> Tensor:
+    """`portable.surface.pick_faces` over batch dimensions that broadcast."""
+    shape = _shape(draws, 2, verts, sound)
+    if prod(shape) * len(faces) * verts.shape[-2] == 0:
+        return faces.new_full(shape, -1)
+    questions, verts, sound = _grouped(shape, verts, sound)
+    draws = questions.group(draws, 1).unflatten(0, (len(verts), -1))
+    picked = kernels("surface", verts.device).pick_faces(verts, faces, sound, offsets, draws)
+    return questions.ungroup(picked.flatten(0, 1))
+
+
+def _empty_closest(
+    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    shape = _shape(query, 3, verts, sound)
+    return faces.new_empty(shape), faces.new_empty(shape)
+
+
+@operator(
+    "closest_faces(Tensor query, Tensor verts, Tensor faces, Tensor? sound, Tensor offsets) -> (Tensor, Tensor)",
+    fake=_empty_closest,
+    core_dims=(3, 2, None, 1, None),
+)
+def closest_faces(
+    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`portable.closest.closest_faces` over batch dimensions that broadcast."""
+    shape = _shape(query, 3, verts, sound)
+    if prod(shape) * len(faces) * verts.shape[-2] == 0:
+        return faces.new_full(shape, -1), torch.zeros(shape, dtype=torch.int64, device=faces.device)
+    questions, verts, sound = _grouped(shape, verts, sound)
+    query = questions.group(query, 2).unflatten(0, (len(verts), -1))
+    face, region = kernels("closest", verts.device).closest_faces(query, verts, faces, sound, offsets)
+    return questions.ungroup(face.flatten(0, 1)), questions.ungroup(region.flatten(0, 1))

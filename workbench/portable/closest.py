@@ -1,0 +1,77 @@
+"""The closest point on a mesh by brute force, a tile at a time."""
+
+import torch
+from torch import Tensor
+
+from workbench.checks import flatness, widest_float
+from workbench.portable.vectors import TILE, cross, dot, has_area
+
+
+def closest_faces(
+    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The face nearest to each query, ties to the lower index, and the part of it that is nearest.
+
+    Args:
+        query: (N, S, Q, 3).
+        verts: (N, V, 3).
+        faces: (F, 3), the faces of S meshes end to end.
+        sound: (N, F) the faces to consider; None for all.
+        offsets: (S + 1,) where each mesh's faces start.
+
+    Returns:
+        Faces (N, S, Q), counted from the mesh's own first, or -1 where it has none. Regions (N, S, Q):
+        i for corner i, 3 + i for the side from corner i to the next, and 6 for the inside.
+    """
+    batch, meshes, queries, _ = query.shape
+    wide, device = widest_float(query.device), query.device
+    rows, counts = query.reshape(-1, 3).to(wide), offsets.diff()
+    longest = int(counts.max())
+    face = torch.full((len(rows),), -1, device=device)
+    region, best = torch.zeros_like(face), rows.new_full(face.shape, torch.inf)
+    width = min(longest, TILE // 16)
+    height = TILE // 16 // width
+    for row in range(0, len(rows), height):
+        tile = slice(row, row + height)
+        item = torch.arange(row, min(row + height, len(rows)), device=device)[:, None] // queries
+        for column in range(0, longest, width):
+            local = torch.arange(column, column + width, device=device)
+            allowed = local < counts[item % meshes]
+            packed = (offsets[item % meshes] + local) * allowed
+            if sound is not None:
+                allowed &= sound[item // meshes, packed]
+            corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
+            dists, regions = _to_triangles(rows[tile, None], corners, flatness(verts.dtype))
+            nearest, place = dists.masked_fill(~allowed, torch.inf).min(1)
+            better = nearest < best[tile]
+            best[tile] = torch.where(better, nearest, best[tile])
+            face[tile] = torch.where(better, place + column, face[tile])
+            region[tile] = torch.where(better, regions.gather(1, place[:, None])[:, 0], region[tile])
+    return face.view(batch, meshes, queries), region.view(batch, meshes, queries)
+
+
+def _to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    a, b, c = corners.unbind(-2)
+    best, region = _to_sides(p, a, b, 0)
+    for side, start, end in ((1, b, c), (2, c, a)):
+        distance, part = _to_sides(p, start, end, side)
+        best, region = torch.minimum(distance, best), torch.where(distance < best, part, region)
+    ab, ac, ap = b - a, c - a, p - a
+    normal = cross(ab, ac)
+    squared, height = dot(normal, normal), dot(ap, normal)
+    at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
+    inside = has_area(squared, ab, ac, tolerance) & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
+    return torch.where(inside, height * height / squared, best), region.masked_fill(inside, 6)
+
+
+def _to_sides(p: Tensor, a: Tensor, b: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    # From the lexicographically lower end, so that both faces at an edge round alike.
+    above, level = a > b, a == b
+    swap = above[..., 0] | level[..., 0] & (above[..., 1] | level[..., 1] & above[..., 2])
+    a, b = torch.where(swap[..., None], b, a), torch.where(swap[..., None], a, b)
+    at_a, at_b = torch.where(swap, (side + 1) % 3, side), torch.where(swap, side, (side + 1) % 3)
+    ab, ap, bp = b - a, p - a, p - b
+    along, length, across = dot(ap, ab), dot(ab, ab), cross(ap, ab)
+    before, after = along <= 0, along >= length
+    distance = torch.where(before, dot(ap, ap), torch.where(after, dot(bp, bp), dot(across, across) / length))
+    return distance, torch.where(before, at_a, torch.where(after, at_b, 3 + side))

@@ -1,0 +1,68 @@
+"""Sums over each vertex's neighbours."""
+
+import torch
+from torch import Tensor
+
+from workbench.portable.vectors import dot
+
+
+def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None) -> Tensor:
+    """For each vertex i of `x` (N, V, 3), the sum over its neighbours j of w_ij (x_j - x_i). NaN spreads.
+
+    Args:
+        adjacency: From `graph.adjacency`, for one item that the batch shares or for all N.
+        weights: (1 or N, E) for each edge; None for all 1.
+    """
+    return _sums(x, *_entries(x, adjacency, weights), inverse_distance=False)[0]
+
+
+def smooth(
+    x: Tensor,
+    adjacency: tuple[Tensor, Tensor, Tensor],
+    weights: Tensor | None,
+    inverse_distance: bool,
+    rates: list[Tensor],
+    pinned: Tensor | None,
+    steps: int,
+) -> Tensor:
+    """`steps` times, for each of `rates`: move every vertex by that share of the way to its neighbours' mean.
+
+    Args:
+        inverse_distance: Divide the weights by the edges' current lengths. An edge of no length has none.
+        rates: Each (1 or N, 1 or V).
+        pinned: (N, V) the vertices that stay as they are.
+    """
+    entries = _entries(x, adjacency, weights)
+    for rate in rates * steps:
+        sums, totals = _sums(x, *entries, inverse_distance=inverse_distance)
+        moved = x + (rate / totals.masked_fill(totals == 0, 1))[..., None] * sums
+        x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
+    return x
+
+
+def _entries(
+    x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Flat rows, columns and weights. Entries past the last offset go to a spare vertex of their item."""
+    offsets, neighbours, edge_ids = adjacency
+    items, count, _ = x.shape
+    places = torch.arange(neighbours.shape[1], device=x.device).repeat(len(offsets), 1)
+    first = torch.arange(items, device=x.device)[:, None] * (count + 1)
+    rows = first + torch.searchsorted(offsets.contiguous(), places, right=True) - 1
+    if weights is None:
+        return rows.flatten(), (first + neighbours).flatten(), x.new_ones(rows.numel())
+    entries = weights.expand(items, -1).gather(1, edge_ids.long().expand(items, -1))
+    return rows.flatten(), (first + neighbours).flatten(), entries.flatten()
+
+
+def _sums(
+    x: Tensor, rows: Tensor, columns: Tensor, weights: Tensor, *, inverse_distance: bool
+) -> tuple[Tensor, Tensor]:
+    flat = torch.nn.functional.pad(x, (0, 0, 0, 1)).flatten(0, 1)
+    gaps = flat.index_select(0, columns) - flat.index_select(0, rows)
+    if inverse_distance:
+        squared = dot(gaps, gaps)
+        weights = torch.where(squared <= torch.finfo(x.dtype).tiny, 0, weights / squared.sqrt())
+    sums = torch.zeros_like(flat).index_add_(0, rows, weights[:, None] * gaps)
+    totals = flat.new_zeros(len(flat)).index_add_(0, rows, weights)
+    return sums.view(len(x), -1, 3)[:, :-1].contiguous(), totals.view(len(x), -1)[:, :-1]
