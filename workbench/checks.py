@@ -5,9 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-# A corner's sine carries a few roundings, so anything this small may be a collinear face's noise.
-_DEGENERATE_ROUNDINGS = 4
-
 
 def nonfinite_points(points: Tensor) -> Tensor:
     """Mask (..., P) of the points (..., P, D) that have a NaN or infinite coordinate."""
@@ -38,7 +35,17 @@ def degenerate_triangles(corners: Tensor) -> Tensor:
 
 def is_flat(squared_cross: Tensor) -> Tensor:
     """Whether a triangle is degenerate, given the squared cross product of two of its `unit_sides`."""
-    return squared_cross <= (_DEGENERATE_ROUNDINGS * torch.finfo(squared_cross.dtype).eps) ** 2
+    return squared_cross <= flatness(squared_cross.dtype) ** 2
+
+
+def flatness(dtype: torch.dtype) -> float:
+    """The ratio of a triangle's height to its length that may be no more than a collinear face's rounding."""
+    return 4 * torch.finfo(dtype).eps
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """float64, where the device has it."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:

@@ -107,7 +107,9 @@ class MeshBatch(Geometry):
         if isinstance(index, slice):
             return MeshBatch([self[i] for i in range(len(self))[index]])
         if isinstance(index, list) or getattr(index, "ndim", 0):
-            return MeshBatch([self[i] for i in torch.arange(len(self))[torch.as_tensor(index).cpu()].tolist()])
+            return MeshBatch(
+                [self[i] for i in torch.arange(len(self))[torch.as_tensor(index).cpu()].tolist()]
+            )
         item = operator.index(index)
         if not -len(self) <= item < len(self):
             raise IndexError(f"There is no item {item} in a batch of {len(self)}.")

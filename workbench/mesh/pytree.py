@@ -30,7 +30,9 @@ def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
     leaves = [verts]
     for values in mesh.vertex_data.values():
         # vmap maps over every leaf, so data that the batch shares needs the batch dimensions too.
-        leaves.append(values.expand(*verts.shape[:-2], *values.shape) if _is_shared(values, verts) else values)
+        leaves.append(
+            values.expand(*verts.shape[:-2], *values.shape) if _is_shared(values, verts) else values
+        )
     traced = isinstance(topology.faces, FakeTensor)
     if traced:
         leaves.append(topology.faces)

@@ -1,0 +1,85 @@
+"""Differentiable 3D geometry in PyTorch. The names here are the public API; every submodule is internal."""
+
+from typing import TYPE_CHECKING, Any
+
+from workbench import examples
+from workbench.diagnostics import GradientFlow, Report, diagnose, gradient_flow
+from workbench.dispatch import use_backend
+from workbench.errors import FileFormatError, GeometryError
+from workbench.io import load
+from workbench.mesh import Mesh, MeshBatch, collate
+from workbench.ops import (
+    ClosestPoints,
+    Neighbors,
+    PointIndex,
+    Samples,
+    ball_query,
+    chamfer,
+    closest_point,
+    edge_loss,
+    estimate_covariances,
+    estimate_normals,
+    f_score,
+    farthest_points,
+    gather,
+    knn,
+    laplacian_loss,
+    laplacian_smooth,
+    normal_consistency_loss,
+    sample_surface,
+    taubin_smooth,
+)
+
+if TYPE_CHECKING:
+    from workbench.view import Explorer, explore
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ClosestPoints",
+    "Explorer",
+    "FileFormatError",
+    "GeometryError",
+    "GradientFlow",
+    "Mesh",
+    "MeshBatch",
+    "Neighbors",
+    "PointIndex",
+    "Report",
+    "Samples",
+    "ball_query",
+    "chamfer",
+    "closest_point",
+    "collate",
+    "diagnose",
+    "edge_loss",
+    "estimate_covariances",
+    "estimate_normals",
+    "examples",
+    "explore",
+    "f_score",
+    "farthest_points",
+    "gather",
+    "gradient_flow",
+    "knn",
+    "laplacian_loss",
+    "laplacian_smooth",
+    "load",
+    "normal_consistency_loss",
+    "sample_surface",
+    "taubin_smooth",
+    "use_backend",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The viewers load the widget libraries, which a training script should not wait for.
+    if name in ("Explorer", "explore"):
+        from workbench import view
+
+        return getattr(view, name)
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,35 @@
+"""The differentiable operators and losses. Kernels choose indices; torch computes the values from them."""
+
+from workbench.ops.chamfer import chamfer, f_score
+from workbench.ops.closest import ClosestPoints, closest_point
+from workbench.ops.farthest import farthest_points
+from workbench.ops.gather import gather
+from workbench.ops.index import PointIndex
+from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
+from workbench.ops.neighbours import Neighbors, ball_query, knn
+from workbench.ops.normals import estimate_covariances, estimate_normals
+from workbench.ops.samples import Samples
+from workbench.ops.sampling import sample_surface
+from workbench.ops.smoothing import laplacian_smooth, taubin_smooth
+
+__all__ = [
+    "ClosestPoints",
+    "Neighbors",
+    "PointIndex",
+    "Samples",
+    "ball_query",
+    "chamfer",
+    "closest_point",
+    "edge_loss",
+    "estimate_covariances",
+    "estimate_normals",
+    "f_score",
+    "farthest_points",
+    "gather",
+    "knn",
+    "laplacian_loss",
+    "laplacian_smooth",
+    "normal_consistency_loss",
+    "sample_surface",
+    "taubin_smooth",
+]

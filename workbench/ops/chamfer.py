@@ -1,0 +1,141 @@
+"""How far two clouds are from each other."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from workbench.mesh.tensors import TensorLike, as_floats
+from workbench.ops.cloud import Cloud, PointsLike, as_pair, fits, screen_points
+from workbench.ops.neighbours import find, measure
+from workbench.ops.numerics import nonzero
+from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
+from workbench.ops.screen import Screen, keep
+
+
+def chamfer(
+    x: PointsLike,
+    y: PointsLike,
+    *,
+    metric: Metric = "sqeuclidean",
+    point_reduction: Literal["mean", "sum", "max", "none"] = "mean",
+    one_way: bool = False,
+    x_lengths: TensorLike | None = None,
+    y_lengths: TensorLike | None = None,
+    x_weights: TensorLike | None = None,
+    y_weights: TensorLike | None = None,
+    reduction: Reduction = "mean",
+    nan_policy: NanPolicy = "raise",
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The distance from each point to the nearest of the other cloud, reduced over the points and the batch.
+
+    Differentiable in both clouds and in the weights. An empty cloud is an error, never a perfect score.
+
+    Args:
+        x: (..., P, D).
+        y: (..., Q, D). The batch dimensions of the two broadcast.
+        point_reduction: "mean" and "sum" add the two directions, and "max" takes the larger. "none" returns
+            both, (..., P) and (..., Q), with 0 for padding and omitted points, and ignores `reduction`.
+        one_way: Measure from x to y only. "none" then returns just that tensor.
+        x_lengths: (...) how many of each item's points are real; `y_lengths` likewise.
+        x_weights: (..., P) non-negative factors on each point's distance; `y_weights` likewise. "mean" then
+            divides by their sum. A point of weight 0 can still be the other cloud's nearest.
+        reduction: Over the batch items, weighted equally.
+
+    Example:
+        >>> wb.chamfer([[0.0, 0.0]], [[3.0, 4.0]], metric="euclidean")
+        tensor(10.)
+    """
+    screen = Screen("chamfer", nan_policy)
+    check_choice("chamfer", "metric", metric, METRICS)
+    check_choice("chamfer", "point_reduction", point_reduction, ("mean", "sum", "max", "none"))
+    check_choice("chamfer", "reduction", reduction, REDUCTIONS)
+    if one_way and y_weights is not None:
+        raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
+    a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+    there = _one_way(screen, a, b, metric, point_reduction, x_weights, "x_weights")
+    if one_way:
+        return screen.finish(there, 1) if point_reduction == "none" else screen.reduce(there, reduction)
+    back = _one_way(screen, b, a, metric, point_reduction, y_weights, "y_weights")
+    if point_reduction == "none":
+        return screen.finish(there, 1), screen.finish(back, 1)
+    return screen.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
+
+
+def f_score(
+    x: PointsLike,
+    y: PointsLike,
+    threshold: float,
+    *,
+    x_lengths: TensorLike | None = None,
+    y_lengths: TensorLike | None = None,
+    reduction: Reduction = "mean",
+    nan_policy: NanPolicy = "raise",
+) -> Tensor:
+    """The harmonic mean, from 0 to 1, of the shares of x and of y strictly within `threshold` of the other.
+
+    `threshold` is a Euclidean length. This is a score, not a loss: it counts points, so it has no gradient.
+    The other arguments are as in `chamfer`.
+
+    Example:
+        >>> wb.f_score([[0.0], [5.0]], [[0.1]], threshold=1.0)
+        tensor(0.6667)
+    """
+    screen = Screen("f_score", nan_policy)
+    threshold = as_number("f_score", "threshold", threshold, least=0, may_be_infinite=True)
+    check_choice("f_score", "reduction", reduction, REDUCTIONS)
+    a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+    precision, recall = _share_within(a, b, threshold), _share_within(b, a, threshold)
+    return screen.reduce(2 * precision * recall / nonzero(precision + recall), reduction)
+
+
+def _screen_both(screen: Screen, x: PointsLike, y: PointsLike, *lengths: TensorLike | None) -> list[Cloud]:
+    clouds = []
+    for points in as_pair(screen.function, ("x", "y"), (x, y), (lengths[0], lengths[1])):
+        cloud = screen_points(screen, points)
+        if cloud.sound is not None or cloud.raw.shape[-2] == 0:
+            screen.reject_items(~cloud.mask().any(-1), "no_points", points.name)
+        clouds.append(cloud)
+    return clouds
+
+
+def _one_way(
+    screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, weights: TensorLike | None, name: str
+) -> Tensor:
+    found = find(a, b, 1, metric == "cityblock")
+    dists = keep(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.sound)
+    factors = None if weights is None else _as_weights(screen, weights, name, a, dists.shape)
+    if factors is not None:
+        dists = dists * factors
+    if how == "none":
+        return dists
+    if how == "sum" or dists.shape[-1] == 0:
+        return dists.sum(-1)
+    if how == "max":
+        return dists.max(-1).values
+    if factors is None:
+        return dists.mean(-1) if a.sound is None else dists.sum(-1) / nonzero(a.sound.sum(-1))
+    total = factors.sum(-1)
+    screen.reject_items(total.detach() == 0, "no_weight", name)
+    return dists.sum(-1) / nonzero(total)
+
+
+def _as_weights(screen: Screen, weights: TensorLike, name: str, cloud: Cloud, shape: torch.Size) -> Tensor:
+    given = as_floats(weights, f"chamfer: {name}", dtype=cloud.raw.dtype)
+    if not fits(given.shape, shape):
+        raise ValueError(
+            f"chamfer: {name} needs a value for each point, of shape {tuple(shape)}, not {tuple(given.shape)}."
+        )
+    factors = given.to(cloud.raw.device, torch.promote_types(given.dtype, cloud.raw.dtype))
+    factors = keep(factors.expand(*factors.shape[:-1], shape[-1]), cloud.sound)
+    if screen.sees_within(factors, -5e-324):
+        return factors
+    finite = factors.detach().isfinite()
+    negative = finite & (factors.detach() < 0)
+    screen.reject(negative if screen.policy == "omit" else negative | ~finite, "weights", name)
+    return keep(factors, finite)
+
+
+def _share_within(a: Cloud, b: Cloud, threshold: float) -> Tensor:
+    near = find(a, b, 1, radius=threshold).mask[..., 0]
+    return near.sum(-1).to(a.raw.dtype) / nonzero(a.mask().sum(-1))

@@ -1,0 +1,115 @@
+"""The closest point on a mesh's surface."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from workbench.checks import widest_float
+from workbench.dispatch.batching import broadcast
+from workbench.dispatch.surface import closest_faces
+from workbench.mesh import MeshLike, as_mesh
+from workbench.mesh.tensors import TensorLike
+from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, screen_points
+from workbench.ops.numerics import cross, dot, nonzero, root
+from workbench.ops.options import NanPolicy, check_choice, compute_dtype
+from workbench.ops.screen import Screen, keep
+from workbench.ops.surface import require_faces, screen_mesh
+
+_INSIDE = 6  # Regions 0 to 2 are a face's corners, and 3 to 5 its sides.
+
+
+class ClosestPoints(NamedTuple):
+    """Where on a mesh each query is nearest. Padding and omitted queries get face -1, distance inf and zeros.
+
+    Attributes:
+        points: (..., Q, 3).
+        dists: (..., Q).
+        face_idx: (..., Q) the face that holds the point, numbered within its own mesh.
+        bary: (..., Q, 3) the weights of that face's corners.
+    """
+
+    points: Tensor
+    dists: Tensor
+    face_idx: Tensor
+    bary: Tensor
+
+
+_pytree._register_namedtuple(ClosestPoints, serialized_type_name="workbench.ClosestPoints")
+
+
+def closest_point(
+    query: PointsLike,
+    mesh: MeshLike,
+    *,
+    metric: Literal["euclidean", "sqeuclidean"] = "euclidean",
+    query_lengths: TensorLike | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> ClosestPoints:
+    """The point of the surface nearest to each query, exactly, with ties going to the lower face.
+
+    Differentiable in the queries and the vertices: the point slides within its face, along its edge, or
+    stays at its corner. A degenerate face counts as the segment or point that it is.
+
+    Args:
+        query: (..., Q, 3). Its batch dimensions broadcast with the mesh's, or with a MeshBatch's items.
+        metric: How `dists` is reported. There is no city-block projection.
+        query_lengths: (...) how many of each item's queries are real.
+
+    Example:
+        >>> triangle = ([[0, 0, 0], [4, 0, 0], [0, 4, 0]], [[0, 1, 2]])
+        >>> wb.closest_point([[1, 1, 5], [-3, -4, 0]], triangle).points
+        tensor([[1., 1., 0.],
+                [0., 0., 0.]])
+    """
+    screen = Screen("closest_point", nan_policy)
+    check_choice(screen.function, "metric", metric, ("euclidean", "sqeuclidean"))
+    mesh = as_mesh(mesh)
+    require_faces(screen.function, mesh, "For the nearest of its points, use wb.knn.")
+    given = as_points(screen.function, "query", query, query_lengths, "query_lengths", beside=mesh.verts)
+    dtype = compute_dtype(given.coords, mesh.verts)
+    surface = screen_mesh(screen, mesh, dtype)
+    check_compatible(screen.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
+    screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
+    cloud = screen_points(screen, in_dtype(given, dtype), independent=True)
+
+    coords = cloud.coords()
+    coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)
+    asked = coords.detach() if surface.packed else coords.detach()[..., None, :, :]
+    face, region = closest_faces(
+        asked, surface.verts.detach(), surface.faces, surface.sound, surface.face_offsets()
+    )
+    if not surface.packed:
+        face, region = face[..., 0, :], region[..., 0, :]
+    if cloud.sound is not None:
+        face = torch.where(cloud.sound, face, -1)
+
+    # Start each face at the corner that its region starts at, so that one formula serves each kind of region.
+    turn, first = torch.arange(3, device=face.device), (region % 3)[..., None]
+    triangles = surface.at_corners(surface.corners_of(face).gather(-1, (turn + first) % 3))
+    wide, found = widest_float(face.device), face >= 0
+    points, squared, bary = _project(keep(coords, found, 1).to(wide), triangles.to(wide), region)
+    dists = torch.where(found, root(squared) if metric == "euclidean" else squared, torch.inf)
+    bary = keep(bary.gather(-1, (turn - first) % 3), found, 1)
+    return ClosestPoints(
+        screen.finish(points.to(dtype), 2, cloud.tainted),
+        screen.finish(dists.to(dtype), 1, cloud.tainted),
+        screen.finish(face, 1),
+        screen.finish(bary.to(dtype), 2, cloud.tainted),
+    )
+
+
+def _project(query: Tensor, triangles: Tensor, region: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Onto the first corner, the line of the first side or the plane: points, squared distances and weights."""
+    a, b, c = triangles.unbind(-2)
+    inside = region == _INSIDE
+    # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.
+    ab, ac, ap = keep(b - a, region >= 3, 1), keep(c - a, inside, 1), query - a
+    normal = cross(ab, ac)
+    squared = nonzero(dot(normal, normal))
+    at_b = torch.where(inside, dot(cross(ap, ac), normal) / squared, dot(ap, ab) / nonzero(dot(ab, ab)))
+    at_c = dot(cross(ab, ap), normal) / squared
+    offset = at_b[..., None] * ab + at_c[..., None] * ac
+    distance = torch.where(inside, dot(ap, normal).square() / squared, dot(ap - offset, ap - offset))
+    return a + offset, distance, torch.stack([1 - at_b - at_c, at_b, at_c], -1)

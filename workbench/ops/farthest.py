@@ -1,0 +1,58 @@
+"""Farthest-point sampling."""
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch import neighbours
+from workbench.mesh.tensors import TensorLike, as_indices
+from workbench.ops.cloud import PointsLike, as_points, fits, in_dtype, screen_points
+from workbench.ops.options import NanPolicy, as_count
+from workbench.ops.screen import Screen
+
+
+def farthest_points(
+    points: PointsLike,
+    n: int,
+    *,
+    start: int | TensorLike = 0,
+    lengths: TensorLike | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> Tensor:
+    """Indices (..., n) of points that spread out: each is the farthest from all those before it.
+
+    Exact, with ties going to the lower index. No index repeats, even among copies of one point, and -1
+    follows the last point. `wb.gather(points, idx, batch_dims=idx.ndim - 1)` gives the points themselves.
+
+    Args:
+        points: (..., P, D).
+        start: The first index, or one for each batch item.
+        lengths: (...) how many of each item's points are real.
+        nan_policy: "omit" skips non-finite points, and replaces such a `start` by the first finite one.
+            "propagate" gives -1 throughout an item that has any.
+
+    Example:
+        >>> wb.farthest_points([[0.0], [1.0], [2.0], [10.0]], 3, start=2)
+        tensor([2, 3, 0])
+    """
+    screen = Screen("farthest_points", nan_policy)
+    n = as_count(screen.function, "n", n, 0)
+    given = in_dtype(as_points(screen.function, "points", points, lengths))
+    cloud, count, device = screen_points(screen, given), given.coords.shape[-2], given.coords.device
+    if isinstance(start, int) and not isinstance(start, bool):
+        first = torch.full((), start, device=device)
+    else:
+        first = as_indices(start, "farthest_points: start", device)
+    if not fits(first.shape, cloud.batch):
+        raise ValueError(
+            f"farthest_points: start must be one index, or one for each item of the batch {cloud.batch}, "
+            f"not of shape {tuple(first.shape)}."
+        )
+    first = first.expand(cloud.batch)
+    length = count if given.lengths is None else given.lengths
+    screen.reject_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
+    first = first.clamp(0, max(count - 1, 0))
+    if cloud.sound is not None and count:
+        usable = cloud.sound.gather(-1, first[..., None])[..., 0]
+        any_sound, first_sound = cloud.sound.to(torch.uint8).max(-1)
+        first = torch.where(usable, first, torch.where(any_sound > 0, first_sound, -1))
+    return screen.finish(neighbours.farthest_points(cloud.coords().detach(), cloud.sound, first, n), 1)

@@ -1,0 +1,135 @@
+"""The weighted graphs that smoothing and the mesh losses run on: a mesh's edges, or its nearest neighbours."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from workbench.checks import is_flat, unit_sides
+from workbench.dispatch import graph as connectivity
+from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.rows import sum_into, take_rows
+from workbench.dispatch.smoothing import edge_vectors, laplacian
+from workbench.ops.cloud import Cloud, pad
+from workbench.ops.neighbours import Neighbors, find
+from workbench.ops.numerics import cross, dot
+from workbench.ops.options import Weighting
+from workbench.ops.screen import both, keep
+from workbench.ops.surface import Surface
+
+
+@dataclass
+class Graph:
+    """Undirected edges, each listed once.
+
+    Attributes:
+        edges: (..., E, 2). A loop from a vertex to itself is a placeholder, and counts for nothing.
+        adjacency: The same edges by vertex, for the kernels.
+        alive: (..., E) the edges that belong to a sound face; None for all.
+    """
+
+    edges: Tensor
+    adjacency: connectivity.Adjacency
+    alive: Tensor | None = None
+
+    def pulls(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        """(..., V, 3) each vertex's weighted sum of the differences to its neighbours."""
+        return laplacian(x, weights, self.edges, *self.adjacency)
+
+    def totals(self, weights: Tensor | None) -> Tensor:
+        """(..., V) each vertex's sum of weights or, without any, its number of neighbours."""
+        offsets = self.adjacency[0]
+        if weights is None:
+            return offsets[..., 1:] - offsets[..., :-1]
+        count = offsets.shape[-1] - 1
+        return sum_into(weights, self.edges[..., 0], count) + sum_into(weights, self.edges[..., 1], count)
+
+    def inverse_lengths(self, x: Tensor) -> Tensor:
+        """(..., E). An edge of no length has no direction to pull in, and gets no weight."""
+        vectors = edge_vectors(x, self.edges)
+        squared = dot(vectors, vectors)
+        usable = both(self.alive, ~(squared <= torch.finfo(x.dtype).tiny))
+        return keep(torch.where(usable, squared, 1).sqrt().reciprocal(), usable)
+
+
+class MeshGraph(Graph):
+    """The edges of a mesh's valid faces."""
+
+    def __init__(self, surface: Surface) -> None:
+        faces = surface.faces if surface.topology.faces is None else surface.topology.faces
+        edges, self._face_edges, offsets, neighbours, edge_ids = connectivity.mesh_graph(
+            faces, surface.verts.shape[-2], is_tracing()
+        )
+        super().__init__(edges, (offsets, neighbours, edge_ids))
+        self._surface = surface
+        if surface.bad_verts is not None and surface.sound is not None:
+            self.alive = (
+                self.sum_over_sides(surface.sound.long()[..., None].expand(*surface.sound.shape, 3)) > 0
+            )
+
+    def sum_over_sides(self, values: Tensor) -> Tensor:
+        """(..., E) the sum along each edge of `values` (..., F, 3), one for each side of each face."""
+        count = self.edges.shape[0]
+        # Sides that are no edge fall into a spare first slot.
+        return sum_into(values.flatten(-2), self._face_edges.flatten() + 1, count + 1).narrow(-1, 1, count)
+
+    def at_sides(self, values: Tensor) -> Tensor:
+        """(..., F, 3) the per-edge `values` (..., E) on each side of each face; 0 on a side that is no edge."""
+        padded = torch.nn.functional.pad(values, (1, 0))
+        return padded.index_select(-1, self._face_edges.flatten() + 1).unflatten(-1, self._face_edges.shape)
+
+    def boundary(self) -> Tensor:
+        """(..., V) the vertices on an edge that only one sound face has. A face must have three to count."""
+        proper = both(self._surface.sound, (self._face_edges >= 0).all(-1)).long()
+        uses = self.sum_over_sides(proper[..., None].expand(*proper.shape, 3))
+        return self.totals((uses == 1).long()) > 0
+
+    def cotangents(self) -> Tensor:
+        """(..., E) half the sum of the cotangents opposite each edge, clamped at 0. Flat faces add nothing."""
+        sides = unit_sides(self._surface.triangles())
+        normals = cross(sides[..., 0, :], sides[..., 1, :])
+        squared = dot(normals, normals)
+        usable = ~is_flat(squared)
+        twice_area = torch.where(usable, squared, 1).sqrt()[..., None]
+        cotangents = keep(-dot(sides.roll(-1, -2), sides.roll(1, -2)) / twice_area, usable, 1)
+        return (self.sum_over_sides(cotangents) / 2).clamp(min=0)
+
+
+def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Tensor | None:
+    """The part (..., E) of the weights that smoothing does not change; None for all 1."""
+    if weighting == "cotangent" and isinstance(graph, MeshGraph):
+        return graph.cotangents()
+    return None if graph.alive is None else graph.alive.to(dtype)
+
+
+def neighbour_graph(surface: Surface, k: int) -> Graph:
+    """An edge wherever either vertex is among the other's k nearest, within the same item."""
+    dists, idx = _nearest(surface, k)
+    own = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
+    others = torch.where(idx >= 0, idx, own)
+
+    def of_others(values: Tensor) -> Tensor:
+        return take_rows(values, others.flatten(-2)).view(idx.shape)
+
+    # Distances are symmetric and ties go to the lower index, so i is in j's list if it beats j's last entry.
+    last_dist, last_idx = of_others(dists[..., -1:]), of_others(idx[..., -1:])
+    mutual = (last_idx < 0) | (dists < last_dist) | ((dists == last_dist) & (own <= last_idx))
+    edges = torch.stack([own, torch.where(mutual & (others < own), own, others)], -1).flatten(-3, -2)
+    offsets, neighbours, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
+    return Graph(edges, (offsets, neighbours, edge_ids))
+
+
+def _nearest(surface: Surface, k: int) -> Neighbors:
+    """(..., V, k) each vertex's nearest others, numbered as the vertices are."""
+    verts, items = surface.verts.detach(), surface.topology.vertex_items
+    sound = None if surface.bad_verts is None else ~surface.bad_verts
+    if items is None:
+        cloud = Cloud(verts, sound)
+        return find(cloud, cloud, min(k, max(verts.shape[-2] - 1, 1)), exclude_self=True)
+    rows, real = items.padded_rows()
+    cloud = Cloud(pad(verts, items), real if sound is None else real & sound[..., rows])
+    dists, idx = find(cloud, cloud, min(k, max(rows.shape[1] - 1, 1)), exclude_self=True)
+    starts = items.offsets[items.owners]
+    places = items.owners * rows.shape[1] + torch.arange(len(starts), device=starts.device) - starts
+    dists, idx = (values.flatten(-3, -2).index_select(-2, places) for values in (dists, idx))
+    return Neighbors(dists, torch.where(idx >= 0, idx + starts[:, None], -1))

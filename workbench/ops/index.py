@@ -1,0 +1,110 @@
+"""A cloud that is indexed once and searched many times."""
+
+from typing import Any
+
+import torch
+
+from workbench.dispatch.modes import is_concrete
+from workbench.dispatch.neighbours import Prebuilt
+from workbench.dispatch.snapshot import Snapshot
+from workbench.mesh.tensors import TensorLike
+from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, screen_points
+from workbench.ops.neighbours import Neighbors, as_radius, neighbours_of
+from workbench.ops.options import Metric, NanPolicy, compute_dtype
+from workbench.ops.screen import Screen
+
+
+class PointIndex:
+    """`knn` and `ball_query` against fixed points (..., P, D), without rebuilding the search tree each time.
+
+    Distances stay differentiable in the points. A search raises `GeometryError` if they have been changed in
+    place, as an optimiser's step does. Build the index outside vmap and compile, and search it inside: one
+    built inside gives the same results, but saves nothing.
+
+    Args:
+        lengths: (...) how many of each item's points are real.
+        nan_policy: For the points, and the default for queries.
+
+    Example:
+        >>> index = wb.PointIndex([[0.0], [1.0], [5.0]])
+        >>> index.knn([[4.0]], 2).idx
+        tensor([[2, 1]])
+    """
+
+    def __init__(
+        self, points: PointsLike, *, lengths: TensorLike | None = None, nan_policy: NanPolicy = "raise"
+    ) -> None:
+        screen = Screen("PointIndex", nan_policy)
+        given = as_points("PointIndex", "points", points, lengths)
+        self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
+        self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
+        self._snapshot: Snapshot | None = None
+        if is_concrete(given.coords):
+            self._snapshot = Snapshot(given.coords)
+            self._copy = self._snapshot.values
+            self._prebuilt = Prebuilt(self._copy, self._cloud.sound, compute_dtype(self._copy))
+        else:
+            self._copy = given.coords.detach().clone()
+
+    def knn(
+        self,
+        query: PointsLike,
+        k: int,
+        *,
+        metric: Metric = "euclidean",
+        query_lengths: TensorLike | None = None,
+        exclude_self: bool = False,
+        nan_policy: NanPolicy | None = None,
+    ) -> Neighbors:
+        """As `wb.knn(query, points, k, ...)`."""
+        screen = Screen("PointIndex.knn", nan_policy or self._policy)
+        asking, asked = self._clouds(screen, query, query_lengths)
+        return neighbours_of(screen, asking, asked, k, metric, exclude_self, None, self._copy)
+
+    def ball_query(
+        self,
+        query: PointsLike,
+        radius: float,
+        k: int,
+        *,
+        metric: Metric = "euclidean",
+        query_lengths: TensorLike | None = None,
+        exclude_self: bool = False,
+        nan_policy: NanPolicy | None = None,
+    ) -> Neighbors:
+        """As `wb.ball_query(query, points, radius, k, ...)`."""
+        screen = Screen("PointIndex.ball_query", nan_policy or self._policy)
+        asking, asked = self._clouds(screen, query, query_lengths)
+        return neighbours_of(
+            screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius), self._copy
+        )
+
+    def __repr__(self) -> str:
+        return f"PointIndex(points={tuple(self._copy.shape)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"points": self._cloud.raw, "lengths": self._lengths, "nan_policy": self._policy}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PointIndex.__init__(self, **state)
+
+    def _clouds(self, screen: Screen, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
+        points = self._cloud.raw
+        given = as_points(screen.function, "query", query, lengths, "query_lengths", beside=points)
+        check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
+        self._check_unchanged(screen)
+        if self._spoilt is not None:
+            screen.spoil(self._spoilt)
+        dtype = compute_dtype(given.coords, points)
+        asked = Cloud(points.to(dtype), self._cloud.sound, self._cloud.tainted)
+        return screen_points(screen, in_dtype(given, dtype), independent=True), asked
+
+    def _check_unchanged(self, screen: Screen) -> None:
+        now, then = self._cloud.raw.detach(), self._copy
+        if self._snapshot is None or not is_concrete(now):
+            changed = ((now != then) & ~(now.isnan() & then.isnan())).any()
+        elif self._snapshot.matches(self._cloud.raw):
+            return
+        else:
+            changed = torch.tensor(True)
+        screen.refuse(changed[None], "changed", "points")

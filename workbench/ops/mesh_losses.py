@@ -1,0 +1,123 @@
+"""Regularisers of a mesh's shape. Vertices that no face uses add nothing, to the sums or to the counts."""
+
+import torch
+from torch import Tensor
+
+from workbench.checks import is_flat
+from workbench.dispatch.rows import sum_into
+from workbench.dispatch.smoothing import edge_vectors
+from workbench.mesh import MeshLike, as_mesh
+from workbench.ops.graph import MeshGraph, fixed_weights
+from workbench.ops.numerics import dot, nonzero, root, unit
+from workbench.ops.options import (
+    REDUCTIONS,
+    WEIGHTINGS,
+    NanPolicy,
+    Reduction,
+    Weighting,
+    as_number,
+    check_choice,
+)
+from workbench.ops.screen import Screen, keep
+from workbench.ops.surface import Surface, area_normals, require_faces, screen_mesh
+
+
+def laplacian_loss(
+    mesh: MeshLike,
+    *,
+    weighting: Weighting = "uniform",
+    reduction: Reduction = "mean",
+    nan_policy: NanPolicy = "raise",
+) -> Tensor:
+    """Mean squared distance of a vertex from the mean of its neighbours.
+
+    `weighting` is as in `taubin_smooth`, and gradients flow through the weights. `reduction` is over the
+    batch items, weighted equally.
+
+    Example:
+        >>> wb.laplacian_loss(([[0, 0, 0], [2, 0, 0], [0, 2, 0]], [[0, 1, 2]]))
+        tensor(4.)
+    """
+    screen = Screen("laplacian_loss", nan_policy)
+    check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
+    surface, graph = _prepare(screen, mesh, reduction)
+    x = surface.verts
+    weights = (
+        graph.inverse_lengths(x)
+        if weighting == "inverse_distance"
+        else fixed_weights(graph, weighting, x.dtype)
+    )
+    offsets = graph.pulls(x, weights) / nonzero(graph.totals(weights))[..., None]
+    used = surface.sum_over_verts((_degrees(graph) > 0).long())
+    return screen.reduce(surface.sum_over_verts(dot(offsets, offsets)) / nonzero(used), reduction)
+
+
+def edge_loss(
+    mesh: MeshLike,
+    *,
+    target_length: float = 0.0,
+    reduction: Reduction = "mean",
+    nan_policy: NanPolicy = "raise",
+) -> Tensor:
+    """Mean squared deviation of the edge lengths from `target_length`.
+
+    Each undirected edge counts once. `reduction` is over the batch items, weighted equally.
+
+    Example:
+        >>> wb.edge_loss(([[0, 0, 0], [3, 0, 0], [0, 4, 0]], [[0, 1, 2]]))
+        tensor(16.6667)
+    """
+    screen = Screen("edge_loss", nan_policy)
+    target = as_number(screen.function, "target_length", target_length, least=0)
+    surface, graph = _prepare(screen, mesh, reduction)
+    vectors = edge_vectors(surface.verts, graph.edges)
+    squared = dot(vectors, vectors)
+    # The square itself is smooth where an edge has no length, and a root would lose its second derivative.
+    errors = keep(squared if target == 0 else (root(squared) - target).square(), graph.alive)
+    at_verts = sum_into(errors, graph.edges[:, 0], surface.verts.shape[-2])
+    count = surface.sum_over_verts(_degrees(graph)) // 2
+    return screen.reduce(surface.sum_over_verts(at_verts) / nonzero(count), reduction)
+
+
+def normal_consistency_loss(
+    mesh: MeshLike, *, reduction: Reduction = "mean", nan_policy: NanPolicy = "raise"
+) -> Tensor:
+    """Mean of 1 - cos between the normals of faces that share an edge.
+
+    Normals follow each face's own winding, so a flipped face costs 2. At an edge with more than two faces,
+    every pair counts. A degenerate face has no normal and is left out; with no pairs the loss is 0.
+    `reduction` is over the batch items, weighted equally.
+
+    Example:
+        >>> hinge = ([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]], [[0, 1, 2], [1, 0, 3]])
+        >>> wb.normal_consistency_loss(hinge)
+        tensor(1.)
+    """
+    screen = Screen("normal_consistency_loss", nan_policy)
+    surface, graph = _prepare(screen, mesh, reduction)
+    scaled = area_normals(surface.triangles())
+    usable = ~is_flat(dot(scaled, scaled).detach())
+    normals = unit(keep(scaled, usable, 1)).mT[
+        ..., None
+    ]  # (..., axis, F, 1), the same on a face's three sides
+    # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared distances from their mean.
+    # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
+    sharing = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
+    sums = graph.at_sides(graph.sum_over_sides(normals.expand(*normals.shape[:-1], 3)))
+    spread = (normals - sums / nonzero(sharing)[..., None, :, :]).square().sum(-3)
+    costs = surface.sum_over_faces(keep(spread * sharing, usable, 1).sum(-1))
+    pairs = surface.sum_over_faces(keep(sharing - 1, usable, 1).sum(-1))
+    return screen.reduce(costs / nonzero(pairs), reduction)
+
+
+def _prepare(screen: Screen, thing: MeshLike, reduction: Reduction) -> tuple[Surface, MeshGraph]:
+    check_choice(screen.function, "reduction", reduction, REDUCTIONS)
+    mesh = as_mesh(thing)
+    require_faces(screen.function, mesh)
+    surface = screen_mesh(screen, mesh)
+    screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
+    return surface, MeshGraph(surface)
+
+
+def _degrees(graph: MeshGraph) -> Tensor:
+    return graph.totals(None if graph.alive is None else graph.alive.to(torch.int64))

@@ -1,0 +1,173 @@
+"""The k nearest neighbours, with or without a radius."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.neighbours import search
+from workbench.dispatch.rows import take_rows
+from workbench.mesh.tensors import TensorLike
+from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
+from workbench.ops.numerics import root
+from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
+from workbench.ops.screen import Screen, keep
+
+
+class Neighbors(NamedTuple):
+    """Each query's neighbours, nearest first. A missing one has distance inf, index -1 and no gradient.
+
+    Attributes:
+        dists: (..., Q, k), differentiable in the queries and the points.
+        idx: (..., Q, k) int64 indices into the points.
+    """
+
+    dists: Tensor
+    idx: Tensor
+
+    @property
+    def mask(self) -> Tensor:
+        """(..., Q, k) true where there is a neighbour."""
+        return self.idx >= 0
+
+
+_pytree._register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
+
+
+def knn(
+    query: PointsLike,
+    points: PointsLike,
+    k: int,
+    *,
+    metric: Metric = "euclidean",
+    query_lengths: TensorLike | None = None,
+    points_lengths: TensorLike | None = None,
+    exclude_self: bool = False,
+    nan_policy: NanPolicy = "raise",
+) -> Neighbors:
+    """The k points nearest to each query, exactly, with ties going to the lower index.
+
+    The result of `torch.cdist(query, points).topk(k, largest=False)`, without the Q x P table.
+
+    Args:
+        query: (..., Q, D).
+        points: (..., P, D). The batch dimensions of the two broadcast.
+        k: Any number from 1. Columns beyond the number of points are missing neighbours.
+        metric: "euclidean", "sqeuclidean" or "cityblock".
+        query_lengths: (...) how many of each item's queries are real. The rest get no neighbours.
+        points_lengths: (...) likewise. Padding may hold anything, even NaN.
+        exclude_self: Leave point i out of query i's neighbours; Q must equal P.
+        nan_policy: "omit" treats non-finite points and queries as padding.
+
+    Example:
+        >>> wb.knn([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0]], 3)
+        Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
+    """
+    screen = Screen("knn", nan_policy)
+    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
+    return neighbours_of(screen, asking, asked, k, metric, exclude_self)
+
+
+def ball_query(
+    query: PointsLike,
+    points: PointsLike,
+    radius: float,
+    k: int,
+    *,
+    metric: Metric = "euclidean",
+    query_lengths: TensorLike | None = None,
+    points_lengths: TensorLike | None = None,
+    exclude_self: bool = False,
+    nan_policy: NanPolicy = "raise",
+) -> Neighbors:
+    """The nearest k points that lie strictly inside `radius` of each query. Otherwise as `knn`.
+
+    `radius` is a plain length even when `metric` is "sqeuclidean".
+
+    Example:
+        >>> wb.ball_query([[0.0]], [[0.9], [0.1], [1.0]], 1.0, 3).idx
+        tensor([[ 1,  0, -1]])
+    """
+    screen = Screen("ball_query", nan_policy)
+    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
+    return neighbours_of(screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius))
+
+
+def as_radius(screen: Screen, radius: float) -> float:
+    return as_number(screen.function, "radius", radius, least=0, may_be_infinite=True)
+
+
+def _screen_pair(
+    screen: Screen, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
+) -> tuple[Cloud, Cloud]:
+    asking, asked = as_pair(screen.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
+    return screen_points(screen, asking, independent=True), screen_points(screen, asked)
+
+
+def neighbours_of(
+    screen: Screen,
+    query: Cloud,
+    points: Cloud,
+    k: int,
+    metric: Metric,
+    exclude_self: bool,
+    radius: float | None = None,
+    indexed: Tensor | None = None,
+) -> Neighbors:
+    """The whole search, from screened clouds. `indexed` is a copy of the points that has a prebuilt index."""
+    k = as_count(screen.function, "k", k, 1)
+    check_choice(screen.function, "metric", metric, METRICS)
+    if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
+        raise ValueError(
+            f"{screen.function}: exclude_self pairs query i with point i, but there are "
+            f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
+        )
+    searched = points if indexed is None else Cloud(indexed, points.sound)
+    found = find(query, searched, k, metric == "cityblock", exclude_self, radius)
+    complete = radius is None and k + exclude_self <= points.raw.shape[-2]
+    dists = measure(query, points, found, metric, complete)
+    return Neighbors(screen.finish(dists, 2, query.tainted), screen.finish(found.idx, 2))
+
+
+def find(
+    query: Cloud,
+    points: Cloud,
+    k: int,
+    cityblock: bool = False,
+    exclude_self: bool = False,
+    radius: float | None = None,
+) -> Neighbors:
+    """The kernel's answer: indices, and squared or city-block distances that have no derivative."""
+    dists, idx = search(
+        query.raw.detach(),
+        query.sound,
+        points.raw.detach(),
+        points.sound,
+        k + exclude_self,
+        cityblock,
+        radius,
+    )
+    if not exclude_self:
+        return Neighbors(dists, idx)
+    # Close the gap that the point itself leaves. Among many copies it may not be there, and the last goes.
+    own = torch.arange(idx.shape[-2], device=idx.device)[:, None]
+    after = (idx[..., :-1] == own).cumsum(-1) > 0
+    return Neighbors(
+        torch.where(after, dists[..., 1:], dists[..., :-1]), torch.where(after, idx[..., 1:], idx[..., :-1])
+    )
+
+
+def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, complete: bool) -> Tensor:
+    """The distances of `found` in `metric`, differentiable. `complete`: sound clouds would miss none."""
+    exact, idx = found
+    if not may_need_derivative(query.raw, points.raw):
+        return exact.sqrt_() if metric == "euclidean" else exact
+    mask = None if complete and query.sound is None and points.sound is None else idx >= 0
+    chosen = take_rows(points.coords(), keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
+    gaps = keep(query.coords()[..., None, :] - chosen, mask, 1)
+    dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
+    # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
+    dists = dists + (exact - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
+    return root(dists) if metric == "euclidean" else dists

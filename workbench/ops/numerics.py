@@ -1,0 +1,28 @@
+"""Arithmetic whose value and derivatives of every order stay finite at zero."""
+
+import torch
+from torch import Tensor
+
+
+def root(squared: Tensor) -> Tensor:
+    """The square root, with derivative 0 at 0."""
+    zero = squared == 0
+    return torch.where(zero, 0, torch.where(zero, 1, squared).sqrt())
+
+
+def nonzero(divisor: Tensor) -> Tensor:
+    """1 in place of 0, for a quotient whose numerator is then 0 too. NaN stays."""
+    return torch.where(divisor == 0, 1, divisor)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.cross(*torch.broadcast_tensors(a, b))
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Vectors (..., D) at length 1; zero vectors stay zero."""
+    return vectors / nonzero(dot(vectors, vectors)).sqrt()[..., None]

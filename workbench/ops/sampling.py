@@ -1,0 +1,134 @@
+"""Points drawn from a mesh's surface."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from workbench.checks import widest_float
+from workbench.dispatch.memory import check_room
+from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.neighbours import farthest_points
+from workbench.dispatch.rows import take_rows
+from workbench.dispatch.surface import pick_faces
+from workbench.mesh import MeshLike, as_mesh
+from workbench.mesh.tensors import TensorLike, as_floats
+from workbench.ops.cloud import common_batch
+from workbench.ops.numerics import unit
+from workbench.ops.options import NanPolicy, as_count
+from workbench.ops.samples import Samples, blend
+from workbench.ops.screen import Screen, keep
+from workbench.ops.surface import Surface, area_normals, require_faces, screen_mesh
+
+_CANDIDATES = 8  # For each even sample. More spread the samples little better.
+_PLASTIC = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
+_VALUES_PER_SAMPLE = 48  # Alive at the peak, temporaries included.
+
+
+def sample_surface(
+    mesh: MeshLike,
+    n: int,
+    *,
+    even: bool = False,
+    generator: torch.Generator | None = None,
+    uniforms: TensorLike | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> Samples:
+    """n points from each mesh, uniformly by area. Gradients hold each point's face and weights fixed.
+
+    Args:
+        even: Blue noise: keep the n that farthest-point sampling picks from 8 n uniform candidates. Every
+            prefix of them is even too.
+        generator: The source of randomness; by default, torch's global one.
+        uniforms: (..., n, 3) in [0, 1), used instead of any generator. The first column chooses the face,
+            and the others the place in it. Sampling is then a pure function, as jacfwd and compile need.
+        nan_policy: "omit" samples the faces that are sound. A mesh without area raises even then.
+
+    Example:
+        >>> samples = wb.sample_surface(wb.examples.sphere(), 1000)
+        >>> samples.points.shape, round(samples.points.norm(dim=-1).mean().item(), 2)
+        (torch.Size([1000, 3]), 1.0)
+    """
+    screen = Screen("sample_surface", nan_policy)
+    n = as_count(screen.function, "n", n, 0)
+    mesh = as_mesh(mesh)
+    require_faces(screen.function, mesh, "To thin out its points, use wb.farthest_points.")
+    surface = screen_mesh(screen, mesh)
+    if not is_tracing():
+        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
+        check_room(
+            values * surface.verts.element_size(), surface.verts.device, f"Samples {(*surface.batch, n)}"
+        )
+    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
+    if even:
+        draws = _with_candidates(draws)
+    face_idx = _pick(surface, draws)
+    screen.reject_items((face_idx[..., :1] < 0).any(-1), "no_area", "mesh")
+    bary = _weights(draws.to(surface.verts.dtype))
+    if even:
+        face_idx, bary = _spread_out(surface, face_idx, bary, n)
+    corners = surface.corners_of(face_idx)
+    triangles = surface.at_corners(corners)
+    return Samples(
+        screen.finish(blend(triangles, bary), 2),
+        screen.finish(face_idx, 1),
+        screen.finish(bary, 2),
+        screen.finish(unit(area_normals(triangles)), 2),
+        corners,
+        surface.verts.shape[-2],
+        surface.packed,
+    )
+
+
+def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor:
+    """In float64: float32 has only 2^24 values to tell faces apart."""
+    shape, device = (*surface.batch, n, 3), surface.verts.device
+    dtype = widest_float(device)
+    if generator is None:
+        return torch.rand(shape, dtype=dtype, device=device)
+    return torch.rand(shape, dtype=dtype, device=generator.device, generator=generator).to(device)
+
+
+def _as_draws(screen: Screen, surface: Surface, n: int, uniforms: TensorLike) -> Tensor:
+    device = surface.verts.device
+    draws = as_floats(uniforms, "sample_surface: uniforms", dtype=widest_float(device))
+    if draws.ndim < 2 or draws.shape[-2] != n or draws.shape[-1] != 3:
+        raise ValueError(f"sample_surface: uniforms must have shape (..., {n}, 3), not {tuple(draws.shape)}.")
+    batch = common_batch(screen.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
+    if surface.packed and batch[-1] != surface.batch[-1]:
+        raise ValueError(f"sample_surface: uniforms has {batch[-1]} items, but the MeshBatch has 1.")
+    draws = draws.to(device, widest_float(device))
+    if not screen.sees_within(draws, -5e-324, 1):
+        within = ((draws >= 0) & (draws < 1)).all(-1)
+        screen.reject(~within, "uniforms", "uniforms")
+        draws = keep(draws, within, 1)
+    return draws.expand(*batch, n, 3)
+
+
+def _with_candidates(draws: Tensor) -> Tensor:
+    """Shifted copies of the draws, modulo 1. Each copy is as uniform as the original."""
+    steps = torch.arange(_CANDIDATES, dtype=draws.dtype, device=draws.device)
+    shifts = torch.stack([steps / _CANDIDATES, steps / _PLASTIC, steps / _PLASTIC**2], -1)
+    return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
+
+
+def _pick(surface: Surface, draws: Tensor) -> Tensor:
+    along = draws.detach()[..., 0] if surface.packed else draws.detach()[..., None, :, 0]
+    picked = pick_faces(along, surface.verts.detach(), surface.faces, surface.sound, surface.face_offsets())
+    return picked if surface.packed else picked[..., 0, :]
+
+
+def _weights(draws: Tensor) -> Tensor:
+    """Fold the unit square onto the triangle."""
+    _, u, v = draws.unbind(-1)
+    rest = 1 - u - v
+    return torch.where(
+        (rest < 0)[..., None], torch.stack([-rest, 1 - u, 1 - v], -1), torch.stack([rest, u, v], -1)
+    )
+
+
+def _spread_out(surface: Surface, face_idx: Tensor, bary: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    candidates = blend(surface.at_corners(surface.corners_of(face_idx)).detach(), bary.detach())
+    # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
+    kept = farthest_points(candidates.nan_to_num(), None, face_idx.new_zeros(()), n)
+    return face_idx.gather(-1, kept), take_rows(bary, kept)

@@ -1,0 +1,98 @@
+"""`nan_policy`: what one call of an operator does about bad values.
+
+Everything here is a mask, so the same code runs eagerly, under vmap and in a compiled graph. A mask of None
+means "known to be all sound", which keeps the common case free of extra passes.
+"""
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.dispatch.refusal import refuse
+from workbench.mesh.topology import Segments
+from workbench.ops.options import NAN_POLICIES, Reduction, check_choice
+
+
+class Screen:
+    """Raises on the problems of one call or, under "propagate", collects the batch items that they spoil.
+
+    Every result must leave through `finish`. That turns spoilt items into NaN, and it ties the result to the
+    checks, which a compiler would otherwise delete as unused.
+    """
+
+    def __init__(self, function: str, nan_policy: str) -> None:
+        check_choice(function, "nan_policy", nan_policy, NAN_POLICIES)
+        self.function, self.policy = function, nan_policy
+        self.spoilt: Tensor | None = None
+
+    def can_look_at(self, tensor: Tensor) -> bool:
+        """Whether to inspect values from Python. "propagate" promises never to wait for a device."""
+        return is_concrete(tensor) and (self.policy != "propagate" or tensor.device.type == "cpu")
+
+    def sees_within(self, tensor: Tensor, low: float = -torch.inf, high: float = torch.inf) -> bool:
+        """True if one quick pass shows all values strictly between the bounds: by default, finite."""
+        if not self.can_look_at(tensor):
+            return False
+        if tensor.numel() == 0:
+            return True
+        least, most = tensor.detach().aminmax()
+        return low < least.item() and most.item() < high
+
+    def refuse(
+        self, bad: Tensor, problem: str, name: str, *, items: Segments | None = None, size: int = 0
+    ) -> None:
+        """Raise, whatever the policy, if any element of `bad` (..., M) is set."""
+        failed = refuse(bad, None if items is None else items.offsets, self.function, problem, name, size)
+        if is_tracing():
+            self.spoil(failed)
+
+    def reject(self, bad: Tensor, problem: str, name: str, *, size: int = 0) -> None:
+        """For elements (..., M) that cannot be left out: raise, or under "propagate" spoil their items."""
+        if self.policy == "propagate":
+            self.spoil(bad.any(-1))
+        else:
+            self.refuse(bad, problem, name, size=size)
+
+    def reject_items(self, bad: Tensor, problem: str, name: str, *, size: int = 0) -> None:
+        """As `reject`, for whole items (...)."""
+        self.reject(bad[..., None], problem, name, size=size)
+
+    def spoil(self, items: Tensor) -> None:
+        self.spoilt = items if self.spoilt is None else self.spoilt | items
+
+    def finish(self, result: Tensor, core: int, rows: Tensor | None = None) -> Tensor:
+        """`result`, which has `core` dimensions after the batch, with NaN or -1 in the spoilt items.
+
+        `rows` marks more, along the first of those dimensions.
+        """
+        if self.spoilt is not None:
+            result = poison(result, self.spoilt, core)
+        return result if rows is None else poison(result, rows, core - 1)
+
+    def reduce(self, losses: Tensor, reduction: Reduction) -> Tensor:
+        """`finish` for one loss per item, and then the reduction over the items."""
+        losses = self.finish(losses, 0)
+        if reduction == "mean" and losses.numel() == 0 and self.policy != "propagate":
+            raise ValueError(f"{self.function}: the batch is empty, so it has no mean.")
+        return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def poison(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
+    """NaN, or -1 for integers, where `bad` is set; it lacks the `trailing` last dimensions of `values`.
+
+    A product rather than a selection, so that the derivatives there are NaN too, not a plausible zero.
+    """
+    bad = bad[(..., *[None] * trailing)]
+    if not values.is_floating_point():
+        return torch.where(bad, -1, values)
+    return values * torch.where(bad, torch.nan, values.new_ones(()))
+
+
+def both(a: Tensor | None, b: Tensor) -> Tensor:
+    """The intersection of two masks, of which the first may be None for all."""
+    return b if a is None else a & b
+
+
+def keep(values: Tensor, sound: Tensor | None, trailing: int = 0) -> Tensor:
+    """Zeros, with no gradient, outside the mask; it lacks the `trailing` last dimensions of `values`."""
+    return values if sound is None else torch.where(sound[(..., *[None] * trailing)], values, 0)

@@ -1,0 +1,237 @@
+"""Taubin and Laplacian smoothing."""
+
+import warnings
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.dispatch.batching import batch_of
+from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.rows import sum_into
+from workbench.dispatch.smoothing import smooth
+from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
+from workbench.ops.cloud import common_batch, fits
+from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbour_graph
+from workbench.ops.numerics import nonzero
+from workbench.ops.options import (
+    WEIGHTINGS,
+    NanPolicy,
+    Weighting,
+    as_count,
+    as_number,
+    check_choice,
+    compute_dtype,
+)
+from workbench.ops.screen import Screen, keep, poison
+from workbench.ops.surface import Surface, require_faces, screen_mesh
+
+Rate: TypeAlias = float | TensorLike
+Pin: TypeAlias = Literal["boundary"] | TensorLike | None
+
+
+def taubin_smooth(
+    mesh: MeshLike,
+    *,
+    lam: Rate = 0.5,
+    mu: Rate = -0.53,
+    steps: int = 10,
+    weighting: Weighting = "uniform",
+    pin: Pin = None,
+    k: int | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> Mesh | MeshBatch:
+    """Remove noise without shrinking: `x += lam * (mean - x)`, then the same with `mu`, `steps` times.
+
+    `mean` is the weighted mean of a vertex's neighbours; a vertex without any stays where it is. A wave
+    with Laplacian eigenvalue e, from 0 to 2, is scaled by `((1 - lam e) (1 - mu e)) ** steps`. Numbers that
+    would amplify the finest waves give a RuntimeWarning. Differentiable in the vertices, through the weights
+    too, and in `lam` and `mu`.
+
+    Args:
+        lam: A number, or a tensor that broadcasts against (..., V, 1).
+        mu: Likewise. It is negative, and a little larger than `lam` in size.
+        weighting: "uniform"; "inverse_distance", rebuilt at every half step; or "cotangent", clamped at 0
+            and computed once from the input.
+        pin: Vertices that stay exactly as they are: a mask (..., V), indices, or "boundary".
+        k: Smooth over the symmetrised k-nearest-neighbour graph of the input, not over edges. A point cloud
+            needs this.
+        nan_policy: "omit" smooths over the sound faces and leaves non-finite vertices as they are. Under
+            "propagate", NaN spreads by one ring of neighbours at each half step.
+
+    Returns:
+        A MeshBatch for a MeshBatch, and otherwise a Mesh, with the same faces and vertex data.
+
+    Example:
+        >>> noisy = wb.examples.noisy(wb.examples.sphere())
+        >>> radii = wb.taubin_smooth(noisy).verts.norm(dim=-1)
+        >>> bool(radii.std() < noisy.verts.norm(dim=-1).std() / 2), round(radii.mean().item(), 2)
+        (True, 1.0)
+    """
+    return _smooth(
+        Screen("taubin_smooth", nan_policy), mesh, {"lam": lam, "mu": mu}, steps, weighting, pin, k
+    )
+
+
+def laplacian_smooth(
+    mesh: MeshLike,
+    *,
+    lam: Rate = 0.5,
+    steps: int = 10,
+    weighting: Weighting = "uniform",
+    pin: Pin = None,
+    k: int | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> Mesh | MeshBatch:
+    """`x += lam * (mean - x)`, `steps` times. It shrinks the shape; otherwise it is as `taubin_smooth`.
+
+    Example:
+        >>> triangle = ([[0, 0, 0], [4, 0, 0], [0, 4, 0]], [[0, 1, 2]])
+        >>> wb.laplacian_smooth(triangle, lam=0.5, steps=1).verts[0]
+        tensor([1., 1., 0.])
+    """
+    return _smooth(Screen("laplacian_smooth", nan_policy), mesh, {"lam": lam}, steps, weighting, pin, k)
+
+
+def _smooth(
+    screen: Screen,
+    thing: MeshLike,
+    given: dict[str, Rate],
+    steps: int,
+    weighting: Weighting,
+    pin: Pin,
+    k: int | None,
+) -> Mesh | MeshBatch:
+    mesh = as_mesh(thing)
+    steps = as_count(screen.function, "steps", steps, 0)
+    check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
+    if k is None:
+        require_faces(screen.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbours.")
+    elif weighting == "cotangent":
+        raise ValueError(
+            f"{screen.function}: cotangent weights come from faces, so they cannot be used with k."
+        )
+    dtype = compute_dtype(
+        mesh.verts, *[rate for rate in given.values() if isinstance(rate, Tensor) and rate.ndim]
+    )
+    surface = screen_mesh(screen, mesh, dtype, spread=k is None)
+    rates = _as_rates(screen, given, surface)
+    graph = (
+        MeshGraph(surface) if k is None else neighbour_graph(surface, as_count(screen.function, "k", k, 1))
+    )
+    if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
+        screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbour.
+    pinned = _as_pinned(screen, pin, mesh, surface, graph)
+
+    x = surface.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
+    weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
+    if may_need_derivative(x, *rates):
+        x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps)
+    else:
+        x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
+    if surface.bad_verts is not None:
+        x = torch.where(surface.bad_verts[..., None], mesh.verts.detach().to(dtype), x)
+    return mesh.with_verts(x if screen.spoilt is None else poison(x, surface.for_verts(screen.spoilt), 1))
+
+
+def _iterate(
+    x: Tensor,
+    graph: Graph,
+    weights: Tensor | None,
+    inverse_distance: bool,
+    rates: list[Tensor],
+    pinned: Tensor | None,
+    steps: int,
+) -> Tensor:
+    """What the `smooth` kernel computes, one differentiable half step at a time."""
+    totals = nonzero(graph.totals(weights))
+    factors = [(rate / totals)[..., None] for rate in rates]
+    for _ in range(steps):
+        for rate, factor in zip(rates, factors, strict=True):
+            if inverse_distance:
+                weights = graph.inverse_lengths(x)
+                factor = (rate / nonzero(graph.totals(weights)))[..., None]
+            moved = x + factor * graph.pulls(x, weights)
+            x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
+    return x if steps else x.clone()
+
+
+def _as_rates(screen: Screen, given: dict[str, Rate], surface: Surface) -> list[Tensor]:
+    """Each of lam and mu as (..., 1) or (..., V)."""
+    verts, rates, numbers = surface.verts, [], {}
+    for name, value in given.items():
+        if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+            rates.append(_as_rate_tensor(screen, name, value, verts))
+        else:
+            numbers[name] = as_number(
+                screen.function, name, value.item() if isinstance(value, np.ndarray) else value
+            )
+            rates.append(verts.new_ones(1) * numbers[name])
+    if numbers.get("mu", 0) > 0:
+        raise ValueError(
+            f"{screen.function}: mu must be negative here, as in Taubin's paper, but it is {numbers['mu']}. "
+            f"trimesh's nu has the opposite sign: pass mu={-numbers['mu']}."
+        )
+    if (
+        len(numbers) == len(given) and not torch.compiler.is_dynamo_compiling()
+    ):  # Dynamo cannot trace a warning.
+        _warn_if_unstable(screen.function, numbers)
+    return rates
+
+
+def _as_rate_tensor(screen: Screen, name: str, value: TensorLike, verts: Tensor) -> Tensor:
+    rate = as_floats(value, f"{screen.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
+    if not fits(rate.shape[-2:], (verts.shape[-2], 1)):
+        raise ValueError(
+            f"{screen.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
+            f"{tuple(rate.shape)}. Use {name}[:, None] for one a vertex, or {name}[:, None, None] for one an item."
+        )
+    common_batch(screen.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
+    rate = rate.reshape(1) if rate.ndim < 2 else rate[..., 0]
+    if screen.sees_within(rate):
+        return rate
+    bad = ~rate.detach().isfinite()
+    if screen.policy == "raise":
+        screen.refuse(bad, "nonfinite_values", name)
+    return keep(rate, ~bad) if screen.policy == "omit" else poison(rate, bad, 0)
+
+
+def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
+    gain = abs((1 - 2 * numbers["lam"]) * (1 - 2 * numbers.get("mu", 0)))
+    if gain > 1:
+        settings = " and ".join(f"{name}={value:g}" for name, value in numbers.items())
+        rule = "|(1 - 2 lam)(1 - 2 mu)| <= 1" if "mu" in numbers else "lam between 0 and 1"
+        warnings.warn(
+            f"{function}: the filter is unstable with {settings}: each step multiplies the finest noise by up "
+            f"to {gain:.3g}. Keep {rule}.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _as_pinned(
+    screen: Screen, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: Graph
+) -> Tensor | None:
+    """A mask (..., V)."""
+    if pin is None:
+        return None
+    if isinstance(pin, str):
+        check_choice(screen.function, "pin, as a string,", pin, ("boundary",))
+        require_faces(screen.function, mesh, "Without faces there is no boundary: pin a mask or indices.")
+        return (graph if isinstance(graph, MeshGraph) else MeshGraph(surface)).boundary()
+    shape, count = surface.verts.shape[:-1], surface.verts.shape[-2]
+    chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{screen.function}: pin")
+    if chosen.dtype == torch.bool and chosen.shape[-1:] == (count,) and fits(chosen.shape, shape):
+        return chosen.to(surface.verts.device)
+    if chosen.dtype == torch.bool or chosen.ndim > 1:
+        raise ValueError(
+            f"{screen.function}: pin must be a mask of shape {tuple(shape)} or a flat list of indices, not "
+            f"{chosen.dtype} of shape {tuple(chosen.shape)}."
+        )
+    indices = as_indices(chosen, f"{screen.function}: pin", surface.verts.device).flatten()
+    stray = (indices < -count) | (indices >= count)
+    screen.reject(stray, "index", "pin", size=count)
+    slots = torch.where(stray, count, torch.where(indices < 0, indices + count, indices))
+    return sum_into(torch.ones_like(slots), slots, count + 1)[:count] > 0

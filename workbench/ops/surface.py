@@ -1,0 +1,154 @@
+"""Meshes as operators see them: one form for a Mesh, a batch of one topology and a MeshBatch."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from workbench.checks import invalid_faces, nonfinite_points, unit_sides
+from workbench.dispatch.batching import Shape
+from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
+from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.topology import Segments, Topology
+from workbench.ops.numerics import cross
+from workbench.ops.options import compute_dtype
+from workbench.ops.screen import Screen, both, keep, poison
+
+
+@dataclass
+class Surface:
+    """A screened mesh. The items of a MeshBatch count as a last batch dimension, S, in per-item results.
+
+    Attributes:
+        verts: (..., V, 3) in the dtype of the computation, with zeros in place of bad values.
+        faces: (F, 3) with zeros in place of invalid ones, so that indexing is always safe.
+        topology: The faces as given, and how vertices and faces divide among items.
+        sound: (..., F) the faces to use; None for all.
+        bad_verts: (..., V) the vertices that were replaced; None if none were.
+    """
+
+    verts: Tensor
+    faces: Tensor
+    topology: Topology
+    sound: Tensor | None = None
+    bad_verts: Tensor | None = None
+
+    @property
+    def packed(self) -> bool:
+        return self.topology.face_items is not None
+
+    @property
+    def batch(self) -> Shape:
+        items = self.topology.face_items
+        return (*self.verts.shape[:-2], *([] if items is None else [len(items.counts)]))
+
+    def face_offsets(self) -> Tensor:
+        """(S + 1,) where each item's faces start; a Mesh is one item."""
+        items = self.topology.face_items
+        return torch.arange(2, device=self.faces.device) * len(self.faces) if items is None else items.offsets
+
+    def sum_over_verts(self, values: Tensor) -> Tensor:
+        """Each item's sum of `values` (..., V)."""
+        return _sum_by_item(values, self.topology.vertex_items)
+
+    def sum_over_faces(self, values: Tensor) -> Tensor:
+        """Each item's sum of `values` (..., F)."""
+        return _sum_by_item(values, self.topology.face_items)
+
+    def for_verts(self, per_item: Tensor) -> Tensor:
+        """One value for each item, in a shape that broadcasts against (..., V)."""
+        items = self.topology.vertex_items
+        return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.owners]
+
+    def lacks_faces(self) -> Tensor:
+        """Which items have no sound face."""
+        if self.sound is not None:
+            return (self.sum_over_faces(self.sound.long()) == 0).expand(self.batch)
+        empty = self.face_offsets().diff() == 0
+        return (empty if self.packed else empty[0]).expand(self.batch)
+
+    def triangles(self) -> Tensor:
+        """(..., F, 3, 3) the corners of every face; zeros for those that are not sound."""
+        return keep(
+            take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape), self.sound, 2
+        )
+
+    def corners_of(self, face_idx: Tensor) -> Tensor:
+        """(..., M, 3) the vertex indices of the faces (..., M), numbered within their item; -1 for face -1."""
+        items = self.topology.face_items
+        found = face_idx >= 0
+        packed = face_idx if items is None else face_idx + items.offsets[:-1, None]
+        return torch.where(found[..., None], take_rows(self.faces, packed * found), -1)
+
+    def at_corners(self, corners: Tensor) -> Tensor:
+        """(..., M, 3, 3) the positions of `corners_of`; zeros for -1."""
+        return values_at(self.verts, corners, self.packed)
+
+
+def values_at(values: Tensor, corners: Tensor, packed: bool) -> Tensor:
+    """(..., M, 3, C) the per-vertex `values` (..., V, C) at `corners` (..., M, 3); zeros for -1."""
+    rows = take_or_zero(values[..., None, :, :] if packed else values, corners.flatten(-2))
+    return rows.unflatten(-2, corners.shape[-2:])
+
+
+def area_normals(triangles: Tensor) -> Tensor:
+    """Right-handed normals (..., 3) of `triangles` (..., 3, 3), as long as `checks.is_flat` expects."""
+    sides = unit_sides(triangles)
+    return cross(sides[..., 0, :], sides[..., 1, :])
+
+
+def require_faces(function: str, mesh: Mesh | MeshBatch, advice: str = "") -> None:
+    if mesh.faces is None and not (isinstance(mesh, MeshBatch) and len(mesh) == 0):
+        raise ValueError(
+            f"{function}: this is a point cloud, and a mesh with faces is needed. {advice}".strip()
+        )
+
+
+def screen_mesh(
+    screen: Screen, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
+) -> Surface:
+    """Apply the policy. A face is sound if its indices are in range and its corners are finite.
+
+    Under "propagate" a face that is not spoils its item. With `spread`, only a bad index does; a bad vertex
+    stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects.
+    """
+    verts, topology = mesh.verts.to(dtype or compute_dtype(mesh.verts)), mesh._topology
+    faces = torch.zeros((0, 3), dtype=torch.int64, device=verts.device) if mesh.faces is None else mesh.faces
+    bad_verts = None if screen.sees_within(verts) else nonfinite_points(verts)
+    invalid = (
+        None if screen.sees_within(faces, -1, verts.shape[-2]) else invalid_faces(faces, verts.shape[-2])
+    )
+    if screen.policy == "raise":
+        if bad_verts is not None:
+            screen.refuse(bad_verts, "nonfinite_vertices", "mesh", items=topology.vertex_items)
+        if invalid is not None:
+            screen.refuse(invalid, "invalid_index_faces", "mesh", items=topology.face_items)
+        if not is_tracing():  # A compiled graph may run the kernel before the check.
+            return Surface(verts, faces, topology)
+
+    surface = Surface(verts, faces, topology)
+    if invalid is not None:
+        surface.sound, surface.faces = ~invalid, keep(faces, ~invalid, 1)
+    if bad_verts is not None and spread and screen.policy == "propagate":
+        surface.verts, bad_verts = poison(verts, bad_verts, 1), None
+    if bad_verts is not None:
+        at_corners = take_rows(bad_verts[..., None], surface.faces.flatten()).unflatten(-2, faces.shape)
+        surface.sound = both(surface.sound, ~at_corners[..., 0].any(-1))
+    if screen.policy == "propagate" and surface.sound is not None:
+        spoilt = surface.sum_over_faces((~surface.sound).long()) > 0
+        screen.spoil(spoilt)
+        tainted = surface.for_verts(spoilt)
+        surface.verts = keep(poison(surface.verts, tainted, 1), ~tainted, 1)
+    if bad_verts is not None:
+        surface.verts, surface.bad_verts = keep(surface.verts, ~bad_verts, 1), bad_verts
+    return surface
+
+
+def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
+    if items is None:
+        return values.sum(-1)
+    if not values.is_floating_point() or values.device.type == "mps":
+        return sum_into(values, items.owners, len(items.counts))
+    # A scatter adds one term at a time, which in float32 loses several digits over a large mesh.
+    return sum_into(values.double(), items.owners, len(items.counts)).to(values.dtype)

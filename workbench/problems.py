@@ -1,0 +1,88 @@
+"""Everything that an operator can refuse to work on, and how it says so."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from workbench.checks import counted, preview
+from workbench.errors import GeometryError
+
+
+class _Problem(NamedTuple):
+    """Fields: {item} what is at fault, {which} its bad elements, {shown} how to show it, {size} a bound."""
+
+    text: str
+    singular: str = ""  # Empty where the whole item is at fault, rather than some of its elements.
+    plural: str | None = None
+
+
+_SEE = 'See them with wb.explore({shown}), list them with wb.diagnose({shown}), or pass nan_policy="omit".'
+
+_PROBLEMS = {
+    "nonfinite_vertices": _Problem(
+        "{item} has {which}.\n" + _SEE, "non-finite vertex", "non-finite vertices"
+    ),
+    "invalid_index_faces": _Problem(
+        "{item} has {which}.\n" + _SEE, "face with an index out of range", "faces with an index out of range"
+    ),
+    "nonfinite_points": _Problem(
+        '{item} has {which}.\nPass nan_policy="omit" to leave them out, or give the lengths if they are padding.',
+        "non-finite point",
+    ),
+    "nonfinite_rows": _Problem(
+        '{item} has {which} among those asked for.\nPass nan_policy="omit" for zeros there, or "propagate".',
+        "non-finite row",
+    ),
+    "nonfinite_values": _Problem("{item} has {which}.", "non-finite value"),
+    "index": _Problem("{item} has {which} for {size} rows.", "entry out of range", "entries out of range"),
+    "length": _Problem("{item} is not between 0 and {size}, the padded number of points."),
+    "start": _Problem("{item} is not the index of one of its cloud's points."),
+    "uniforms": _Problem("{item} has {which}.", "row outside [0, 1)", "rows outside [0, 1)"),
+    "weights": _Problem("{item} has {which}.", "negative or non-finite value"),
+    "no_weight": _Problem("{item} sums to zero, so there is no weighted mean."),
+    "no_points": _Problem(
+        "{item} is empty: it has no point to measure from or to.\nLeave it out of the batch."
+    ),
+    "no_faces": _Problem("{item} has no usable face.\nCheck it with wb.diagnose({shown})."),
+    "no_area": _Problem(
+        "{item} has zero area, so there is no surface to sample.\nCheck it with wb.diagnose({shown})."
+    ),
+    "changed": _Problem("{item} has been changed in place since it was indexed.\nBuild a new wb.PointIndex."),
+}
+
+
+def explain(
+    bad: Tensor, offsets: Tensor | None, function: str, problem: str, name: str, size: int
+) -> GeometryError:
+    """The error for a mask (..., M) of bad elements, of which at least one is set.
+
+    Args:
+        offsets: (S + 1,) where each item starts, if the elements are packed.
+        function: The public function that refuses.
+        problem: Which of the known problems it is.
+        name: The argument at fault.
+        size: The bound that was broken, for the problems that state one.
+    """
+    mask = bad.cpu()
+    starts = [0, mask.shape[-1]] if offsets is None else offsets.tolist()
+    totals = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
+    hit = totals[..., 0] > 0 if offsets is None else totals > 0
+    places = [tuple(place) for place in hit.nonzero().tolist()]
+    first = places[0]
+    row, segment = (first, 0) if offsets is None else (first[:-1], first[-1])
+    indices = mask[row][starts[segment] : starts[segment + 1]].nonzero()[:, 0].tolist()
+    items = [place[0] if len(place) == 1 else place for place in places if place]
+
+    kind = _PROBLEMS[problem]
+    if items:
+        where = f"{items[0]} of {len(hit) if hit.ndim == 1 else tuple(hit.shape)}"
+        item, shown = f"mesh {where}" if name == "mesh" else f"{name}, item {where},", f"batch{list(first)}"
+    else:
+        item, shown = "the mesh" if name == "mesh" else name, name
+    which = f"{counted(len(indices), kind.singular, kind.plural)} ({preview(indices)})"
+    fault, *advice = kind.text.format(item=item, which=which, shown=shown, size=size).split("\n")
+    if len(items) > 1:
+        fault += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
+    message = "\n".join([f"{function}: {fault}", *advice])
+    return GeometryError(message, items=items, indices=indices if kind.singular else ())
