@@ -27,7 +27,7 @@ _PROBLEMS = {
         "{item} has {which}.\n" + _SEE, "face with an index out of range", "faces with an index out of range"
     ),
     "nonfinite_points": _Problem(
-        '{item} has {which}.\nPass nan_policy="omit" to leave them out, or give the lengths if they are padding.',
+        '{item} has {which}.\nPass nan_policy="omit" to leave them out, or lengths if they are padding.',
         "non-finite point",
     ),
     "nonfinite_rows": _Problem(

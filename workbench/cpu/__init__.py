@@ -1,1 +1,1 @@
-"""numba kernels for CPU tensors. Each module with a twin in `portable/` has its signatures and its results."""
+"""numba kernels for CPU tensors. A module with a twin in `portable/` has its signatures and results."""

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from workbench.checks import flatness
 from workbench.cpu.distances import BLOCK, box_distance
-from workbench.cpu.jit import array, inline, kernel, mask_array
+from workbench.cpu.jit import array, inline, kernel, mask_array, signed
 from workbench.cpu.shortlist import NOBODY, beats
 from workbench.cpu.threads import in_parallel
 from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, fit_boxes, partition, root
@@ -102,7 +102,7 @@ def _walk(
                     for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
                         distance, part = _to_triangle(load(point, 0), triangles[position], tolerance, best)
                         if beats(distance, forest.ids[position], best, face):
-                            best, face, region = distance, np.int64(forest.ids[position]), part
+                            best, face, region = distance, signed(forest.ids[position]), part
                     break
                 far = np.uint32(near + 1)
                 gap = box_distance(boxes[near], point, 3, False) * _SLACK

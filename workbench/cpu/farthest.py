@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.cpu.distances import BLOCK, block_distances, box_distance, generic_dims
-from workbench.cpu.jit import array, inline, kernel, mask_array
+from workbench.cpu.jit import array, inline, kernel, mask_array, signed
 from workbench.cpu.threads import in_parallel, in_sequence
 from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root
 
@@ -72,12 +72,12 @@ def _pick(
             state.gaps[offset:],
         )
         leaders, reaches, visited = state.leaders[base:], state.reaches[base:], state.visited[base:]
-        for step in range(first_step, min(last_step, np.int64(nodes[0, STOP]) - 1)):
-            picked = np.int64(leaders[0]) if step else _position(ids, idx[item, 0])
+        for step in range(first_step, min(last_step, signed(nodes[0, STOP]) - 1)):
+            picked = signed(leaders[0]) if step else _position(ids, idx[item, 0])
             point, gaps[picked] = points[item, idx[item, step]], -1
             visited[0], count, done = 0, 1, 0
             while done < count:
-                left = np.int64(nodes[visited[done], LEFT])
+                left = signed(nodes[visited[done], LEFT])
                 done += 1
                 for child in range(left, left + 2 if left else left):
                     holds_pick = nodes[child, START] <= picked < nodes[child, STOP]
@@ -90,13 +90,13 @@ def _pick(
                         count += 1
             for i in range(count - 1, -1, -1):
                 node = visited[i]
-                left = np.int64(nodes[node, LEFT])
+                left = signed(nodes[node, LEFT])
                 if left:
-                    leader = np.int64(leaders[left])
-                    if _leads(np.int64(leaders[left + 1]), leader, gaps, ids):
-                        leader = np.int64(leaders[left + 1])
+                    leader = signed(leaders[left])
+                    if _leads(signed(leaders[left + 1]), leader, gaps, ids):
+                        leader = signed(leaders[left + 1])
                 else:
-                    leader = first = np.int64(nodes[node, START])
+                    leader = first = signed(nodes[node, START])
                     size = nodes[node, STOP] - first
                     block_distances(coords, (offset + first) * dims, size, point, dims, False, 0.0, block)
                     for lane in range(size):

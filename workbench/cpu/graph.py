@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import array, kernel
+from workbench.cpu.jit import array, kernel, signed
 from workbench.cpu.threads import in_parallel
 
 
@@ -76,7 +76,7 @@ def _number_edges(
     for low in range(len(starts) - 2):
         previous = -1
         for row in range(starts[low], starts[low + 1]):
-            high = np.int64(sides[row, 0])
+            high = signed(sides[row, 0])
             edge += high != previous
             edges[edge, 0], edges[edge, 1], face_edges[sides[row, 1]] = low, high, edge
             previous = high

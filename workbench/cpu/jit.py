@@ -17,6 +17,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _SOURCE = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
+# The cast to int64 inside kernels, where int() would leave an unsigned value unsigned.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile on first use, release the GIL, and keep the code on disk if there is somewhere to write."""
     function.__qualname__ += f"_{_SOURCE:08x}"

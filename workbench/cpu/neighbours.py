@@ -122,7 +122,7 @@ def _walk(
             while height:
                 height -= 1
                 gap, node = stack_dists[height], stack_nodes[height]
-                # Among equally distant points only a lower index can win, which also bounds the work on copies.
+                # Among equally distant points only a lower index wins, which bounds the work on copies.
                 while shortlist.beats(gap, nodes[node, FIRST], best_dists[0], best_ids[0]):
                     near = nodes[node, LEFT]
                     if near == 0:

@@ -7,7 +7,7 @@ search's bound, so that there is no separate case for a list that is not yet ful
 import numpy as np
 
 from workbench.cpu.distances import lowest_bit
-from workbench.cpu.jit import inline
+from workbench.cpu.jit import inline, signed
 
 NOBODY = 0xFFFFFFFF  # A placeholder's index, which loses every tie.
 
@@ -54,7 +54,7 @@ def write_out(dists: np.ndarray, ids: np.ndarray, out_dists: np.ndarray, out_idx
         slot = 0 if k > _LONGEST_SORTED else i
         found = ids[slot] != NOBODY
         out_dists[last] = dists[slot] if found else np.inf
-        out_idx[last] = np.int64(ids[slot]) if found else -1
+        out_idx[last] = signed(ids[slot]) if found else -1
         if k > _LONGEST_SORTED:
             _sift_down(dists, ids, last, dists[last], ids[last])
     for i in range(k, len(out_idx)):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import flatness
-from workbench.cpu.jit import array, kernel, mask_array
+from workbench.cpu.jit import array, kernel, mask_array, signed
 from workbench.cpu.threads import in_parallel
 from workbench.cpu.vectors import cross, dot, has_area, load, minus
 
@@ -74,7 +74,7 @@ def _tabulate(
         for row in range(first, first + count):
             largest = areas[row] if areas[row] > largest else largest
         for row in range(first, first + count):
-            total += np.int64(areas[row] / largest * scale) if 0 < largest < np.inf else 0
+            total += signed(areas[row] / largest * scale) if 0 < largest < np.inf else 0
             totals[row] = total
         if total:
             width, face = total // count + 1, 0
@@ -102,8 +102,8 @@ def _draw(
         for i in range(max(start - item * n, 0), min(stop - item * n, n)):
             face = -1
             if total:
-                target = min(np.int64(uniforms[item, i] * total), total - 1)
-                face = np.int64(guide[first + target // width])
+                target = min(signed(uniforms[item, i] * total), total - 1)
+                face = signed(guide[first + target // width])
                 while totals[first + face] <= target:
                     face += 1
             picked[item, i] = face

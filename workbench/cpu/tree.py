@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.cpu.distances import BLOCK, generic_dims
-from workbench.cpu.jit import inline, kernel
+from workbench.cpu.jit import inline, kernel, signed
 from workbench.cpu.threads import in_parallel
 
 START, STOP, LEFT, FIRST = range(4)  # A node's columns
@@ -141,7 +141,7 @@ def _partition(
         while waiting:
             waiting -= 1
             node, depth = crowded[waiting, 0], crowded[waiting, 1]
-            first, last = np.int64(nodes[node, START]), np.int64(nodes[node, STOP])
+            first, last = signed(nodes[node, START]), signed(nodes[node, STOP])
             bits = 1
             while bits < _GRID_BITS and leaf_size << bits < 8 * (last - first):
                 bits += 1
@@ -218,7 +218,7 @@ def _assign_cells(rows: np.ndarray, dims: int, bits: int, grid: _Grid) -> None:
     for i in range(count):
         code = 0
         for axis in range(dims):
-            cell = np.int64((0.5 * rows[i, axis] - 0.5 * box[0, axis]) * spans[1, axis])
+            cell = signed((0.5 * rows[i, axis] - 0.5 * box[0, axis]) * spans[1, axis])
             code |= grid.bits[axis, min(np.uint64(cell), np.uint64(grid.cells[axis] - 1))]
         grid.codes[i] = code
 
@@ -268,7 +268,7 @@ def fit_boxes(start: int, stop: int, forest: Forest, rows: np.ndarray, any_dims:
         offset, base = forest.offsets[item], root(forest.offsets, item)
         nodes, boxes = forest.nodes[base:], forest.boxes[base:]
         for node in range(forest.sizes[item] - 1, -1, -1):
-            lower, upper, left = boxes[node], boxes[node, dims:], np.int64(nodes[node, LEFT])
+            lower, upper, left = boxes[node], boxes[node, dims:], signed(nodes[node, LEFT])
             for axis in range(dims):
                 lower[axis], upper[axis] = np.inf, -np.inf
             if left:
@@ -292,7 +292,7 @@ def _transpose_leaves(start: int, stop: int, forest: Forest, coords: np.ndarray,
         nodes = forest.nodes[root(forest.offsets, item) :]
         for node in range(forest.sizes[item]):
             if nodes[node, LEFT] == 0:
-                count = np.int64(nodes[node, STOP]) - np.int64(nodes[node, START])
+                count = signed(nodes[node, STOP]) - signed(nodes[node, START])
                 leaf = coords[(forest.offsets[item] + nodes[node, START]) * dims :]
                 for i in range(count * dims):
                     spare[i] = leaf[i]

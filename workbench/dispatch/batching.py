@@ -23,7 +23,7 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
 
 
 def batch_of(*tensors: tuple[Tensor | None, int]) -> Shape:
-    """The common batch shape of tensors, each given with the number of trailing dimensions that are its own."""
+    """The common batch shape of tensors, each with the number of trailing dimensions that are its own."""
     return broadcast(*[tensor.shape[: tensor.ndim - core] for tensor, core in tensors if tensor is not None])
 
 

@@ -58,7 +58,7 @@ def _empty_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...
     core_dims=(None,),
 )
 def mesh_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...]:
-    """`portable.graph.mesh_edges`, then their adjacency. A compiled graph needs a `copy`: it reuses buffers."""
+    """`portable.graph.mesh_edges`, then their adjacency. Compiled graphs reuse buffers, so they `copy`."""
     key = backend_for(faces.device), num_verts
     cached_key, snapshot, parts = _cache.get(faces, (None, None, None))
     if cached_key != key or not snapshot.matches(faces):

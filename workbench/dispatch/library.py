@@ -55,7 +55,7 @@ def _vmap(
             continue
         if core is None:
             raise ValueError(
-                "vmap cannot map over faces: the items it maps over share one topology. Map over the vertices "
+                "vmap cannot map over faces, because its items share one topology. Map over the vertices "
                 "alone (in_dims=None for the faces), or put the meshes into a wb.MeshBatch."
             )
         moved: Tensor = tensor.movedim(dim, 0)

@@ -53,8 +53,8 @@ def _empty_neighbours(
 
 
 @operator(
-    "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, bool cityblock, float? radius)"
-    " -> (Tensor, Tensor)",
+    "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, bool cityblock,"
+    " float? radius) -> (Tensor, Tensor)",
     fake=_empty_neighbours,
     core_dims=(2, 1, 2, 1),
 )

@@ -1,4 +1,4 @@
-"""Raising on bad values from inside an operator, since a Python `if` on values fails under vmap and compile."""
+"""Raising from inside an operator, since a Python `if` on values fails under vmap and compile."""
 
 from torch import Tensor
 

@@ -113,7 +113,7 @@ LIBRARY.define("laplacian" + _SIGNATURE)
 for _key in ("CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"):
     LIBRARY.impl("laplacian", _Laplacian.apply, _key)
 
-# laplacian(x, weights, edges, *adjacency): `portable.smoothing.laplacian` over batch dimensions that broadcast.
+# laplacian(x, weights, edges, *adjacency): `portable.smoothing.laplacian`, with batches that broadcast.
 laplacian = torch.ops.workbench.laplacian.default
 
 
@@ -131,7 +131,7 @@ def smooth(
     pinned: Tensor | None,
     steps: int,
 ) -> Tensor:
-    """`portable.smoothing.smooth` for `x` (..., V, 3), to whose batch all else broadcasts. Plain tensors only."""
+    """`portable.smoothing.smooth` for `x` (..., V, 3), to whose batch all else broadcasts. Eager only."""
     if x.numel() == 0 or steps == 0:
         return x.detach().clone()
     batch = tuple(x.shape[:-2])

@@ -18,7 +18,7 @@ class Snapshot:
     def matches(self, tensor: Tensor) -> bool:
         """Whether the tensor that was copied is still the same.
 
-        On the CPU the bits are compared, since edits through `.data` or NumPy leave the version counter alone.
+        On the CPU the bits are compared, since edits through `.data` or NumPy skip the version counter.
         Elsewhere that would wait for the device, so the counter is trusted where there is one.
         """
         values = self.values

@@ -47,7 +47,8 @@ def _empty_closest(
 
 
 @operator(
-    "closest_faces(Tensor query, Tensor verts, Tensor faces, Tensor? sound, Tensor offsets) -> (Tensor, Tensor)",
+    "closest_faces(Tensor query, Tensor verts, Tensor faces, Tensor? sound, Tensor offsets)"
+    " -> (Tensor, Tensor)",
     fake=_empty_closest,
     core_dims=(3, 2, None, 1, None),
 )

@@ -106,7 +106,7 @@ class MeshBatch(Geometry):
     def __getitem__(self, index: Any) -> "Mesh | MeshBatch":
         if isinstance(index, slice):
             return MeshBatch([self[i] for i in range(len(self))[index]])
-        if isinstance(index, list) or getattr(index, "ndim", 0):
+        if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
             return MeshBatch(
                 [self[i] for i in torch.arange(len(self))[torch.as_tensor(index).cpu()].tolist()]
             )

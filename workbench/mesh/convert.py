@@ -17,8 +17,8 @@ from workbench.mesh.tensors import TensorLike, as_tensor
 MeshLike: TypeAlias = Mesh | MeshBatch | tuple[TensorLike, TensorLike | None] | TensorLike | Any
 
 
-def as_mesh(thing: MeshLike) -> Mesh | MeshBatch:
-    """A Mesh or MeshBatch from one of those, `(verts, faces)`, points, a trimesh or PyTorch3D's containers."""
+def as_mesh(thing: Any) -> Mesh | MeshBatch:
+    """A Mesh or MeshBatch from one of those, `(verts, faces)`, points, or trimesh's or PyTorch3D's types."""
     if isinstance(thing, Mesh | MeshBatch):
         return thing
     if isinstance(thing, Tensor | np.ndarray):

@@ -27,7 +27,7 @@ class _Structure(NamedTuple):
 
 def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
     verts, topology = mesh.verts, mesh._topology
-    leaves = [verts]
+    leaves: list[Any] = [verts]
     for values in mesh.vertex_data.values():
         # vmap maps over every leaf, so data that the batch shares needs the batch dimensions too.
         leaves.append(

@@ -1,6 +1,6 @@
 """How far two clouds are from each other."""
 
-from typing import Literal
+from typing import Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
@@ -12,13 +12,43 @@ from workbench.ops.numerics import nonzero
 from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
 from workbench.ops.screen import Screen, keep
 
+PointReduction = Literal["mean", "sum", "max", "none"]
 
+
+class _Options(TypedDict, total=False):
+    metric: Metric
+    x_lengths: TensorLike | None
+    y_lengths: TensorLike | None
+    x_weights: TensorLike | None
+    y_weights: TensorLike | None
+    reduction: Reduction
+    nan_policy: NanPolicy
+
+
+@overload
+def chamfer(
+    x: PointsLike,
+    y: PointsLike,
+    *,
+    point_reduction: Literal["none"],
+    one_way: Literal[False] = ...,
+    **options: Unpack[_Options],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def chamfer(
+    x: PointsLike,
+    y: PointsLike,
+    *,
+    point_reduction: PointReduction = ...,
+    one_way: bool = ...,
+    **options: Unpack[_Options],
+) -> Tensor: ...
 def chamfer(
     x: PointsLike,
     y: PointsLike,
     *,
     metric: Metric = "sqeuclidean",
-    point_reduction: Literal["mean", "sum", "max", "none"] = "mean",
+    point_reduction: PointReduction = "mean",
     one_way: bool = False,
     x_lengths: TensorLike | None = None,
     y_lengths: TensorLike | None = None,
@@ -124,7 +154,7 @@ def _as_weights(screen: Screen, weights: TensorLike, name: str, cloud: Cloud, sh
     given = as_floats(weights, f"chamfer: {name}", dtype=cloud.raw.dtype)
     if not fits(given.shape, shape):
         raise ValueError(
-            f"chamfer: {name} needs a value for each point, of shape {tuple(shape)}, not {tuple(given.shape)}."
+            f"chamfer: {name} needs one value a point, of shape {tuple(shape)}, not {tuple(given.shape)}."
         )
     factors = given.to(cloud.raw.device, torch.promote_types(given.dtype, cloud.raw.dtype))
     factors = keep(factors.expand(*factors.shape[:-1], shape[-1]), cloud.sound)

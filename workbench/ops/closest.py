@@ -101,7 +101,7 @@ def closest_point(
 
 
 def _project(query: Tensor, triangles: Tensor, region: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Onto the first corner, the line of the first side or the plane: points, squared distances and weights."""
+    """Onto the first corner, the first side's line or the plane: points, squared distances and weights."""
     a, b, c = triangles.unbind(-2)
     inside = region == _INSIDE
     # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.

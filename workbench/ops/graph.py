@@ -1,4 +1,4 @@
-"""The weighted graphs that smoothing and the mesh losses run on: a mesh's edges, or its nearest neighbours."""
+"""The weighted graphs under smoothing and the mesh losses: a mesh's edges, or its nearest neighbours."""
 
 from dataclasses import dataclass
 
@@ -74,18 +74,18 @@ class MeshGraph(Graph):
         return sum_into(values.flatten(-2), self._face_edges.flatten() + 1, count + 1).narrow(-1, 1, count)
 
     def at_sides(self, values: Tensor) -> Tensor:
-        """(..., F, 3) the per-edge `values` (..., E) on each side of each face; 0 on a side that is no edge."""
+        """(..., F, 3) the per-edge `values` (..., E) on each side of each face; 0 where it is no edge."""
         padded = torch.nn.functional.pad(values, (1, 0))
         return padded.index_select(-1, self._face_edges.flatten() + 1).unflatten(-1, self._face_edges.shape)
 
     def boundary(self) -> Tensor:
-        """(..., V) the vertices on an edge that only one sound face has. A face must have three to count."""
+        """(..., V) the ends of the edges that belong to just one sound face with three distinct corners."""
         proper = both(self._surface.sound, (self._face_edges >= 0).all(-1)).long()
         uses = self.sum_over_sides(proper[..., None].expand(*proper.shape, 3))
         return self.totals((uses == 1).long()) > 0
 
     def cotangents(self) -> Tensor:
-        """(..., E) half the sum of the cotangents opposite each edge, clamped at 0. Flat faces add nothing."""
+        """(..., E) half the cotangents opposite each edge, summed and clamped at 0. Flat faces add none."""
         sides = unit_sides(self._surface.triangles())
         normals = cross(sides[..., 0, :], sides[..., 1, :])
         squared = dot(normals, normals)

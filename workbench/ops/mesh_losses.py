@@ -100,7 +100,7 @@ def normal_consistency_loss(
     normals = unit(keep(scaled, usable, 1)).mT[
         ..., None
     ]  # (..., axis, F, 1), the same on a face's three sides
-    # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared distances from their mean.
+    # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared deviations.
     # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
     sharing = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
     sums = graph.at_sides(graph.sum_over_sides(normals.expand(*normals.shape[:-1], 3)))

@@ -24,7 +24,7 @@ def estimate_covariances(
     lengths: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """The covariance (..., P, D, D) of each point's k nearest points, itself included, divided by their number.
+    """The covariance (..., P, D, D) of each point's k nearest, itself included, divided by their number.
 
     Args:
         points: (..., P, D).
@@ -57,7 +57,7 @@ def estimate_normals(
     lengths: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """Unit normals (..., P, D): the direction of least variance among each point's k nearest, itself included.
+    """Unit normals (..., P, D): where each point's k nearest, itself included, have the least variance.
 
     Gradients are finite on flat patches. Where no one direction is least (on a line, say), the normal is one
     of those that are, and has no gradient.
@@ -110,7 +110,7 @@ def _as_viewpoint(screen: Screen, viewpoint: TensorLike, cloud: Cloud) -> Tensor
 
 
 def _covariances(screen: Screen, cloud: Cloud, k: int) -> Tensor:
-    """In float64, which keeps thin neighbourhoods' normals accurate and which autocast and TF32 leave alone."""
+    """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
     k = min(as_count(screen.function, "k", k, 1), max(cloud.raw.shape[-2], 1))
     idx = find(cloud, cloud, k).idx
     mask = None if cloud.sound is None else idx >= 0
@@ -145,7 +145,7 @@ def _least_axes(covariances: Tensor) -> Tensor:
 
 
 def _signs(normals: Tensor, outward: Tensor, dtype: torch.dtype) -> Tensor:
-    """+1 or -1, to agree with `outward` or, where rounding would decide that, with a fixed oblique direction."""
+    """+1 or -1, to agree with `outward` or, where rounding would decide, with a fixed oblique direction."""
     facing = dot(normals, outward)
     tied = facing.square() <= torch.finfo(dtype).eps * dot(outward, outward)
     oblique = torch.linspace(0, 1, normals.shape[-1], dtype=normals.dtype, device=normals.device).exp()

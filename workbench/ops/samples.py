@@ -62,7 +62,7 @@ class Samples:
 
 
 def blend(at_corners: Tensor, bary: Tensor) -> Tensor:
-    """(..., C) from values (..., 3, C) at a face's corners. Differences keep it accurate far from the origin."""
+    """(..., C) from values (..., 3, C) at a face's corners, by differences to stay accurate far out."""
     a, b, c = at_corners.unbind(-2)
     return a + (bary[..., 1:2] * (b - a) + bary[..., 2:] * (c - a))
 

@@ -1,7 +1,7 @@
 """Taubin and Laplacian smoothing."""
 
 import warnings
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 import torch
@@ -32,6 +32,19 @@ Rate: TypeAlias = float | TensorLike
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
 
 
+class _Options(TypedDict, total=False):
+    lam: Rate
+    steps: int
+    weighting: Weighting
+    pin: Pin
+    k: int | None
+    nan_policy: NanPolicy
+
+
+@overload
+def taubin_smooth(mesh: MeshBatch, *, mu: Rate = ..., **options: Unpack[_Options]) -> MeshBatch: ...
+@overload
+def taubin_smooth(mesh: MeshLike, *, mu: Rate = ..., **options: Unpack[_Options]) -> Mesh: ...
 def taubin_smooth(
     mesh: MeshLike,
     *,
@@ -75,6 +88,10 @@ def taubin_smooth(
     )
 
 
+@overload
+def laplacian_smooth(mesh: MeshBatch, **options: Unpack[_Options]) -> MeshBatch: ...
+@overload
+def laplacian_smooth(mesh: MeshLike, **options: Unpack[_Options]) -> Mesh: ...
 def laplacian_smooth(
     mesh: MeshLike,
     *,
@@ -186,7 +203,8 @@ def _as_rate_tensor(screen: Screen, name: str, value: TensorLike, verts: Tensor)
     if not fits(rate.shape[-2:], (verts.shape[-2], 1)):
         raise ValueError(
             f"{screen.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
-            f"{tuple(rate.shape)}. Use {name}[:, None] for one a vertex, or {name}[:, None, None] for one an item."
+            f"{tuple(rate.shape)}. Use {name}[:, None] for one value a vertex, or {name}[:, None, None] "
+            "for one a batch item."
         )
     common_batch(screen.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
     rate = rate.reshape(1) if rate.ndim < 2 else rate[..., 0]
@@ -204,8 +222,8 @@ def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
         settings = " and ".join(f"{name}={value:g}" for name, value in numbers.items())
         rule = "|(1 - 2 lam)(1 - 2 mu)| <= 1" if "mu" in numbers else "lam between 0 and 1"
         warnings.warn(
-            f"{function}: the filter is unstable with {settings}: each step multiplies the finest noise by up "
-            f"to {gain:.3g}. Keep {rule}.",
+            f"{function}: the filter is unstable with {settings}: each step multiplies the finest noise "
+            f"by up to {gain:.3g}. Keep {rule}.",
             RuntimeWarning,
             stacklevel=5,
         )

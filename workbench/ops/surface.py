@@ -75,7 +75,7 @@ class Surface:
         )
 
     def corners_of(self, face_idx: Tensor) -> Tensor:
-        """(..., M, 3) the vertex indices of the faces (..., M), numbered within their item; -1 for face -1."""
+        """(..., M, 3) the vertex indices of faces (..., M), numbered within their item; -1 for face -1."""
         items = self.topology.face_items
         found = face_idx >= 0
         packed = face_idx if items is None else face_idx + items.offsets[:-1, None]

@@ -1,4 +1,4 @@
-"""Arithmetic written out term by term, so that it rounds as the compiled kernels do and finds the same ties."""
+"""Arithmetic written out term by term, to round as the compiled kernels do and find the same ties."""
 
 import torch
 from torch import Tensor
