@@ -1,0 +1,49 @@
+"""Taubin smoothing: time with the topology's building included, and memory with the backward pass."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import trimesh
+
+import workbench as wb
+from benchmarks.harness import Row, peak_megabytes, race
+from benchmarks.shapes import faces_of, scan
+
+
+def run() -> Iterator[Row]:
+    mesh = scan(2)
+    faces = faces_of(mesh)
+    size = f"{len(faces):,} faces"
+    yield race(
+        f"Taubin, 10 steps, uniform, {size}",
+        lambda: wb.taubin_smooth((mesh.verts, faces.clone())),  # New faces have no cached topology.
+        {"trimesh": lambda: _trimesh_taubin(mesh)},
+        target=1,
+        check=_same_vertices,
+    )
+    peak = peak_megabytes(_training_step, 2, "uniform")
+    yield Row(f"Taubin forward and backward, uniform, {size}", peak, "the budget", 1000, "MB", target=1)
+    for weighting in ("inverse_distance", "cotangent"):
+        small, large = (peak_megabytes(_training_step, level, weighting) for level in (1, 2))
+        work = f"Taubin forward and backward, {weighting.replace('_', ' ')}, {size}"
+        yield Row(work, large, "4 x ours on a quarter of the faces", 4 * small, "MB", target=0.9)
+
+
+def _trimesh_taubin(mesh: wb.Mesh) -> np.ndarray:
+    copy = trimesh.Trimesh(mesh.verts.numpy(), faces_of(mesh).numpy(), process=False)
+    return trimesh.smoothing.filter_taubin(copy, lamb=0.5, nu=0.53, iterations=20).vertices
+
+
+def _same_vertices(ours: wb.Mesh, theirs: np.ndarray) -> None:
+    np.testing.assert_allclose(ours.verts.numpy(), theirs, atol=1e-5 * np.abs(theirs).max(), rtol=0)
+
+
+def _training_step(subdivisions: int, weighting: Any) -> Callable[[], None]:
+    def step(mesh: wb.Mesh) -> None:
+        verts = mesh.verts.clone().requires_grad_()
+        wb.taubin_smooth(mesh.with_verts(verts), weighting=weighting).verts.square().sum().backward()
+
+    step(wb.examples.sphere(1))  # Loads the kernels.
+    mesh = scan(subdivisions)
+    return lambda: step(mesh)
