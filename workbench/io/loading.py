@@ -1,7 +1,6 @@
 """From a path to a Mesh: the choice of reader, and the steps that all formats share."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +8,10 @@ import torch
 
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
-from workbench.io.obj import read_obj
-from workbench.io.ply import read_ply
+from workbench.io.formats import READERS
 from workbench.io.precision import with_precision
 from workbench.io.welding import welded
 from workbench.mesh import Mesh
-
-# A reader raises FileFormatError without a path; `load` adds it.
-_READERS: dict[str, Callable[[bytes], Contents]] = {".obj": read_obj, ".ply": read_ply}
 
 
 def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None, weld: bool | None = None) -> Mesh:
@@ -61,10 +56,10 @@ def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None, weld
 
 
 def _read(path: Path) -> Contents:
-    reader = _READERS.get(path.suffix.lower())
+    reader = READERS.get(path.suffix.lower())
     if reader is None:
         kind = f"{path.suffix} files" if path.suffix else "a file without an extension"
-        raise FileFormatError(f"cannot read {kind}; the supported extensions are {', '.join(_READERS)}")
+        raise FileFormatError(f"cannot read {kind}; the supported extensions are {', '.join(READERS)}")
     data = path.read_bytes()
     if not data or data.isspace():
         raise FileFormatError("the file is empty")
