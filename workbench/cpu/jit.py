@@ -25,9 +25,17 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile on first use, release the GIL, and keep the code on disk if there is somewhere to write."""
     function.__qualname__ += f"_{_SOURCE:08x}"
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        cached = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
+
+    def call(*args: Any) -> None:
+        try:
+            cached(*args)
+        except OSError:  # The disk is full. numba has the code in memory by then, and has not run it yet.
+            cached(*args)
+
+    return call
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

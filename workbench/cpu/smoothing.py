@@ -12,7 +12,7 @@ from workbench.cpu.threads import in_parallel
 
 
 class _Graph(NamedTuple):
-    """Each array has one row that the batch shares, or a row for each item. No rows of weights: all are 1."""
+    """Each array has one row that the batch shares, or a row for each item. Empty weights are all 1."""
 
     offsets: np.ndarray
     neighbours: np.ndarray
@@ -24,7 +24,7 @@ def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tens
     """See `portable.smoothing.laplacian`."""
     values = array(x)
     out = np.empty_like(values)
-    no_rates = np.empty((0, 0), values.dtype)
+    no_rates = np.empty((1, 0), values.dtype)
     _sweep(values, _as_graph(adjacency, weights, values), False, no_rates, mask_array(None), out)
     return torch.from_numpy(out)
 
@@ -56,7 +56,7 @@ def smooth(
 
 def _as_graph(adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None, values: np.ndarray) -> _Graph:
     offsets, neighbours, edge_ids = (array(part) for part in adjacency)
-    given = np.empty((0, 0), values.dtype) if weights is None else array(weights)
+    given = np.empty((1, 0), values.dtype) if weights is None else array(weights)
     return _Graph(offsets.view(np.uint64), neighbours.view(np.uint32), edge_ids.view(np.uint32), given)
 
 
@@ -84,12 +84,11 @@ def _gather(
 ) -> None:
     """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean."""
     count, zero, one = x.shape[1], x.dtype.type(0), x.dtype.type(1)
-    weighted, stepping = len(graph.weights) > 0, len(rates) > 0
+    weighted, stepping = graph.weights.size > 0, rates.size > 0
     for item in range(start // count, (stop - 1) // count + 1):
         points, row = x[item], item % len(graph.offsets)
         offsets, neighbours, edge_ids = graph.offsets[row], graph.neighbours[row], graph.edge_ids[row]
-        weights = graph.weights[item % len(graph.weights) if weighted else 0]
-        item_rates = rates[item % len(rates) if stepping else 0]
+        weights, item_rates = graph.weights[item % len(graph.weights)], rates[item % len(rates)]
         for i in range(max(start - item * count, 0), min(stop - item * count, count)):
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
             sx = sy = sz = total = zero

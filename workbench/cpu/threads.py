@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 _QUICK = 0.02  # Seconds. A range that took less is followed by a longer one.
+_MOST_GRAINS = 64  # In one range, since quick rows, such as padding, may be followed by slow ones.
 _MOST_THREADS = 512  # The executor starts a thread only when it has no idle one.
 
 _pool = ThreadPoolExecutor(_MOST_THREADS, "workbench")
@@ -30,8 +31,8 @@ if hasattr(os, "register_at_fork"):
 class _Ranges:
     """Hands out [0, total) in pieces: long while they are quick, and short again near the end."""
 
-    def __init__(self, total: int, grain: int, workers: int) -> None:
-        self._total, self._grain, self._workers = total, grain, workers
+    def __init__(self, total: int, grain: int, longest: int, workers: int) -> None:
+        self._total, self._grain, self._longest, self._workers = total, grain, longest, workers
         self._next = 0
         self._lock = threading.Lock()
 
@@ -41,7 +42,7 @@ class _Ranges:
             with self._lock:
                 start = self._next
                 share = max(self._grain, (self._total - start) // (2 * self._workers - 1))
-                stop = self._next = min(start + min(size, share), self._total)
+                stop = self._next = min(start + min(size, share, self._longest), self._total)
             if start == stop:
                 return
             began = time.perf_counter()
@@ -54,8 +55,8 @@ class _Ranges:
 
 
 def in_sequence(total: int, grain: int) -> Iterator[tuple[int, int]]:
-    """Consecutive ranges that cover [0, total), each short enough not to hold up an interrupt."""
-    return iter(_Ranges(total, max(grain, 1), 1))
+    """Consecutive ranges over [0, total), for steps that only get quicker. None holds up an interrupt."""
+    return iter(_Ranges(total, max(grain, 1), total, 1))
 
 
 def in_parallel(work: Callable[[int, int], None], total: int, grain: int) -> None:
@@ -68,7 +69,7 @@ def in_parallel(work: Callable[[int, int], None], total: int, grain: int) -> Non
         work(0, total)
         return
     workers = min(torch.get_num_threads(), -(-total // grain))
-    ranges = _Ranges(total, grain, workers)
+    ranges = _Ranges(total, grain, _MOST_GRAINS * grain, workers)
 
     def drain() -> None:
         for start, stop in ranges:
@@ -85,6 +86,18 @@ def in_parallel(work: Callable[[int, int], None], total: int, grain: int) -> Non
     for helper in helpers:
         if not helper.cancel():
             helper.result()
+
+
+def in_one_piece(job: Callable[[], None], *, long: bool) -> None:
+    """Run a job that cannot be split. A `long` one gets its own thread, for an interrupt to leave behind."""
+    try:
+        running = _pool.submit(job) if long else None
+    except RuntimeError:
+        running = None
+    if running is None:
+        job()
+    else:
+        running.result()
 
 
 def side_by_side(*jobs: Callable[[], None], worthwhile: bool) -> None:

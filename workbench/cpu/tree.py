@@ -12,11 +12,12 @@ import numpy as np
 
 from workbench.cpu.distances import BLOCK, generic_dims
 from workbench.cpu.jit import inline, kernel, signed
-from workbench.cpu.threads import in_parallel
+from workbench.cpu.threads import in_one_piece, in_parallel
 
 START, STOP, LEFT, FIRST = range(4)  # A node's columns
 
 _GRID_BITS = 12
+_LONG_BUILD = 1 << 21  # Points in one tree, from which building it would hold up an interrupt.
 
 
 class Forest(NamedTuple):
@@ -74,7 +75,8 @@ def partition(points: np.ndarray, offsets: np.ndarray, sound: np.ndarray, leaf_s
         )
         spare = np.empty((most, dims), points.dtype), np.empty(most, np.uint32)
         stacks = np.empty((most // leaf_size + 2, 2), np.int64), np.empty((_GRID_BITS + 2, 4), np.int64)
-        _partition(start, stop, points, sound, leaf_size, generic_dims(dims), forest, grid, *spare, *stacks)
+        given = start, stop, points, sound, leaf_size, generic_dims(dims), forest
+        in_one_piece(lambda: _partition(*given, grid, *spare, *stacks), long=most >= _LONG_BUILD)
 
     in_parallel(work, items, 8192 * items // max(total, 1))
     return forest
