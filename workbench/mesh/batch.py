@@ -22,7 +22,8 @@ class MeshBatch(Geometry):
 
     `verts` (V, 3) and `faces` (F, 3) are the items' rows end to end, and `faces` indexes the packed
     vertices. An index that is out of range in its own mesh is out of range here too: it never reaches a
-    neighbour's vertices. `batch[i]` gives item i back as it went in.
+    neighbour's vertices. `batch[i]` gives item i back as it went in, except that dtypes promote, and that a
+    cloud packed beside meshes has empty faces rather than None.
 
     Vertex data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
 
@@ -107,9 +108,8 @@ class MeshBatch(Geometry):
         if isinstance(index, slice):
             return MeshBatch([self[i] for i in range(len(self))[index]])
         if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
-            return MeshBatch(
-                [self[i] for i in torch.arange(len(self))[torch.as_tensor(index).cpu()].tolist()]
-            )
+            chosen = torch.arange(len(self))[torch.as_tensor(index).cpu()].tolist() if len(index) else []
+            return MeshBatch([self[i] for i in chosen])
         item = operator.index(index)
         if not -len(self) <= item < len(self):
             raise IndexError(f"There is no item {item} in a batch of {len(self)}.")
@@ -153,8 +153,11 @@ class MeshBatch(Geometry):
 
 
 def _as_items(meshes: "Iterable[MeshLike]") -> list[Mesh]:
-    from workbench.mesh.convert import as_mesh  # Conversion makes batches too, so it imports this module.
+    # Conversion makes batches too, so it imports this module.
+    from workbench.mesh.convert import as_mesh, has_pair_dtypes
 
+    if isinstance(meshes, list | tuple) and has_pair_dtypes(meshes):
+        raise TypeError("MeshBatch takes a list of meshes, but this is one. Pass [(verts, faces)].")
     items: list[Mesh] = []
     for thing in meshes:
         mesh = as_mesh(thing)

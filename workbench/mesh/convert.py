@@ -72,11 +72,29 @@ def _collate_field(samples: Sequence[Any]) -> Any:
     if isinstance(first, Mapping):
         return {key: _collate_field([sample[key] for sample in samples]) for key in first}
     if isinstance(first, list | tuple):
-        if len(first) == 2 and _is_coordinates(first[0]) and _is_coordinates(first[1]) and _is_pair([*first]):
-            return MeshBatch(samples)
+        if _is_mesh_sample(first):
+            return MeshBatch([tuple(sample) for sample in samples])
         fields = [_collate_field(field) for field in zip(*samples, strict=True)]
         return type(first)(*fields) if hasattr(first, "_fields") else fields
-    return MeshBatch(samples) if is_mesh(first) else default_collate(list(samples))
+    if is_mesh(first):
+        return MeshBatch(samples)
+    if _is_coordinates(first) and len({len(sample) for sample in samples}) > 1:
+        raise ValueError(
+            f"collate: one field has a different number of rows in each sample, first {tuple(first.shape)}. "
+            "To have it packed, return it from the dataset inside a wb.Mesh."
+        )
+    return default_collate(list(samples))
+
+
+def _is_mesh_sample(parts: Sequence[Any]) -> bool:
+    """Whether a sample's parts are (verts, faces), rather than points beside a target or their colours."""
+    if len(parts) != 2 or not _is_coordinates(parts[0]):
+        return False
+    if parts[1] is None:
+        return True
+    if not _is_coordinates(parts[1]) or not has_pair_dtypes(parts):
+        return False
+    return as_tensor(parts[1][:0], "faces").dtype != torch.uint8
 
 
 def _is_coordinates(thing: Any) -> bool:
@@ -87,12 +105,15 @@ def _is_pair(thing: Any) -> bool:
     """Whether this is (verts, faces), rather than two points or two clouds."""
     if not isinstance(thing, list | tuple) or len(thing) != 2 or _depth(thing[0]) < 2 or is_mesh(thing[0]):
         return False
-    if isinstance(thing, tuple):
-        return True
     # A DataLoader turns tuples into lists. Only their dtypes tell those from a batch of two clouds.
-    if not all(isinstance(part, Tensor | np.ndarray) for part in thing):
+    return isinstance(thing, tuple) or has_pair_dtypes(thing)
+
+
+def has_pair_dtypes(parts: Sequence[Any]) -> bool:
+    """Whether these are two tensors or arrays of rows, first floats and then integers."""
+    if len(parts) != 2 or not all(isinstance(x, Tensor | np.ndarray) and x.ndim >= 2 for x in parts):
         return False
-    verts, faces = (as_tensor(part[:0], "mesh") for part in thing)
+    verts, faces = (as_tensor(part[:0], "mesh") for part in parts)
     return verts.is_floating_point() and not faces.is_floating_point()
 
 

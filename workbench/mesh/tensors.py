@@ -27,9 +27,11 @@ def as_tensor(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Ten
         return torch.tensor(value, dtype=dtype)
     except (TypeError, ValueError, RuntimeError) as error:
         kind = ValueError if isinstance(value, list | tuple) else TypeError
+        clouds = kind is ValueError and all(getattr(item, "ndim", 0) == 2 for item in value)
+        hint = " For clouds of different sizes, use wb.MeshBatch(clouds)." if clouds else ""
         raise kind(
             f"{name} must be a tensor, an array or evenly nested lists of numbers, "
-            f"but this {type(value).__name__} is not: {error}"
+            f"but this {type(value).__name__} is not: {str(error).rstrip('.')}.{hint}"
         ) from None
 
 
@@ -64,7 +66,12 @@ def vertex_axis(values: Tensor, batch_shape: Sequence[int], num_verts: int, name
 
 
 def _holds_arrays(value: Any) -> bool:
-    """Whether a nested list ends in tensors or arrays, which `torch.tensor` would detach or crawl over."""
-    if not isinstance(value, list | tuple):
-        return isinstance(value, Tensor | np.ndarray)
-    return any(_holds_arrays(item) for item in value[:4])
+    """Whether a nested list has a tensor or an array anywhere. `torch.tensor` would drop its gradient."""
+    while value:
+        kinds = {type(item) for item in value}
+        if any(issubclass(kind, (Tensor, np.ndarray)) for kind in kinds):
+            return True
+        if not all(issubclass(kind, (list, tuple)) for kind in kinds):
+            return False
+        value = [item for row in value for item in row]
+    return False
