@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map
 
 import workbench as wb
 
@@ -70,12 +71,65 @@ def test_gradients_have_the_shape_and_dtype_of_the_vertices(dtype):
 def test_nan_gradients_are_kept_and_counted():
     flow = wb.gradient_flow(size, [[math.nan, 0, 0], [0, 0, 0], [0, 3, 4]])
     assert flow.grad.isnan().any(-1).tolist() == [True, False, False]
-    assert repr(flow).splitlines()[-1].split()[2:] == ["10", "2", "1", "1"]
+    assert repr(flow).splitlines()[2].split()[3:] == ["10", "2", "1", "0", "1"]
+    assert "wb.trace_nan()" in repr(flow)
 
 
 @pytest.mark.parametrize("verts", [torch.zeros(0, 3), torch.full((2, 3), math.nan)])
 def test_a_flow_with_no_finite_gradient_prints(verts):
-    assert repr(wb.gradient_flow(size, verts)).split()[-5:] == ["-", "-", "-", "0", str(len(verts))]
+    assert repr(wb.gradient_flow(size, verts)).splitlines()[2].split()[2:] == [
+        "-",
+        "-",
+        "-",
+        "0",
+        "0",
+        str(len(verts)),
+    ]
+
+
+def flagged(flow):
+    return {flag: mask.nonzero().tolist() for flag, mask in flow.flags.items() if mask.any()}
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e10])
+def test_nonfinite_zero_and_exploding_gradients_are_flagged_at_any_scale(scale):
+    weights = scale * (1 + torch.rand(2, 20, 3))
+    weights[0, 3], weights[1, 4, 0] = 0, math.inf
+    weights[1, 9] *= 1000
+    flow = wb.gradient_flow(lambda mesh: (mesh.verts * weights).sum(), torch.ones(2, 20, 3))
+    assert flagged(flow) == {"nonfinite": [[1, 4]], "zero": [[0, 3]], "exploding": [[1, 9]]}
+    assert "Exploding at 1 vertex" in repr(flow)
+
+
+def test_a_gradient_that_an_optimiser_cannot_square_is_exploding_everywhere():
+    assert wb.gradient_flow(lambda mesh: 1e25 * mesh.verts.sum(), torch.eye(3)).flags["exploding"].all()
+
+
+def test_an_ordinary_fit_is_not_flagged():
+    def loss(mesh):
+        return {"fit": wb.chamfer(mesh.verts, wb.examples.sphere(3).verts / 2), "edges": wb.edge_loss(mesh)}
+
+    flow = wb.gradient_flow(loss, wb.examples.sphere(2))
+    assert (flagged(flow), flow.conflicts) == ({}, {})
+
+
+def test_terms_that_pull_against_each_other_are_named_and_located():
+    def loss(mesh):
+        x, y, _ = mesh.verts.T
+        return {"right": x.sum(), "left": -x[:3].sum() + math.nan * x[4], "up": 0.01 * y.sum()}
+
+    flow = wb.gradient_flow(loss, torch.ones(5, 3))
+    assert flow.conflicts == {("right", "left"): pytest.approx(-3 / math.sqrt(4 * 3))}
+    assert flagged(flow) == {"nonfinite": [[4]], "cancelling": [[0], [1], [2]]}
+    assert "'right' and 'left' pull against each other (cosine -0.87)" in repr(flow)
+
+
+def test_the_flow_keeps_the_values_and_its_own_copy_of_the_mesh():
+    verts = torch.eye(3)
+    flow = tree_map(lambda leaf: 2 * leaf, wb.gradient_flow(size, verts))
+    verts.zero_()
+    assert flow.losses == {"loss": 6}
+    assert torch.equal(flow._mesh.verts, torch.eye(3))
 
 
 def test_markup_in_a_term_name_is_escaped():

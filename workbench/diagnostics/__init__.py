@@ -1,7 +1,20 @@
-"""What is wrong with a mesh or with its gradients, as plain data."""
+"""What is wrong with a mesh, its gradients or a training run, as plain data."""
 
 from workbench.diagnostics.diagnosis import diagnose
-from workbench.diagnostics.gradients import GradientFlow, gradient_flow
+from workbench.diagnostics.flow import GradientFlow
+from workbench.diagnostics.gradients import gradient_flow
+from workbench.diagnostics.history import RecordedStep
+from workbench.diagnostics.recorder import Recorder
+from workbench.diagnostics.repairing import Repaired, repair
 from workbench.diagnostics.report import Report
 
-__all__ = ["GradientFlow", "Report", "diagnose", "gradient_flow"]
+__all__ = [
+    "GradientFlow",
+    "RecordedStep",
+    "Recorder",
+    "Repaired",
+    "Report",
+    "diagnose",
+    "gradient_flow",
+    "repair",
+]

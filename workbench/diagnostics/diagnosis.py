@@ -3,13 +3,14 @@
 import os
 
 import torch
-from torch import Tensor
 
+from workbench.diagnostics.connectivity import Connectivity
+from workbench.diagnostics.copies import snapshot
 from workbench.diagnostics.defects import DEFECTS
 from workbench.diagnostics.report import Findings, Report
-from workbench.diagnostics.survey import FaceSurvey, Survey
+from workbench.diagnostics.survey import Survey
 from workbench.io import load
-from workbench.mesh import MeshBatch, MeshLike, as_mesh
+from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
 
 def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
@@ -28,16 +29,21 @@ def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
         >>> report["nonfinite_vertices"], report["duplicate_faces"], report["invalid_index_faces"]
         (tensor([3]), tensor([2]), tensor([3]))
     """
-    mesh = load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)
-    if isinstance(mesh, MeshBatch):
-        return Report([diagnose(mesh[item]) for item in range(len(mesh))])
+    mesh = (load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)).detach()
+    return _report(mesh, snapshot(mesh))
+
+
+def connectivity_of(mesh: Mesh) -> Connectivity:
     faces = mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
-    return _report(mesh.verts, FaceSurvey(faces, mesh.verts.shape[-2]))
+    return Connectivity(faces, mesh.verts.shape[-2])
 
 
-def _report(verts: Tensor, connectivity: FaceSurvey) -> Report:
-    if verts.ndim > 2:
-        return Report([_report(item, connectivity) for item in verts.detach()])
-    survey = Survey(verts, connectivity)
+def _report(mesh: Mesh | MeshBatch, copy: Mesh | MeshBatch, shared: Connectivity | None = None) -> Report:
+    if isinstance(mesh, MeshBatch):
+        return Report([_report(mesh[i], copy[i]) for i in range(len(mesh))], copy)
+    shared = shared or connectivity_of(mesh)
+    if mesh.verts.ndim > 2:
+        return Report([_report(mesh[i], copy[i], shared) for i in range(len(mesh.verts))], copy)
+    survey = Survey(mesh.verts, shared)
     indices = {key: defect.find(survey) for key, defect in DEFECTS.items()}
-    return Report(Findings(indices, len(verts), len(connectivity.faces)))
+    return Report(Findings(indices, len(mesh.verts), len(shared.faces)), copy)

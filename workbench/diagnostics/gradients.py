@@ -3,52 +3,14 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import register_pytree_node
 
-from workbench.checks import nonfinite_points
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.copies import snapshot
+from workbench.diagnostics.flow import GradientFlow
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GradientFlow:
-    """The gradients that `gradient_flow` found. Print it to compare the terms.
-
-    Attributes:
-        grad: (..., V, 3) the gradient of the whole loss, in the dtype of the vertices.
-        terms: Each term's name and its gradient (..., V, 3). A scalar loss is one term, named "loss".
-
-    Example:
-        >>> wb.gradient_flow(lambda mesh: mesh.verts.square().sum(), [[0, 0, 0], [3, 4, 0], [0, 0, 1]])
-        Gradient flow to 3 vertices
-          Term  Median norm  Largest norm  At vertex  Zero  Non-finite
-          loss  2            10            1          1     0
-    """
-
-    grad: Tensor
-    terms: dict[str, Tensor]
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
-
-    def _table(self) -> Table:
-        rows = [_summary(str(name), grad) for name, grad in self.terms.items()]
-        if len(rows) > 1:
-            rows.append(_summary("(total)", self.grad))
-        size = " x ".join(f"{length:,}" for length in self.grad.shape[:-1])
-        return Table(
-            f"Gradient flow to {size} {'vertex' if size == '1' else 'vertices'}",
-            ["Term", "Median norm", "Largest norm", "At vertex", "Zero", "Non-finite"],
-            rows,
-        )
 
 
 def gradient_flow(
@@ -89,7 +51,10 @@ def gradient_flow(
                 terms = {name: _gradient(term, verts, f"the term {name!r}") for name, term in result.items()}
             else:
                 raise ValueError("gradient_flow: the loss returned an empty dict, which has no gradient.")
-        return GradientFlow(torch.stack(list(terms.values())).sum(0).to(verts.dtype), terms)
+        values = result if isinstance(result, Mapping) else {"loss": result}
+        losses = {name: value.detach().reshape(()) for name, value in values.items()}
+        total = torch.stack(list(terms.values())).sum(0).to(verts.dtype)
+        return GradientFlow(total, terms, losses, snapshot(mesh))
 
 
 def _recordable(mesh: Mesh | MeshBatch) -> Mesh | MeshBatch:
@@ -133,23 +98,3 @@ def _gradient(loss: object, verts: Tensor, subject: str) -> Tensor:
         )
     # Autograd may return a sparse tensor, or a view of one number, which the user could not edit.
     return grad.to_dense().contiguous()
-
-
-def _summary(name: str, grad: Tensor) -> list[str]:
-    grad = grad.detach().cpu().double()
-    bad = nonfinite_points(grad)
-    norms = grad[..., 0].hypot(grad[..., 1]).hypot(grad[..., 2])
-    counts = [f"{int((norms == 0).sum()):,}", f"{int(bad.sum()):,}"]
-    if bad.all():
-        return [name, "-", "-", "-", *counts]
-    where = torch.unravel_index(norms.masked_fill(bad, -1).argmax(), norms.shape)
-    vertex = ", ".join(str(int(index)) for index in where)
-    return [name, f"{norms[~bad].median():.3g}", f"{norms[where]:.3g}", vertex, *counts]
-
-
-register_pytree_node(
-    GradientFlow,
-    lambda flow: ([flow.grad, flow.terms], None),
-    lambda children, _: GradientFlow(*children),
-    serialized_type_name="workbench.GradientFlow",
-)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, SupportsIndex, overload
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
-from workbench.checks import counted, preview
-from workbench.diagnostics.defects import DEFECTS
+from workbench.checks import counted
+from workbench.diagnostics.copies import Aside
+from workbench.diagnostics.defects import DEFECTS, SEVERITIES, by_severity, first_few, summary, worst
 from workbench.diagnostics.table import Table
+from workbench.mesh import Mesh, MeshBatch
 
-_SHOWN_INDICES = 5
 _SHOWN_ITEMS = 10
 
 
@@ -27,8 +28,8 @@ class Report:
     """The defects that `diagnose` found. Print it to see what each one breaks and how to fix it.
 
     The report of one mesh reads like a dict: `report[key]` is a sorted int64 tensor (n,) of vertex or face
-    numbers, on the mesh's device. The report of a batch reads like a list: `report[i]` is the report of item
-    `i`, in that item's own numbering.
+    numbers, or (n, 2) of the vertex pairs of edges, on the mesh's device. The report of a batch reads like a
+    list: `report[i]` is the report of item `i`, in that item's own numbering.
 
     Example:
         >>> clouds = torch.zeros(3, 10, 3)
@@ -40,8 +41,9 @@ class Report:
         tensor([7])
     """
 
-    def __init__(self, content: "Findings | list[Report]") -> None:
+    def __init__(self, content: "Findings | list[Report]", mesh: Mesh | MeshBatch) -> None:
         self._content = content
+        self._mesh = mesh  # A snapshot, for viewers.
 
     @property
     def ok(self) -> bool:
@@ -120,16 +122,15 @@ def _present(findings: Findings) -> dict[str, Tensor]:
 
 
 def _has_error(findings: Findings) -> bool:
-    return any(DEFECTS[key].severity == "error" for key in _present(findings))
+    return worst(_present(findings)) == "error"
 
 
 def _mesh_table(findings: Findings) -> Table:
     size = f"{counted(findings.num_verts, 'vertex', 'vertices')}, {counted(findings.num_faces, 'face')}"
     rows = []
-    for key, indices in _present(findings).items():
-        defect = DEFECTS[key]
-        first = preview(indices[: _SHOWN_INDICES + 1].tolist(), _SHOWN_INDICES)
-        rows.append([defect.severity, key, f"{len(indices):,}", first, defect.breaks, defect.fix])
+    for key in by_severity(_present(findings)):
+        defect, found = DEFECTS[key], findings.indices[key]
+        rows.append([defect.severity, key, f"{len(found):,}", first_few(found), defect.breaks, defect.fix])
     if not rows:
         return Table(f"OK: no defects found ({size})")
     verdict = "Not OK" if _has_error(findings) else "OK"
@@ -143,41 +144,36 @@ def _mesh_table(findings: Findings) -> Table:
 
 
 def _batch_table(batch: dict[tuple[int, ...], Findings]) -> Table:
-    bad = [item for item, findings in batch.items() if _has_error(findings)]
-    warned = [item for item, findings in batch.items() if _present(findings) and not _has_error(findings)]
+    counts = {item: {key: len(ids) for key, ids in _present(found).items()} for item, found in batch.items()}
+    grades = {item: grade for item in batch if (grade := worst(counts[item]))}
     size = counted(len(batch), "item")
-    listed = bad + warned
-    if not listed:
+    if not grades:
         return Table(f"OK: no defects found in {size}")
-    rows = [
-        [
-            str(_item_name(item)),
-            "error" if _has_error(batch[item]) else "warning",
-            ", ".join(
-                counted(len(found), *DEFECTS[key].label) for key, found in _present(batch[item]).items()
-            ),
-        ]
-        for item in listed[:_SHOWN_ITEMS]
-    ]
-    hidden = len(listed) - len(rows)
+    listed = sorted(grades, key=lambda item: SEVERITIES.index(grades[item]))
+    rows = [[str(_item_name(item)), grades[item], summary(counts[item])] for item in listed[:_SHOWN_ITEMS]]
+    bad, hidden = list(grades.values()).count("error"), len(listed) - len(rows)
     more = f"Not shown: {counted(hidden, 'more item')} with defects. " if hidden else ""
     return Table(
-        f"Not OK: errors in {len(bad):,} of {size}" if bad else f"OK: no errors in {size}",
+        f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
         ["Item", "Severity", "Defects"],
         rows,
         footer=f"{more}Print report[{', '.join(map(str, listed[0]))}] for effects and fixes.",
     )
 
 
-def _flatten(report: Report) -> tuple[list[Any], tuple[int, int] | None]:
+_Structure = tuple[tuple[int, int] | None, Aside]  # The size is None for a batch.
+
+
+def _flatten(report: Report) -> tuple[list[Any], _Structure]:
     content = report._content
     if isinstance(content, Findings):
-        return [content.indices], (content.num_verts, content.num_faces)
-    return list(content), None
+        return [content.indices], ((content.num_verts, content.num_faces), Aside(report._mesh))
+    return list(content), (None, Aside(report._mesh))
 
 
-def _unflatten(children: Any, size: tuple[int, int] | None) -> Report:
-    return Report(list(children) if size is None else Findings(next(iter(children)), *size))
+def _unflatten(children: Any, structure: _Structure) -> Report:
+    size, aside = structure
+    return Report(list(children) if size is None else Findings(next(iter(children)), *size), aside.mesh)
 
 
 register_pytree_node(Report, _flatten, _unflatten, serialized_type_name="workbench.Report")

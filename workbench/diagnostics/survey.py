@@ -1,52 +1,25 @@
-"""The masks that defects are read from, each computed at most once."""
+"""What the positions tell, each part computed at most once."""
 
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from workbench.checks import degenerate_triangles, invalid_faces, nonfinite_points
+from workbench.checks import degenerate_triangles, nonfinite_points
+from workbench.diagnostics.connectivity import Connectivity, indices
+from workbench.diagnostics.outliers import far_points
 
-
-class FaceSurvey:
-    """What the faces (F, 3) alone tell. The items of a batch with one topology share it."""
-
-    def __init__(self, faces: Tensor, num_verts: int) -> None:
-        self.faces = faces
-        self.num_verts = num_verts
-
-    @cached_property
-    def invalid(self) -> Tensor:
-        """Mask (F,) of the faces that name a vertex which does not exist."""
-        return invalid_faces(self.faces, self.num_verts)
-
-    @cached_property
-    def valid_ids(self) -> Tensor:
-        """The numbers (N,) of the other faces. Only these may be used to index vertices."""
-        return (~self.invalid).nonzero()[:, 0]
-
-    @cached_property
-    def valid_faces(self) -> Tensor:
-        """The corners (N, 3) of the `valid_ids`."""
-        return self.faces.index_select(0, self.valid_ids)
-
-    @cached_property
-    def repeats(self) -> Tensor:
-        """Mask (N,) of the valid faces with the same three corners, in any order, as an earlier one."""
-        a, b, c = self.valid_faces.T
-        low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
-        pair = low * self.num_verts + (a + b + c - low - high)
-        if self.num_verts**3 >= 2**63:
-            # Three indices no longer fit in one integer, but a pair's rank and an index do.
-            pair = pair.unique(return_inverse=True)[1]
-        keys, order = (pair * self.num_verts + high).sort(stable=True)
-        return torch.zeros_like(keys, dtype=torch.bool).index_fill(0, order[1:][keys[1:] == keys[:-1]], True)
+# A sliver's height is less than this fraction of its longest side.
+_SLIVER = 0.01
+# So many faces' temporaries stay in the processor's cache.
+_CHUNK = 1 << 16
+_MIXER = 0x2545F4914F6CDD1D
 
 
 class Survey:
-    """What one set of vertices (V, 3) tells, together with its faces."""
+    """What one set of vertices (V, 3) tells, together with its faces. Indices are sorted."""
 
-    def __init__(self, verts: Tensor, connectivity: FaceSurvey) -> None:
+    def __init__(self, verts: Tensor, connectivity: Connectivity) -> None:
         # Half precision is judged in float32, because that is what the operators compute in.
         self.verts = verts.detach() if verts.dtype == torch.float64 else verts.detach().float()
         self.connectivity = connectivity
@@ -57,11 +30,71 @@ class Survey:
         return nonfinite_points(self.verts)
 
     @cached_property
-    def touches_nonfinite(self) -> Tensor:
-        """Mask (N,) of the valid faces with a non-finite corner."""
-        return self.nonfinite[self.connectivity.valid_faces].any(-1)
+    def nonfinite_faces(self) -> Tensor:
+        """The valid faces with a non-finite corner."""
+        ids = self.connectivity.valid_ids
+        return ids[self.nonfinite[self.connectivity.valid_faces].any(-1)] if self.nonfinite.any() else ids[:0]
 
     @cached_property
-    def flat(self) -> Tensor:
-        """Mask (N,) of the valid, finite faces of zero area."""
-        return degenerate_triangles(self.verts[self.connectivity.valid_faces]) & ~self.touches_nonfinite
+    def far(self) -> Tensor:
+        """The vertices so far out that they would hide the rest of the picture."""
+        ids, points = self._finite
+        return ids[far_points(points)]
+
+    @cached_property
+    def copies(self) -> tuple[Tensor, Tensor]:
+        """The finite vertices at exactly the position of an earlier one, and the first vertex there."""
+        ids, points = self._finite
+        bits = torch.int64 if points.dtype == torch.float64 else torch.int32
+        words = (points + 0.0).view(bits)  # The sum turns -0.0 into 0.0.
+        # One sort by a hash leaves few candidates for the three sorts that an exact comparison needs.
+        hashes = torch.zeros_like(ids)
+        for column in words.T:
+            hashes = (hashes ^ (hashes >> 32) ^ column) * _MIXER
+        hashes, order = hashes.sort()
+        tied = hashes[1:] == hashes[:-1]
+        order = torch.cat([order[1:][tied], order[:-1][tied]]).unique()
+        for column in words.T:
+            order = order[column[order].sort(stable=True).indices]
+        leads = torch.ones_like(order, dtype=torch.bool)
+        leads[1:] = (words[order[1:]] != words[order[:-1]]).any(-1)
+        firsts = order[leads][leads.cumsum(0) - 1]
+        later, by_number = order[~leads].sort()
+        return ids[later], ids[firsts[~leads][by_number]]
+
+    @cached_property
+    def degenerate(self) -> Tensor:
+        """The valid, finite faces of zero area."""
+        ids, flat = self._thin
+        return ids[flat]
+
+    @cached_property
+    def slivers(self) -> Tensor:
+        """The faces that are very thin, but not degenerate."""
+        ids, flat = self._thin
+        return ids[~flat]
+
+    @cached_property
+    def _finite(self) -> tuple[Tensor, Tensor]:
+        ids = indices(~self.nonfinite)
+        return ids, self.verts.index_select(0, ids)
+
+    @cached_property
+    def _thin(self) -> tuple[Tensor, Tensor]:
+        """The slivers and the degenerate faces, and the mask of the latter among them."""
+        faces, axes = self.connectivity.valid_faces, self.verts.T.contiguous()
+        chunks = faces.split(_CHUNK) if faces.device.type == "cpu" else [faces]
+        thin = indices(torch.cat([_is_thin(axes, chunk) for chunk in chunks]))
+        return self.connectivity.valid_ids[thin], degenerate_triangles(self.verts[faces[thin]])
+
+
+def _is_thin(axes: Tensor, faces: Tensor) -> Tensor:
+    """Mask (F,) for coordinates (3, V). The faces run along the last dimension, where torch vectorises."""
+    corners = axes.gather(1, faces.T.flatten().expand(3, -1)).view(3, 3, len(faces))
+    sides = corners.roll(-1, 1) - corners
+    size = sides.abs().flatten(0, 1).amax(0)
+    sides /= size.masked_fill(size == 0, 1)
+    u, v = sides[:, 0], sides[:, 1]
+    twice_area = sum((u[i - 1] * v[i] - u[i] * v[i - 1]).square() for i in range(3)) ** 0.5
+    # A non-finite corner gives NaN, which compares as false.
+    return twice_area <= _SLIVER * sides.square().sum(0).amax(0)

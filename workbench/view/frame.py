@@ -4,7 +4,10 @@ import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from workbench.diagnostics.outliers import far_points
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.integer]
@@ -14,11 +17,6 @@ Mask = NDArray[np.bool_]
 REACH = 3.0
 # What is first seen fills plotly's 45 degree field of view, but for a margin.
 _HALF_FIELD = 0.94 * np.tan(np.pi / 8)
-
-# An outlier lies beyond an empty shell this many times wider than what it encloses ...
-_OUTLIER_GAP = 2 * REACH
-# ... or this many times farther out than nine points in ten.
-_OUTLIER_RATIO = 30.0
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,7 @@ class Frame:
         if len(points) == 0:
             return cls(np.zeros(3), 1.0, _eye(np.ones(3)))
         # Halving first keeps sums and differences finite right up to the largest float.
-        halves = points / 2
-        halves = halves[_bulk(halves)]
+        halves = points[~far_points(torch.from_numpy(points)).numpy()] / 2
         low, high = halves.min(0), halves.max(0)
         centre = low + high
         with np.errstate(over="ignore"):
@@ -89,18 +86,6 @@ class Frame:
 def lengths(vectors: Floats) -> Floats:
     """The lengths (N,) of vectors (N, 3), without the overflow and underflow of a sum of squares."""
     return np.hypot(np.hypot(vectors[:, 0], vectors[:, 1]), vectors[:, 2])
-
-
-def _bulk(points: Floats) -> Mask:
-    """Which points are not far outliers. At most one in ten is, or a single one among a few."""
-    spread = np.abs(points - np.median(points, axis=0)).max(-1)
-    # Points piled on the median (a depth camera's zeros) say nothing about the size.
-    ordered = np.sort(spread[spread > 0])
-    if len(ordered) < 3:
-        return np.ones(len(points), dtype=bool)
-    tail = ordered[-1 - max(1, len(ordered) // 10) :]
-    beyond = (tail[1:] / _OUTLIER_GAP > tail[:-1]) | (tail[1:] / _OUTLIER_RATIO > tail[0])
-    return spread <= (tail[beyond.argmax()] if beyond.any() else tail[-1])
 
 
 def _eye(extent: Floats) -> Floats:

@@ -1,0 +1,223 @@
+import gc
+import math
+import pickle
+import weakref
+
+import pytest
+import torch
+
+import workbench as wb
+
+BALL = wb.examples.sphere(1)
+
+
+def replay(sizes=None, losses=None, grads=None, **options):
+    """A recorder that has seen these mesh sizes, losses and gradient sizes."""
+    recorder, count = wb.Recorder(**options), len(sizes or losses or grads)
+    for size, loss, grad in zip(*(x or [1.0] * count for x in (sizes, losses, grads)), strict=True):
+        verts = (BALL.verts * size).requires_grad_()
+        verts.grad = torch.full_like(verts, grad)
+        recorder.log(BALL.with_verts(verts), loss)
+    return recorder
+
+
+def held_bytes(recorder):
+    parts = [p for s in recorder for p in (s.mesh.verts, s.mesh.faces, s.grad) if p is not None]
+    return sum({part.data_ptr(): part.nbytes for part in parts}.values())
+
+
+@pytest.mark.parametrize("watch_every_step", [False, True])
+def test_a_parameters_steps_are_copied_with_their_gradients(watch_every_step):
+    verts, recorder, seen = BALL.verts.clone().requires_grad_(), wb.Recorder(), []
+    optimiser = torch.optim.SGD([verts], lr=0.1)
+    recorder.watch(verts)
+    for _ in range(5):
+        if watch_every_step:
+            recorder.watch(BALL.with_verts(verts))
+        loss = verts.square().sum()
+        loss.backward()
+        seen.append(verts.detach().clone())
+        torch.nn.utils.clip_grad_norm_(verts, 1.0)
+        recorder.log(BALL.with_verts(verts), {"size": loss})
+        optimiser.step()
+        optimiser.zero_grad(set_to_none=False)
+    assert (recorder.steps, recorder.first_bad, recorder.last_good) == ([0, 1, 2, 3, 4], None, 4)
+    for step, expected in zip(recorder, seen, strict=True):
+        torch.testing.assert_close((step.mesh.verts, step.grad), (expected, 2 * expected))
+        assert step.losses == {"size": pytest.approx(expected.square().sum().item())}
+
+
+def test_a_networks_output_is_watched_through_several_backward_passes_and_then_freed():
+    network, recorder = torch.nn.Linear(3, 3), wb.Recorder()
+    verts = network(BALL.verts)
+    recorder.watch((verts, BALL.faces))
+    verts.sum().backward(retain_graph=True)
+    verts.square().sum().backward()
+    recorder.log((verts, BALL.faces))
+    torch.testing.assert_close(recorder[0].grad, 1 + 2 * verts.detach())
+    output = weakref.ref(verts)
+    del verts
+    assert output() is None
+    recorder.log(BALL)
+    assert recorder[1].grad is None
+
+
+def test_a_dropped_recorder_lets_go_of_its_parameter():
+    verts, recorder = torch.eye(3, requires_grad=True), wb.Recorder()
+    recorder.watch(verts)
+    del recorder
+    gc.collect()
+    verts.sum().backward()
+    assert not verts._post_accumulate_grad_hooks
+
+
+@pytest.mark.parametrize("bad", [1, 137, 300, 499])
+@pytest.mark.parametrize("bounds", [{"max_steps": 3}, {"max_steps": 20}, {"max_bytes": 20_000}])
+def test_the_last_good_and_first_bad_step_survive_any_bound(bounds, bad):
+    recorder = replay(sizes=[1.0] * bad + [math.nan] * (500 - bad), **bounds)
+    assert (recorder.last_good, recorder.first_bad) == (bad - 1, bad)
+    assert {bad - 1, bad, 499} <= set(recorder.steps)
+    assert recorder[bad - 1].mesh.verts.isfinite().all()
+    assert recorder[bad].mesh.verts.isnan().all()
+    assert len(recorder) <= bounds.get("max_steps", 200)
+    assert held_bytes(recorder) <= bounds.get("max_bytes", math.inf)
+
+
+def test_kept_steps_are_evenly_spaced_and_share_their_faces():
+    recorder = replay(sizes=[1.0] * 100, max_steps=20)
+    assert recorder.steps == [*range(0, 100, 8), 99]
+    assert len({step.mesh.faces.data_ptr() for step in recorder}) == 1
+
+
+def test_faces_and_data_edited_in_place_are_recorded_as_they_were():
+    mesh, recorder = wb.Mesh(torch.eye(3), [[0, 1, 2]], vertex_data={"heat": torch.zeros(3)}), wb.Recorder()
+    recorder.log(mesh)
+    mesh.faces[0, 0], mesh.vertex_data["heat"][0] = 1, 5
+    recorder.log(mesh)
+    assert [(s.mesh.faces[0, 0], s.mesh.vertex_data["heat"][0]) for s in recorder] == [(0, 0), (1, 5)]
+
+
+def test_a_long_loss_curve_is_thinned_but_keeps_its_spikes():
+    recorder, point = wb.Recorder(max_steps=3), wb.Mesh(torch.zeros(0, 3))
+    for step in range(8100):
+        recorder.log(point, {"fit": {1235: 50.0, 4001: -3.0, 7003: math.nan, 7777: math.nan}.get(step, 1.0)})
+    steps, values = recorder._curves()["fit"]
+    assert len(steps) < 4100
+    assert steps == sorted(set(steps))
+    assert [step for step, value in zip(steps, values, strict=True) if value != 1] == [1235, 4001, 7003, 7777]
+
+
+@pytest.mark.parametrize("measure", ["sizes", "losses", "grads"])
+@pytest.mark.parametrize("value", [1e4, math.inf, math.nan])
+@pytest.mark.parametrize(("scale", "step"), [(1e-6, 1), (1e6, 12)])
+def test_a_spike_in_any_measure_is_the_first_bad_step(measure, value, scale, step):
+    recorder = replay(**{measure: [scale * x for x in [1.0] * step + [value, 1.0, value]]})
+    assert (recorder.last_good, recorder.first_bad) == (step - 1, step)
+    assert recorder[step].fault in str(recorder)
+
+
+def test_slow_divergence_is_caught_long_before_it_overflows():
+    sizes = [1.05**step for step in range(300)]
+    assert 100 < sizes[replay(sizes=sizes).first_bad] < 1e5
+    assert replay(sizes=sizes, explosion=math.inf).first_bad is None
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        {"sizes": [0.1 * step for step in range(300)]},
+        {"sizes": [1e-6, 0.1, 0.2, 0.3, 0.4], "losses": [5, 4, 3, 2, 1]},
+        {
+            "losses": [0.5**step for step in range(60)] + [1e-3],
+            "grads": [0.5**step for step in range(60)] + [0.1],
+        },
+        {"losses": [1e-3, -1, -1000]},
+        {"grads": [0, 0, 1, 2]},
+    ],
+    ids=["steady growth", "from a speck", "noise after convergence", "a negative loss", "from zero"],
+)
+def test_healthy_runs_have_no_bad_step(run):
+    assert replay(**run).first_bad is None
+
+
+def scaled_run(loss_fn, scaler, steps, log_after_update=False):
+    verts, recorder = BALL.verts.clone().requires_grad_(), wb.Recorder(max_steps=50)
+    optimiser = torch.optim.SGD([verts], lr=0.0)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        recorder.watch(verts)
+        loss = loss_fn(verts)
+        scaler.scale(loss).backward()
+        if not log_after_update:
+            recorder.log(verts, loss, scaler=scaler)
+        scaler.step(optimiser)
+        scaler.update()
+        if log_after_update:
+            recorder.log(verts, loss, scaler=scaler)
+    return recorder
+
+
+@pytest.mark.parametrize("log_after_update", [False, True])
+def test_a_scalers_back_off_is_not_bad_and_gradients_are_unscaled(log_after_update):
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**18, growth_interval=2)
+    recorder = scaled_run(lambda verts: verts.half().float().sum(), scaler, 10, log_after_update)
+    assert recorder.first_bad is None
+    assert [step.step for step in recorder if step.skipped] == [0, 1, 2, 5, 8]
+    assert all((step.grad == 1).all() for step in recorder if not step.skipped)
+
+
+def test_a_nan_gradient_that_backing_off_cannot_cure_is_bad_from_its_first_step():
+    calls = iter(range(30))
+    recorder = scaled_run(
+        lambda v: (v * 0).sum().sqrt() if next(calls) >= 3 else v.sum(), torch.amp.GradScaler("cpu"), 30
+    )
+    assert (recorder.last_good, recorder.first_bad) == (2, 3)
+    assert "no lower loss scale" in recorder[3].fault
+
+
+def test_a_nan_loss_is_bad_under_a_scaler_too():
+    assert scaled_run(lambda verts: verts.sum() * math.nan, torch.amp.GradScaler("cpu"), 2).first_bad == 0
+
+
+@pytest.mark.parametrize("contain", [wb.Mesh, lambda verts: wb.MeshBatch(list(verts))])
+def test_a_fault_in_a_batch_names_the_item_and_its_own_vertices(contain):
+    verts, recorder = torch.rand(3, 10, 3), wb.Recorder()
+    verts[2, [0, 7]] = math.nan
+    recorder.log(contain(verts), step=40)
+    assert (recorder.first_bad, recorder.last_good) == (40, None)
+    assert recorder[40].fault == "2 non-finite vertices (0, 7) of item 2"
+
+
+def test_a_watching_recorder_survives_pickling():
+    recorder, verts = replay(sizes=[1.0, math.nan]), torch.eye(3, requires_grad=True)
+    recorder.watch(verts)
+    copy = pickle.loads(pickle.dumps(recorder))
+    copy.log(BALL)
+    assert (copy.steps, copy.first_bad) == ([0, 1, 2], 1)
+
+
+def test_markup_in_a_term_name_is_escaped():
+    recorder = wb.Recorder()
+    recorder.log(BALL, {"<b>": math.nan})
+    assert "&lt;b&gt;" in recorder._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda recorder: recorder.watch(BALL), "do not require grad"),
+        (lambda recorder: recorder.log(BALL, torch.ones(2)), r"one real number.*\(2,\)"),
+        (lambda recorder: recorder.log(BALL, {"fit": None}), "'fit' must be one real number"),
+        (lambda recorder: recorder.log(BALL, step=0), "does not come after step 0"),
+        (lambda recorder: recorder.log(BALL, step=1.5), "must be an integer"),
+        (lambda recorder: recorder.log(BALL, scaler=2.0), "must be a GradScaler"),
+        (lambda recorder: recorder[5], "not among those kept"),
+        (lambda recorder: wb.Recorder(max_steps=2), "at least 3"),
+        (lambda recorder: wb.Recorder(explosion=1), "above 1"),
+    ],
+)
+def test_misuse_is_named_and_records_nothing(misuse, message):
+    recorder = replay(sizes=[1.0])
+    with pytest.raises((KeyError, TypeError, ValueError), match=message):
+        misuse(recorder)
+    assert recorder.steps == [0]

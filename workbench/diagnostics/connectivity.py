@@ -1,0 +1,183 @@
+"""What the faces alone tell, each part computed at most once."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from workbench.checks import invalid_faces
+from workbench.diagnostics.components import components, two_colouring
+from workbench.dispatch.graph import mesh_graph
+
+_LONGEST_WALK = 9
+
+
+class Connectivity:
+    """Masks and indices read from faces (F, 3). The items of a batch with one topology share it.
+
+    A valid face names only vertices that exist. A proper face is a valid one with three different corners;
+    only those have edges and an orientation. Side i of a face runs from corner i to corner i + 1.
+    """
+
+    def __init__(self, faces: Tensor, num_verts: int) -> None:
+        self.faces = faces
+        self.num_verts = num_verts
+
+    @cached_property
+    def invalid(self) -> Tensor:
+        """Mask (F,) of the faces that name a vertex which does not exist."""
+        return invalid_faces(self.faces, self.num_verts)
+
+    @cached_property
+    def valid_ids(self) -> Tensor:
+        """The numbers (N,) of the valid faces. Only these may be used to index vertices."""
+        return indices(~self.invalid)
+
+    @cached_property
+    def valid_faces(self) -> Tensor:
+        """The corners (N, 3) of the `valid_ids`."""
+        return _rows(self.faces, self.valid_ids)
+
+    @cached_property
+    def proper_ids(self) -> Tensor:
+        """The numbers (P,) of the proper faces."""
+        a, b, c = self.faces.T
+        return indices(~self.invalid & (a != b) & (b != c) & (c != a))
+
+    @cached_property
+    def proper_faces(self) -> Tensor:
+        """The corners (P, 3) of the `proper_ids`."""
+        return _rows(self.faces, self.proper_ids)
+
+    @cached_property
+    def unreferenced(self) -> Tensor:
+        """Mask (V,) of the vertices that no face names. A cloud has none."""
+        unused = torch.full((self.num_verts + 2,), len(self.faces) > 0, device=self.faces.device)
+        return unused.index_fill_(0, self.faces.flatten().clamp(-1, self.num_verts) + 1, False)[1:-1]
+
+    @cached_property
+    def repeats(self) -> Tensor:
+        """Mask (F,) of the valid faces with the same three corners, in any order, as an earlier one."""
+        a, b, c = self.valid_faces.T
+        low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
+        pair = low * self.num_verts + (a + b + c - low - high)
+        if self.num_verts**3 >= 2**63:
+            # Three indices no longer fit in one integer, but a pair's rank and an index do.
+            pair = pair.unique(return_inverse=True)[1]
+        keys, order = (pair * self.num_verts + high).sort(stable=True)
+        later = self.valid_ids[order[1:][keys[1:] == keys[:-1]]]
+        return torch.zeros_like(self.invalid).index_fill_(0, later, True)
+
+    @property
+    def edges(self) -> Tensor:
+        """The edges (E, 2) of the proper faces, as sorted pairs in lexicographic order."""
+        return self._graph[0]
+
+    @property
+    def face_edges(self) -> Tensor:
+        """The edge (P, 3) along each side of each proper face."""
+        return self._graph[1]
+
+    @cached_property
+    def edge_uses(self) -> Tensor:
+        """How many faces (E,) meet at each edge."""
+        return self.face_edges.flatten().bincount(minlength=len(self.edges))
+
+    @cached_property
+    def pinched(self) -> Tensor:
+        """Mask (V,) of the vertices whose faces fall into groups that share no edge there."""
+        if len(self.proper_ids) == 0:
+            return torch.zeros_like(self.unreferenced)
+        leaving, arriving = self._corner_ends(self.face_edges)
+        doubtful = ~self._encircled(leaving, arriving)
+        corners = indices(doubtful.index_select(0, self.proper_faces.flatten()))
+        ends, links = torch.stack([leaving[corners], arriving[corners]]).unique(return_inverse=True)
+        roots = components(len(ends), *links)
+        fans = self.edges.flatten()[ends[roots == torch.arange(len(ends), device=ends.device)]]
+        return fans.bincount(minlength=self.num_verts) > 1
+
+    def fans(self, *, cut: bool) -> Tensor:
+        """A label (P, 3) that the corners at a vertex share where edges join their faces.
+
+        With `cut`, an edge of more than two faces joins none of them.
+        """
+        face_edges, count = self.face_edges, len(self.edges)
+        if cut:
+            crowded = self.edge_uses[face_edges] > 2
+            face_edges = torch.where(crowded, count - 1 + crowded.flatten().cumsum(0).view(-1, 3), face_edges)
+            count += int(crowded.sum())
+        leaving, arriving = self._corner_ends(face_edges)
+        return components(2 * count, leaving, arriving)[leaving].view(-1, 3)
+
+    @cached_property
+    def flipped(self) -> Tensor:
+        """The numbers of the faces wound against the majority of their component, or in a tie its first face.
+
+        Orientation passes only across edges of exactly two faces, not counting duplicates.
+        """
+        first_copies = indices(~_rows(self.repeats, self.proper_ids))
+        edges, rising = (_rows(part, first_copies).flatten() for part in (self.face_edges, self._rising))
+        uses = self.edge_uses if len(first_copies) == len(self.proper_ids) else edges.bincount()
+        shared = uses == 2
+        # Two faces agree if they run along their edge in opposite directions.
+        clash = shared & (
+            torch.zeros_like(uses, dtype=torch.uint8).scatter_add_(0, edges, rising.byte()) != 1
+        )
+        if not clash.any():
+            return first_copies[:0]
+
+        owners = torch.arange(len(first_copies), device=edges.device)[:, None].expand(-1, 3).flatten()
+        one = torch.zeros_like(uses).scatter_reduce_(0, edges, owners, "amax")
+        other = torch.zeros_like(uses).scatter_add_(0, edges, owners) - one
+        # Patches that agree come first, so a surface that cannot be oriented keeps the seam that it has.
+        count, agree = len(first_copies), shared & ~clash
+        patches = components(count, one * agree, other * agree)
+        roots, against = two_colouring(count, patches[one[clash]], patches[other[clash]])
+        roots, against = roots.index_select(0, patches), against.index_select(0, patches)
+        outvoted = 2 * roots[against].bincount(minlength=count) > roots.bincount(minlength=count)
+        return self.proper_ids[first_copies[against ^ outvoted[roots]]]
+
+    @cached_property
+    def _graph(self) -> tuple[Tensor, ...]:
+        faces = self.proper_faces
+        if len(faces) == 0:
+            return faces[:, :2], faces
+        # The operator caches against the tensor it is given. A view lets that go when this object does.
+        return mesh_graph(faces[:], self.num_verts, False)[:2]
+
+    @cached_property
+    def _rising(self) -> Tensor:
+        """Mask (P, 3) of the sides that run from the lower vertex to the higher."""
+        return self.proper_faces < self.proper_faces.roll(-1, 1)
+
+    def _corner_ends(self, face_edges: Tensor) -> tuple[Tensor, Tensor]:
+        """The two edge ends (3 P,) that meet in each corner. Edge e has the ends 2 e and 2 e + 1."""
+        arriving = (2 * face_edges).add_(self._rising)
+        return (arriving ^ 1).flatten(), arriving.roll(1, 1).flatten()
+
+    def _encircled(self, leaving: Tensor, arriving: Tensor) -> Tensor:
+        """Mask (V,) of vertices at which a short walk from face to face passes every edge and comes back.
+
+        That clears nearly all of an ordinary mesh, at a fraction of the cost of finding components.
+        """
+        owners = self.edges.flatten()
+        ends = torch.arange(len(owners), device=owners.device)
+        here = start = owners.new_zeros(self.num_verts).scatter_(0, owners, ends)
+        following = ends.scatter_(0, leaving, arriving)
+        away = torch.ones_like(start, dtype=torch.bool)
+        steps = torch.ones_like(start, dtype=torch.uint8)
+        for _ in range(_LONGEST_WALK):
+            here = following.index_select(0, here)
+            away &= here != start
+            steps += away
+        return ~away & (steps == owners.bincount(minlength=self.num_verts))
+
+
+def indices(mask: Tensor) -> Tensor:
+    """Where a mask (N,) is set."""
+    return mask.nonzero()[:, 0]
+
+
+def _rows(values: Tensor, ids: Tensor) -> Tensor:
+    """The rows at sorted, distinct `ids`, uncopied in the usual case that those are all of them."""
+    return values if len(ids) == len(values) else values.index_select(0, ids)

@@ -1,0 +1,55 @@
+"""Copies of meshes for results to keep, so that a viewer can draw them after the originals have moved on."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.topology import Topology
+
+M = TypeVar("M", bound=Mesh | MeshBatch)
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A snapshot in a pytree's structure: no leaf for `tree_map`, and no obstacle to matching two trees."""
+
+    mesh: Mesh | MeshBatch = field(compare=False)
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    """A detached copy on the CPU, where it takes up no accelerator's memory."""
+    with torch.inference_mode(False):
+        return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+
+def snapshot(mesh: M, previous: Mesh | MeshBatch | None = None) -> M:
+    """A `copy_of` every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
+    old_data = {} if previous is None else previous.vertex_data
+    data = {name: _shared(values, old_data.get(name)) for name, values in mesh.vertex_data.items()}
+    old_faces = None if previous is None else previous.faces
+    faces = None if mesh.faces is None else _shared(mesh.faces, old_faces)
+    if previous is not None and faces is old_faces and _counts(mesh) == _counts(previous):
+        topology = previous._topology
+    else:
+        items = Topology(None, mesh._topology.vertex_items, mesh._topology.face_items).to(torch.device("cpu"))
+        topology = Topology(faces, items.vertex_items, items.face_items)
+    return mesh._rebuilt(copy_of(mesh.verts), topology, data)  # type: ignore[return-value]
+
+
+def _shared(tensor: Tensor, old: Tensor | None) -> Tensor:
+    new = copy_of(tensor)
+    if old is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+        return new
+    return old if torch.equal(_bytes(old), _bytes(new)) else new
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    """In which NaN equals itself."""
+    return tensor.flatten().view(torch.uint8) if tensor.is_floating_point() else tensor
+
+
+def _counts(mesh: Mesh | MeshBatch) -> list[tuple[int, ...]]:
+    return mesh._topology.item_counts()

@@ -1,0 +1,295 @@
+"""Keeping a training run, to see afterwards where it went wrong."""
+
+import dataclasses
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.checks import counted, nonfinite_points, preview
+from workbench.diagnostics.copies import copy_of, snapshot
+from workbench.diagnostics.growth import Growth
+from workbench.diagnostics.history import Curve, Frames, Point, RecordedStep
+from workbench.diagnostics.table import Table
+from workbench.diagnostics.watching import Watch
+from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+
+Losses = Tensor | float | Mapping[str, Tensor | float]
+
+_FIRST_STEPS = 4
+
+
+class Recorder:
+    """A training run's meshes, gradients and losses, in bounded memory.
+
+    It keeps evenly spaced steps, fewer of them as the run grows, and always the last good step, the first bad
+    one and the latest. A step is bad if its vertices, loss or gradient are non-finite or have exploded.
+
+    Args:
+        max_steps: The most steps to keep, at least 3.
+        max_bytes: The most memory for their tensors. The three steps above are kept even beyond it.
+        explosion: How many times its largest value early in the run makes the mesh's size, the loss or the
+            gradient count as exploded. `math.inf` leaves only what is non-finite.
+
+    Example:
+        >>> verts, recorder = torch.eye(3, requires_grad=True), wb.Recorder()
+        >>> for step in range(4):
+        ...     recorder.watch(verts)
+        ...     loss = (verts.sum() - step - 1).abs().sqrt()
+        ...     loss.backward()
+        ...     recorder.log(verts, loss)
+        ...     verts.grad = None
+        >>> recorder.last_good, recorder.first_bad
+        (1, 2)
+        >>> recorder[2].fault
+        'a non-finite gradient at 3 vertices (0, 1, 2)'
+    """
+
+    def __init__(self, *, max_steps: int = 200, max_bytes: float = 256e6, explosion: float = 100.0) -> None:
+        for name, value, least in ("max_steps", max_steps, 3), ("max_bytes", max_bytes, 0):
+            if not value >= least:
+                raise ValueError(f"Recorder: {name} must be at least {least}, not {value}.")
+        if not explosion > 1:
+            raise ValueError(f"Recorder: explosion must be above 1, not {explosion}.")
+        self._explosion = explosion
+        self._watch, self._frames, self._curve = Watch(), Frames(max_steps, max_bytes), Curve()
+        self._growth = {name: Growth() for name in ("the mesh's size", "the loss", "the gradient")}
+        self._centre: Tensor | None = None
+        self._count = 0
+        self._latest: RecordedStep | None = None
+        self._last_good: RecordedStep | None = None
+        self._first_bad: RecordedStep | None = None
+        self._first_skip: RecordedStep | None = None  # Of the skipped steps since the last good one.
+
+    def watch(self, mesh: MeshLike) -> None:
+        """Catch the gradient of these vertices in the next `backward()`, for `log`.
+
+        Call it at every step for a network's output. For a parameter, once is enough.
+        """
+        verts = as_mesh(mesh).verts
+        if verts.requires_grad:
+            self._watch.follow(verts)
+        elif torch.is_grad_enabled():
+            raise ValueError(
+                "Recorder.watch: these vertices do not require grad, so no gradient will reach them. "
+                "Pass the mesh that the loss is computed from, or call only log."
+            )
+
+    def log(
+        self, mesh: MeshLike, losses: Losses | None = None, *, step: int | None = None, scaler: Any = None
+    ) -> None:
+        """Record a step. Call it after `backward()` and before the optimiser moves the vertices.
+
+        Args:
+            mesh: A mesh, a point cloud, or a batch of either.
+            losses: A scalar, or a dict of the terms that add up to the loss.
+            step: Its number, above the last one. By default the next, from 0.
+            scaler: The `torch.amp.GradScaler`, if any. The gradient is then unscaled, and an overflow that
+                the scaler answers by backing off is not a bad step.
+        """
+        mesh, values, step = as_mesh(mesh), _as_losses(losses), self._next_step(step)
+        grad, scale = self._gradient(mesh.verts, scaler)
+        copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
+        self._latest = frame = self._judged(RecordedStep(step, copy, grad, values), scale)
+        self._count += 1
+        if self._first_bad is None:
+            self._note(frame)
+        if values:
+            self._curve.add(Point(step, values))
+        self._frames.add(frame, self._pinned())
+
+    @property
+    def first_bad(self) -> int | None:
+        """The number of the first step that was non-finite or had exploded, or None."""
+        return None if self._first_bad is None else self._first_bad.step
+
+    @property
+    def last_good(self) -> int | None:
+        """The number of the last good step before `first_bad`, or of the run if none is bad, or None."""
+        return None if self._last_good is None else self._last_good.step
+
+    @property
+    def steps(self) -> list[int]:
+        """The numbers of the steps that are kept, in order."""
+        return list(self._kept())
+
+    def __getitem__(self, step: int) -> RecordedStep:
+        """The kept step of this number."""
+        kept = self._kept()
+        if step is None or operator.index(step) not in kept:
+            listed = preview(list(kept), 8) or "none"
+            raise KeyError(f"Step {step} is not among those kept ({listed}). See recorder.steps.")
+        return kept[operator.index(step)]
+
+    def __iter__(self) -> Iterator[RecordedStep]:
+        return iter(self._kept().values())
+
+    def __len__(self) -> int:
+        return len(self._kept())
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _curves(self) -> dict[str, tuple[list[int], list[float]]]:
+        """Each term's steps and values: all of a short run, or the extremes and the kept steps."""
+        points = dict(self._curve.points()) | {frame.step: frame.losses for frame in self}
+        curves: dict[str, tuple[list[int], list[float]]] = {}
+        for step in sorted(points):
+            for name, value in points[step].items():
+                steps, values = curves.setdefault(name, ([], []))
+                steps.append(step)
+                values.append(value)
+        return curves
+
+    def _pinned(self) -> list[RecordedStep]:
+        return list(filter(None, [self._last_good, self._first_bad or self._first_skip, self._latest]))
+
+    def _kept(self) -> dict[int, RecordedStep]:
+        return dict(sorted({frame.step: frame for frame in [*self._frames.kept, *self._pinned()]}.items()))
+
+    def _next_step(self, step: int | None) -> int:
+        if step is None:
+            return 0 if self._latest is None else self._latest.step + 1
+        if not hasattr(step, "__index__"):
+            raise TypeError(f"Recorder.log: step must be an integer, not {step!r}.")
+        if self._latest is not None and step <= self._latest.step:
+            raise ValueError(
+                f"Recorder.log: step {step} does not come after step {self._latest.step}. "
+                "Count steps across epochs, leave step out, or make a new Recorder for a new run."
+            )
+        return operator.index(step)
+
+    def _gradient(self, verts: Tensor, scaler: Any) -> tuple[Tensor | None, float | None]:
+        """The unscaled gradient, and the scale if there was one."""
+        if scaler is not None and not hasattr(scaler, "get_scale"):
+            raise TypeError(f"Recorder.log: scaler must be a GradScaler, not a {type(scaler).__name__}.")
+        self._watch.scaler = scaler = scaler if scaler is not None and scaler.is_enabled() else None
+        grad, scale = self._watch.take()
+        if grad is None and scaler is None and (verts.is_leaf or verts.retains_grad):
+            grad = verts.grad  # With a scaler, there is no telling whether this is unscaled yet.
+        if grad is None:
+            return None, None
+        if grad.shape != verts.shape:
+            raise ValueError(
+                f"Recorder.log: these vertices have shape {tuple(verts.shape)}, but the watched ones "
+                f"{tuple(grad.shape)}. Log the mesh that you watch."
+            )
+        grad = copy_of(grad.to_dense())
+        if scaler is None:
+            return grad, None
+        scale = scaler.get_scale() if scale is None else scale
+        return grad.to(torch.promote_types(grad.dtype, torch.float32)) / scale, scale
+
+    def _judged(self, frame: RecordedStep, scale: float | None) -> RecordedStep:
+        if fault := _nonfinite_input(frame):
+            return dataclasses.replace(frame, fault=fault)
+        if frame.grad is not None and _overflowed(frame):
+            # Once the scale is below 1, backing off has failed: the scale was never the cause.
+            if scale is not None and scale >= 1:
+                return dataclasses.replace(frame, skipped=True)
+            return dataclasses.replace(frame, fault=_nonfinite_gradient(frame.mesh, frame.grad))
+        return dataclasses.replace(frame, fault=self._explosion_in(frame))
+
+    def _explosion_in(self, frame: RecordedStep) -> str | None:
+        verts = frame.mesh.verts.reshape(-1, 3).double()
+        if len(verts) == 0:
+            return None
+        if self._centre is None:
+            self._centre = verts.mean(0)
+        measures = {"the mesh's size": float((verts - self._centre).abs().max())}
+        if frame.losses:
+            measures["the loss"] = sum(frame.losses.values())
+        if frame.grad is not None:
+            measures["the gradient"] = float(frame.grad.abs().max())
+        # A mesh that starts as a speck grows by any factor at first. A falling loss tells that from a fault.
+        before = self._last_good.losses if self._last_good and self._count < _FIRST_STEPS else {}
+        if before and measures.get("the loss", math.inf) < sum(before.values()):
+            self._growth["the mesh's size"] = Growth()
+        for name, value in measures.items():
+            if (ratio := self._growth[name].ratio(value)) > self._explosion:
+                return f"{name} exploded to {value:.3g}, {ratio:.3g} times its largest early in the run"
+        for name, value in measures.items():
+            self._growth[name].add(value)
+        return None
+
+    def _note(self, frame: RecordedStep) -> None:
+        skip = self._first_skip
+        if frame.skipped:
+            self._first_skip = skip or frame
+        elif frame.fault is None:
+            self._last_good, self._first_skip = frame, None
+        elif (
+            skip is not None and skip.grad is not None and not _nonfinite_input(frame) and _overflowed(frame)
+        ):
+            fault = f"{_nonfinite_gradient(skip.mesh, skip.grad)}, which no lower loss scale cured"
+            self._first_bad = dataclasses.replace(skip, fault=fault, skipped=False)
+        else:
+            self._first_bad = frame
+
+    def _table(self) -> Table:
+        title = f"Recorder: {counted(self._count, 'step')} logged, {len(self):,} kept"
+        rows = [
+            [
+                name,
+                str(frame.step),
+                f"{sum(frame.losses.values()):.3g}" if frame.losses else "-",
+                frame.fault or "",
+            ]
+            for name, frame in (("last good", self._last_good), ("first bad", self._first_bad))
+            if frame is not None
+        ]
+        if self._first_bad is None:
+            return Table(f"{title}, none bad")
+        footer = f"Look at recorder[{self.first_bad}].mesh and .grad, or rerun under wb.trace_nan()."
+        return Table(title, ["", "Step", "Loss", "Fault"], rows, footer)
+
+
+def _as_losses(losses: Losses | None) -> dict[str, float]:
+    terms = {} if losses is None else losses if isinstance(losses, Mapping) else {"loss": losses}
+    values = {}
+    for name, value in terms.items():
+        try:
+            values[str(name)] = float(value.detach() if isinstance(value, Tensor) else value)
+        except (TypeError, ValueError, RuntimeError):
+            kind = (
+                f"of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+            )
+            raise ValueError(
+                f"Recorder.log: {name!r} must be one real number, but is {kind}. "
+                "Pass a scalar or a dict of scalars."
+            ) from None
+    return values
+
+
+def _overflowed(frame: RecordedStep) -> bool:
+    return frame.grad is not None and not frame.grad.isfinite().all()
+
+
+def _nonfinite_input(frame: RecordedStep) -> str | None:
+    if not frame.mesh.verts.isfinite().all():
+        return _located(frame.mesh, frame.mesh.verts, "non-finite vertex", "non-finite vertices")
+    bad = [(name, value) for name, value in frame.losses.items() if not math.isfinite(value)]
+    return ", ".join(f"{name!r} is {value}" for name, value in bad) or None
+
+
+def _nonfinite_gradient(mesh: Mesh | MeshBatch, grad: Tensor) -> str:
+    return f"a non-finite gradient at {_located(mesh, grad, 'vertex', 'vertices')}"
+
+
+def _located(mesh: Mesh | MeshBatch, values: Tensor, singular: str, plural: str) -> str:
+    """The non-finite rows of `values` (..., V, 3) in the first item that has any, in its own numbering."""
+    bad = nonfinite_points(values)
+    *item, first = bad.nonzero()[0].tolist()
+    bad = bad[tuple(item)]
+    if isinstance(mesh, MeshBatch):
+        item.insert(0, int((mesh.num_verts.cumsum(0) <= first).sum()))
+        bad = bad.split(mesh.num_verts.tolist())[item[0]]
+    ids = bad.nonzero()[:, 0]
+    where = f" of item {item[0] if len(item) == 1 else tuple(item)}" if item else ""
+    return f"{counted(len(ids), singular, plural)} ({preview(ids[:4].tolist())}){where}"
