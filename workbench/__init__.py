@@ -3,10 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 from workbench import examples
-from workbench.diagnostics import GradientFlow, Report, diagnose, gradient_flow
+from workbench.diagnostics import (
+    GradientFlow,
+    RecordedStep,
+    Recorder,
+    Repaired,
+    Report,
+    diagnose,
+    gradient_flow,
+    repair,
+)
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
-from workbench.io import load
+from workbench.io import load, save
 from workbench.mesh import Mesh, MeshBatch, collate
 from workbench.ops import (
     ClosestPoints,
@@ -45,6 +54,9 @@ __all__ = [
     "MeshBatch",
     "Neighbors",
     "PointIndex",
+    "RecordedStep",
+    "Recorder",
+    "Repaired",
     "Report",
     "Samples",
     "ball_query",
@@ -66,7 +78,9 @@ __all__ = [
     "laplacian_smooth",
     "load",
     "normal_consistency_loss",
+    "repair",
     "sample_surface",
+    "save",
     "taubin_smooth",
     "use_backend",
 ]

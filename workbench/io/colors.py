@@ -19,3 +19,10 @@ def _unit(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and peak < _LARGEST_UNIT_VALUE:
         return values.astype(np.float32)
     return (values / (65535 if values.dtype == np.uint16 or peak > 255 else 255)).astype(np.float32)
+
+
+def as_colors(values: np.ndarray | None) -> np.ndarray | None:
+    """`unit_colors` of an array (V, 3) or (V, 4), and None for anything else."""
+    if values is None or values.shape[1:] not in [(3,), (4,)] or values.dtype == bool:
+        return None
+    return unit_colors(values[:, :3], values[:, 3] if values.shape[1] == 4 else None)

@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""What every reader returns, and every writer takes."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,15 @@ class Contents(NamedTuple):
     """A file's geometry, at full precision.
 
     Attributes:
-        verts: (V, 3) float64.
+        verts: (V, 3) float32 or float64. Array files may have batch dimensions in front.
         faces: (F, 3) int64, counted from 0 and possibly out of range. Empty for a point cloud.
-        vertex_data: Arrays (V, ...) of dtypes that torch can compute with.
+        vertex_data: Arrays (V, ...) of dtypes that torch has.
     """
 
     verts: np.ndarray
     faces: np.ndarray
     vertex_data: dict[str, np.ndarray]
+
+
+def no_faces() -> np.ndarray:
+    return np.empty((0, 3), np.int64)

@@ -4,15 +4,44 @@ import os
 from collections.abc import Callable
 from pathlib import PurePath
 
+from workbench.io.arrays import read_arrays
 from workbench.io.contents import Contents
+from workbench.io.gltf import read_gltf
 from workbench.io.obj import read_obj
+from workbench.io.off import read_off
+from workbench.io.pcd import read_pcd
 from workbench.io.ply import read_ply
+from workbench.io.scenes import NEEDED_PACKAGES, read_scene
+from workbench.io.source import Source
+from workbench.io.stl import read_stl
+from workbench.io.table import read_table
+from workbench.io.unpacking import STREAMS
 
-# A reader raises FileFormatError without a path; `load` adds it.
-READERS: dict[str, Callable[[bytes], Contents]] = {".obj": read_obj, ".ply": read_ply}
-SUFFIXES = tuple(READERS)
+ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
+# Formats that arrive with separate vertices for every triangle
+WELDED_SUFFIXES = (".stl", ".dae", ".zae")
+
+# A reader raises FileFormatError without a path; `load` adds it. A list is a batch of different topologies.
+READERS: dict[str, Callable[[Source], Contents | list[Contents]]] = {
+    ".obj": read_obj,
+    ".ply": read_ply,
+    ".stl": read_stl,
+    **dict.fromkeys([".off", ".coff", ".noff"], read_off),
+    ".pcd": read_pcd,
+    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts"], read_table),
+    **dict.fromkeys(ARRAY_SUFFIXES, read_arrays),
+    **dict.fromkeys([".glb", ".gltf"], read_gltf),
+    **dict.fromkeys(NEEDED_PACKAGES, read_scene),
+}
+SUFFIXES = (*READERS, ".zip")
 
 
 def is_readable(path: str | os.PathLike[str]) -> bool:
-    """Whether `load` takes a file of this name, in any letter case. The file is not opened."""
-    return PurePath(path).suffix.lower() in SUFFIXES
+    """Whether `load` takes a file of this name, such as "a.obj" or "b.PLY.gz". The file is not opened."""
+    return split_suffix(path)[0] in SUFFIXES
+
+
+def split_suffix(path: str | os.PathLike[str]) -> tuple[str, str]:
+    """The suffixes of a file's format and of its compression, in lower case. Either may be empty."""
+    name = PurePath(PurePath(path).name.lower())
+    return (PurePath(name.stem).suffix, name.suffix) if name.suffix in STREAMS else (name.suffix, "")

@@ -1,36 +1,53 @@
-"""From a path to a Mesh: the choice of reader, and the steps that all formats share."""
+"""From a path to a Mesh: the steps that all formats share."""
 
+import numbers
 import os
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 
 from workbench.errors import FileFormatError
-from workbench.io.contents import Contents
-from workbench.io.formats import READERS
+from workbench.io.formats import READERS, WELDED_SUFFIXES
+from workbench.io.opening import opened
 from workbench.io.precision import with_precision
 from workbench.io.welding import welded
-from workbench.mesh import Mesh
+from workbench.mesh import Mesh, MeshBatch
 
 
-def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None, weld: bool | None = None) -> Mesh:
-    """Read an OBJ or PLY file as it is written: the same vertices in the same order, defects included.
+def load(
+    path: str | os.PathLike[str],
+    *,
+    dtype: torch.dtype | None = None,
+    weld: bool | None = None,
+    key: str | None = None,
+    max_unpacked_bytes: int = 2**30,
+) -> Mesh:
+    """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
 
-    Polygons become triangles, in the file's order. A file without faces gives a point cloud.
+    Reads OBJ, PLY, STL, OFF, PCD, tables (XYZ, CSV, TXT, PTS), arrays (NPY, NPZ, PT), glTF and trimesh's
+    other formats, also inside .gz, .bz2, .xz and .zip. Polygons become triangles, in the file's order. No
+    code in a file is run, and nothing is fetched from a network or from outside the file's folder.
 
     Args:
         path: The file. Its extension, in any letter case, chooses the format.
         dtype: The vertices' dtype. None gives float32, or float64 where rounding to float32 would visibly
             move them, as it does georeferenced data.
-        weld: Whether to merge vertices at exactly the same position. OBJ and PLY are not welded by default.
+        weld: Whether to merge vertices at exactly the same position. By default only STL and COLLADA are
+            welded, which come with three separate vertices for every triangle.
+        key: Where there is a choice, the array of an NPZ or PT file that holds the positions, or the member
+            of a ZIP archive to read.
+        max_unpacked_bytes: A file that would unpack to more than this is refused. The default is 1 GiB.
 
     Returns:
         A mesh with verts (V, 3) and faces (F, 3) or None. Its `vertex_data` has the file's "colors" (V, 3)
-        or (V, 4) from 0 to 1, "normals" (V, 3), "uv" (V, 2), and other PLY properties under their own names.
+        or (V, 4) from 0 to 1, "normals" (V, 3), "uv" (V, 2), and other properties under their own names.
+        Arrays with a batch dimension give verts (N, V, 3), or a MeshBatch if the items differ in topology.
 
     Raises:
-        FileFormatError: The file is broken, or of another format. It names the file, the line and the cause.
+        FileFormatError: The file is broken, ambiguous or of another format. It names the file, the line and
+            the cause.
 
     Example:
         >>> path = getfixture("tmp_path") / "square.obj"
@@ -45,24 +62,27 @@ def load(path: str | os.PathLike[str], *, dtype: torch.dtype | None = None, weld
         raise TypeError(f"load: dtype must be a floating-point torch dtype or None, not {dtype!r}.")
     if weld is not None and not isinstance(weld, bool):
         raise TypeError(f"load: weld must be True, False or None, not {weld!r}. Welding takes no tolerance.")
+    if key is not None and not isinstance(key, str):
+        raise TypeError(f"load: key must be a str or None, not {key!r}.")
+    if not isinstance(max_unpacked_bytes, numbers.Real) or not max_unpacked_bytes > 0:
+        raise ValueError(f"load: max_unpacked_bytes must be a positive number, not {max_unpacked_bytes!r}.")
     # NaN, infinity and overflow are data here, not events to warn of.
     with np.errstate(all="ignore"):
         try:
-            contents = _read(Path(path).expanduser())
+            source = opened(Path(path).expanduser(), key, int(min(max_unpacked_bytes, 2**62)))
+            found = READERS[source.suffix](source)
         except FileFormatError as error:
-            raise FileFormatError(error.cause, path, error.line) from None
-        verts, faces, vertex_data = welded(contents) if weld else contents
-        return Mesh(with_precision(verts, dtype), faces if len(faces) else None, vertex_data=vertex_data)
-
-
-def _read(path: Path) -> Contents:
-    reader = READERS.get(path.suffix.lower())
-    if reader is None:
-        kind = f"{path.suffix} files" if path.suffix else "a file without an extension"
-        raise FileFormatError(f"cannot read {kind}; the supported extensions are {', '.join(READERS)}")
-    data = path.read_bytes()
-    if not data or data.isspace():
-        raise FileFormatError("the file is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise FileFormatError("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
-    return reader(data)
+            raise FileFormatError(error.cause, path, error.line) from error.__cause__
+        items = found if isinstance(found, list) else [found]
+        if source.suffix in WELDED_SUFFIXES if weld is None else weld:
+            if items[0].verts.ndim > 2:
+                raise ValueError(
+                    "load: the items of this batch share their faces, so none can be welded alone."
+                )
+            items = [welded(item) for item in items]
+        meshes = [
+            Mesh(verts, item.faces if len(item.faces) else None, vertex_data=item.vertex_data)
+            for item, verts in zip(items, with_precision([item.verts for item in items], dtype), strict=True)
+        ]
+    # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
+    return cast(Mesh, MeshBatch(meshes)) if isinstance(found, list) else meshes[0]

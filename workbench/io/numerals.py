@@ -15,6 +15,7 @@ from workbench.io.text import MAX_WIDTH, Words, quoted
 _BLOCK = 1 << 14
 _MAX_DIGITS = 18  # Any integer this long fits in int64.
 
+_LONG_INTEGER = re.compile(rb"[-+]?\d{1,19}")
 _DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
 _INFINITY = re.compile(rb"[-+]?(inf|infinity|1[.,]#inf0*(e\+0+)?|\xe2\x88\x9e)")
 # Windows rounds its "1.#IND" and "1.#QNAN" like digits, which gives "1.#IO", "1.#J", "1.#QO" and "1.#R".
@@ -35,6 +36,23 @@ def integers(words: Words) -> np.ndarray:
     for start in range(0, len(words), _BLOCK):
         values[start : start + _BLOCK] = _integer_block(words[start : start + _BLOCK])
     return values
+
+
+def typed(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
+    """The words (N,) of a column that is declared as `dtype`. Floats are float64, to keep every digit."""
+    if dtype.kind == "f":
+        return floats(words)
+    values = integers(words)
+    converted = values.astype(dtype)
+    if (wrong := converted != values).any():
+        value = quoted(words.word(wrong.argmax()))
+        raise words.error(wrong.argmax(), f"{value} does not fit {name!r}, which is {dtype}")
+    return converted
+
+
+def is_number(word: bytes) -> bool:
+    word = word.lower()
+    return any(pattern.fullmatch(word) for pattern in (_DECIMAL, _INFINITY, _NAN))
 
 
 def _float_block(words: Words) -> np.ndarray:
@@ -95,10 +113,12 @@ def _integer_block(words: Words) -> np.ndarray:
 
 def _whole_floats(words: Words) -> np.ndarray:
     values = _float_block(words)
-    for wrong, fault in [
-        (values != values.round(), "is not a whole number"),
-        (abs(values) > 2**53, "is too large"),
-    ]:
-        if wrong.any():
-            raise words.error(wrong.argmax(), f"{quoted(words.word(wrong.argmax()))} {fault}")
-    return values.astype(np.int64)
+    if (wrong := values != values.round()).any():
+        raise words.error(wrong.argmax(), f"{quoted(words.word(wrong.argmax()))} is not a whole number")
+    whole = values.astype(np.int64)
+    for index in np.flatnonzero(abs(values) >= 2**53):  # Where float64 no longer holds every digit
+        word = words.word(index)
+        if not _LONG_INTEGER.fullmatch(word) or not -(2**63) <= int(word) < 2**63:
+            raise words.error(index, f"{quoted(word)} is too large")
+        whole[index] = int(word)
+    return whole

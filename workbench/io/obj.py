@@ -8,25 +8,26 @@ from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.colors import unit_colors
 from workbench.io.contents import Contents
+from workbench.io.notes import read_note
 from workbench.io.numerals import floats, integers
 from workbench.io.polygons import triangulate
 from workbench.io.ragged import Ragged, runs
-from workbench.io.text import Lines, Text, Words, plain_text, quoted
+from workbench.io.source import Source
+from workbench.io.text import COMMENT, Lines, Text, Words, blanked, plain_text, quoted
 
-# Windows writes NaN as "1.#IND", which is no comment.
-_COMMENT = re.compile(rb"#(?!(?<=1[.,]#)[IJQRSijqrs])[^\n]*")
 # Only before numbers: a Windows path that ends in a backslash must not swallow the next statement.
 _CONTINUATION = re.compile(rb"\\ *\n(?= *[-+.\d])")
 _COMMON_KEYWORDS = [b"v", b"f", b"vt", b"vn", b"o", b"g", b"s", b"l", b"p", b"use"]  # Their first three bytes
 # Skipping these like an unknown statement would lose a face, or renumber every later vertex.
 _GARBLED_STATEMENT = re.compile(rb"[^a-z\n]*[vf][^a-z_\d\n]*\d", re.IGNORECASE)
 _STRAY_DATA = re.compile(rb"[-+.,]?\d|\S*\x7f")
+_NOTED_ROWS = re.compile(rb"# (vertex_data \{[^\n]*)((?:\s*+#:[^\n]*)++)")
 
 
-def read_obj(data: bytes) -> Contents:
+def read_obj(source: Source) -> Contents:
     """The `v` and `f` statements of a file, whatever objects, groups and materials they belong to."""
-    original = plain_text(data)
-    lines = Text(_blanked(_CONTINUATION, _blanked(_COMMENT, original)), original=original).lines()
+    original = plain_text(source.data)
+    lines = Text(blanked(_CONTINUATION, blanked(COMMENT, original)), original=original).lines()
     keywords = lines.columns(0, 1).lowered(3)
     is_vertex, is_face = keywords == b"v", keywords == b"f"
     if not is_vertex.any():
@@ -55,11 +56,25 @@ def read_obj(data: bytes) -> Contents:
             _from_zero(integers(numbers), is_attribute.cumsum()[is_face], sizes), indices
         ):
             vertex_data[name] = floats(rows.columns(1, 1 + width)).reshape(-1, width).astype(np.float32)
+    vertex_data |= _noted_data(original, len(verts))
     return Contents(verts, triangulate(verts, Ragged(indices, sizes)), vertex_data)
 
 
-def _blanked(pattern: re.Pattern[bytes], text: bytes) -> bytes:
-    return pattern.sub(lambda match: b" " * len(match[0]), text)
+def _noted_data(text: bytes, num_verts: int) -> dict[str, np.ndarray]:
+    """The vertex data that `save` keeps in comments, for want of a statement that holds it."""
+    vertex_data, line, offset = {}, 1, 0
+    for block in _NOTED_ROWS.finditer(text):
+        line, offset = line + text.count(b"\n", offset, block.start(1)), block.start(1)
+        note = read_note(block[1], line)
+        words = Text(block[2].replace(b"#:", b"  "), first_line=line).lines().words
+        if len(words) != num_verts * note.width:
+            raise FileFormatError(
+                f"the comments here hold {counted(len(words), 'value')} of {note.name!r}, which does not fit "
+                f"{counted(num_verts, 'vertex', 'vertices')}; if vertices were edited, delete these comments",
+                line=line,
+            )
+        vertex_data[note.name] = note.restored(floats(words) if note.dtype.kind == "f" else integers(words))
+    return vertex_data
 
 
 def _check_skipped(lines: Lines, first_vertex: int) -> None:

@@ -4,35 +4,29 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.colors import unit_colors
-from workbench.io.contents import Contents
+from workbench.io.contents import Contents, no_faces
+from workbench.io.notes import Note
 from workbench.io.ply_ascii import ascii_tables
 from workbench.io.ply_binary import binary_tables
 from workbench.io.ply_header import Columns, Element, read_header
 from workbench.io.polygons import triangulate, unstrip
+from workbench.io.properties import grouped, take
 from workbench.io.ragged import Ragged
+from workbench.io.source import Source
 from workbench.io.text import Lines, without_wide_encoding
 
-_RGB = ["red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b"]
-_VECTORS = {
-    "normals": ["nx ny nz", "normal_x normal_y normal_z"],
-    "uv": ["s t", "u v", "texture_u texture_v", "texture_s texture_t"],
-}
-# torch can hold these dtypes but hardly compute with them.
-_WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 
-
-def read_ply(data: bytes) -> Contents:
+def read_ply(source: Source) -> Contents:
     """The vertices, faces and triangle strips of an ASCII or binary file. Other elements are skipped."""
-    data = without_wide_encoding(data)
+    data = without_wide_encoding(source.data)
     header = read_header(data)
     tables = list(binary_tables(data, header) if header.byte_order else ascii_tables(data, header))
     vertices = [(element, columns) for element, columns, _ in tables if element.name == "vertex"]
     if not vertices:
         raise FileFormatError("the header declares no 'vertex' element with properties")
-    verts, vertex_data = _vertices(*vertices[0])
+    verts, vertex_data = _vertices(*vertices[0], header.notes)
 
-    faces = [np.empty((0, 3), np.int64)]
+    faces = [no_faces()]
     for element, columns, lines in tables:
         if element.name == "face" and element.rows:
             faces.append(triangulate(verts, _polygons(element, columns, lines)))
@@ -41,37 +35,28 @@ def read_ply(data: bytes) -> Contents:
     return Contents(verts, np.concatenate(faces), vertex_data)
 
 
-def _vertices(element: Element, columns: Columns) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    scalars = {name: values for name, values in columns.items() if not isinstance(values, Ragged)}
-    verts = _take(scalars, ["x y z"])
+def _vertices(
+    element: Element, columns: Columns, notes: list[Note]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    arrays = {name: values for name, values in columns.items() if not isinstance(values, Ragged)}
+    verts = take(arrays, ["x y z"])
     if verts is None:
         cause = f"vertices need the properties x, y and z, but have {', '.join(map(repr, columns))}"
         raise FileFormatError(cause, line=element.line)
 
-    vertex_data = {}
-    if (rgb := _take(scalars, _RGB)) is not None:
-        alpha = _take(scalars, ["alpha", "diffuse_alpha", "a"])
-        vertex_data["colors"] = unit_colors(rgb, None if alpha is None else alpha[:, 0])
-    # Text was read at full precision for the positions' sake. The rest gets the type that it declares.
-    declared = {column.name: _WIDER.get(column.dtype.name, column.dtype) for column in element.properties}
-    scalars = {name: values.astype(declared[name]) for name, values in scalars.items()}
-    for name, spellings in _VECTORS.items():
-        if (vectors := _take(scalars, spellings)) is not None:
-            vertex_data[name] = vectors
+    noted = {}
+    for note in notes:
+        # Other programs keep a file's comments when they drop its properties.
+        if note.width <= len(arrays) and all(name in arrays for name in note.columns):
+            noted[note.name] = note.restored(np.column_stack([arrays.pop(name) for name in note.columns]))
     for name, values in columns.items():
         if isinstance(values, Ragged) and len(np.unique(values.sizes)) == 1:
-            rows = values.values.reshape(element.rows, values.sizes[0])
-            scalars[name] = rows.astype(declared[name]) if rows.dtype.kind != "i" else rows
-    return verts.astype(np.float64), scalars | vertex_data
-
-
-def _take(scalars: dict[str, np.ndarray], spellings: list[str]) -> np.ndarray | None:
-    """Remove the first group of properties that is all there, in any letter case, and stack it (V, n)."""
-    names = {name.lower(): name for name in scalars} | {name: name for name in scalars}
-    for group in map(str.split, spellings):
-        if all(name in names for name in group):
-            return np.column_stack([scalars.pop(names[name]) for name in group])
-    return None
+            arrays[name] = values.values.reshape(element.rows, values.sizes[0])
+    # Text was read at full precision for the positions' sake. The rest gets the type that it declares.
+    for column in element.properties:
+        if column.name in arrays and column.dtype.kind == "f":
+            arrays[column.name] = arrays[column.name].astype(column.dtype)
+    return verts.astype(np.float64), grouped(arrays) | noted
 
 
 def _polygons(element: Element, columns: Columns, lines: Lines | None) -> Ragged:

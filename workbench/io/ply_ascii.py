@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.checks import counted
-from workbench.io.numerals import floats, integers
-from workbench.io.ply_header import Columns, Element, Header, Property
+from workbench.io.numerals import floats, integers, typed
+from workbench.io.ply_header import Columns, Element, Header
 from workbench.io.ragged import Ragged, runs
-from workbench.io.text import Lines, Text, Words, plain_text, quoted
+from workbench.io.text import Lines, Text, plain_text
 
 _COMMENT_LINE = re.compile(rb"\n *(#|comment )[^\n]*")
 
@@ -44,7 +44,7 @@ def _columns(lines: Lines, element: Element) -> Columns:
         check(cursor >= ends, f"which leaves none for {column.name!r}")
         words, cursor = lines.words[cursor], cursor + 1
         if column.size_dtype is None:
-            columns[column.name] = _scalars(words, column)
+            columns[column.name] = typed(words, column.dtype, column.name)
             continue
         sizes = integers(words)
         check((sizes < 0) | (sizes > ends - cursor), f"which does not fit the length of its {column.name!r}")
@@ -53,14 +53,3 @@ def _columns(lines: Lines, element: Element) -> Columns:
         cursor = cursor + sizes
     check(cursor < ends, "more than the header declares for it")
     return columns
-
-
-def _scalars(words: Words, column: Property) -> np.ndarray:
-    if column.dtype.kind == "f":
-        return floats(words)
-    values = integers(words)
-    typed = values.astype(column.dtype)
-    if (wrong := typed != values).any():
-        value = quoted(words.word(wrong.argmax()))
-        raise words.error(wrong.argmax(), f"{value} does not fit {column.name!r}, which is {column.dtype}")
-    return typed

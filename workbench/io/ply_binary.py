@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.ply_header import ByteOrder, Columns, Element, Header
 from workbench.io.ragged import Ragged, runs
+from workbench.io.source import check_end
 
 
 def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Columns, None]]:
@@ -20,11 +20,7 @@ def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Column
         if element.properties:
             starts, offset = body.find_rows(element, offset)
             yield element, body.columns(element, starts), None
-    if data[offset:].strip(b" \t\r\n\0\x1a"):
-        raise FileFormatError(
-            f"the file has {counted(len(data) - offset, 'more byte')} than its header declares; "
-            "a count or a type there may be wrong, or the file was copied as text"
-        )
+    check_end(data, offset)
 
 
 class _Body:
@@ -84,10 +80,8 @@ class _Body:
 
     def _walk(self, element: Element, offset: int, rows: int) -> tuple[np.ndarray, int]:
         """`find_rows` for the first `rows` rows, one after another."""
-        lists, gap = (
-            [],
-            0,
-        )  # For each list: the bytes before it, its length's reader and width, a value's width
+        # For each list: the bytes before it, its length's reader and width, a value's width
+        lists, gap = [], 0
         for column in element.properties:
             if column.size_dtype is None:
                 gap += column.dtype.itemsize

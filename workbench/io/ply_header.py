@@ -7,7 +7,9 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
+from workbench.io.notes import Note, read_note
 from workbench.io.ragged import Ragged
+from workbench.io.source import too_short
 from workbench.io.text import plain_text, quoted
 
 ByteOrder: TypeAlias = Literal["<", ">"]
@@ -51,8 +53,7 @@ class Element(NamedTuple):
     def missing(self, detail: str) -> FileFormatError:
         """The error for a file that holds less of this element than it declares."""
         noun = {"vertex": ("vertex", "vertices"), "face": ("face",)}.get(self.name, (f"{self.name!r} row",))
-        cause = f"the header declares {counted(self.rows, *noun)}, but the file is too short: {detail}"
-        return FileFormatError(f"{cause}; it is truncated, or the count is wrong", line=self.line)
+        return too_short(counted(self.rows, *noun), detail, self.line)
 
 
 class Header(NamedTuple):
@@ -62,6 +63,7 @@ class Header(NamedTuple):
     elements: list[Element]
     size: int
     lines: int
+    notes: list[Note]
 
 
 def read_header(data: bytes) -> Header:
@@ -77,6 +79,7 @@ def read_header(data: bytes) -> Header:
 
     formats: list[str] = []
     elements: list[Element] = []
+    notes: list[Note] = []
     for number, line in enumerate(lines, 1):
         words = line.decode(errors="replace").split()
         match [word.lower() for word in words]:
@@ -91,12 +94,14 @@ def read_header(data: bytes) -> Header:
                 _add(elements[-1], column, number)
             case ["property", value_type, _, *_] if elements and value_type != "list":
                 _add(elements[-1], Property(" ".join(words[2:]), _dtype(value_type, number)), number)
+            case ["comment", "vertex_data", '{"name":', *_]:
+                notes.append(read_note(line, number))
             # Exporters leave free text in headers, so only what looks like a declaration is an error.
             case [first, *_] if keyword := re.search("|".join(_EXPECTED), first):
                 raise FileFormatError(f"cannot read {quoted(line)}; {_EXPECTED[keyword[0]]}", line=number)
     if not formats:
         raise FileFormatError("the header has no 'format' line")
-    return Header(_BYTE_ORDERS[formats[0]], elements, size, len(lines))
+    return Header(_BYTE_ORDERS[formats[0]], elements, size, len(lines), notes)
 
 
 def _dtype(name: str, line: int) -> np.dtype:

@@ -8,21 +8,28 @@ from torch import Tensor
 # distance from the origin, so this is reached a few hundred radii out.
 _VISIBLE_SHIFT = 2e-5
 _SAMPLE_SIZE = 20_000
+_SAMPLE_ITEMS = 64
 
 
-def with_precision(verts: np.ndarray, dtype: torch.dtype | None) -> Tensor:
-    """Vertices (V, 3) as `dtype`, or else as the smaller of float32 and float64 that keeps their shape."""
-    exact = torch.from_numpy(verts)
-    rounded = exact.to(dtype or torch.float32)
-    overflows = bool((rounded.isinf() & exact.isfinite()).any())
-    if dtype is None:
-        return exact if overflows or _float32_distorts(verts) else rounded
+def with_precision(items: list[np.ndarray], dtype: torch.dtype | None) -> list[Tensor]:
+    """Each item's vertices (..., V, 3) as `dtype`, or else as float32 if that keeps all their shapes."""
+    exact = [torch.from_numpy(verts) for verts in items]
+    rounded = [verts.to(dtype or torch.float32) for verts in exact]
+    overflows = any((new.isinf() & old.isfinite()).any() for old, new in zip(exact, rounded, strict=True))
+    if dtype is None and (overflows or any(map(float32_distorts, items))):
+        return [verts.double() for verts in exact]
     if overflows:
         raise ValueError(f"load: some coordinates are too large for {dtype}. Leave dtype out, or widen it.")
     return rounded
 
 
-def _float32_distorts(verts: np.ndarray) -> bool:
+def float32_distorts(verts: np.ndarray) -> bool:
+    """Whether rounding to float32 would visibly move the points (..., V, D)."""
+    if verts.dtype == np.float32 or verts.size == 0:
+        return False
+    if verts.ndim > 2:
+        items = verts.reshape(-1, *verts.shape[-2:])
+        return any(map(float32_distorts, items[:: len(items) // _SAMPLE_ITEMS + 1]))
     sample = verts[:: len(verts) // _SAMPLE_SIZE + 1]
     # Scanners write (0, 0, 0) for a missing return, and that can be most of a file.
     sample = sample[np.isfinite(sample).all(1) & sample.any(1)]

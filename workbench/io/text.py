@@ -32,6 +32,9 @@ _LOOKALIKES = {
 _PLAIN = bytes(
     10 if byte in b"\r\n" else 32 if byte in b"\t\v\f" else 127 if byte < 32 else byte for byte in range(256)
 )
+_PLAIN_WITH_TABS = _PLAIN[:9] + b"\t" + _PLAIN[10:]
+# Windows writes NaN as "1.#IND", which is no comment.
+COMMENT = re.compile(rb"#(?!(?<=1[.,]#)[IJQRSijqrs])[^\n]*")
 _HAS_POINT = re.compile(rb"(?<!\S)[-+]?\d*\.\d+([eE][-+]?\d+)?(?!\S)")
 _SURELY_DECIMAL_COMMA = re.compile(rb"(?<!\S)(?![-+]?[1-9]\d{0,2},\d{3}(?!\S))[-+]?\d*,\d")
 
@@ -44,7 +47,7 @@ def without_wide_encoding(data: bytes) -> bytes:
     return data.decode(encoding, "replace").encode() if encoding else data.removeprefix(codecs.BOM_UTF8)
 
 
-def plain_text(data: bytes) -> bytes:
+def plain_text(data: bytes, *, keep_tabs: bool = False) -> bytes:
     """The same lines with newline as the only line end and space as the only blank."""
     data = without_wide_encoding(data)
     if data.endswith((b"\x1a", b"\0")):  # DOS's end-of-file mark, or a C string's
@@ -58,7 +61,12 @@ def plain_text(data: bytes) -> bytes:
             data = data.replace(lookalike, plain)
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
-    return data.translate(_PLAIN)
+    return data.translate(_PLAIN_WITH_TABS if keep_tabs else _PLAIN)
+
+
+def blanked(pattern: re.Pattern[bytes], text: bytes) -> bytes:
+    """The text with spaces in place of every match, so that no offset changes."""
+    return pattern.sub(lambda match: b" " * len(match[0]), text)
 
 
 def quoted(word: bytes) -> str:
@@ -168,6 +176,11 @@ class Lines(NamedTuple):
     def columns(self, start: int, stop: int) -> Words:
         """Words `start` to `stop` of each line, line by line. Every line must have that many."""
         return self.words[(self.firsts[:, None] + np.arange(start, stop)).ravel()]
+
+    def row(self, index: Any) -> list[bytes]:
+        """The words of one line."""
+        first = self.firsts[index]
+        return [self.words.word(word) for word in range(first, first + self.sizes[index])]
 
     def error(self, index: Any, cause: str) -> FileFormatError:
         return self.words.error(self.firsts[index], cause)

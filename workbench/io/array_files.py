@@ -1,0 +1,109 @@
+"""The arrays in NPY, NPZ and PT files. No code in a file is ever run."""
+
+import math
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.errors import FileFormatError
+from workbench.io.source import Source, blaming_the_file, check_end, check_unpacked, too_short
+from workbench.io.unpacking import Archive
+from workbench.mesh import Mesh, MeshBatch
+
+_NPY_START = b"\x93NUMPY"
+_MOST_NODES = 1_000_000
+
+
+def read_tree(source: Source) -> Any:
+    """An array, or dicts and lists of arrays. None stands for anything else."""
+    data = source.data
+    if data.startswith(_NPY_START):
+        if (array := _npy(data)) is None:
+            raise FileFormatError(
+                "it holds pickled Python objects, and reading those could run code; "
+                "save plain arrays with np.savez"
+            )
+        return array
+    # Both kinds of archive are found under either kind of name.
+    archive = Archive(data, source.limit) if data.startswith(b"PK") else None
+    if archive is not None and not any(name.endswith("data.pkl") for name in archive.names):
+        members = [name for name in archive.names if name.endswith(".npy")]
+        return {name.removesuffix(".npy"): _npy(archive.read(name)) for name in members}
+    if archive is None and not data.startswith(b"\x80"):
+        raise FileFormatError("this is not a file from np.save, np.savez or torch.save")
+    return _Converter(max(source.limit, 2 * len(data))).tree(_unpickled(data))
+
+
+def _npy(data: bytes) -> np.ndarray | None:
+    file, npy = BytesIO(data), np.lib.format
+    with blaming_the_file("the array's header is damaged or truncated"):
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, is_fortran, dtype = read_header(file)
+        if dtype.hasobject:
+            return None
+        count, start = math.prod(shape), file.tell()
+        if min(shape, default=0) < 0 or dtype.itemsize == 0:
+            raise FileFormatError(f"the header declares an impossible array: {dtype} of shape {shape}")
+        if (size := count * dtype.itemsize) > len(data) - start:
+            raise too_short(
+                f"an array of shape {shape}", f"it needs {size:,} bytes, and {len(data) - start:,} are left"
+            )
+        check_end(data, start + size)
+        return np.frombuffer(data, dtype, count, start).reshape(shape, order="F" if is_fortran else "C")
+
+
+def _unpickled(data: bytes) -> Any:
+    with blaming_the_file("torch cannot read it; it may be damaged or truncated"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol")
+        try:
+            return torch.load(BytesIO(data), map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+                raise FileFormatError(
+                    "its pickle is damaged, or is not one that torch.save writes by default"
+                ) from error
+            raise FileFormatError(
+                f"it holds a pickled {found[1]!r}, and reading that could run code; "
+                "save only tensors, or dicts and lists of them"
+            ) from None
+
+
+class _Converter:
+    """Tensors to arrays, within a limit: views and shared objects let a small file stand for a vast one."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._bytes, self._nodes = limit, 0, 0
+
+    def tree(self, thing: Any) -> Any:
+        with blaming_the_file("its tensors cannot be read"):
+            return self._converted(thing)
+
+    def _converted(self, thing: Any) -> Any:
+        self._nodes += 1
+        if self._nodes > _MOST_NODES:
+            raise FileFormatError(f"it holds more than {_MOST_NODES:,} Python objects; save tensors instead")
+        if isinstance(thing, Mesh):
+            thing = {**thing.vertex_data, "verts": thing.verts, "faces": thing.faces}
+        if isinstance(thing, Mapping):
+            return {str(name): self._converted(value) for name, value in thing.items()}
+        if isinstance(thing, list | tuple) and thing and all(type(item) is int for item in thing):
+            thing = torch.tensor(thing)  # Lengths are often kept as a list.
+        if isinstance(thing, list | tuple | MeshBatch):
+            return [self._converted(item) for item in thing]
+        if not isinstance(thing, Tensor) or thing.layout != torch.strided or thing.is_complex():
+            return None
+        self._bytes += thing.numel() * thing.element_size()
+        check_unpacked(self._bytes, self._limit)
+        if thing.is_nested:
+            return self._converted(thing.unbind())
+        is_narrow_float = thing.is_floating_point() and thing.element_size() < 4
+        return (thing.float() if is_narrow_float else thing).numpy(force=True)

@@ -1,0 +1,77 @@
+"""The cells of a text table, whatever separates and quotes them."""
+
+import re
+
+import numpy as np
+
+from workbench.io.numerals import floats, integers, is_number
+from workbench.io.text import Lines, Text, Words
+
+# Only at the start of a cell, and within a line: an inch mark must not swallow the rows after it.
+_QUOTED = re.compile(rb'"(?<![^\s,;|]")(?:[^"\n]|"")*+"')
+# What pandas, R and spreadsheets write for a value that is not there
+_MISSING = [
+    b"",
+    b"na",
+    b"n/a",
+    b"<na>",
+    b"null",
+    b"none",
+    b"#n/a",
+    b"#num!",
+    b"#div/0!",
+    b"#value!",
+    b"#ref!",
+]
+
+
+def split_cells(data: bytes, separator: bytes, first_line: int = 1) -> Lines:
+    """The cells of each line that is not blank, without the quotes and blanks around them.
+
+    A space as `separator` stands for any run of blanks. Any other can leave a cell empty.
+    """
+    if separator == b" ":
+        data = _QUOTED.sub(lambda match: match[0].replace(b" ", b"_"), data.replace(b"\t", b" "))
+        return Text(data.replace(b'""', b"NA").replace(b'"', b" "), first_line=first_line).lines()
+    data += b"\n"
+    unquoted = np.frombuffer(_QUOTED.sub(lambda match: b" " * len(match[0]), data), np.uint8)
+    ends = np.flatnonzero((unquoted == ord(separator)) | (unquoted == ord("\n")))
+    is_last = unquoted[ends] == ord("\n")
+    chars = np.frombuffer(data.replace(b"\t", b" ").replace(b'"', b" "), np.uint8).copy()
+    chars[ends[~is_last]] = ord(" ")
+    words = Text(chars.tobytes(), first_line=first_line).lines().words
+
+    # A cell runs from the first of its words to the last.
+    after = words.starts.searchsorted(ends)
+    first = np.append(0, after[:-1])
+    filled = first < after
+    starts = ends.copy()
+    starts[filled], ends[filled] = words.starts[first[filled]], words.ends[after[filled] - 1]
+    lasts = np.flatnonzero(is_last)
+    sizes = np.diff(lasts, prepend=-1)
+    return Lines(Words(words.text, starts, ends), lasts + 1 - sizes, sizes).select(
+        (sizes > 1) | filled[lasts]
+    )
+
+
+def split_line(line: bytes, separator: bytes) -> list[bytes]:
+    cells = split_cells(line, separator)
+    return cells.row(0) if len(cells.sizes) else []
+
+
+def is_value(cell: bytes) -> bool:
+    """Whether a cell holds a number, or says that one is missing."""
+    return is_number(cell) or cell.lower() in _MISSING
+
+
+def cell_values(cells: Words) -> np.ndarray:
+    """A column (N,) as int64 if it is all in digits, and else as float64 with NaN for missing values."""
+    lengths = cells.lengths
+    if lengths.min() > 0 and lengths.max() < 20:
+        chars = cells.padded(int(lengths.max()))
+        if ((chars - ord("0") <= 9) | (chars == 0) | (chars == ord("-"))).all():
+            return integers(cells)
+    present = ~np.isin(cells.lowered(8), _MISSING)
+    values = np.full(len(cells), np.nan)
+    values[present] = floats(cells[present])
+    return values

@@ -1,0 +1,78 @@
+"""From a path to the bytes of one model, through compression and archives."""
+
+import posixpath
+from functools import partial
+from pathlib import Path, PurePath
+
+from workbench.checks import counted, preview
+from workbench.errors import FileFormatError
+from workbench.io.formats import ARRAY_SUFFIXES, READERS, SUFFIXES, is_readable, split_suffix
+from workbench.io.source import Source
+from workbench.io.unpacking import STREAMS, Archive, unpacked
+
+_GZIP_START = b"\x1f\x8b\x08"
+
+
+def opened(path: Path, key: str | None, limit: int) -> Source:
+    suffix, compression = split_suffix(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"load: {str(path)!r} is a folder. Load the files in it one by one.")
+    if not is_readable(path):
+        path.stat()  # A mistyped name is better called missing than unsupported.
+        kind = f"{suffix} files" if suffix else "a file whose name does not give its format"
+        raise FileFormatError(
+            f"cannot read {kind}; the supported extensions are {', '.join(SUFFIXES)}, "
+            f"and each of them before {', '.join(STREAMS)}"
+        )
+    if key is not None and suffix not in (*ARRAY_SUFFIXES, ".zip"):
+        raise ValueError(f"load: key chooses an array or an archive's member, and a {suffix} file has none.")
+    data = _checked(path.read_bytes())
+    if compression or (data.startswith(_GZIP_START) and suffix != ".stl"):  # An STL may start with anything.
+        data = _checked(unpacked(data, compression or ".gz", limit))
+    if suffix != ".zip":
+        return Source(data, suffix, key, limit, partial(_in_folder, path.parent))
+    archive = Archive(data, limit)
+    name = _only_model(archive.names, key)
+    beside = partial(_in_archive, archive, posixpath.dirname(name))
+    return Source(_checked(archive.read(name)), split_suffix(name)[0], None, limit, beside)
+
+
+def _checked(data: bytes) -> bytes:
+    if not data or data.isspace():
+        raise FileFormatError("the file is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise FileFormatError("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+    return data
+
+
+def _only_model(names: list[str], key: str | None) -> str:
+    # macOS adds a "._" twin of every file.
+    models = [
+        n for n in names if PurePath(n).suffix.lower() in READERS and not PurePath(n).name.startswith("._")
+    ]
+    if key in models:
+        return key
+    # Beside a mesh, a text file is its licence.
+    chosen = [name for name in models if not name.lower().endswith(".txt")] or models
+    if key is None and len(chosen) == 1:
+        return chosen[0]
+    if not models:
+        raise FileFormatError("the archive holds no file of a supported format")
+    listed = f"{counted(len(models), 'model')} ({preview([repr(name) for name in models], 10)})"
+    raise FileFormatError(f"the archive holds {listed}; choose one with key=")
+
+
+def _in_folder(folder: Path, name: str) -> bytes:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise FileFormatError(f"it refers to {name!r}, and nothing outside its own folder is read")
+    if not path.is_file():
+        raise FileFormatError(f"it needs the file {name!r} beside it, which is missing")
+    return path.read_bytes()
+
+
+def _in_archive(archive: Archive, folder: str, name: str) -> bytes:
+    member = posixpath.normpath(posixpath.join(folder, name))
+    if member not in archive.names:
+        raise FileFormatError(f"it needs the file {name!r}, which is not in the archive")
+    return archive.read(member)

@@ -1,0 +1,176 @@
+"""The rows of a text table: where they start, what separates their cells, and which are not points."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.checks import counted
+from workbench.errors import FileFormatError
+from workbench.io.cells import is_value, split_cells, split_line
+from workbench.io.numerals import integers, is_number
+from workbench.io.source import too_short
+from workbench.io.table_header import COMMENT_MARK, Heading
+from workbench.io.text import Lines, blanked, quoted
+
+_MOST_HEADINGS = 1000
+_SAMPLE_SIZE = 100
+_COMMENT = re.compile(rb"(?<=\n)" + COMMENT_MARK.pattern + rb"[^\n]*|(?<=[ \t])# [^\n]*")
+_COUNT = re.compile(rb"[ \t]*(\d{1,30})[ \t,;]*")
+# No reader for these, but their rows are data, and so get an error of their own.
+_THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
+
+
+class Table(NamedTuple):
+    """Rows of one width, the lines above them, and what separates their cells."""
+
+    rows: Lines
+    headings: list[Heading]
+    separator: bytes
+
+    def sample(self) -> list[list[bytes]]:
+        """Some rows from all through the table, the first and the last among them."""
+        count = len(self.rows.sizes)
+        return [self.rows.row(row) for row in np.linspace(0, count - 1, min(count, _SAMPLE_SIZE), dtype=int)]
+
+
+def find_table(text: bytes) -> Table:
+    """The table in some `plain_text` with its tabs."""
+    headings, start, line, separator = _headings(text)
+    body = b"\n" + text[start:]
+    if any(mark in body for mark in (b"#", b"%", b"/")):
+        body = blanked(_COMMENT, body)
+    rows = split_cells(body, separator, line - 1)
+    if (
+        separator == b"\t"
+        and np.ptp(rows.sizes)
+        and not np.ptp((spaced := split_cells(body, b" ", line - 1)).sizes)
+    ):
+        rows, separator = spaced, b" "  # The tabs only line the columns up.
+
+    counts = [heading for heading in headings if _COUNT.fullmatch(heading.text)]
+    if counts:
+        rows = _without_counts(rows, counts[-1])
+        headings.remove(counts[-1])
+    is_empty = np.add.reduceat(rows.words.lengths, rows.firsts) == 0
+    width = rows.sizes[0]
+    if (wrong := (rows.sizes != width) & ~is_empty).any():
+        values = counted(rows.sizes[wrong.argmax()], "value")
+        raise rows.error(wrong.argmax(), f"this row has {values}, but the first row of numbers has {width}")
+    table = Table(rows.select(~is_empty), headings, separator)
+    _check_empty_rows(table, rows.select(is_empty & (rows.sizes == width)))
+    _check_split_decimals(table)
+    return _with_numbered_header(table, line)
+
+
+def _headings(text: bytes) -> tuple[list[Heading], int, int, bytes]:
+    """The lines above the first row of numbers; that row's offset and line; and its separator."""
+    headings: list[Heading] = []
+    line, offset, tried = 1, 0, 0
+    for match in re.finditer(rb"[^\n]+", text):
+        line, offset = line + text.count(b"\n", offset, match.start()), match.start()
+        heading = Heading(match[0], line)
+        if not heading.text.strip(b" "):
+            continue
+        if not heading.is_comment:
+            # "0,,," is no count, but pandas' index before a point that is NaN.
+            is_count = _COUNT.fullmatch(heading.text) and not heading.text.startswith(b"0,")
+            if not is_count and (separator := _separator(blanked(_COMMENT, heading.text))):
+                return headings[-_MOST_HEADINGS:], offset, line, separator
+            if (tried := tried + 1) > _MOST_HEADINGS:
+                break
+        headings.append(heading)
+    cause = "found no row of three or more numbers, which a point needs for x, y and z"
+    numeric = [heading for heading in headings if re.match(rb"[ \t]*[-+.]?\d", heading.text)]
+    if numeric:
+        raise FileFormatError(f"{cause}; this row is {quoted(numeric[0].text)}", line=numeric[0].line)
+    raise FileFormatError(cause)
+
+
+def _separator(line: bytes) -> bytes | None:
+    """What makes a row of numbers of this line, if anything does. Blanks go first: commas may be decimal."""
+    for separator in (b";", b"|", b"\t", b" ", b","):
+        if separator not in line and separator != b" ":
+            continue
+        cells = split_line(line, separator)
+        if separator in b" \t" and any(cell.startswith(b",") or cell.endswith(b",") for cell in cells):
+            continue
+        values = sum(bool(cell and (is_value(cell) or _THOUSANDS.fullmatch(cell))) for cell in cells)
+        if values >= 3 or (values and values + cells.count(b"") == len(cells) >= 3):
+            return separator
+    return None
+
+
+def _without_counts(rows: Lines, first: Heading) -> Lines:
+    """The rows without the lines that count them. A PTS file has one before each scan."""
+    is_count = (rows.sizes == 1) & np.char.isdigit(rows.columns(0, 1).lowered(20))
+    counts, places = rows.select(is_count), np.flatnonzero(is_count)
+    declared = [int(first.text.strip(b" \t,;")), *integers(counts.columns(0, 1)).tolist()]
+    present = np.diff(places, prepend=-1, append=len(is_count)) - 1
+    for block, (count, found) in enumerate(zip(declared, present.tolist(), strict=True)):
+        if count != found:
+            line = counts.error(block - 1, "").line if block else first.line
+            if count > found:
+                raise too_short(
+                    counted(count, "point"), f"{counted(found, 'row follows', 'rows follow')}", line
+                )
+            raise FileFormatError(
+                f"this line declares {counted(count, 'point')}, but {found:,} follow", line=line
+            )
+    return rows.select(~is_count)
+
+
+def _column_spellings(rows: list[list[bytes]]) -> list[set[bool]]:
+    """For each column, whether its numbers are written as whole ones. pandas never mixes the two ways."""
+    return [
+        {cell.lstrip(b"-").isdigit() for cell in cells if is_number(cell)}
+        for cells in zip(*rows, strict=True)
+    ]
+
+
+def _check_empty_rows(table: Table, empty: Lines) -> None:
+    """A row of bare separators is a spreadsheet's blank row, but pandas' point that is all NaN."""
+    above = table.headings[-1:]
+    is_above = bool(above) and above[0].text == table.separator * (table.rows.sizes[0] - 1)
+    if table.separator == b";" or not (len(empty.sizes) or is_above):
+        return
+    spellings = _column_spellings(table.sample())
+    if {False} in spellings and {False, True} not in spellings:
+        cause = (
+            "this row of empty cells may be blank or a point without values; delete it, or write nan in it"
+        )
+        raise FileFormatError(cause, line=above[0].line) if is_above else empty.error(0, cause)
+
+
+def _check_split_decimals(table: Table) -> None:
+    """With commas for both purposes, "0,50,1,05,2,00" splits into six whole numbers."""
+    if table.separator != b"," or table.rows.sizes[0] < 6 or b"." in table.rows.words.text.data:
+        return
+    fractions = table.rows.columns(1, 6)[np.arange(5 * len(table.rows.sizes)).reshape(-1, 5)[:, ::2].ravel()]
+    padded = (fractions.lengths > 1) & (fractions.lowered(1) == b"0") & np.char.isdigit(fractions.lowered(20))
+    if padded.any():
+        raise fractions.error(
+            padded.argmax(),
+            f"commas seem to mark decimals as well as to separate values, as before "
+            f"{quoted(fractions.word(padded.argmax()))}; save the file with decimal points or with semicolons",
+        )
+
+
+def _with_numbered_header(table: Table, line: int) -> Table:
+    """pandas names the columns of an array 0, 1, 2, which looks like a point."""
+    first, *others = table.sample()
+    names = first[1:] if first[0] == b"" else first
+    if table.separator == b" " or not others or names != [b"%d" % number for number in range(len(names))]:
+        return table
+    if any(not heading.is_comment and b"x" in heading.text.lower() for heading in table.headings[-2:]):
+        return table
+    spellings = _column_spellings(others)[-len(names) :]
+    if len(names) == len(first) and {False, True} in spellings:
+        return table
+    if {False} not in spellings and len(names) == len(first):
+        cause = (
+            "this row may be a point or the numbers of the columns; put a header such as x,y,z in the file"
+        )
+        raise table.rows.error(0, cause)
+    header = Heading(table.separator.join(first), line)
+    return Table(table.rows.select(slice(1, None)), [*table.headings, header], table.separator)
