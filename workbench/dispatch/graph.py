@@ -47,25 +47,43 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, ...]:
     return tuple(part.view(*batch, part.shape[-1]) for part in parts)
 
 
-def _empty_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...]:
-    edges = faces.new_empty((torch.library.get_ctx().new_dynamic_size(), 2))
+def _most_edges(faces: Tensor, num_verts: int) -> int:
+    return 0 if num_verts == 0 else faces.numel()
+
+
+def _empty_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
+    count = _most_edges(faces, num_verts) if padded else torch.library.get_ctx().new_dynamic_size()
+    edges = faces.new_empty((count, 2))
     return edges, faces.new_empty(faces.shape), *_empty_adjacency(edges, num_verts)
 
 
 @operator(
-    "mesh_graph(Tensor faces, SymInt num_verts, bool copy) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "mesh_graph(Tensor faces, SymInt num_verts, bool padded) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     fake=_empty_graph,
     core_dims=(None,),
 )
-def mesh_graph(faces: Tensor, num_verts: int, copy: bool) -> tuple[Tensor, ...]:
-    """`portable.graph.mesh_edges`, then their adjacency. Compiled graphs reuse buffers, so they `copy`."""
+def mesh_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
+    """`portable.graph.mesh_edges`, then their adjacency.
+
+    `padded` is for compiled graphs, whose transforms cannot handle a size that depends on values: loops fill
+    the edges up to three a face. Such graphs also reuse buffers, so they get copies.
+    """
     key = backend_for(faces.device), num_verts
-    cached_key, snapshot, parts = _cache.get(faces, (None, None, None))
+    cached_key, snapshot, forms = _cache.get(faces, (None, None, None))
     if cached_key != key or not snapshot.matches(faces):
         _check_size(max(num_verts, faces.numel()))
-        # Tensors made in inference mode could not be saved for a later backward pass.
-        with torch.inference_mode(False):
-            edges, face_edges = kernels("graph", faces.device).mesh_edges(faces, num_verts)
-            parts = edges, face_edges, *adjacency(edges, num_verts)
-        _cache[faces] = key, Snapshot(faces), parts
-    return tuple(part.clone() for part in parts) if copy else parts
+        snapshot, forms = Snapshot(faces), {}
+    if padded not in forms:
+        forms[padded] = _derive(faces, num_verts, padded)
+        _cache[faces] = key, snapshot, forms
+    return tuple(part.clone() for part in forms[padded]) if padded else forms[padded]
+
+
+def _derive(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
+    # Tensors made in inference mode could not be saved for a later backward pass.
+    with torch.inference_mode(False):
+        edges, face_edges = kernels("graph", faces.device).mesh_edges(faces, num_verts)
+        if padded:
+            loops = torch.arange(len(edges), _most_edges(faces, num_verts), device=faces.device) % num_verts
+            edges = torch.cat([edges, loops[:, None].expand(-1, 2)])
+        return edges, face_edges, *adjacency(edges, num_verts)

@@ -5,7 +5,6 @@ that vmap maps over, and grad has nothing to say about it. Only faces that expor
 leaf, because the program has to hand the real ones back.
 """
 
-import dataclasses
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,10 +18,11 @@ from workbench.mesh.topology import Segments, Topology
 
 
 class _Structure(NamedTuple):
-    topology: Topology
+    topology: Topology | None  # None where export is tracing it: strict export can keep plain values only.
+    counts: tuple[tuple[int, ...], ...]
+    has_faces: bool
     names: tuple[str, ...]
     lacking: tuple[tuple[int, str], ...]
-    faces_are_leaf: bool
 
 
 def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
@@ -33,12 +33,17 @@ def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
         leaves.append(
             values.expand(*verts.shape[:-2], *values.shape) if _is_shared(values, verts) else values
         )
-    traced = isinstance(topology.faces, FakeTensor)
-    if traced:
+    traced, has_faces = _is_traced(topology), topology.faces is not None
+    if traced and has_faces:
         leaves.append(topology.faces)
-        topology = dataclasses.replace(topology, faces=None)
-    lacking = mesh._lacking if isinstance(mesh, MeshBatch) else ()
-    return leaves, _Structure(topology, tuple(mesh.vertex_data), lacking, traced)
+    counts, lacking = tuple(topology.item_counts()), mesh._lacking if isinstance(mesh, MeshBatch) else ()
+    return leaves, _Structure(None if traced else topology, counts, has_faces, (*mesh.vertex_data,), lacking)
+
+
+def _is_traced(topology: Topology) -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.is_exporting()
+    return isinstance(topology.anchor(), FakeTensor)
 
 
 def _is_shared(values: Any, verts: Any) -> bool:
@@ -56,36 +61,38 @@ def _flatten_with_keys(mesh: Mesh | MeshBatch) -> tuple[list[tuple[Any, Any]], _
 def _unflatten(cls: type[Mesh | MeshBatch], leaves: Any, structure: _Structure) -> Mesh | MeshBatch:
     verts, *rest = leaves
     topology = structure.topology
-    if structure.faces_are_leaf:
-        topology = dataclasses.replace(topology, faces=rest.pop())
+    if topology is None:
+        device = getattr(verts, "device", torch.device("cpu"))
+        topology = _topology(rest.pop() if structure.has_faces else None, structure.counts, device)
     mesh = cls._assemble(verts, topology, dict(zip(structure.names, rest, strict=True)))
     if isinstance(mesh, MeshBatch):
         mesh._lacking = structure.lacking
     return mesh
 
 
+def _topology(faces: Any, counts: tuple[tuple[int, ...], ...], device: torch.device) -> Topology:
+    return Topology(faces, *[Segments.of(rows, device) for rows in counts])
+
+
 def _to_json(structure: _Structure) -> dict[str, Any]:
     """The structure as `torch.export.save` stores it."""
-    topology = structure.topology
-    held = topology.faces if topology.vertex_items is None else topology.vertex_items.offsets
-    return {
-        "faces": None if topology.faces is None else topology.faces.tolist(),
-        "counts": topology.item_counts(),
-        "device": "cpu" if held is None else str(held.device),
-        "names": structure.names,
-        "lacking": structure.lacking,
-        "faces_are_leaf": structure.faces_are_leaf,
-    }
+    stored, topology = structure._asdict(), structure.topology
+    if topology is not None:
+        faces, anchor = topology.faces, topology.anchor()
+        device = "cpu" if anchor is None else str(anchor.device)
+        stored["topology"] = {"faces": None if faces is None else faces.tolist(), "device": device}
+    return stored
 
 
 def _from_json(stored: dict[str, Any]) -> _Structure:
-    device, faces = torch.device(stored["device"]), stored["faces"]
-    topology = Topology(
-        None if faces is None else torch.tensor(faces, dtype=torch.int64, device=device).reshape(-1, 3),
-        *(Segments.of(counts, device) for counts in stored["counts"]),
-    )
+    counts, topology = tuple(tuple(rows) for rows in stored["counts"]), stored["topology"]
+    if topology is not None:
+        device, faces = torch.device(topology["device"]), topology["faces"]
+        if faces is not None:
+            faces = torch.tensor(faces, dtype=torch.int64, device=device).reshape(-1, 3)
+        topology = _topology(faces, counts, device)
     lacking = tuple((item, name) for item, name in stored["lacking"])
-    return _Structure(topology, tuple(stored["names"]), lacking, stored["faces_are_leaf"])
+    return _Structure(topology, counts, stored["has_faces"], tuple(stored["names"]), lacking)
 
 
 for _cls in (Mesh, MeshBatch):

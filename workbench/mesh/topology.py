@@ -59,9 +59,13 @@ class Topology:
     vertex_items: Segments | None = None
     face_items: Segments | None = None
 
+    def anchor(self) -> Tensor | None:
+        """One of the tensors held, if there is any, to tell the device by."""
+        return self.faces if self.vertex_items is None else self.vertex_items.offsets
+
     def to(self, device: torch.device) -> "Topology":
-        held = self.faces if self.vertex_items is None else self.vertex_items.offsets
-        if held is None or held.device == device:
+        anchor = self.anchor()
+        if anchor is None or anchor.device == device:
             return self
         return Topology(
             None if self.faces is None else self.faces.to(device),
