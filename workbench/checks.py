@@ -30,12 +30,19 @@ def unit_sides(corners: Tensor) -> Tensor:
 def degenerate_triangles(corners: Tensor) -> Tensor:
     """Mask (...) of the finite triangles (..., 3, 3) whose area is zero to within rounding, at any scale."""
     sides = unit_sides(corners.detach())
-    return is_flat(torch.linalg.cross(sides[..., 0, :], sides[..., 1, :]).square().sum(-1))
+    return is_flat(torch.linalg.cross(sides[..., 0, :], sides[..., 1, :]).square().sum(-1), corners)
 
 
-def is_flat(squared_cross: Tensor) -> Tensor:
-    """Whether a triangle is degenerate, given the squared cross product of two of its `unit_sides`."""
-    return squared_cross <= flatness(squared_cross.dtype) ** 2
+def is_flat(squared_cross: Tensor, corners: Tensor) -> Tensor:
+    """Whether triangles (..., 3, 3) are degenerate, given the squared cross product of two `unit_sides`.
+
+    Far from the origin, the rounding of the positions is what lifts a collinear corner off its line. That
+    allowance is capped, since a well-shaped face is usable however coarsely it is placed.
+    """
+    corners, tolerance = corners.detach(), flatness(squared_cross.dtype)
+    size = (corners[..., 1:, :] - corners[..., :1, :]).abs().flatten(-2).amax(-1)
+    remoteness = corners[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
+    return squared_cross <= (tolerance * remoteness / 2).clamp(tolerance, 1e-3).square()
 
 
 def flatness(dtype: torch.dtype) -> float:

@@ -36,6 +36,11 @@ _PROBLEMS = {
     ),
     "nonfinite_values": _Problem("{item} has {which}.", "non-finite value"),
     "index": _Problem("{item} has {which} for {size} rows.", "entry out of range", "entries out of range"),
+    "gathered_index": _Problem(
+        "{item} has {which} for {size} rows.\nCheck that batch_dims counts the dimensions before the rows.",
+        "entry out of range",
+        "entries out of range",
+    ),
     "length": _Problem("{item} is not between 0 and {size}, the padded number of points."),
     "start": _Problem("{item} is not the index of one of its cloud's points."),
     "uniforms": _Problem("{item} has {which}.", "row outside [0, 1)", "rows outside [0, 1)"),
@@ -53,18 +58,27 @@ _PROBLEMS = {
 
 
 def explain(
-    bad: Tensor, offsets: Tensor | None, function: str, problem: str, name: str, size: int
+    bad: Tensor,
+    offsets: Tensor | None,
+    labels: Tensor | None,
+    function: str,
+    problem: str,
+    name: str,
+    size: int,
 ) -> GeometryError:
     """The error for a mask (..., M) of bad elements, of which at least one is set.
 
     Args:
         offsets: (S + 1,) where each item starts, if the elements are packed.
+        labels: (..., M) the index by which the caller knows each element, if that is not its position.
         function: The public function that refuses.
         problem: Which of the known problems it is.
         name: The argument at fault.
         size: The bound that was broken, for the problems that state one.
     """
     mask = bad.cpu()
+    if labels is not None:
+        mask, labels = torch.broadcast_tensors(mask, labels.cpu())
     starts = [0, mask.shape[-1]] if offsets is None else offsets.tolist()
     totals = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
     hit = totals[..., 0] > 0 if offsets is None else totals > 0
@@ -72,6 +86,8 @@ def explain(
     first = places[0]
     row, segment = (first, 0) if offsets is None else (first[:-1], first[-1])
     indices = mask[row][starts[segment] : starts[segment + 1]].nonzero()[:, 0].tolist()
+    if labels is not None:
+        indices = labels[row][indices].unique().tolist()
     items = [place[0] if len(place) == 1 else place for place in places if place]
 
     kind = _PROBLEMS[problem]

@@ -26,7 +26,7 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def chamfer(
+def chamfer(  # type: ignore[overload-overlap]
     x: PointsLike,
     y: PointsLike,
     *,

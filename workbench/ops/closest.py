@@ -17,7 +17,7 @@ from workbench.ops.options import NanPolicy, check_choice, compute_dtype
 from workbench.ops.screen import Screen, keep
 from workbench.ops.surface import require_faces, screen_mesh
 
-_INSIDE = 6  # Regions 0 to 2 are a face's corners, and 3 to 5 its sides.
+_INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
 
 
 class ClosestPoints(NamedTuple):
@@ -37,6 +37,7 @@ class ClosestPoints(NamedTuple):
 
 
 _pytree._register_namedtuple(ClosestPoints, serialized_type_name="workbench.ClosestPoints")
+torch.serialization.add_safe_globals([ClosestPoints])
 
 
 def closest_point(
@@ -103,7 +104,7 @@ def closest_point(
 def _project(query: Tensor, triangles: Tensor, region: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Onto the first corner, the first side's line or the plane: points, squared distances and weights."""
     a, b, c = triangles.unbind(-2)
-    inside = region == _INSIDE
+    inside = region >= _INSIDE
     # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.
     ab, ac, ap = keep(b - a, region >= 3, 1), keep(c - a, inside, 1), query - a
     normal = cross(ab, ac)

@@ -108,6 +108,8 @@ def as_pair(
     i, j = order
     first = as_points(function, names[i], things[i], lengths[i], f"{names[i]}_lengths")
     second = as_points(function, names[j], things[j], lengths[j], f"{names[j]}_lengths", beside=first.coords)
+    if second.coords.dtype == torch.float64 != first.coords.dtype:  # Integers must not pass through float32.
+        first = as_points(function, names[i], things[i], lengths[i], first.lengths_name, beside=second.coords)
     a, b = (second, first) if i else (first, second)
     check_compatible(function, a.name, a.coords, b.name, b.coords, tuple(b.coords.shape[:-2]))
     dtype = compute_dtype(a.coords, b.coords)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from workbench.checks import nonfinite_points
-from workbench.dispatch.rows import sum_into, take_or_zero
+from workbench.dispatch.rows import take_or_zero
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_indices, as_tensor
 from workbench.ops.cloud import PointsLike, as_points
+from workbench.ops.neighbours import Neighbors
 from workbench.ops.options import NanPolicy, as_count, compute_dtype
 from workbench.ops.samples import Samples
 from workbench.ops.screen import Screen, keep, poison
@@ -35,6 +36,8 @@ def gather(
         tensor([[30., 10.,  0.]])
     """
     screen = Screen("gather", nan_policy)
+    if isinstance(idx, Neighbors):
+        raise TypeError("gather: idx must be indices, not a whole Neighbors. Pass its .idx.")
     if isinstance(values, Samples) or is_mesh(values):
         values = as_points("gather", "values", values).coords
     table = as_tensor(values, "gather: values")
@@ -53,11 +56,11 @@ def gather(
     if stray is not None:
         # Integers have no NaN to propagate.
         if nan_policy == "raise" or (nan_policy == "propagate" and not rows.is_floating_point()):
-            screen.refuse(stray, "index", "idx", size=count)
+            screen.refuse(stray, "gathered_index", "idx", size=count)
         wanted = torch.where(stray, -1, wanted)
     taken = take_or_zero(rows, wanted)
     if rows.is_floating_point():
-        taken = _screen_taken(screen, taken, wanted, stray, count)
+        taken = _screen_taken(screen, taken, wanted, stray)
     if screen.spoilt is not None and not taken.is_floating_point():
         taken = torch.where(screen.spoilt, taken.new_zeros(()), taken)
     elif taken.is_floating_point():
@@ -74,7 +77,7 @@ def _check_shapes(values: Tensor, idx: Tensor, rank: int) -> None:
         )
 
 
-def _screen_taken(screen: Screen, taken: Tensor, wanted: Tensor, stray: Tensor | None, count: int) -> Tensor:
+def _screen_taken(screen: Screen, taken: Tensor, wanted: Tensor, stray: Tensor | None) -> Tensor:
     if stray is None and screen.sees_within(taken):
         return taken
     bad = nonfinite_points(taken)
@@ -82,5 +85,5 @@ def _screen_taken(screen: Screen, taken: Tensor, wanted: Tensor, stray: Tensor |
         return keep(taken, ~bad, 1)
     if screen.policy == "propagate":
         return poison(taken, bad if stray is None else bad | stray, 1)
-    screen.refuse(sum_into(bad.long(), wanted + 1, count + 1)[..., 1:] > 0, "nonfinite_rows", "values")
+    screen.refuse(bad, "nonfinite_rows", "values", labels=wanted)
     return taken

@@ -86,10 +86,11 @@ class MeshGraph(Graph):
 
     def cotangents(self) -> Tensor:
         """(..., E) half the cotangents opposite each edge, summed and clamped at 0. Flat faces add none."""
-        sides = unit_sides(self._surface.triangles())
+        triangles = self._surface.triangles()
+        sides = unit_sides(triangles)
         normals = cross(sides[..., 0, :], sides[..., 1, :])
         squared = dot(normals, normals)
-        usable = ~is_flat(squared)
+        usable = ~is_flat(squared, triangles)
         twice_area = torch.where(usable, squared, 1).sqrt()[..., None]
         cotangents = keep(-dot(sides.roll(-1, -2), sides.roll(1, -2)) / twice_area, usable, 1)
         return (self.sum_over_sides(cotangents) / 2).clamp(min=0)

@@ -3,12 +3,14 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.neighbours import Prebuilt
 from workbench.dispatch.snapshot import Snapshot
+from workbench.mesh import MeshBatch
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, screen_points
+from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, screen_points
 from workbench.ops.neighbours import Neighbors, as_radius, neighbours_of
 from workbench.ops.options import Metric, NanPolicy, compute_dtype
 from workbench.ops.screen import Screen
@@ -38,10 +40,12 @@ class PointIndex:
         given = as_points("PointIndex", "points", points, lengths)
         self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
         self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
+        # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
+        self._packed = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
         if is_concrete(given.coords):
-            self._snapshot = Snapshot(given.coords)
-            self._copy = self._snapshot.values
+            self._snapshot = Snapshot(self._source())
+            self._copy = self._snapshot.values if self._packed is None else Snapshot(given.coords).values
             self._prebuilt = Prebuilt(self._copy, self._cloud.sound, compute_dtype(self._copy))
         else:
             self._copy = given.coords.detach().clone()
@@ -83,27 +87,31 @@ class PointIndex:
         return f"PointIndex(points={tuple(self._copy.shape)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"points": self._cloud.raw, "lengths": self._lengths, "nan_policy": self._policy}
+        points, lengths = (self._cloud.raw, self._lengths) if self._packed is None else (self._packed, None)
+        return {"points": points, "lengths": lengths, "nan_policy": self._policy}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         PointIndex.__init__(self, **state)
 
+    def _source(self) -> Tensor:
+        return self._cloud.raw if self._packed is None else self._packed.verts
+
     def _clouds(self, screen: Screen, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
-        points = self._cloud.raw
+        points = self._source() if self._packed is None else pad(self._source(), self._packed._segments()[0])
         given = as_points(screen.function, "query", query, lengths, "query_lengths", beside=points)
         check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
-        self._check_unchanged(screen)
+        self._check_unchanged(screen, points)
         if self._spoilt is not None:
             screen.spoil(self._spoilt)
         dtype = compute_dtype(given.coords, points)
         asked = Cloud(points.to(dtype), self._cloud.sound, self._cloud.tainted)
         return screen_points(screen, in_dtype(given, dtype), independent=True), asked
 
-    def _check_unchanged(self, screen: Screen) -> None:
-        now, then = self._cloud.raw.detach(), self._copy
+    def _check_unchanged(self, screen: Screen, points: Tensor) -> None:
+        now, then = points.detach(), self._copy
         if self._snapshot is None or not is_concrete(now):
             changed = ((now != then) & ~(now.isnan() & then.isnan())).any()
-        elif self._snapshot.matches(self._cloud.raw):
+        elif self._snapshot.matches(self._source()):
             return
         else:
             changed = torch.tensor(True)

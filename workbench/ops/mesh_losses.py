@@ -72,9 +72,10 @@ def edge_loss(
     surface, graph = _prepare(screen, mesh, reduction)
     vectors = edge_vectors(surface.verts, graph.edges)
     squared = dot(vectors, vectors)
+    first, second = graph.edges.unbind(-1)
     # The square itself is smooth where an edge has no length, and a root would lose its second derivative.
-    errors = keep(squared if target == 0 else (root(squared) - target).square(), graph.alive)
-    at_verts = sum_into(errors, graph.edges[:, 0], surface.verts.shape[-2])
+    errors = squared if target == 0 else keep((root(squared) - target).square(), first != second)
+    at_verts = sum_into(keep(errors, graph.alive), first, surface.verts.shape[-2])
     count = surface.sum_over_verts(_degrees(graph)) // 2
     return screen.reduce(surface.sum_over_verts(at_verts) / nonzero(count), reduction)
 
@@ -95,11 +96,11 @@ def normal_consistency_loss(
     """
     screen = Screen("normal_consistency_loss", nan_policy)
     surface, graph = _prepare(screen, mesh, reduction)
-    scaled = area_normals(surface.triangles())
-    usable = ~is_flat(dot(scaled, scaled).detach())
-    normals = unit(keep(scaled, usable, 1)).mT[
-        ..., None
-    ]  # (..., axis, F, 1), the same on a face's three sides
+    triangles = surface.triangles()
+    scaled = area_normals(triangles)
+    usable = ~is_flat(dot(scaled, scaled).detach(), triangles)
+    # (..., axis, F, 1): the same on a face's three sides.
+    normals = unit(keep(scaled, usable, 1)).mT[..., None]
     # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared deviations.
     # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
     sharing = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))

@@ -34,6 +34,7 @@ class Neighbors(NamedTuple):
 
 
 _pytree._register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
+torch.serialization.add_safe_globals([Neighbors])
 
 
 def knn(
@@ -117,7 +118,7 @@ def neighbours_of(
     indexed: Tensor | None = None,
 ) -> Neighbors:
     """The whole search, from screened clouds. `indexed` is a copy of the points that has a prebuilt index."""
-    k = as_count(screen.function, "k", k, 1)
+    k, exclude_self = as_count(screen.function, "k", k, 1), bool(exclude_self)
     check_choice(screen.function, "metric", metric, METRICS)
     if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
         raise ValueError(

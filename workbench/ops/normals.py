@@ -81,7 +81,7 @@ def estimate_normals(
         outward = coords - coords.sum(-2, keepdim=True) / nonzero(cloud.mask().sum(-1))[..., None, None]
     else:
         outward = _as_viewpoint(screen, viewpoint, cloud).to(coords.dtype) - coords
-    signed = normals * _signs(normals.detach(), outward, cloud.raw.dtype)[..., None]
+    signed = normals * _signs(normals.detach(), outward, coords, cloud.raw.dtype)[..., None]
     return screen.finish(keep(signed, cloud.sound, 1).to(cloud.raw.dtype), 2)
 
 
@@ -137,16 +137,20 @@ def _least_axes(covariances: Tensor) -> Tensor:
     identity = torch.eye(axes.shape[-1], dtype=axes.dtype, device=axes.device)
     distinct = (gap > torch.finfo(gap.dtype).eps ** 0.7)[..., None, None]
     margin = torch.where(distinct, gap[..., None, None] / 8, 1)
-    shifted = torch.where(distinct, (scaled - values[..., :1, None] * identity) / margin, 0) + identity
+    # The shift follows the eigenvalue to first order, or the powers' derivatives would be large and cancel.
+    least = dot(dot(scaled, axes[..., None, :]), axes)[..., None, None]
+    shifted = torch.where(distinct, (scaled - least * identity) / margin, 0) + identity
     power = torch.linalg.inv_ex(shifted).inverse
     for _ in range(_SQUARINGS):
         power = power @ power
     return unit(dot(power, axes[..., None, :]))
 
 
-def _signs(normals: Tensor, outward: Tensor, dtype: torch.dtype) -> Tensor:
+def _signs(normals: Tensor, outward: Tensor, coords: Tensor, dtype: torch.dtype) -> Tensor:
     """+1 or -1, to agree with `outward` or, where rounding would decide, with a fixed oblique direction."""
-    facing = dot(normals, outward)
-    tied = facing.square() <= torch.finfo(dtype).eps * dot(outward, outward)
+    facing, eps = dot(normals, outward), torch.finfo(dtype).eps
+    # Rounding tilts the normal and shifts the point. At the centroid, `outward` is nothing but rounding.
+    reach = torch.nn.functional.pad(dot(coords.abs(), normals.abs()), (0, 1)).amax(-1, keepdim=True)
+    tied = (facing.square() <= eps * dot(outward, outward)) | (facing.abs() <= 4 * eps * reach)
     oblique = torch.linspace(0, 1, normals.shape[-1], dtype=normals.dtype, device=normals.device).exp()
     return torch.where(torch.where(tied, dot(normals, oblique), facing) < 0, -1, 1)

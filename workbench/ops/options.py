@@ -32,6 +32,8 @@ def as_count(function: str, name: str, value: Any, least: int) -> int:
         value = operator.index(value)
     if value < least:
         raise ValueError(f"{function}: {name} must be at least {least}, not {value}.")
+    if not torch.compiler.is_compiling() and value >= 2**62:
+        raise ValueError(f"{function}: {name} is too large for any tensor: {value}.")
     return value
 
 

@@ -86,6 +86,11 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
     dtype = widest_float(device)
     if generator is None:
         return torch.rand(shape, dtype=dtype, device=device)
+    if not isinstance(generator, torch.Generator):
+        raise TypeError(
+            "sample_surface: generator must be a torch.Generator, such as torch.Generator().manual_seed(0), "
+            f"not {type(generator).__name__}."
+        )
     return torch.rand(shape, dtype=dtype, device=generator.device, generator=generator).to(device)
 
 

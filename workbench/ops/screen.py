@@ -39,10 +39,18 @@ class Screen:
         return low < least.item() and most.item() < high
 
     def refuse(
-        self, bad: Tensor, problem: str, name: str, *, items: Segments | None = None, size: int = 0
+        self,
+        bad: Tensor,
+        problem: str,
+        name: str,
+        *,
+        items: Segments | None = None,
+        labels: Tensor | None = None,
+        size: int = 0,
     ) -> None:
         """Raise, whatever the policy, if any element of `bad` (..., M) is set."""
-        failed = refuse(bad, None if items is None else items.offsets, self.function, problem, name, size)
+        offsets = None if items is None else items.offsets
+        failed = refuse(bad, offsets, labels, self.function, problem, name, size)
         if is_tracing():
             self.spoil(failed)
 

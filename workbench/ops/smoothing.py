@@ -42,7 +42,7 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def taubin_smooth(mesh: MeshBatch, *, mu: Rate = ..., **options: Unpack[_Options]) -> MeshBatch: ...
+def taubin_smooth(mesh: MeshBatch, *, mu: Rate = ..., **options: Unpack[_Options]) -> MeshBatch: ...  # type: ignore[overload-overlap]
 @overload
 def taubin_smooth(mesh: MeshLike, *, mu: Rate = ..., **options: Unpack[_Options]) -> Mesh: ...
 def taubin_smooth(
@@ -68,7 +68,8 @@ def taubin_smooth(
         mu: Likewise. It is negative, and a little larger than `lam` in size.
         weighting: "uniform"; "inverse_distance", rebuilt at every half step; or "cotangent", clamped at 0
             and computed once from the input.
-        pin: Vertices that stay exactly as they are: a mask (..., V), indices, or "boundary".
+        pin: Vertices that stay exactly as they are: a mask (..., V), indices, or "boundary". For a MeshBatch,
+            a mask and indices refer to its packed `verts`.
         k: Smooth over the symmetrised k-nearest-neighbour graph of the input, not over edges. A point cloud
             needs this.
         nan_policy: "omit" smooths over the sound faces and leaves non-finite vertices as they are. Under
@@ -89,7 +90,7 @@ def taubin_smooth(
 
 
 @overload
-def laplacian_smooth(mesh: MeshBatch, **options: Unpack[_Options]) -> MeshBatch: ...
+def laplacian_smooth(mesh: MeshBatch, **options: Unpack[_Options]) -> MeshBatch: ...  # type: ignore[overload-overlap]
 @overload
 def laplacian_smooth(mesh: MeshLike, **options: Unpack[_Options]) -> Mesh: ...
 def laplacian_smooth(
@@ -180,7 +181,7 @@ def _as_rates(screen: Screen, given: dict[str, Rate], surface: Surface) -> list[
     verts, rates, numbers = surface.verts, [], {}
     for name, value in given.items():
         if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-            rates.append(_as_rate_tensor(screen, name, value, verts))
+            rates.append(_as_rate_tensor(screen, name, value, surface))
         else:
             numbers[name] = as_number(
                 screen.function, name, value.item() if isinstance(value, np.ndarray) else value
@@ -191,19 +192,20 @@ def _as_rates(screen: Screen, given: dict[str, Rate], surface: Surface) -> list[
             f"{screen.function}: mu must be negative here, as in Taubin's paper, but it is {numbers['mu']}. "
             f"trimesh's nu has the opposite sign: pass mu={-numbers['mu']}."
         )
-    if (
-        len(numbers) == len(given) and not torch.compiler.is_dynamo_compiling()
-    ):  # Dynamo cannot trace a warning.
+    # Dynamo cannot trace a warning.
+    if len(numbers) == len(given) and not torch.compiler.is_dynamo_compiling():
         _warn_if_unstable(screen.function, numbers)
     return rates
 
 
-def _as_rate_tensor(screen: Screen, name: str, value: TensorLike, verts: Tensor) -> Tensor:
+def _as_rate_tensor(screen: Screen, name: str, value: TensorLike, surface: Surface) -> Tensor:
+    verts = surface.verts
     rate = as_floats(value, f"{screen.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
     if not fits(rate.shape[-2:], (verts.shape[-2], 1)):
+        per_item = ".repeat_interleave(batch.num_verts)[:, None]" if surface.packed else "[:, None, None]"
         raise ValueError(
             f"{screen.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
-            f"{tuple(rate.shape)}. Use {name}[:, None] for one value a vertex, or {name}[:, None, None] "
+            f"{tuple(rate.shape)}. Use {name}[:, None] for one value a vertex, or {name}{per_item} "
             "for one a batch item."
         )
     common_batch(screen.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
@@ -243,6 +245,10 @@ def _as_pinned(
     chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{screen.function}: pin")
     if chosen.dtype == torch.bool and chosen.shape[-1:] == (count,) and fits(chosen.shape, shape):
         return chosen.to(surface.verts.device)
+    if chosen.dtype == torch.uint8 and chosen.shape[-1:] == (count,):
+        raise ValueError(
+            f"{screen.function}: a uint8 pin could be a mask or indices. Pass pin.bool() or pin.long()."
+        )
     if chosen.dtype == torch.bool or chosen.ndim > 1:
         raise ValueError(
             f"{screen.function}: pin must be a mask of shape {tuple(shape)} or a flat list of indices, not "
