@@ -1,0 +1,136 @@
+"""Every public operator, and the inputs that the contract runs it on. A new operator is one line here."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+import torch
+from torch.utils import _pytree
+
+import workbench as wb
+
+DEVICE = torch.device(os.environ.get("WORKBENCH_TEST_DEVICE", "cpu"))
+
+
+def _random(*shape, seed):
+    return torch.rand(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed)).to(DEVICE)
+
+
+def sphere(level, noisy=False):
+    mesh = wb.examples.sphere(level)
+    return (wb.examples.noisy(mesh) if noisy else mesh).to(DEVICE, torch.float64)
+
+
+QUERIES = 5
+UNIFORMS = _random(6, 3, seed=1)
+ROWS = torch.tensor([[3, 0], [-1, 1], [1, 7]])
+FACES = sphere(0).faces[:-2]  # Open, so that there is a boundary to pin.
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`call(subject, other, nan_policy=...)` takes a Mesh or MeshBatch, and points (..., QUERIES, 3)."""
+
+    name: str
+    takes: str  # "cloud" or "mesh"
+    call: Callable
+    differentiable: bool = True
+    refuses_empty: bool = False
+
+    def subject(self, verts, faces=FACES):
+        return wb.Mesh(verts, faces.to(verts.device) if self.takes == "mesh" else None)
+
+    def __call__(self, verts, other, **options):
+        """Every tensor in the result."""
+        return tuple(_pytree.tree_leaves(self.call(self.subject(verts), other, **options)))
+
+    def floats(self, verts, other, **options):
+        return tuple(x for x in self(verts, other, **options) if x.is_floating_point())
+
+    def vector(self, verts, other, **options):
+        """The floating-point results end to end, with 0 for a missing neighbour's inf."""
+        values = torch.cat([x.flatten() for x in self.floats(verts, other, **options)])
+        return torch.where(values.isinf(), 0, values)
+
+    def scalar(self, verts, other, **options):
+        """A loss in which every result matters, and whose derivatives of no order vanish."""
+        values = self.vector(verts, other, **options)
+        return (values + torch.arange(len(values), device=values.device)).sin().sum()
+
+
+def _rows(other):
+    return ROWS.to(other.device).expand(*other.shape[:-2], -1, -1)
+
+
+def _rate(other, low):
+    """A tensor lam or mu for the whole mesh, made from `other` so that its derivatives are checked too."""
+    return low + other.to(torch.promote_types(other.dtype, torch.float32)).flatten()[0] / 8
+
+
+# fmt: off
+OPERATORS = [
+    Operator("knn", "cloud", lambda s, x, **o: wb.knn(x, s, 3, **o)),
+    Operator("knn, city block, without self", "cloud", lambda s, x, **o: wb.knn(s, s, 2, metric="cityblock", exclude_self=True, **o)),
+    Operator("ball_query", "cloud", lambda s, x, **o: wb.ball_query(x, s, 1.0, 4, metric="sqeuclidean", **o)),
+    Operator("PointIndex", "cloud", lambda s, x, **o: wb.PointIndex(s, **o).knn(x, 3)),
+    Operator("gather", "cloud", lambda s, x, **o: wb.gather(s, _rows(x), **o), refuses_empty=True),
+    Operator("estimate_covariances", "cloud", lambda s, x, **o: wb.estimate_covariances(s, 5, **o)),
+    Operator("estimate_covariances, planes", "cloud", lambda s, x, **o: wb.estimate_covariances(s, 5, plane_eps=0.01, **o)),
+    Operator("estimate_normals", "cloud", lambda s, x, **o: wb.estimate_normals(s, 5, **o)),
+    Operator("closest_point", "mesh", lambda s, x, **o: wb.closest_point(x, s, **o), refuses_empty=True),
+    Operator("sample_surface", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, uniforms=UNIFORMS, **o), refuses_empty=True),
+    Operator("sample_surface, even", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, even=True, uniforms=UNIFORMS, **o), refuses_empty=True),
+    Operator("farthest_points", "cloud", lambda s, x, **o: wb.farthest_points(s, 5, **o), differentiable=False),
+    Operator("taubin_smooth", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=2, **o)),
+    Operator("taubin_smooth, inverse distance, pinned", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=1, weighting="inverse_distance", pin="boundary", **o)),
+    Operator("taubin_smooth, cotangent, tensor lam and mu", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=1, weighting="cotangent", lam=_rate(x, 0.4), mu=_rate(x, -0.6), **o)),
+    Operator("taubin_smooth, k nearest", "cloud", lambda s, x, **o: wb.taubin_smooth(s, steps=1, k=3, weighting="inverse_distance", **o)),
+    Operator("laplacian_smooth", "mesh", lambda s, x, **o: wb.laplacian_smooth(s, steps=2, pin=s.verts[..., 0] > 0.5, **o)),
+    Operator("chamfer", "cloud", lambda s, x, **o: wb.chamfer(s, x, reduction="none", **o), refuses_empty=True),
+    Operator("chamfer, max, weighted", "cloud", lambda s, x, **o: wb.chamfer(s, x, metric="euclidean", point_reduction="max", y_weights=x[..., 0].abs(), reduction="none", **o), refuses_empty=True),
+    Operator("f_score", "cloud", lambda s, x, **o: wb.f_score(s, x, 0.6, reduction="none", **o), differentiable=False, refuses_empty=True),
+    Operator("laplacian_loss", "mesh", lambda s, x, **o: wb.laplacian_loss(s, weighting="cotangent", reduction="none", **o), refuses_empty=True),
+    Operator("edge_loss", "mesh", lambda s, x, **o: wb.edge_loss(s, target_length=0.5, reduction="none", **o), refuses_empty=True),
+    Operator("normal_consistency_loss", "mesh", lambda s, x, **o: wb.normal_consistency_loss(s, reduction="none", **o), refuses_empty=True),
+]
+# fmt: on
+
+every_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+every_differentiable = pytest.mark.parametrize(
+    "op", [op for op in OPERATORS if op.differentiable], ids=lambda op: op.name
+)
+
+
+def inputs(*batch, seed=0, dtype=torch.float64, grad=False):
+    """A dented icosahedron's vertices (*batch, 12, 3), and points (*batch, QUERIES, 3) in and around it."""
+    verts = sphere(0).verts + 0.3 * _random(*batch, 12, 3, seed=2 * seed + 2) - 0.15
+    other = 2.4 * _random(*batch, QUERIES, 3, seed=2 * seed + 3) - 1.2
+    return tuple(x.to(dtype).requires_grad_(grad) for x in (verts, other))
+
+
+def gradients(loss, *tensors):
+    return torch.autograd.grad(loss, tensors, materialize_grads=True)
+
+
+def results(op, verts, other, run=None, **options):
+    """The results and, where there are any, the gradients."""
+    verts, other = (x.detach().requires_grad_(op.differentiable) for x in (verts, other))
+    outputs = (run or op)(verts, other, **options)
+    if not op.differentiable:
+        return tuple(outputs)
+    loss = sum(torch.where(x.isinf(), 0, x).sin().sum() for x in outputs if x.is_floating_point())
+    return (*(x.detach() for x in outputs), *gradients(loss, verts, other))
+
+
+def stacked(rows):
+    return tuple(torch.stack(column) for column in zip(*rows, strict=True))
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def assert_close(actual, expected):
+    """To float64 rounding."""
+    torch.testing.assert_close(actual, expected, rtol=1e-10, atol=1e-11)
