@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from types import ModuleType
+from typing import Any
 
 import torch
 
-_BACKENDS = ("cpu", "portable")
+from workbench.dispatch import gpu, trials
+
+_BACKENDS = ("cpu", "cuda", "portable")
 
 _requested: ContextVar[str | None] = ContextVar("workbench_backend", default=None)
 
@@ -16,8 +18,9 @@ _requested: ContextVar[str | None] = ContextVar("workbench_backend", default=Non
 def use_backend(name: str) -> AbstractContextManager[None]:
     """Within this block, in this thread, run every kernel on one backend. It never falls back to another.
 
-    "cpu" is the compiled kernels, the default for CPU tensors. "portable" is plain torch, the default on
-    other devices. A backward pass uses the backend of its forward pass.
+    "cpu" is the numba kernels, the default for CPU tensors. "cuda" is the Triton kernels, the default for
+    CUDA tensors; it takes CPU tensors too under TRITON_INTERPRET=1. "portable" is plain torch, which takes
+    over wherever they cannot run. A backward pass uses the backend of its forward pass.
 
     Example:
         >>> with wb.use_backend("portable"):
@@ -44,9 +47,30 @@ def requesting(name: str | None) -> Iterator[None]:
 
 
 def backend_for(device: torch.device) -> str:
-    return requested() or ("cpu" if device.type == "cpu" else "portable")
+    """The backend that is tried first."""
+    return requested() or ("cpu" if device.type == "cpu" else "cuda")
 
 
-def kernels(module: str, device: torch.device) -> ModuleType:
-    """One module of the chosen backend, imported on first use because numba is slow to import."""
-    return import_module(f"workbench.{backend_for(device)}.{module}")
+def kernels(module: str, device: torch.device) -> Any:
+    """One module of the chosen backend, imported on first use because numba and Triton are slow to import."""
+    backend = backend_for(device)
+    if backend != "cuda":
+        return import_module(f"workbench.{backend}.{module}")
+    if module in gpu.MODULES:
+        return gpu.Checked(module, device, strict=requested() is not None)
+    return import_module(f"workbench.portable.{module}")
+
+
+def choices(device: torch.device) -> dict[str, tuple[str, str]]:
+    """For each module with GPU kernels, its backend on a device and the reason. This runs their trials."""
+    if name := requested():
+        return dict.fromkeys(gpu.MODULES, (name, "it was asked for by name"))
+    if device.type == "cpu":
+        return dict.fromkeys(gpu.MODULES, ("cpu", "numba compiles for this processor"))
+    known, chosen = gpu.standing(device), {}
+    for module, variants in trials.USUAL.items():
+        reason = known.unsupported or known.obstacle
+        for variant in variants:
+            reason = reason or known.fault(module, variant)
+        chosen[module] = ("portable", reason) if reason else ("cuda", "the kernels passed their self-check")
+    return chosen

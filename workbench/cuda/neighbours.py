@@ -1,0 +1,104 @@
+"""Exact k nearest neighbours: the choice between a tree walk, a scan and a table."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from workbench.cuda import scan, shortlist, table, tree, walk
+from workbench.cuda.distances import KEY_TYPES
+from workbench.cuda.launch import processors
+from workbench.cuda.request import Found, Request
+
+Method = Literal["walk", "scan", "table"]
+
+_MOST_TREE_DIMS = 8  # Beyond this, boxes rule out too little.
+_FEWEST_TREE_POINTS = 2048  # A walk reads a good part of a smaller cloud.
+_FEWEST_TREE_QUERIES = 200  # Building a tree costs at least as much as this many scans,
+_FEWEST_TREE_PAIRS = 1 << 22  # and its launches take as long as this many pairs for each multiprocessor.
+
+
+def build_index(points: Tensor, sound: Tensor | None) -> list[tree.Tree] | None:
+    """What `search` can reuse for `points` (N, P, D): a tree for each of its `_slices`."""
+    if points.shape[2] > _MOST_TREE_DIMS:
+        return None
+    return [tree.build(*cloud) for cloud in _slices(points, sound)]
+
+
+def search(
+    query: Tensor,
+    wanted: Tensor | None,
+    points: Tensor,
+    sound: Tensor | None,
+    k: int,
+    cityblock: bool,
+    limit: float,
+    index: list[tree.Tree] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """See `portable.neighbours.search`."""
+    method = choose(query, points, k, index is not None)
+    return search_by(method, query, wanted, points, sound, k, cityblock, limit, index)
+
+
+def choose(query: Tensor, points: Tensor, k: int, indexed: bool) -> Method:
+    """The method expected to be quickest. All give the same results."""
+    (items, queries, dims), count = query.shape, points.shape[1]
+    k, size = min(k, count), processors(query.device)
+    repays = queries >= _FEWEST_TREE_QUERIES and items * queries * count >= size * _FEWEST_TREE_PAIRS
+    if dims <= _MOST_TREE_DIMS and count >= _FEWEST_TREE_POINTS and (indexed or repays):
+        # A long list takes one warp about k^2 steps to fill, so it needs a large cloud and many queries.
+        long_list_pays = k <= shortlist.LONGEST and 32 * count >= k * k and items * queries >= 4 * size
+        if k <= scan.LARGEST_K or long_list_pays:
+            return "walk"
+    return "scan" if k <= scan.LARGEST_K else "table"
+
+
+def variant(query: Tensor, points: Tensor, k: int, indexed: bool) -> tuple[Method, int]:
+    """A search's method, and a small k for which that method runs the same binaries."""
+    method = choose(query, points, k, indexed)
+    return method, 5 if method == "table" else max(shortlist.least_alike(min(k, points.shape[1])), 5)
+
+
+def search_by(
+    method: Method,
+    query: Tensor,
+    wanted: Tensor | None,
+    points: Tensor,
+    sound: Tensor | None,
+    k: int,
+    cityblock: bool,
+    limit: float,
+    index: list[tree.Tree] | None = None,
+) -> Found:
+    """`search` by one method."""
+    found = None
+    for i, cloud in enumerate(_slices(points, sound)):
+        request = Request(query, wanted, *cloud, min(k, cloud[0].shape[1]), cityblock, limit)
+        if method == "walk":
+            part = walk.search(request, tree.build(*cloud) if index is None else index[i])
+        else:
+            part = scan.search(request) if method == "scan" else table.search(request)
+        found = part if found is None else _merged(found, part, i * tree.MOST_POINTS, k)
+    assert found is not None
+    dists, idx = found
+    if missing := k - idx.shape[2]:
+        return pad(dists, (0, missing), value=torch.inf), pad(idx, (0, missing), value=-1)
+    return found
+
+
+def _slices(points: Tensor, sound: Tensor | None) -> list[tuple[Tensor, Tensor | None]]:
+    """A huge cloud is searched a slice at a time. That bounds the work of one warp, and ids fit 32 bits."""
+    if points.shape[1] <= tree.MOST_POINTS:
+        return [(points, sound)]
+    clouds = points.split(tree.MOST_POINTS, 1)
+    masks = [None] * len(clouds) if sound is None else sound.split(tree.MOST_POINTS, 1)
+    return list(zip(clouds, masks, strict=True))
+
+
+def _merged(earlier: Found, later: Found, start: int, k: int) -> Found:
+    dists = torch.cat([earlier[0], later[0]], -1)
+    idx = torch.cat([earlier[1], torch.where(later[1] < 0, -1, later[1] + start)], -1)
+    keys = dists.view(KEY_TYPES[dists.dtype]) + (idx < 0)  # Missing ones come after an overflowed distance.
+    order = keys.argsort(stable=True)[..., :k]
+    return dists.gather(-1, order), idx.gather(-1, order)
