@@ -99,9 +99,17 @@ def test_spoiling_depends_on_the_seed_and_keeps_the_input_and_its_data(spoil):
 
 
 @pytest.mark.parametrize("level", [0, 2, 4])
-def test_damage_leaves_some_of_every_defect_and_most_of_the_mesh(level):
+def test_damage_leaves_some_of_each_promised_defect_and_most_of_the_mesh(level):
     broken = examples.damaged(examples.sphere(level))
-    assert all(0 < len(found) < len(broken.faces) / 3 for _, found in wb.diagnose(broken).items())
+    report = wb.diagnose(broken)
+    for kind in (
+        "nonfinite_vertices",
+        "invalid_index_faces",
+        "nonfinite_faces",
+        "degenerate_faces",
+        "duplicate_faces",
+    ):
+        assert 0 < len(report[kind]) < len(broken.faces) / 3
 
 
 def test_damage_shows_from_every_side():
