@@ -13,6 +13,7 @@ from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, fit_boxes, part
 from workbench.cpu.vectors import Vector, cross, dot, has_area, load, minus
 
 _LEAF_SIZE = 8
+_THIN, _LEAST_SINE = 2.0**-6, 2.0**-27  # As in `portable.closest`.
 _SLACK = 1 - 1e-12  # A triangle's rounded distance may fall just short of its box's.
 
 
@@ -35,7 +36,8 @@ def closest_faces(
     in_parallel(finish, items, 8192 * items // len(centres))
     rows = array(query).reshape(-1, 3)
     order = partition(rows, np.arange(items + 1) * query.shape[-2], mask_array(None), BLOCK)
-    exact, depth, tolerance = rows.astype(np.float64), int(forest.depths.max()), flatness(verts.dtype)
+    exact, depth = rows.astype(np.float64), int(forest.depths.max())
+    tolerance = max(flatness(verts.dtype), _LEAST_SINE)
     found = np.empty((2, len(rows)), np.int64)
 
     def work(start: int, stop: int) -> None:
@@ -121,15 +123,24 @@ def _to_triangle(p: Vector, triangle: np.ndarray, tolerance: float, bound: float
     a, b, c = load(triangle, 0), load(triangle, 3), load(triangle, 6)
     ab, ac, ap = minus(b, a), minus(c, a), minus(p, a)
     normal = cross(ab, ac)
-    squared = dot(normal, normal)
-    if has_area(squared, ab, ac, tolerance):
+    squared, base = dot(normal, normal), 0
+    if not has_area(squared, ab, ac, _THIN):
+        # A needle's two long sides cancel in their cross product, so start from the widest corner.
+        across = dot(minus(c, b), minus(c, b))
+        if max(dot(ab, ab), dot(ac, ac)) > across:
+            base = 1 if dot(ac, ac) >= dot(ab, ab) else 2
+            first, second, third = (b, c, a) if base == 1 else (c, a, b)
+            ab, ac, ap = minus(second, first), minus(third, first), minus(p, first)
+            normal = cross(ab, ac)
+            squared = dot(normal, normal)
+    if squared > tolerance * tolerance * dot(ab, ab) * dot(ac, ac):
         height = dot(ap, normal)
         plane = height * height / squared
         if plane > 1.01 * bound + 1e-20 * dot(ap, ap):
             return np.inf, 0
         at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
         if at_b > 0 and at_c > 0 and at_b + at_c < squared:
-            return plane, 6
+            return plane, 6 + base
     best, region = _to_side(p, a, b, 0)
     for side, start, end in ((1, b, c), (2, c, a)):
         distance, part = _to_side(p, start, end, side)

@@ -6,6 +6,9 @@ from torch import Tensor
 from workbench.checks import flatness, widest_float
 from workbench.portable.vectors import TILE, cross, dot, has_area
 
+_THIN = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
+_LEAST_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
+
 
 def closest_faces(
     query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
@@ -21,7 +24,8 @@ def closest_faces(
 
     Returns:
         Faces (N, S, Q), counted from the mesh's own first, or -1 where it has none. Regions (N, S, Q):
-        i for corner i, 3 + i for the side from corner i to the next, and 6 for the inside.
+        i for corner i, 3 + i for the side from corner i to the next, and 6 + i for the inside, which is
+        best measured from corner i.
     """
     batch, meshes, queries, _ = query.shape
     wide, device = widest_float(query.device), query.device
@@ -41,7 +45,7 @@ def closest_faces(
             if sound is not None:
                 allowed &= sound[item // meshes, packed]
             corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
-            dists, regions = _to_triangles(rows[tile, None], corners, flatness(verts.dtype))
+            dists, regions = _to_triangles(rows[tile, None], corners, max(flatness(verts.dtype), _LEAST_SINE))
             nearest, place = dists.masked_fill(~allowed, torch.inf).min(1)
             better = nearest < best[tile]
             best[tile] = torch.where(better, nearest, best[tile])
@@ -56,12 +60,24 @@ def _to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor,
     for side, start, end in ((1, b, c), (2, c, a)):
         distance, part = _to_sides(p, start, end, side)
         best, region = torch.minimum(distance, best), torch.where(distance < best, part, region)
+    base = _base_corners(a, b, c)
+    turned = (base[..., None] + torch.arange(3, device=p.device)) % 3
+    a, b, c = corners.take_along_dim(turned[..., None], -2).unbind(-2)
     ab, ac, ap = b - a, c - a, p - a
     normal = cross(ab, ac)
     squared, height = dot(normal, normal), dot(ap, normal)
     at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
-    inside = has_area(squared, ab, ac, tolerance) & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
-    return torch.where(inside, height * height / squared, best), region.masked_fill(inside, 6)
+    has_plane = squared > tolerance * tolerance * dot(ab, ab) * dot(ac, ac)
+    inside = has_plane & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
+    return torch.where(inside, height * height / squared, best), torch.where(inside, 6 + base, region)
+
+
+def _base_corners(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """0, or a thin face's widest corner: a needle's two long sides would cancel in their cross product."""
+    ab, ac, bc = b - a, c - a, c - b
+    normal, to_b, to_c = cross(ab, ac), dot(ab, ab), dot(ac, ac)
+    stays = has_area(dot(normal, normal), ab, ac, _THIN) | (torch.maximum(to_b, to_c) <= dot(bc, bc))
+    return torch.where(stays, 0, torch.where(to_c >= to_b, 1, 2))
 
 
 def _to_sides(p: Tensor, a: Tensor, b: Tensor, side: int) -> tuple[Tensor, Tensor]:
