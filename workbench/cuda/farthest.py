@@ -14,14 +14,14 @@ from workbench.cuda.distances import fixed_dims, for_scanning, tile_distances
 from workbench.cuda.launch import Kernel, ceil_div, clamped, cost, program_number
 
 _BLOCK = tl.constexpr(2048)
-_MOST_PARTS = tl.constexpr(512)
+_MOST_PARTS = 512  # At most a block's width, as every block compares the leaders of them all.
 _ONE_BLOCK = 3 << 15  # A block passes over this many coordinates in about the time of one launch.
 
 
 def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
     """See `portable.farthest.farthest_points`."""
     items, count, dims = points.shape
-    parts = 1 if count * dims <= _ONE_BLOCK else _MOST_PARTS.value
+    parts = 1 if count * dims <= _ONE_BLOCK else _MOST_PARTS
     span = ceil_div(count, parts * _BLOCK.value) * _BLOCK.value
     parts, work = ceil_div(count, span), cost(points, span * (dims + 8))
     gaps = points.new_full((items, count), torch.inf)
@@ -70,12 +70,12 @@ def _pick(
     """
     program, parts = program_number(first), tl.cdiv(count, span)
     item, part = program // parts, program % parts
-    others = tl.arange(0, _MOST_PARTS)
-    before = (side * items + item) * parts + others
+    lanes = tl.arange(0, _BLOCK)
+    before = (side * items + item) * parts + lanes
     reach, leader = _farthest(
-        tl.load(reaches + before, others < parts, -1), tl.load(leaders + before, others < parts, 0), count
+        tl.load(reaches + before, lanes < parts, -1), tl.load(leaders + before, lanes < parts, 0), count
     )
-    cloud, own_gaps, lanes = laid_out + item * count * dims, gaps + item * count, tl.arange(0, _BLOCK)
+    cloud, own_gaps = laid_out + item * count * dims, gaps + item * count
     for step in range(first_step, last_step):
         tl.store(idx + item * n + step, leader, part == 0)
         origin = points + (item * count + clamped(leader, count)) * dims
