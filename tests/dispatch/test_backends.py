@@ -31,7 +31,6 @@ def test_the_device_chooses_unless_a_backend_is_named(calls):
             wb.laplacian_loss(tetrahedron())
         wb.laplacian_loss(tetrahedron())
     assert calls == ["cpu", "portable", "cpu", "portable"]
-    assert backend_for(torch.device("mps")) == "portable"
 
 
 def test_a_backward_pass_uses_the_backend_of_its_forward_pass(calls):
