@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 
 import pytest
 
@@ -15,6 +16,25 @@ def read(tmp_path):
         return wb.load(path, **options)
 
     return read
+
+
+@pytest.fixture
+def refusal(read):
+    """Check that a file is refused for a cause, on a line, and with next to no memory used."""
+
+    def refusal(extension, content, cause, line=None, most_bytes=3e6, **options):
+        with pytest.raises(wb.FileFormatError, match=cause) as error:
+            read(extension, content, **options)
+        assert error.value.line == line
+        tracemalloc.start()  # The second time, since the first may import a library.
+        try:
+            with pytest.raises(wb.FileFormatError):
+                read(extension, content, **options)
+            assert tracemalloc.get_traced_memory()[1] < most_bytes
+        finally:
+            tracemalloc.stop()
+
+    return refusal
 
 
 @pytest.fixture(params=["ascii", "binary_little_endian", "binary_big_endian"])

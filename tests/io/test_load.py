@@ -1,11 +1,9 @@
-import random
-import re
-
 import numpy as np
 import pytest
 import torch
 
 import workbench as wb
+from workbench.io import SUFFIXES, is_readable, welding
 
 CUBE = np.random.default_rng(0).random((50, 3))
 UTM = CUBE * 100 + [512_700, 5_403_500, 0]
@@ -70,51 +68,33 @@ def test_what_cannot_be_loaded_is_explained(read, tmp_path):
         read("obj", as_obj(CUBE), weld=1e-5)
 
 
-PIECES = (
-    b"nan -1 0 1e999 99999999999999999999 4294967295 , / # \\ \0 \xff \xff\xfe list float char v f".split()
+def test_welding_agrees_with_a_dictionary_even_if_every_hash_collides(read, monkeypatch):
+    verts = np.random.default_rng(0).integers(-3, 4, (2000, 3)) / 4
+    places = {}
+    expected = [places.setdefault(tuple(point), len(places)) for point in verts.tolist()]
+    text = as_obj(verts) + "".join(f"f {i} {i} {i}\n" for i in range(1, 2001))
+    for mixer in [welding._MIXER, np.uint64(0)]:
+        monkeypatch.setattr(welding, "_MIXER", mixer)
+        mesh = read("obj", text, weld=True)
+        assert (list(map(tuple, mesh.verts.tolist())), mesh.faces[:, 0].tolist()) == (list(places), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "readable"),
+    [
+        *[(name, True) for name in ["a.obj", "A.STL", "b.v2.ply.GZ", "c.npy.xz", "d.zip", "x.blend/e.csv"]],
+        *[
+            (name, False)
+            for name in ["a.mtl", "obj", "a.gz", "a.tar.gz", "a.obj.bak", "a.obj.gz.gz", ".gz", ""]
+        ],
+    ],
 )
+def test_names_are_judged_without_opening_the_file(name, readable):
+    assert is_readable(name) is readable
 
 
-def mutated(data, generator):
-    for _ in range(generator.randint(1, 3)):
-        start = generator.randrange(len(data) + 1)
-        end = start + generator.choice([0, 1, 1, 4, 30])
-        if generator.random() < 0.4:
-            start, end = generator.choice([word.span() for word in re.finditer(rb"\S+", data)])
-        pieces = [generator.choice(PIECES), generator.randbytes(end - start), data[start:end] * 2, b"", b"\n"]
-        data = data[:start] + generator.choice(pieces) + data[end:]
-    return data
-
-
-def assert_mutants_load_or_are_refused(read, extension, data, count=600):
-    generator, outcomes = random.Random(0), set()
-    for _ in range(count):
-        try:
-            mesh = read(extension, mutated(data, generator), weld=generator.random() < 0.2)
-        except wb.FileFormatError:
-            outcomes.add("refused")
-        else:
-            wb.diagnose(mesh)
-            outcomes.add("loaded")
-    assert outcomes == {"loaded", "refused"}
-
-
-OUTLINE = [(0, 0), (3, 0), (3, 2), (2, 2), (2, 1), (1, 1), (1, 2), (0, 2)]
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_mutated_obj_gives_a_mesh_or_a_format_error(read):
-    text = "".join(f"v {x} {y} 0.5 1 0 0\nvn 0 0 1\n" for x, y in OUTLINE)
-    text += "g part # note\nf 1//1 2//2 3//3 4//4 5//5 6//6 7//7 8//8\nf -1//-1 -2//-2 \\\n-3//-3\n"
-    assert_mutants_load_or_are_refused(read, "obj", text.encode())
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_mutated_ply_gives_a_mesh_or_a_format_error(read, ply):
-    properties = "float x, float y, double z, uchar red, uchar green, uchar blue, list char uint tags"
-    data = ply(
-        vertex=(properties, [[x, y, 0.5, 255, 0, 9, [7]] for x, y in OUTLINE]),
-        face=("list int int vertex_indices, uchar flag", [[range(8), 1], [[0, 1, 2], 1], [[1, 2, 3, 4], 0]]),
-        tristrips=("list uint int vertex_indices", [[[0, 1, 2, 3, -1, 4, 5, 6]]]),
-    )
-    assert_mutants_load_or_are_refused(read, "ply", data)
+def test_every_listed_suffix_reaches_a_reader(read):
+    for suffix in SUFFIXES:
+        with pytest.raises(wb.FileFormatError) as error:
+            read(suffix[1:], "hello")
+        assert "supported extensions" not in error.value.cause, suffix

@@ -7,7 +7,7 @@ from workbench.io.colors import unit_colors
 from workbench.io.properties import widened
 
 # Normals are often written with only two or three decimals.
-_UNIT_TOLERANCE = 0.02
+_UNIT_TOLERANCE = 0.01
 _SAMPLE_SIZE = 10_000
 
 
@@ -25,8 +25,10 @@ def unnamed_data(columns: list[np.ndarray], advice: str, *, suffix: str = "") ->
 
     if suffix == ".xyzn" and len(columns) == 6:
         vertex_data["normals"] = pop(3).astype(np.float32)
-    elif (suffix, len(columns)) in [(".xyzrgb", 6), (".pts", 7)]:
-        vertex_data["colors"] = unit_colors(pop(len(columns) - 3))
+    elif suffix == ".xyzrgb" and len(columns) == 6:
+        vertex_data["colors"] = unit_colors(pop(3).astype(np.float32))
+    elif suffix == ".pts" and len(columns) == 7:
+        vertex_data["colors"] = unit_colors(pop(4))
     # Other runs of three can be of unit length too, if the normals lie along an axis.
     starts = [start for start in rest if start + 2 in rest and are_normals(columns[start : start + 3])]
     if starts := [start for start in starts if (start - 3) % 3 == 0] or starts:

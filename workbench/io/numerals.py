@@ -15,6 +15,7 @@ from workbench.io.text import MAX_WIDTH, Words, quoted
 _BLOCK = 1 << 14
 _MAX_DIGITS = 18  # Any integer this long fits in int64.
 
+THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
 _LONG_INTEGER = re.compile(rb"[-+]?\d{1,19}")
 _DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
 _INFINITY = re.compile(rb"[-+]?(inf|infinity|1[.,]#inf0*(e\+0+)?|\xe2\x88\x9e)")
@@ -80,8 +81,9 @@ def _float(words: Words, index: int) -> float:
         return -math.inf if word.startswith(b"-") else math.inf
     if _NAN.fullmatch(word):
         return math.nan
+    cause = f"{quoted(words.word(index))} is not a number" if word else "a number is missing"
     raise words.error(
-        index, f"{quoted(words.word(index))} is not a number" if word else "a number is missing"
+        index, cause + "; write it without thousands separators" * bool(THOUSANDS.fullmatch(word))
     )
 
 

@@ -17,15 +17,14 @@ from workbench.io.text import without_wide_encoding
 from workbench.io.unpacking import Archive
 from workbench.mesh import Mesh, MeshBatch
 
-# For each format, the modules that trimesh needs, and the packages that provide them
+# For each format, the modules that trimesh needs, and the packages that provide them. STEP is not
+# here: its converter is native code, which a damaged file crashes along with the process.
 NEEDED_PACKAGES = {
     ".3mf": {"lxml": "lxml", "networkx": "networkx"},
     ".3dxml": {"lxml": "lxml", "networkx": "networkx"},
     ".xaml": {"lxml": "lxml"},
     ".dae": {"collada": "pycollada"},
     ".zae": {"collada": "pycollada"},
-    ".step": {"cascadio": "cascadio"},
-    ".stp": {"cascadio": "cascadio"},
 }
 _OPTIONS: dict[str, dict[str, bool]] = {
     ".3mf": {"postprocess": False},
@@ -126,10 +125,6 @@ def _checked(data: bytes) -> bytes:
     text = without_wide_encoding(data)
     if b"<!ENTITY" in text:
         raise FileFormatError("it declares XML entities, which can name other files or expand without limit")
-    if b"ISO-10303" in text[:256] and re.search(
-        rb"DOCUMENT_FILE|EXTERNAL_IDENTIFICATION", text, re.IGNORECASE
-    ):
-        raise FileFormatError("this assembly refers to other files; export it as a single file")
     if any(b"nan" in numbers.lower() for numbers in _COLLADA_NUMBERS.findall(text)):
         raise FileFormatError(
             "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"

@@ -31,9 +31,11 @@ def read_table(source: Source) -> Contents:
     cells = [table.rows.columns(index, index + 1) for index in range(width)]
     filled = [bool(column.lengths.any()) for column in cells]
     samples = [[cell for cell in column if cell] for column in zip(*table.sample(), strict=True)]
-    header = find_header(table.headings, table.separator, filled)
-    # A column with a name counts even if it is empty, and one without is an index.
-    used = [index for index in range(width) if (header.names[index] if header else filled[index])]
+    first = [cells[0].word(row) for row in range(min(len(cells[0]), 10))]
+    is_numbered = any(first == [b"%d" % (start + row) for row in range(len(first))] for start in (0, 1))
+    header = find_header(table.headings, table.separator, filled, is_numbered and len(first) > 1)
+    # Under a header, a column without a name is an index.
+    used = [index for index, name in enumerate(header.names) if name] if header else _unpadded(table, filled)
     positions = header.positions if header and header.positions else _first_numbers(table, used, samples)
     _check_titles(table, header, positions)
 
@@ -56,6 +58,14 @@ def read_table(source: Source) -> Contents:
         advice = "add a header line that names them, such as 'id x y z' or 'x y z intensity'"
         vertex_data = unnamed_data([*coordinates, *others.values()], advice, suffix=source.suffix)
     return Contents(np.column_stack(coordinates).astype(np.float64), no_faces(), vertex_data)
+
+
+def _unpadded(table: Table, filled: list[bool]) -> list[int]:
+    """The columns that are not just margins, or tabs that line the others up. An empty one may be all NaN."""
+    used = np.flatnonzero(filled).tolist()
+    if len(used) < 3:
+        return list(range(len(filled)))
+    return used if table.separator == b"\t" else list(range(used[0], used[-1] + 1))
 
 
 def _first_numbers(table: Table, used: list[int], samples: list[list[bytes]]) -> list[int]:

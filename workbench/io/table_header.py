@@ -34,11 +34,14 @@ class Header(NamedTuple):
     line: int
 
 
-def find_header(headings: list[Heading], separator: bytes, filled: list[bool]) -> Header | None:
+def find_header(
+    headings: list[Heading], separator: bytes, filled: list[bool], is_numbered: bool
+) -> Header | None:
     """The line that names the columns. Titles may be above it, and units below.
 
     Args:
         filled: For each column of the data, whether anything is in it.
+        is_numbered: Whether the first column counts the rows.
     """
     unnamed = None
     for heading in reversed(headings):
@@ -46,6 +49,10 @@ def find_header(headings: list[Heading], separator: bytes, filled: list[bool]) -
         readings = [
             _names(heading.text, mark) for mark in dict.fromkeys([separator, b",", b";", b"\t", b" "])
         ]
+        # R has no name at all for its row numbers, and between blanks pandas' empty one cannot be seen.
+        is_indented = separator == b" " and re.match(rb" [^ ]+ [^ ]", heading.text) and len(filled) > 3
+        if is_numbered and not heading.is_comment and (len(readings[0]) == len(filled) - 1 or is_indented):
+            readings = [["", *readings[0]]]
         for names in readings:
             if (aligned := _aligned(names, filled)) and (positions := _positions(aligned, heading.line)):
                 return Header(aligned, positions, heading.line)
@@ -68,12 +75,12 @@ def _names(text: bytes, separator: bytes) -> list[str]:
 
 
 def _aligned(names: list[str], filled: list[bool]) -> list[str] | None:
-    if any(is_number(name.encode()) and not name.isdigit() for name in names):
+    if not names or any(is_number(name.encode()) and not name.isdigit() for name in names):
         return None
     if len(names) == len(filled):
         return names
     given = [name for name in names if name]
-    if len(given) != sum(filled):
+    if len(given) != sum(filled) or (not names[0] and filled[0]):
         return None
     return [given.pop(0) if is_filled else "" for is_filled in filled]
 
@@ -115,7 +122,7 @@ def _check_partial(names: list[str], heading: Heading, filled: list[bool]) -> No
     if _aligned(names, filled):
         raise _no_positions(names, heading.line)
     if lowered.index("x") <= 1 and not (heading.is_comment and lowered[:3] == ["x", "y", "z"]):
-        cause = f"this line names {len(lowered)} columns, but the rows have {sum(filled)} values"
+        cause = f"this line names {len(names)} columns, but the rows have {len(filled)}"
         raise FileFormatError(cause, line=heading.line)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.cells import is_value, split_cells, split_line
-from workbench.io.numerals import integers, is_number
+from workbench.io.numerals import THOUSANDS, integers, is_number
 from workbench.io.source import too_short
 from workbench.io.table_header import COMMENT_MARK, Heading
 from workbench.io.text import Lines, blanked, quoted
@@ -17,8 +17,6 @@ _MOST_HEADINGS = 1000
 _SAMPLE_SIZE = 100
 _COMMENT = re.compile(rb"(?<=\n)" + COMMENT_MARK.pattern + rb"[^\n]*|(?<=[ \t])# [^\n]*")
 _COUNT = re.compile(rb"[ \t]*(\d{1,30})[ \t,;]*")
-# No reader for these, but their rows are data, and so get an error of their own.
-_THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
 
 
 class Table(NamedTuple):
@@ -95,7 +93,8 @@ def _separator(line: bytes) -> bytes | None:
         cells = split_line(line, separator)
         if separator in b" \t" and any(cell.startswith(b",") or cell.endswith(b",") for cell in cells):
             continue
-        values = sum(bool(cell and (is_value(cell) or _THOUSANDS.fullmatch(cell))) for cell in cells)
+        # Numbers with thousands separators are not read, but they make a row data rather than a title.
+        values = sum(bool(cell and (is_value(cell) or THOUSANDS.fullmatch(cell))) for cell in cells)
         if values >= 3 or (values and values + cells.count(b"") == len(cells) >= 3):
             return separator
     return None
@@ -129,16 +128,14 @@ def _column_spellings(rows: list[list[bytes]]) -> list[set[bool]]:
 
 
 def _check_empty_rows(table: Table, empty: Lines) -> None:
-    """A row of bare separators is a spreadsheet's blank row, but pandas' point that is all NaN."""
+    """Bare separators are a spreadsheet's blank row, but pandas' point that is all NaN."""
     above = table.headings[-1:]
     is_above = bool(above) and above[0].text == table.separator * (table.rows.sizes[0] - 1)
     if table.separator == b";" or not (len(empty.sizes) or is_above):
         return
     spellings = _column_spellings(table.sample())
     if {False} in spellings and {False, True} not in spellings:
-        cause = (
-            "this row of empty cells may be blank or a point without values; delete it, or write nan in it"
-        )
+        cause = "this row of empty cells may be blank or a NaN point; delete it, or write nan in its cells"
         raise FileFormatError(cause, line=above[0].line) if is_above else empty.error(0, cause)
 
 
@@ -160,17 +157,17 @@ def _with_numbered_header(table: Table, line: int) -> Table:
     """pandas names the columns of an array 0, 1, 2, which looks like a point."""
     first, *others = table.sample()
     names = first[1:] if first[0] == b"" else first
-    if table.separator == b" " or not others or names != [b"%d" % number for number in range(len(names))]:
+    if not others or names != [b"%d" % number for number in range(len(names))]:
         return table
     if any(not heading.is_comment and b"x" in heading.text.lower() for heading in table.headings[-2:]):
         return table
-    spellings = _column_spellings(others)[-len(names) :]
-    if len(names) == len(first) and {False, True} in spellings:
-        return table
-    if {False} not in spellings and len(names) == len(first):
-        cause = (
-            "this row may be a point or the numbers of the columns; put a header such as x,y,z in the file"
-        )
-        raise table.rows.error(0, cause)
+    if names == first:  # With no empty name for an index, only the other rows can tell.
+        spellings = _column_spellings(others)
+        has_floats, has_blanks = {False} in spellings, table.separator == b" "
+        if {False, True} in spellings or (has_blanks and not has_floats):
+            return table
+        if has_blanks or not has_floats:
+            cause = "this row may be a point or the numbers of the columns"
+            raise table.rows.error(0, f"{cause}; delete it, or put a header such as x y z above it")
     header = Heading(table.separator.join(first), line)
     return Table(table.rows.select(slice(1, None)), [*table.headings, header], table.separator)

@@ -1,0 +1,41 @@
+"""Loading a million faces, beside trimesh with its processing off. trimesh writes the files."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import trimesh
+
+import workbench as wb
+from benchmarks.harness import Row, race
+from benchmarks.shapes import faces_of, scan
+
+# Name, suffix, trimesh's options for writing it, and the least ratio that we aim for
+_FILES: list[tuple[str, str, dict[str, Any], float | None]] = [
+    ("OBJ", "obj", {"include_normals": False}, 1),
+    ("ASCII PLY", "ply", {"encoding": "ascii", "vertex_normal": False}, 1),
+    ("binary PLY", "ply", {"vertex_normal": False}, None),
+    ("binary STL", "stl", {}, None),
+]
+
+
+def run() -> Iterator[Row]:
+    mesh = scan(2)
+    size = f"{len(faces_of(mesh)):,} faces"
+    with tempfile.TemporaryDirectory() as folder:
+        for name, suffix, options, target in _FILES:
+            path = Path(folder) / f"mesh.{suffix}"
+            mesh.to_trimesh().export(path, **options)
+            ours, theirs = partial(wb.load, path, weld=False), partial(trimesh.load_mesh, path, process=False)
+            yield race(f"load {name}, {size}", ours, {"trimesh": theirs}, target=target, check=_check)
+        stl = Path(folder) / "mesh.stl"
+        peers = {"trimesh": partial(trimesh.load_mesh, stl, process=True)}
+        yield race(f"load and weld binary STL, {size}", partial(wb.load, stl), peers, check=_check)
+
+
+def _check(ours: wb.Mesh, theirs: trimesh.Trimesh) -> None:
+    assert len(ours.verts) == len(theirs.vertices)
+    np.testing.assert_array_equal(ours.verts[faces_of(ours)], theirs.triangles.astype(np.float32))
