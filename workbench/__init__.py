@@ -4,14 +4,19 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import examples
 from workbench.diagnostics import (
+    Audit,
+    AuditRow,
     GradientFlow,
+    NaNOriginError,
     RecordedStep,
     Recorder,
     Repaired,
     Report,
+    audit,
     diagnose,
     gradient_flow,
     repair,
+    trace_nan,
 )
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
@@ -45,6 +50,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
+    "AuditRow",
     "ClosestPoints",
     "Explorer",
     "FileFormatError",
@@ -52,6 +59,7 @@ __all__ = [
     "GradientFlow",
     "Mesh",
     "MeshBatch",
+    "NaNOriginError",
     "Neighbors",
     "PointIndex",
     "RecordedStep",
@@ -59,6 +67,7 @@ __all__ = [
     "Repaired",
     "Report",
     "Samples",
+    "audit",
     "ball_query",
     "chamfer",
     "closest_point",
@@ -82,6 +91,7 @@ __all__ = [
     "sample_surface",
     "save",
     "taubin_smooth",
+    "trace_nan",
     "use_backend",
 ]
 

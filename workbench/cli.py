@@ -1,0 +1,79 @@
+"""The `workbench` command. A subcommand is one `_add_*` function that names the function to run."""
+
+import argparse
+import dataclasses
+import json
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+from workbench.diagnostics import audit
+from workbench.diagnostics.rows import files_table, kinds_table, severity
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for these two signals.
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status."""
+    parser = argparse.ArgumentParser(prog="workbench", description="Mesh Workbench on the command line.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_check(commands)
+    options = parser.parse_args(arguments)
+    try:
+        status = options.run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again on exit.
+        return _PIPE_CLOSED
+    return status
+
+
+def _command(commands: Any, name: str, run: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+    """A subcommand whose help is the docstring of `run`."""
+    text = run.__doc__ or ""
+    parser = commands.add_parser(name, help=text.partition("\n")[0], description=text)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _add_check(commands: Any) -> None:
+    parser = _command(commands, "check", _check)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder to search, or a pattern")
+    parser.add_argument("--json", action="store_true", help="print a JSON list with one object for each file")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
+    parser.add_argument("-j", "--jobs", type=_positive, metavar="N", help="check in N worker processes")
+
+
+def _check(options: argparse.Namespace) -> int:
+    """Find the defects of mesh and point cloud files.
+
+    Exits with 1 if a file cannot be read or has an error.
+    """
+    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) if options.jobs else None
+    with pool or nullcontext():
+        rows = audit(options.paths, executor=pool, progress=sys.stderr.isatty())
+    if options.json:
+        print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
+    else:
+        kinds = kinds_table(rows)
+        _print(files_table(rows).text() + (f"\n\n{kinds.text()}" if kinds.rows else ""))
+    failing = ("error", "warning") if options.strict else ("error",)
+    return int(any(severity(row) in failing for row in rows))
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _print(text: str) -> None:
+    """A file's name may hold letters that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,139 @@
+"""Checking many files, on any executor, whatever one of them does to its worker."""
+
+import os
+from collections import Counter
+from collections.abc import Generator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, as_completed
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import torch
+
+from workbench.diagnostics.diagnosis import diagnose
+from workbench.diagnostics.discovery import Paths, discover
+from workbench.diagnostics.rows import Audit, AuditRow
+from workbench.errors import FileFormatError
+
+
+def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = True) -> Audit:
+    """Run `diagnose` on many files. A file that cannot be read, or that kills its worker, is a row like any.
+
+    Args:
+        paths: Files, folders or glob patterns, or one of those. A folder is searched at any depth for the
+            formats that `load` reads.
+        executor: Any `concurrent.futures.Executor`, such as a process pool or a Dask client's
+            `get_executor()`. It is left running. By default the files are checked here, one by one.
+        progress: Whether to show a progress bar.
+
+    Example:
+        >>> folder = getfixture("tmp_path")
+        >>> _ = (folder / "a.obj").write_text("v 0 0 0\\nv 1 0 0\\nv nan 1 0\\n")
+        >>> _ = (folder / "b.obj").write_text("v 0 0\\n")
+        >>> [(row.ok, row.defects) for row in wb.audit(folder, progress=False)]
+        [(False, {'nonfinite_vertices': 1}), (False, {})]
+    """
+    from tqdm.auto import tqdm  # In a notebook it loads the widget libraries.
+
+    if executor is not None and not isinstance(executor, Executor):
+        hint = " Pass client.get_executor()." if hasattr(executor, "get_executor") else ""
+        raise TypeError(f"audit: executor must be a concurrent.futures.Executor, not {executor!r}.{hint}")
+    found = discover(paths)
+    rows = {path: AuditRow(path, error=problem) for path, problem in found.items() if problem}
+    # A worker may have another working directory.
+    names = {os.path.abspath(path): path for path in found if path not in rows}
+    checked = (_check(path) for path in names) if executor is None else _spread([*names], executor)
+    with closing(checked), tqdm(total=len(names), desc="audit", unit="file", disable=not progress) as bar:
+        bad = len(rows)
+        for row in checked:
+            rows[names[row.path]] = replace(row, path=names[row.path])
+            bad += not row.ok
+            bar.set_postfix(bad=bad, refresh=False)
+            bar.update()
+    return Audit([rows[path] for path in found])
+
+
+def _check(path: str) -> AuditRow:
+    try:
+        report = diagnose(path)
+    except Exception as error:
+        return AuditRow(path, error=_in_words(error))
+    items = dict(report._walk())
+    counts: Counter[str] = Counter()
+    for findings in items.values():
+        counts.update({key: len(found) for key, found in findings.indices.items() if len(found)})
+    return AuditRow(
+        path,
+        ok=report.ok,
+        num_verts=sum(findings.num_verts for findings in items.values()),
+        num_faces=sum(findings.num_faces for findings in items.values()),
+        defects=dict(counts),
+        bad_items=[] if () in items else report.bad_items,
+    )
+
+
+def _check_as_worker(path: str, caller: int) -> AuditRow:
+    if os.getpid() == caller:
+        return _check(path)
+    # torch's thread pool can hang after a fork, and the other workers have the other cores anyway.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _check(path)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _spread(paths: list[str], executor: Executor) -> Generator[AuditRow, None, None]:
+    """Rows as they are finished.
+
+    A dying worker takes sound files with it, so a file is blamed only once it has failed on its own. A death
+    also breaks a process pool for good. The files that may have been running then get a pool each, and the
+    rest a new one together.
+    """
+    failed = yield from _attempt(paths, executor)
+    left = [path for path, error in failed.items() if isinstance(error, BrokenExecutor)]
+    for path, error in failed.items():
+        if not isinstance(error, BrokenExecutor):
+            yield from _alone(path, executor)
+    workers, context = getattr(executor, "_max_workers", 1), getattr(executor, "_mp_context", None)
+    while left:
+        for path in left[:workers]:
+            with ProcessPoolExecutor(1, context) as pool:
+                yield from _alone(path, pool)
+        with ProcessPoolExecutor(workers, context) as pool:
+            left = list((yield from _attempt(left[workers:], pool)))
+
+
+def _alone(path: str, executor: Executor) -> Generator[AuditRow, None, None]:
+    if failed := (yield from _attempt([path], executor)):
+        yield AuditRow(path, error=_in_words(failed[path]))
+
+
+def _attempt(paths: list[str], executor: Executor) -> Generator[AuditRow, None, dict[str, BaseException]]:
+    """Yields the rows that the executor finishes, and returns the other paths in order, with errors."""
+    futures: dict[Future[AuditRow], str] = {}
+    failed: dict[str, BaseException] = dict.fromkeys(paths, BrokenExecutor())
+    try:
+        with suppress(BrokenExecutor):
+            for path in paths:
+                futures[executor.submit(_check_as_worker, path, os.getpid())] = path
+        for future in as_completed(futures):
+            if (error := future.exception()) is None:
+                del failed[futures[future]]
+                yield future.result()
+            else:
+                failed[futures[future]] = error
+    finally:
+        for future in futures:
+            future.cancel()
+    return failed
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, BrokenExecutor):
+        return "The process that was checking it died, perhaps for lack of memory"
+    if isinstance(error, FileFormatError):
+        return error.cause if error.line is None else f"line {error.line}: {error.cause}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,102 @@
+"""`trace_nan`, and the two hooks into torch that it rests on."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, _GeneratorContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+
+from workbench.diagnostics.tracing.calls import operator_of
+from workbench.diagnostics.tracing.tracer import Tracer
+from workbench.dispatch.modes import is_tracing
+
+_current = threading.local()
+
+
+def trace_nan(enabled: bool = True, backward: bool = True) -> _GeneratorContextManager[None]:
+    """Within this block, raise `NaNOriginError` at the first operator that makes a NaN. Also a decorator.
+
+    It works on any PyTorch code in this thread, and changes no result. Infinity alone is no error, but is
+    traced to its own line if it leads to a NaN. A NaN from outside the block gets one warning.
+
+    Args:
+        enabled: False does nothing or, inside another such block, exempts this code and its gradients.
+        backward: Whether to check backward passes too. Put the forward pass in the same block.
+
+    Example:
+        >>> x = torch.zeros(3, requires_grad=True)
+        >>> with wb.trace_nan():  # doctest: +IGNORE_EXCEPTION_DETAIL
+        ...     x.square().sum().sqrt().backward()
+        Traceback (most recent call last):
+        NaNOriginError: PowBackward0 made NaN in the backward pass.
+    """
+    if callable(enabled):
+        raise TypeError("trace_nan: as a decorator it needs parentheses: @wb.trace_nan().")
+    return _tracing(bool(enabled), bool(backward))
+
+
+@contextmanager
+def _tracing(enabled: bool, backward: bool) -> Iterator[None]:
+    tracer: Tracer | None = getattr(_current, "tracer", None)
+    if tracer is None and not enabled:
+        yield
+        return
+    with ExitStack() as stack:
+        if tracer is None:
+            tracer = _current.tracer = Tracer()
+            stack.callback(delattr, _current, "tracer")
+            # A compiled graph runs no operators that could be watched, and has no lines.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(_Calls(tracer))
+            stack.enter_context(_Operators(tracer))
+        outer = tracer.enabled, tracer.backward
+        tracer.enabled, tracer.backward = enabled, backward
+        try:
+            yield
+            tracer.settle()
+        finally:
+            tracer.enabled, tracer.backward = outer
+
+
+class _Calls(TorchFunctionMode):
+    """Sees each torch function that the user calls, but not those that it calls in turn."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        __tracebackhide__ = True
+        try:
+            result = func(*args, **(kwargs or {}))
+        except BaseException:
+            self._tracer.forget_suspects()
+            raise
+        self._tracer.note_new_nodes()
+        self._tracer.settle(torch._C._current_autograd_node())
+        return result
+
+
+class _Operators(TorchDispatchMode):
+    """Sees each operator that runs, below autograd and vmap, and in backward passes too."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        kwargs = kwargs or {}
+        if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
+            return NotImplemented  # The subclass unwraps itself, and its plain tensors come back here.
+        with torch._C.DisableTorchFunction():
+            if not isinstance(func, torch._ops.OpOverload) or is_tracing():
+                return func(*args, **kwargs)
+            return self._tracer.run(func, operator_of(func), args, kwargs)
