@@ -77,6 +77,15 @@ def test_a_nearly_collinear_face_keeps_half_the_digits_at_worst(width):
     assert_near(wb.closest_point(query, (verts, [[0, 1, 2]])).dists, np.full(200, width), 1e-8)
 
 
+def test_rounding_never_decides_between_the_two_faces_at_an_edge():
+    mesh = crumpled()
+    found, owners = wb.closest_point(8 * rand(1000, 3) - 2, mesh), oracles.faces_at_edges(mesh.faces)
+    on_edge = (found.bary.abs() < 1e-14).sum(1) == 1
+    ends = mesh.faces[found.face_idx][on_edge][found.bary[on_edge] > 1e-14].view(-1, 2).sort().values
+    assert len(ends) > 100
+    assert found.face_idx[on_edge].tolist() == [owners[tuple(edge)][0] for edge in ends.tolist()]
+
+
 def test_packed_meshes_number_their_own_faces_and_share_unbatched_queries():
     meshes, query = [crumpled(4), tetrahedron(), crumpled(5)], 4 * rand(30, 3)
     found = wb.closest_point(query, wb.MeshBatch(meshes))
