@@ -6,6 +6,7 @@ from collections.abc import Generator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, as_completed
 from contextlib import closing, suppress
 from dataclasses import replace
+from uuid import uuid4
 
 import torch
 
@@ -71,7 +72,8 @@ def _check(path: str) -> AuditRow:
     )
 
 
-def _check_as_worker(path: str, caller: int) -> AuditRow:
+def _check_as_worker(path: str, caller: int, _nonce: str) -> AuditRow:
+    """The nonce keeps Dask from answering with its cached result, or failure, for the same path."""
     if os.getpid() == caller:
         return _check(path)
     # torch's thread pool can hang after a fork, and the other workers have the other cores anyway.
@@ -116,7 +118,7 @@ def _attempt(paths: list[str], executor: Executor) -> Generator[AuditRow, None, 
     try:
         with suppress(BrokenExecutor):
             for path in paths:
-                futures[executor.submit(_check_as_worker, path, os.getpid())] = path
+                futures[executor.submit(_check_as_worker, path, os.getpid(), uuid4().hex)] = path
         for future in as_completed(futures):
             if (error := future.exception()) is None:
                 del failed[futures[future]]
