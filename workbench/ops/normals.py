@@ -4,16 +4,14 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.rows import take_rows
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
+from workbench.ops.eigen import least_axes
 from workbench.ops.neighbours import find
-from workbench.ops.numerics import dot, nonzero, unit
+from workbench.ops.numerics import dot, nonzero
 from workbench.ops.options import NanPolicy, as_count, as_number
 from workbench.ops.screen import Screen, keep
-
-_SQUARINGS = 5
 
 
 def estimate_covariances(
@@ -41,7 +39,7 @@ def estimate_covariances(
     covariances = _covariances(screen, cloud, k)
     if plane_eps is not None:
         flattening = 1 - as_number(screen.function, "plane_eps", plane_eps, least=0)
-        normals = _least_axes(covariances)
+        normals = least_axes(covariances)
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
         covariances = keep(
             identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.sound, 2
@@ -75,7 +73,7 @@ def estimate_normals(
     """
     screen = Screen("estimate_normals", nan_policy)
     cloud = _screened(screen, points, lengths, needs_normal=True)
-    normals = _least_axes(_covariances(screen, cloud, k))
+    normals = least_axes(_covariances(screen, cloud, k))
     coords = cloud.coords().detach().to(normals.dtype)
     if viewpoint is None:
         outward = coords - coords.sum(-2, keepdim=True) / nonzero(cloud.mask().sum(-1))[..., None, None]
@@ -120,30 +118,6 @@ def _covariances(screen: Screen, cloud: Cloud, k: int) -> Tensor:
     count = k if mask is None else nonzero(mask.sum(-1))[..., None, None]
     centred = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
     return centred.mT @ centred / count
-
-
-def _least_axes(covariances: Tensor) -> Tensor:
-    """The eigenvectors (..., D) of the smallest eigenvalues.
-
-    The derivative of `eigh` divides by the gap between every two eigenvalues, and a flat patch has two that
-    are equal. So `eigh` only starts an inverse iteration, which depends on the lowest gap alone. Each round
-    shrinks the error ninefold, and 32 leave none in the value or in its derivatives.
-    """
-    scaled = covariances / nonzero(covariances.detach().diagonal(0, -2, -1).sum(-1))[..., None, None]
-    values, vectors = torch.linalg.eigh(scaled.detach().nan_to_num(0, 0, 0))
-    axes, gap = vectors[..., 0], values[..., 1] - values[..., 0]
-    if not may_need_derivative(covariances):
-        return axes
-    identity = torch.eye(axes.shape[-1], dtype=axes.dtype, device=axes.device)
-    distinct = (gap > torch.finfo(gap.dtype).eps ** 0.7)[..., None, None]
-    margin = torch.where(distinct, gap[..., None, None] / 8, 1)
-    # The shift follows the eigenvalue to first order, or the powers' derivatives would be large and cancel.
-    least = dot(dot(scaled, axes[..., None, :]), axes)[..., None, None]
-    shifted = torch.where(distinct, (scaled - least * identity) / margin, 0) + identity
-    power = torch.linalg.inv_ex(shifted).inverse
-    for _ in range(_SQUARINGS):
-        power = power @ power
-    return unit(dot(power, axes[..., None, :]))
 
 
 def _signs(normals: Tensor, outward: Tensor, coords: Tensor, dtype: torch.dtype) -> Tensor:

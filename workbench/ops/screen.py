@@ -35,8 +35,10 @@ class Screen:
             return False
         if tensor.numel() == 0:
             return True
-        least, most = tensor.detach().aminmax()
-        return low < least.item() and most.item() < high
+        bounds = tensor.detach().aminmax()
+        # Each read waits for a device, so there the two come back together.
+        least, most = [x.item() for x in bounds] if tensor.is_cpu else torch.stack(bounds).tolist()
+        return low < least and most < high
 
     def refuse(
         self,

@@ -30,7 +30,7 @@ def closest_faces(
     batch, meshes, queries, _ = query.shape
     wide, device = widest_float(query.device), query.device
     rows, counts = query.reshape(-1, 3).to(wide), offsets.diff()
-    longest = int(counts.max())
+    longest = len(faces) if meshes == 1 else int(counts.max())
     face = torch.full((len(rows),), -1, device=device)
     region, best = torch.zeros_like(face), rows.new_full(face.shape, torch.inf)
     width = min(longest, TILE // 16)
