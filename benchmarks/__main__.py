@@ -1,55 +1,53 @@
-"""`python -m benchmarks [TOPIC ...]` prints a Markdown table, and fails if a row misses its target."""
+"""Prints the benchmarks as a Markdown table, and fails if a row misses its target."""
 
 import argparse
-import os
-import platform
 import sys
 from importlib import import_module
-from pathlib import Path
 
-import torch
+from benchmarks import report
+from benchmarks.harness import ABSENT, Row
 
-from benchmarks.harness import Row
-from benchmarks.shapes import source
-
-_SUPPORT = {"harness", "shapes"}
+_TOPICS = {
+    "neighbours": "Neighbours",
+    "closest": "Closest point",
+    "sampling": "Sampling",
+    "smoothing": "Smoothing",
+    "fitting": "Training",
+    "files": "Files",
+    "diagnosis": "Diagnosis",
+    "viewers": "Viewers",
+    "growth": "Growth",
+    "startup": "Start-up",
+    "gpu_reads": "The GPU search, in Triton's interpreter",
+    "gpu": "GPU",
+}
 
 
 def main() -> int:
-    modules = {path.stem for path in Path(__file__).parent.glob("[!_]*.py")}
-    topics = sorted(modules - _SUPPORT)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(topics)}; default all")
-    chosen = parser.parse_args().topics or topics
-    if unknown := set(chosen) - set(topics):
-        parser.error(f"there is no topic {', '.join(sorted(unknown))}. Choose from {', '.join(topics)}.")
+    parser.add_argument(
+        "topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(_TOPICS)}; default all"
+    )
+    parser.add_argument("--publish", action="store_true", help="run all, and rewrite docs/performance.md")
+    args = parser.parse_args()
+    if unknown := set(args.topics) - set(_TOPICS):
+        parser.error(f"there is no topic {', '.join(sorted(unknown))}. Choose from {', '.join(_TOPICS)}.")
+    if args.publish and args.topics:
+        parser.error("--publish takes no topics: the page holds the figures of one whole run.")
 
-    print(f"{_processor()}, {torch.get_num_threads()} threads of {os.cpu_count()}; ", end="")
-    print(f"Python {platform.python_version()}, torch {torch.__version__}; geometry from {source()}.\n")
-    print("| Work | Ours | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|", flush=True)
-    missed = False
-    for topic in chosen:
+    print(f"{report.conditions()}\n\n{report.HEADER}", flush=True)
+    results: dict[str, list[Row]] = {}
+    for topic in args.topics or _TOPICS:
         for row in import_module(f"benchmarks.{topic}").run():
-            print(_formatted(row), flush=True)
-            missed |= row.missed
-    return int(missed)
-
-
-def _formatted(row: Row) -> str:
-    target = "" if row.target is None else f"{row.target:g}x" + (" (missed)" if row.missed else "")
-    ours, theirs = (f"{_rounded(cost)} {row.unit}" for cost in (row.ours, row.theirs))
-    return f"| {row.work} | {ours} | {row.peer} | {theirs} | {_rounded(row.ratio)}x | {target} |"
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+            print(report.line(row), flush=True)
+            results.setdefault(_TOPICS[topic], []).append(row)
+    if ABSENT:
+        print(f"\nNot installed, so not compared: {', '.join(sorted(ABSENT))}. `make bench` installs them.")
+    if args.publish and ABSENT:
+        parser.error("nothing is published without every peer.")
+    if args.publish:
+        report.publish(results)
+    return int(any(row.missed for rows in results.values() for row in rows))
 
 
 if __name__ == "__main__":

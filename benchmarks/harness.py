@@ -1,6 +1,7 @@
 """Timing, peak memory, and the row in which every benchmark reports."""
 
 import gc
+import math
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +12,8 @@ from typing import Any
 
 _LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS_PER_RACE = 3, 50, 3.0
 
+ABSENT: set[str] = set()
+
 
 @dataclass(frozen=True)
 class Row:
@@ -18,6 +21,7 @@ class Row:
 
     Attributes:
         target: The least `ratio` that we aim for, if there is one.
+        raced: Whether the peer is another library doing the same work.
     """
 
     work: str
@@ -26,6 +30,7 @@ class Row:
     theirs: float
     unit: str = "ms"
     target: float | None = None
+    raced: bool = False
 
     @property
     def ratio(self) -> float:
@@ -48,15 +53,21 @@ def race(
 
     Everyone runs once untimed, and `check(our result, a peer's result)` raises if the two disagree. The
     timed runs then take turns, so that a busy spell of the machine does not fall on one contestant alone.
+    A peer whose call cannot import its library is left out, and noted in `ABSENT`.
     """
-    result = ours()
-    for peer in peers.values():
-        theirs = peer()
+    result, present = ours(), {}
+    for name, peer in peers.items():
+        try:
+            theirs = peer()
+        except ImportError:
+            ABSENT.add(name)
+            continue
+        present[name] = peer
         if check is not None:
             check(result, theirs)
-    mine, *others = best_times([ours, *peers.values()])
-    fastest, name = min(zip(others, peers, strict=True))
-    return Row(work, mine, name, fastest, target=target)
+    mine, *others = best_times([ours, *present.values()])
+    fastest, name = min(zip(others, present, strict=True), default=(math.nan, "no peer installed"))
+    return Row(work, mine, name, fastest, target=target, raced=True)
 
 
 def best_times(calls: list[Callable[[], Any]]) -> list[float]:

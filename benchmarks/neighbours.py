@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pykdtree.kdtree import KDTree
-from scipy.spatial import cKDTree
 from torch import Tensor
 
 import workbench as wb
@@ -18,7 +16,14 @@ _HARD_COUNT = 100_000
 
 
 def run() -> Iterator[Row]:
-    yield _against_trees(100_000, 16, target=1)
+    yield _against_trees(5000, 1, target=1.2)
+    yield _against_trees(100_000, 1, target=2)
+    yield _against_trees(100_000, 16, target=2.5)
+    yield _against_trees(1_000_000, 16, target=6)
+    query, points = uniform_points(16, 8, 3, seed=1), uniform_points(16, 200_000, 3)
+    yield _against_scan("KNN, 16 x 8 queries, 200,000 uniform points each, k=4000", query, points, 4000, 3)
+    query, points = uniform_points(1, 20_000, 64, seed=1), uniform_points(1, 20_000, 64)
+    yield _against_scan("KNN, 20,000 x 20,000 in 64 dimensions, k=16", query, points, 16, 0.7)
     yield from _hard_clouds()
 
 
@@ -28,12 +33,51 @@ def _against_trees(count: int, k: int, target: float) -> Row:
     return race(
         f"KNN, {count:,} x {count:,} surface points, k={k}",
         lambda: wb.knn(query, points, k),
-        {
-            "pykdtree": lambda: KDTree(p).query(q, k)[0],
-            "SciPy": lambda: cKDTree(p).query(q, k, workers=torch.get_num_threads())[0],
-        },
+        {name: partial(search, q, p, k) for name, search in _TREES.items()},
         target=target,
         check=_same_distances,
+    )
+
+
+def _pykdtree(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    from pykdtree.kdtree import KDTree
+
+    return KDTree(points).query(query, k)[0]
+
+
+def _pynanoflann(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    from pynanoflann import KDTree
+
+    tree = KDTree(k, leaf_size=16)
+    tree.fit(points)
+    return tree.kneighbors(query, n_jobs=torch.get_num_threads())[0]
+
+
+def _scipy(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    from scipy.spatial import cKDTree
+
+    return cKDTree(points, balanced_tree=False).query(query, k, workers=torch.get_num_threads())[0]
+
+
+_TREES = {"pykdtree": _pykdtree, "pynanoflann": _pynanoflann, "SciPy": _scipy}
+
+
+def _against_scan(work: str, query: Tensor, points: Tensor, k: int, target: float) -> Row:
+    def flat() -> list[np.ndarray]:
+        import faiss
+
+        return [faiss.knn(q.numpy(), p.numpy(), k)[0] for q, p in zip(query, points, strict=True)]
+
+    def check(ours: wb.Neighbors, theirs: list[np.ndarray]) -> None:
+        # FAISS expands the square, so its rounding is relative to the points' norms.
+        np.testing.assert_allclose(ours.dists.numpy(), np.stack(theirs), rtol=0, atol=1e-6 * query.shape[-1])
+
+    return race(
+        work,
+        lambda: wb.knn(query, points, k, metric="sqeuclidean"),
+        {"FAISS flat": flat},
+        target=target,
+        check=check,
     )
 
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,15 @@ def uniform_points(*shape: int, seed: int = 0) -> Tensor:
 def faces_of(mesh: wb.Mesh) -> Tensor:
     assert mesh.faces is not None
     return mesh.faces
+
+
+@cache
+def in_open3d(mesh: wb.Mesh) -> Any:
+    """Converted once, outside the timed runs. Open3D's operators cache nothing in it."""
+    from open3d import geometry, utility
+
+    verts, faces = mesh.verts.double().numpy(), faces_of(mesh).int().numpy()
+    return geometry.TriangleMesh(utility.Vector3dVector(verts), utility.Vector3iVector(faces))
 
 
 def _subdivided(mesh: wb.Mesh) -> wb.Mesh:

@@ -1,6 +1,7 @@
 """Taubin smoothing: time with the topology's building included, and memory with the backward pass."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import trimesh
 
 import workbench as wb
 from benchmarks.harness import Row, peak_megabytes, race
-from benchmarks.shapes import faces_of, scan
+from benchmarks.shapes import faces_of, in_open3d, scan
 
 
 def run() -> Iterator[Row]:
@@ -19,7 +20,14 @@ def run() -> Iterator[Row]:
         f"Taubin, 10 steps, uniform, {size}",
         lambda: wb.taubin_smooth((mesh.verts, faces.clone())),  # New faces have no cached topology.
         {"trimesh": lambda: _trimesh_taubin(mesh)},
-        target=1,
+        target=5,
+        check=_same_vertices,
+    )
+    yield race(
+        f"Taubin, 10 steps, inverse distance, {size}",
+        lambda: wb.taubin_smooth((mesh.verts, faces.clone()), weighting="inverse_distance"),
+        {"Open3D": partial(_open3d_taubin, mesh)},
+        target=10,
         check=_same_vertices,
     )
     peak = peak_megabytes(_training_step, 2, "uniform")
@@ -33,6 +41,10 @@ def run() -> Iterator[Row]:
 def _trimesh_taubin(mesh: wb.Mesh) -> np.ndarray:
     copy = trimesh.Trimesh(mesh.verts.numpy(), faces_of(mesh).numpy(), process=False)
     return trimesh.smoothing.filter_taubin(copy, lamb=0.5, nu=0.53, iterations=20).vertices
+
+
+def _open3d_taubin(mesh: wb.Mesh) -> np.ndarray:
+    return np.asarray(in_open3d(mesh).filter_smooth_taubin(10, 0.5, -0.53).vertices)
 
 
 def _same_vertices(ours: wb.Mesh, theirs: np.ndarray) -> None:

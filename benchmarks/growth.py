@@ -1,0 +1,60 @@
+"""Ten times the points or faces may cost 15 times the time and 11 times the memory."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import workbench as wb
+from benchmarks.harness import Row, best_times, peak_megabytes
+from benchmarks.shapes import faces_of, surface_points
+
+_SMALL, _LARGE = 1_000_000, 10_000_000
+
+
+def _knn(size: int) -> Callable[[], Any]:
+    return partial(wb.knn, surface_points(size, seed=1), surface_points(size), 16)
+
+
+def _farthest_points(size: int) -> Callable[[], Any]:
+    return partial(wb.farthest_points, surface_points(size), size // 100)
+
+
+def _knot(faces: int) -> wb.Mesh:
+    return wb.examples.knot(resolution=round(36 * (faces / len(faces_of(wb.examples.knot()))) ** 0.5))
+
+
+def _sample_surface(size: int) -> Callable[[], Any]:
+    return partial(wb.sample_surface, _knot(size), size)
+
+
+def _taubin(size: int) -> Callable[[], Any]:
+    mesh = _knot(size)
+    return lambda: wb.taubin_smooth((mesh.verts, faces_of(mesh).clone()))
+
+
+def _closest_point(size: int) -> Callable[[], Any]:
+    mesh = _knot(size)
+    return partial(wb.closest_point, wb.sample_surface(mesh, size // 10).points, mesh)
+
+
+_WORK = {
+    "KNN, k=16, 10M x 10M": _knn,
+    "Farthest 1% of 10M points": _farthest_points,
+    "10M samples of 10M faces": _sample_surface,
+    "Taubin, 10M faces": _taubin,
+    "Closest point, 1M queries on 10M faces": _closest_point,
+}
+
+
+def run() -> Iterator[Row]:
+    tenth = "10 x ours on a tenth"
+    for work, prepare in _WORK.items():
+        small, large = best_times([_warm(prepare, size) for size in (_SMALL, _LARGE)])
+        yield Row(work, large, tenth, 10 * small, target=round(10 / 15, 2))
+        small, large = (peak_megabytes(_warm, prepare, size) for size in (_SMALL, _LARGE))
+        yield Row(work, large, tenth, 10 * small, "MB", target=round(10 / 11, 2))
+
+
+def _warm(prepare: Callable[[int], Callable[[], Any]], size: int) -> Callable[[], Any]:
+    prepare(20_000)()
+    return prepare(size)

@@ -1,0 +1,65 @@
+"""The waits that are not the work itself: the import, an operator's first call, and Ctrl-C."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks.harness import Row
+
+_IMPORT = "import time, torch; start = time.perf_counter(); import workbench"
+_FIRST_CALL = """
+import time, torch, workbench as wb
+mesh = wb.examples.sphere(3)
+points = mesh.verts
+start = time.perf_counter()
+wb.{call}
+"""
+_CALLS = (
+    "knn(points, points, 16)",
+    "estimate_normals(points)",
+    "farthest_points(points, 16)",
+    "sample_surface(mesh, 100)",
+    "sample_surface(mesh, 100, even=True)",
+    "closest_point(points, mesh)",
+    "taubin_smooth(mesh)",
+    "taubin_smooth(mesh, k=8)",
+    "chamfer(points, points)",
+    "laplacian_loss(mesh)",
+)
+_INTERRUPT = """
+import os, signal, threading, time, torch, workbench as wb
+query, points = torch.rand(2, 10_000_000, 3)
+wb.knn(query[:1000], points[:1000], 16)
+start = time.perf_counter() + {delay}
+threading.Timer({delay}, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    while True:
+        wb.knn(query, points, 16)
+except KeyboardInterrupt:
+    pass
+"""
+
+
+def run() -> Iterator[Row]:
+    yield _within("`import workbench`, after torch", min(_elapsed(_IMPORT) for _ in range(3)), 200)
+    firsts = {}
+    for call in _CALLS:
+        with tempfile.TemporaryDirectory() as cache:
+            firsts[call] = [_elapsed(_FIRST_CALL.format(call=call), NUMBA_CACHE_DIR=cache) for _ in range(2)]
+    for column, (when, budget) in enumerate([("ever", 5000), ("in a later process", 1500)]):
+        slowest, call = max((times[column], call) for call, times in firsts.items())
+        yield _within(f"The slowest first call {when}: `{call}`", slowest, budget)
+    longest = max(_elapsed(_INTERRUPT.format(delay=delay)) for delay in (0.1, 0.3, 0.6, 1.0, 1.5, 2.5))
+    yield _within("Ctrl-C in a 10M x 10M KNN, the longest wait", longest, 1000)
+
+
+def _within(work: str, milliseconds: float, budget: float) -> Row:
+    return Row(work, milliseconds, "the budget", budget, target=1)
+
+
+def _elapsed(script: str, **environment: str) -> float:
+    """Milliseconds from `start` to the end of a script, in a new process."""
+    command = [sys.executable, "-c", f"{script}\nprint(time.perf_counter() - start)"]
+    return 1e3 * float(subprocess.check_output(command, env=os.environ | environment))
