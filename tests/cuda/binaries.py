@@ -1,6 +1,6 @@
 """Compile, without a GPU, every kernel that the launch code can ask for, and describe each as a line of JSON.
 
-    python -m tests.cuda.binaries CAPABILITY [default]
+    python -m tests.cuda.binaries CAPABILITY all | default | planted
 
 TRITON_INTERPRET must be unset. The launch code runs on CPU tensors, against a driver that launches nothing.
 """
@@ -14,6 +14,7 @@ import tempfile
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
@@ -88,7 +89,15 @@ def describe(binary, constants):
     }
 
 
-def main(capability, scope="all"):
+@triton.jit
+def faulty(values, stride):
+    """Fused and approximate arithmetic, a 32-bit offset, and more live values than there are registers."""
+    at = values + tl.arange(0, 8192) * stride
+    loaded = tl.load(at)
+    tl.store(at, (loaded * loaded + 1) / tl.sum(loaded, 0))
+
+
+def main(capability, scope):
     triton.runtime.driver.set_active(StubDriver(int(capability)))
     run, seen, late = JITFunction.run, set(), False
 
@@ -100,6 +109,9 @@ def main(capability, scope="all"):
             print(json.dumps({**describe(binary, constants), "late": late}), flush=True)
 
     JITFunction.run = compile_only
+    if scope == "planted":
+        faulty[(1,)](torch.zeros(1), 3, num_warps=1)
+        return
     if scope == "default":
         dtypes, all_dims, ks = [torch.float32], [3], [16]
         other_dims, other_ks = [3], [1, 32]

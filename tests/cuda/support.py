@@ -49,7 +49,11 @@ def run_python(*args, interpret):
     """The output of a fresh process, in or out of the interpreter."""
     environment = {**os.environ, "TRITON_INTERPRET": str(int(interpret))}
     done = subprocess.run(
-        [sys.executable, *args], cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True
+        [sys.executable, *args],
+        cwd=Path(__file__).parents[2],
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

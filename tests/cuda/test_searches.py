@@ -20,6 +20,11 @@ METHODS = ["walk", "scan", "table"]
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
+@pytest.fixture(autouse=True)
+def _select_from_short_rows_too(monkeypatch):
+    monkeypatch.setattr(table, "_SHORT_ROW", 0)
+
+
 def check(method, query, points, k, *, wanted=None, sound=None, cityblock=False, limit=torch.inf):
     search = partial(neighbours.search_by, method)
     return assert_twins(search, brute_force, query, wanted, points, sound, k, cityblock, limit)
@@ -34,10 +39,15 @@ def test_equals_a_plain_sort_with_a_gpu_s_program_shapes(method, gpu_shapes):
 
 
 @every_method
-@pytest.mark.parametrize(("dtype", "dims", "cityblock"), [(torch.float32, 3, True), (torch.float64, 2, False)])
+@pytest.mark.parametrize(
+    ("dtype", "dims", "cityblock"), [(torch.float32, 3, True), (torch.float64, 2, False)]
+)
 def test_ties_in_ragged_batches_padded_with_nan(method, dtype, dims, cityblock):
     query, points = lattice(3, 7, dims, dtype=dtype), lattice(3, 300, dims, dtype=dtype)
-    wanted, sound = torch.arange(7) < torch.tensor([[7], [2], [5]]), torch.arange(300) < torch.tensor([[300], [3], [0]])
+    wanted, sound = (
+        torch.arange(7) < torch.tensor([[7], [2], [5]]),
+        torch.arange(300) < torch.tensor([[300], [3], [0]]),
+    )
     query[~wanted], points[~sound] = -torch.nan, torch.nan
     check(method, query, points, 5, wanted=wanted, sound=sound, cityblock=cityblock)
 
@@ -146,7 +156,7 @@ def test_a_tree_holds_each_sound_point_once_in_tight_boxes(count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@every_method
 @both_dtypes
 @pytest.mark.parametrize(("dims", "k"), [(3, 32), (5, 33)])
 def test_every_variant_with_a_gpu_s_program_shapes(method, dtype, dims, k, gpu_shapes):
@@ -178,10 +188,14 @@ def test_many_dimensions():
 @given(st.data())
 def test_random_searches(data):
     torch.manual_seed(data.draw(st.integers(0, 1000)))
-    items, queries, count, dims, k, side = (data.draw(st.integers(1, most)) for most in (3, 20, 1200, 5, 9, 30))
+    items, queries, count, dims, k, side = (
+        data.draw(st.integers(1, most)) for most in (3, 20, 1200, 5, 9, 30)
+    )
     dtype = data.draw(st.sampled_from([torch.float32, torch.float64]))
     scale, offset = data.draw(st.sampled_from([(1, 0), (1e-21, 0), (1e-3, 5e3), (1e19, 0)]))
-    query, points = (lattice(items, size, dims, side=side, dtype=dtype) * scale + offset for size in (queries, count))
+    query, points = (
+        lattice(items, size, dims, side=side, dtype=dtype) * scale + offset for size in (queries, count)
+    )
     check(
         data.draw(st.sampled_from(METHODS)),
         query,

@@ -53,7 +53,15 @@ def test_hubs_are_summed_by_their_whole_block():
 
 def test_a_graph_without_edges_moves_nothing():
     x = torch.rand(1, 4, 3)
-    arguments = x, adjacency(torch.zeros(1, 0, 2).long(), 4), torch.ones(1, 0), False, [torch.ones(1, 1)], None, 1
+    arguments = (
+        x,
+        adjacency(torch.zeros(1, 0, 2).long(), 4),
+        torch.ones(1, 0),
+        False,
+        [torch.ones(1, 1)],
+        None,
+        1,
+    )
     assert torch.equal(smoothing.smooth(*moved(arguments)).cpu(), x)
 
 

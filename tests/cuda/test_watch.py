@@ -5,8 +5,9 @@ import torch
 
 from tests.cuda.support import interpreter_only
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 
+import triton
 import triton.language as tl
 from triton.runtime.errors import InterpreterError
 
@@ -53,7 +54,11 @@ def test_a_null_pointer_trips():
 
 @pytest.mark.parametrize(
     ("arguments", "fault"),
-    [((0, 1, 1), "what another program stored"), ((1, 0, 1), "what another program loaded"), ((0, 0, 0), "lanes")],
+    [
+        ((0, 1, 1), "what another program stored"),
+        ((1, 0, 1), "what another program loaded"),
+        ((0, 0, 0), "lanes"),
+    ],
 )
 def test_races_trip(arguments, fault):
     values = torch.zeros(17)

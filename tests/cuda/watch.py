@@ -71,7 +71,11 @@ class Watch:
         return TensorHandle((addresses - origin + buffer.address).astype(np.uint64), pointers.dtype)
 
     def _check_order(self, buffer, elements, kind):
-        me, writers, readers = interpreter_builder.grid_idx[0] + 1, buffer.writer[elements], buffer.reader[elements]
+        me, writers, readers = (
+            interpreter_builder.grid_idx[0] + 1,
+            buffer.writer[elements],
+            buffer.reader[elements],
+        )
         if ((writers != _NOBODY) & (writers != me)).any():
             raise Fault(f"race: a {kind} of what another program stored")
         if (buffer.written_in[elements] == self._phase).any():
@@ -91,7 +95,11 @@ class Watch:
 def watching():
     watch, builder, patched = Watch(), interpreter_builder, set()
     load, store, atomic = builder.create_masked_load, builder.create_masked_store, builder.create_atomic_rmw
-    execute, convert, patch_language = GridExecutor.__call__, interpreter._implicit_cvt, interpreter._patch_lang
+    execute, convert, patch_language = (
+        GridExecutor.__call__,
+        interpreter._implicit_cvt,
+        interpreter._patch_lang,
+    )
 
     def watched_execute(self, *args, **kwargs):
         watch.begin(self.fn.__name__, *self.grid)

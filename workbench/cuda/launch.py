@@ -15,8 +15,8 @@ from torch import Tensor
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
-# Work is counted in float32 coordinate differences. One multiprocessor gets through this many in about a
-# tenth of a second; watchdogs allow two seconds or more.
+# Work is counted in float32 coordinate differences. This many should take one multiprocessor a few tenths
+# of a second at worst, and watchdogs allow two seconds or more.
 WORK_PER_PROCESSOR = 1 << 29
 WARPS_PER_PROCESSOR = 16  # Enough to hide the latency of memory.
 _FLOAT64_COST = 8  # Most GPUs that drive a display have few float64 units.

@@ -13,6 +13,7 @@ from workbench.cuda.request import Found, Request
 
 Method = Literal["walk", "scan", "table"]
 
+# These are estimates from the instructions and launches that each method takes.
 _MOST_TREE_DIMS = 8  # Beyond this, boxes rule out too little.
 _FEWEST_TREE_POINTS = 2048  # A walk reads a good part of a smaller cloud.
 _FEWEST_TREE_QUERIES = 200  # Building a tree costs at least as much as this many scans,
@@ -21,9 +22,11 @@ _FEWEST_TREE_PAIRS = 1 << 22  # and its launches take as long as this many pairs
 
 def build_index(points: Tensor, sound: Tensor | None) -> list[tree.Tree] | None:
     """What `search` can reuse for `points` (N, P, D): a tree for each of its `_slices`."""
-    if points.shape[2] > _MOST_TREE_DIMS:
-        return None
-    return [tree.build(*cloud) for cloud in _slices(points, sound)]
+    return [tree.build(*cloud) for cloud in _slices(points, sound)] if _suits_a_tree(points) else None
+
+
+def _suits_a_tree(points: Tensor) -> bool:
+    return points.shape[1] >= _FEWEST_TREE_POINTS and points.shape[2] <= _MOST_TREE_DIMS
 
 
 def search(
@@ -43,10 +46,10 @@ def search(
 
 def choose(query: Tensor, points: Tensor, k: int, indexed: bool) -> Method:
     """The method expected to be quickest. All give the same results."""
-    (items, queries, dims), count = query.shape, points.shape[1]
+    (items, queries, _), count = query.shape, points.shape[1]
     k, size = min(k, count), processors(query.device)
     repays = queries >= _FEWEST_TREE_QUERIES and items * queries * count >= size * _FEWEST_TREE_PAIRS
-    if dims <= _MOST_TREE_DIMS and count >= _FEWEST_TREE_POINTS and (indexed or repays):
+    if _suits_a_tree(points) and (indexed or repays):
         # A long list takes one warp about k^2 steps to fill, so it needs a large cloud and many queries.
         long_list_pays = k <= shortlist.LONGEST and 32 * count >= k * k and items * queries >= 4 * size
         if k <= scan.LARGEST_K or long_list_pays:

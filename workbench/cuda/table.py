@@ -22,6 +22,7 @@ from workbench.cuda.request import SCRATCH, Found, Request
 
 _TILE = tl.constexpr(512)
 _CHUNK = tl.constexpr(2048)
+_SHORT_ROW = 2048  # Sorting one takes a single launch, where selecting takes a dozen.
 
 
 def search(request: Request) -> Found:
@@ -33,7 +34,7 @@ def search(request: Request) -> Found:
 
 
 def _sorts_all(count: int, k: int) -> bool:
-    return count <= 2 * k
+    return count <= max(2 * k, _SHORT_ROW)
 
 
 def _answer(request: Request, count: int) -> Found:

@@ -51,7 +51,7 @@ class Standing:
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:
-                if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+                if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "triton":
                     return "Triton is not installed (it comes with torch's CUDA builds for Linux)"
                 needs = "; it needs a C compiler and Python's headers" if self.device.type == "cuda" else ""
                 return f"Triton cannot launch a kernel ({_summary(error)}){needs}"

@@ -85,7 +85,7 @@ class _Dice:
 def _search(dice: _Dice, variant: Variant) -> tuple[Any, ...]:
     count = 2100 if variant.k < 16 else 4300  # Enough for two parts, chunks or levels.
     query, points = dice.lattice(2, 3, variant.dims), dice.lattice(2, count, variant.dims)
-    return query, dice.mask(2, 3), points, dice.mask(2, count), variant.k, False, torch.inf
+    return query, None, points, dice.mask(2, count), variant.k, False, torch.inf
 
 
 def _farthest(dice: _Dice, variant: Variant) -> tuple[Any, ...]:

@@ -1,0 +1,137 @@
+"""A make-believe accelerator, on which every wait for the device shows.
+
+    python -m tests.cuda.remote BACKEND
+
+prints, as JSON, what each warm call would have waited for on a GPU. CPU tensors cannot show that, as the
+operators take shortcuts for them. These tensors have a device type of their own, and keep their values in CPU
+tensors on which the interpreter runs the real kernels. A device cannot be unregistered, hence the process.
+"""
+
+import json
+import sys
+import traceback
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+import workbench as wb
+from tests.cuda.calls import CONTROLS, warm_calls
+from tests.cuda.watch import watching
+from workbench.cuda.launch import Kernel
+from workbench.dispatch import gpu
+
+_setup_privateuseone_for_python_backend("remote")
+DEVICE, CPU = torch.device("remote", 0), torch.device("cpu")
+aten = torch.ops.aten
+
+# On CUDA these read a status back, which no tag says.
+_CHECK_A_STATUS = {aten._linalg_check_errors, aten._linalg_eigh, aten._linalg_svd, aten.linalg_eig}
+_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+
+waits = []
+
+
+def wait(what):
+    ours = [frame for frame in traceback.extract_stack() if "/workbench/" in frame.filename]
+    waits.append(
+        f"{what} at {ours[-1].filename.rpartition('/workbench/')[2]}:{ours[-1].lineno}" if ours else what
+    )
+
+
+class Remote(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, held):
+        layout = {"strides": held.stride(), "storage_offset": held.storage_offset()}
+        self = cls._make_wrapper_subclass(cls, held.shape, **layout, dtype=held.dtype, device=DEVICE)
+        self.held = held
+        return self
+
+    def data_ptr(self):
+        return self.held.data_ptr()
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        return run(function, args, kwargs or {})
+
+
+class Factories(TorchDispatchMode):
+    """Sees the calls that have no remote tensor to go by."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return run(function, args, kwargs or {})
+
+
+def _is_remote(thing):
+    return isinstance(thing, Remote) or (isinstance(thing, torch.device) and thing.type == DEVICE.type)
+
+
+def _local(thing):
+    return thing.held if isinstance(thing, Remote) else CPU if _is_remote(thing) else thing
+
+
+def _waits_for(function, args, kwargs, leaves):
+    """What makes this call wait on CUDA, if anything."""
+    on_host = [x for x in leaves if isinstance(x, torch.Tensor) and not isinstance(x, Remote)]
+    if function is aten._to_copy.default:
+        crosses = _is_remote(args[0]) != _is_remote(kwargs.get("device") or args[0])
+        return "a copy between host and device" if crosses else None
+    if function is aten.copy_.default:
+        return "a copy between host and device" if on_host else None
+    if function.overloadpacket in _INDEXING:
+        masked = any(index is not None and index.dtype == torch.bool for index in args[1])
+        return "indexing by a mask or from the host" if masked or any(x.ndim for x in on_host) else None
+    if any(x.ndim for x in on_host) and "device" not in kwargs:
+        raise RuntimeError(f"{function} mixes devices")
+    sized_by_values = torch.Tag.dynamic_output_shape in function.tags and "output_size" not in kwargs
+    reads = torch.Tag.data_dependent_output in function.tags or function.overloadpacket in _CHECK_A_STATUS
+    return str(function) if sized_by_values or reads else None
+
+
+def run(function, args, kwargs):
+    leaves = tree_leaves((args, kwargs))
+    if function.namespace == "workbench":
+        with Factories():
+            return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+    if not any(map(_is_remote, leaves)):
+        return function(*args, **kwargs)
+    with Factories():  # A composite may hide a wait among its parts.
+        if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
+            return result
+    if what := _waits_for(function, args, kwargs, leaves):
+        wait(what)
+    result = function(*tree_map(_local, args), **tree_map(_local, kwargs))
+    if function.overloadpacket.__name__.endswith("_") and not function.overloadpacket.__name__.endswith("__"):
+        return args[0]
+    return result if kwargs.get("device") == CPU else tree_map_only(torch.Tensor, Remote, result)
+
+
+def main(backend):
+    launch = Kernel.launch
+
+    def launch_locally(self, programs, work, *args, **options):
+        assert all(isinstance(arg, Remote) for arg in args if isinstance(arg, torch.Tensor))
+        with torch._C._DisableTorchDispatch():
+            launch(self, programs, work, *map(_local, args), **options)
+
+    Kernel.launch = launch_locally
+    gpu.standing(DEVICE).obstacle = None
+    torch._C._set_only_lift_cpu_tensors(True)  # So that torch.tensor(..., device=...) shows as a copy.
+    found = {}
+    with watching(), Factories(), wb.use_backend(backend), torch.autograd.set_multithreading_enabled(False):
+        calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}
+        for name, call in calls.items():
+            call()
+            waits.clear()
+            call()
+            found[name] = sorted(set(waits))
+    print(json.dumps(found, indent=1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

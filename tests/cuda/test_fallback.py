@@ -1,0 +1,198 @@
+"""Where the kernels cannot be trusted, `portable/` answers after one warning, unless they were named."""
+
+import sys
+import warnings
+from importlib import import_module
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import workbench as wb
+from tests.cuda.support import DEVICE, run_python
+from workbench import info
+from workbench.dispatch import backends, gpu, trials
+
+LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_new_gpu(monkeypatch):
+    """No findings yet, and the kernels are the default for the tests' device."""
+    known = {}
+    monkeypatch.setattr(gpu, "standing", lambda device: known.setdefault(device, gpu.Standing(device)))
+    monkeypatch.setattr(backends, "backend_for", lambda device: backends.requested() or "cuda")
+
+
+@pytest.fixture
+def cuda():
+    pytest.importorskip("triton")
+    names = ("launch", *gpu.MODULES)
+    return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})
+
+
+def use_everything():
+    assert wb.knn(LINE[2:], LINE, 2).idx.tolist() == [[2, 1], [3, 2]]
+    assert wb.PointIndex(LINE).knn(LINE[:1], 1).idx.tolist() == [[0]]
+    assert wb.farthest_points(LINE, 2, start=2).tolist() == [2, 3]
+    mesh = wb.Mesh(4 * torch.eye(3), [[0, 0, 1], [0, 1, 2]]).to(DEVICE)
+    assert wb.laplacian_smooth(mesh, steps=1).verts[0].tolist() == [2, 1, 1]
+    assert wb.sample_surface(mesh, 2).face_idx.tolist() == [1, 1]
+
+
+def warnings_of(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call()
+        call()
+    return [str(warning.message) for warning in caught if "workbench" in str(warning.message)]
+
+
+def assert_falls_back_once(reason):
+    (message,) = warnings_of(use_everything)
+    assert reason in message
+    with wb.use_backend("cuda"), pytest.raises(RuntimeError, match=reason):
+        use_everything()
+
+
+def failing(error):
+    def fail(*args, **options):
+        raise error
+
+    return fail
+
+
+def test_sound_kernels_are_tried_once_and_quietly(cuda, monkeypatch):
+    tried, passes, state = [], trials.passes, torch.get_rng_state()
+    monkeypatch.setattr(trials, "passes", lambda *args: tried.append(args[1].function) or passes(*args))
+    wb.farthest_points(LINE, 1)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert warnings_of(use_everything) == []
+    assert sorted(tried) == ["farthest_points", "pick_faces", "search", "smooth"]
+    wb.farthest_points(LINE.double(), 1)
+    assert len(tried) == 5
+
+
+def test_without_triton(monkeypatch):
+    monkeypatch.delitem(sys.modules, "workbench.cuda.probe", raising=False)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.setitem(sys.modules, "triton.language", None)
+    assert_falls_back_once("Triton is not installed")
+
+
+def test_without_a_c_compiler(cuda, monkeypatch):
+    monkeypatch.setattr(cuda.launch.Kernel, "launch", failing(RuntimeError("Failed to find C compiler.")))
+    assert_falls_back_once("Failed to find C compiler")
+
+
+@pytest.mark.parametrize(
+    ("module", "function", "reason"),
+    [
+        ("neighbours", "search_by", "search kernel"),
+        ("farthest", "farthest_points", "farthest_points kernel"),
+        ("surface", "pick_faces", "pick_faces kernel"),
+        ("smoothing", "smooth", "smooth kernel"),
+    ],
+)
+def test_one_wrong_value_is_caught(cuda, monkeypatch, module, function, reason):
+    real, passes = getattr(getattr(cuda, module), function), trials.passes
+
+    def wrong(*args):
+        result = real(*args)
+        values = result[1] if isinstance(result, tuple) else result
+        values.view(-1)[-1] += 0.01 if values.is_floating_point() else 1
+        return result
+
+    monkeypatch.setattr(getattr(cuda, module), function, wrong)
+    monkeypatch.setattr(trials, "passes", lambda *args: module not in args[0].__name__ or passes(*args))
+    assert_falls_back_once(reason)
+
+
+def test_a_kernel_that_does_not_compile_leaves_the_others_in_use(cuda, monkeypatch):
+    monkeypatch.setattr(cuda.farthest._pick, "launch", failing(ValueError("at 3:4: ...\nptxas gave up")))
+    assert_falls_back_once("ptxas gave up")
+    assert gpu.standing(DEVICE).fault("neighbours", None) is None
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), KeyboardInterrupt()])
+def test_a_passing_trouble_is_not_held_against_a_kernel(cuda, monkeypatch, error):
+    with monkeypatch.context() as broken:
+        broken.setattr(cuda.farthest._pick, "launch", failing(error))
+        with pytest.raises(type(error)):
+            backends.kernels("farthest", DEVICE).farthest_points(LINE[None], None, LINE[0].long(), 1)
+    assert warnings_of(lambda: wb.farthest_points(LINE, 2)) == []
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "hip", "reason"),
+    [
+        ("cuda:0", (7, 5), None, "this GPU has 7.5"),
+        ("cuda:0", (9, 4), "7.0", "ROCm"),
+        ("mps:0", None, None, "does not run on mps"),
+    ],
+)
+def test_devices_that_triton_does_not_serve(monkeypatch, device, capability, hip, reason):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.version, "hip", hip)
+
+    def sample():
+        idx = backends.kernels("farthest", torch.device(device)).farthest_points(
+            LINE[None], None, LINE[2].long(), 2
+        )
+        assert idx.tolist() == [[2, 3]]
+
+    (message,) = warnings_of(sample)
+    assert reason in message
+    assert all(
+        name == "portable" and reason in why for name, why in backends.choices(torch.device(device)).values()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("method", "k"), [("scan", 5), ("scan", 33), ("walk", 5), ("walk", 33), ("table", 5)]
+)
+def test_a_trial_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
+    assert trials.passes(cuda.neighbours, trials.Variant("search", dtype, 2, method, k), DEVICE)
+    kernels = {"scan": ["_scan", "_merge"], "walk": ["_walk"], "table": ["_tabulate", "_tally", "_collect"]}
+    assert watch is None or [name for name, _ in watch.launches] == kernels[method]
+
+
+def test_a_trial_has_as_many_slots_as_the_search_that_it_is_for(cuda):
+    slots_for, points = (
+        cuda.neighbours.shortlist.slots_for,
+        torch.zeros((), device=DEVICE).expand(1, 10**6, 3),
+    )
+    for k in (1, 32, 33, 128, 129, 512, 513, 1024):
+        assert slots_for(cuda.neighbours.variant(points, points, k, True)[1]) == slots_for(k)
+
+
+@pytest.mark.slow
+def test_cpu_tensors_need_the_interpreter(cuda):
+    script = """
+import sys, workbench as wb
+wb.knn([[0.0]], [[1.0]], 1)
+assert "triton" not in sys.modules
+try:
+    with wb.use_backend("cuda"):
+        wb.knn([[0.0]], [[1.0]], 1)
+except RuntimeError as error:
+    print(error)
+"""
+    assert "TRITON_INTERPRET=1" in run_python("-c", script, interpret=False)
+
+
+def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
+    monkeypatch.setattr(info, "_devices", lambda: [torch.device("cpu"), torch.device("cuda", 0)])
+    card = SimpleNamespace(name="Example", major=8, minor=6, total_memory=12 << 30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    known = gpu.standing(torch.device("cuda", 0))
+    known.unsupported = known.obstacle = None
+    monkeypatch.setattr(trials, "passes", lambda kernels, variant, device: variant.method != "walk")
+    text = info.info()
+    assert f"torch {torch.__version__.partition('+')[0]}" in text
+    assert 'backend "cpu" for neighbours, farthest points, surface sampling, smoothing' in text
+    assert "cuda:0: Example, compute capability 8.6, 12 GiB" in text
+    assert '"portable" for neighbours, because the search kernel (walk) gave a wrong result' in text
+    assert '"cuda" for farthest points, surface sampling, smoothing, because the kernels passed' in text
