@@ -1,0 +1,42 @@
+"""A program written for PyTorch3D runs after one search and replace."""
+
+import torch
+
+import workbench as wb
+
+SCRIPT = """
+import torch
+import pytorch3d.loss
+from pytorch3d.io import load_obj, save_obj
+from pytorch3d.loss import chamfer_distance, mesh_edge_loss, mesh_laplacian_smoothing
+from pytorch3d.ops import sample_points_from_meshes
+from pytorch3d.structures import Meshes
+from pytorch3d.utils.ico_sphere import ico_sphere
+
+device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+points, indices, _ = load_obj("goal.obj")
+goal = Meshes(verts=[points.to(device)], faces=[indices.verts_idx.to(device)])
+ball = ico_sphere(2, device)
+shift = torch.zeros_like(ball.verts_packed(), requires_grad=True)
+adam = torch.optim.Adam([shift], lr=0.02)
+
+for step in range(120):
+    shape = ball.offset_verts(shift)
+    fit, _ = chamfer_distance(sample_points_from_meshes(shape, 1000), sample_points_from_meshes(goal, 1000))
+    tidy = mesh_edge_loss(shape) + mesh_laplacian_smoothing(shape, method="uniform")
+    adam.zero_grad()
+    (fit + 0.03 * tidy + 0.003 * pytorch3d.loss.mesh_normal_consistency(shape)).backward()
+    adam.step()
+
+save_obj("fitted.obj", *shape.get_mesh_verts_faces(0))
+"""
+
+
+def test_a_sphere_deforms_to_a_target_with_only_the_imports_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sphere, axes = wb.examples.sphere(3), torch.tensor([1.3, 0.8, 0.5])
+    wb.save(sphere.with_verts(sphere.verts * axes), "goal.obj")
+    exec(SCRIPT.replace("pytorch3d", "workbench.compat"), {})
+    fitted = wb.load("fitted.obj").verts
+    assert ((fitted / axes).norm(dim=1) - 1).abs().mean() < 0.04  # The sphere starts at 0.4.
+    assert (fitted.amax(0) / axes).min() > 0.9

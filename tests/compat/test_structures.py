@@ -1,0 +1,251 @@
+import copy
+import io
+
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.testing import assert_close
+
+import workbench as wb
+from tests.compat import plain
+from tests.compat.inputs import BOOK, NO_FACES, TETRAHEDRON, TheirMeshes, assert_same, ragged_meshes, rand
+from workbench.compat.structures import Meshes, Pointclouds, join_meshes_as_batch
+
+
+def three():
+    return [rand(4, 3), rand(0, 3), rand(6, 3)], [TETRAHEDRON, NO_FACES, BOOK[:3]]
+
+
+def padded(items, value=0):
+    return pad_sequence(items, batch_first=True, padding_value=value)
+
+
+def test_the_three_layouts_of_a_ragged_batch():
+    verts, faces = three()
+    meshes = Meshes(verts, faces)
+    assert_close(meshes.verts_list(), verts)
+    assert_same(meshes.verts_packed(), torch.cat(verts), verts)
+    assert_same(meshes.verts_padded(), padded(verts), verts)
+    assert_close(meshes.faces_list(), faces)
+    assert_close(meshes.faces_packed(), torch.cat([TETRAHEDRON, BOOK[:3] + 4]))
+    assert_close(meshes.faces_padded(), padded(faces, -1))
+    assert_close(meshes.get_mesh_verts_faces(2), (verts[2], faces[2]))
+    assert meshes.valid.tolist() == [True, False, True]
+    assert (len(meshes), meshes.isempty(), meshes.device) == (3, False, torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("part", "counts"), [("verts", [4, 0, 6]), ("faces", [4, 0, 3]), ("edges", [6, 0, 7])]
+)
+def test_packed_rows_know_their_mesh(part, counts):
+    meshes = Meshes(*three())
+    assert getattr(meshes, f"num_{part}_per_mesh")().tolist() == counts
+    assert getattr(meshes, f"mesh_to_{part}_packed_first_idx")().tolist() == [0, counts[0], counts[0]]
+    assert getattr(meshes, f"{part}_packed_to_mesh_idx")().tolist() == [0] * counts[0] + [2] * counts[2]
+
+
+def test_edges_are_sorted_opposite_their_corners_and_never_loops():
+    meshes = Meshes([rand(4, 3), rand(6, 3) / 0], [torch.tensor([[3, 1, 2], [0, 0, 1]]), BOOK])
+    edges = plain.edges(meshes.faces_packed())
+    meshes.edges_packed().zero_()  # The cache is not the caller's to edit.
+    assert meshes.edges_packed().tolist() == [list(edge) for edge in edges]
+    for face, row in zip(meshes.faces_packed().tolist(), meshes.faces_packed_to_edges_packed(), strict=True):
+        opposite = [tuple(sorted(face[:i] + face[i + 1 :])) for i in range(3)]
+        assert row.tolist() == [edges.index(pair) if pair in edges else -1 for pair in opposite]
+
+
+def test_normals_areas_and_the_laplacian():
+    verts, faces = three()
+    meshes = Meshes(verts, faces)
+    points, triangles = torch.cat(verts), meshes.faces_packed()
+    crosses = torch.stack([plain.cross(points, *face) for face in triangles])
+    sums = torch.stack([crosses[(triangles == i).any(1)].sum(0) for i in range(10)])
+    at_verts, at_faces = (torch.nn.functional.normalize(x) for x in (sums, crosses))
+    assert_same(meshes.verts_normals_packed(), at_verts, verts)
+    assert_same(meshes.faces_normals_packed(), at_faces, verts)
+    assert_same(meshes.faces_areas_packed(), crosses.norm(dim=1) / 2, verts)
+    for part, items in ("verts", at_verts.split([4, 0, 6])), ("faces", at_faces.split([4, 0, 3])):
+        assert_close(getattr(meshes, f"{part}_normals_list")(), list(items))
+        assert_close(getattr(meshes, f"{part}_normals_padded")(), padded(items))
+    adjacent = plain.weight_matrix(points, triangles, lambda edge: 1)
+    expected = adjacent / adjacent.sum(1, keepdim=True).clamp(min=1) - torch.eye(10)
+    assert_close(meshes.laplacian_packed().to_dense(), expected)
+
+
+def test_padded_input_keeps_every_vertex_and_drops_padded_faces():
+    verts, faces = three()
+    meshes = Meshes(padded(verts), padded(faces, -1).int())
+    assert meshes.num_verts_per_mesh().tolist() == [6, 6, 6]
+    assert_close(meshes.faces_list(), faces)
+    assert_close(Meshes(verts, list(padded(faces, -1))).faces_list(), faces)
+
+
+@pytest.mark.parametrize(
+    "meshes", [Meshes([], []), Meshes([torch.tensor([])], [torch.tensor([])]), Meshes(*three())[:0]]
+)
+def test_an_empty_batch_has_empty_layouts(meshes):
+    assert meshes.isempty()
+    assert meshes.verts_padded().shape == meshes.faces_padded().shape == (len(meshes), 0, 3)
+    assert meshes.faces_packed().shape == meshes.verts_normals_packed().shape == (0, 3)
+    assert meshes.edges_packed().shape == (0, 2)
+    assert meshes.num_edges_per_mesh().tolist() == [0] * len(meshes)
+    assert meshes.laplacian_packed().shape == (0, 0)
+    assert len(meshes.verts_list()) == len(meshes.faces_list()) == len(meshes)
+
+
+@pytest.mark.parametrize(
+    ("index", "items"),
+    [
+        (2, [2]),
+        (-3, [0]),
+        (slice(1, None), [1, 2]),
+        ([2, 0, 2], [2, 0, 2]),
+        (torch.tensor([2, 0]), [2, 0]),
+        (torch.tensor(2), [2]),
+        (torch.tensor([True, False, True]), [0, 2]),
+        (torch.zeros(3, dtype=torch.bool), []),
+    ],
+)
+def test_indexing_gives_a_batch(index, items):
+    verts, faces = three()
+    meshes, clouds = Meshes(verts, faces)[index], Pointclouds(verts, features=verts)[index]
+    for found in meshes.verts_list(), clouds.points_list(), clouds.features_list():
+        assert_close(found, [verts[i] for i in items])
+    assert_close(meshes.faces_list(), [faces[i] for i in items])
+
+
+@pytest.mark.parametrize("batch", [Meshes(*three()), Pointclouds(three()[0])])
+def test_a_batch_iterates_and_refuses_other_indices(batch):
+    assert [len(item) for item in batch] == [1, 1, 1]
+    for index in 3, -4, 1.0, (0, 1), torch.tensor([True]), torch.tensor([[0]]):
+        with pytest.raises(IndexError):
+            batch[index]
+
+
+def test_new_vertices_leave_the_original_alone():
+    verts, faces = three()
+    meshes, points, offsets, scales = Meshes(verts, faces), torch.cat(verts), rand(10, 3), rand(3)
+    assert_same(meshes.offset_verts(offsets).verts_packed(), points + offsets, [*verts, offsets])
+    assert_close(meshes.offset_verts(offsets[0]).verts_packed(), points + offsets[0])
+    scaled = torch.cat([v * scale for v, scale in zip(verts, scales, strict=True)])
+    assert_same(meshes.scale_verts(scales).verts_packed(), scaled, [*verts, scales])
+    assert_close(meshes.scale_verts(offsets[:3]).verts_list()[2], verts[2] * offsets[2])
+    new = rand(3, 6, 3)
+    assert_same(meshes.update_padded(new).verts_packed(), torch.cat([new[0, :4], new[2]]), new)
+    assert_close(meshes.verts_packed(), points)
+
+
+def test_in_place_changes_show_in_every_layout():
+    verts, faces = three()
+    meshes = Meshes(verts, faces)
+    areas = meshes.faces_areas_packed()
+    assert meshes.offset_verts_(torch.ones(3)).scale_verts_(2) is meshes
+    assert_close(meshes.verts_padded(), padded([2 * (v + 1) for v in verts]))
+    assert_close(meshes.faces_areas_packed(), 4 * areas)
+
+
+@pytest.mark.parametrize("layout", ["list", "padded"])
+def test_an_optimisers_step_on_the_callers_tensor_shows_in_the_mesh(layout):
+    verts = rand(4, 3)
+    meshes = Meshes([verts], [TETRAHEDRON]) if layout == "list" else Meshes(verts[None], TETRAHEDRON[None])
+    start, optimiser = verts.detach().clone(), torch.optim.SGD([verts], lr=0.25)
+    for _ in range(2):
+        optimiser.zero_grad()
+        meshes.verts_padded().square().sum().backward()
+        optimiser.step()
+    assert_close(meshes.verts_packed(), start / 4)
+
+
+def test_extending_and_joining_keep_the_order():
+    verts, faces = ragged_meshes()
+    meshes = Meshes(verts, faces)
+    assert_same(meshes.extend(2).verts_packed(), torch.cat([verts[i] for i in (0, 0, 1, 1)]), verts)
+    assert_close(meshes.extend(2).faces_list(), [faces[i] for i in (0, 0, 1, 1)])
+    joined = join_meshes_as_batch([TheirMeshes(verts[1:], faces[1:]), meshes])
+    assert type(joined) is TheirMeshes
+    assert_close((joined.verts_list(), joined.faces_list()), (verts[1:] + verts, faces[1:] + faces))
+
+
+@pytest.mark.parametrize(
+    ("make", "rows"),
+    [
+        (lambda points: Meshes([points], [TETRAHEDRON]), Meshes.verts_packed),
+        (lambda points: Pointclouds([points], [points]), Pointclouds.normals_packed),
+    ],
+)
+def test_copies(make, rows):
+    points = rand(4, 3)
+    batch = make(points)
+    assert batch.to("cpu") is batch.cpu() is batch
+    for twin in batch.clone(), batch.to("cpu", copy=True):
+        assert rows(twin).data_ptr() != points.data_ptr()
+        assert_same(rows(twin), points * 1, points)
+    assert not rows(batch.detach()).requires_grad
+    assert rows(batch.to("meta")).is_meta
+    stream = io.BytesIO()
+    torch.save(batch, stream)
+    for twin in torch.load(io.BytesIO(stream.getvalue())), copy.deepcopy(batch):
+        assert_close(rows(twin), points)
+
+
+@pytest.mark.parametrize("pad_values", [False, True])
+def test_pointclouds_in_three_layouts(pad_values):
+    given = {"points": three()[0], "normals": three()[0], "features": [rand(n, 5) for n in (4, 0, 6)]}
+    values = [padded(given[name], 7) if pad_values else given[name] for name in ("normals", "features")]
+    clouds = Pointclouds(given["points"], *values)
+    for name, items in given.items():
+        assert_close(getattr(clouds, f"{name}_list")(), items)
+        assert_same(getattr(clouds, f"{name}_packed")(), torch.cat(items), items[::2])
+        assert_same(getattr(clouds, f"{name}_padded")(), padded(items), items[::2])
+    assert clouds.num_points_per_cloud().tolist() == [4, 0, 6]
+    assert clouds.cloud_to_packed_first_idx().tolist() == [0, 4, 4]
+    assert clouds.packed_to_cloud_idx().tolist() == [0] * 4 + [2] * 6
+    assert (clouds.valid.tolist(), clouds.isempty()) == ([True, False, True], False)
+
+
+def test_what_a_pointclouds_was_not_given_is_none():
+    clouds = Pointclouds(torch.rand(2, 5, 3))
+    for layout in "list", "packed", "padded":
+        assert getattr(clouds, f"normals_{layout}")() is getattr(clouds, f"features_{layout}")() is None
+    assert Pointclouds([]).isempty()
+    assert Pointclouds([]).points_padded().shape == (0, 0, 3)
+
+
+def test_the_workbench_takes_both_containers():
+    verts, faces = ragged_meshes()
+    assert_close(wb.edge_loss(Meshes(verts, faces)), sum(map(plain.edge_loss, verts, faces, (0, 0))) / 2)
+    assert wb.knn(Pointclouds(verts), Pointclouds(verts), 1).idx[0, :, 0].tolist() == [0, 1, 2, 3, -1, -1]
+
+
+V = torch.rand(4, 3)
+ONE = Meshes([V], [TETRAHEDRON])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: Meshes(V, TETRAHEDRON), ValueError, r"verts must be a tensor of shape \(N, rows, 3\)"),
+        (lambda: Meshes([V, V], [TETRAHEDRON]), ValueError, "verts has 2 meshes, but faces has 1"),
+        (lambda: Meshes([V, V[:, :2]], [TETRAHEDRON] * 2), ValueError, r"verts\[1\] must be"),
+        (lambda: Meshes(V.numpy(), TETRAHEDRON), ValueError, "a list of tensors or a padded tensor"),
+        (lambda: Meshes([V], [TETRAHEDRON.float()]), TypeError, "faces must hold integers"),
+        (lambda: Meshes([V], [TETRAHEDRON], textures=object()), NotImplementedError, "has no textures"),
+        (lambda: setattr(ONE, "textures", object()), NotImplementedError, "has no textures"),
+        (lambda: ONE.sample_textures(None), ValueError, "has no textures"),
+        (lambda: Meshes([V], [TETRAHEDRON], verts_normals=[V]), NotImplementedError, "verts_normals"),
+        (lambda: ONE.offset_verts(V[None]), ValueError, r"shape \(4, 3\)"),
+        (lambda: ONE.scale_verts(torch.ones(2)), ValueError, r"shape \(1,\)"),
+        (lambda: ONE.update_padded(V[None, :3]), ValueError, r"shape \(1, 4, 3\)"),
+        (lambda: ONE.extend(0), ValueError, "N must be at least 1"),
+        (lambda: ONE.get_mesh_verts_faces(1), ValueError, "no mesh 1 in a batch of 1"),
+        (lambda: join_meshes_as_batch(ONE), ValueError, "a list of Meshes"),
+        (lambda: join_meshes_as_batch([TheirMeshes([V], [BOOK], [V])]), NotImplementedError, "textures"),
+        (lambda: Pointclouds([V], normals=[V[:3]]), ValueError, r"\(4,\) points, but \(3,\) normals"),
+        (lambda: Pointclouds([V], features=V[None, :3]), ValueError, r"shape \(1, 4, C\)"),
+        (lambda: Pointclouds([V, V], features=[V, V[:, :2]]), ValueError, r"features\[1\] must be"),
+        (lambda: Pointclouds([V], normals=[V.to("meta")]), ValueError, "normals on meta"),
+    ],
+)
+def test_a_bad_argument_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

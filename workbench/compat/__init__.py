@@ -1,0 +1,8 @@
+"""PyTorch3D's names over our operators: replace `pytorch3d` by `workbench.compat` in an import.
+
+The subpackages and their modules are named as PyTorch3D 0.7.9 names them. Those with an underscore are ours.
+"""
+
+from workbench.compat import io, loss, ops, structures, utils
+
+__all__ = ["io", "loss", "ops", "structures", "utils"]

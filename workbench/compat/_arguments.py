@@ -1,0 +1,86 @@
+"""Arguments in PyTorch3D's forms, and errors in its names."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from workbench.errors import GeometryError
+from workbench.mesh.tensors import as_indices
+from workbench.ops.options import Metric
+
+# A padded tensor or a Pointclouds, ours or PyTorch3D's, which is recognised by its methods.
+Clouds: TypeAlias = Any
+
+_OPENING = re.compile(r"\w+: (\w+)")
+
+
+def is_pointclouds(thing: Any) -> bool:
+    return not isinstance(thing, Tensor) and hasattr(thing, "points_padded")
+
+
+def as_padded(
+    function: str, name: str, clouds: Clouds, lengths_name: str, lengths: Any
+) -> tuple[Tensor, Tensor | None]:
+    """Points (N, P, D), and their lengths (N,) if there are any. The operators check the values."""
+    if is_pointclouds(clouds):
+        if lengths is not None:
+            raise ValueError(f"{function}: {name} is a Pointclouds, which knows its {lengths_name} already.")
+        return clouds.points_padded(), clouds.num_points_per_cloud()
+    check_tensor(function, name, clouds, "N", "P", "D")
+    if lengths is None:
+        return clouds, None
+    lengths = as_indices(lengths, f"{function}: {lengths_name}", clouds.device)
+    check_tensor(function, lengths_name, lengths, len(clouds))
+    return clouds, lengths
+
+
+def check_tensor(function: str, name: str, value: Any, *shape: int | str) -> None:
+    """That `value` is a tensor of this shape, in which a letter stands for any size."""
+    if isinstance(value, Tensor) and value.ndim == len(shape):
+        pairs = zip(value.shape, shape, strict=True)
+        if all(isinstance(wanted, str) or size == wanted for size, wanted in pairs):
+            return
+    found = f"one of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+    sizes = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
+    raise ValueError(f"{function}: {name} must be a tensor of shape ({sizes}), not {found}.")
+
+
+def as_metric(function: str, norm: int) -> Metric:
+    if norm not in (1, 2):
+        raise ValueError(f"{function}: norm must be 1 or 2, not {norm!r}.")
+    return "cityblock" if norm == 1 else "sqeuclidean"
+
+
+def within(lengths: Tensor | None, count: int) -> Tensor | None:
+    """The mask (N, count) of the rows that are not padding; None for all."""
+    return None if lengths is None else torch.arange(count, device=lengths.device) < lengths[:, None]
+
+
+@contextmanager
+def speaking_as(function: str, native: str | None, **names: str) -> Iterator[None]:
+    """Reword the errors of `wb.<native>`, or of a bare check, for a caller of `function`.
+
+    They open with the operator and then the argument at fault, which `names` translates.
+    """
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        text = str(error)
+        if opening := _OPENING.match(text):
+            text = f"{function}: {names.get(opening[1], opening[1])}{text[opening.end() :]}"
+            if isinstance(error, GeometryError):
+                text = _reworded_advice(text, native)
+            error.args = (text,)
+        raise
+
+
+def _reworded_advice(text: str, native: str | None) -> str:
+    """PyTorch3D's signatures have no `nan_policy`, so point to the operator that has."""
+    text = text.replace("(batch[", "(meshes[")
+    if native is None:
+        return text.replace('pass nan_policy="omit"', "remove them with wb.repair")
+    return re.sub(r'[Pp]ass nan_policy="omit"', rf"\g<0> to wb.{native}", text)

@@ -1,0 +1,85 @@
+"""From any `Meshes`, ours or PyTorch3D's, to a MeshBatch and back."""
+
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from workbench.mesh import Mesh, MeshBatch
+
+AnyMeshes = TypeVar("AnyMeshes")
+
+
+class BatchHolder:
+    """What the operators know of `Meshes`, which is built on them."""
+
+    _batch: MeshBatch
+
+    @classmethod
+    def _of(cls, batch: MeshBatch) -> Self:
+        new = object.__new__(cls)
+        new._batch = batch
+        return new
+
+
+def batched(meshes: Sequence[Any]) -> MeshBatch:
+    with torch.autocast("cpu", enabled=False):  # See `joined`.
+        return MeshBatch(meshes)
+
+
+def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, which under the CPU's autocast to one 16-bit type refuses the other."""
+    with torch.autocast("cpu", enabled=False):
+        return torch.cat(list(parts), dim)
+
+
+def as_batch(function: str, meshes: Any) -> MeshBatch:
+    if isinstance(meshes, BatchHolder):
+        return meshes._batch
+    if not hasattr(meshes, "verts_list"):
+        raise TypeError(
+            f"{function}: meshes must be a Meshes, not {type(meshes).__name__}. "
+            "Make one with Meshes([verts], [faces])."
+        )
+    return batched([Mesh(*mesh) for mesh in zip(meshes.verts_list(), meshes.faces_list(), strict=True)])
+
+
+def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
+    """The vertices of `batch` on the faces and textures of `meshes`, in its type."""
+    given: Any = meshes
+    if isinstance(meshes, BatchHolder):
+        return given._of(batch)
+    textures = getattr(meshes, "textures", None)
+    return type(given)(
+        verts=list(batch.verts.split(batch._segments()[0].counts)),
+        faces=given.faces_list(),
+        **({} if textures is None else {"textures": textures}),
+    )
+
+
+def occupied(batch: MeshBatch) -> list[bool]:
+    """Which meshes have faces, known without asking the device. PyTorch3D calls the others empty."""
+    return [count > 0 for count in batch._segments()[1].counts]
+
+
+def with_stand_ins(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
+    """The batch with a triangle added to each empty mesh, and the mask (N,) of the others; None for all.
+
+    Our operators refuse empty meshes. Leaving those out instead would renumber the rest in error messages.
+    """
+    real = occupied(batch)
+    if all(real):
+        return batch, None
+    corners = torch.eye(3, dtype=batch.verts.dtype, device=batch.verts.device)
+    face = torch.arange(3, device=corners.device)[None]
+    items = [
+        mesh if is_real else Mesh(joined([mesh.verts, corners]), face + len(mesh.verts))
+        for mesh, is_real in zip(batch, real, strict=True)
+    ]
+    return batched(items), batch.num_faces > 0
+
+
+def no_loss(batch: MeshBatch) -> Tensor:
+    """What PyTorch3D's mesh losses give where every mesh is empty: a zero of shape (1,) that has a graph."""
+    return torch.zeros(1, device=batch.verts.device, requires_grad=True)

@@ -1,0 +1,92 @@
+"""`wb.load` and `wb.save` for what PyTorch3D takes: a path with any extension, or an open file."""
+
+import io
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from workbench.compat._arguments import check_tensor
+from workbench.errors import FileFormatError
+from workbench.io import load, save
+from workbench.io.saving import _write_atomically
+from workbench.mesh import Mesh
+from workbench.ops.options import as_count
+
+File: TypeAlias = str | os.PathLike[str] | IO[Any]
+
+
+def contents_of(function: str, f: File) -> bytes:
+    if isinstance(f, str | os.PathLike):
+        return Path(f).expanduser().read_bytes()
+    _check_open(function, f, "read")
+    data = f.read()
+    return data.encode() if isinstance(data, str) else data
+
+
+def read(function: str, f: File, suffix: str, data: bytes | None = None) -> tuple[Tensor, Tensor]:
+    """Vertices and faces, which are (0, 3) for a cloud. `data` is the contents, if they have been read."""
+    if isinstance(f, str | os.PathLike) and Path(f).suffix.lower() == suffix:
+        mesh = load(f)
+    else:
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, f"mesh{suffix}")
+            copy.write_bytes(contents_of(function, f) if data is None else data)
+            try:
+                mesh = load(copy)
+            except FileFormatError as error:
+                name = f if isinstance(f, str | os.PathLike) else str(getattr(f, "name", "the open file"))
+                raise FileFormatError(error.cause, name, error.line) from None
+    return mesh.verts, torch.empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
+
+
+def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
+    if isinstance(f, str | os.PathLike) and Path(f).suffix.lower() == suffix:
+        save(mesh, f)
+        return
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, f"mesh{suffix}")
+        save(mesh, copy)
+        data = copy.read_bytes()
+    if isinstance(f, str | os.PathLike):
+        _write_atomically([data], Path(f).expanduser())
+        return
+    _check_open(function, f, "write")
+    # A temporary file is a wrapper, which only its mode gives away.
+    is_text = isinstance(f, io.TextIOBase) or "b" not in str(getattr(f, "mode", "b"))
+    if is_text and suffix == ".ply":
+        raise ValueError(f'{function}: the PLY is binary, so open the file with "wb".')
+    f.write(data.decode() if is_text else data)
+
+
+def as_stored(function: str, verts: Tensor, faces: Tensor | None, decimal_places: int | None) -> Mesh:
+    """Rounded vertices are float64, in which their digits are the ones that get written."""
+    check_tensor(function, "verts", verts, "V", 3)
+    if isinstance(faces, Tensor) and faces.numel() == 0:
+        faces = None
+    if faces is not None:
+        check_tensor(function, "faces", faces, "F", 3)
+    mesh = Mesh(verts.detach().cpu(), faces)
+    if decimal_places is None:
+        return mesh
+    rounded = mesh.verts.double().round(decimals=as_count(function, "decimal_places", decimal_places, 0))
+    return mesh.with_verts(torch.where(rounded.isfinite(), rounded, mesh.verts.double()))
+
+
+def refuse_given(function: str, advice: str, **options: Any) -> None:
+    """Raise for the first of the options that is not None."""
+    for name, value in options.items():
+        if value is not None:
+            raise NotImplementedError(f"{function}: workbench.compat does not support {name}. {advice}")
+
+
+def refuse_path_manager(function: str, path_manager: Any) -> None:
+    refuse_given(function, "Pass the file that path_manager.open gives.", path_manager=path_manager)
+
+
+def _check_open(function: str, f: Any, method: str) -> None:
+    if not hasattr(f, method):
+        raise TypeError(f"{function}: f must be a path or an open file, not {type(f).__name__}.")

@@ -1,0 +1,164 @@
+"""Chamfer distance, with normals and a weight for each pair of clouds."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from workbench.compat._arguments import (
+    Clouds,
+    as_metric,
+    as_padded,
+    check_tensor,
+    is_pointclouds,
+    speaking_as,
+    within,
+)
+from workbench.dispatch.rows import take_or_zero
+from workbench.ops import knn
+from workbench.ops.numerics import dot, nonzero, unit
+from workbench.ops.options import Metric, compute_dtype
+from workbench.ops.screen import Screen, keep
+
+_NAME = "chamfer_distance"
+
+
+class _Side(NamedTuple):
+    name: str
+    points: Tensor
+    lengths: Tensor | None
+    normals: Tensor | None
+
+
+def chamfer_distance(
+    x: Clouds,
+    y: Clouds,
+    x_lengths: Tensor | None = None,
+    y_lengths: Tensor | None = None,
+    x_normals: Tensor | None = None,
+    y_normals: Tensor | None = None,
+    weights: Tensor | None = None,
+    batch_reduction: str | None = "mean",
+    point_reduction: str | None = "mean",
+    norm: int = 2,
+    single_directional: bool = False,
+    abs_cosine: bool = True,
+) -> tuple[Any, Any]:
+    """The distance from each point to the nearest of the other cloud, and the same for their normals.
+
+    Unlike in `wb.chamfer`, the distance from or to an empty cloud is 0.
+
+    Args:
+        x: (N, P1, D), or a `Pointclouds`, which brings its own lengths and normals; y likewise.
+        weights: (N,) non-negative factors. A "mean" over the batch then divides by their sum.
+        batch_reduction: "mean", "sum" or None.
+        point_reduction: "mean" and "sum" add the two directions. "max" takes the larger, and no normals. None
+            gives a pair (N, P1) and (N, P2), and needs `batch_reduction=None`.
+        norm: 2 for squared Euclidean distances, 1 for city-block ones.
+        single_directional: Measure from x to y only. There is then no pair.
+        abs_cosine: Normals cost 1 - |cos| rather than 1 - cos.
+
+    Returns:
+        The loss, and that of the normals, which is None unless both clouds have some.
+
+    Example:
+        >>> chamfer_distance(torch.zeros(1, 1, 2), torch.tensor([[[3.0, 4.0]]]))
+        (tensor(50.), None)
+    """
+    _check_reductions(batch_reduction, point_reduction)
+    metric = as_metric(_NAME, norm)
+    a, b = _as_side("x", x, x_lengths, x_normals), _as_side("y", y, y_lengths, y_normals)
+    check_tensor(_NAME, "y", b.points, len(a.points), "P2", a.points.shape[2])
+    given, paired = x_normals is not None or y_normals is not None, _have_normals(a, b)
+    if point_reduction == "max" and (given or paired):
+        raise ValueError(f'{_NAME}: point_reduction="max" takes no normals.')
+    if given and not paired:
+        warnings.warn(f"{_NAME}: only one cloud has normals, so there is no loss for them.", stacklevel=2)
+    factors = None if weights is None else _as_weights(weights, a.points, b.points)
+
+    sides = [a] if single_directional else [a, b]
+    costs = [_costs(side, other, metric, abs_cosine) for side, other in zip(sides, (b, a), strict=False)]
+    losses = [
+        _reduced([cost[term] for cost in costs], sides, factors, batch_reduction, point_reduction)
+        for term in range(1 + paired)
+    ]
+    return losses[0], losses[1] if paired else None
+
+
+def _check_reductions(batch: str | None, point: str | None) -> None:
+    if batch not in ("mean", "sum", None):
+        raise ValueError(f'{_NAME}: batch_reduction must be "mean", "sum" or None, not {batch!r}.')
+    if point not in ("mean", "sum", "max", None):
+        raise ValueError(f'{_NAME}: point_reduction must be "mean", "sum", "max" or None, not {point!r}.')
+    if point is None and batch is not None:
+        raise ValueError(f"{_NAME}: point_reduction=None needs batch_reduction=None too.")
+
+
+def _as_side(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor | None) -> _Side:
+    if is_pointclouds(clouds):
+        if lengths is not None or normals is not None:
+            warnings.warn(
+                f"{_NAME}: {name} is a Pointclouds, so its own lengths and normals are used, and not "
+                f"{name}_lengths or {name}_normals.",
+                stacklevel=3,
+            )
+        lengths, normals = None, clouds.normals_padded()
+    points, lengths = as_padded(_NAME, name, clouds, f"{name}_lengths", lengths)
+    if normals is not None:
+        check_tensor(_NAME, f"{name}_normals", normals, *points.shape[:2], "D")
+        normals = normals.to(compute_dtype(points, normals))
+        normals = unit(keep(normals, within(lengths, points.shape[1]), 1))
+    return _Side(name, points, lengths, normals)
+
+
+def _have_normals(a: _Side, b: _Side) -> bool:
+    if a.normals is None or b.normals is None:
+        return False
+    check_tensor(_NAME, "y_normals", b.normals, "N", "P2", a.normals.shape[2])
+    return True
+
+
+def _as_weights(weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    if isinstance(weights, Tensor) and weights.shape[1:] == (1,):
+        weights = weights[:, 0]
+    check_tensor(_NAME, "weights", weights, len(x))
+    weights, screen = weights.to(x.device, compute_dtype(x, y)), Screen(_NAME, "raise")
+    screen.refuse(~((weights >= 0) & weights.isfinite()), "weights", "weights")
+    return screen.finish(weights, 1)
+
+
+def _costs(a: _Side, b: _Side, metric: Metric, abs_cosine: bool) -> list[Tensor]:
+    """(N, P) each point's distance from the other cloud and, if there are normals, their cost."""
+    names = {"query": a.name, "points": b.name}
+    names |= {f"{ours}_lengths": f"{theirs}_lengths" for ours, theirs in names.items()}
+    with speaking_as(_NAME, "chamfer", **names):
+        found = knn(a.points, b.points, 1, metric=metric, query_lengths=a.lengths, points_lengths=b.lengths)
+    dists = keep(found.dists, found.mask)[..., 0]
+    if a.normals is None or b.normals is None:
+        return [dists]
+    cosines = dot(a.normals, take_or_zero(b.normals, found.idx[..., 0]))
+    return [dists, keep(1 - (cosines.abs() if abs_cosine else cosines), within(a.lengths, dists.shape[1]))]
+
+
+def _reduced(
+    costs: list[Tensor], sides: list[_Side], weights: Tensor | None, batch: str | None, point: str | None
+) -> Tensor | tuple[Tensor, ...]:
+    """One term's loss, from its costs (N, P) in each direction."""
+    if weights is not None:
+        costs = [cost * weights[:, None] for cost in costs]
+    if point is None:
+        return costs[0] if len(costs) == 1 else tuple(costs)
+    each = torch.stack([_over_points(c, side.lengths, point) for c, side in zip(costs, sides, strict=True)])
+    losses = each.amax(0) if point == "max" else each.sum(0)
+    if batch == "mean":
+        return losses.sum() / (max(len(losses), 1) if weights is None else nonzero(weights.sum()))
+    return losses if batch is None else losses.sum()
+
+
+def _over_points(costs: Tensor, lengths: Tensor | None, how: str) -> Tensor:
+    if how == "sum" or costs.shape[1] == 0:
+        return costs.sum(1)
+    if how == "max":
+        return costs.max(1).values
+    return costs.mean(1) if lengths is None else costs.sum(1) / nonzero(lengths)

@@ -1,0 +1,46 @@
+"""The regulariser of edge lengths."""
+
+from typing import Any
+
+from torch import Tensor
+
+from workbench.compat._arguments import check_tensor, speaking_as
+from workbench.compat._batches import as_batch, no_loss, occupied, with_stand_ins
+from workbench.compat._triangles import screened
+from workbench.dispatch.rows import sum_into
+from workbench.dispatch.smoothing import edge_vectors
+from workbench.mesh import MeshBatch
+from workbench.ops import edge_loss
+from workbench.ops.graph import MeshGraph
+from workbench.ops.numerics import dot, nonzero, root
+from workbench.ops.screen import keep
+
+_NAME = "mesh_edge_loss"
+
+
+def mesh_edge_loss(meshes: Any, target_length: float | Tensor = 0.0) -> Tensor:
+    """`wb.edge_loss`: the mean squared deviation of a mesh's edge lengths, averaged over the batch.
+
+    An empty mesh counts as 0. `target_length` may be a tensor, with one length for all or one for each of
+    `meshes.edges_packed()`, and then gets a gradient.
+    """
+    batch = as_batch(_NAME, meshes)
+    if not any(occupied(batch)):
+        return no_loss(batch)
+    if isinstance(target_length, Tensor):
+        return _towards(batch, target_length)
+    filled, real = with_stand_ins(batch)
+    with speaking_as(_NAME, "edge_loss"):
+        losses = edge_loss(filled, target_length=target_length, reduction="none")
+    return keep(losses, real).mean(-1)
+
+
+def _towards(batch: MeshBatch, lengths: Tensor) -> Tensor:
+    screen, surface = screened(_NAME, batch)
+    edges, count = MeshGraph(surface).edges, surface.verts.shape[-2]
+    if lengths.numel() != 1:
+        check_tensor(_NAME, "target_length", lengths, len(edges))
+    vectors, real = edge_vectors(surface.verts, edges), edges[:, 0] != edges[:, 1]
+    errors = keep((root(dot(vectors, vectors)) - lengths.to(vectors).flatten()).square(), real)
+    totals, counts = (surface.sum_over_verts(sum_into(x, edges[:, 0], count)) for x in (errors, real.long()))
+    return screen.finish(totals / nonzero(counts), 0).mean(-1)

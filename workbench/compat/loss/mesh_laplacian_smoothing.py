@@ -1,0 +1,40 @@
+"""The regulariser of a mesh's Laplacian, unsquared."""
+
+from typing import Any
+
+from torch import Tensor
+
+from workbench.compat._batches import as_batch, no_loss, occupied
+from workbench.compat._triangles import reciprocal, screened, sum_at_verts, triangles_of
+from workbench.ops.graph import MeshGraph
+from workbench.ops.numerics import dot, nonzero, root
+from workbench.ops.options import check_choice
+
+_NAME = "mesh_laplacian_smoothing"
+
+
+def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
+    """The mean length of the Laplacian over a mesh's vertices, averaged over the batch.
+
+    Unlike in `wb.laplacian_loss`, lengths are not squared, cotangents may be negative, and no gradient flows
+    through the weights. An unused vertex counts as 0, and so does an empty mesh.
+
+    Args:
+        method: "uniform" and "cot" measure from a vertex to the mean of its neighbours, plain or weighted by
+            cotangents. "cotcurv" divides the weighted sum by four times the area of the vertex's faces.
+    """
+    check_choice(_NAME, "method", method, ("uniform", "cot", "cotcurv"))
+    batch = as_batch(_NAME, meshes)
+    if not any(occupied(batch)):
+        return no_loss(batch)
+    screen, surface = screened(_NAME, batch)
+    graph = MeshGraph(surface)
+    if method == "uniform":
+        weights, totals = None, graph.totals(None).to(surface.verts.dtype)
+    else:
+        triangles = triangles_of(surface)
+        weights = graph.sum_over_sides(triangles.cotangents()).detach()
+        totals = graph.totals(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
+    offsets = graph.pulls(surface.verts, weights) * reciprocal(totals.detach())[..., None]
+    losses = surface.sum_over_verts(root(dot(offsets, offsets))) / nonzero(batch.num_verts)
+    return screen.finish(losses, 0).mean(-1)

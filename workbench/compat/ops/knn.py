@@ -1,0 +1,85 @@
+"""The K nearest neighbours, padded with zeros."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from workbench.compat._arguments import Clouds, as_metric, as_padded, check_tensor, speaking_as, within
+from workbench.dispatch.rows import take_or_zero
+from workbench.mesh.tensors import as_indices
+from workbench.ops import knn
+from workbench.ops.screen import Screen, keep
+
+
+class KNN(NamedTuple):
+    """`dists` (N, P1, K), `idx` (N, P1, K), and `knn` (N, P1, K, D), the neighbours themselves, or None."""
+
+    dists: Tensor
+    idx: Tensor
+    knn: Tensor | None
+
+
+_KNN = KNN  # Programs import it by this name.
+_NAMES = {"query": "p1", "points": "p2", "query_lengths": "lengths1", "points_lengths": "lengths2", "k": "K"}
+
+
+def knn_points(
+    p1: Clouds,
+    p2: Clouds,
+    lengths1: Tensor | None = None,
+    lengths2: Tensor | None = None,
+    norm: int = 2,
+    K: int = 1,
+    version: int = -1,
+    return_nn: bool = False,
+    return_sorted: bool = True,
+) -> KNN:
+    """`wb.knn`: the K points of p2 (N, P2, D) nearest to each of p1 (N, P1, D).
+
+    A missing neighbour has distance 0 and index 0.
+
+    Args:
+        norm: 2 for squared Euclidean distances, 1 for city-block ones.
+        version: -1 to 3. It chooses among PyTorch3D's kernels, which all give this result.
+        return_nn: Also return `knn_gather(p2, idx, lengths2)`.
+        return_sorted: False allows any order. It is nearest first all the same.
+
+    Example:
+        >>> knn_points(torch.zeros(1, 1, 2), torch.tensor([[[3.0, 4.0], [1.0, 0.0]]]), K=3)
+        KNN(dists=tensor([[[ 1., 25.,  0.]]]), idx=tensor([[[1, 0, 0]]]), knn=None)
+    """
+    p1, lengths1 = as_padded("knn_points", "p1", p1, "lengths1", lengths1)
+    p2, lengths2 = as_padded("knn_points", "p2", p2, "lengths2", lengths2)
+    check_tensor("knn_points", "p2", p2, len(p1), "P2", p1.shape[2])
+    metric = as_metric("knn_points", norm)
+    if version not in (-1, 0, 1, 2, 3):
+        raise ValueError(f"knn_points: version must be -1, 0, 1, 2 or 3, not {version!r}.")
+    with speaking_as("knn_points", "knn", **_NAMES):
+        dists, idx = knn(p1, p2, K, metric=metric, query_lengths=lengths1, points_lengths=lengths2)
+    if lengths1 is not None or lengths2 is not None or p2.shape[1] < K:
+        dists, idx = keep(dists, idx >= 0), idx.clamp(min=0)
+    return KNN(dists, idx, knn_gather(p2.to(dists.dtype), idx, lengths2) if return_nn else None)
+
+
+def knn_gather(x: Clouds, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """(N, L, K, U) the rows of x (N, M, U) at `idx` (N, L, K), in the dtype of x and whatever they hold.
+
+    Column k is zero where an item has no more than k rows, and so is any place where `idx` is -1.
+    """
+    x, lengths = as_padded("knn_gather", "x", x, "lengths", lengths)
+    check_tensor("knn_gather", "idx", idx, len(x), "L", "K")
+    idx = as_indices(idx, "knn_gather: idx", x.device)
+    screen, count, columns = Screen("knn_gather", "raise"), x.shape[1], idx.shape[2]
+    if lengths is not None:
+        screen.reject_items((lengths < 0) | (lengths > count), "length", "lengths", size=count)
+    elif count < columns:
+        lengths = idx.new_full((len(x),), count)
+    if (real := within(lengths, columns)) is not None:
+        idx = torch.where(real[:, None], idx, -1)
+    wanted = idx.flatten(1)
+    if not screen.sees_within(wanted, -2, count):
+        stray = (wanted < -1) | (wanted >= count)
+        screen.refuse(stray, "index", "idx", size=count)
+        wanted = torch.where(stray, -1, wanted)
+    return take_or_zero(x, screen.finish(wanted, 1)).unflatten(1, idx.shape[1:])

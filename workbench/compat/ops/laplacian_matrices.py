@@ -1,0 +1,75 @@
+"""Laplacians as sparse (V, V) matrices. No loss or filter here needs them, so they are for callers' own."""
+
+import torch
+from torch import Tensor
+
+from workbench.checks import nonfinite_points
+from workbench.compat._arguments import check_tensor, speaking_as
+from workbench.compat._triangles import as_single, reciprocal, screened, sum_at_verts, triangles_of
+from workbench.mesh.tensors import as_indices
+from workbench.ops.numerics import dot, root
+from workbench.ops.options import as_number, compute_dtype
+from workbench.ops.screen import Screen
+
+_DEFAULT_EPS = 1e-12
+
+
+def laplacian(verts: Tensor, edges: Tensor) -> Tensor:
+    """-1 on the diagonal, and 1 / degree(i) at (i, j) for each of the undirected `edges` (E, 2).
+
+    Of verts (V, 3), only the number, the dtype and the device matter.
+    """
+    ends, count = _both_ways(_as_edges("laplacian", verts, edges)), len(verts)
+    shares = ends[0].bincount(minlength=count).to(compute_dtype(verts)).reciprocal()[ends[0]]
+    diagonal = torch.arange(count, device=verts.device).expand(2, -1)
+    return _matrix(torch.cat([ends, diagonal], 1), torch.cat([shares, shares.new_full((count,), -1)]), count)
+
+
+def norm_laplacian(verts: Tensor, edges: Tensor, eps: float = _DEFAULT_EPS) -> Tensor:
+    """1 / (length + eps) at (i, j) and (j, i) for each of `edges` (E, 2). Differentiable in verts (V, 3)."""
+    edges = _as_edges("norm_laplacian", verts, edges)
+    eps = as_number("norm_laplacian", "eps", eps, least=0)
+    with speaking_as("norm_laplacian", None):
+        Screen("norm_laplacian", "raise").refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh")
+    first, second = verts.to(compute_dtype(verts))[edges].unbind(1)
+    weights = reciprocal(root(dot(second - first, second - first)) + eps)
+    return _matrix(_both_ways(edges), weights.repeat(2), len(verts))
+
+
+def cot_laplacian(verts: Tensor, faces: Tensor, eps: float = _DEFAULT_EPS) -> tuple[Tensor, Tensor]:
+    """The cotangent weights, and (V, 1) one over the area of the faces at each vertex, or 0 if there is none.
+
+    Entry (i, j) is the sum of the cotangents opposite that edge, not halved. There is no diagonal. Both
+    results are differentiable in verts (V, 3).
+
+    Args:
+        eps: A floor on the square of each face's area. The default stands for no floor: a face of any size
+            has its true angles, and a degenerate one adds nothing.
+    """
+    eps = as_number("cot_laplacian", "eps", eps, least=0)
+    _, surface = screened("cot_laplacian", as_single("cot_laplacian", verts, faces))
+    triangles = triangles_of(surface)
+    if eps != _DEFAULT_EPS:
+        triangles = triangles._replace(areas=triangles.areas.clamp(min=eps**0.5))
+    sides = torch.stack([surface.faces, surface.faces.roll(-1, 1)], -1)
+    real = sides[..., 0] != sides[..., 1]
+    matrix = _matrix(_both_ways(sides[real]), triangles.cotangents()[real].repeat(2), len(verts))
+    return matrix, reciprocal(sum_at_verts(surface, triangles.areas))[:, None]
+
+
+def _as_edges(function: str, verts: Tensor, edges: Tensor) -> Tensor:
+    check_tensor(function, "verts", verts, "V", "D")
+    check_tensor(function, "edges", edges, "E", 2)
+    edges = as_indices(edges, f"{function}: edges", verts.device)
+    stray = ((edges < 0) | (edges >= len(verts))).any(-1)
+    Screen(function, "raise").refuse(stray, "index", "edges", size=len(verts))
+    return edges
+
+
+def _both_ways(edges: Tensor) -> Tensor:
+    """(2, 2 E) the edges, and then each reversed."""
+    return torch.cat([edges, edges.flip(1)]).T
+
+
+def _matrix(places: Tensor, values: Tensor, count: int) -> Tensor:
+    return torch.sparse_coo_tensor(places, values, (count, count), check_invariants=False).coalesce()

@@ -1,0 +1,68 @@
+"""Packed rows (T, C) from and to PyTorch3D's other two layouts, without a copy wherever that can be."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.compat._arguments import check_tensor
+from workbench.compat._batches import joined
+from workbench.mesh.topology import Segments
+from workbench.ops.cloud import pad
+
+
+def as_items(owner: str, name: str, given: Any, width: int | str) -> list[Tensor]:
+    """The items (rows, width) of a list or of a padded tensor. An empty one may have any shape."""
+    if isinstance(given, Tensor):
+        check_tensor(owner, name, given, "N", "rows", width)
+        return list(given.unbind())
+    if not isinstance(given, list | tuple):
+        raise ValueError(
+            f"{owner}: {name} must be a list of tensors or a padded tensor, not {type(given).__name__}."
+        )
+    if isinstance(width, str):
+        width = next((x.shape[1] for x in given if isinstance(x, Tensor) and x.ndim == 2 and len(x)), 0)
+    items = []
+    for i, item in enumerate(given):
+        if isinstance(item, Tensor) and item.shape[:1] == (0,):
+            item = item.reshape(0, width)
+        check_tensor(owner, f"{name}[{i}]", item, "rows", width or "C")
+        items.append(item)
+    return items
+
+
+def packed(given: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
+    """The rows of `items`, which came from `given`."""
+    if isinstance(given, Tensor):
+        return given.flatten(0, 1)
+    return items[0] if len(items) == 1 else joined(items) if items else torch.empty(0, 3)
+
+
+def listed(rows: Tensor, counts: Sequence[int]) -> list[Tensor]:
+    return [rows] if len(counts) == 1 else list(rows.split(list(counts), -2)) if counts else []
+
+
+def padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
+    """(N, longest, C), padded with zeros."""
+    longest = max([0, *counts])
+    if sum(counts) == longest * len(counts):
+        return rows.unflatten(-2, (len(counts), longest))
+    return pad(rows, Segments.of(counts, rows.device))
+
+
+def chosen(index: Any, size: int) -> list[int]:
+    """The items that an integer, a slice, a list of integers or a mask picks from a batch."""
+    if isinstance(index, slice):
+        return list(range(size)[index])
+    index = index.tolist() if hasattr(index, "tolist") else index
+    wanted = index if isinstance(index, list) else [index]
+    if wanted and all(isinstance(flag, bool) for flag in wanted):
+        if len(wanted) != size:
+            raise IndexError(f"A mask of {len(wanted)} does not fit a batch of {size}.")
+        return [i for i, flag in enumerate(wanted) if flag]
+    for item in wanted:
+        if not hasattr(item, "__index__") or not -size <= item < size:
+            raise IndexError(f"There is no item {item!r} in a batch of {size}.")
+    return [operator.index(item) % size for item in wanted]

@@ -1,0 +1,27 @@
+"""Taking the padding off faces."""
+
+from torch import Tensor
+
+from workbench.dispatch.library import operator
+from workbench.dispatch.modes import is_tracing
+
+
+def without_padding(faces: Tensor) -> Tensor:
+    """Faces (F, 3) less the rows that are all -1. Any other negative index is a fault, and stays."""
+    if is_tracing():
+        return _unpadded(faces)
+    real = (faces != -1).any(-1)
+    return faces if real.all() else faces[real]
+
+
+@operator(
+    "unpadded(Tensor faces) -> Tensor", fake=lambda faces: faces.new_empty(faces.shape), core_dims=(None,)
+)
+def _unpadded(faces: Tensor) -> Tensor:
+    """A copy of the faces. A graph fixes their number, so padding that turns up when it runs is refused."""
+    if (faces == -1).all(-1).any():
+        raise ValueError(
+            "Meshes: a compiled function cannot take the padding off faces. Pass them as a list without any, "
+            "or build the Meshes outside and call update_padded or offset_verts inside."
+        )
+    return faces.new_empty(faces.shape).copy_(faces)

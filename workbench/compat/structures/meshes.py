@@ -1,0 +1,316 @@
+"""A batch of meshes behind PyTorch3D's accessors."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from workbench.compat._arguments import check_tensor
+from workbench.compat._batches import BatchHolder, as_batch, batched, joined, occupied
+from workbench.compat._triangles import Triangles, screened, sum_at_verts, triangles_of
+from workbench.compat.ops import laplacian
+from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
+from workbench.compat.structures._padding import without_padding
+from workbench.dispatch.graph import mesh_graph
+from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.rows import sum_into
+from workbench.mesh import Mesh
+from workbench.mesh.tensors import as_indices
+from workbench.mesh.topology import Segments
+from workbench.ops.numerics import unit
+from workbench.ops.options import as_count
+
+_NO_TEXTURES = (
+    "The Meshes of workbench.compat has no textures. Keep PyTorch3D's own Meshes for its renderer: "
+    "every function in workbench.compat takes those too."
+)
+
+
+class Meshes(BatchHolder):
+    """A `wb.MeshBatch` with PyTorch3D's interface, and without textures.
+
+    Values come as a `list` of one tensor a mesh; `packed`, those end to end, with faces that index the packed
+    vertices; or `padded` to (N, longest, 3), with -1 for faces and 0 for the rest. Only connectivity is
+    cached, so normals and areas are always those of the present vertices.
+
+    Args:
+        verts: A list of (V, 3), or a tensor (N, V, 3), all of whose rows count as vertices.
+        faces: A list of (F, 3), or a tensor (N, F, 3). Rows of -1 are padding.
+
+    Example:
+        >>> meshes = Meshes([torch.eye(3), torch.eye(3)], [torch.tensor([[0, 1, 2]])] * 2)
+        >>> meshes.faces_packed()
+        tensor([[0, 1, 2],
+                [3, 4, 5]])
+    """
+
+    def __init__(
+        self,
+        verts: Tensor | Sequence[Tensor],
+        faces: Tensor | Sequence[Tensor],
+        textures: None = None,
+        *,
+        verts_normals: None = None,
+    ) -> None:
+        self.textures = textures
+        if verts_normals is not None:
+            raise NotImplementedError("Meshes: verts_normals cannot be set. They come from the faces.")
+        each_verts, each_faces = as_items("Meshes", "verts", verts, 3), as_items("Meshes", "faces", faces, 3)
+        if len(each_verts) != len(each_faces):
+            raise ValueError(f"Meshes: verts has {len(each_verts)} meshes, but faces has {len(each_faces)}.")
+        batch = batched(
+            [
+                Mesh(v, without_padding(as_indices(f, "Meshes: faces", v.device)))
+                for v, f in zip(each_verts, each_faces, strict=True)
+            ]
+        )
+        # Where packing needs no copy, an optimiser's steps on the caller's tensor should show here.
+        shares = isinstance(verts, Tensor) or len(verts) == 1
+        self._batch = batch.with_verts(packed(verts, each_verts)) if shares else batch
+
+    @property
+    def textures(self) -> None:
+        """Always None. Setting any raises NotImplementedError."""
+        return None
+
+    @textures.setter
+    def textures(self, textures: None) -> None:
+        if textures is not None:
+            raise NotImplementedError(_NO_TEXTURES)
+
+    def sample_textures(self, fragments: Any) -> Tensor:
+        raise ValueError(_NO_TEXTURES)
+
+    @property
+    def device(self) -> torch.device:
+        return self._batch.verts.device
+
+    @property
+    def valid(self) -> Tensor:
+        """(N,) which meshes have faces."""
+        return self._batch.num_faces > 0
+
+    def isempty(self) -> bool:
+        return not any(occupied(self._batch))
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
+        """A batch of the chosen meshes, even of one."""
+        return self._of(batched([self._batch[i] for i in chosen(index, len(self))]))
+
+    def __repr__(self) -> str:
+        return repr(self._batch).replace("MeshBatch", type(self).__name__, 1)
+
+    # Vertices
+
+    def verts_list(self) -> list[Tensor]:
+        return listed(self._batch.verts, self._vertex_items().counts)
+
+    def verts_packed(self) -> Tensor:
+        return self._batch.verts
+
+    def verts_padded(self) -> Tensor:
+        return padded(self._batch.verts, self._vertex_items().counts)
+
+    def verts_packed_to_mesh_idx(self) -> Tensor:
+        return self._vertex_items().owners.clone()
+
+    def mesh_to_verts_packed_first_idx(self) -> Tensor:
+        return self._vertex_items().offsets[:-1].clone()
+
+    def num_verts_per_mesh(self) -> Tensor:
+        return self._batch.num_verts
+
+    # Faces
+
+    def faces_list(self) -> list[Tensor]:
+        return [mesh.faces for mesh in self._batch if mesh.faces is not None]
+
+    def faces_packed(self) -> Tensor:
+        faces = self._batch.faces
+        return torch.empty((0, 3), dtype=torch.int64, device=self.device) if faces is None else faces
+
+    def faces_padded(self) -> Tensor:
+        local = torch.cat([self.faces_packed()[:0], *self.faces_list()])
+        return padded(local + 1, self._face_items().counts) - 1
+
+    def faces_packed_to_mesh_idx(self) -> Tensor:
+        return self._face_items().owners.clone()
+
+    def mesh_to_faces_packed_first_idx(self) -> Tensor:
+        return self._face_items().offsets[:-1].clone()
+
+    def num_faces_per_mesh(self) -> Tensor:
+        return self._batch.num_faces
+
+    def get_mesh_verts_faces(self, index: int) -> tuple[Tensor, Tensor]:
+        if not isinstance(index, int) or not 0 <= index < len(self):
+            raise ValueError(f"get_mesh_verts_faces: there is no mesh {index!r} in a batch of {len(self)}.")
+        return self.verts_list()[index], self[index].faces_packed()
+
+    # Edges
+
+    def edges_packed(self) -> Tensor:
+        """(E, 2) sorted pairs of packed vertices, in lexicographic order. None joins a vertex to itself."""
+        return self._edges("edges_packed")[0].clone()
+
+    def faces_packed_to_edges_packed(self) -> Tensor:
+        """(F, 3) the edge opposite each corner; -1 where the other two corners are the same vertex."""
+        return self._edges("faces_packed_to_edges_packed")[1].roll(-1, 1)
+
+    def edges_packed_to_mesh_idx(self) -> Tensor:
+        return self._vertex_items().owners[self.edges_packed()[:, 0]]
+
+    def mesh_to_edges_packed_first_idx(self) -> Tensor:
+        counts = self.num_edges_per_mesh()
+        return counts.cumsum(0) - counts
+
+    def num_edges_per_mesh(self) -> Tensor:
+        owners = self.edges_packed_to_mesh_idx()
+        return sum_into(torch.ones_like(owners), owners, len(self))
+
+    def laplacian_packed(self) -> Tensor:
+        """`ops.laplacian` of the packed mesh: sparse (V, V)."""
+        return laplacian(self.verts_packed(), self.edges_packed())
+
+    # Geometry
+
+    def verts_normals_packed(self) -> Tensor:
+        """(V, 3) the mean of the faces' normals by area, at length 1; zeros at an unused vertex."""
+        screen, surface = screened("verts_normals_packed", self._batch)
+        triangles = triangles_of(surface)
+        sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
+        return screen.finish(unit(sums).contiguous(), 2)
+
+    def verts_normals_list(self) -> list[Tensor]:
+        return listed(self.verts_normals_packed(), self._vertex_items().counts)
+
+    def verts_normals_padded(self) -> Tensor:
+        return padded(self.verts_normals_packed(), self._vertex_items().counts)
+
+    def faces_normals_packed(self) -> Tensor:
+        return self._triangles("faces_normals_packed").normals
+
+    def faces_normals_list(self) -> list[Tensor]:
+        return listed(self.faces_normals_packed(), self._face_items().counts)
+
+    def faces_normals_padded(self) -> Tensor:
+        return padded(self.faces_normals_packed(), self._face_items().counts)
+
+    def faces_areas_packed(self) -> Tensor:
+        return self._triangles("faces_areas_packed").areas
+
+    # New vertices on the same faces, which share their cached connectivity
+
+    def offset_verts(self, vert_offsets_packed: Tensor) -> Self:
+        """Moved by (V, 3), or all by (3,)."""
+        if getattr(vert_offsets_packed, "shape", None) != (3,):
+            check_tensor("offset_verts", "the offsets", vert_offsets_packed, self._batch.verts.shape[-2], 3)
+        return self._moved_to(self._batch.verts + vert_offsets_packed)
+
+    def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
+        self._batch = self.offset_verts(vert_offsets_packed)._batch
+        return self
+
+    def scale_verts(self, scale: float | Tensor) -> Self:
+        """Scaled about the origin by one number, or by (N,) or (N, 3) for each mesh."""
+        if isinstance(scale, Tensor) and scale.ndim:
+            if scale.shape not in ((len(self),), (len(self), 1), (len(self), 3)):
+                check_tensor("scale_verts", "scale", scale, len(self))
+            scale = scale.to(self.device)[self._vertex_items().owners]
+            scale = scale[:, None] if scale.ndim == 1 else scale
+        return self._moved_to(self._batch.verts * scale)
+
+    def scale_verts_(self, scale: float | Tensor) -> Self:
+        self._batch = self.scale_verts(scale)._batch
+        return self
+
+    def update_padded(self, new_verts_padded: Tensor) -> Self:
+        """At the positions (N, longest, 3), whose padding is ignored."""
+        counts = self._vertex_items().counts
+        longest = max([0, *counts])
+        check_tensor("update_padded", "new_verts_padded", new_verts_padded, len(self), longest, 3)
+        rows = new_verts_padded.flatten(0, 1)
+        if len(rows) != sum(counts):
+            rows = joined([v[:count] for v, count in zip(new_verts_padded.unbind(), counts, strict=True)])
+        return self._moved_to(rows)
+
+    # Copies
+
+    def extend(self, N: int) -> Self:
+        """Each mesh N times in a row."""
+        copies = range(as_count("extend", "N", N, 1))
+        return self._of(batched([mesh for mesh in self._batch for _ in copies]))
+
+    def clone(self) -> Self:
+        return self[:]
+
+    def detach(self) -> Self:
+        return self._of(self._batch.detach())
+
+    def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
+        """On `device`; these very meshes if they are there already, unless `copy` is set."""
+        verts = self._batch.verts.to(device)
+        if verts is not self._batch.verts:
+            return self._moved_to(verts)
+        return self.clone() if copy else self
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self) -> Self:
+        return self.to("cuda")
+
+    def _moved_to(self, verts: Tensor) -> Self:
+        return self._of(self._batch.with_verts(verts))
+
+    def _vertex_items(self) -> Segments:
+        return self._batch._segments()[0]
+
+    def _face_items(self) -> Segments:
+        return self._batch._segments()[1]
+
+    def _triangles(self, function: str) -> Triangles:
+        screen, surface = screened(function, self._batch)
+        sides, areas, normals = triangles_of(surface)
+        return Triangles(sides, screen.finish(areas, 1), screen.finish(normals, 2))
+
+    def _edges(self, function: str) -> tuple[Tensor, Tensor]:
+        """The cached edges, and the edge along each side of each face. Only the faces have to be sound."""
+        count = self._batch.verts.shape[-2]
+        screen, _ = screened(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
+        edges, sides = mesh_graph(self.faces_packed(), count, is_tracing())[:2]
+        if is_tracing():
+            edges = edges[edges[:, 0] != edges[:, 1]]
+        return screen.finish(edges, 2), screen.finish(sides, 2)
+
+
+def join_meshes_as_batch(meshes: Sequence[Any], include_textures: bool = True) -> Any:
+    """One batch of all the meshes in a list of `Meshes`, in the type of the first.
+
+    Textures cannot be joined here. `include_textures=False` drops them.
+    """
+    if hasattr(meshes, "verts_list"):
+        raise ValueError("join_meshes_as_batch: meshes must be a list of Meshes, not one Meshes.")
+    if include_textures and any(getattr(part, "textures", None) is not None for part in meshes):
+        raise NotImplementedError(
+            "join_meshes_as_batch: textures cannot be joined here. Use PyTorch3D's own function for those, "
+            "or pass include_textures=False."
+        )
+    items = [mesh for part in meshes for mesh in as_batch("join_meshes_as_batch", part)]
+    kind: Any = type(meshes[0]) if meshes else Meshes
+    return kind(verts=[mesh.verts for mesh in items], faces=[mesh.faces for mesh in items])
+
+
+_pytree.register_pytree_node(
+    Meshes,
+    lambda meshes: ([meshes._batch], None),
+    lambda children, _: Meshes._of(*children),
+    serialized_type_name="workbench.compat.Meshes",
+    flatten_with_keys_fn=lambda meshes: ([(_pytree.GetAttrKey("_batch"), meshes._batch)], None),
+)
+torch.serialization.add_safe_globals([Meshes])

@@ -1,0 +1,157 @@
+"""A batch of clouds behind PyTorch3D's accessors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from workbench.compat._arguments import check_tensor
+from workbench.compat._batches import joined
+from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
+from workbench.mesh.topology import Segments
+
+_Rows: TypeAlias = Tensor | Sequence[Tensor]
+
+
+class Pointclouds:
+    """Clouds of different sizes, perhaps with normals and features, under PyTorch3D's interface.
+
+    Values come as a `list` of one tensor a cloud; `packed`, those end to end; or `padded` with zeros to
+    (N, longest, C). Normals and features that were not given are None in all three.
+
+    Args:
+        points: A list of (P, 3), or a tensor (N, P, 3), all of whose rows count as points.
+        normals: A row (3,) for each point, as a list or padded.
+        features: Likewise, with rows (C,).
+
+    Example:
+        >>> Pointclouds([torch.ones(2, 3), torch.ones(5, 3)]).points_padded().shape
+        torch.Size([2, 5, 3])
+    """
+
+    def __init__(self, points: _Rows, normals: _Rows | None = None, features: _Rows | None = None) -> None:
+        items = as_items("Pointclouds", "points", points, 3)
+        self._counts = tuple(len(item) for item in items)
+        self._rows = {"points": packed(points, items)}
+        if normals is not None:
+            self._rows["normals"] = self._beside_points("normals", normals, 3)
+        if features is not None:
+            self._rows["features"] = self._beside_points("features", features, "C")
+
+    @property
+    def device(self) -> torch.device:
+        return self._rows["points"].device
+
+    @property
+    def valid(self) -> Tensor:
+        """(N,) which clouds have points."""
+        return self.num_points_per_cloud() > 0
+
+    def isempty(self) -> bool:
+        return sum(self._counts) == 0
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
+        """A batch of the chosen clouds, even of one."""
+        items = chosen(index, len(self))
+
+        def pick(rows: Tensor) -> Tensor:
+            parts = listed(rows, self._counts)
+            return joined([rows[..., :0, :], *[parts[i] for i in items]], -2)
+
+        return self._of(tuple(self._counts[i] for i in items), self._mapped(pick)._rows)
+
+    def __repr__(self) -> str:
+        shapes = [f"{name}={tuple(rows.shape)}" for name, rows in self._rows.items()]
+        return f"{type(self).__name__}(len={len(self)}, {', '.join(shapes)})"
+
+    def points_list(self) -> list[Tensor]:
+        return listed(self._rows["points"], self._counts)
+
+    def points_packed(self) -> Tensor:
+        return self._rows["points"]
+
+    def points_padded(self) -> Tensor:
+        return padded(self._rows["points"], self._counts)
+
+    def normals_list(self) -> list[Tensor] | None:
+        return listed(self._rows["normals"], self._counts) if "normals" in self._rows else None
+
+    def normals_packed(self) -> Tensor | None:
+        return self._rows.get("normals")
+
+    def normals_padded(self) -> Tensor | None:
+        return padded(self._rows["normals"], self._counts) if "normals" in self._rows else None
+
+    def features_list(self) -> list[Tensor] | None:
+        return listed(self._rows["features"], self._counts) if "features" in self._rows else None
+
+    def features_packed(self) -> Tensor | None:
+        return self._rows.get("features")
+
+    def features_padded(self) -> Tensor | None:
+        return padded(self._rows["features"], self._counts) if "features" in self._rows else None
+
+    def num_points_per_cloud(self) -> Tensor:
+        return torch.tensor(self._counts, dtype=torch.int64, device=self.device)
+
+    def cloud_to_packed_first_idx(self) -> Tensor:
+        counts = self.num_points_per_cloud()
+        return counts.cumsum(0) - counts
+
+    def packed_to_cloud_idx(self) -> Tensor:
+        return Segments.of(self._counts, self.device).owners
+
+    def clone(self) -> Self:
+        return self._mapped(Tensor.clone)
+
+    def detach(self) -> Self:
+        return self._mapped(Tensor.detach)
+
+    def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
+        """On `device`; these very clouds if they are there already, unless `copy` is set."""
+        moved = self._mapped(lambda rows: rows.to(device=device, copy=copy))
+        return self if moved.points_packed() is self.points_packed() else moved
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self) -> Self:
+        return self.to("cuda")
+
+    def _beside_points(self, name: str, given: _Rows, width: int | str) -> Tensor:
+        """Packed values, checked to have a row for each point."""
+        if isinstance(given, Tensor):
+            check_tensor("Pointclouds", name, given, len(self), max([0, *self._counts]), width)
+            if given.shape[0] * given.shape[1] != sum(self._counts):
+                given = [rows[:count] for rows, count in zip(given.unbind(), self._counts, strict=True)]
+        items = as_items("Pointclouds", name, given, width)
+        if (counts := tuple(len(item) for item in items)) != self._counts:
+            raise ValueError(f"Pointclouds: the clouds have {self._counts} points, but {counts} {name}.")
+        rows = packed(given, items)
+        if rows.device != self.device:
+            raise ValueError(f"Pointclouds: the points are on {self.device}, but {name} on {rows.device}.")
+        return rows
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return self._of(self._counts, {name: function(rows) for name, rows in self._rows.items()})
+
+    @classmethod
+    def _of(cls, counts: Sequence[int], rows: dict[str, Any]) -> Self:
+        new = object.__new__(cls)
+        new._counts, new._rows = tuple(counts), rows
+        return new
+
+
+_pytree.register_pytree_node(
+    Pointclouds,
+    lambda clouds: ([clouds._rows], list(clouds._counts)),
+    lambda children, counts: Pointclouds._of(counts, *children),
+    serialized_type_name="workbench.compat.Pointclouds",
+    flatten_with_keys_fn=lambda clouds: ([(_pytree.GetAttrKey("_rows"), clouds._rows)], list(clouds._counts)),
+)
+torch.serialization.add_safe_globals([Pointclouds])

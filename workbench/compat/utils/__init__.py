@@ -1,0 +1,5 @@
+"""`pytorch3d.utils`: the icosphere."""
+
+from workbench.compat.utils.ico_sphere import ico_sphere
+
+__all__ = ["ico_sphere"]
