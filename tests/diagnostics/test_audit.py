@@ -142,10 +142,6 @@ def test_an_interrupt_cancels_what_has_not_started(folder):
     assert [future.cancelled() for future in futures] == [True] * 3
 
 
-def arm_worker():
-    auditing.diagnose = die_on_nan
-
-
 @pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_local_dask_cluster(folder, tmp_path, processes):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
@@ -168,7 +164,12 @@ def test_a_local_dask_cluster(folder, tmp_path, processes):
         with pytest.raises(TypeError, match=r"client\.get_executor\(\)"):
             quiet("data", executor=client)
         if processes:
-            client.run(arm_worker)
+
+            class Fragile(distributed.WorkerPlugin):
+                def setup(self, worker):
+                    auditing.diagnose = die_on_nan
+
+            client.register_plugin(Fragile())
             rows = quiet("data", executor=client.get_executor())
             assert "KilledWorker" in rows[1].error
             assert [rows[0], *rows[2:]] == [expected[0], *expected[2:]]

@@ -186,6 +186,9 @@ def test_a_fault_in_a_batch_names_the_item_and_its_own_vertices(contain):
     recorder.log(contain(verts), step=40)
     assert (recorder.first_bad, recorder.last_good) == (40, None)
     assert recorder[40].fault == "2 non-finite vertices (0, 7) of item 2"
+    verts[0, 9] = math.inf
+    recorder.log(contain(verts))
+    assert recorder[41].fault == "1 non-finite vertex (9) of item 0, and more in 1 other item"
 
 
 def test_a_watching_recorder_survives_pickling():

@@ -134,6 +134,20 @@ def test_a_custom_backward_is_named(spoil):
     assert (error.op, error.phase) == ("LeakyBackward", "backward")
 
 
+def test_a_hook_is_blamed_for_its_own_nan():
+    x = torch.ones(2, requires_grad=True)
+    x.register_hook(lambda grad: (-grad).sqrt())
+    error = traced(lambda: x.sum().backward())
+    assert blamed(error).startswith("x.register_hook")
+    assert "not traced" not in str(error)
+
+
+def test_a_nan_gradient_from_numpy_is_a_warning():
+    x = torch.ones(2, requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="MulBackward0 was given a NaN"), wb.trace_nan():
+        Leaky.apply(2 * x, lambda grad: torch.from_numpy(grad.numpy() * math.nan)).sum().backward()
+
+
 def cusp(x):
     return (x * x).sum().sqrt()
 

@@ -6,18 +6,18 @@ from torch import Tensor
 
 def components(count: int, a: Tensor, b: Tensor) -> Tensor:
     """For each of `count` nodes, the lowest node that the links from `a` to `b` (L,) connect it with."""
-    nodes = torch.arange(count, device=a.device)
+    nodes = torch.arange(count, dtype=narrowest(count), device=a.device)
     if len(a) == 0:
-        return nodes
+        return nodes.long()
     # Every node joins its lowest neighbour. The trees that result are the nodes of a smaller problem.
-    roots = nodes.scatter_reduce(0, a.maximum(b), a.minimum(b), "amin").to(_narrowest(count))
+    roots = nodes.scatter_reduce(0, a.maximum(b).long(), a.minimum(b).to(nodes.dtype), "amin")
     while not torch.equal(roots, above := roots.index_select(0, roots)):
         roots = above
     is_root = roots == nodes
     trees = (is_root.cumsum(0, dtype=roots.dtype) - 1).index_select(0, roots)
     a, b = trees.index_select(0, a), trees.index_select(0, b)
     apart, nodes = (a != b).nonzero()[:, 0], nodes[is_root]
-    return nodes[components(len(nodes), a[apart].long(), b[apart].long())].index_select(0, trees)
+    return nodes[components(len(nodes), a[apart], b[apart])].long().index_select(0, trees)
 
 
 def two_colouring(count: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,6 +39,6 @@ def two_colouring(count: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
             labels = above
 
 
-def _narrowest(count: int) -> torch.dtype:
-    """The passes are bound by memory traffic, which int32 halves."""
+def narrowest(count: int) -> torch.dtype:
+    """The index type for this many things. The passes are bound by memory traffic, which int32 halves."""
     return torch.int32 if count < 2**31 else torch.int64

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces
-from workbench.diagnostics.components import components, two_colouring
-from workbench.dispatch.graph import mesh_graph
+from workbench.diagnostics.components import components, narrowest, two_colouring
+from workbench.dispatch.backends import kernels
 
 _LONGEST_WALK = 9
 
@@ -53,18 +53,18 @@ class Connectivity:
     def unreferenced(self) -> Tensor:
         """Mask (V,) of the vertices that no face names. A cloud has none."""
         unused = torch.full((self.num_verts + 2,), len(self.faces) > 0, device=self.faces.device)
-        return unused.index_fill_(0, self.faces.flatten().clamp(-1, self.num_verts) + 1, False)[1:-1]
+        return unused.scatter_(0, self.faces.flatten().clamp(-1, self.num_verts).add_(1), False)[1:-1]
 
     @cached_property
     def repeats(self) -> Tensor:
         """Mask (F,) of the valid faces with the same three corners, in any order, as an earlier one."""
         a, b, c = self.valid_faces.T
         low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
-        pair = low * self.num_verts + (a + b + c - low - high)
+        pair = low.mul_(self.num_verts - 1).add_(a).add_(b).add_(c).sub_(high)  # low * V + the middle index
         if self.num_verts**3 >= 2**63:
             # Three indices no longer fit in one integer, but a pair's rank and an index do.
             pair = pair.unique(return_inverse=True)[1]
-        keys, order = (pair * self.num_verts + high).sort(stable=True)
+        keys, order = pair.mul_(self.num_verts).add_(high).sort(stable=True)
         later = self.valid_ids[order[1:][keys[1:] == keys[:-1]]]
         return torch.zeros_like(self.invalid).index_fill_(0, later, True)
 
@@ -115,44 +115,53 @@ class Connectivity:
 
         Orientation passes only across edges of exactly two faces, not counting duplicates.
         """
-        first_copies = indices(~_rows(self.repeats, self.proper_ids))
-        edges, rising = (_rows(part, first_copies).flatten() for part in (self.face_edges, self._rising))
-        uses = self.edge_uses if len(first_copies) == len(self.proper_ids) else edges.bincount()
-        shared = uses == 2
-        # Two faces agree if they run along their edge in opposite directions.
-        clash = shared & (
-            torch.zeros_like(uses, dtype=torch.uint8).scatter_add_(0, edges, rising.byte()) != 1
-        )
-        if not clash.any():
-            return first_copies[:0]
+        count, edges = len(self.proper_ids), self.face_edges.flatten()
+        copies = indices(_rows(self.repeats, self.proper_ids))
 
-        owners = torch.arange(len(first_copies), device=edges.device)[:, None].expand(-1, 3).flatten()
-        one = torch.zeros_like(uses).scatter_reduce_(0, edges, owners, "amax")
-        other = torch.zeros_like(uses).scatter_add_(0, edges, owners) - one
+        def per_edge(values: Tensor, reduce: str) -> Tensor:
+            sides = values.expand(-1, 3).index_fill(0, copies, 0).flatten()
+            return sides.new_zeros(len(self.edges)).scatter_reduce_(0, edges, sides, reduce)
+
+        shared = self.edge_uses == 2 + self.face_edges[copies].flatten().bincount(minlength=len(self.edges))
+        # Two faces agree if they run along their edge in opposite directions.
+        clash = shared & (per_edge(self._rising.byte(), "sum") != 1)
+        if not clash.any():
+            return copies[:0]
+
+        owners = torch.arange(count, dtype=narrowest(2 * count), device=edges.device)[:, None]
+        one = per_edge(owners, "amax")
+        other = per_edge(owners, "sum").sub_(one)
         # Patches that agree come first, so a surface that cannot be oriented keeps the seam that it has.
-        count, agree = len(first_copies), shared & ~clash
+        agree, clash = shared & ~clash, indices(clash)
         patches = components(count, one * agree, other * agree)
-        roots, against = two_colouring(count, patches[one[clash]], patches[other[clash]])
-        roots, against = roots.index_select(0, patches), against.index_select(0, patches)
-        outvoted = 2 * roots[against].bincount(minlength=count) > roots.bincount(minlength=count)
-        return self.proper_ids[first_copies[against ^ outvoted[roots]]]
+        involved, links = torch.stack([patches[one[clash]], patches[other[clash]]]).unique(
+            return_inverse=True
+        )
+        roots, against = two_colouring(len(involved), *links)
+        lead = torch.zeros_like(roots).scatter_add_(
+            0, roots, patches.bincount()[involved] * (2 * against - 1)
+        )
+        losers = involved[against ^ (lead[roots] > 0)]
+        wrong = torch.zeros_like(patches, dtype=torch.bool).index_fill_(0, losers, True)
+        return self.proper_ids[indices(wrong.index_select(0, patches))]
 
     @cached_property
     def _graph(self) -> tuple[Tensor, ...]:
         faces = self.proper_faces
         if len(faces) == 0:
             return faces[:, :2], faces
-        # The operator caches against the tensor it is given. A view lets that go when this object does.
-        return mesh_graph(faces[:], self.num_verts, False)[:2]
+        # The kernel itself: its operator would also build an adjacency, and cache both against the faces.
+        return kernels("graph", faces.device).mesh_edges(faces, self.num_verts)
 
     @cached_property
     def _rising(self) -> Tensor:
         """Mask (P, 3) of the sides that run from the lower vertex to the higher."""
-        return self.proper_faces < self.proper_faces.roll(-1, 1)
+        a, b, c = self.proper_faces.T
+        return torch.stack([a < b, b < c, c < a], 1)
 
     def _corner_ends(self, face_edges: Tensor) -> tuple[Tensor, Tensor]:
         """The two edge ends (3 P,) that meet in each corner. Edge e has the ends 2 e and 2 e + 1."""
-        arriving = (2 * face_edges).add_(self._rising)
+        arriving = face_edges.to(narrowest(4 * face_edges.numel()), copy=True).mul_(2).add_(self._rising)
         return (arriving ^ 1).flatten(), arriving.roll(1, 1).flatten()
 
     def _encircled(self, leaving: Tensor, arriving: Tensor) -> Tensor:
@@ -161,9 +170,9 @@ class Connectivity:
         That clears nearly all of an ordinary mesh, at a fraction of the cost of finding components.
         """
         owners = self.edges.flatten()
-        ends = torch.arange(len(owners), device=owners.device)
-        here = start = owners.new_zeros(self.num_verts).scatter_(0, owners, ends)
-        following = ends.scatter_(0, leaving, arriving)
+        ends = torch.arange(len(owners), dtype=leaving.dtype, device=owners.device)
+        here = start = ends.new_zeros(self.num_verts).scatter_(0, owners, ends)
+        following = ends.index_put_((leaving,), arriving)
         away = torch.ones_like(start, dtype=torch.bool)
         steps = torch.ones_like(start, dtype=torch.uint8)
         for _ in range(_LONGEST_WALK):

@@ -1,7 +1,5 @@
 """Keeping a training run, to see afterwards where it went wrong."""
 
-import dataclasses
-import math
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,17 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.checks import counted, nonfinite_points, preview
+from workbench.checks import counted, preview
 from workbench.diagnostics.copies import copy_of, snapshot
-from workbench.diagnostics.growth import Growth
+from workbench.diagnostics.faults import Judge, first_at_fault
 from workbench.diagnostics.history import Curve, Frames, Point, RecordedStep
 from workbench.diagnostics.table import Table
 from workbench.diagnostics.watching import Watch
-from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+from workbench.mesh import MeshLike, as_mesh
 
 Losses = Tensor | float | Mapping[str, Tensor | float]
-
-_FIRST_STEPS = 4
 
 
 class Recorder:
@@ -54,10 +50,8 @@ class Recorder:
                 raise ValueError(f"Recorder: {name} must be at least {least}, not {value}.")
         if not explosion > 1:
             raise ValueError(f"Recorder: explosion must be above 1, not {explosion}.")
-        self._explosion = explosion
+        self._judge = Judge(explosion)
         self._watch, self._frames, self._curve = Watch(), Frames(max_steps, max_bytes), Curve()
-        self._growth = {name: Growth() for name in ("the mesh's size", "the loss", "the gradient")}
-        self._centre: Tensor | None = None
         self._count = 0
         self._latest: RecordedStep | None = None
         self._last_good: RecordedStep | None = None
@@ -93,7 +87,7 @@ class Recorder:
         mesh, values, step = as_mesh(mesh), _as_losses(losses), self._next_step(step)
         grad, scale = self._gradient(mesh.verts, scaler)
         copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
-        self._latest = frame = self._judged(RecordedStep(step, copy, grad, values), scale)
+        self._latest = frame = self._judge.judged(RecordedStep(step, copy, grad, values), scale)
         self._count += 1
         if self._first_bad is None:
             self._note(frame)
@@ -186,51 +180,14 @@ class Recorder:
         scale = scaler.get_scale() if scale is None else scale
         return grad.to(torch.promote_types(grad.dtype, torch.float32)) / scale, scale
 
-    def _judged(self, frame: RecordedStep, scale: float | None) -> RecordedStep:
-        if fault := _nonfinite_input(frame):
-            return dataclasses.replace(frame, fault=fault)
-        if frame.grad is not None and _overflowed(frame):
-            # Once the scale is below 1, backing off has failed: the scale was never the cause.
-            if scale is not None and scale >= 1:
-                return dataclasses.replace(frame, skipped=True)
-            return dataclasses.replace(frame, fault=_nonfinite_gradient(frame.mesh, frame.grad))
-        return dataclasses.replace(frame, fault=self._explosion_in(frame))
-
-    def _explosion_in(self, frame: RecordedStep) -> str | None:
-        verts = frame.mesh.verts.reshape(-1, 3).double()
-        if len(verts) == 0:
-            return None
-        if self._centre is None:
-            self._centre = verts.mean(0)
-        measures = {"the mesh's size": float((verts - self._centre).abs().max())}
-        if frame.losses:
-            measures["the loss"] = sum(frame.losses.values())
-        if frame.grad is not None:
-            measures["the gradient"] = float(frame.grad.abs().max())
-        # A mesh that starts as a speck grows by any factor at first. A falling loss tells that from a fault.
-        before = self._last_good.losses if self._last_good and self._count < _FIRST_STEPS else {}
-        if before and measures.get("the loss", math.inf) < sum(before.values()):
-            self._growth["the mesh's size"] = Growth()
-        for name, value in measures.items():
-            if (ratio := self._growth[name].ratio(value)) > self._explosion:
-                return f"{name} exploded to {value:.3g}, {ratio:.3g} times its largest early in the run"
-        for name, value in measures.items():
-            self._growth[name].add(value)
-        return None
-
     def _note(self, frame: RecordedStep) -> None:
         skip = self._first_skip
         if frame.skipped:
             self._first_skip = skip or frame
         elif frame.fault is None:
             self._last_good, self._first_skip = frame, None
-        elif (
-            skip is not None and skip.grad is not None and not _nonfinite_input(frame) and _overflowed(frame)
-        ):
-            fault = f"{_nonfinite_gradient(skip.mesh, skip.grad)}, which no lower loss scale cured"
-            self._first_bad = dataclasses.replace(skip, fault=fault, skipped=False)
         else:
-            self._first_bad = frame
+            self._first_bad = frame if skip is None else first_at_fault(skip, frame)
 
     def _table(self) -> Table:
         title = f"Recorder: {counted(self._count, 'step')} logged, {len(self):,} kept"
@@ -265,31 +222,3 @@ def _as_losses(losses: Losses | None) -> dict[str, float]:
                 "Pass a scalar or a dict of scalars."
             ) from None
     return values
-
-
-def _overflowed(frame: RecordedStep) -> bool:
-    return frame.grad is not None and not frame.grad.isfinite().all()
-
-
-def _nonfinite_input(frame: RecordedStep) -> str | None:
-    if not frame.mesh.verts.isfinite().all():
-        return _located(frame.mesh, frame.mesh.verts, "non-finite vertex", "non-finite vertices")
-    bad = [(name, value) for name, value in frame.losses.items() if not math.isfinite(value)]
-    return ", ".join(f"{name!r} is {value}" for name, value in bad) or None
-
-
-def _nonfinite_gradient(mesh: Mesh | MeshBatch, grad: Tensor) -> str:
-    return f"a non-finite gradient at {_located(mesh, grad, 'vertex', 'vertices')}"
-
-
-def _located(mesh: Mesh | MeshBatch, values: Tensor, singular: str, plural: str) -> str:
-    """The non-finite rows of `values` (..., V, 3) in the first item that has any, in its own numbering."""
-    bad = nonfinite_points(values)
-    *item, first = bad.nonzero()[0].tolist()
-    bad = bad[tuple(item)]
-    if isinstance(mesh, MeshBatch):
-        item.insert(0, int((mesh.num_verts.cumsum(0) <= first).sum()))
-        bad = bad.split(mesh.num_verts.tolist())[item[0]]
-    ids = bad.nonzero()[:, 0]
-    where = f" of item {item[0] if len(item) == 1 else tuple(item)}" if item else ""
-    return f"{counted(len(ids), singular, plural)} ({preview(ids[:4].tolist())}){where}"

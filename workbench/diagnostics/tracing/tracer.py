@@ -178,7 +178,8 @@ class Tracer:
     ) -> tuple[Origin, list[complex] | None]:
         """Also the values that went into the first element `made`, if the operator is elementwise."""
         running = Site.here(exempt=not self.enabled)
-        site = running if node is None else self._node_sites.of(node)
+        # A leaf's node has no forward call. What runs in it is a hook, or the sum into `.grad`.
+        site = running if node is None or hasattr(node, "variable") else self._node_sites.of(node)
         values = None
         if op.is_elementwise(operands, made.shape):
             place = first_element(made)
