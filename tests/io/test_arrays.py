@@ -142,6 +142,8 @@ def test_code_in_a_pickle_is_never_run(refusal, tmp_path):
         ("npz", npz(verts=V, faces=PADDED_FACES), "does not fit"),
         ("npz", npz(verts=V, lengths=[2, 3]), "packed end to end"),
         ("npz", npz(verts=PADDED_VERTS, lengths=[5, 6]), "item 1 is said to have 6 vertices"),
+        ("npz", npz(verts=PADDED_VERTS[None], lengths=[[5, 3]]), "padded batch must have shape"),
+        ("pt", pt({"verts": PADDED_VERTS, "lengths": [torch.tensor(5)] * 2}), "array of 2 integers"),
         ("pt", pt(V)[:-30], "truncated"),
         ("pt", pt(torch.zeros(1, 3).expand(10**10, 3)), "limit"),
         ("pt", pt([{"verts": V, "a": V}, {"verts": V, "a": V[:, 0]}]), "one batch"),

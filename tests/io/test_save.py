@@ -61,6 +61,7 @@ def vertex_data_of_every_kind():
 
 
 @exact_formats
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:trimesh")
 @pytest.mark.parametrize("faces", [FACES, None])
 def test_vertex_data_comes_back_with_its_names_dtypes_and_shapes(tmp_path, name, faces):
     for vertex_data in vertex_data_of_every_kind():

@@ -60,7 +60,12 @@ def test_a_column_that_is_all_missing_does_not_shift_the_others(read):
 
 
 def test_a_first_point_at_0_1_2_is_kept_where_pandas_cannot_have_written_it(read):
-    for text in ["0 1 2\n3 4 5\n", "x,y,z\n0,1,2\n0.5,1.5,2.5\n", "0,1,2\n0.5,1,2\n1,1,2\n"]:
+    for text in [
+        "0 1 2\n3 4 5\n",
+        ",0,1,2\n,3,4,5\n",
+        "x,y,z\n0,1,2\n0.5,1.5,2.5\n",
+        "0,1,2\n0.5,1,2\n1,1,2\n",
+    ]:
         assert read("txt", text).verts[0].tolist() == [0, 1, 2]
 
 
@@ -131,6 +136,8 @@ def test_unnamed_columns_get_a_meaning_only_from_clear_signs(read, suffix, value
         ("x y z i\n" + SPACES, 1, "names 4 columns, but the rows have 3"),
         ("0.5 0.25\n" + SPACES, 1, "not a row of three numbers"),
         ("x y z\n0.5 O.25 0\n" + SPACES, 2, "not a row of three numbers"),
+        ("l,2,3\n4,5,6\n", 1, "not a row of three numbers"),
+        ("0,1,2,name\n" + rows(FLOATS, "{},{},{},a"), 1, "a point or the numbers of the columns"),
         (SPACES + "1 2\n", 6, "2 values"),
         (COMMAS + "\n1,2,x\n", 7, "'x' is not a number"),
         ("1 2\n3 4\n", 1, "no row of three"),

@@ -3,7 +3,6 @@
 import math
 import pickle
 import re
-import warnings
 from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
@@ -62,8 +61,7 @@ def _npy(data: bytes) -> np.ndarray | None:
 
 
 def _unpickled(data: bytes) -> Any:
-    with blaming_the_file("torch cannot read it; it may be damaged or truncated"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Detected pickle protocol")
+    with blaming_the_file("torch cannot read it; it may be damaged or truncated"):
         try:
             return torch.load(BytesIO(data), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:

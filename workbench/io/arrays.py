@@ -63,15 +63,11 @@ def _read(tree: Any, key: str | None) -> Contents | list[Contents]:
     counts = [_pop(beside, pattern) for pattern in (_NUM_VERTS, _NUM_FACES)]
     whole = _cloud(verts, beside)
     is_padded = isinstance(faces, list) or getattr(faces, "ndim", 0) > 2 or any(c is not None for c in counts)
-    if (
-        whole.verts.ndim == 2
-        and getattr(faces, "ndim", 2) == 2
-        and counts[0] is not None
-        and counts[0].size > 1
-    ):
-        raise FileFormatError(
-            "it has lengths for vertices that are packed end to end; save them padded (N, V, 3)"
-        )
+    if whole.verts.ndim == 2 and counts[0] is not None and _first(counts[0]).size > 1:
+        cause = "it has lengths for vertices that are packed end to end; save them padded (N, V, 3)"
+        raise FileFormatError(cause)
+    if is_padded and whole.verts.ndim > 3:
+        raise FileFormatError(f"a padded batch must have shape (N, V, 3), not {whole.verts.shape}")
     if is_padded and whole.verts.ndim == 3:
         return _unpadded(whole, faces, *counts)
     return whole._replace(faces=_triangles(faces, whole.verts))

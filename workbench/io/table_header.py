@@ -59,13 +59,19 @@ def find_header(
         for names in readings:
             _check_partial(names, heading, filled)
         aligned = _aligned(readings[0], filled)
-        if unnamed is None and aligned and not heading.is_comment and sum(map(bool, aligned)) >= 3:
+        digits = [name.encode() for name in readings[0] if name.isdigit()]
+        is_heading = not heading.is_comment and (not digits or are_column_numbers(digits))
+        if unnamed is None and aligned and is_heading and sum(map(bool, aligned)) >= 3:
             unnamed = Header(aligned, None, heading.line)
     if unnamed is not None:
         names = [name.lower() for name in unnamed.names if name]
         if len(names) > 3 and not all(map(_SERIAL_NAME.fullmatch, names)):
             raise _no_positions(unnamed.names, unnamed.line)
     return unnamed
+
+
+def are_column_numbers(cells: list[bytes]) -> bool:
+    return len(cells) >= 3 and cells == [b"%d" % number for number in range(len(cells))]
 
 
 def _names(text: bytes, separator: bytes) -> list[str]:

@@ -10,7 +10,7 @@ from workbench.errors import FileFormatError
 from workbench.io.cells import is_value, split_cells, split_line
 from workbench.io.numerals import THOUSANDS, integers, is_number
 from workbench.io.source import too_short
-from workbench.io.table_header import COMMENT_MARK, Heading
+from workbench.io.table_header import COMMENT_MARK, Heading, are_column_numbers
 from workbench.io.text import Lines, blanked, quoted
 
 _MOST_HEADINGS = 1000
@@ -149,24 +149,25 @@ def _check_split_decimals(table: Table) -> None:
         raise fractions.error(
             padded.argmax(),
             f"commas seem to mark decimals as well as to separate values, as before "
-            f"{quoted(fractions.word(padded.argmax()))}; save the file with decimal points or with semicolons",
+            f"{quoted(fractions.word(padded.argmax()))}; save the file with decimal points or semicolons",
         )
 
 
 def _with_numbered_header(table: Table, line: int) -> Table:
     """pandas names the columns of an array 0, 1, 2, which looks like a point."""
     first, *others = table.sample()
-    names = first[1:] if first[0] == b"" else first
-    if not others or names != [b"%d" % number for number in range(len(names))]:
+    names = [cell for cell in first if is_number(cell)]
+    if not others or not are_column_numbers(names):
         return table
     if any(not heading.is_comment and b"x" in heading.text.lower() for heading in table.headings[-2:]):
         return table
-    if names == first:  # With no empty name for an index, only the other rows can tell.
+    has_index = not first[0] and others[0][0]
+    if not has_index:  # Then only the spelling of the other rows can tell.
         spellings = _column_spellings(others)
-        has_floats, has_blanks = {False} in spellings, table.separator == b" "
-        if {False, True} in spellings or (has_blanks and not has_floats):
+        has_floats, is_usual = {False} in spellings, table.separator != b" " and names == first
+        if {False, True} in spellings or not (is_usual or has_floats):
             return table
-        if has_blanks or not has_floats:
+        if not (is_usual and has_floats):
             cause = "this row may be a point or the numbers of the columns"
             raise table.rows.error(0, f"{cause}; delete it, or put a header such as x y z above it")
     header = Heading(table.separator.join(first), line)

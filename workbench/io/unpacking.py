@@ -1,21 +1,14 @@
 """Compressed streams and ZIP archives, unpacked within a limit."""
 
-import bz2
-import gzip
-import lzma
 import zipfile
-from collections.abc import Callable
-from functools import partial
-from io import BufferedIOBase, BytesIO
+from importlib import import_module
+from io import BytesIO
 
 from workbench.errors import FileFormatError
 from workbench.io.source import blaming_the_file, check_unpacked
 
-STREAMS: dict[str, Callable[[BytesIO], BufferedIOBase]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.BZ2File,
-    ".xz": partial(lzma.LZMAFile, format=lzma.FORMAT_XZ),
-}
+# Modules by name, since Python can be built without some of them
+STREAMS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _CHUNK = 1 << 20
 _HELD_UNCHECKED = 1 << 26
 _BROKEN_ZIP = "this is not a sound ZIP archive; it may be truncated"
@@ -27,9 +20,10 @@ def unpacked(data: bytes, suffix: str, limit: int) -> bytes:
     No stream states its size reliably. A large one is unpacked twice, first only to measure it, so that
     one past the limit is refused without ever being held in memory.
     """
+    module = import_module(STREAMS[suffix])
     with blaming_the_file(f"this is not a sound {suffix} file; it may be truncated"):
         chunks, size = [], 0
-        with STREAMS[suffix](BytesIO(data)) as stream:
+        with module.open(BytesIO(data)) as stream:
             while chunk := stream.read(_CHUNK):
                 size += len(chunk)
                 check_unpacked(size, limit)
