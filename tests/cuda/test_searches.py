@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests import oracles
-from tests.cuda.support import DEVICE, assert_twins, both_dtypes, gpu_only, interpreter_only, lattice, moved
+from tests.cuda.support import DEVICE, assert_twins, both_dtypes, gpu_only, lattice, moved
 from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
@@ -103,10 +103,19 @@ def test_scratch_memory_is_bounded_by_taking_queries_in_turn(method, scratch, mo
     check(method, lattice(3, 5, 3), lattice(3, 2100, 3), 2, wanted=wanted, sound=sound)
 
 
-@interpreter_only
-def test_few_queries_share_out_the_cloud(watch, gpu_shapes):
-    check("scan", lattice(1, 1, 3), lattice(1, 4200, 3), 3)
-    assert watch.launches == [("_scan", 4), ("_merge", 1)]
+@pytest.mark.parametrize(
+    ("dtype", "k", "parts"),
+    [
+        (torch.float32, 3, 4),
+        pytest.param(torch.float64, 3, 4, marks=pytest.mark.slow),
+        pytest.param(torch.float32, 33, 2, marks=pytest.mark.slow),
+        pytest.param(torch.float64, 33, 2, marks=pytest.mark.slow),
+    ],
+)
+def test_few_queries_share_out_the_cloud(dtype, k, parts, watch, gpu_shapes):
+    sound = torch.arange(4300) >= torch.tensor([[0], [4298]])
+    check("scan", lattice(2, 1, 3, dtype=dtype), lattice(2, 4300, 3, dtype=dtype), k, sound=sound)
+    assert watch is None or watch.launches == [("_scan", 2 * parts), ("_merge", 2)]
 
 
 @pytest.mark.parametrize("k", [1, 1000, 4000])

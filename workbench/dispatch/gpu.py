@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import Any
 
@@ -104,9 +104,10 @@ class Checked:
         self._module, self._device, self._strict = module, device, strict
 
     def __getattr__(self, function: str) -> Callable[..., Any]:
-        return lambda *args: self._call(function, *args)
+        twin = getattr(import_module(f"workbench.portable.{self._module}"), function)
+        return partial(self._call, function, twin)
 
-    def _call(self, function: str, *args: Any) -> Any:
+    def _call(self, function: str, twin: Callable[..., Any], *args: Any) -> Any:
         known = standing(self._device)
         reason = known.obstacle if self._strict else known.unsupported or known.obstacle
         if reason is None:
@@ -117,7 +118,7 @@ class Checked:
         if self._strict:
             raise RuntimeError(f'The "cuda" backend cannot run on {self._device}, because {reason}.')
         known.warn_once(reason)
-        return getattr(import_module(f"workbench.portable.{self._module}"), function)(*args)
+        return twin(*args)
 
 
 @contextmanager
