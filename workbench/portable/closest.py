@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import flatness, widest_float
-from workbench.portable.vectors import TILE, cross, dot, has_area
+from workbench.portable.vectors import TILE, cross, dot, has_area, tiles_at_once
 
 _THIN = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
 _LEAST_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
@@ -34,7 +34,7 @@ def closest_faces(
     face = torch.full((len(rows),), -1, device=device)
     region, best = torch.zeros_like(face), rows.new_full(face.shape, torch.inf)
     width = min(longest, TILE // 16)
-    height = TILE // 16 // width
+    height = TILE * tiles_at_once(device) // 16 // width
     for row in range(0, len(rows), height):
         tile = slice(row, row + height)
         item = torch.arange(row, min(row + height, len(rows)), device=device)[:, None] // queries

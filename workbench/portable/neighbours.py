@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.portable.vectors import TILE, distances
+from workbench.portable.vectors import TILE, distances, tiles_at_once
 
 
 def build_index(points: Tensor, sound: Tensor | None) -> None:
@@ -35,7 +35,7 @@ def search(
     (items, queries, _), count = query.shape, points.shape[1]
     dists = query.new_full((items, queries, k), torch.inf)
     idx = torch.full_like(dists, -1, dtype=torch.int64)
-    rows = max(TILE // count, 1)
+    rows = max(TILE * tiles_at_once(query.device) // count, 1)
     group, k = max(rows // queries, 1), min(k, count)
     for item in range(0, items, group):
         batch = slice(item, item + group)

@@ -7,6 +7,11 @@ from torch import Tensor
 TILE = 1 << 21
 
 
+def tiles_at_once(device: torch.device) -> int:
+    """A CPU wants its temporaries in the cache. An accelerator wants few launches."""
+    return 1 if device.type == "cpu" else 8
+
+
 def distances(a: Tensor, b: Tensor, cityblock: bool = False) -> Tensor:
     """Squared or city-block distances between points (..., D) that broadcast."""
     total = a.new_zeros(())
