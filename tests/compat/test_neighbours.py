@@ -61,8 +61,9 @@ def test_ball_query_equals_brute_force(K, radius):
 
 @pytest.mark.parametrize("backend", ["cpu", "portable"])
 @pytest.mark.parametrize("order", ["random", "sorted", "copies"])
-@pytest.mark.parametrize("K", [1, 7])
-def test_crowded_balls_keep_the_first_by_index(backend, order, K, monkeypatch):
+@pytest.mark.parametrize(("K", "scanned"), [(1, 64), (7, 64), (7, 2)])
+def test_crowded_balls_keep_the_first_by_index(backend, order, K, scanned, monkeypatch):
+    monkeypatch.setattr(_first_inside, "_SCANNED", scanned)
     monkeypatch.setattr(_first_inside, "_TILE", 2000)
     p1, p2 = rand(3, 40, 2).detach(), rand(3, 700, 2).detach()
     p2 = {"random": p2, "sorted": p2.sort(1).values, "copies": (p2 * 4).round() / 4}[order]
@@ -75,6 +76,8 @@ def test_crowded_balls_keep_the_first_by_index(backend, order, K, monkeypatch):
 def test_a_point_on_the_sphere_is_outside_the_ball():
     found = ball_query(torch.zeros(1, 1, 1), torch.tensor([[[0.5], [0.25]]]), K=2, radius=0.5)
     assert found.idx.tolist() == [[[1, -1]]]
+    crowded = torch.tensor([[[0.1], [0.05], [0.0]]])
+    assert ball_query(torch.zeros(1, 1, 1), crowded, K=1, radius=0.1).idx.tolist() == [[[1]]]
 
 
 @pytest.mark.parametrize("shapes", [((0, 2, 3), (0, 4, 3)), ((2, 0, 3), (2, 4, 3)), ((2, 2, 3), (2, 0, 3))])
