@@ -45,7 +45,7 @@ from workbench.ops import (
 )
 
 if TYPE_CHECKING:
-    from workbench.view import Explorer, explore
+    from workbench.view import Explorer, Viewer, explore, show
 
 __version__ = "0.1.0"
 
@@ -67,6 +67,7 @@ __all__ = [
     "Repaired",
     "Report",
     "Samples",
+    "Viewer",
     "audit",
     "ball_query",
     "chamfer",
@@ -90,6 +91,7 @@ __all__ = [
     "repair",
     "sample_surface",
     "save",
+    "show",
     "taubin_smooth",
     "trace_nan",
     "use_backend",
@@ -98,7 +100,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # The viewers load the widget libraries, which a training script should not wait for.
-    if name in ("Explorer", "explore"):
+    if name in ("Explorer", "Viewer", "explore", "show"):
         from workbench import view
 
         return getattr(view, name)

@@ -174,8 +174,8 @@ class Notebook:
         return self.page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').all_inner_texts()
 
     def viewer(self, position=0):
-        """The explorer at this position in the notebook, scrolled to and drawn."""
-        viewer = Viewer(self.page, self.page.locator(".wb-explorer").nth(position))
+        """The viewer at this position in the notebook, scrolled to and drawn."""
+        viewer = Viewer(self.page, self.page.locator(".wb-viewer").nth(position))
 
         def drawn():
             assert not self.errors()
@@ -184,12 +184,12 @@ class Notebook:
                 return viewer.traces()
             return None
 
-        poll(drawn, f"explorer {position} to be drawn")
+        poll(drawn, f"viewer {position} to be drawn")
         return viewer
 
 
 class Viewer:
-    """One explorer on the page."""
+    """One viewer on the page."""
 
     def __init__(self, page, root):
         self.page, self.root = page, root
@@ -252,10 +252,10 @@ class Viewer:
 
     def press(self, knob, key):
         """Press a key on the slider for the trait named `knob`."""
-        self.root.locator(f".wb-{knob} .noUi-handle").press(key)
+        self.root.locator(f".wb-set-{knob} .noUi-handle").press(key)
 
     def box(self, knob):
-        return self.root.locator(f".wb-{knob} input")
+        return self.root.locator(f".wb-set-{knob} input")
 
     def text(self, section):
         return " ".join(self.root.locator(f".wb-{section}").inner_text().split())

@@ -1,7 +1,8 @@
-"""The widget that draws a scene in the browser. Its other half is canvas.js."""
+"""The widgets of our own: one that draws a scene in the browser, and HTML with buttons. See web/."""
 
 import gzip
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from typing import Any, ClassVar
 
@@ -11,10 +12,24 @@ import numpy as np
 import traitlets
 from plotly.offline import get_plotlyjs, get_plotlyjs_version
 
-from workbench.view.figure import Spec, figure_spec
+from workbench.view.camera import UPS
+from workbench.view.figure import Spec, camera_spec, figure_spec
 from workbench.view.scene import Scene
 
-_HERE = files(__package__)
+
+def web(*names: str) -> str:
+    """The text of some files of web/, joined."""
+    return "\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in names)
+
+
+CANVAS_SCRIPT = web("dom.js", "plotly.js", "depth.js", "flight.js", "timeline.js", "canvas.js")
+STYLE = web("viewer.css", "controls.css")
+
+
+@cache
+def plotly_script() -> Spec:
+    script = gzip.compress(get_plotlyjs().encode(), compresslevel=3, mtime=0)
+    return {"version": get_plotlyjs_version(), "gzipped": script}
 
 
 class PlotlyScript(anywidget.AnyWidget):
@@ -32,38 +47,65 @@ class PlotlyScript(anywidget.AnyWidget):
     @classmethod
     def shared(cls) -> "PlotlyScript":
         if cls._shared is None or cls._shared.comm is None:
-            script = gzip.compress(get_plotlyjs().encode(), compresslevel=3)
-            cls._shared = cls(version=get_plotlyjs_version(), gzipped=script)
+            cls._shared = cls(**plotly_script())
         return cls._shared
 
 
-class Canvas(anywidget.AnyWidget):
-    """Draws scenes, and reports the index of a clicked vertex.
+class Text(anywidget.AnyWidget):
+    """HTML whose buttons, made by `markup.button`, call back with their action."""
 
-    The whole figure is in traits, so a reloaded page shows the current one. The surfaces' faces and
-    indices are kept apart from the rest: they seldom change, and a trait that has not changed is not sent.
+    _esm = web("dom.js", "text.js")
+    value = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, act: Callable[..., None]) -> None:
+        super().__init__()
+        self.on_msg(lambda _widget, action, _buffers: act(*action))
+
+
+class Canvas(anywidget.AnyWidget):
+    """Draws a scene with its legend and, for a replay, the timeline. A click calls back with an action.
+
+    Everything is in traits, so a reloaded page shows the current state. A trait that has not changed is not
+    sent, which is why the surfaces' faces and indices are kept apart from the rest of the figure.
     """
 
-    _esm = (_HERE / "canvas.js").read_text(encoding="utf-8")
-    _css = (_HERE / "style.css").read_text(encoding="utf-8")
+    _esm = CANVAS_SCRIPT
+    _css = STYLE
 
     script = traitlets.Instance(PlotlyScript).tag(sync=True, **ipywidgets.widget_serialization)
     figure = traitlets.Dict().tag(sync=True)
     topology = traitlets.Dict().tag(sync=True)
+    cameras = traitlets.Dict().tag(sync=True)
+    overlay = traitlets.Dict().tag(sync=True)
+    up = traitlets.Enum(UPS, "z").tag(sync=True)
+    timeline = traitlets.Dict().tag(sync=True)
+    position = traitlets.Int(0).tag(sync=True)
+    playing = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, on_pick: Callable[[int], None]) -> None:
-        super().__init__(script=PlotlyScript.shared())
-        self.add_class("wb-canvas")
-        self.on_msg(lambda _widget, message, _buffers: on_pick(message["vertex"]))
+    def __init__(self, act: Callable[..., None], state: Spec) -> None:
+        super().__init__(script=PlotlyScript.shared(), _dom_classes=["wb-canvas"], **state)
+        self.on_msg(lambda _widget, action, _buffers: act(*action))
 
-    def draw(self, scene: Scene) -> None:
-        """Show this scene, in a single message."""
-        spec = figure_spec(scene)
-        topology: dict[str, bytes] = {}
-        traces = [_encode(trace, topology, trace["name"]) for trace in spec["data"]]
+    def show(self, state: Spec) -> None:
+        """Change some traits, in a single message."""
         with self.hold_sync():
-            self.figure = {"data": traces, "layout": spec["layout"]}
-            self.topology = topology
+            for name, value in state.items():
+                setattr(self, name, value)
+
+
+def scene_state(scene: Scene, flight: int) -> Spec:
+    """The traits with which a Canvas draws a scene. The camera moves only when `flight` has changed."""
+    spec = figure_spec(scene)
+    topology: dict[str, bytes] = {}
+    traces = [_encode(trace, topology, trace["name"]) for trace in spec["data"]]
+    del spec["layout"]["scene"]["camera"]
+    cameras = {
+        "flight": flight,
+        "homes": {up: camera_spec(camera) for up, camera in scene.frame.homes.items()},
+        "closeUp": scene.close_up and camera_spec(scene.close_up),
+    }
+    figure = {"data": traces, "layout": spec["layout"]}
+    return {"figure": figure, "topology": topology, "cameras": cameras, "up": scene.up}
 
 
 def _encode(spec: Spec, topology: dict[str, bytes], prefix: str) -> Spec:
@@ -74,9 +116,10 @@ def _encode(spec: Spec, topology: dict[str, bytes], prefix: str) -> Spec:
             encoded[key] = _encode(value, topology, f"{prefix}.{key}")
         elif not isinstance(value, np.ndarray):
             encoded[key] = value
-        elif value.dtype == np.int32 and spec.get("type") == "mesh3d":
-            topology[f"{prefix}.{key}"] = value.tobytes()
-            encoded[key] = {"dtype": "int32", "key": f"{prefix}.{key}"}
+        elif value.dtype == np.int32 and prefix == "surface":
+            topology[key] = value.tobytes()
+            encoded[key] = {"dtype": "int32", "key": key}
         else:
-            encoded[key] = {"dtype": value.dtype.name, "bytes": value.tobytes()}
+            columns = value.shape[1] if value.ndim == 2 else 0
+            encoded[key] = {"dtype": value.dtype.name, "bytes": value.tobytes(), "columns": columns}
     return encoded

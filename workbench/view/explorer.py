@@ -1,123 +1,341 @@
 """The workbench: one 3D view of a mesh, with its panels."""
 
-import base64
 import math
-import threading
+import os
 from typing import Any
 
-import ipywidgets
-import numpy as np
-import plotly.graph_objects as go
 import traitlets
 
+from workbench.diagnostics import repair
+from workbench.diagnostics.copies import snapshot
+from workbench.diagnostics.defects import summary, worst
+from workbench.diagnostics.fixes import FIXES
+from workbench.diagnostics.repairing import DEFAULT_FIXES
 from workbench.mesh import Mesh
-from workbench.view import markup
+from workbench.ops.options import WEIGHTINGS
+from workbench.view import losses, markup, tuning
+from workbench.view.arrays import Floats, as_array
+from workbench.view.backflow import Loss
+from workbench.view.base import BaseViewer, report_keys
 from workbench.view.canvas import Canvas
-from workbench.view.controls import styled
-from workbench.view.figure import plotly_figure
-from workbench.view.frame import Floats, Frame
-from workbench.view.outcome import Outcome, attempt
-from workbench.view.panels.defects import DefectsPanel
-from workbench.view.panels.gradients import GradientsPanel, Loss
-from workbench.view.panels.neighbours import NeighboursPanel
+from workbench.view.controls import Controls, Readout, Widget, column, labelled, row
+from workbench.view.items import Items, Source, public, read
+from workbench.view.outcome import Latest, Notices, Outcome
+from workbench.view.panels.gradients import GradientsPanel
+from workbench.view.panels.neighbours import NeighboursPanel, facing_camera
+from workbench.view.panels.panel import Contribution, Situation
+from workbench.view.panels.sampling import SamplingPanel
 from workbench.view.panels.smoothing import SmoothingPanel
 from workbench.view.placement import Placement
-from workbench.view.scene import Scene
-from workbench.view.still import still
-from workbench.view.subject import Source, Subject, as_array
+from workbench.view.reduction import MAX_FACES
+from workbench.view.smoother import Smoother
+from workbench.view.subject import Subject
+
+_TABS = {
+    "Defects": "defects",
+    "Neighbours": "neighbors",
+    "Sampling": "sampling",
+    "Smoothing": "smoothing",
+    "Gradients": "gradients",
+}
+# Every count to 32, and then eight to each doubling.
+_KS = [*range(1, 32), *(lead << power for power in range(2, 9) for lead in range(8, 16)), 4096]
+# A slider must not set off a neighbour graph with more edges than this, or than 32 for each vertex.
+_MOST_EDGES = 8_000_000
 
 
-def explore(mesh: Source, *, loss: Loss | None = None, target: Source | None = None) -> "Explorer":
-    """Open the workbench on a mesh: see its defects, neighbours and gradients, and smooth it live.
+def explore(
+    mesh: Source, *, loss: Loss | None = None, target: Source | None = None, max_faces: int = MAX_FACES
+) -> "Explorer":
+    """Open the workbench on a mesh: see its defects, neighbours, samples and gradients, and smooth it live.
 
     The mesh may be broken. Operators run on its sound part (`nan_policy="omit"`), and the rest is marked.
 
     Args:
-        mesh: A mesh, a point cloud or a path. A batch opens on its first item with errors.
+        mesh: A mesh, a point cloud, a batch or a path. A batch opens on its first item with errors.
         loss: Takes the smoothed `Mesh` and returns a scalar, or a dict of scalars that are summed. Its
             gradient flows back through the smoothing to the input's vertices.
-        target: A mesh, points or a path. Offers the chamfer distance to its vertices as the loss. With
-            neither `loss` nor `target`, the loss is the roughness that the smoothing leaves.
+        target: A mesh, points or a path. Offers the chamfer distance to its vertices as a loss, and a button
+            that tunes `lam` and `mu` to it.
+        max_faces: A mesh with more faces, or a cloud with over a quarter as many points, is drawn reduced.
 
     Example:
         >>> lab = wb.explore(wb.examples.noisy(wb.examples.sphere(2)))
         >>> lab.steps = 20
         >>> lab
         Explorer(162 vertices, 320 faces; k=16, lam=0.5, mu=-0.53, steps=20)
-        >>> lab.result
-        Mesh(verts=(162, 3), faces=(320, 3))
+        >>> print(lab.code)
+        result = wb.taubin_smooth(mesh, lam=0.5, mu=-0.53, steps=20)
     """
-    return Explorer(mesh, loss=loss, target=target)
+    return Explorer(mesh, loss=loss, target=target, max_faces=max_faces)
 
 
-class Explorer(traitlets.HasTraits):
+class Explorer(BaseViewer):
     """The workbench that `explore` opens. Leave it at the end of a cell to display it.
 
-    Its settings are traits, linked to the sliders both ways. A value beyond a slider's ends stretches it.
+    Every control is a trait, linked to it both ways. These are its own; the rest are as in `Viewer`.
 
     Attributes:
-        k: The number of neighbours shown, and the number that a cloud is smoothed over.
-        lam: The factor of each smoothing step.
-        mu: The factor of Taubin's inflating half step.
-        steps: The number of smoothing steps; 0 shows the input.
-        error: What the smoothing or the loss raised at the current settings, or None. Read-only.
+        panel: The open panel: "defects", "neighbors", "sampling", "smoothing" or "gradients".
+        k: The number of neighbours shown, and smoothed over if `graph` is "knn".
+        lam, mu, steps, weighting: As in `taubin_smooth`.
+        pin: None or "boundary".
+        method: "taubin" or "laplacian".
+        graph: Smooth over the mesh's "edges", or over the k nearest: "knn". A cloud has only the latter.
+        before: Whether the input is drawn, rather than the smoothed mesh.
+        repairs: The report keys that `repair` fixes before anything else. True stands for its defaults.
+        normals: Whether the Neighbours panel draws normals.
+        sampling, num_samples: "random", "even" or "farthest", and how many.
+        loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency".
     """
 
+    panel = traitlets.Enum(list(_TABS.values()), "smoothing").tag(setting=True)
     k = traitlets.Int(16, min=1).tag(setting=True)
     lam = traitlets.CFloat(0.5).tag(setting=True)
     mu = traitlets.CFloat(-0.53).tag(setting=True)
     steps = traitlets.Int(10, min=0).tag(setting=True)
-    error = traitlets.Instance(Exception, allow_none=True, read_only=True)
+    method = traitlets.Enum(["taubin", "laplacian"], "taubin").tag(setting=True)
+    weighting = traitlets.Enum(WEIGHTINGS, "uniform").tag(setting=True)
+    pin = traitlets.Enum(["boundary"], None, allow_none=True).tag(setting=True)
+    graph = traitlets.Enum(["edges", "knn"], "edges").tag(setting=True)
+    before = traitlets.Bool(False).tag(setting=True)
+    repairs = traitlets.Any(()).tag(setting=True)
+    normals = traitlets.Bool(False).tag(setting=True)
+    sampling = traitlets.Enum(["random", "even", "farthest"], "random").tag(setting=True)
+    num_samples = traitlets.Int(2000, min=1).tag(setting=True)
+    loss = traitlets.Any("laplacian").tag(setting=True)
 
-    def __init__(self, mesh: Source, *, loss: Loss | None = None, target: Source | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        mesh: Source,
+        *,
+        loss: Loss | None = None,
+        target: Source | None = None,
+        max_faces: int = MAX_FACES,
+    ) -> None:
+        super().__init__("explore", max_faces)
         if loss is not None and not callable(loss):
             raise TypeError(
                 f"explore: loss must be a function of the mesh, not a {type(loss).__name__}. "
                 "Pass it as loss=lambda mesh: ..."
             )
-        self._subject = subject = Subject(mesh)
-        points = None if target is None else subject.counterpart(target)
-        self._frame = Frame.around(as_array(subject.mesh.verts))
-        self._scene = Scene(self._frame, [])
-        # JupyterLab may deliver a control's event on a thread of its own while a cell is running.
-        self._lock = threading.RLock()
+        self._items = Items(*read("explore", mesh))
+        self._targets = None if target is None else Items(read("explore", target)[0])
+        if self._targets is not None and self._targets.shape not in ((), self._items.shape):
+            mine = f"has batch shape {self._items.shape}" if self._items.shape else "is not a batch"
+            raise ValueError(
+                f"explore: target has batch shape {self._targets.shape}, but the mesh {mine}. "
+                "Pass one target, or one for each item."
+            )
+        self._loading = [
+            f"{name} = wb.load({os.fspath(source)!r})"
+            for name, source in (("mesh", mesh), ("target", target))
+            if isinstance(source, str | os.PathLike)
+        ]
+        self._own_loss, self._code = loss, ""
+        self._smoothed: Latest[Mesh] = Latest()
+        self._result: Mesh | None = None
+        self._repaired, self._listing = Readout(), Readout()
+        self._neighbours, self._smoothing = NeighboursPanel(self), SmoothingPanel(self)
+        self._gradients = GradientsPanel(self)
+        self._panels: dict[str, Any] = {
+            "neighbors": self._neighbours,
+            "sampling": SamplingPanel(self),
+            "smoothing": self._smoothing,
+            "gradients": self._gradients,
+        }
 
-        self._defects = DefectsPanel(subject)
-        self._smoothing = SmoothingPanel(subject, self, self._refresh)
-        self._neighbours = NeighboursPanel(subject, self, self._frame)
-        self._gradients = GradientsPanel(subject, loss, points, self._refresh)
-        self._canvas = Canvas(on_pick=self._select)
-        self._messages = styled(ipywidgets.HTML(), "wb-messages")
-        self._widget = self._lay_out()
-
-        self.observe(lambda _: self._refresh(), self.trait_names(setting=True))
-        self._refresh()
+        with self._holding(redraw=True):
+            self.item = public(self._items.first)
+            self._choose_subject()
+            subject = self._subject
+            self.loss = loss or ("laplacian" if target is None else "chamfer")
+            self.selected = facing_camera(subject.verts, subject.frame)
+            if loss is not None:
+                self.panel = "gradients"
+            elif worst(subject.found) == "error" or (worst(subject.found) == "warning" and target is None):
+                self.panel = "defects"
+            # Smoothing drags an outlier's neighbours out of sight after it.
+            self.before = self._before_for_now = "far_vertices" in subject.found
 
     @property
     def result(self) -> Mesh:
         """The smoothed mesh, as the operator returns it. Raises if the operator refuses the settings."""
         with self._lock:
-            outcome = self._smoothing.outcome()
+            outcome = self._smooth()
         if outcome.error is not None:
             raise outcome.error
         assert outcome.value is not None
         # A copy, so that editing it does not change what is shown or what the next call returns.
-        return outcome.value.with_verts(outcome.value.verts.clone())
+        return snapshot(outcome.value).to(self._items.device)
 
     @property
-    def figure(self) -> go.Figure:
-        """The current 3D view as a new, plain plotly Figure, seen from the first viewpoint."""
-        return plotly_figure(self._scene)
+    def code(self) -> str:
+        """The Python that computes `result`, and what the open panel shows, from `mesh`."""
+        return self._code
+
+    def tune(self) -> None:
+        """Set `lam` and `mu` by gradient descent on the chamfer distance from the result to the target.
+
+        They stay between the sliders' ends and stable. They are left as they are if nothing does better.
+        """
+        with self._holding():
+            if self._target is None:
+                raise ValueError(
+                    "tune: there is no target. Open the workbench with wb.explore(mesh, target=...)."
+                )
+            if self.steps == 0:
+                raise ValueError("tune: with steps=0, lam and mu change nothing. Set steps first.")
+            mesh, points, progress = self._subject.mesh, self._target.points, self._smoothing.tuning
+            best = self._smoother
+            start = least = tuning.distance(best, mesh, points)
+            try:
+                for done, (smoother, distance) in enumerate(tuning.descend(best, mesh, points), 1):
+                    if distance < least:
+                        best, least = smoother, distance
+                    progress.html = markup.note(f"Round {done} of {tuning.ROUNDS}")
+            finally:
+                progress.html = markup.note(f"Chamfer {start:.3g} → {least:.3g}")
+            self.lam, self.mu = best.lam, self.mu if best.mu is None else best.mu
+            self._tuned = best
 
     def __repr__(self) -> str:
-        subject = ", ".join(filter(None, [self._subject.size, self._subject.origin]))
-        return f"Explorer({subject}; k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps})"
+        settings = f"k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps}"
+        return f"Explorer({', '.join(self._details())}; {settings})"
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        live = self._widget._repr_mimebundle_(**options) if self._widget.comm is not None else {}
-        picture = base64.b64encode(still(self._scene)).decode()
-        return {**live, "text/plain": repr(self), "image/png": picture}
+    _tuned: Smoother | None = None
+
+    @property
+    def _smoother(self) -> Smoother:
+        """The call that the settings now stand for."""
+        cloud = self._subject.is_cloud
+        mu = self.mu if self.method == "taubin" else None
+        k = self.k if cloud or self.graph == "knn" else None
+        return Smoother(self.lam, mu, self.steps, self.weighting, None if cloud else self.pin, k)
+
+    def _smooth(self) -> Outcome[Mesh]:
+        smoother, subject = self._smoother, self._subject
+        return self._smoothed.get((subject, smoother), lambda: smoother(subject.mesh))
+
+    def _losses(self) -> dict[str, Any]:
+        """The losses on offer, by their labels."""
+        names = losses.offered(cloud=self._subject.is_cloud, target=self._target is not None)
+        own = {} if self._own_loss is None else {"Your loss": self._own_loss}
+        return own | {losses.LABELS[name]: name for name in names}
+
+    def _choose_subject(self) -> None:
+        place, device = self._items.place(self.item), self._items.device
+        index = "".join(f"[{i}]" for i in place)
+        mesh, repaired = self._items[place].to(device), None
+        self._source, self._preparing, self._repaired.html = f"mesh{index}", [], ""
+        if self.repairs:
+            repaired = repair(mesh, fix=self.repairs)
+            assert isinstance(repaired.mesh, Mesh)
+            assert isinstance(repaired.changes, dict)
+            fix = "" if set(self.repairs) == set(DEFAULT_FIXES) else f", fix={list(self.repairs)}"
+            self._preparing = [f"repaired = wb.repair({self._source}{fix}).mesh".replace("'", '"')]
+            mesh, self._source = repaired.mesh, "repaired"
+            changes = summary({key: len(ids) for key, ids in repaired.changes.items()})
+            self._repaired.html = markup.note(f"Fixed: {changes}." if changes else "Nothing needed fixing.")
+        self._subject = Subject(mesh, self._max_faces, repaired=repaired)
+        self._target: losses.Target | None = None
+        if (targets := self._targets) is not None:
+            target = targets[place if targets.shape else ()]
+            code = f"target{index if targets.shape else ''}{'' if target.faces is None else '.verts'}"
+            self._target = losses.Target(target.verts.to(device), code)
+
+    def _react(self, changed: set[str]) -> None:
+        if changed & {"item", "repairs"}:
+            self._choose_subject()
+        if "item" in changed and "selected" not in changed:
+            self.selected = None
+        if self._subject.is_cloud:
+            self.graph = "knn"
+        if callable(self.loss):
+            self._own_loss = self.loss
+        elif self.loss not in self._losses().values():
+            self.loss = "laplacian"
+        if "loss" in changed:
+            self._gradients.terms = None
+            self.term = self.term if "term" in changed else None
+        if self._before_for_now and changed & {"before", "lam", "mu", "steps", "method", "repairs"}:
+            self.before, self._before_for_now = False, False
+        if self._tuned != self._smoother or "item" in changed:
+            self._smoothing.tuning.html = ""
+
+    def _positions(self, notices: Notices) -> Floats:
+        subject, smoother = self._subject, self._smoother
+        most = max(_MOST_EDGES // max(len(subject.verts), 1), 32)
+        wanted = smoother.steps or (subject.is_cloud and self.panel == "gradients")
+        if wanted and min(smoother.k or 0, len(subject.verts)) > most:
+            self._result = None
+            notices.warnings.append(
+                f"Smoothing over more than {most:,} neighbours is too slow to follow a slider here, so "
+                "this is the input. Lower K, or read lab.result, which smooths with any K."
+            )
+        else:
+            self._result = notices.take("Smoothing", self._smooth())
+        return subject.verts if self.before or self._result is None else as_array(self._result.verts)
+
+    def _contribute(self, placement: Placement, notices: Notices) -> Contribution:
+        policy = ', nan_policy="omit"' if worst(self._subject.found) == "error" else ""
+        now = Situation(self._subject, placement, self._result, notices, self._source, policy)
+        added = Contribution() if self.panel == "defects" else self._panels[self.panel].draw(now)
+        near = self._neighbours.around_selection(now)
+        added.drawing += near.drawing
+        added.facts += near.facts
+        smoothing = f"result = {self._smoother.code(self._source, policy)}"
+        self._code = "\n".join([*self._loading, *self._preparing, smoothing, *added.code])
+        self._listing.html = markup.code(self._code)
+        return added
+
+    def _terms(self) -> list[str] | None:
+        return self._gradients.terms if self._drawn.get("loss") == self.loss else None
+
+    def _lists_defects(self) -> bool:
+        return self.panel == "defects"
+
+    def _printed(self) -> tuple[str, str]:
+        readout = self._defects if self.panel == "defects" else self._panels[self.panel].readout
+        return readout.html, self._listing.html
+
+    def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
+        mu = controls.knob("mu", "μ", -1, 0, per_unit=100)
+        for part in mu.children:
+            controls.keep(part, "disabled", lambda: self.method != "taubin")
+        settings = column(
+            "settings",
+            controls.ladder("k", "K", _KS),
+            controls.knob("lam", "λ", 0, 1, per_unit=100),
+            mu,
+            controls.knob("steps", "Steps", 0, 100),
+            labelled("View", controls.switch("before", {"Before": True, "After smoothing": False})),
+        )
+        repairing = row(
+            "actions",
+            controls.only_if(
+                lambda: self._subject.found.keys() & DEFAULT_FIXES, controls.button("Repair", "fix")
+            ),
+            controls.only_if(lambda: self.repairs, controls.button("Undo the repair", "undo")),
+        )
+        defects = [controls.readout(self._defects, "defects", buttons=True), repairing]
+        contents = {"defects": [*defects, controls.readout(self._repaired, "repaired")]}
+        contents |= {name: panel.widgets(controls) for name, panel in self._panels.items()}
+        panels = [
+            controls.only_if(lambda name=name: self.panel == name, column("panel", *widgets))  # type: ignore[misc]
+            for name, widgets in contents.items()
+        ]
+        side = column("side", settings, controls.switch("panel", _TABS, kind="tabs"), *panels)
+        return [row("body wb-tall", canvas, side), controls.readout(self._listing, "code")]
+
+    def _on_fix(self, *keys: str) -> None:
+        self.repairs = (*self.repairs, *(keys or DEFAULT_FIXES))
+
+    def _on_undo(self) -> None:
+        self.repairs = ()
+
+    def _on_tune(self) -> None:
+        self.tune()
 
     @traitlets.validate("lam", "mu")
     def _check_finite(self, proposal: traitlets.Bunch) -> float:
@@ -125,58 +343,24 @@ class Explorer(traitlets.HasTraits):
             raise traitlets.TraitError(f"{proposal.trait.name} must be finite, not {proposal.value}.")
         return proposal.value
 
-    def _lay_out(self) -> ipywidgets.VBox:
-        subject = self._subject
-        details = " · ".join(filter(None, [subject.size, subject.origin]))
-        header = styled(ipywidgets.HTML(markup.header(subject.title, details)), "wb-header")
-        stage = styled(ipywidgets.Box([self._canvas, self._messages]), "wb-stage")
-        sections = self._defects, self._smoothing, self._neighbours, self._gradients
-        panels = styled(ipywidgets.VBox([section.widget for section in sections]), "wb-panels")
-        body = styled(ipywidgets.HBox([stage, panels]), "wb-body")
-        return styled(ipywidgets.VBox([header, body]), "wb-explorer")
+    @traitlets.validate("graph")
+    def _check_graph(self, proposal: traitlets.Bunch) -> str:
+        if proposal.value == "edges" and self._subject.is_cloud:
+            raise traitlets.TraitError('graph must be "knn" for a point cloud, which has no edges.')
+        return proposal.value
 
-    def _select(self, vertex: int) -> None:
-        self._neighbours.vertex = vertex
-        self._refresh()
+    @traitlets.validate("repairs")
+    def _check_repairs(self, proposal: traitlets.Bunch) -> tuple[str, ...]:
+        keys = proposal.value
+        return report_keys(
+            "repairs", (DEFAULT_FIXES if keys else ()) if isinstance(keys, bool) else keys, FIXES
+        )
 
-    def _refresh(self) -> None:
-        with self._lock:
-            drawing = attempt(self._draw)
-            outcomes = {**(drawing.value or {}), "The view": drawing}
-            errors = {stage: each.error for stage, each in outcomes.items() if each.error is not None}
-            warnings = dict.fromkeys(text for each in outcomes.values() for text in each.warnings)
-            self._messages.value = "".join(
-                [
-                    markup.message("error", f"{stage} failed.", _describe(error))
-                    for stage, error in errors.items()
-                ]
-                + [markup.message("warning", "Warning.", text) for text in warnings]
+    @traitlets.validate("loss")
+    def _check_loss(self, proposal: traitlets.Bunch) -> Any:
+        names = losses.offered(cloud=self._subject.is_cloud, target=self._target is not None)
+        if not callable(proposal.value) and not (isinstance(proposal.value, str) and proposal.value in names):
+            raise traitlets.TraitError(
+                f"loss must be a function of the mesh or one of {names}, not {proposal.value!r}."
             )
-            self.set_trait("error", next(iter(errors.values()), None))
-
-    def _draw(self) -> dict[str, Outcome]:
-        """Draw whatever can be computed, and return how each computation went."""
-        smoothing = self._smoothing.outcome()
-        verts = as_array((self._subject.mesh if smoothing.value is None else smoothing.value).verts)
-        placement = Placement(verts, self._subject.faces, self._frame_for(verts))
-        smoother = self._smoothing.smoother if smoothing.error is None else None
-        gradient, loss = self._gradients.update(placement, smoother)
-        selection, search = self._neighbours.update(placement, self.k)
-        layers = [
-            *placement.body(gradient.levels),
-            *gradient.layers,
-            *selection,
-            *self._defects.update(placement),
-        ]
-        self._scene = Scene(placement.frame, layers, gradient.scale)
-        self._canvas.draw(self._scene)
-        return {"Smoothing": smoothing, "The loss": loss, "The neighbour search": search}
-
-    def _frame_for(self, verts: Floats) -> Frame:
-        """The input's frame, unless most of the result has left it, as when smoothing is unstable."""
-        finite = np.isfinite(verts).all(-1)
-        return self._frame if 2 * self._frame.holds(verts).sum() >= finite.sum() else Frame.around(verts)
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+        return proposal.value

@@ -1,18 +1,20 @@
 """A scene as a plotly figure.
 
 Plain dictionaries are built here because plotly's validating classes copy every array, and an update cannot
-afford that. All arrays are 1-D float32 or int32, the kinds that travel as binary. No text of the user's
-goes into a figure, since plotly would read it as markup.
+afford that. Arrays are float32, int32, or uint8 for colours: the kinds that travel as binary.
 """
 
+from html import escape
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 
 from workbench.view import palette
-from workbench.view.frame import REACH, Floats, Frame
-from workbench.view.scene import Layer, Lines, LogScale, Points, Scene, Surface
+from workbench.view.arrays import Floats
+from workbench.view.camera import Camera
+from workbench.view.frame import REACH, Frame
+from workbench.view.scene import Layer, Lines, Points, Scene, Surface
 
 Spec = dict[str, Any]
 
@@ -20,24 +22,48 @@ Spec = dict[str, Any]
 _SYMBOL_SCALE = {"circle": 0.62, "square": 0.64, "diamond": 0.42, "cross": 0.75}
 # The others are thin strokes, which an outline in their own colour makes bold enough.
 _SOLID_SYMBOLS = {"circle", "square", "diamond"}
-_COLOUR_SCALE = [[stop / (len(palette.RAMP) - 1), colour] for stop, colour in enumerate(palette.RAMP)]
 
 
 def figure_spec(scene: Scene) -> Spec:
     """The data and layout of the bare 3D view, for a page that draws its own legend."""
-    return {
-        "data": [_trace(layer, scene.frame) for layer in scene.visible_layers()],
-        "layout": _layout(scene.frame),
-    }
+    return {"data": [_trace(layer, scene.frame) for layer in scene.layers], "layout": _layout(scene)}
 
 
 def plotly_figure(scene: Scene) -> go.Figure:
-    """The view as a figure that stands alone, with a legend and a colour bar."""
-    figure = go.Figure(figure_spec(scene))
+    """The view as a figure that stands alone, with a legend, a colour bar and its notes."""
+    spec, drawing = figure_spec(scene), scene.drawing
+    keys = {key.label: key for key in drawing.keys}
+    for trace in spec["data"]:
+        trace.pop("faceIds", None)
+        trace["showlegend"] = trace["name"] in keys
+        for part in trace, trace.get("marker", {}):
+            for name, value in part.items():
+                if isinstance(value, np.ndarray) and value.dtype == np.uint8:
+                    part[name] = [f"rgb({red},{green},{blue})" for red, green, blue in value.tolist()]
+    figure = go.Figure(spec)
     figure.update_layout(template="none", height=560, showlegend=True, legend={"x": 0, "y": 1})
-    if scene.scale is not None:
-        figure.update_layout(coloraxis={"showscale": True, "colorbar": _colour_bar(scene.scale)})
+    if (scale := drawing.scale) is not None:
+        bar = {"tickvals": [0, 0.5, 1], "ticktext": scale.labels(), "thickness": 12, "len": 0.6}
+        figure.update_layout(coloraxis={"showscale": True, "colorbar": {"title": _inert(scale.name), **bar}})
+    stated = [f"{key.label}: {key.value}" for key in drawing.keys if key.sign.symbol == "needle"]
+    if lines := stated + drawing.notes:
+        place = {"x": 0, "y": 0, "xref": "paper", "yref": "paper", "align": "left", "showarrow": False}
+        figure.add_annotation(text="<br>".join(map(_inert, lines)), **place)
     return figure
+
+
+def camera_spec(camera: Camera) -> Spec:
+    vectors = {
+        "eye": camera.centre + camera.distance * camera.eye,
+        "center": camera.centre,
+        "up": np.eye(3)["xyz".index(camera.up)],
+    }
+    return {name: dict(zip("xyz", vector.tolist(), strict=True)) for name, vector in vectors.items()}
+
+
+def _inert(text: str) -> str:
+    """Text in which plotly finds neither markup nor TeX."""
+    return escape(text, quote=False).replace("$", "&#36;")
 
 
 def _trace(layer: Layer, frame: Frame) -> Spec:
@@ -47,25 +73,34 @@ def _trace(layer: Layer, frame: Frame) -> Spec:
 
 
 def _surface(layer: Surface, frame: Frame) -> Spec:
-    colour = (
-        {"color": layer.colour}
-        if layer.levels is None
-        else {"intensity": layer.levels.astype(np.float32), "coloraxis": "coloraxis"}
-    )
+    by_face, shades = layer.element == "face", layer.shades
+    colour: Spec = {"color": layer.colour}
+    if shades is not None and shades.ndim == 2:
+        colour, by_face = {"facecolor" if by_face else "vertexcolor": _bytes(shades)}, False
+    elif shades is not None:
+        colour = {"intensity": shades.astype(np.float32), "coloraxis": "coloraxis"}
+    elif by_face:
+        # plotly says which face is under the pointer only if each face has an intensity.
+        flat = {"colorscale": [[0, layer.colour], [1, layer.colour]], "cmin": 0, "cmax": 1}
+        colour = {"intensity": np.zeros(len(layer.faces), dtype=np.float32), "showscale": False, **flat}
+    if "intensity" in colour:
+        colour["intensitymode"] = "cell" if by_face else "vertex"
+    element = "face" if by_face else "vertex"
     return {
         "type": "mesh3d",
         "name": layer.name,
         **_coordinates(layer.positions, frame),
         **dict(zip("ijk", np.ascontiguousarray(layer.faces.T, dtype=np.int32), strict=True)),
         **colour,
-        "customdata": layer.ids.astype(np.int32),
-        "hovertemplate": "vertex %{customdata}<extra></extra>",
-        "meta": {"element": "vertex"},
+        "customdata": (layer.face_ids if by_face else layer.ids).astype(np.int32),
+        "faceIds": layer.face_ids.astype(np.int32),  # Not plotly's: a shift-click reads it.
+        "hovertemplate": f"{element} %{{customdata}}<extra></extra>",
+        "meta": {"element": element, "lift": int(layer.raised)},
         # Flat shading shows the noise that smoothing removes; interpolated normals would hide it.
         "flatshading": True,
         "lighting": {
-            "ambient": 0.4,
-            "diffuse": 0.62,
+            "ambient": 0.46,
+            "diffuse": 0.58,
             "specular": 0.08,
             "roughness": 0.6,
             "fresnel": 0.05,
@@ -79,16 +114,15 @@ def _surface(layer: Surface, frame: Frame) -> Spec:
 
 
 def _points(layer: Points, frame: Frame) -> Spec:
-    marker = layer.marker
+    marker, shades = layer.marker, layer.shades
     line = {"color": palette.OUTLINE, "width": int(layer.outlined)}
     if marker.symbol not in _SOLID_SYMBOLS:
         line = {"color": marker.colour, "width": 3}
-    kind = layer.name if layer.outlined else ""
-    colour = (
-        {"color": marker.colour}
-        if layer.levels is None
-        else {"color": layer.levels.astype(np.float32), "coloraxis": "coloraxis"}
-    )
+    colour: Spec = {"color": marker.colour}
+    if shades is not None:
+        levels = {"color": shades.astype(np.float32), "coloraxis": "coloraxis"}
+        colour = {"color": _bytes(shades)} if shades.ndim == 2 else levels
+    index = "%{customdata[0]}-%{customdata[1]}" if layer.element == "edge" else "%{customdata}"
     return {
         "type": "scatter3d",
         "mode": "markers",
@@ -101,9 +135,8 @@ def _points(layer: Points, frame: Frame) -> Spec:
             "line": line,
         },
         "customdata": layer.ids.astype(np.int32),
-        "hovertemplate": f"{layer.element} %{{customdata}}<extra>{kind}</extra>",
-        "meta": {"element": layer.element, "raised": layer.outlined, "xray": layer.xray},
-        "showlegend": layer.outlined,
+        "hovertemplate": f"{layer.element} {index}<extra>{layer.name if layer.xray else ''}</extra>",
+        "meta": {"element": layer.element, "lift": 3 * layer.raised, "xray": layer.xray},
     }
 
 
@@ -117,42 +150,40 @@ def _lines(layer: Lines, frame: Frame) -> Spec:
         **_coordinates(np.concatenate([layer.segments, gaps], axis=1).reshape(-1, 3), frame),
         "line": {"color": layer.colour, "width": 1.5 * layer.width},
         "hoverinfo": "skip",
-        "meta": {"raised": True},
+        "meta": {"lift": 2, "xray": layer.xray},
     }
+
+
+def _bytes(colours: Floats) -> np.ndarray:
+    return (255 * colours).round().astype(np.uint8)
 
 
 def _coordinates(positions: Floats, frame: Frame) -> Spec:
     return dict(zip("xyz", np.ascontiguousarray(frame.drawn(positions).T), strict=True))
 
 
-def _layout(frame: Frame) -> Spec:
+def _layout(scene: Scene) -> Spec:
+    frame, scale = scene.frame, scene.drawing.scale
+    ramp = palette.RAMP if scale is None else scale.ramp
     # Fixed, equal ranges keep the picture still while the mesh moves, so that shrinkage shows.
     reach = REACH * (frame.radius / frame.unit)
     axes = {
         f"{axis}axis": {"range": [middle - reach, middle + reach], "visible": False, "showspikes": False}
         for axis, middle in zip("xyz", frame.drawn(frame.centre).tolist(), strict=True)
     }
+    stops = [[stop / (len(ramp) - 1), colour] for stop, colour in enumerate(ramp)]
     return {
         "scene": {
             **axes,
             "aspectmode": "manual",
             # This makes one radius the camera's unit of length.
             "aspectratio": dict.fromkeys("xyz", 2 * REACH),
-            "camera": {"eye": dict(zip("xyz", (frame.distance * frame.eye).tolist(), strict=True))},
+            "camera": camera_spec(scene.camera),
+            "dragmode": "turntable" if scene.up == "z" else "orbit",
         },
-        "coloraxis": {"colorscale": _COLOUR_SCALE, "cmin": 0, "cmax": 1, "showscale": False},
+        "coloraxis": {"colorscale": stops, "cmin": 0, "cmax": 1, "showscale": False},
         "hoverlabel": {"bgcolor": palette.OUTLINE, "bordercolor": palette.OUTLINE, "font": {"color": "#fff"}},
         "margin": dict.fromkeys("lrtb", 0),
         "showlegend": False,
         "meta": {"origin": frame.origin.tolist(), "unit": frame.unit},
-    }
-
-
-def _colour_bar(scale: LogScale) -> Spec:
-    return {
-        "title": {"text": scale.name},
-        "tickvals": [0, 0.5, 1],
-        "ticktext": scale.labels(),
-        "thickness": 12,
-        "len": 0.6,
     }

@@ -1,63 +1,47 @@
 """Which part of space is drawn, in what coordinates, and from where it is first seen."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from workbench.diagnostics.outliers import far_points
-
-Floats = NDArray[np.floating]
-Indices = NDArray[np.integer]
-Mask = NDArray[np.bool_]
+from workbench.view.arrays import Floats, Mask, finite_rows, lengths, thinned
+from workbench.view.camera import UPS, Camera, Up, overview
 
 # The drawn cube reaches this many radii from the centre, which leaves room for the mesh to move.
 REACH = 3.0
-# What is first seen fills plotly's 45 degree field of view, but for a margin.
-_HALF_FIELD = 0.94 * np.tan(np.pi / 8)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """A ball around the bulk of some points, in their own coordinates.
 
     Attributes:
         centre: (3,).
         radius: Positive.
-        eye: The unit vector (3,) from the centre towards the camera.
-        distance: How many radii away the camera starts.
+        homes: The first viewpoint, for either upright axis.
     """
 
     centre: Floats
     radius: float
-    eye: Floats
-    distance: float = 3.0
+    homes: dict[Up, Camera] = field(default_factory=lambda: {up: overview(np.eye(3), up) for up in UPS})
 
     @classmethod
     def around(cls, points: Floats) -> "Frame":
-        """The frame of float64 points (N, 3), leaving out the non-finite ones and the far outliers."""
-        points = points[np.isfinite(points).all(-1)]
+        """The frame of points (N, 3), leaving out the non-finite ones and the far outliers."""
+        points = points[finite_rows(points)]
         if len(points) == 0:
-            return cls(np.zeros(3), 1.0, _eye(np.ones(3)))
+            return cls(np.zeros(3), 1.0)
         # Halving first keeps sums and differences finite right up to the largest float.
-        halves = points[~far_points(torch.from_numpy(points)).numpy()] / 2
-        low, high = halves.min(0), halves.max(0)
-        centre = low + high
-        with np.errstate(over="ignore"):
-            radius = 2 * float(lengths(halves - centre / 2).max())
-        frame = cls(centre, min(radius, sys.float_info.max) or 1.0, _eye(high - low))
-        across, down, nearness = frame.axes @ frame.normalised(2 * halves).T
-        distance = (nearness + np.maximum(np.abs(across), np.abs(down)) / _HALF_FIELD).max()
-        return replace(frame, distance=max(float(distance), 1.5))
-
-    @property
-    def axes(self) -> Floats:
-        """The first view's directions, as rows (3, 3): right, down, and towards the camera."""
-        right = np.cross([0, 0, 1], self.eye)
-        right /= np.linalg.norm(right)
-        return np.stack([right, np.cross(right, self.eye), self.eye])
+        halves = points[~far_points(torch.from_numpy(points)).numpy()].astype(np.float64) / 2
+        centre = np.array([column.min() + column.max() for column in halves.T])
+        radius = 2 * float(lengths(halves - centre / 2).max())
+        frame = cls(centre, min(radius, sys.float_info.max) or 1.0)
+        sample = frame.normalised(2 * thinned(halves, 50_000))
+        return replace(frame, homes={up: overview(sample, up) for up in UPS})
 
     @property
     def origin(self) -> Floats:
@@ -69,9 +53,22 @@ class Frame:
         """What lengths are divided by before drawing: 1, unless the size is extreme for float32."""
         return 1.0 if 1e-4 < self.radius < 1e6 else self.radius
 
+    @property
+    def digits(self) -> int:
+        """Enough significant digits to tell positions apart, however far from the origin they are."""
+        return 4 + int(np.log10(1 + min(float(np.abs(self.centre).max()) / self.radius, 1e13)))
+
     def holds(self, points: Floats) -> Mask:
         """Which points (N, 3) are finite and within reach."""
-        return np.abs(self.normalised(points)).max(-1) <= REACH
+        reach = min(REACH * self.radius, sys.float_info.max)
+        with np.errstate(over="ignore"):
+            x, y, z = (np.abs(points[:, axis] - self.centre[axis]) <= reach for axis in range(3))
+        return x & y & z
+
+    def suits(self, other: "Frame") -> bool:
+        """Whether what `other` is fitted to would be seen well enough in this frame."""
+        shift = float(lengths(self.normalised(other.centre)[None])[0])
+        return other.radius / self.radius > 0.4 and shift + other.radius / self.radius < 1.35
 
     def normalised(self, points: Floats) -> Floats:
         """Points (..., 3) in radii from the centre."""
@@ -81,16 +78,3 @@ class Frame:
     def drawn(self, points: Floats) -> NDArray[np.float32]:
         """Points (..., 3) in the coordinates that go to the graphics card."""
         return ((points - self.origin) / self.unit).astype(np.float32)
-
-
-def lengths(vectors: Floats) -> Floats:
-    """The lengths (N,) of vectors (N, 3), without the overflow and underflow of a sum of squares."""
-    return np.hypot(np.hypot(vectors[:, 0], vectors[:, 1]), vectors[:, 2])
-
-
-def _eye(extent: Floats) -> Floats:
-    """A three-quarter view with z up, turned so that a flat shape is seen from its broad side."""
-    views = np.array([[1.0, -0.3, 0.3], [0.3, -1.0, 0.3], [0.2, -0.62, 1.0]])
-    flat = extent.min() < 0.7 * np.median(extent)
-    eye = views[extent.argmin()] if flat else np.array([0.55, -1.0, 0.5])
-    return eye / np.linalg.norm(eye)

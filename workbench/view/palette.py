@@ -1,6 +1,6 @@
-"""The colours of the 3D view, chosen to read on both light and dark pages.
+"""The colours of the viewers, chosen to read on both light and dark pages.
 
-Quantities use one blue ramp, which leaves the warm hues to the faults. The marks follow Okabe and Ito's
+Quantities use a cool ramp, which leaves the warm hues to the faults. The marks follow Okabe and Ito's
 colour-blind-safe set, and each kind has a symbol of its own, so that no reading rests on hue alone.
 """
 
@@ -10,34 +10,60 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+# plotly cuts these out of the browser's fonts. Its "x" is left out, because many machines lack it.
+Symbol = Literal["circle", "square", "diamond", "cross", "circle-open", "square-open", "diamond-open"]
+
 
 @dataclass(frozen=True)
 class Marker:
-    """How a point is drawn. The size is in pixels.
-
-    plotly cuts its symbols out of the browser's fonts. Its "x" is left out, because many machines lack it.
-    """
+    """How a point is drawn. The size is in pixels."""
 
     colour: str
-    symbol: Literal["circle", "square", "diamond", "cross", "diamond-open", "circle-open"]
+    symbol: Symbol
     size: float
 
 
-SURFACE = "#c9d1dc"
+@dataclass(frozen=True)
+class Swatch:
+    """How a legend shows what is not a point: painted faces, an edge, or a vector's two-coloured line."""
+
+    colour: str
+    symbol: Literal["patch", "line", "needle"]
+
+
+SURFACE = "#ccd3de"
 CLOUD = "#7f93ad"
 OUTLINE = "#1b2230"
-RAMP = ("#f4f6f8", "#d3e6f4", "#94c6ea", "#4a9ad9", "#1f5cb5")
-DOWNHILL = "#6a3de0"
-UPHILL = "#9aa3b2"
+RAMP = ("#f6f8dc", "#bfe5bf", "#6cc5c1", "#3397c4", "#2a5cab", "#2c3484")
+DIVERGING = ("#245aa8", "#7db4dc", "#f3f3f1", "#dcb26e", "#8f5412")
+CURVES = ("#3b82d0", "#009e73", "#e69f00", "#8b5cf6", "#cc79a7", "#56b4e9", "#a0783c")
+ALARM = "#e8491d"
+HEAD = "#7c4dff"
+TAIL = "#9aa3b2"
 
-NONFINITE_VERTEX = Marker("#e8491d", "circle", 11)
-INVALID_FACE = Marker("#f5a300", "diamond", 17)
-DEGENERATE_FACE = Marker("#f0e442", "square", 12)
-DUPLICATE_FACE = Marker("#f06eb8", "cross", 14)
-FAR_VERTEX = Marker("#b9783f", "diamond-open", 20)
-NONFINITE_GRADIENT = Marker("#b5179e", "circle-open", 15)
-NEIGHBOUR = Marker("#00b884", "circle", 6)
-SELECTED = Marker("#ffffff", "circle", 11)
+DEFECTS = {
+    "nonfinite_vertices": Marker(ALARM, "circle", 10),
+    "far_vertices": Marker("#b9783f", "diamond-open", 20),
+    "unreferenced_vertices": Marker("#56b4e9", "circle-open", 13),
+    "duplicate_vertices": Marker("#f7b6d9", "circle", 8),
+    "nonmanifold_vertices": Marker("#0072b2", "diamond", 15),
+    "invalid_index_faces": Marker("#f5a300", "diamond", 17),
+    "nonfinite_faces": Marker("#f7a283", "circle", 0),
+    "degenerate_faces": Marker("#f0e442", "square", 12),
+    "sliver_faces": Marker("#d9a400", "square-open", 13),
+    "duplicate_faces": Marker("#f06eb8", "cross", 14),
+    "flipped_faces": Marker("#a8487f", "square", 8),
+    "boundary_edges": Marker("#009e73", "circle", 3.5),
+    "nonmanifold_edges": Marker("#0072b2", "square", 5),
+}
+OUT_OF_VIEW = Marker("#b9783f", "circle-open", 14)
+NONFINITE_VALUE = Marker("#c516ab", "circle-open", 16)
+ZERO = Marker("#6f7480", "circle", 5)
+EXPLODING = Marker("#ff8a1f", "cross", 15)
+NEIGHBOUR = Marker("#a98bff", "circle", 6)
+SAMPLE = Marker("#1f5cb5", "circle", 5)
+SELECTED = Marker("#ffffff", "circle", 9)
+HALO = Marker(HEAD, "circle-open", 30)
 
 
 def rgb(colour: str) -> NDArray[np.float64]:
@@ -45,8 +71,8 @@ def rgb(colour: str) -> NDArray[np.float64]:
     return np.array(list(bytes.fromhex(colour[1:])), dtype=np.float64)
 
 
-def ramp(levels: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The ramp's channels (N, 3) at levels (N,) from 0 to 1."""
-    stops = np.linspace(0, 1, len(RAMP))
-    channels = np.stack([rgb(colour) for colour in RAMP], -1)
+def along(ramp: tuple[str, ...], levels: NDArray[np.floating]) -> NDArray[np.float64]:
+    """A ramp's channels (N, 3) at levels (N,) from 0 to 1."""
+    stops = np.linspace(0, 1, len(ramp))
+    channels = np.stack([rgb(colour) for colour in ramp], -1)
     return np.stack([np.interp(levels, stops, channel) for channel in channels], -1)

@@ -1,104 +1,105 @@
 """Where each vertex and face of a possibly broken mesh goes in the picture."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from workbench.view import palette
-from workbench.view.frame import Floats, Frame, Indices, Mask
+from workbench.view.arrays import Floats, Indices, thinned
+from workbench.view.frame import Frame
 from workbench.view.palette import Marker
-from workbench.view.scene import Layer, Lines, Points, Surface
+from workbench.view.reduction import Reduction
+from workbench.view.scene import Lines, Points, Surface
+
+MOST_MARKS = 5000
 
 
 class Placement:
     """Splits a mesh into what can be drawn as it is, and what needs a stand-in.
 
-    A vertex that is non-finite or out of the frame's reach stands in at the mean of its neighbours. With no
-    neighbour to go by, a far vertex stands at the frame's rim in its own direction, and a non-finite one has
-    no place.
+    A vertex that is non-finite or out of the frame's reach stands where it was `earlier`, or else at the mean
+    of its neighbours. With nothing to go by, a far vertex stands at the frame's rim in its own direction, and
+    a non-finite one has no place.
 
     Attributes:
-        shown: Which vertices (V,) are drawn where they really are.
-        placed: Which vertices (V,) have a position, real or stand-in.
-        positions: (V, 3), NaN where not placed.
+        verts: (V, 3) as they are, NaN and all.
+        shown: Which of them (V,) are drawn where they really are.
+        lost: The indices of the others.
+        body: The faces and dots to draw.
     """
 
-    def __init__(self, verts: Floats, faces: Indices, frame: Frame) -> None:
-        self.frame = frame
-        self.shown = frame.holds(verts)
-        # Every invalid index becomes -1, which reads the "nowhere" entry appended to per-vertex arrays.
-        self._corners = np.where((faces >= 0) & (faces < len(verts)), faces, -1)
-        whole = np.append(self.shown, False)[self._corners].all(-1)
-        self._whole_faces = self._corners[whole]
+    def __init__(
+        self,
+        verts: Floats,
+        frame: Frame,
+        reduction: Reduction,
+        spot: int | None = None,
+        earlier: Floats | None = None,
+    ) -> None:
+        self.verts, self.frame, self.shown = verts, frame, reduction.shown
+        self.body = reduction.body(verts, frame, spot)
+        self.lost = np.flatnonzero(~self.shown)
+        self._corners = reduction.corners
+        self._stand_ins = self._find_stand_ins(reduction.broken, earlier)
 
-        self.positions = np.where(self.shown[:, None], verts, np.nan)
-        _spread_to_neighbours(self.positions, self._corners[~whole])
-        stray = np.isnan(self.positions[:, 0]) & np.isfinite(verts).all(-1)
-        outward = verts[stray] / 2 - frame.centre / 2
+    def at(self, ids: Indices) -> Floats:
+        """The float64 positions (..., 3), real or stand-in, of vertices (...). NaN for -1 or no place."""
+        positions = np.full((*ids.shape, 3), np.nan)
+        real = ids >= 0
+        real[real] = self.shown[ids[real]]
+        if real.all():
+            return self.verts[ids].astype(np.float64)
+        positions[real] = self.verts[ids[real]]
+        lost = ~real & (ids >= 0)
+        positions[lost] = self._stand_ins[np.searchsorted(self.lost, ids[lost])]
+        return positions
+
+    def corners(self, element: str, ids: Indices) -> Indices:
+        """The vertices (N, 1, 2 or 3) of some vertices, edges or faces, with -1 for an invalid index."""
+        return self._corners[ids] if element == "face" else ids[:, None] if element == "vertex" else ids
+
+    def centres(self, element: str, ids: Indices) -> Floats:
+        """The middle (N, 3) of the placed corners of each element; NaN where it has none."""
+        corners = self.at(self.corners(element, ids))
+        placed = ~np.isnan(corners[..., :1])
+        shares = np.nan_to_num(corners) / np.maximum(placed.sum(1, keepdims=True), 1)
+        return np.where(placed.any(1), shares.sum(1), np.nan)
+
+    def marks(self, name: str, element: str, ids: Indices, marker: Marker, *, xray: bool = True) -> Points:
+        """A marker on each of these elements that has a place, or on an even choice of very many."""
+        ids = thinned(ids, MOST_MARKS)
+        centres = self.centres(element, ids)
+        placed = ~np.isnan(centres[:, 0])
+        return Points(name, centres[placed], ids[placed], marker, element, xray=xray)  # type: ignore[arg-type]
+
+    def outlines(self, name: str, element: str, ids: Indices, colour: str, width: float = 2) -> Lines:
+        """These edges, or the sides of these faces, as far as both ends are placed."""
+        ends = self.at(self.corners(element, thinned(ids, MOST_MARKS)))
+        if element == "face":
+            ends = np.stack([ends, np.roll(ends, -1, axis=1)], axis=2).reshape(-1, 2, 3)
+        return Lines(name, ends[~np.isnan(ends).any((1, 2))], colour, width, xray=element == "edge")
+
+    def patch(self, name: str, ids: Indices, colour: str) -> Surface:
+        """These faces, filled in over the surface, as far as all their corners are placed."""
+        ids = thinned(ids, MOST_MARKS)
+        ids = ids[~np.isnan(self.at(self._corners[ids])).any((1, 2))]
+        vertices, faces = np.unique(self._corners[ids], return_inverse=True)
+        positions = self.at(vertices)
+        return Surface(name, positions, faces.reshape(-1, 3), vertices, ids, colour, None, "face", True)
+
+    def _find_stand_ins(self, broken: Indices, earlier: Floats | None) -> Floats:
+        if len(self.lost) == 0:
+            return np.empty((0, 3))
+        ids = np.union1d(self.lost, broken[broken >= 0])
+        verts = self.verts[ids].astype(np.float64)
+        positions = np.where(self.shown[ids, None], verts, np.nan)
+        if earlier is not None:
+            known = ~self.shown[ids] & self.frame.holds(earlier[ids])
+            positions[known] = earlier[ids[known]]
+        _spread_to_neighbours(positions, np.where(broken >= 0, np.searchsorted(ids, broken), -1))
+        stray = np.isnan(positions[:, 0]) & np.isfinite(verts).all(-1)
+        outward = verts[stray] / 2 - self.frame.centre / 2
         outward /= np.abs(outward).max(-1, keepdims=True)
         outward /= np.linalg.norm(outward, axis=-1, keepdims=True)
-        self.positions[stray] = frame.centre + frame.radius * outward
-        self.placed = ~np.isnan(self.positions[:, 0])
-
-    def body(self, levels: Floats | None = None) -> list[Layer]:
-        """The mesh itself: its drawable faces, and as dots the vertices that are in none of them.
-
-        `levels` (V,) colour it along the ramp. Where they are NaN it takes a colour that is not on the ramp.
-        """
-        faces = self._whole_faces
-        loose = self.shown.copy()
-        loose[faces] = False
-        dot = Marker(palette.CLOUD, "circle", float(np.clip(500 / np.sqrt(len(loose) + 1), 2.5, 7)))
-        if levels is None:
-            return [self._surface("surface", faces, palette.SURFACE), self._dots("points", loose, dot)]
-
-        unknown, alarm = np.isnan(levels), palette.NONFINITE_GRADIENT.colour
-        touched = unknown[faces].any(-1)
-        levels = np.nan_to_num(levels)
-        return [
-            self._surface("surface", faces[~touched], palette.SURFACE, levels),
-            self._surface("surface without a finite value", faces[touched], alarm),
-            self._dots("points", loose & ~unknown, dot, levels),
-            self._dots("points without a finite value", loose & unknown, replace(dot, colour=alarm)),
-        ]
-
-    def vertex_marks(self, name: str, ids: Indices, marker: Marker, *, xray: bool = True) -> Points:
-        """A marker on each of these vertices that has a place."""
-        ids = ids[self.placed[ids]]
-        return Points(name, self.positions[ids], ids, marker, xray=xray)
-
-    def face_marks(self, name: str, ids: Indices, marker: Marker) -> Points:
-        """A marker amid the placed corners of each of these faces that has any."""
-        corners = self._corner_positions(ids)
-        placed = ~np.isnan(corners[..., 0]).all(-1)
-        return Points(name, np.nanmean(corners[placed], axis=1), ids[placed], marker, "face", xray=True)
-
-    def face_outlines(self, name: str, ids: Indices, colour: str) -> Lines:
-        """The sides of these faces, as far as both ends are placed."""
-        corners = self._corner_positions(ids)
-        sides = np.stack([corners, np.roll(corners, -1, axis=1)], axis=2).reshape(-1, 2, 3)
-        return Lines(name, sides[~np.isnan(sides).any((1, 2))], colour, width=2)
-
-    def faces_touching(self, ids: Indices) -> Indices:
-        """The faces that have one of these vertices as a corner."""
-        chosen = np.zeros(len(self.positions) + 1, dtype=bool)
-        chosen[ids] = True
-        return np.flatnonzero(chosen[self._corners].any(-1)) if len(ids) else ids
-
-    def _corner_positions(self, face_ids: Indices) -> Floats:
-        return np.append(self.positions, np.full((1, 3), np.nan), axis=0)[self._corners[face_ids]]
-
-    def _surface(self, name: str, faces: Indices, colour: str, levels: Floats | None = None) -> Surface:
-        used = np.zeros(len(self.positions), dtype=bool)
-        used[faces] = True
-        ids, renumbered = np.flatnonzero(used), np.cumsum(used) - 1
-        own_levels = None if levels is None else levels[ids]
-        return Surface(name, self.positions[ids], renumbered[faces], ids, colour, own_levels)
-
-    def _dots(self, name: str, chosen: Mask, marker: Marker, levels: Floats | None = None) -> Points:
-        ids = np.flatnonzero(chosen)
-        own_levels = None if levels is None else levels[ids]
-        return Points(name, self.positions[ids], ids, marker, levels=own_levels, outlined=False)
+        positions[stray] = self.frame.centre + self.frame.radius * outward
+        return positions[~self.shown[ids]]
 
 
 def _spread_to_neighbours(positions: Floats, faces: Indices) -> None:

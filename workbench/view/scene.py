@@ -4,73 +4,58 @@ A scene is always safe to draw: its positions are finite float64 in the mesh's o
 name positions that exist. `Placement` is what makes such layers out of a broken mesh.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
+from workbench.view.arrays import Floats, Indices
+from workbench.view.camera import Camera, Up
+from workbench.view.frame import Frame
+from workbench.view.palette import Marker, Swatch
+from workbench.view.scale import Scale
 
-from workbench.view.frame import Floats, Frame, Indices
-from workbench.view.palette import Marker
-
-
-@dataclass(frozen=True)
-class LogScale:
-    """The range of magnitudes that the colour ramp spans, from 10**low to 10**high."""
-
-    name: str
-    low: float
-    high: float
-
-    @classmethod
-    def spanning(cls, name: str, magnitudes: Floats) -> "LogScale":
-        """The range of most of some positive magnitudes: a few extremes would flatten all the rest.
-
-        It is at least a decade wide, so that rounding noise in equal magnitudes does not show as a pattern.
-        """
-        low, high = np.quantile(np.log10(magnitudes), [0.05, 0.995]).tolist()
-        return cls(name, min(max(low, high - 6), high - 1), high)
-
-    def labels(self) -> list[str]:
-        """The magnitudes at the bottom, middle and top of the ramp."""
-        low, middle, high = (f"{10**decade:.2g}" for decade in np.linspace(self.low, self.high, 3))
-        return [f"≤ {low}", middle, f"≥ {high}"]
-
-    def levels(self, magnitudes: Floats) -> Floats:
-        """Where magnitudes lie on the ramp, from 0 to 1. Zero lies at the bottom."""
-        with np.errstate(divide="ignore"):
-            return np.clip((np.log10(magnitudes) - self.low) / (self.high - self.low), 0, 1)
+Element = Literal["vertex", "face", "edge", "sample"]
 
 
 @dataclass(frozen=True)
 class Surface:
-    """Triangles (F, 3) over positions (N, 3), whose indices in the user's mesh are `ids` (N,).
+    """Triangles (F, 3) over positions (N, 3), which stand for the mesh's `face_ids` (F,) and `ids` (N,).
 
-    It has one colour, unless `levels` (N,) place each vertex on the ramp.
+    It has one colour, unless `shades` gives each `element` a level on the ramp, or red, green and blue from
+    0 to 1. A `raised` surface is drawn over one that it coincides with.
     """
 
     name: str
     positions: Floats
     faces: Indices
     ids: Indices
+    face_ids: Indices
     colour: str
-    levels: Floats | None = None
+    shades: Floats | None = None
+    element: Element = "vertex"
+    raised: bool = False
 
 
 @dataclass(frozen=True)
 class Points:
-    """Markers at positions (N, 3), which stand for the vertices or faces `ids` (N,) of the user's mesh.
+    """Markers at positions (N, 3), which stand for the elements `ids`: (N,), or (N, 2) for edges.
 
-    A layer with `xray` shows faintly through whatever hides it.
+    `raised` ones are drawn over the surface that they lie on. With `xray`, they also show faintly through
+    whatever hides them. `shades` are as for a `Surface`.
     """
 
     name: str
     positions: Floats
     ids: Indices
     marker: Marker
-    element: Literal["vertex", "face"] = "vertex"
-    levels: Floats | None = None
-    outlined: bool = True
+    element: Element = "vertex"
+    shades: Floats | None = None
+    raised: bool = True
     xray: bool = False
+
+    @property
+    def outlined(self) -> bool:
+        """An outline would swallow a small marker's colour."""
+        return self.raised and self.marker.size >= 6
 
 
 @dataclass(frozen=True)
@@ -81,22 +66,52 @@ class Lines:
     segments: Floats
     colour: str
     width: float
+    xray: bool = False
 
 
 Layer = Surface | Points | Lines
 
 
 @dataclass(frozen=True)
+class Key:
+    """An entry of the legend, in plain text."""
+
+    sign: Marker | Swatch
+    label: str
+    value: str = ""
+
+
+@dataclass
+class Drawing:
+    """Some layers, in drawing order, and what a reader needs to understand them."""
+
+    layers: list[Layer] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    scale: Scale | None = None
+
+    def __add__(self, other: "Drawing") -> "Drawing":
+        lists = self.layers + other.layers, self.keys + other.keys, self.notes + other.notes
+        return Drawing(*lists, self.scale or other.scale)
+
+
+@dataclass(frozen=True)
 class Scene:
-    """Layers in drawing order, the frame that they are seen in, and the meaning of their levels."""
+    """A drawing, the frame that it is seen in, and the close-up, if any, that it is seen from."""
 
     frame: Frame
-    layers: list[Layer]
-    scale: LogScale | None = None
+    drawing: Drawing
+    up: Up = "z"
+    close_up: Camera | None = None
 
-    def visible_layers(self) -> list[Layer]:
+    @property
+    def camera(self) -> Camera:
+        return self.close_up or self.frame.homes[self.up]
+
+    @property
+    def layers(self) -> list[Layer]:
         """The layers that have something in them."""
-        return [layer for layer in self.layers if _size(layer) > 0]
+        return [layer for layer in self.drawing.layers if _size(layer) > 0]
 
 
 def _size(layer: Layer) -> int:

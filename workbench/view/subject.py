@@ -1,99 +1,109 @@
-"""The one mesh that a viewer opens on, out of whatever the user passed."""
+"""The one mesh that a viewer is drawing, and what is known about it."""
 
-import math
-import os
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from workbench.checks import counted
-from workbench.diagnostics import diagnose
-from workbench.io import load
-from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
-from workbench.view.frame import Floats, Indices
-
-Source = MeshLike | str | os.PathLike[str]
+from workbench.diagnostics import Repaired
+from workbench.diagnostics.defects import DEFECTS, by_severity
+from workbench.diagnostics.diagnosis import connectivity_of
+from workbench.diagnostics.survey import Survey
+from workbench.mesh import Mesh
+from workbench.view.arrays import Floats, Indices, as_array, finite_rows
+from workbench.view.frame import Frame
+from workbench.view.placement import Placement
+from workbench.view.reduction import Reduction
+from workbench.view.scene import Layer, Lines, Surface
 
 
 class Subject:
-    """A snapshot of a mesh or cloud, or of a batch's first bad item.
+    """One mesh or cloud, with its defects. Its indices differ from the user's only after a repair.
 
     Attributes:
-        mesh: Detached and copied, so that an optimiser's next step does not change it under the viewer.
-        item: Its index in each of the batch dimensions; empty if it came alone.
-        report: Its defects.
+        verts: (V, 3).
         faces: (F, 3); none for a cloud.
-        title, size, origin: Plain text: what it is, how large, and which item of a batch.
+        found: The indices of each kind of defect that it has, gravest first.
+        frame: Where it is drawn.
+        earlier: Positions (V, 3) from before it broke, if any are known.
     """
 
-    def __init__(self, source: Source) -> None:
-        whole = _read(source)
-        self.item: tuple[int, ...] = ()
-        self.origin = ""
-        self._batch_shape = _batch_shape(whole)
-        if self._batch_shape:
-            self.item, self.origin = _choose_item(whole)
-        self.mesh = _snapshot(whole, self.item)
-        self.report = diagnose(self.mesh)
-        faces = self.mesh.faces
-        self.faces: Indices = np.empty((0, 3), dtype=np.int64) if faces is None else faces.cpu().numpy()
+    def __init__(
+        self, mesh: Mesh, max_faces: int, previous: "Subject | None" = None, repaired: Repaired | None = None
+    ) -> None:
+        """What depends on the faces alone is taken from a `previous` subject that has the same."""
+        self.mesh, self._max_faces = mesh, max_faces
+        self.verts = as_array(mesh.verts)
+        self.faces: Indices = np.empty((0, 3), np.int64) if mesh.faces is None else mesh.faces.cpu().numpy()
+        self.earlier: Floats | None = None
+        self._connectivity = connectivity_of(mesh)
+        self._reduction: Reduction | None = None
+        if previous is not None and self.matches(previous):
+            self._connectivity, self._reduction = previous._connectivity, previous._reduction
+        maps = {} if repaired is None else {"vertex": repaired.vertex_map, "face": repaired.face_map}
+        self._originals = {element: ids.cpu().numpy() for element, ids in maps.items()}
+        survey = Survey(mesh.verts, self._connectivity)
+        found = {key: DEFECTS[key].find(survey).cpu().numpy() for key in by_severity(DEFECTS)}
+        self.found: dict[str, Indices] = {key: ids for key, ids in found.items() if len(ids)}
 
-        self.title = "Point cloud" if self.is_cloud else "Mesh"
-        if isinstance(source, str | os.PathLike):
-            self.title = Path(source).name
-        self.size = counted(len(self.mesh.verts), "point")
-        if not self.is_cloud:
-            vertices = counted(len(self.mesh.verts), "vertex", "vertices")
-            self.size = f"{vertices}, {counted(len(self.faces), 'face')}"
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame.around(self.verts)
 
     @property
     def is_cloud(self) -> bool:
         return len(self.faces) == 0
 
-    def counterpart(self, source: Source) -> Tensor:
-        """The points (P, 3) to compare with: a target's vertices, or those of its matching item."""
-        target = _read(source)
-        shape = _batch_shape(target)
-        if shape and shape != self._batch_shape:
-            mine = f"has batch shape {self._batch_shape}" if self._batch_shape else "is not a batch"
-            raise ValueError(
-                f"explore: target has batch shape {shape}, but the mesh {mine}. "
-                "Pass one target, or one for each item."
-            )
-        return _snapshot(target, self.item if shape else ()).verts.to(self.mesh.verts.device)
+    @property
+    def size(self) -> str:
+        if self.is_cloud:
+            return counted(len(self.verts), "point")
+        return f"{counted(len(self.verts), 'vertex', 'vertices')}, {counted(len(self.faces), 'face')}"
 
+    def matches(self, other: "Subject") -> bool:
+        """Whether the two have the same vertices and faces, wherever those lie."""
+        return len(self.verts) == len(other.verts) and np.array_equal(self.faces, other.faces)
 
-def as_array(values: Tensor) -> Floats:
-    """A tensor's values in float64, the precision in which scenes are laid out."""
-    return values.detach().cpu().double().numpy()
+    def follow(self, previous: "Subject") -> None:
+        """Carry on from this mesh at an earlier time: keep its frame if that still suits, and its places."""
+        lost = ~finite_rows(self.verts)
+        if lost.any() and self.matches(previous):
+            known = previous.verts if previous.earlier is None else previous.earlier
+            self.earlier = np.where(lost[:, None], known, self.verts)
+            self.frame = Frame.around(self.earlier)
+        if previous.frame.suits(self.frame):
+            self.frame = previous.frame
 
+    def place(self, verts: Floats, spot: int | None) -> Placement:
+        """The picture of these positions (V, 3) for its vertices, in full detail around the vertex `spot`."""
+        frame = self.frame
+        shown = frame.holds(verts)
+        # The frame stays put, so that shrinkage shows, unless most of the mesh has left it.
+        if not shown.all() and 2 * shown.sum() < finite_rows(verts).sum():
+            frame = Frame.around(verts)
+            shown = frame.holds(verts)
+        if self._reduction is None or not np.array_equal(shown, self._reduction.shown):
+            self._reduction = Reduction(self.faces, shown, self._max_faces)
+        return Placement(verts, frame, self._reduction, spot, self.earlier)
 
-def _read(source: Source) -> Mesh | MeshBatch:
-    return load(source) if isinstance(source, str | os.PathLike) else as_mesh(source)
+    def original(self, element: str, ids: Any) -> Indices:
+        """The user's indices for some of this mesh's vertices, edges or faces."""
+        numbers = self._originals.get("vertex" if element == "edge" else element)
+        return np.asarray(ids) if numbers is None else numbers[ids]
 
+    def own(self, element: str, index: int) -> int | None:
+        """This mesh's index for one of the user's vertices or faces; None if it has no such element."""
+        if element in self._originals:
+            return next(iter(np.flatnonzero(self._originals[element] == index).tolist()), None)
+        return index if 0 <= index < len(self.faces if element == "face" else self.verts) else None
 
-def _batch_shape(mesh: Mesh | MeshBatch) -> tuple[int, ...]:
-    leading = tuple(mesh.verts.shape[:-2])
-    return (len(mesh), *leading) if isinstance(mesh, MeshBatch) else leading
-
-
-def _choose_item(batch: Mesh | MeshBatch) -> tuple[tuple[int, ...], str]:
-    shape = _batch_shape(batch)
-    if math.prod(shape) == 0:
-        raise ValueError("explore: the batch is empty, so there is nothing to show.")
-    bad = diagnose(batch).bad_items
-    first = bad[0] if bad else (0,) * len(shape)
-    item = first if isinstance(first, tuple) else (first,)
-    reason = f"the first of {len(bad):,} with errors" if len(bad) > 1 else "the only one with errors"
-    name = f"item {item if len(item) > 1 else item[0]} of a batch of {' x '.join(map(str, shape))}"
-    return item, f"{name}, {reason if bad else 'in which none has errors'}"
-
-
-def _snapshot(whole: Mesh | MeshBatch, item: tuple[int, ...]) -> Mesh:
-    if isinstance(whole, MeshBatch):
-        return _snapshot(whole[item[0]], item[1:])
-    mesh = (whole[item] if item else whole).detach()
-    faces = None if mesh.faces is None else mesh.faces.clone()
-    data = {name: values.clone() for name, values in mesh.vertex_data.items()}
-    return Mesh(mesh.verts.clone(), faces, vertex_data=data)
+    def renumbered(self, layer: Layer) -> Layer:
+        """The layer, with the user's indices."""
+        if isinstance(layer, Lines) or not self._originals:
+            return layer
+        if isinstance(layer, Surface):
+            ids, face_ids = self.original("vertex", layer.ids), self.original("face", layer.face_ids)
+            return replace(layer, ids=ids, face_ids=face_ids)
+        return replace(layer, ids=self.original(layer.element, layer.ids))

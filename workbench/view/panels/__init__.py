@@ -1,1 +1,1 @@
-"""The sections of the explorer's side bar. Each owns its controls and text, and returns its layers."""
+"""The sections of a viewer's side bar. Each makes its controls, keeps its text, and says what to draw."""

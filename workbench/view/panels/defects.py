@@ -1,49 +1,134 @@
-"""The defects of the input: their counts, their legend and their marks."""
+"""The defects of the input: their marks, their counts, and a walk from one to the next."""
 
-import ipywidgets
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 
+from workbench.checks import counted
+from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.fixes import FIXES
 from workbench.view import markup, palette
-from workbench.view.controls import panel
-from workbench.view.placement import Placement
-from workbench.view.scene import Layer
+from workbench.view.arrays import NOTHING, Indices, mask_of
+from workbench.view.palette import Marker, Swatch
+from workbench.view.placement import MOST_MARKS, Placement
+from workbench.view.scene import Drawing, Key, Layer
 from workbench.view.subject import Subject
 
-# Report key, label and marker. Faces with a non-finite corner are outlined along with that corner.
-_FACE_KINDS = (
-    ("invalid_index_faces", "Faces with an invalid index", palette.INVALID_FACE),
-    ("degenerate_faces", "Degenerate faces", palette.DEGENERATE_FACE),
-    ("duplicate_faces", "Duplicate faces", palette.DUPLICATE_FACE),
-)
+# A report key, and a position among the indices listed under it.
+Defect = tuple[str, int]
+
+# These are shown by filling the faces in. A marker on each face around a NaN vertex would bury that vertex.
+_FILLED = {"nonfinite_faces", "flipped_faces"}
+_CROWD = 300
 
 
-class DefectsPanel:
-    def __init__(self, subject: Subject) -> None:
-        self._found = {key: ids.cpu().numpy() for key, ids in subject.report.items()}
-        self._face_kinds = () if subject.is_cloud else _FACE_KINDS
-        self._legend = ipywidgets.HTML()
-        self.widget = panel("Defects", self._legend)
+def label(key: str) -> str:
+    return DEFECTS[key].label[1].capitalize()
 
-    def update(self, placement: Placement) -> list[Layer]:
-        """Mark the input's defects on the mesh as it is now placed, and say what could not be marked."""
-        nonfinite = self._found["nonfinite_vertices"]
-        vertex_kinds = [("NaN or infinite vertices", nonfinite, palette.NONFINITE_VERTEX)]
-        if len(far := np.setdiff1d(np.flatnonzero(~placement.shown), nonfinite)):
-            vertex_kinds.append(("Vertices too far out to draw", far, palette.FAR_VERTEX))
 
-        kinds = [
-            (ids, placement.vertex_marks(label, ids, marker), placement.faces_touching(ids))
-            for label, ids, marker in vertex_kinds
-        ] + [
-            (self._found[key], placement.face_marks(label, self._found[key], marker), self._found[key])
-            for key, label, marker in self._face_kinds
-        ]
-        rows: list[str] = []
-        layers: list[Layer] = []
-        for ids, marks, faces in kinds:
-            layers += [placement.face_outlines(f"{marks.name}: outline", faces, marks.marker.colour), marks]
-            rows.append(markup.key(marks.marker, marks.name, f"{len(ids):,}", absent=len(ids) == 0))
-            if unmarked := len(ids) - len(marks.ids):
-                rows.append(markup.note(f"{unmarked:,} not marked: nothing nearby gives a position."))
-        self._legend.value = "".join(rows)
-        return layers
+def sign(key: str) -> Marker | Swatch:
+    marker = palette.DEFECTS[key]
+    if DEFECTS[key].element == "edge":
+        return Swatch(marker.colour, "line")
+    return Swatch(marker.colour, "patch") if key in _FILLED else marker
+
+
+def draw(subject: Subject, placement: Placement, marks: Collection[str]) -> tuple[Drawing, Drawing]:
+    """The marks of the chosen kinds, and those of the vertices that have left the view since the input."""
+    drawing = Drawing()
+    for key, ids in subject.found.items():
+        if key in marks:
+            layers, unplaced = _layers(placement, key, ids)
+            # The gravest are drawn last, and so on top.
+            drawing.layers[:0] = layers
+            drawing.keys.append(Key(sign(key), label(key), f"{len(ids):,}"))
+            if len(ids) > MOST_MARKS:
+                drawing.notes.append(
+                    f"{MOST_MARKS:,} of {counted(len(ids), *DEFECTS[key].label)} are marked."
+                )
+            if unplaced:
+                which = "Some" if len(ids) > MOST_MARKS else f"{unplaced:,} of the"
+                drawing.notes.append(f"{which} {DEFECTS[key].label[1]} have no position to mark.")
+
+    known = [subject.found.get(key, NOTHING) for key in ("nonfinite_vertices", "far_vertices")]
+    strays = placement.lost[~mask_of(np.concatenate(known), len(subject.verts))[placement.lost]]
+    if len(strays) == 0:
+        return drawing, Drawing()
+    name, marker = "Moved out of view", _sized(palette.OUT_OF_VIEW, len(strays))
+    layer = placement.marks(name, "vertex", strays, marker)
+    return drawing, Drawing([layer], [Key(marker, name, f"{len(strays):,}")])
+
+
+def _layers(placement: Placement, key: str, ids: Indices) -> tuple[list[Layer], int]:
+    """The layers for one kind, and how many of those to be marked have no place."""
+    element, marker, name = DEFECTS[key].element, palette.DEFECTS[key], label(key)
+    layers: list[Layer] = []
+    if key in _FILLED:
+        layers.append(placement.patch(name if marker.size == 0 else f"{name}: faces", ids, marker.colour))
+    if element != "vertex":
+        colour, width = (palette.ALARM, 1.2) if marker.size == 0 else (marker.colour, 2.4)
+        layers.append(placement.outlines(f"{name}: outline", element, ids, colour, width))
+    if marker.size == 0:
+        return layers, 0
+    points = placement.marks(name, element, ids, _sized(marker, len(ids)))
+    return [*layers, points], min(len(ids), MOST_MARKS) - len(points.ids)
+
+
+def _sized(marker: Marker, count: int) -> Marker:
+    """Smaller in a crowd, which would otherwise hide the mesh."""
+    return marker if count <= _CROWD else replace(marker, size=max(min(marker.size, 5), marker.size / 2))
+
+
+def step(subject: Subject, marks: Collection[str], current: Defect | None, by: int) -> Defect | None:
+    """The next (1) or the previous (-1) of the marked defects, going round at the ends."""
+    keys = [key for key in subject.found if key in marks or (current and key == current[0])]
+    if not keys:
+        return None
+    if current is not None and 0 <= current[1] + by < len(subject.found[current[0]]):
+        return current[0], current[1] + by
+    place = (keys.index(current[0]) + by) % len(keys) if current else min(by, 0)
+    return keys[place], 0 if by > 0 else len(subject.found[keys[place]]) - 1
+
+
+def verdict(subject: Subject) -> str:
+    """A badge for the header."""
+    for severity in ("error", "warning"):
+        if keys := [key for key in subject.found if DEFECTS[key].severity == severity]:
+            first = counted(len(subject.found[keys[0]]), *DEFECTS[keys[0]].label)
+            more = f" and {counted(len(keys) - 1, 'more kind')} of {severity}" if len(keys) > 1 else ""
+            return markup.badge(severity, first + more)
+    return markup.badge("ok", "No errors" if subject.found else "No defects")
+
+
+def listing(subject: Subject, marks: Collection[str], current: Defect | None, *, fixable: bool) -> str:
+    """A row for each kind that was found, the buttons that walk through them, and what the current means."""
+    if not subject.found:
+        return markup.note(f"None of the {len(DEFECTS)} kinds of defect was found.")
+    rows, grade = [], None
+    for key, ids in subject.found.items():
+        if DEFECTS[key].severity != grade:
+            grade = DEFECTS[key].severity
+            rows.append(
+                markup.title({"error": "Errors", "warning": "Warnings", "info": "Information"}[grade])
+            )
+        tick = markup.button(
+            "tick", "", ["mark", key], f"Mark the {DEFECTS[key].label[1]}", pressed=key in marks
+        )
+        text = f"{markup.sign(sign(key))} {markup.span('name', label(key))} <b>{len(ids):,}</b> "
+        here = current is not None and current[0] == key
+        rows.append(
+            markup.block("defect", tick, markup.button("row", text, ["visit", key], "Go there", pressed=here))
+        )
+
+    where = "Fly to each" if current is None else f"{current[1] + 1:,} of {len(subject.found[current[0]]):,}"
+    previous = markup.button("tool", "Previous", ["walk", -1], "Fly to the previous defect")
+    following = markup.button("tool", "Next", ["walk", 1], "Fly to the next defect")
+    rows.append(markup.block("walk", previous, f" {markup.span('muted', where)} ", following))
+    if current is not None:
+        key = current[0]
+        advice = markup.escape(DEFECTS[key].breaks)
+        if fixable and key in FIXES:
+            advice += " " + markup.button("link", "Fix these", ["fix", key], f"They are {FIXES[key].done}")
+        rows.append(markup.block("advice", advice))
+    return "".join(rows)

@@ -1,73 +1,178 @@
-"""The K nearest neighbours of a clicked vertex."""
+"""The K nearest neighbours: of the selected vertex, as a distance at every vertex, and as normals.
 
-import ipywidgets
+They are those of the input, as smoothing over the K nearest uses them, wherever they have since moved.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import numpy as np
-import traitlets
+import torch
+from torch import Tensor
 
-from workbench.checks import counted, preview
-from workbench.ops import knn
-from workbench.view import markup, palette
-from workbench.view.controls import Knob, panel
-from workbench.view.frame import Floats, Frame, Indices
-from workbench.view.outcome import Latest, Outcome
-from workbench.view.placement import Placement
-from workbench.view.scene import Layer
-from workbench.view.subject import Subject, as_array
+from workbench.checks import preview
+from workbench.ops import Neighbors, PointIndex, gather, knn
+from workbench.view import inspector, markup, needles, palette
+from workbench.view.arrays import Floats, Indices, as_array, finite_rows, thinned
+from workbench.view.chart import histogram
+from workbench.view.controls import Controls, Readout, Widget, labelled
+from workbench.view.frame import Frame
+from workbench.view.outcome import Latest
+from workbench.view.paint import Paint
+from workbench.view.panels.panel import Contribution, Situation
+from workbench.view.scale import Scale
+from workbench.view.scene import Drawing, Key
+from workbench.view.subject import Subject
+
+if TYPE_CHECKING:
+    from workbench.view.explorer import Explorer
+
+# The most neighbours that one redraw looks up for the colours, and that are held in memory at once.
+_WORK, _AT_ONCE = 2_000_000, 500_000
+_NORMAL_LENGTH = 0.12
 
 
 class NeighboursPanel:
-    """Neighbours are those of the input, as a cloud's smoothing uses them, wherever they have since moved.
+    def __init__(self, lab: "Explorer") -> None:
+        self._lab = lab
+        self._index: Latest[PointIndex] = Latest()
+        self._near: Latest[tuple[Indices, Floats]] = Latest()
+        self._reach: Latest[tuple[Floats, int]] = Latest()
+        self._normals: Latest[tuple[Indices, Floats]] = Latest()
+        self.readout = Readout()
 
-    Attributes:
-        vertex: The selected vertex. It starts as one that faces the camera, so that K shows at once.
-    """
+    def widgets(self, controls: Controls) -> list[Widget]:
+        return [
+            labelled("Colour", controls.toggle("color", "Distance to the K-th neighbour")),
+            labelled("Lines", controls.toggle("normals", "Normals estimated from K")),
+            controls.readout(self.readout, "neighbours"),
+        ]
 
-    def __init__(self, subject: Subject, settings: traitlets.HasTraits, frame: Frame) -> None:
-        self._verts = subject.mesh.verts
-        self._latest: Latest[tuple[Indices, Floats]] = Latest()
-        self.vertex = _facing_camera(as_array(self._verts), frame)
-        self._legend = ipywidgets.HTML()
-        hint = ipywidgets.HTML(markup.note("Click a vertex"))
-        self.widget = panel(
-            "Neighbours", Knob(settings, "k", "K", 1, 128).widget, self._legend, beside_title=hint
+    def around_selection(self, now: Situation) -> Contribution:
+        """The selected vertex's neighbours, which show whichever panel is open."""
+        lab, subject = self._lab, now.subject
+        ids = inspector.find(subject, lab.selected)
+        if ids is None or lab.selected[0] != "vertex" or lab.defect is not None:
+            return Contribution()
+        vertex, k = int(ids[0]), lab.k
+        found = self._near.get((subject, vertex, k), lambda: _nearest_others(subject, vertex, k))
+        near, distances = now.notices.take("The neighbour search", found) or (ids[:0], np.empty(0))
+        if len(near) == 0:
+            return Contribution(facts=[("Neighbours", "none")])
+        marker = palette.NEIGHBOUR if len(near) <= 200 else palette.Marker(palette.HEAD, "square", 3.5)
+        layer = now.placement.marks("Neighbours", "vertex", near, marker, xray=False)
+        facts = [
+            ("Neighbours", f"{len(near):,} within {distances[-1]:.3g}"),
+            ("Nearest", preview(subject.original("vertex", near[:4]).tolist())),
+        ]
+        return Contribution(
+            drawing=Drawing([layer], [Key(marker, "Neighbours", f"{len(near):,}")]), facts=facts
         )
 
-    def update(self, placement: Placement, k: int) -> tuple[list[Layer], Outcome]:
-        vertex = self.vertex
-        if vertex is None:
-            return [], Outcome()
-        outcome = self._latest.get((vertex, k), lambda: self._search(vertex, k))
-        ids, distances = outcome.value or (np.empty(0, dtype=np.int64), np.empty(0))
+    def draw(self, now: Situation) -> Contribution:
+        lab, subject, body = self._lab, now.subject, now.placement.body
+        points = f"{now.source}.verts"
+        contribution = Contribution(
+            code=[f"near = wb.knn({points}, {points}, {lab.k}, exclude_self=True{now.policy})"]
+        )
+        count = int(finite_rows(subject.verts).sum())
+        if count < 2:
+            self.readout.html = markup.note("There are not two finite points, so none has a neighbour.")
+            return contribution
+        index = now.notices.take(
+            "The neighbour search",
+            self._index.get(subject, lambda: PointIndex(subject.mesh.verts, nan_policy="omit")),
+        )
+        if index is None:
+            return contribution
 
-        position = ", ".join(f"{x:.{_digits(placement.frame)}g}" for x in self._verts[vertex].tolist())
-        found = markup.key(palette.NEIGHBOUR, "No neighbours", absent=True)
-        if len(ids):
-            label = f"{counted(len(ids), 'neighbour')} within {distances[-1]:.3g}"
-            found = markup.key(palette.NEIGHBOUR, label) + markup.note(f"Nearest: {preview(ids.tolist(), 4)}")
-        self._legend.value = markup.key(palette.SELECTED, f"Vertex {vertex} at ({position})") + found
-        return [
-            placement.vertex_marks("Neighbours", ids, palette.NEIGHBOUR),
-            placement.vertex_marks("Selected vertex", np.array([vertex]), palette.SELECTED),
-        ], outcome
+        k, drawn = min(lab.k, count - 1), body.vertices
+        text = [markup.note(f"There are only {k:,} other points.")] if k < lab.k else []
+        reach = self._reach.get((subject, body, k), lambda: _reach(index, subject, drawn, k))
+        if (found := now.notices.take("The neighbour search", reach)) is not None and len(drawn):
+            distances, exact = found
+            values = np.zeros(len(subject.verts))
+            values[drawn] = distances
+            scale = Scale.linear(f"Distance to neighbour {k:,}", np.nan_to_num(distances))
+            contribution.paint = Paint("distances", values, "vertex", scale)
+            text.insert(0, _summary(distances, k))
+            if exact < len(subject.verts) - len(now.placement.lost):
+                text.append(markup.note(f"Measured at {exact:,} vertices, against all {count:,}."))
+        if lab.normals:
+            contribution.drawing = self._draw_normals(now, index, min(lab.k, count))
+            contribution.code.append(f"normals = wb.estimate_normals({points}, {lab.k}{now.policy})")
+        self.readout.html = "".join([*text, markup.note("Click a vertex to see its neighbours.")])
+        return contribution
 
-    def _search(self, vertex: int, k: int) -> tuple[Indices, Floats]:
-        verts = self._verts
-        # The vertex finds itself too, though not always first: it may tie with copies of itself.
-        found = knn(verts[vertex : vertex + 1], verts, min(k + 1, len(verts)), nan_policy="omit")
-        others = found.mask & (found.idx != vertex)
-        return found.idx[others][:k].cpu().numpy(), as_array(found.dists[others][:k])
+    def _draw_normals(self, now: Situation, index: PointIndex, k: int) -> Drawing:
+        subject, placement = now.subject, now.placement
+
+        def estimate() -> tuple[Indices, Floats]:
+            ids = placement.body.vertices
+            ids = ids[subject.frame.holds(subject.verts[ids])]
+            ids = ids[needles.spaced_out(subject.frame, subject.verts[ids])]
+            return ids, _normals(index, subject, ids, k)
+
+        found = now.notices.take("The normals", self._normals.get((subject, placement.body, k), estimate))
+        if found is None:
+            return Drawing()
+        ids, normals = found
+        length = needles.round_down(_NORMAL_LENGTH * placement.frame.radius)
+        return needles.needles("Normals", "unit normal", placement.at(ids), normals, length)
 
 
-def _facing_camera(verts: Floats, frame: Frame) -> int | None:
-    ids = np.flatnonzero(frame.holds(verts))
+def facing_camera(verts: Floats, frame: Frame) -> int | None:
+    """A vertex in the middle of the first view, on the near side."""
+    ids = thinned(np.flatnonzero(frame.holds(verts)), 50_000)
     if len(ids) == 0:
         return None
-    offsets = frame.normalised(verts[ids])
-    nearness = offsets @ frame.eye
-    aside = np.linalg.norm(offsets - nearness[:, None] * frame.eye, axis=-1)
-    return int(ids[(nearness - aside).argmax()])
+    across, down, nearness = frame.homes["z"].axes @ frame.normalised(verts[ids]).T
+    return int(ids[(nearness - np.hypot(across, down)).argmax()])
 
 
-def _digits(frame: Frame) -> int:
-    """Enough significant digits to tell vertices apart, however far from the origin they are."""
-    return min(17, 3 + int(np.log10(1 + np.abs(frame.centre).max() / frame.radius)))
+def _nearest_others(subject: Subject, vertex: int, k: int) -> tuple[Indices, Floats]:
+    verts = subject.mesh.verts
+    # The vertex finds itself too, though not always first: it may tie with copies of itself.
+    found = knn(verts[vertex : vertex + 1], verts, min(k + 1, len(verts)), nan_policy="omit")
+    others = found.mask & (found.idx != vertex)
+    return found.idx[others][:k].cpu().numpy(), as_array(found.dists[others][:k])
+
+
+def _searches(index: PointIndex, queries: Tensor, k: int) -> Iterator[Neighbors]:
+    return (index.knn(part, k) for part in queries.split(max(1, _AT_ONCE // k)))
+
+
+def _reach(index: PointIndex, subject: Subject, ids: Indices, k: int) -> tuple[Floats, int]:
+    """The distance (N,) from some vertices to their k-th nearest other, and how many were measured.
+
+    With a large k it varies slowly, so it is measured at a random part of them and interpolated between.
+    """
+    points = subject.mesh.verts[torch.from_numpy(ids)]
+    count = max(_WORK // k, 500)
+    if count >= len(ids):
+        return as_array(torch.cat([found.dists[:, -1] for found in _searches(index, points, k + 1)])), len(
+            ids
+        )
+    measured = points[torch.from_numpy(np.random.default_rng(0).choice(len(ids), count, replace=False))]
+    reach = torch.cat([found.dists[:, -1] for found in _searches(index, measured, k + 1)])
+    gaps, nearest = knn(points, measured, 6)
+    weights = (gaps / gaps[:, -1:]).nan_to_num().clamp(min=1e-6) ** -2
+    return as_array((weights * reach[nearest]).sum(-1) / weights.sum(-1)), count
+
+
+def _normals(index: PointIndex, subject: Subject, ids: Indices, k: int) -> Floats:
+    """`estimate_normals` at a few vertices. For all of them, a K in the thousands would fill the memory."""
+    verts, covariances = subject.mesh.verts, []
+    for found in _searches(index, verts[torch.from_numpy(ids)], k):
+        patches = subject.frame.normalised(as_array(gather(verts, found.idx)))
+        patches -= patches.mean(1, keepdims=True)
+        covariances.append(patches.transpose(0, 2, 1) @ patches)
+    normals = np.linalg.eigh(np.nan_to_num(np.concatenate(covariances))).eigenvectors[..., 0]
+    outward = subject.verts[ids] - subject.verts[finite_rows(subject.verts)].mean(0, dtype=np.float64)
+    return np.where((normals * outward).sum(-1, keepdims=True) < 0, -normals, normals)
+
+
+def _summary(distances: Floats, k: int) -> str:
+    least, median, most = np.quantile(distances, [0, 0.5, 1], method="nearest")
+    rows = [("Least", f"{least:.3g}"), ("Median", f"{median:.3g}"), ("Greatest", f"{most:.3g}")]
+    return markup.title(f"Distance to neighbour {k:,}") + histogram(distances) + markup.facts(rows)

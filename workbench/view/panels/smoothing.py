@@ -1,56 +1,149 @@
-"""Taubin and Laplacian smoothing, with their sliders."""
+"""How the mesh is smoothed, how far that moves it, and the filter's response."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from typing import TYPE_CHECKING
 
-import ipywidgets
-import traitlets
+import numpy as np
+import torch
 
-from workbench.mesh import Mesh
-from workbench.ops import laplacian_smooth, taubin_smooth
-from workbench.view import markup
-from workbench.view.controls import Knob, on_change, panel, styled
-from workbench.view.outcome import Latest, Outcome
+from workbench.view import markup, palette
+from workbench.view.arrays import Floats, Mask, all_of_three, as_array, lengths
+from workbench.view.chart import Axis, Band, Curve, chart
+from workbench.view.controls import Controls, Readout, Widget, labelled, row
+from workbench.view.inspector import Fact, Reading
+from workbench.view.outcome import Latest
+from workbench.view.paint import Paint
+from workbench.view.panels.panel import Contribution, Situation
+from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
 
+if TYPE_CHECKING:
+    from workbench.view.explorer import Explorer
 
-@dataclass(frozen=True)
-class Smoother:
-    """A call of a smoothing operator. Without `mu` it is Laplacian; without `k` it follows the edges."""
-
-    lam: float
-    mu: float | None
-    steps: int
-    k: int | None
-
-    def __call__(self, mesh: Mesh) -> Mesh:
-        if self.mu is None:
-            return laplacian_smooth(mesh, lam=self.lam, steps=self.steps, k=self.k, nan_policy="omit")
-        return taubin_smooth(mesh, lam=self.lam, mu=self.mu, steps=self.steps, k=self.k, nan_policy="omit")
+_WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Cotangent": "cotangent"}
+_FREQUENCIES = np.linspace(0, 2, 401)
+# A pass band that swells its waves by more than this does visible harm.
+_SWELLING = 1.5
+_CHUNK = 1 << 16
 
 
 class SmoothingPanel:
-    def __init__(self, subject: Subject, settings: traitlets.HasTraits, refresh: Callable[[], None]) -> None:
-        self._subject, self._settings = subject, settings
-        self._latest: Latest[Mesh] = Latest()
-        self._method = styled(ipywidgets.ToggleButtons(options=["Taubin", "Laplacian"]), "wb-switch")
-        lam = Knob(settings, "lam", "λ", 0, 1, per_unit=100)
-        mu = Knob(settings, "mu", "μ", -1, 0, per_unit=100)
-        steps = Knob(settings, "steps", "Steps", 0, 100)
-        rows = [lam.widget, mu.widget, steps.widget]
-        if subject.is_cloud:
-            rows.append(ipywidgets.HTML(markup.note("Over each point's K nearest neighbours.")))
-        self.widget = panel("Smoothing", *rows, beside_title=self._method)
-        on_change(self._method, lambda method: mu.enable(method == "Taubin"))
-        on_change(self._method, lambda _: refresh())
+    def __init__(self, lab: "Explorer") -> None:
+        self._lab = lab
+        self._size: Latest[_Size] = Latest()
+        self._moves: Latest[tuple[Paint, list[Fact]]] = Latest()
+        self.readout, self.tuning = Readout(), Readout()
 
-    @property
-    def smoother(self) -> Smoother:
-        """The call that the controls now stand for."""
-        now = self._settings.trait_values(setting=True)
-        mu = now["mu"] if self._method.value == "Taubin" else None
-        return Smoother(now["lam"], mu, now["steps"], now["k"] if self._subject.is_cloud else None)
+    def widgets(self, controls: Controls) -> list[Widget]:
+        lab = self._lab
+        graph = controls.switch("graph", {"Mesh edges": "edges", "K nearest": "knn"})
+        pin = controls.toggle("pin", "Pin boundary", on="boundary", off=None)
+        for widget in graph, pin:
+            controls.keep(widget, "disabled", lambda: lab._subject.is_cloud)
+        tune = row(
+            "tune", controls.button("Tune to the target", "tune"), controls.readout(self.tuning, "tuning")
+        )
+        return [
+            labelled("Filter", controls.switch("method", {"Taubin": "taubin", "Laplacian": "laplacian"})),
+            labelled("Over", graph),
+            labelled("Weights", controls.menu("weighting", lambda: _WEIGHTINGS)),
+            row("toggles", pin, controls.toggle("color", "Colour by displacement")),
+            controls.only_if(lambda: lab._target is not None, tune),
+            controls.readout(self.readout, "smoothing"),
+        ]
 
-    def outcome(self) -> Outcome[Mesh]:
-        smoother = self.smoother
-        return self._latest.get(smoother, lambda: smoother(self._subject.mesh))
+    def draw(self, now: Situation) -> Contribution:
+        response = _response(self._lab._smoother)
+        moves = None
+        if now.result is not None:
+            result = now.result
+            outcome = self._moves.get(result, lambda: self._measure(now.subject, as_array(result.verts)))
+            moves = now.notices.take("Measuring the result", outcome)
+        self.readout.html = response + ("" if moves is None else markup.facts(moves[1]))
+        if moves is None or self._lab.steps == 0:
+            return Contribution()
+        return Contribution(moves[0], readings=[Reading("Moved by", "vertex", moves[0].values)])
+
+    def _measure(self, subject: Subject, smoothed: Floats) -> tuple[Paint, list[Fact]]:
+        size = self._size.get(subject, lambda: _Size(subject)).value
+        assert size is not None
+        with np.errstate(over="ignore", invalid="ignore"):
+            moved = lengths(smoothed - subject.verts)
+        # A vertex that was never finite has not moved, and has its own mark.
+        moved[subject.found.get("nonfinite_vertices", [])] = 0
+        held = moved if size.held.all() else moved[size.held]
+        facts = [("Moved", f"{held.mean():.3g} on average, {held.max():.3g} at most")] if len(held) else []
+        paint = Paint.linear("Displacement", moved)
+        return Paint("displacements", moved, "vertex", paint.scale), facts + size.change(smoothed)
+
+
+class _Size:
+    """The volume that a mesh's sound faces enclose or, for a cloud, its radius of gyration."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._frame, self._cloud = subject.frame, subject.is_cloud
+        self.held: Mask = subject.frame.holds(subject.verts)
+        valid = all_of_three((subject.faces >= 0) & (subject.faces < len(subject.verts)))
+        faces = subject.faces[valid]
+        faces = faces[all_of_three(self.held[faces])]
+        self._open = "boundary_edges" in subject.found or len(faces) < len(subject.faces)
+        self._chunks = [part.T.contiguous() for part in torch.from_numpy(faces).split(_CHUNK)]
+        self._before = self._of(subject.verts)
+
+    def change(self, verts: Floats) -> list[Fact]:
+        # In radii cubed, so a flat sheet's volume is nothing but rounding.
+        if not abs(self._before) > 1e-6:
+            return []
+        percent = 100 * (self._of(verts) / self._before - 1)
+        text = f"{percent:+.3g}%" if math.isfinite(percent) else "not finite"
+        if self._cloud:
+            return [("Radius", f"{text} (root mean square)")]
+        return [("Volume", text + " (roughly: the surface is open)" * self._open)]
+
+    def _of(self, verts: Floats) -> float:
+        """In radii of the frame, measured from its centre."""
+        with np.errstate(all="ignore"):
+            centre, radius = self._frame.centre.astype(verts.dtype), self._frame.radius
+            axes = torch.from_numpy(np.stack([(verts[:, i] - centre[i]) / radius for i in range(3)])).float()
+        if self._cloud:
+            return (
+                axes[:, torch.from_numpy(self.held)].var(1, correction=0).sum().sqrt().item()
+                if self.held.any()
+                else 0.0
+            )
+        total = 0.0
+        # The faces run along the last dimension, a cacheful at a time: that is where torch is quick.
+        for corners in self._chunks:
+            a, b, c = axes.gather(1, corners.view(1, -1).expand(3, -1)).view(3, 3, -1).unbind(1)
+            u, v = b - a, c - a
+            total += sum((a[i] * (u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2])).sum().item() for i in range(3))
+        return total / 6
+
+
+def _response(smoother: Smoother) -> str:
+    """The chart of the transfer function, and what to make of it."""
+    gain, edge = smoother.gain(_FREQUENCIES), smoother.pass_band
+    peak = float(np.nan_to_num(np.abs(gain), nan=np.inf, posinf=np.inf).max())
+    bands = [] if edge is None else [Band(0, edge, "pass", "pass")]
+    verdict = markup.note("No pass band: every shape shrinks.")
+    if smoother.steps == 0:
+        verdict = markup.note("With no steps, nothing changes.")
+    elif smoother.is_unstable:
+        kept = _FREQUENCIES[np.abs(gain) <= 1]
+        bands.append(Band(float(kept.max(initial=0)), 2, "fault", "unstable"))
+        verdict = markup.message("error", "Unstable.", f"The finest noise grows {abs(gain[-1]):.3g} times.")
+    elif edge is not None and peak > _SWELLING:
+        verdict = markup.message(
+            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {peak:.3g} times."
+        )
+    elif edge is not None:
+        verdict = markup.note(f"Pass band up to {edge:.3g}, with a gain of at most {peak:.3g}.")
+    low = -1 if (gain < -0.02).any() else 0
+    high = 1.15 if peak <= 1.1 else 2
+    y = Axis(low, high, range(low, int(high) + 1))
+    curve = Curve(_FREQUENCIES, gain.clip(-3, 3), palette.CURVES[0])
+    return (
+        markup.title("Gain at each frequency")
+        + chart([curve], Axis(0, 2, [0, 2]), y, bands, "smooth → rough")
+        + verdict
+    )

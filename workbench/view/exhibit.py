@@ -1,0 +1,162 @@
+"""What `show` and `update` are given, checked and copied: geometry, with values or gradients on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.diagnostics import GradientFlow, RecordedStep, Repaired, Report
+from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.tensors import as_tensor
+from workbench.view.arrays import Floats, as_array
+from workbench.view.gradient import Gradient, Term
+from workbench.view.items import Items, Place, read
+from workbench.view.scene import Element
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A row for each vertex or face of a whole batch: (..., N), or with a `width` (..., N, width)."""
+
+    name: str
+    rows: Tensor
+    element: Element
+    width: int = 0
+
+    def of(self, items: Items, place: Place) -> Floats:
+        return as_array(items.rows(self.rows, self.element, place, width=self.width))
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Its tensors are copies, on whatever device they came from.
+
+    Attributes:
+        name: What the header calls it; empty for a plain mesh.
+        grad: (..., V, 3) the gradient of a loss, if there is one.
+        terms: The gradient of each term of that loss, if they are known.
+        losses: The value of each term.
+    """
+
+    whole: Mesh | MeshBatch
+    name: str = ""
+    values: Quantity | None = None
+    vectors: Quantity | None = None
+    grad: Tensor | None = None
+    terms: Mapping[str, Tensor] = field(default_factory=dict)
+    losses: Mapping[str, Tensor | float] = field(default_factory=dict)
+    flow: GradientFlow | None = None
+
+    def gradient(self, items: Items, place: Place) -> Gradient | None:
+        """One item's part of the gradient."""
+        if self.grad is None:
+            return None
+
+        def term(value: float | None, grad: Tensor) -> Term:
+            return Term(value, as_array(items.rows(grad, "vertex", place, width=3)))
+
+        total = sum(map(float, self.losses.values())) if self.losses else None
+        terms = {str(name): term(float(self.losses[name]), grad) for name, grad in self.terms.items()}
+        return Gradient(term(total, self.grad), terms, {} if self.flow is None else self.flow.conflicts)
+
+
+def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, shown: Exhibit | None) -> Exhibit:
+    """Check the arguments of `show` or `update`. `shown` lends its faces to bare vertices, or stands in."""
+    if per not in (None, "vertex", "face"):
+        raise ValueError(f'{function}: per must be "vertex" or "face", not {per!r}.')
+    extras: dict[str, Any] = {}
+    if isinstance(thing, GradientFlow):
+        whole, name = thing._mesh, "Gradient flow"
+        extras = {"grad": thing.grad, "terms": thing.terms, "losses": thing.losses, "flow": thing}
+    elif isinstance(thing, RecordedStep):
+        whole, name, extras = thing.mesh, f"Step {thing.step}", {"grad": thing.grad, "losses": thing.losses}
+    elif isinstance(thing, Report | Repaired):
+        whole, name = thing._mesh if isinstance(thing, Report) else thing.mesh, ""
+    elif thing is None and shown is not None:
+        whole, name = shown.whole, shown.name if shown.grad is None else ""
+    else:
+        whole, name = read(function, thing)
+        if (
+            shown is not None
+            and isinstance(thing, Tensor | np.ndarray)
+            and thing.shape == shown.whole.verts.shape
+        ):
+            whole = shown.whole.with_verts(whole.verts)
+        whole = whole._mapped(_copy)
+    whole = read(function, whole)[0]
+
+    if values is None and extras.get("grad") is None and _has_colours(whole):
+        values = "colors"
+    if values is not None:
+        extras["values"] = _quantity(function, "values", values, whole, per)
+    if vectors is not None:
+        extras["vectors"] = _quantity(function, "vectors", vectors, whole, per)
+    return Exhibit(whole, name, **extras)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()
+
+
+def _has_colours(whole: Mesh | MeshBatch) -> bool:
+    colours = whole.vertex_data.get("colors")
+    return colours is not None and colours.shape[whole._vertex_axis("colors") + 1 :] in {(3,), (4,)}
+
+
+def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch, per: Any) -> Quantity:
+    name = argument
+    if isinstance(given, str):
+        if given not in whole.vertex_data:
+            known = ", ".join(map(repr, whole.vertex_data)) or "none"
+            raise ValueError(
+                f"{function}: {argument}={given!r} is not in the mesh's vertex_data, which has {known}."
+            )
+        name, given, per = given, whole.vertex_data[given], "vertex"
+    exact = torch.float64 if isinstance(given, list | tuple) else None
+    rows = as_tensor(given, f"{function}: {argument}", dtype=exact).detach()
+    if rows.is_complex() or rows.is_meta:
+        raise TypeError(f"{function}: {argument} must hold real numbers, not {rows.dtype} on {rows.device}.")
+
+    counts: dict[Element, int] = {"vertex": whole.verts.shape[-2]}
+    if whole.faces is not None:
+        counts["face"] = len(whole.faces)
+    leading = tuple(whole.verts.shape[:-2])
+    tails = [(3,)] if argument == "vectors" else [(), (1,), (3,), (4,)]
+    shapes = {
+        (*batch, count, *tail): (element, tail)
+        for tail in reversed(tails)
+        for batch in ((), leading)
+        for element, count in reversed(counts.items())
+        if per in (None, element)
+    }
+    if tuple(rows.shape) not in shapes:
+        wanted = " or ".join(
+            f"{(*leading, n, *tails[0])} for each {x}" for x, n in counts.items() if per in (None, x)
+        )
+        raise ValueError(
+            f"{function}: {argument} must have shape {wanted or 'of the faces, which a cloud lacks'}, "
+            f"not {tuple(rows.shape)}."
+        )
+    element, tail = shapes[tuple(rows.shape)]
+    if tail == (1,):
+        rows, tail = rows[..., 0], ()
+    if argument == "values" and tail:
+        rows = _as_colours(function, rows[..., :3], named=name != argument)
+    return Quantity(name, _copy(rows), element, 3 if tail else 0)
+
+
+def _as_colours(function: str, rows: Tensor, *, named: bool) -> Tensor:
+    """Red, green and blue from 0 to 1. A file's own are taken as they come, even from 0 to 255."""
+    finite = rows.double().nan_to_num(0, 0, 0)
+    low, high = (float(end) for end in finite.aminmax()) if finite.numel() else (0, 0)
+    if rows.dtype == torch.uint8 or (named and high > 2):
+        return rows.double() / 255
+    if not named and (low < -0.01 or high > 1.01):
+        raise ValueError(
+            f"{function}: values with three columns are colours, from 0 to 1, but these run from {low:.3g} "
+            f"to {high:.3g}. Pass directions as vectors=, or their lengths as values=."
+        )
+    return rows

@@ -1,0 +1,114 @@
+"""The selected element: which it is, how it is highlighted, and the card that lists its values."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.checks import preview
+from workbench.diagnostics.defects import DEFECTS
+from workbench.view import markup, palette
+from workbench.view.arrays import Floats, Indices, lengths
+from workbench.view.placement import Placement
+from workbench.view.scene import Element, Layer
+from workbench.view.subject import Subject
+
+# As the `selected` trait holds it, in the user's numbering: ("vertex", 7), ("face", 3) or ("edge", (4, 9)).
+Selected = tuple[Element, Any]
+Fact = tuple[str, str]
+
+_MOST_FIELDS = 6
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Values (N,) or (N, C), one row for each vertex or each face, that the card should show."""
+
+    label: str
+    element: Element
+    values: Floats
+
+
+def as_selected(value: Any) -> Selected:
+    """What a user wrote, in the trait's own form. Raises TypeError or ValueError if it is no such thing."""
+    element, index = value if isinstance(value, tuple | list) else ("vertex", value)
+    if element == "edge":
+        first, second = sorted(map(operator.index, index))
+        return element, (first, second)
+    if element not in ("vertex", "face", "sample"):
+        raise ValueError(element)
+    return element, operator.index(index)
+
+
+def find(subject: Subject, selected: Selected | None) -> Indices | None:
+    """The subject's own index (1,) of a vertex or a face, or the ends (1, 2) of an edge; None if absent."""
+    if selected is None or selected[0] == "sample":
+        return None
+    element, index = selected
+    own = (
+        [subject.own("vertex", end) for end in index] if element == "edge" else [subject.own(element, index)]
+    )
+    return None if None in own else np.array([own] if element == "edge" else own)
+
+
+def spot(subject: Subject, selected: Selected | None) -> int | None:
+    """A vertex of the selected element."""
+    if selected is None or (ids := find(subject, selected)) is None:
+        return None
+    corners = subject.faces[ids] if selected[0] == "face" else ids
+    return next((i for i in corners.ravel().tolist() if 0 <= i < len(subject.verts)), None)
+
+
+def highlight(placement: Placement, element: Element, ids: Indices, *, marked: bool) -> list[Layer]:
+    """An element that is `marked` as a defect gets a ring, which leaves its own mark in sight."""
+    mark = placement.marks("Selected", element, ids, palette.HALO if marked else palette.SELECTED)
+    if element == "vertex":
+        return [mark]
+    return [placement.outlines("Selected: outline", element, ids, palette.HEAD, 3), mark]
+
+
+def defects_of(subject: Subject, element: Element, ids: Indices) -> list[str]:
+    """The report keys under which one element is listed."""
+    listed = {key: found for key, found in subject.found.items() if DEFECTS[key].element == element}
+    return [key for key, found in listed.items() if (found == ids).reshape(len(found), -1).all(-1).any()]
+
+
+def describe(
+    subject: Subject, placement: Placement, element: Element, ids: Indices, readings: Iterable[Reading]
+) -> list[Fact]:
+    """The values of one element of the input."""
+    digits, corners = placement.frame.digits, placement.corners(element, ids)[0]
+    points = np.full((len(corners), 3), np.nan)
+    points[corners >= 0] = subject.verts[corners[corners >= 0]]
+    with np.errstate(all="ignore"):
+        if element == "vertex":
+            facts = [("Position", numbers(points[0], digits))]
+            data = list(subject.mesh.vertex_data.items())[:_MOST_FIELDS]
+            facts += [(str(name), numbers(values[ids[0]].flatten()[:5].tolist())) for name, values in data]
+        elif element == "edge":
+            facts = [("Length", numbers(lengths(points[1:] - points[:1])))]
+        else:
+            named = subject.faces[ids[0]].copy()
+            named[corners >= 0] = subject.original("vertex", corners[corners >= 0])
+            area = lengths(np.cross(points[1] - points[0], points[2] - points[0])[None]) / 2
+            facts = [("Corners", numbers(named.tolist())), ("Area", numbers(area))]
+    return facts + [
+        (each.label, numbers(each.values[ids[0]])) for each in readings if each.element == element
+    ]
+
+
+def numbers(values: Any, digits: int = 3) -> str:
+    """One number, or the first few of a row, as text. Integers are exact."""
+    row = values if isinstance(values, list) else np.ravel(values).tolist()
+    return preview([x if isinstance(x, int) else f"{x:.{digits}g}" for x in row], 4)
+
+
+def card(selected: Selected, defects: list[str], facts: list[Fact]) -> str:
+    element, index = selected
+    name = f"{element.capitalize()} {'-'.join(map(str, index)) if element == 'edge' else index}"
+    close = markup.button("close", "\N{MULTIPLICATION SIGN}", ["select"], "Clear the selection")
+    tones: dict[str, markup.Tone] = {"error": "error", "warning": "warning", "info": "ok"}
+    badges = [markup.badge(tones[DEFECTS[key].severity], DEFECTS[key].label[0]) + " " for key in defects]
+    return markup.block("card-head", f"<b>{name}</b> ", close) + " " + "".join(badges) + markup.facts(facts)

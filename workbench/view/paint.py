@@ -1,0 +1,124 @@
+"""The mesh itself, plain or coloured by values. What is not finite never gets a colour of the ramp."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench.view import palette
+from workbench.view.arrays import Floats, Indices, Mask, all_of_three, finite_rows, mask_of
+from workbench.view.palette import Marker, Swatch
+from workbench.view.placement import MOST_MARKS, Placement
+from workbench.view.scale import Scale
+from workbench.view.scene import Drawing, Element, Key, Layer, Points, Surface
+
+# So few elements could be overlooked as colour alone, so they get a marker each as well.
+_FEW = 100
+
+
+@dataclass(frozen=True)
+class Paint:
+    """Values (N,), or red, green and blue (N, 3), for each vertex or each face.
+
+    Attributes:
+        noun: What the legend calls the values, in the plural.
+        scale: None for colours, and where no value belongs on a ramp.
+        zeros_apart: Whether exact zeros get a colour of their own, as they must on a log scale.
+    """
+
+    noun: str
+    values: Floats
+    element: Element = "vertex"
+    scale: Scale | None = None
+    zeros_apart: bool = False
+
+    @classmethod
+    def linear(cls, name: str, values: Floats, element: Element = "vertex") -> "Paint":
+        finite = values[np.isfinite(values)] if values.ndim == 1 else values[:0]
+        return cls("values", values, element, Scale.linear(name, finite) if len(finite) else None)
+
+    def shades(self, ids: Indices) -> Floats | None:
+        if self.values.ndim == 2:
+            return np.nan_to_num(self.values[ids]).clip(0, 1)
+        return None if self.scale is None else self.scale.levels(self.values[ids])
+
+
+def plain(placement: Placement) -> Drawing:
+    """The drawable faces, and as dots the vertices that are in none of them."""
+    body = placement.body
+    faces = np.ones(len(body.faces), dtype=bool)
+    return Drawing([_surface(placement, "surface", faces), _dots(placement, "points", body.dots)])
+
+
+def painted(placement: Placement, paint: Paint) -> Drawing:
+    """As `plain`, in colour."""
+    body, values = placement.body, paint.values
+    faces, dots = np.ones(len(body.faces), dtype=bool), body.dots
+    unknown = ~(np.isfinite(values) if values.ndim == 1 else finite_rows(values))
+    apart = [(f"NaN or infinite {paint.noun}", unknown, palette.NONFINITE_VALUE, True)]
+    if paint.zeros_apart:
+        apart.append((f"Zero {paint.noun}", values == 0, palette.ZERO, False))
+
+    drawing = Drawing(scale=paint.scale)
+    for label, chosen, marker, grave in apart:
+        if not chosen.any():
+            continue
+        # A fault takes every face that it touches. Zeros take only those that are zero throughout.
+        if paint.element == "face":
+            taken = faces & chosen[body.face_ids]
+            covered = body.face_ids[taken]
+        else:
+            corners = chosen[body.ids][body.faces]
+            taken = faces & (~all_of_three(~corners) if grave else all_of_three(corners))
+            covered = np.concatenate([body.ids[body.faces[taken]].ravel(), dots[chosen[dots]]])
+            drawing.layers.append(_dots(placement, f"{label}: points", dots[chosen[dots]], marker.colour))
+            dots = dots[~chosen[dots]]
+        faces &= ~taken
+        patch = _surface(placement, f"{label}: faces", taken, colour=marker.colour)
+        drawing.layers.append(replace(patch, element=paint.element))
+        ids: Indices = np.flatnonzero(chosen)
+        drawing.keys.append(Key(Swatch(marker.colour, "patch"), label, f"{len(ids):,}"))
+        if not (grave and len(ids) <= _FEW):
+            ids = _left_out(placement, paint.element, ids, mask_of(covered, len(values)))
+        # A lost vertex has no gradient to speak of, and has a mark already.
+        ids = ids if grave else ids[placement.shown[ids]]
+        drawing.layers.append(placement.marks(label, paint.element, ids, marker, xray=grave))
+
+    dot_shades = paint.shades(dots) if paint.element == "vertex" else None
+    rest = [_surface(placement, "surface", faces, paint), _dots(placement, "points", dots, shades=dot_shades)]
+    return Drawing(rest) + drawing
+
+
+def _left_out(placement: Placement, element: Element, ids: Indices, covered: Mask) -> Indices:
+    """Those of `ids` that no colour shows. Of very many, a reduced view need mark only what it draws."""
+    if len(ids) > MOST_MARKS:
+        drawn = placement.body.face_ids if element == "face" else placement.body.vertices
+        ids = ids[mask_of(drawn, len(covered))[ids]]
+    return ids[~covered[ids]]
+
+
+def _surface(
+    placement: Placement, name: str, chosen: Mask, paint: Paint | None = None, colour: str = palette.SURFACE
+) -> Surface:
+    body = placement.body
+    ids, faces, face_ids = body.ids, body.faces, body.face_ids
+    if not chosen.all():
+        used = mask_of(faces[chosen], len(ids))
+        ids, faces, face_ids = ids[used], (np.cumsum(used) - 1)[faces[chosen]], face_ids[chosen]
+    surface = Surface(name, placement.at(ids), faces, ids, face_ids, colour)
+    if paint is None:
+        return surface
+    shades = paint.shades(face_ids if paint.element == "face" else ids)
+    return replace(surface, shades=shades, element=paint.element)
+
+
+def _dots(
+    placement: Placement, name: str, ids: Indices, colour: str = palette.CLOUD, shades: Floats | None = None
+) -> Layer:
+    marker = dot(colour, len(placement.body.vertices))
+    return Points(name, placement.at(ids), ids, marker, shades=shades, raised=False)
+
+
+def dot(colour: str, count: int) -> Marker:
+    """The marker for one of so many points. Squares cost the browser least, and look round when small."""
+    size = float(np.clip(420 / np.sqrt(count + 1), 3, 7))
+    return Marker(colour, "circle" if size > 4.5 else "square", size)

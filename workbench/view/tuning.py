@@ -1,0 +1,57 @@
+"""Fitting lambda and mu to a target by gradient descent."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from workbench.mesh import Mesh
+from workbench.ops import chamfer
+from workbench.view.smoother import Smoother, least_stable_mu
+
+ROUNDS = 40
+# Adam's steps for lambda and for lambda + mu. The result is far more sensitive to the sum.
+_RATES = 0.06, 0.012
+
+
+def distance(smoother: Smoother, mesh: Mesh, target: Tensor) -> float:
+    """The chamfer distance from the smoothed mesh to the target; infinite for an unstable filter."""
+    if smoother.is_unstable:
+        return math.inf
+    return chamfer(smoother(mesh).verts, target, nan_policy="omit").item()
+
+
+def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Smoother, float]]:
+    """Each setting that is tried, with its chamfer distance to the target. All are stable."""
+    taubin = smoother.mu is not None
+    lam, mu = _stable(smoother.lam, smoother.mu or 0)
+    with torch.inference_mode(False):
+        factors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (lam, lam + mu)]
+    optimiser = torch.optim.Adam(
+        [{"params": [x], "lr": rate} for x, rate in zip(factors, _RATES, strict=True)]
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, ROUNDS)
+    for _ in range(ROUNDS):
+        with torch.inference_mode(False), torch.enable_grad():
+            rates = {"lam": factors[0], **({"mu": factors[1] - factors[0]} if taubin else {})}
+            loss = chamfer(smoother(mesh, **rates).verts, target, nan_policy="omit")
+            optimiser.zero_grad()
+            # The logarithm makes the gradient the same at any scale, so Adam's epsilon never swamps it.
+            if 0 < loss.item() < math.inf:
+                loss.log().backward()
+        yield replace(smoother, lam=lam, mu=mu if taubin else None), loss.item()
+        optimiser.step()
+        schedule.step()
+        lam, mu = _stable(factors[0].item(), factors[1].item() - factors[0].item())
+        with torch.no_grad():
+            factors[0].fill_(lam)
+            factors[1].fill_(lam + mu)
+
+
+def _stable(lam: float, mu: float) -> tuple[float, float]:
+    """The nearest settings, in thousandths, that are within the sliders' ends and stable."""
+    lam = round(min(max(lam, 0.001), 1), 3)
+    least = math.ceil(1000 * max(least_stable_mu(lam), -1) + 1e-6) / 1000
+    return lam, min(max(round(mu, 3), least), 0.0)
