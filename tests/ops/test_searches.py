@@ -1,7 +1,7 @@
 """The searches against brute force on awkward clouds.
 
 The sizes straddle the CPU kernels' switches: a leaf of 32 points or 8 faces, a tile of 16 queries, a tree
-from 64 queries and up to 12 dimensions, code of its own for 3 dimensions, and a heap above k = 48.
+from 64 queries and up to 12 dimensions, code of its own for 3 dimensions, and an unsorted list above k = 64.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ DTYPES = [np.float32, np.float64]
 DIMS = [1, 2, 3, 3, 3, 5, 12, 13, 64]
 POINTS = [1, 2, 31, 32, 33, 65, 200, 700]
 QUERIES = [1, 15, 17, 63, 64, 100]
-KS = [1, 2, 7, 32, 48, 49, 50, 130, 800]
+KS = [1, 2, 7, 8, 9, 32, 64, 65, 130, 800]
 
 
 def pick(rng, choices):

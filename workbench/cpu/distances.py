@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from workbench.cpu import simd
 from workbench.cpu.jit import inline
 
 BLOCK = 32
@@ -48,7 +49,7 @@ def block_distances(
     """Write the distances from `point` to BLOCK points into `out`; return a bit for each one <= `bound`.
 
     Axis a of the block is `coords[start + a * stride:][:BLOCK]`. This is vector IR, because the compiler
-    turns no loop into a comparison mask; LLVM lowers it to whatever SIMD the processor has.
+    turns no loop into a comparison mask.
     """
     signature = types.int64(
         coords, types.intp, types.intp, point, types.intp, types.boolean, coords.dtype, out
@@ -56,45 +57,24 @@ def block_distances(
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, start, stride, _, dims, cityblock, bound, _ = args
-        coords, point, out = (
-            context.make_array(signature.args[i])(context, builder, args[i]).data for i in (0, 3, 7)
-        )
-        vector = ir.VectorType(bound.type, BLOCK)
-
-        def spread(scalar: Any) -> Any:
-            first = builder.insert_element(vector(None), scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), BLOCK)(None))
-
-        total = cgutils.alloca_once_value(builder, vector(None))
+        coords, point, out = simd.data(context, builder, signature, args, 0, 3, 7)
+        zeros = ir.VectorType(bound.type, BLOCK)(None)
+        total = cgutils.alloca_once_value(builder, zeros)
         with builder.if_else(cityblock) as branches:
             for branch, squared in zip(branches, (False, True), strict=True):
                 with branch, cgutils.for_range(builder, dims) as loop:
-                    row = builder.gep(coords, [builder.add(start, builder.mul(loop.index, stride))])
-                    values = builder.load(builder.bitcast(row, vector.as_pointer()), align=1)
-                    gap = builder.fsub(values, spread(builder.load(builder.gep(point, [loop.index]))))
-                    if squared:
-                        term = builder.fmul(gap, gap)
-                    else:
-                        term = builder.select(
-                            builder.fcmp_ordered("<", gap, vector(None)), builder.fneg(gap), gap
-                        )
+                    values = simd.load(
+                        builder, coords, builder.add(start, builder.mul(loop.index, stride)), BLOCK
+                    )
+                    own = builder.load(builder.gep(point, [loop.index]))
+                    gap = builder.fsub(values, simd.spread(builder, own, BLOCK))
+                    term = builder.fmul(gap, gap) if squared else simd.larger(builder, builder.fneg(gap), gap)
                     builder.store(builder.fadd(builder.load(total), term), total)
         distances = builder.load(total)
-        builder.store(distances, builder.bitcast(out, vector.as_pointer()), align=1)
-        within = builder.fcmp_ordered("<=", distances, spread(bound))
-        return builder.zext(builder.bitcast(within, ir.IntType(BLOCK)), ir.IntType(64))
+        simd.store(builder, distances, out, start.type(0))
+        return simd.bits(builder, builder.fcmp_ordered("<=", distances, simd.spread(builder, bound, BLOCK)))
 
     return signature, generate
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest set bit of a non-zero integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
-
-    return types.int64(types.int64), generate
 
 
 def generic_dims(dims: int) -> int | None:

@@ -1,12 +1,16 @@
 """Exact farthest-point sampling on the point tree."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 
+from workbench.cpu import simd
 from workbench.cpu.distances import BLOCK, block_distances, box_distance, generic_dims
 from workbench.cpu.jit import array, inline, kernel, mask_array, signed
 from workbench.cpu.threads import in_parallel, in_sequence
@@ -16,7 +20,7 @@ from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root
 class _State(NamedTuple):
     """What carries over from one pick to the next, laid out as the forest is."""
 
-    gaps: np.ndarray  # at each position, the squared distance to the nearest pick; -1 once picked
+    gaps: np.ndarray  # at each position, and BLOCK spare: the squared distance to the nearest pick, or -1
     leaders: np.ndarray  # for each node, the position of its farthest point
     reaches: np.ndarray  # for each node, that point's gap
     visited: np.ndarray  # scratch: the nodes that one pick touches
@@ -29,7 +33,7 @@ def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int)
     forest = point_forest(cloud, mask_array(sound))
     nodes, coords = len(forest.nodes), forest.rows.reshape(-1)
     state = _State(
-        np.full(items * count, np.inf, cloud.dtype),
+        np.full((items, count + BLOCK), np.inf, cloud.dtype),
         np.empty(nodes, np.uint32),
         np.empty(nodes, cloud.dtype),
         np.empty(nodes, np.uint32),
@@ -69,7 +73,7 @@ def _pick(
             forest.nodes[base:],
             forest.boxes[base:],
             forest.ids[offset:],
-            state.gaps[offset:],
+            state.gaps[item],
         )
         leaders, reaches, visited = state.leaders[base:], state.reaches[base:], state.visited[base:]
         for step in range(first_step, min(last_step, signed(nodes[0, STOP]) - 1)):
@@ -92,24 +96,45 @@ def _pick(
                 node = visited[i]
                 left = signed(nodes[node, LEFT])
                 if left:
-                    leader = signed(leaders[left])
-                    if _leads(signed(leaders[left + 1]), leader, gaps, ids):
-                        leader = signed(leaders[left + 1])
-                else:
-                    leader = first = signed(nodes[node, START])
-                    size = nodes[node, STOP] - first
-                    block_distances(coords, (offset + first) * dims, size, point, dims, False, 0.0, block)
-                    for lane in range(size):
-                        gaps[first + lane] = min(gaps[first + lane], block[lane])
-                        if _leads(first + lane, leader, gaps, ids):
-                            leader = first + lane
+                    a, b = leaders[left], leaders[left + 1]
+                    right_leads = reaches[left + 1] > reaches[left]
+                    if reaches[left + 1] == reaches[left]:
+                        right_leads = ids[b] < ids[a]
+                    leaders[node], reaches[node] = leaders[left + right_leads], reaches[left + right_leads]
+                    continue
+                first = signed(nodes[node, START])
+                size = nodes[node, STOP] - first
+                block_distances(coords, (offset + first) * dims, size, point, dims, False, 0.0, block)
+                lanes = _lower_gaps(gaps, first, size, block)
+                leader = first + signed(simd.lowest_bit(lanes))
+                while lanes := lanes & lanes - 1:
+                    tied = first + signed(simd.lowest_bit(lanes))
+                    leader = tied if ids[tied] < ids[leader] else leader
                 leaders[node], reaches[node] = leader, gaps[leader]
             idx[item, step + 1] = ids[leaders[0]]
 
 
-@inline
-def _leads(a: int, b: int, gaps: np.ndarray, ids: np.ndarray) -> bool:
-    return gaps[a] > gaps[b] or (gaps[a] == gaps[b] and ids[a] < ids[b])
+@intrinsic
+def _lower_gaps(_: Any, gaps: Any, first: Any, size: Any, block: Any) -> Any:
+    """Lower `size` gaps to the distances in `block`; return a bit for each that is then the largest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (gaps, block), (_, first, size, _) = simd.data(context, builder, signature, args, 0, 3), args
+        own, distances = (
+            simd.load(builder, gaps, first, BLOCK),
+            simd.load(builder, block, first.type(0), BLOCK),
+        )
+        lanes = ir.VectorType(size.type, BLOCK)([*range(BLOCK)])
+        inside = builder.icmp_signed("<", lanes, simd.spread(builder, size, BLOCK))
+        lowered = simd.call(
+            builder, "minnum", own.type, own, builder.select(inside, distances, own.type([np.inf] * BLOCK))
+        )
+        simd.store(builder, lowered, gaps, first)
+        rivals = builder.select(inside, lowered, own.type([-2.0] * BLOCK))
+        largest = simd.call(builder, "vector.reduce.fmax", own.type.element, rivals)
+        return simd.bits(builder, builder.fcmp_ordered("==", rivals, simd.spread(builder, largest, BLOCK)))
+
+    return types.int64(gaps, types.intp, types.int32, block), generate
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu import shortlist
+from workbench.cpu import shortlist, simd
 from workbench.cpu.distances import BLOCK, block_distances, box_distance, generic_dims, point_distance
 from workbench.cpu.jit import array, inline, kernel, mask_array
 from workbench.cpu.threads import in_parallel, side_by_side
@@ -79,7 +79,7 @@ def _search_by_tree(
     order, coords, depth = built.get("queries", forest), forest.rows.reshape(-1), int(forest.depths.max())
 
     def work(start: int, stop: int) -> None:
-        best = np.empty(k, points.dtype), np.empty(k, np.uint32)
+        best = k, shortlist.long_k(k), *shortlist.allocate(k, points.dtype)
         stack = np.empty(depth + 1, points.dtype), np.empty(depth + 1, np.uint32)
         block = np.empty(BLOCK, points.dtype)
         _walk(start, stop, job, order, points, forest, coords, generic_dims(dims), *best, *stack, block)
@@ -97,6 +97,8 @@ def _walk(
     forest: Forest,
     coords: np.ndarray,
     any_dims: int | None,
+    k: int,
+    long: int | None,
     best_dists: np.ndarray,
     best_ids: np.ndarray,
     stack_dists: np.ndarray,
@@ -106,7 +108,7 @@ def _walk(
     """Depth first, nearer child first. Queries come in the order of their own tree, so each is near the
     last, whose neighbours bound the search before it starts and are still in the cache."""
     dims = 3 if any_dims is None else any_dims
-    k, queries = len(best_dists), order.offsets[1]
+    queries = order.offsets[1]
     for item in range(start // queries, (stop - 1) // queries + 1):
         base, offset = root(forest.offsets, item), forest.offsets[item]
         nodes, boxes, cloud = forest.nodes[base:], forest.boxes[base:], points[item]
@@ -115,9 +117,13 @@ def _walk(
         for position in range(max(start, first_row), min(stop, last_row)):
             row = first_row + order.ids[position]
             point, bound = job.query[row], job.limit
+            ahead = first_row + order.ids[min(position + 8, last_row - 1)]
+            simd.prefetch(job.query, ahead)
+            simd.prefetch(job.dists, ahead)
+            simd.prefetch(job.idx, ahead)
             if previous >= 0 and job.idx[previous, k - 1] >= 0:
                 bound = min(bound, _reach(point, cloud, job.idx[previous, :k], dims, job.cityblock))
-            shortlist.reset(best_dists, best_ids, bound)
+            shortlist.reset(best_dists, best_ids, k, long, bound)
             stack_dists[0], stack_nodes[0], height = 0, 0, 1
             while height:
                 height -= 1
@@ -132,7 +138,7 @@ def _walk(
                             coords, first * dims, size, point, dims, job.cityblock, best_dists[0], block
                         )
                         shortlist.offer(
-                            best_dists, best_ids, lanes & (1 << size) - 1, block, forest.ids[first:]
+                            best_dists, best_ids, long, lanes & (1 << size) - 1, block, forest.ids[first:]
                         )
                         break
                     far = np.uint32(near + 1)
@@ -143,7 +149,7 @@ def _walk(
                     stack_dists[height], stack_nodes[height] = far_gap, far
                     height += far_gap <= best_dists[0]
                     node = near
-            shortlist.write_out(best_dists, best_ids, job.dists[row], job.idx[row])
+            shortlist.write_out(best_dists, best_ids, k, long, job.dists[row], job.idx[row])
             previous = row
 
 
@@ -169,7 +175,7 @@ def _search_by_scan(job: _Job, points: np.ndarray, sound: Tensor | None) -> None
     ids = np.arange(columns.shape[2], dtype=np.uint32)
 
     def work(start: int, stop: int) -> None:
-        best = np.empty((_TILE, k), points.dtype), np.empty((_TILE, k), np.uint32)
+        best = k, shortlist.long_k(k), *shortlist.allocate(k, points.dtype, min(_TILE, stop - start))
         _scan(start, stop, job, columns.reshape(items, -1), ids, *best, np.empty(BLOCK, points.dtype))
 
     in_parallel(work, len(job.query), 2_000_000 // (count * dims + 200 * k))
@@ -182,6 +188,8 @@ def _scan(
     job: _Job,
     columns: np.ndarray,
     ids: np.ndarray,
+    k: int,
+    long: int | None,
     best_dists: np.ndarray,
     best_ids: np.ndarray,
     block: np.ndarray,
@@ -192,14 +200,14 @@ def _scan(
         item = start // queries
         tile = min(_TILE, stop - start, (item + 1) * queries - start)
         for i in range(tile):
-            shortlist.reset(best_dists[i], best_ids[i], job.limit)
+            shortlist.reset(best_dists[i], best_ids[i], k, long, job.limit)
         for first in range(0, len(ids), BLOCK):
             for i in range(tile):
                 point, bound = job.query[start + i], best_dists[i, 0]
                 lanes = block_distances(
                     columns[item], first, len(ids), point, dims, job.cityblock, bound, block
                 )
-                shortlist.offer(best_dists[i], best_ids[i], lanes, block, ids[first:])
+                shortlist.offer(best_dists[i], best_ids[i], long, lanes, block, ids[first:])
         for i in range(tile):
-            shortlist.write_out(best_dists[i], best_ids[i], job.dists[start + i], job.idx[start + i])
+            shortlist.write_out(best_dists[i], best_ids[i], k, long, job.dists[start + i], job.idx[start + i])
         start += tile

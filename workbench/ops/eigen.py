@@ -44,7 +44,7 @@ def jacobi(matrices: Tensor) -> tuple[Tensor, Tensor]:
     """`torch.linalg.eigh` for 2 x 2 and 3 x 3 matrices, by a fixed number of rotations."""
     dims = matrices.shape[-1]
     vectors = identity = torch.eye(dims, dtype=matrices.dtype, device=matrices.device)
-    for p, q in [(p, q) for q in range(dims) for p in range(q)] * _SWEEPS:
+    for p, q in [(0, 1), (0, 2), (1, 2)][: 2 * dims - 3] * _SWEEPS:
         slope = 2 * matrices[..., p, q] / (matrices[..., q, q] - matrices[..., p, p])
         angle = (slope.atan() / 2).nan_to_num()[..., None, None]
         turn = identity[p, :, None] * identity[q] - identity[q, :, None] * identity[p]
