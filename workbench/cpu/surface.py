@@ -6,6 +6,7 @@ from torch import Tensor
 
 from workbench.checks import flatness
 from workbench.cpu.jit import array, kernel, mask_array, signed
+from workbench.cpu.simd import prefetch
 from workbench.cpu.threads import in_parallel
 from workbench.cpu.vectors import cross, dot, has_area, load, minus
 
@@ -99,11 +100,14 @@ def _draw(
         first, count = starts[item], starts[item + 1] - starts[item]
         total = totals[first + count - 1] if count else 0
         width = total // max(count, 1) + 1
-        for i in range(max(start - item * n, 0), min(stop - item * n, n)):
-            face = -1
-            if total:
-                target = min(signed(uniforms[item, i] * total), total - 1)
-                face = signed(guide[first + target // width])
-                while totals[first + face] <= target:
-                    face += 1
+        begin, end = max(start - item * n, 0), min(stop - item * n, n)
+        # Two passes, so that the cache misses of many draws overlap.
+        for i in range(begin, end):
+            target = min(signed(uniforms[item, i] * total), total - 1)
+            picked[item, i] = signed(guide[first + target // width]) if total else -1
+        for i in range(begin, end if total else begin):
+            prefetch(totals, first + picked[item, min(i + 16, end - 1)])
+            target, face = min(signed(uniforms[item, i] * total), total - 1), picked[item, i]
+            while totals[first + face] <= target:
+                face += 1
             picked[item, i] = face

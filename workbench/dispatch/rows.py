@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.memory import check_room
-from workbench.dispatch.modes import is_tracing, is_transforming
+from workbench.dispatch.modes import is_concrete, is_tracing, is_transforming
 
 
 def take_rows(values: Tensor, idx: Tensor) -> Tensor:
@@ -32,6 +32,8 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
 
 def take_or_zero(values: Tensor, idx: Tensor) -> Tensor:
     """As `take_rows`, with zeros and no gradient at negative indices."""
+    if is_concrete(idx) and idx.is_cpu and idx.numel() and idx.min() >= 0:
+        return take_rows(values, idx)
     return torch.where(idx[..., None] >= 0, take_rows(values, idx.clamp(min=0)), values.new_zeros(()))
 
 

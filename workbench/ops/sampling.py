@@ -10,7 +10,7 @@ from workbench.dispatch.memory import check_room
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.neighbours import farthest_points
 from workbench.dispatch.rows import take_rows
-from workbench.dispatch.surface import pick_faces
+from workbench.dispatch.surface import pick_faces, place_samples
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import common_batch
@@ -64,16 +64,15 @@ def sample_surface(
         draws = _with_candidates(draws)
     face_idx = _pick(surface, draws)
     screen.reject_items((face_idx[..., :1] < 0).any(-1), "no_area", "mesh")
-    bary = _weights(draws.to(surface.verts.dtype))
     if even:
-        face_idx, bary = _spread_out(surface, face_idx, bary, n)
-    corners = surface.corners_of(face_idx)
-    triangles = surface.at_corners(corners)
+        face_idx, draws = _spread_out(surface, face_idx, draws, n)
+    fused = place_samples(draws, surface.verts, surface.faces, surface.face_offsets(), face_idx)
+    points, bary, normals, corners = fused or _place(surface, face_idx, draws)
     return Samples(
-        screen.finish(blend(triangles, bary), 2),
+        screen.finish(points, 2),
         screen.finish(face_idx, 1),
         screen.finish(bary, 2),
-        screen.finish(unit(area_normals(triangles)), 2),
+        screen.finish(normals, 2),
         corners,
         surface.verts.shape[-2],
         surface.packed,
@@ -132,8 +131,16 @@ def _weights(draws: Tensor) -> Tensor:
     )
 
 
-def _spread_out(surface: Surface, face_idx: Tensor, bary: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    candidates = blend(surface.at_corners(surface.corners_of(face_idx)).detach(), bary.detach())
+def _place(surface: Surface, face_idx: Tensor, draws: Tensor) -> list[Tensor]:
+    """Points, weights, normals and corners."""
+    bary, corners = _weights(draws.to(surface.verts.dtype)), surface.corners_of(face_idx)
+    triangles = surface.at_corners(corners)
+    return [blend(triangles, bary), bary, unit(area_normals(triangles)), corners]
+
+
+def _spread_out(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    triangles = surface.at_corners(surface.corners_of(face_idx)).detach()
+    candidates = blend(triangles, _weights(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
     kept = farthest_points(candidates.nan_to_num(), None, face_idx.new_zeros(()), n)
-    return face_idx.gather(-1, kept), take_rows(bary, kept)
+    return face_idx.gather(-1, kept), take_rows(draws, kept)

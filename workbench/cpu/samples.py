@@ -1,0 +1,72 @@
+"""Surface samples in one pass, for calls that need no derivative. `ops.sampling` has the same in torch."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.cpu.jit import array, kernel
+from workbench.cpu.simd import prefetch
+from workbench.cpu.threads import in_parallel
+from workbench.cpu.vectors import cross, dot, load, minus
+
+
+class _Samples(NamedTuple):
+    points: np.ndarray
+    bary: np.ndarray
+    normals: np.ndarray
+    corners: np.ndarray
+
+
+def place(verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor) -> list[Tensor]:
+    """Points, weights, normals and corners (N, S, n, 3), for the `draws` (N, S, n, 3) that `picked` faces.
+
+    The other arguments are those of `pick_faces`. Every draw must have a face.
+    """
+    positions, shape = array(verts), (picked.numel(), 3)
+    out = _Samples(*(np.empty(shape, dtype) for dtype in (*[positions.dtype] * 3, np.int64)))
+    given = positions, array(faces), array(offsets), array(picked).reshape(-1), array(draws).reshape(shape)
+    in_parallel(lambda a, b: _place(a, b, picked.shape[-1], *given, out), picked.numel(), 4096)
+    return [torch.from_numpy(values).view(draws.shape) for values in out]
+
+
+@kernel
+def _place(
+    start: int,
+    stop: int,
+    n: int,
+    verts: np.ndarray,
+    faces: np.ndarray,
+    offsets: np.ndarray,
+    picked: np.ndarray,
+    draws: np.ndarray,
+    out: _Samples,
+) -> None:
+    meshes, real, corners = len(offsets) - 1, verts.dtype.type, out.corners
+    for item in range(start // n, (stop - 1) // n + 1):
+        cloud, first = verts[item // meshes], offsets[item % meshes]
+        begin, end = max(start, item * n), min(stop, (item + 1) * n)
+        for i in range(begin, end):
+            prefetch(faces, first + picked[min(i + 16, end - 1)])
+            for corner in range(3):
+                corners[i, corner] = faces[first + picked[i], corner]
+        for i in range(begin, end):
+            for corner in range(3):
+                prefetch(cloud, corners[min(i + 8, end - 1), corner])
+            u, v = real(draws[i, 1]), real(draws[i, 2])
+            rest = real(1) - u - v
+            folded = real(rest < 0)  # As a factor, since a branch on it would be a coin toss.
+            u, v = abs(folded - u), abs(folded - v)
+            out.bary[i, 0], out.bary[i, 1], out.bary[i, 2] = abs(rest), u, v
+            a, b, c = cloud[corners[i, 0]], cloud[corners[i, 1]], cloud[corners[i, 2]]
+            for axis in range(3):
+                out.points[i, axis] = a[axis] + (u * (b[axis] - a[axis]) + v * (c[axis] - a[axis]))
+            # The face was drawn by this very product, so its square is neither 0 nor infinite.
+            normal = cross(minus(load(b, 0), load(a, 0)), minus(load(c, 0), load(a, 0)))
+            length = np.sqrt(dot(normal, normal))
+            out.normals[i, 0], out.normals[i, 1], out.normals[i, 2] = (
+                normal[0] / length,
+                normal[1] / length,
+                normal[2] / length,
+            )
