@@ -1,23 +1,30 @@
-"""Edges from faces and adjacency from edges, by counting sorts: linear time whatever the valences."""
+"""Edges from faces and adjacency from edges, by counting sorts."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import array, kernel, signed
+from workbench.cpu.jit import array, inline, kernel
 from workbench.cpu.threads import in_parallel
+
+_SHORT_ROW = 32  # The most that an insertion sort takes on.
 
 
 def mesh_edges(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
-    """See `portable.graph.mesh_edges`."""
+    """See `portable.graph.mesh_edges`. Each vertex gets a row of the higher vertices that it is joined to."""
     corners = array(faces)
-    starts = np.zeros((2, num_verts + 2), np.uint32)
-    by_high, by_low = np.empty((2, corners.size, 2), np.uint32)
-    _sort_sides(corners, starts[0], starts[1], by_high, by_low)
-    edges, face_edges = np.empty((corners.size, 2), np.int64), np.full(corners.shape, -1)
-    count = np.zeros(1, np.int64)
-    _number_edges(starts[0], by_low, edges, face_edges.reshape(-1), count)
-    edges.resize((count[0], 2), refcheck=False)
+    starts, highs = np.zeros(num_verts + 2, np.uint32), np.empty(corners.size, np.uint32)
+    _fill_rows(corners, starts, highs)
+    for low in np.flatnonzero(np.diff(starts) > _SHORT_ROW):
+        highs[starts[low] : starts[low + 1]].sort()
+    firsts = np.zeros(num_verts + 1, np.uint32)
+    in_parallel(lambda a, b: _drop_repeats(a, b, starts, highs, firsts[1:]), num_verts, 8192)
+    np.cumsum(firsts, out=firsts)
+    edges, face_edges = np.empty((firsts[-1], 2), np.int64), np.empty(corners.shape, np.int64)
+    in_parallel(lambda a, b: _list_edges(a, b, starts, highs, firsts, edges), num_verts, 16384)
+    in_parallel(
+        lambda a, b: _find_sides(a, b, corners, starts, highs, firsts, face_edges), len(corners), 8192
+    )
     return torch.from_numpy(edges), torch.from_numpy(face_edges)
 
 
@@ -31,56 +38,78 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
     return torch.from_numpy(offsets), torch.from_numpy(neighbours), torch.from_numpy(edge_ids)
 
 
+@inline
+def _side(faces: np.ndarray, face: int, side: int, num_verts: int) -> tuple[np.uint64, np.uint64]:
+    """A side's lower and higher vertex. They are equal if it is no edge."""
+    a, b = np.uint64(faces[face, side]), np.uint64(faces[face, (side + 1) % 3])
+    highest = max(np.uint64(faces[face, (side + 2) % 3]), max(a, b))  # Negative indices wrap around.
+    return (min(a, b), max(a, b)) if highest < np.uint64(num_verts) else (a, a)
+
+
 @kernel
-def _sort_sides(
+def _fill_rows(faces: np.ndarray, starts: np.ndarray, highs: np.ndarray) -> None:
+    num_verts, ends, counts = len(starts) - 2, starts[1:], starts[2:]
+    for face in range(len(faces)):
+        for side in range(3):
+            low, high = _side(faces, face, side, num_verts)
+            if low != high:
+                counts[low] += 1
+    for vertex in range(num_verts):
+        counts[vertex] += ends[vertex]
+    for face in range(len(faces)):
+        for side in range(3):
+            low, high = _side(faces, face, side, num_verts)
+            if low != high:
+                highs[ends[low]] = high
+                ends[low] += 1
+
+
+@kernel
+def _drop_repeats(start: int, stop: int, starts: np.ndarray, highs: np.ndarray, counts: np.ndarray) -> None:
+    """Move each row's distinct values to its front, in order, and count them."""
+    for low in range(start, stop):
+        row, count = highs[starts[low] : starts[low + 1]], 0
+        for i in range(len(row)):
+            high, slot = row[i], count
+            while slot and row[slot - 1] > high:
+                slot -= 1
+            if slot == 0 or row[slot - 1] != high:
+                for later in range(slot, count + 1):
+                    row[later], high = high, row[later]
+                count += 1
+        counts[low] = count
+
+
+@kernel
+def _list_edges(
+    start: int, stop: int, starts: np.ndarray, highs: np.ndarray, firsts: np.ndarray, edges: np.ndarray
+) -> None:
+    for low in range(start, stop):
+        for edge in range(firsts[low], firsts[low + 1]):
+            edges[edge, 0], edges[edge, 1] = low, highs[starts[low] + edge - firsts[low]]
+
+
+@kernel
+def _find_sides(
+    start: int,
+    stop: int,
     faces: np.ndarray,
-    low_starts: np.ndarray,
-    high_starts: np.ndarray,
-    by_high: np.ndarray,
-    by_low: np.ndarray,
+    starts: np.ndarray,
+    highs: np.ndarray,
+    firsts: np.ndarray,
+    face_edges: np.ndarray,
 ) -> None:
-    """Sort the faces' sides by higher vertex, then by lower. A row is (the other vertex, 3 * face + side)."""
-    num_verts = len(low_starts) - 2
-    for placing in (False, True):
-        for face in range(len(faces)):
-            a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-            if min(a, b, c) < 0 or max(a, b, c) >= num_verts:
-                continue
-            for side in range(3):
-                low, high = min(a, b), max(a, b)
-                a, b, c = b, c, a
-                if low == high:
-                    continue
-                if placing:
-                    slot = high_starts[high + 1]
-                    high_starts[high + 1] = slot + 1
-                    by_high[slot, 0], by_high[slot, 1] = low, 3 * face + side
-                else:
-                    low_starts[low + 2] += 1
-                    high_starts[high + 2] += 1
-        for vertex in range(0 if placing else num_verts):
-            low_starts[vertex + 2] += low_starts[vertex + 1]
-            high_starts[vertex + 2] += high_starts[vertex + 1]
-    for high in range(num_verts):
-        for row in range(high_starts[high], high_starts[high + 1]):
-            slot = low_starts[by_high[row, 0] + 1]
-            low_starts[by_high[row, 0] + 1] = slot + 1
-            by_low[slot, 0], by_low[slot, 1] = high, by_high[row, 1]
-
-
-@kernel
-def _number_edges(
-    starts: np.ndarray, sides: np.ndarray, edges: np.ndarray, face_edges: np.ndarray, count: np.ndarray
-) -> None:
-    edge = -1
-    for low in range(len(starts) - 2):
-        previous = -1
-        for row in range(starts[low], starts[low + 1]):
-            high = signed(sides[row, 0])
-            edge += high != previous
-            edges[edge, 0], edges[edge, 1], face_edges[sides[row, 1]] = low, high, edge
-            previous = high
-    count[0] = edge + 1
+    nexts, one = firsts[1:], np.uint64(1)
+    for face in range(start, stop):
+        for side in range(3):
+            low, high = _side(faces, face, side, len(nexts))
+            face_edges[face, side] = -1
+            if low != high:
+                slot, size = np.uint64(starts[low]), np.uint64(nexts[low] - firsts[low])
+                while size > one:
+                    half = size >> one
+                    slot, size = slot + half * np.uint64(highs[slot + half] <= high), size - half
+                face_edges[face, side] = firsts[low] + slot - starts[low]
 
 
 @kernel
