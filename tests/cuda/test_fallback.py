@@ -148,6 +148,21 @@ def test_devices_that_triton_does_not_serve(monkeypatch, device, capability, hip
     )
 
 
+def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
+    modes, capturing = [2], [True]
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing[0])
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
+    monkeypatch.setattr(trials, "passes", lambda *args: modes[-1] == 0)
+    known, variant = gpu.standing(torch.device("cuda", 0)), trials.USUAL["farthest"][0]
+    with pytest.raises(RuntimeError, match="once before the capture"):
+        known.fault("farthest", variant)
+    capturing[0] = False
+    assert known.fault("farthest", variant) is None
+    assert modes == [2, 0, 2]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
