@@ -9,10 +9,13 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from workbench.diagnostics import audit
 from workbench.diagnostics.rows import files_table, kinds_table, severity
+from workbench.info import info
+from workbench.lab import copy_tutorials, notebook_for
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for these two signals.
 
@@ -21,8 +24,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
     parser = argparse.ArgumentParser(prog="workbench", description="Mesh Workbench on the command line.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_lab(commands)
     _add_check(commands)
-    options = parser.parse_args(arguments)
+    _command(commands, "info", _info)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown and options.run is not _lab:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.for_jupyter = unknown
     try:
         status = options.run(options)
         sys.stdout.flush()
@@ -40,6 +48,40 @@ def _command(commands: Any, name: str, run: Callable[[argparse.Namespace], int])
     parser = commands.add_parser(name, help=text.partition("\n")[0], description=text)
     parser.set_defaults(run=run)
     return parser
+
+
+def _add_lab(commands: Any) -> None:
+    parser = _command(commands, "lab", _lab)
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a mesh or point cloud to explore")
+    parser.add_argument("--port", type=_positive, help="the port for JupyterLab to listen on")
+
+
+def _lab(options: argparse.Namespace) -> int:
+    """Open the tutorials, or a notebook for FILE, in JupyterLab.
+
+    They are put into the current folder, and nothing there is overwritten. Other options, such as
+    --no-browser or --ip=ADDRESS, go to JupyterLab.
+    """
+    try:
+        notebook = (
+            copy_tutorials(Path.cwd()) if options.file is None else notebook_for(options.file, Path.cwd())
+        )
+    except (OSError, ValueError) as error:
+        print(f"workbench lab: {error}", file=sys.stderr)
+        return 1
+    flags = [] if options.port is None else [f"--port={options.port}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # As is usual in a container.
+        flags.append("--allow-root")
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance([str(notebook), *flags, *options.for_jupyter])
+    return 0
+
+
+def _info(_: argparse.Namespace) -> int:
+    """Print the versions installed, and each device's backend with the reason for it."""
+    print(info())
+    return 0
 
 
 def _add_check(commands: Any) -> None:
