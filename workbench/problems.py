@@ -17,17 +17,19 @@ class _Problem(NamedTuple):
     plural: str | None = None
 
 
-_SEE = 'See them with wb.explore({shown}), list them with wb.diagnose({shown}), or pass nan_policy="omit".'
+_SEE = 'See them with wb.show({shown}), list them with wb.diagnose({shown}), or pass nan_policy="omit".'
+_TRACE = 'See them with wb.show({shown}), find their source with wb.trace_nan(), or pass nan_policy="omit".'
 
 _PROBLEMS = {
     "nonfinite_vertices": _Problem(
-        "{item} has {which}.\n" + _SEE, "non-finite vertex", "non-finite vertices"
+        "{item} has {which}.\n" + _TRACE, "non-finite vertex", "non-finite vertices"
     ),
     "invalid_index_faces": _Problem(
         "{item} has {which}.\n" + _SEE, "face with an index out of range", "faces with an index out of range"
     ),
     "nonfinite_points": _Problem(
-        '{item} has {which}.\nPass nan_policy="omit" to leave them out, or lengths if they are padding.',
+        "{item} has {which}.\nFind their source with wb.trace_nan(), give lengths if they are padding, or "
+        'pass nan_policy="omit".',
         "non-finite point",
     ),
     "nonfinite_rows": _Problem(

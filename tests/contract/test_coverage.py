@@ -12,7 +12,7 @@ def public_name(op):
 
 
 def test_everything_that_takes_a_nan_policy_is_under_contract():
-    things = {name: getattr(wb, name) for name in wb.__all__}
+    things = vars(wb)  # Without the names that load on first use, which need the widget libraries.
     from_ops = {
         name: x for name, x in things.items() if getattr(x, "__module__", "").startswith("workbench.ops")
     }

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from torch.utils import _pytree
 
+import workbench as wb
 from tests.contract.operators import assert_identical, every_operator, inputs, results
 
 
@@ -30,11 +32,17 @@ def test_half_is_computed_in_float32_with_gradients_in_its_own_dtype(op, dtype):
 
 @every_operator
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_autocast_changes_nothing(op, dtype):
-    args = inputs(dtype=torch.float32)
-    with torch.autocast(args[0].device.type, dtype):
-        actual = results(op, *args), op(*args)
-    assert_identical(actual, (results(op, *args), op(*args)))
+@pytest.mark.parametrize("given", [torch.float32, torch.float16, torch.bfloat16])
+def test_autocast_changes_nothing(op, dtype, given):
+    verts, other = inputs(dtype=given)
+
+    def run():
+        packed = op.call(wb.MeshBatch([op.subject(verts)]), other[None])
+        return results(op, verts, other), op(verts, other), _pytree.tree_leaves(packed)
+
+    with torch.autocast(verts.device.type, dtype):
+        actual = run()
+    assert_identical(actual, run())
 
 
 @every_operator

@@ -1,12 +1,12 @@
 """From any `Meshes`, ours or PyTorch3D's, to a MeshBatch and back."""
 
-from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.tensors import joined
 
 AnyMeshes = TypeVar("AnyMeshes")
 
@@ -23,17 +23,6 @@ class BatchHolder:
         return new
 
 
-def batched(meshes: Sequence[Any]) -> MeshBatch:
-    with torch.autocast("cpu", enabled=False):  # See `joined`.
-        return MeshBatch(meshes)
-
-
-def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """`torch.cat`, which under the CPU's autocast to one 16-bit type refuses the other."""
-    with torch.autocast("cpu", enabled=False):
-        return torch.cat(list(parts), dim)
-
-
 def as_batch(function: str, meshes: Any) -> MeshBatch:
     if isinstance(meshes, BatchHolder):
         return meshes._batch
@@ -42,7 +31,7 @@ def as_batch(function: str, meshes: Any) -> MeshBatch:
             f"{function}: meshes must be a Meshes, not {type(meshes).__name__}. "
             "Make one with Meshes([verts], [faces])."
         )
-    return batched([Mesh(*mesh) for mesh in zip(meshes.verts_list(), meshes.faces_list(), strict=True)])
+    return MeshBatch([Mesh(*mesh) for mesh in zip(meshes.verts_list(), meshes.faces_list(), strict=True)])
 
 
 def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
@@ -77,7 +66,7 @@ def with_stand_ins(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
         mesh if is_real else Mesh(joined([mesh.verts, corners]), face + len(mesh.verts))
         for mesh, is_real in zip(batch, real, strict=True)
     ]
-    return batched(items), batch.num_faces > 0
+    return MeshBatch(items), batch.num_faces > 0
 
 
 def no_loss(batch: MeshBatch) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from workbench.errors import GeometryError
 from workbench.mesh.geometry import Geometry, as_verts
 from workbench.mesh.mesh import Mesh
-from workbench.mesh.tensors import TensorLike, as_indices
+from workbench.mesh.tensors import TensorLike, as_indices, joined
 from workbench.mesh.topology import Segments, Topology
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class MeshBatch(Geometry):
 
     def __init__(self, meshes: "Iterable[MeshLike]") -> None:
         items = _as_items(meshes)
-        self._verts = torch.cat([item.verts for item in items]) if items else torch.empty(0, 3)
+        self._verts = joined([item.verts for item in items]) if items else torch.empty(0, 3)
         vertex_items = Segments.of([len(item.verts) for item in items], self._verts.device)
         face_counts = [0 if item.faces is None else len(item.faces) for item in items]
         face_items = Segments.of(face_counts, self._verts.device)
@@ -195,4 +195,4 @@ def _pack_data(items: list[Mesh], name: str) -> Tensor:
                 f"but {tuple(model.shape[1:])} in an earlier one."
             )
         parts.append(values)
-    return torch.cat(parts)
+    return joined(parts)

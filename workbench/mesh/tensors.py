@@ -23,7 +23,7 @@ def as_tensor(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Ten
             # torch takes no read-only, reversed or byte-swapped array.
             return torch.from_numpy(np.array(value, dtype=value.dtype.newbyteorder("="), order="C"))
         if isinstance(value, list | tuple) and _holds_arrays(value):
-            return torch.stack([as_tensor(item, name, dtype=dtype) for item in value])
+            return joined([as_tensor(item, name, dtype=dtype)[None] for item in value])
         return torch.tensor(value, dtype=dtype)
     except (TypeError, ValueError, RuntimeError) as error:
         kind = ValueError if isinstance(value, list | tuple) else TypeError
@@ -52,6 +52,12 @@ def as_indices(value: Any, name: str, device: torch.device) -> Tensor:
     if tensor.dtype == torch.int64 and tensor.device == device:
         return tensor  # The very object, since derived connectivity is cached against it.
     return tensor.to(device, torch.int64)
+
+
+def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, which under the CPU's autocast to one 16-bit type refuses the other."""
+    with torch.autocast("cpu", enabled=False):
+        return torch.cat(list(parts), dim)
 
 
 def vertex_axis(values: Tensor, batch_shape: Sequence[int], num_verts: int, name: str) -> int:

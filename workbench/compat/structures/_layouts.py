@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.compat._arguments import check_tensor
-from workbench.compat._batches import joined
+from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import pad
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from workbench.compat._arguments import check_tensor
-from workbench.compat._batches import BatchHolder, as_batch, batched, joined, occupied
+from workbench.compat._batches import BatchHolder, as_batch, occupied
 from workbench.compat._triangles import Triangles, screened, sum_at_verts, triangles_of
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
@@ -16,8 +16,8 @@ from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import mesh_graph
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into
-from workbench.mesh import Mesh
-from workbench.mesh.tensors import as_indices
+from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.tensors import as_indices, joined
 from workbench.mesh.topology import Segments
 from workbench.ops.numerics import unit
 from workbench.ops.options import as_count
@@ -60,7 +60,7 @@ class Meshes(BatchHolder):
         each_verts, each_faces = as_items("Meshes", "verts", verts, 3), as_items("Meshes", "faces", faces, 3)
         if len(each_verts) != len(each_faces):
             raise ValueError(f"Meshes: verts has {len(each_verts)} meshes, but faces has {len(each_faces)}.")
-        batch = batched(
+        batch = MeshBatch(
             [
                 Mesh(v, without_padding(as_indices(f, "Meshes: faces", v.device)))
                 for v, f in zip(each_verts, each_faces, strict=True)
@@ -100,7 +100,7 @@ class Meshes(BatchHolder):
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
         """A batch of the chosen meshes, even of one."""
-        return self._of(batched([self._batch[i] for i in chosen(index, len(self))]))
+        return self._of(MeshBatch([self._batch[i] for i in chosen(index, len(self))]))
 
     def __repr__(self) -> str:
         return repr(self._batch).replace("MeshBatch", type(self).__name__, 1)
@@ -244,7 +244,7 @@ class Meshes(BatchHolder):
     def extend(self, N: int) -> Self:
         """Each mesh N times in a row."""
         copies = range(as_count("extend", "N", N, 1))
-        return self._of(batched([mesh for mesh in self._batch for _ in copies]))
+        return self._of(MeshBatch([mesh for mesh in self._batch for _ in copies]))
 
     def clone(self) -> Self:
         return self[:]

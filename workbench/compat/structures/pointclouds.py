@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from workbench.compat._arguments import check_tensor
-from workbench.compat._batches import joined
 from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
+from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 
 _Rows: TypeAlias = Tensor | Sequence[Tensor]
