@@ -61,6 +61,7 @@ def _empty_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, .
     "mesh_graph(Tensor faces, SymInt num_verts, bool padded) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     fake=_empty_graph,
     core_dims=(None,),
+    capturable=False,
 )
 def mesh_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
     """`portable.graph.mesh_edges`, then their adjacency.

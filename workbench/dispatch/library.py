@@ -11,7 +11,12 @@ LIBRARY = torch.library.Library("workbench", "DEF")
 
 
 def operator(
-    schema: str, *, fake: Callable[..., Any], core_dims: Sequence[int | None], batched_result: bool = True
+    schema: str,
+    *,
+    fake: Callable[..., Any],
+    core_dims: Sequence[int | None],
+    batched_result: bool = True,
+    capturable: bool = True,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make the decorated function the body of a torch operator, and return that operator.
 
@@ -23,10 +28,11 @@ def operator(
         core_dims: For each tensor, how many trailing dimensions are its own. The ones before those are batch
             dimensions, which the body broadcasts. None is for a tensor that cannot have any.
         batched_result: Whether the results lead with the batch dimensions.
+        capturable: Whether a CUDA graph may hold it: it neither waits for the device nor keeps a tensor.
     """
 
     def register(body: Callable[..., Any]) -> Callable[..., Any]:
-        name = LIBRARY.define(schema)
+        name = LIBRARY.define(schema, tags=() if capturable else (torch.Tag.cudagraph_unsafe,))
         op = getattr(torch.ops.workbench, name).default
         LIBRARY.impl(name, body, "CompositeExplicitAutograd")
         torch.library.register_fake(op, fake, lib=LIBRARY)

@@ -12,6 +12,7 @@ from workbench.problems import explain
     fake=lambda bad, *_: bad.new_empty(()),
     core_dims=(1, None, 1),
     batched_result=False,
+    capturable=False,
 )
 def refuse(
     bad: Tensor,

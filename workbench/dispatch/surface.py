@@ -71,6 +71,7 @@ def _empty_closest(
     " -> (Tensor, Tensor)",
     fake=_empty_closest,
     core_dims=(3, 2, None, 1, None),
+    capturable=False,
 )
 def closest_faces(
     query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
