@@ -1,26 +1,11 @@
-"""Differentiable 3D geometry in PyTorch. The names here are the public API; every submodule is internal."""
+"""Differentiable 3D geometry in PyTorch. The public API is the names here, and `workbench.compat`."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from workbench import examples
-from workbench.diagnostics import (
-    Audit,
-    AuditRow,
-    GradientFlow,
-    NaNOriginError,
-    RecordedStep,
-    Recorder,
-    Repaired,
-    Report,
-    audit,
-    diagnose,
-    gradient_flow,
-    repair,
-    trace_nan,
-)
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
-from workbench.io import load, save
 from workbench.mesh import Mesh, MeshBatch, collate
 from workbench.ops import (
     ClosestPoints,
@@ -45,6 +30,22 @@ from workbench.ops import (
 )
 
 if TYPE_CHECKING:
+    from workbench.diagnostics import (
+        Audit,
+        AuditRow,
+        GradientFlow,
+        NaNOriginError,
+        RecordedStep,
+        Recorder,
+        Repaired,
+        Report,
+        audit,
+        diagnose,
+        gradient_flow,
+        repair,
+        trace_nan,
+    )
+    from workbench.io import load, save
     from workbench.view import Explorer, Viewer, explore, show
 
 __version__ = "0.1.0"
@@ -99,11 +100,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The viewers load the widget libraries, which a training script should not wait for.
-    if name in ("Explorer", "Viewer", "explore", "show"):
-        from workbench import view
-
-        return getattr(view, name)
+    # Files, diagnostics and viewers load on first use, so that a training script does not wait for them.
+    if name == "compat":
+        return import_module("workbench.compat")
+    if name in __all__:
+        for part in ("io", "diagnostics", "view"):
+            module = import_module(f"workbench.{part}")
+            if name in module.__all__:
+                return getattr(module, name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 
