@@ -19,6 +19,7 @@ def run() -> Iterator[Row]:
     yield _against_trees(5000, 1, target=1.2)
     yield _against_trees(100_000, 1, target=2)
     yield _against_trees(100_000, 16, target=2.5)
+    yield _against_trees(100_000, 16, target=None, grad=True)
     yield _against_trees(1_000_000, 16, target=6)
     query, points = uniform_points(16, 8, 3, seed=1), uniform_points(16, 200_000, 3)
     yield _against_scan("KNN, 16 x 8 queries, 200,000 uniform points each, k=4000", query, points, 4000, 3)
@@ -27,11 +28,11 @@ def run() -> Iterator[Row]:
     yield from _hard_clouds()
 
 
-def _against_trees(count: int, k: int, target: float) -> Row:
-    query, points = surface_points(count, seed=1), surface_points(count)
-    q, p = query.numpy(), points.numpy()
+def _against_trees(count: int, k: int, target: float | None, grad: bool = False) -> Row:
+    query, points = (surface_points(count, seed).requires_grad_(grad) for seed in (1, 0))
+    q, p = query.numpy(force=True), points.numpy(force=True)
     return race(
-        f"KNN, {count:,} x {count:,} surface points, k={k}",
+        f"KNN, {count:,} x {count:,} surface points, k={k}" + ", with gradients on" * grad,
         lambda: wb.knn(query, points, k),
         {name: partial(search, q, p, k) for name, search in _TREES.items()},
         target=target,
@@ -82,7 +83,7 @@ def _against_scan(work: str, query: Tensor, points: Tensor, k: int, target: floa
 
 
 def _same_distances(ours: wb.Neighbors, theirs: Any) -> None:
-    np.testing.assert_allclose(ours.dists.numpy(), theirs.reshape(ours.dists.shape), rtol=1e-5)
+    np.testing.assert_allclose(ours.dists.numpy(force=True), theirs.reshape(ours.dists.shape), rtol=1e-5)
 
 
 def _clustered(points: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -56,7 +57,7 @@ def _draw(rows: list[Row], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    style = dict.fromkeys(
+    style: Any = dict.fromkeys(
         ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _GREY
     )
     with matplotlib.rc_context({**style, "svg.fonttype": "none", "svg.hashsalt": "fixed", "font.size": 9}):

@@ -30,7 +30,7 @@ def _farthest_points() -> Row:
         # Its start_idx counts in its own order. Each pick is compared by its distance from the earlier ones.
         ours = wb.farthest_points(points, _PICKS, start=int(theirs[0]))
         gaps = [_gaps(points[idx]) for idx in (ours, torch.from_numpy(theirs.astype(np.int64)))]
-        np.testing.assert_allclose(*gaps, rtol=1e-5)
+        np.testing.assert_allclose(gaps[0], gaps[1], rtol=1e-5)
 
     work = f"Farthest points, {_PICKS:,} of {_COUNT:,}"
     return race(

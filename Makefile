@@ -1,0 +1,53 @@
+# Every target sets up what it needs in .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.PHONY: lab test lint test-slow test-install bench gpu constraints
+.PRECIOUS: .venv/installed-%
+
+lab: .venv/installed
+	cd notebooks && ../$(BIN)/workbench lab $(ARGS)
+
+test: lint
+	$(PYTEST) -m "not slow"
+	$(PYTEST) --nbval notebooks
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-slow: .venv/installed-test
+	$(PYTEST) -m slow
+
+test-install: .venv/installed-test
+	bash tests/install/run.sh
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks --publish
+
+# Installs nothing. $(PYTHON) needs torch with its Triton, numpy, numba, scipy, hypothesis and pytest.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
+	$(PYTHON) -m workbench info
+	$(PYTHON) -m pytest tests/cuda
+	WORKBENCH_TEST_DEVICE=cuda $(PYTHON) -m pytest tests/contract -m "not slow" -W "error:workbench falls back"
+	$(PYTHON) -m benchmarks gpu
+
+# Pins what .venv holds. To move to newer versions: empty constraints.txt but for torch, and remove .venv.
+constraints: .venv/installed-bench
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda)' | sed 's/+.*//' > .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
