@@ -1,0 +1,36 @@
+"""The manual names what exists, links to what is there, and opens with an example that runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [
+    CHECKOUT / "README.md",
+    *sorted(CHECKOUT.glob("docs/*.md")),
+    *sorted(CHECKOUT.glob("notebooks/*.ipynb")),
+]
+
+
+def test_the_readmes_example_runs():
+    example, variables = re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1], {}
+    exec(example, variables)
+    gradient = variables["mesh"].verts.grad
+    assert gradient.isfinite().all()
+    assert gradient.any()
+
+
+def test_the_api_page_has_every_public_name():
+    page = (CHECKOUT / "docs/api.md").read_text()
+    assert [name for name in wb.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_names_lead_somewhere(page):
+    text = page.read_text()
+    links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png|svg))[#)]", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert {name for name in re.findall(r"\bwb\.(\w+)", text) if not hasattr(wb, name)} == set()
