@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from workbench.mesh.summary import summary_html
 from workbench.mesh.tensors import TensorLike, as_floats, as_tensor, vertex_axis
 from workbench.mesh.topology import Topology
 
@@ -62,6 +63,9 @@ class Geometry:
     def pin_memory(self) -> Self:
         """A copy in page-locked memory; `DataLoader(pin_memory=True)` calls this."""
         return self._mapped(Tensor.pin_memory)
+
+    def _repr_html_(self) -> str | None:
+        return summary_html(type(self).__name__, self._verts, self._topology, self._vertex_data)
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         data = {name: function(values) for name, values in self._vertex_data.items()}

@@ -155,6 +155,10 @@ class BaseViewer(traitlets.HasTraits):
             f"item {self.item} of {' x '.join(map(str, items.shape))}, {bad} with errors",
         ]
 
+    def _remarks(self) -> list[str]:
+        """What a still must say, because the page that would have said it is missing."""
+        return [] if self.error is None else [f"{type(self.error).__name__}: {self.error}"]
+
     # Drawing.
 
     @contextmanager
@@ -230,7 +234,9 @@ class BaseViewer(traitlets.HasTraits):
         legend = rest + Drawing(notes=marks.notes) if self._lists_defects() else drawing
         self._overlay = {"legend": markup.legend(legend), "card": card}
         details = markup.span("muted", " · ".join(self._details()))
-        self._header.html = f"<b>{markup.escape(self._title())}</b> {details} {defects.verdict(subject)}"
+        self._header.html = (
+            f"<b>{markup.escape(self._title())}</b> {details} {defects.verdict(subject, added.alarm)}"
+        )
         self._defects.html = defects.listing(
             subject, self.marks, self.defect, fixable=self.has_trait("repairs")
         )
@@ -247,8 +253,11 @@ class BaseViewer(traitlets.HasTraits):
         keys = inspector.defects_of(subject, element, ids)
         facts = inspector.describe(subject, placement, element, ids, added.readings) + added.facts
         layers = inspector.highlight(placement, element, ids, marked=bool(keys))
+        spot = placement.centres(element, ids)[0]
+        if self.defect is not None and not np.isnan(spot[0]):
+            layers.insert(0, inspector.wireframe(placement, spot))
         if self._must_fly:
-            self._fly_to(placement, placement.centres(element, ids)[0])
+            self._fly_to(placement, spot)
         return Drawing(layers), inspector.card(selected, keys, facts)
 
     def _fly_to(self, placement: Placement, spot: Floats) -> None:
@@ -259,8 +268,7 @@ class BaseViewer(traitlets.HasTraits):
         self._flight += 1
 
     def _still(self) -> bytes:
-        failure = [] if self.error is None else [f"{type(self.error).__name__}: {self.error}"]
-        return still(self._scene, self._title(), self._details() + failure)
+        return still(self._scene, self._title(), self._details() + self._remarks())
 
     # The page.
 

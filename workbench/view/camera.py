@@ -12,7 +12,9 @@ UPS: tuple[Up, ...] = ("z", "y")
 
 # The tangent of half of plotly's 45 degree field of view.
 HALF_FIELD = float(np.tan(np.pi / 8))
-_MARGIN = 0.94
+_MARGIN = 0.9
+# A first view is fitted to a picture so much wider than it is high. flight.js steps back for narrower ones.
+_ASPECT = 1.25
 # Rows: where x, y and z go when that axis is stood upright.
 _UPRIGHT = {"z": np.eye(3), "y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])}
 _DIRECTIONS = 96
@@ -43,7 +45,7 @@ def overview(points: Floats, up: Up) -> Camera:
     eye = _UPRIGHT[up] @ (views[extent.argmin()] if flat else np.array([0.55, -1.0, 0.5]))
     camera = Camera(eye / np.linalg.norm(eye), 1.5, up)
     across, down, nearness = camera.axes @ points.T
-    needed = nearness + np.maximum(np.abs(across), np.abs(down)) / (_MARGIN * HALF_FIELD)
+    needed = nearness + np.maximum(np.abs(across) / _ASPECT, np.abs(down)) / (_MARGIN * HALF_FIELD)
     return replace(camera, distance=float(needed.max(initial=1.5)))
 
 

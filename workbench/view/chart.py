@@ -77,12 +77,14 @@ def chart(curves: Sequence[Curve], x: Axis, y: Axis, bands: Sequence[Band] = (),
         parts.append(f'<div class="wb-band wb-{band.kind}" style="{style}">{tag}</div>')
     for place, text in y.labels(".3g"):
         parts.append(f'<div class="wb-level" style="bottom:{place:.2f}%"><span>{text}</span></div>')
-    parts += [
-        f'<span class="wb-stop" style="left:{place:.2f}%">{text}</span>' for place, text in x.labels(",.10g")
-    ]
+    parts += [_stop(place, text) for place, text in x.labels(",.10g")]
     paths = "".join(_path(curve, x, y) for curve in curves)
     drawing = f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none">{paths}</svg>'
     return markup.block("chart", *parts, drawing, markup.span("x-name", x_name))
+
+
+def _stop(place: float, text: str) -> str:
+    return f'<span class="wb-stop" style="left:{place:.2f}%">{text}</span>'
 
 
 def _path(curve: Curve, x: Axis, y: Axis) -> str:
@@ -95,7 +97,7 @@ def _path(curve: Curve, x: Axis, y: Axis) -> str:
         f"M{point}h0" if start else f"L{point}" for point, start in zip(points, starts, strict=True)
     )
     dots = "".join(f"M{point}h0" for point in points) if len(curve.x) <= _FEW_POINTS else ""
-    return f'<path d="{line}" stroke="{curve.colour}"/><path d="{dots}" stroke="{curve.colour}" class="wb-dots"/>'
+    return f'<g stroke="{curve.colour}"><path d="{line}"/><path d="{dots}" class="wb-dots"/></g>'
 
 
 def histogram(values: Floats) -> str:
@@ -106,7 +108,5 @@ def histogram(values: Floats) -> str:
         return ""
     counts = np.histogram(values / top, 40, (0, 1))[0] * 100 / len(values)
     bars = "".join(f'<i style="height:{100 * count / counts.max():.1f}%"></i>' for count in counts)
-    stops = "".join(
-        f'<span class="wb-stop" style="left:{50 * i}%">{top * i / 2:.3g}</span>' for i in range(3)
-    )
+    stops = "".join(_stop(50 * i, f"{top * i / 2:.3g}") for i in range(3))
     return markup.block("chart wb-histogram", bars, stops)

@@ -135,6 +135,7 @@ class Explorer(BaseViewer):
         self._own_loss, self._code = loss, ""
         self._smoothed: Latest[Mesh] = Latest()
         self._result: Mesh | None = None
+        self._tuned: Smoother | None = None
         self._repaired, self._listing = Readout(), Readout()
         self._neighbours, self._smoothing = NeighboursPanel(self), SmoothingPanel(self)
         self._gradients = GradientsPanel(self)
@@ -202,8 +203,6 @@ class Explorer(BaseViewer):
     def __repr__(self) -> str:
         settings = f"k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps}"
         return f"Explorer({', '.join(self._details())}; {settings})"
-
-    _tuned: Smoother | None = None
 
     @property
     def _smoother(self) -> Smoother:
@@ -311,12 +310,14 @@ class Explorer(BaseViewer):
             controls.knob("steps", "Steps", 0, 100),
             labelled("View", controls.switch("before", {"Before": True, "After smoothing": False})),
         )
+        fix = controls.only_if(self._next_repairs, controls.button("Repair", "fix"))
+        controls.keep(
+            fix,
+            "description",
+            lambda: "Repair" if self._next_repairs() == DEFAULT_FIXES else "Repair the warnings",
+        )
         repairing = row(
-            "actions",
-            controls.only_if(
-                lambda: self._subject.found.keys() & DEFAULT_FIXES, controls.button("Repair", "fix")
-            ),
-            controls.only_if(lambda: self.repairs, controls.button("Undo the repair", "undo")),
+            "actions", fix, controls.only_if(lambda: self.repairs, controls.button("Undo", "undo"))
         )
         defects = [controls.readout(self._defects, "defects", buttons=True), repairing]
         contents = {"defects": [*defects, controls.readout(self._repaired, "repaired")]}
@@ -328,8 +329,13 @@ class Explorer(BaseViewer):
         side = column("side", settings, controls.switch("panel", _TABS, kind="tabs"), *panels)
         return [row("body wb-tall", canvas, side), controls.readout(self._listing, "code")]
 
+    def _next_repairs(self) -> tuple[str, ...]:
+        """What the button fixes: the defaults of `repair`, and once those are gone, whatever else it can."""
+        found = tuple(key for key in self._subject.found if key in FIXES and key not in self.repairs)
+        return DEFAULT_FIXES if set(found) & set(DEFAULT_FIXES) else found
+
     def _on_fix(self, *keys: str) -> None:
-        self.repairs = (*self.repairs, *(keys or DEFAULT_FIXES))
+        self.repairs = (*self.repairs, *(keys or self._next_repairs()))
 
     def _on_undo(self) -> None:
         self.repairs = ()

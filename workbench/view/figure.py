@@ -4,6 +4,7 @@ Plain dictionaries are built here because plotly's validating classes copy every
 afford that. Arrays are float32, int32, or uint8 for colours: the kinds that travel as binary.
 """
 
+import zlib
 from html import escape
 from typing import Any
 
@@ -22,6 +23,8 @@ Spec = dict[str, Any]
 _SYMBOL_SCALE = {"circle": 0.62, "square": 0.64, "diamond": 0.42, "cross": 0.75}
 # The others are thin strokes, which an outline in their own colour makes bold enough.
 _SOLID_SYMBOLS = {"circle", "square", "diamond"}
+# In clip coordinates: above the camera and to its left, wherever it goes. This suits a camera so far away.
+_LIGHT, _LIT_FROM = {"x": -130, "y": 220, "z": 0}, 2.8
 
 
 def figure_spec(scene: Scene) -> Spec:
@@ -35,6 +38,10 @@ def plotly_figure(scene: Scene) -> go.Figure:
     keys = {key.label: key for key in drawing.keys}
     for trace in spec["data"]:
         trace.pop("faceIds", None)
+        if "lightposition" in trace:
+            trace["lightposition"] = {
+                axis: x * scene.camera.distance / _LIT_FROM for axis, x in _LIGHT.items()
+            }
         trace["showlegend"] = trace["name"] in keys
         for part in trace, trace.get("marker", {}):
             for name, value in part.items():
@@ -68,8 +75,12 @@ def _inert(text: str) -> str:
 
 def _trace(layer: Layer, frame: Frame) -> Spec:
     if isinstance(layer, Surface):
-        return _surface(layer, frame)
-    return _points(layer, frame) if isinstance(layer, Points) else _lines(layer, frame)
+        trace = _surface(layer, frame)
+    else:
+        trace = _points(layer, frame) if isinstance(layer, Points) else _lines(layer, frame)
+    # plotly updates a trace in place if its uid stays, and a mesh then keeps the colours that it has lost.
+    kind = layer.name, *sorted(trace), trace.get("intensitymode", "")
+    return {**trace, "uid": f"t{zlib.crc32(' '.join(kind).encode())}"}
 
 
 def _surface(layer: Surface, frame: Frame) -> Spec:
@@ -81,7 +92,7 @@ def _surface(layer: Surface, frame: Frame) -> Spec:
         colour = {"intensity": shades.astype(np.float32), "coloraxis": "coloraxis"}
     elif by_face:
         # plotly says which face is under the pointer only if each face has an intensity.
-        flat = {"colorscale": [[0, layer.colour], [1, layer.colour]], "cmin": 0, "cmax": 1}
+        flat = {"colorscale": _stops((layer.colour,) * 2), "cmin": 0, "cmax": 1}
         colour = {"intensity": np.zeros(len(layer.faces), dtype=np.float32), "showscale": False, **flat}
     if "intensity" in colour:
         colour["intensitymode"] = "cell" if by_face else "vertex"
@@ -99,8 +110,8 @@ def _surface(layer: Surface, frame: Frame) -> Spec:
         # Flat shading shows the noise that smoothing removes; interpolated normals would hide it.
         "flatshading": True,
         "lighting": {
-            "ambient": 0.46,
-            "diffuse": 0.58,
+            "ambient": 0.45,
+            "diffuse": 0.55,
             "specular": 0.08,
             "roughness": 0.6,
             "fresnel": 0.05,
@@ -108,8 +119,7 @@ def _surface(layer: Surface, frame: Frame) -> Spec:
             "facenormalsepsilon": 0,
             "vertexnormalsepsilon": 0,
         },
-        # In clip coordinates: above the camera and to its left, wherever the camera goes.
-        "lightposition": {"x": -130, "y": 220, "z": 0},
+        "lightposition": _LIGHT,
     }
 
 
@@ -121,6 +131,8 @@ def _points(layer: Points, frame: Frame) -> Spec:
     colour: Spec = {"color": marker.colour}
     if shades is not None:
         levels = {"color": shades.astype(np.float32), "coloraxis": "coloraxis"}
+        if layer.ramp is not None:
+            levels = {"color": levels["color"], "colorscale": _stops(layer.ramp), "cmin": 0, "cmax": 1}
         colour = {"color": _bytes(shades)} if shades.ndim == 2 else levels
     index = "%{customdata[0]}-%{customdata[1]}" if layer.element == "edge" else "%{customdata}"
     return {
@@ -136,7 +148,11 @@ def _points(layer: Points, frame: Frame) -> Spec:
         },
         "customdata": layer.ids.astype(np.int32),
         "hovertemplate": f"{layer.element} {index}<extra>{layer.name if layer.xray else ''}</extra>",
-        "meta": {"element": layer.element, "lift": 3 * layer.raised, "xray": layer.xray},
+        "meta": {
+            "element": layer.element,
+            "lift": (3 + (marker.size > 6)) * layer.raised,
+            "xray": layer.xray,
+        },
     }
 
 
@@ -152,6 +168,10 @@ def _lines(layer: Lines, frame: Frame) -> Spec:
         "hoverinfo": "skip",
         "meta": {"lift": 2, "xray": layer.xray},
     }
+
+
+def _stops(ramp: tuple[str, ...]) -> list[list[Any]]:
+    return [[stop / (len(ramp) - 1), colour] for stop, colour in enumerate(ramp)]
 
 
 def _bytes(colours: Floats) -> np.ndarray:
@@ -171,7 +191,6 @@ def _layout(scene: Scene) -> Spec:
         f"{axis}axis": {"range": [middle - reach, middle + reach], "visible": False, "showspikes": False}
         for axis, middle in zip("xyz", frame.drawn(frame.centre).tolist(), strict=True)
     }
-    stops = [[stop / (len(ramp) - 1), colour] for stop, colour in enumerate(ramp)]
     return {
         "scene": {
             **axes,
@@ -181,7 +200,7 @@ def _layout(scene: Scene) -> Spec:
             "camera": camera_spec(scene.camera),
             "dragmode": "turntable" if scene.up == "z" else "orbit",
         },
-        "coloraxis": {"colorscale": stops, "cmin": 0, "cmax": 1, "showscale": False},
+        "coloraxis": {"colorscale": _stops(ramp), "cmin": 0, "cmax": 1, "showscale": False},
         "hoverlabel": {"bgcolor": palette.OUTLINE, "bordercolor": palette.OUTLINE, "font": {"color": "#fff"}},
         "margin": dict.fromkeys("lrtb", 0),
         "showlegend": False,

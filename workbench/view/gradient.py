@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from workbench.checks import counted
 from workbench.diagnostics.outliers import exploding
 from workbench.view import markup, needles, palette
 from workbench.view.arrays import NOTHING, Floats, Indices, lengths, thinned
@@ -33,6 +34,11 @@ class Term:
     def moving(self) -> Floats:
         """The sizes that are finite and not zero."""
         return self.sizes[(self.sizes > 0) & (self.sizes < np.inf)]
+
+    @cached_property
+    def broken(self) -> int:
+        """How many are not finite."""
+        return len(self.sizes) - int(np.isfinite(self.sizes).sum())
 
     @cached_property
     def exploding(self) -> Indices:
@@ -69,8 +75,11 @@ class Gradient:
             drawing.keys.append(Key(palette.EXPLODING, label, f"{len(term.exploding):,}"))
         readings = [Reading("Gradient", "vertex", term.grad), Reading("|gradient|", "vertex", term.sizes)]
         if term is self.total and len(self.terms) > 1:
-            readings += [Reading(f"of {name}", "vertex", each.sizes) for name, each in self.terms.items()]
-        return Contribution(Paint("gradients", term.sizes, "vertex", scale, True), drawing, readings)
+            readings += [Reading(f"· {name}", "vertex", each.sizes) for name, each in self.terms.items()]
+        broken = self.total.broken
+        alarm = markup.badge("error", counted(broken, "non-finite gradient")) if broken else ""
+        paint = Paint("gradients", term.sizes, "vertex", scale, zeros_apart=True)
+        return Contribution(paint, drawing, readings, alarm=alarm)
 
     def table(self, chosen: str | None) -> str:
         """A row for each term, which chooses it, with a bar that compares the gradients' sizes."""
@@ -83,12 +92,11 @@ class Gradient:
             markup.block("term wb-muted", *(f"<span>{x}</span> " for x in ("Term", "Value", "Max |grad|")))
         ]
         for name, term in rows.items():
-            broken = not np.isfinite(term.sizes).all()
             cells = [
                 markup.span("name", ("Total" if len(rows) > 1 else "Loss") if name is None else name),
                 markup.span("figure", "-" if term.value is None else f"{term.value:.3g}"),
                 markup.span("figure wb-alarm", "non-finite")
-                if broken
+                if term.broken
                 else markup.span("figure", f"{largest[name]:.2g}"),
                 f'<i style="width:{100 * (largest[name] / (max(largest.values()) or 1)):.1f}%"></i>',
             ]

@@ -10,9 +10,9 @@ import numpy as np
 from workbench.checks import preview
 from workbench.diagnostics.defects import DEFECTS
 from workbench.view import markup, palette
-from workbench.view.arrays import Floats, Indices, lengths
+from workbench.view.arrays import Floats, Indices, all_of_three, lengths, mask_of
 from workbench.view.placement import Placement
-from workbench.view.scene import Element, Layer
+from workbench.view.scene import Element, Layer, Lines
 from workbench.view.subject import Subject
 
 # As the `selected` trait holds it, in the user's numbering: ("vertex", 7), ("face", 3) or ("edge", (4, 9)).
@@ -20,6 +20,7 @@ Selected = tuple[Element, Any]
 Fact = tuple[str, str]
 
 _MOST_FIELDS = 6
+_WIRED = 160
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,15 @@ def highlight(placement: Placement, element: Element, ids: Indices, *, marked: b
     return [placement.outlines("Selected: outline", element, ids, palette.HEAD, 3), mark]
 
 
+def wireframe(placement: Placement, spot: Floats) -> Lines:
+    """The edges drawn around a spot (3,). Shading alone does not show them where the surface is flat."""
+    body = placement.body
+    positions = placement.at(body.ids)
+    near = mask_of(np.argsort(lengths(positions - spot))[:_WIRED], len(positions))
+    sides = body.faces[all_of_three(near[body.faces])][: _WIRED * 4, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+    return Lines("Edges", positions[np.unique(np.sort(sides), axis=0)], palette.WIRE, 0.8)
+
+
 def defects_of(subject: Subject, element: Element, ids: Indices) -> list[str]:
     """The report keys under which one element is listed."""
     listed = {key: found for key, found in subject.found.items() if DEFECTS[key].element == element}
@@ -93,7 +103,7 @@ def describe(
             named = subject.faces[ids[0]].copy()
             named[corners >= 0] = subject.original("vertex", corners[corners >= 0])
             area = lengths(np.cross(points[1] - points[0], points[2] - points[0])[None]) / 2
-            facts = [("Corners", numbers(named.tolist())), ("Area", numbers(area))]
+            facts = [("Corners", numbers(named.tolist()))] + [("Area", numbers(area))] * (min(corners.tolist()) >= 0)
     return facts + [
         (each.label, numbers(each.values[ids[0]])) for each in readings if each.element == element
     ]

@@ -40,8 +40,8 @@ def built_in(name: str, k: int | None, target: Target | None, policy: str) -> tu
         assert target is not None
         points = target.points
         return lambda mesh: {
-            "to the target": chamfer(mesh.verts, points, one_way=True, nan_policy="omit"),
-            "from the target": chamfer(points, mesh.verts, one_way=True, nan_policy="omit"),
+            "to target": chamfer(mesh.verts, points, one_way=True, nan_policy="omit"),
+            "from target": chamfer(points, mesh.verts, one_way=True, nan_policy="omit"),
         }, [f'return wb.chamfer(smoothed.verts, {target.code}, nan_policy="omit")']
     if k is None:
         function = _OF_FACES[name]

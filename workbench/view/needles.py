@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.checks import counted
 from workbench.view import palette
 from workbench.view.arrays import Floats, Indices, lengths, mask_of
 from workbench.view.frame import Frame
@@ -10,8 +11,10 @@ from workbench.view.placement import Placement
 from workbench.view.reduction import cell_numbers
 from workbench.view.scene import Drawing, Element, Key, Lines
 
-# In radii of the frame: the most that the longest needle measures, and the grid that thins them out.
-LONGEST = 0.25
+# In radii of the frame: what nine in ten needles stay within, what all do, and the grid that thins them out.
+_USUAL, _LONGEST = 0.16, 0.5
+# Vectors so many times longer than the usual are cut short, or the rest would shrink to nothing.
+_OUTLYING = 20
 _SPACING = 0.11
 _ALWAYS_DRAWN = 700
 _TAIL = 0.6
@@ -59,8 +62,15 @@ def field(
     if len(placed) == 0:
         return Drawing()
     kept = placed[spaced_out(placement.frame, positions[placed])]
-    factor = round_down(LONGEST * placement.frame.radius / float(sizes[ids[kept]].max()))
-    drawing = needles(label, noun, positions[kept], (-1 if reverse else 1) * vectors[ids[kept]], factor)
+    ids, radius = ids[kept], placement.frame.radius
+    usual, most = float(np.quantile(sizes[ids], 0.9, method="lower")), float(sizes[ids].max())
+    most = usual if most / _OUTLYING > usual else most
+    factor = round_down(min(_USUAL * radius / usual, _LONGEST * radius / most))
+    shares = np.minimum(_LONGEST * radius / factor / sizes[ids], 1)
+    signed = (-1 if reverse else 1) * shares[:, None] * vectors[ids]
+    drawing = needles(label, noun, positions[kept], signed, factor)
+    if cut := int((shares < 0.999).sum()):
+        drawing.notes.append(f"{counted(cut, 'far longer line is', 'far longer lines are')} cut short.")
     if len(kept) < count:
         drawing.notes.append(f"{len(kept):,} of {count:,} lines: the longest in each area.")
     return drawing

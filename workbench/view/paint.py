@@ -22,7 +22,7 @@ class Paint:
     Attributes:
         noun: What the legend calls the values, in the plural.
         scale: None for colours, and where no value belongs on a ramp.
-        zeros_apart: Whether exact zeros get a colour of their own, as they must on a log scale.
+        zeros_apart: Whether vertices at exactly zero get a colour of their own, as a log scale needs.
     """
 
     noun: str
@@ -56,7 +56,7 @@ def painted(placement: Placement, paint: Paint) -> Drawing:
     unknown = ~(np.isfinite(values) if values.ndim == 1 else finite_rows(values))
     apart = [(f"NaN or infinite {paint.noun}", unknown, palette.NONFINITE_VALUE, True)]
     if paint.zeros_apart:
-        apart.append((f"Zero {paint.noun}", values == 0, palette.ZERO, False))
+        apart.append((f"Zero {paint.noun}", (values == 0) & placement.shown, palette.ZERO, False))
 
     drawing = Drawing(scale=paint.scale)
     for label, chosen, marker, grave in apart:
@@ -79,8 +79,8 @@ def painted(placement: Placement, paint: Paint) -> Drawing:
         drawing.keys.append(Key(Swatch(marker.colour, "patch"), label, f"{len(ids):,}"))
         if not (grave and len(ids) <= _FEW):
             ids = _left_out(placement, paint.element, ids, mask_of(covered, len(values)))
-        # A lost vertex has no gradient to speak of, and has a mark already.
-        ids = ids if grave else ids[placement.shown[ids]]
+        if paint.element == "vertex":
+            ids = ids[placement.shown[ids]]  # A lost vertex has a mark already.
         drawing.layers.append(placement.marks(label, paint.element, ids, marker, xray=grave))
 
     dot_shades = paint.shades(dots) if paint.element == "vertex" else None
@@ -112,13 +112,21 @@ def _surface(
 
 
 def _dots(
-    placement: Placement, name: str, ids: Indices, colour: str = palette.CLOUD, shades: Floats | None = None
+    placement: Placement, name: str, ids: Indices, colour: str | None = None, shades: Floats | None = None
 ) -> Layer:
-    marker = dot(colour, len(placement.body.vertices))
-    return Points(name, placement.at(ids), ids, marker, shades=shades, raised=False)
+    marker = dot(colour or palette.CLOUD, len(placement.body.vertices))
+    points = Points(name, placement.at(ids), ids, marker, shades=shades, raised=False)
+    if colour or shades is not None:
+        return points
+    # Dots take no light. Paler ones towards the first viewpoint and above it give a cloud its shape.
+    _, down, nearness = placement.frame.homes["z"].axes
+    depth = placement.frame.normalised(points.positions) @ (nearness - 0.5 * down)
+    low, high = np.quantile(depth, [0.02, 0.98]) if len(ids) else (0, 0)
+    levels = np.clip((depth - (low + high) / 2) / max(high - low, 1e-3) + 0.5, 0, 1)
+    return replace(points, shades=levels, ramp=palette.DEPTH)
 
 
 def dot(colour: str, count: int) -> Marker:
     """The marker for one of so many points. Squares cost the browser least, and look round when small."""
-    size = float(np.clip(420 / np.sqrt(count + 1), 3, 7))
+    size = float(np.clip(380 / np.sqrt(count + 1), 2.6, 7))
     return Marker(colour, "circle" if size > 4.5 else "square", size)

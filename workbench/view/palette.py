@@ -33,12 +33,14 @@ class Swatch:
 
 SURFACE = "#ccd3de"
 CLOUD = "#7f93ad"
+DEPTH = ("#4a5b7a", "#b6c5dc")
 OUTLINE = "#1b2230"
-RAMP = ("#f6f8dc", "#bfe5bf", "#6cc5c1", "#3397c4", "#2a5cab", "#2c3484")
+RAMP = ("#f6f8dc", "#c4e6bd", "#79cbbf", "#3aa3c6", "#2b6fba", "#3a49a8")
 DIVERGING = ("#245aa8", "#7db4dc", "#f3f3f1", "#dcb26e", "#8f5412")
 CURVES = ("#3b82d0", "#009e73", "#e69f00", "#8b5cf6", "#cc79a7", "#56b4e9", "#a0783c")
 ALARM = "#e8491d"
 HEAD = "#7c4dff"
+WIRE = "#7b8596"
 TAIL = "#9aa3b2"
 
 DEFECTS = {

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.view.arrays import Floats, Indices, thinned
+from workbench.view.arrays import Floats, Indices, mask_of, thinned
 from workbench.view.frame import Frame
 from workbench.view.palette import Marker
 from workbench.view.reduction import Reduction
-from workbench.view.scene import Lines, Points, Surface
+from workbench.view.scene import Element, Lines, Points, Surface
 
 MOST_MARKS = 5000
 
@@ -51,25 +51,29 @@ class Placement:
         positions[lost] = self._stand_ins[np.searchsorted(self.lost, ids[lost])]
         return positions
 
-    def corners(self, element: str, ids: Indices) -> Indices:
+    def corners(self, element: Element, ids: Indices) -> Indices:
         """The vertices (N, 1, 2 or 3) of some vertices, edges or faces, with -1 for an invalid index."""
         return self._corners[ids] if element == "face" else ids[:, None] if element == "vertex" else ids
 
-    def centres(self, element: str, ids: Indices) -> Floats:
+    def centres(self, element: Element, ids: Indices) -> Floats:
         """The middle (N, 3) of the placed corners of each element; NaN where it has none."""
         corners = self.at(self.corners(element, ids))
         placed = ~np.isnan(corners[..., :1])
         shares = np.nan_to_num(corners) / np.maximum(placed.sum(1, keepdims=True), 1)
         return np.where(placed.any(1), shares.sum(1), np.nan)
 
-    def marks(self, name: str, element: str, ids: Indices, marker: Marker, *, xray: bool = True) -> Points:
+    def marks(
+        self, name: str, element: Element, ids: Indices, marker: Marker, *, xray: bool = True
+    ) -> Points:
         """A marker on each of these elements that has a place, or on an even choice of very many."""
+        if element == "vertex" and len(ids) > MOST_MARKS:
+            ids = ids[~mask_of(self.lost[np.isnan(self._stand_ins[:, 0])], len(self.verts))[ids]]
         ids = thinned(ids, MOST_MARKS)
         centres = self.centres(element, ids)
         placed = ~np.isnan(centres[:, 0])
-        return Points(name, centres[placed], ids[placed], marker, element, xray=xray)  # type: ignore[arg-type]
+        return Points(name, centres[placed], ids[placed], marker, element, xray=xray)
 
-    def outlines(self, name: str, element: str, ids: Indices, colour: str, width: float = 2) -> Lines:
+    def outlines(self, name: str, element: Element, ids: Indices, colour: str, width: float = 2) -> Lines:
         """These edges, or the sides of these faces, as far as both ends are placed."""
         ends = self.at(self.corners(element, thinned(ids, MOST_MARKS)))
         if element == "face":

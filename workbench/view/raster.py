@@ -74,13 +74,10 @@ class _Picture:
 
     def draw_points(self, layer: Points) -> None:
         centres = self._project(layer.positions)
-        colours = self._colours(layer.marker.colour, layer.shades, len(centres))
+        colours = self._colours(layer.marker.colour, layer.shades, len(centres), layer.ramp)
         radius = layer.marker.size / 2 * self._resolution
         centres[:, 2] += 0.025 * self._height * layer.raised
         if not layer.outlined:
-            if not layer.raised:
-                # Dots have no shading, so the far ones are darkened to give the cloud its depth.
-                colours = colours * np.clip(0.8 + 0.3 * centres[:, 2:] / self._radius, 0.5, 1)
             self._stamp(centres, symbol_offsets("circle", 0.8 * radius), colours)
             return
         outline = self._colours(palette.OUTLINE, None, len(centres))
@@ -121,10 +118,12 @@ class _Picture:
         offsets = self._frame.normalised(positions) - self._camera.centre
         return offsets @ self._camera.axes.T * self._radius + middle
 
-    def _colours(self, colour: str, shades: Floats | None, count: int) -> Floats:
+    def _colours(
+        self, colour: str, shades: Floats | None, count: int, ramp: tuple[str, ...] | None = None
+    ) -> Floats:
         if shades is None:
             return np.broadcast_to(palette.rgb(colour), (count, 3))
-        return 255 * shades if shades.ndim == 2 else palette.along(self._ramp, shades)
+        return 255 * shades if shades.ndim == 2 else palette.along(ramp or self._ramp, shades)
 
     def _is_hidden(self, centres: Floats) -> Mask:
         column, row = centres[:, :2].round().clip(0, [self._width - 1, self._height - 1]).astype(np.int64).T

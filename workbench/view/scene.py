@@ -40,7 +40,7 @@ class Points:
     """Markers at positions (N, 3), which stand for the elements `ids`: (N,), or (N, 2) for edges.
 
     `raised` ones are drawn over the surface that they lie on. With `xray`, they also show faintly through
-    whatever hides them. `shades` are as for a `Surface`.
+    whatever hides them. `shades` are as for a `Surface`, and lie on the layer's own `ramp` if it has one.
     """
 
     name: str
@@ -51,6 +51,7 @@ class Points:
     shades: Floats | None = None
     raised: bool = True
     xray: bool = False
+    ramp: tuple[str, ...] | None = None
 
     @property
     def outlined(self) -> bool:

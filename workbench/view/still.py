@@ -17,7 +17,7 @@ from workbench.view.scene import Scene
 
 # The picture brings its own background, since it cannot know the page's.
 BACKGROUND, _INK, _MUTED = "#f1f3f6", "#1b2230", "#626b7a"
-_LEGEND_WIDTH, _MARGIN, _ROW = 270, 16, 19
+_LEGEND_WIDTH, _MARGIN, _ROW = 280, 16, 19
 _ZOOM = 3  # Signs are drawn so much larger, and then shrunk, for smooth edges.
 
 
@@ -56,7 +56,7 @@ class _Legend:
 
     def __init__(self, picture: Image.Image) -> None:
         self._picture, self._pen = picture, ImageDraw.Draw(picture)
-        self._left, self._right = WIDTH + 4, picture.width - _MARGIN
+        self._left, self._right = WIDTH + 14, picture.width - _MARGIN
         self.top = _MARGIN
 
     def write(self, text: str, colour: str = _MUTED, *, bold: bool = False) -> None:

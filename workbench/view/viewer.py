@@ -217,6 +217,10 @@ class Viewer(BaseViewer):
     def _details(self) -> list[str]:
         return super()._details() + ([] if self.step is None else [f"step {self.step:,}"])
 
+    def _remarks(self) -> list[str]:
+        fault = None if self._replay is None else self._replay[self.step].fault
+        return super()._remarks() + ([f"Fault: {fault}"] if fault else [])
+
     def _lists_defects(self) -> bool:
         """A replay has no list, since its view would change width whenever the list came or went."""
         return worst(self._subject.found) in ("error", "warning") and self._replay is None
@@ -250,7 +254,8 @@ class Viewer(BaseViewer):
                 twin.item = self.item
             state = BaseViewer._exported(twin)[0]
             overlay = {**state["overlay"], "status": replay.status(step), "position": position}
-            frames.append({"figure": state["figure"], "topology": state["topology"], "overlay": overlay})
+            drawing = {name: state[name] for name in ("figure", "topology")}
+            frames.append({**drawing, "overlay": overlay, "header": twin._header.html})
         position = steps.index(self.step)
         return {
             **self._state(),

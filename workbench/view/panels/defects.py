@@ -39,17 +39,13 @@ def draw(subject: Subject, placement: Placement, marks: Collection[str]) -> tupl
     drawing = Drawing()
     for key, ids in subject.found.items():
         if key in marks:
-            layers, unplaced = _layers(placement, key, ids)
+            layers, marked = _layers(placement, key, ids)
             # The gravest are drawn last, and so on top.
             drawing.layers[:0] = layers
             drawing.keys.append(Key(sign(key), label(key), f"{len(ids):,}"))
-            if len(ids) > MOST_MARKS:
-                drawing.notes.append(
-                    f"{MOST_MARKS:,} of {counted(len(ids), *DEFECTS[key].label)} are marked."
-                )
-            if unplaced:
-                which = "Some" if len(ids) > MOST_MARKS else f"{unplaced:,} of the"
-                drawing.notes.append(f"{which} {DEFECTS[key].label[1]} have no position to mark.")
+            if marked < len(ids):
+                why = "" if marked == MOST_MARKS else ": nothing gives the rest a position"
+                drawing.notes.append(f"Marked {marked:,} of {counted(len(ids), *DEFECTS[key].label)}{why}.")
 
     known = [subject.found.get(key, NOTHING) for key in ("nonfinite_vertices", "far_vertices")]
     strays = placement.lost[~mask_of(np.concatenate(known), len(subject.verts))[placement.lost]]
@@ -61,18 +57,18 @@ def draw(subject: Subject, placement: Placement, marks: Collection[str]) -> tupl
 
 
 def _layers(placement: Placement, key: str, ids: Indices) -> tuple[list[Layer], int]:
-    """The layers for one kind, and how many of those to be marked have no place."""
+    """The layers for one kind, and how many of its elements they show."""
     element, marker, name = DEFECTS[key].element, palette.DEFECTS[key], label(key)
-    layers: list[Layer] = []
-    if key in _FILLED:
-        layers.append(placement.patch(name if marker.size == 0 else f"{name}: faces", ids, marker.colour))
-    if element != "vertex":
-        colour, width = (palette.ALARM, 1.2) if marker.size == 0 else (marker.colour, 2.4)
-        layers.append(placement.outlines(f"{name}: outline", element, ids, colour, width))
     if marker.size == 0:
-        return layers, 0
+        patch = placement.patch(name, ids, marker.colour)
+        return [patch, placement.outlines(f"{name}: outline", element, ids, palette.ALARM, 1.2)], len(
+            patch.faces
+        )
+    layers: list[Layer] = [placement.patch(f"{name}: faces", ids, marker.colour)] if key in _FILLED else []
+    if element != "vertex":
+        layers.append(placement.outlines(f"{name}: outline", element, ids, marker.colour, 2.4))
     points = placement.marks(name, element, ids, _sized(marker, len(ids)))
-    return [*layers, points], min(len(ids), MOST_MARKS) - len(points.ids)
+    return [*layers, points], len(points.ids)
 
 
 def _sized(marker: Marker, count: int) -> Marker:
@@ -91,14 +87,14 @@ def step(subject: Subject, marks: Collection[str], current: Defect | None, by: i
     return keys[place], 0 if by > 0 else len(subject.found[keys[place]]) - 1
 
 
-def verdict(subject: Subject) -> str:
-    """A badge for the header."""
+def verdict(subject: Subject, alarm: str) -> str:
+    """The header's badge. A sound mesh is not called sound while there is an `alarm` about its gradient."""
     for severity in ("error", "warning"):
         if keys := [key for key in subject.found if DEFECTS[key].severity == severity]:
             first = counted(len(subject.found[keys[0]]), *DEFECTS[keys[0]].label)
             more = f" and {counted(len(keys) - 1, 'more kind')} of {severity}" if len(keys) > 1 else ""
-            return markup.badge(severity, first + more)
-    return markup.badge("ok", "No errors" if subject.found else "No defects")
+            return f"{markup.badge(severity, first + more)} {alarm}"
+    return alarm or markup.badge("ok", "No errors" if subject.found else "No defects")
 
 
 def listing(subject: Subject, marks: Collection[str], current: Defect | None, *, fixable: bool) -> str:

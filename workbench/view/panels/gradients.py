@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 
 class GradientsPanel:
-    """Attributes:
-    terms: The names of the terms of the loss, once it has run.
-    """
+    """`terms` names the terms of the loss, once it has run."""
 
     def __init__(self, lab: "Explorer") -> None:
         self._lab = lab
@@ -90,5 +88,5 @@ def _by_step(norms: Floats) -> str:
     bands = [Band(broken[0] - 0.5, broken[-1] + 0.5, "fault", "non-finite")] if len(broken) else []
     curve = Curve(np.arange(steps + 1.0), norms, palette.CURVES[0])
     drawn = chart([curve], Axis(0, steps, [0, steps]), Axis.holding(norms), bands, "input ← step ← loss")
-    ends = f"{norms[-1]:.3g} leaves the loss, and {norms[0]:.3g} reaches the input."
+    ends = f"{norms[-1]:.3g} at the loss, {norms[0]:.3g} at the input."
     return heading + drawn + markup.note(ends)

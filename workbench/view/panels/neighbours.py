@@ -60,7 +60,7 @@ class NeighboursPanel:
         if len(near) == 0:
             return Contribution(facts=[("Neighbours", "none")])
         marker = palette.NEIGHBOUR if len(near) <= 200 else palette.Marker(palette.HEAD, "square", 3.5)
-        layer = now.placement.marks("Neighbours", "vertex", near, marker, xray=False)
+        layer = now.placement.marks("Neighbours", "vertex", near, marker, xray=subject.is_cloud)
         facts = [
             ("Neighbours", f"{len(near):,} within {distances[-1]:.3g}"),
             ("Nearest", preview(subject.original("vertex", near[:4]).tolist())),

@@ -39,6 +39,7 @@ class Contribution:
         readings: Values for the card of whichever element is selected.
         facts: More rows for that card.
         sample: The rows for the card of a surface sample; None if there is no such sample.
+        alarm: A badge for the header, as HTML.
         code: The lines of Python that compute it.
     """
 
@@ -47,4 +48,5 @@ class Contribution:
     readings: list[Reading] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
     sample: Callable[[int], list[Fact] | None] = lambda _: None
+    alarm: str = ""
     code: list[str] = field(default_factory=list)

@@ -1,7 +1,9 @@
 // plotly has no depth bias, so a mark on a surface is half buried in it, and one behind is lost.
 
-// How much nearer a trace is drawn, by its `meta.lift`: surfaces, patches on them, lines, markers.
-const LIFTS = [1, 1.001, 1.003, 1.02];
+// How much nearer a trace is drawn, by its `meta.lift`: surfaces, patches on them, lines, dots, larger marks.
+const LIFTS = [1, 1.001, 1.003, 1.012, 1.02];
+// The distance of the camera that figure.py places the light for.
+const LIT_FROM = 2.8;
 
 /**
  * Draw marks a little nearer along the line of sight, which leaves their place on screen true, and show those
@@ -22,6 +24,9 @@ function raiseMarks(glplot) {
     };
     const { draw, drawPick } = object;
     object.draw = (camera) => {
+      // The light stands beside the camera. Unless it closes in with the camera, it only grazes a close-up.
+      const light = object._trace?.data.lightposition;
+      if (light) object.lightPosition = [light.x, light.y, 0].map((x) => (x * glplot.camera.distance) / LIT_FROM);
       if (meta().xray) whereHidden(gl, () => draw.call(object, nearer(camera)));
       draw.call(object, nearer(camera));
     };

@@ -38,8 +38,8 @@ async function fly(from, to, look) {
   look(to);
 }
 
-/** The camera, moved back far enough for a view that is narrower than it is high. */
+/** The camera, moved back far enough for a view that is narrower than camera.py allows for. */
 function fitted({ eye, center, up }, aspect) {
-  const back = Math.max(1, 1 / aspect);
+  const back = Math.max(1, 1.25 / aspect);
   return { eye: asPoint(asVector(eye).map((x, i) => mix(asVector(center)[i], x, back))), center, up };
 }

@@ -28,7 +28,6 @@ function localModel(state, frames = []) {
   return model;
 }
 
-render({
-  model: localModel({ ...revive(saved.state), script: "" }, revive(saved.frames)),
-  el: document.querySelector(".wb-canvas"),
-});
+const model = localModel({ ...revive(saved.state), script: "" }, revive(saved.frames));
+model.on("change:header", () => showHtml(document.querySelector(".wb-heading"), model.get("header")));
+render({ model, el: document.querySelector(".wb-canvas") });
