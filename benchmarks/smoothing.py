@@ -18,14 +18,14 @@ def run() -> Iterator[Row]:
     size = f"{len(faces):,} faces"
     yield race(
         f"Taubin, 10 steps, uniform, {size}",
-        lambda: wb.taubin_smooth((mesh.verts, faces.clone())),  # New faces have no cached topology.
+        lambda: wb.taubin_smooth((mesh.verts, faces[:])),  # A new view has no cached topology.
         {"trimesh": lambda: _trimesh_taubin(mesh)},
         target=5,
         check=_same_vertices,
     )
     yield race(
         f"Taubin, 10 steps, inverse distance, {size}",
-        lambda: wb.taubin_smooth((mesh.verts, faces.clone()), weighting="inverse_distance"),
+        lambda: wb.taubin_smooth((mesh.verts, faces[:]), weighting="inverse_distance"),
         {"Open3D": partial(_open3d_taubin, mesh)},
         target=10,
         check=_same_vertices,

@@ -92,7 +92,7 @@ OVERRUN = """
 import numpy as np
 from workbench.cpu import graph
 short = np.zeros((2, 2), np.int32)[:1, :1]
-graph._link(0, 1, np.array([[[0, 1]]]), np.zeros((1, 3), np.int64), short, short)
+graph._link(np.array([[[0, 1]]]), np.array([[0, 1]], np.uint32), short, False, 0, 1)
 """
 
 

@@ -77,6 +77,21 @@ def block_distances(
     return signature, generate
 
 
+@intrinsic
+def least_lanes(_: Any, block: Any, size: Any) -> Any:
+    """A bit for each of the first `size` distances in `block` that is the least of them."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (block,) = simd.data(context, builder, signature, args, 0)
+        values = simd.load(builder, block, args[1].type(0), BLOCK)
+        inside = simd.first_lanes(builder, args[1], BLOCK)
+        values = builder.select(inside, values, values.type([np.inf] * BLOCK))
+        least = simd.call(builder, "vector.reduce.fmin", values.type.element, values)
+        return simd.bits(builder, builder.fcmp_ordered("==", values, simd.spread(builder, least, BLOCK)))
+
+    return types.int64(block, types.int32), generate
+
+
 def generic_dims(dims: int) -> int | None:
     """A kernel's `any_dims` argument. None compiles a variant with three axes, whose loops unroll."""
     return None if dims == 3 else dims

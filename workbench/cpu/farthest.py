@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 from torch import Tensor
@@ -69,12 +68,8 @@ def _pick(
     dims = 3 if any_dims is None else any_dims
     for item in range(first_item, last_item):
         base, offset = root(forest.offsets, item), forest.offsets[item]
-        nodes, boxes, ids, gaps = (
-            forest.nodes[base:],
-            forest.boxes[base:],
-            forest.ids[offset:],
-            state.gaps[item],
-        )
+        nodes, boxes, ids = forest.nodes[base:], forest.boxes[base:], forest.ids[offset:]
+        gaps = state.gaps[item]
         leaders, reaches, visited = state.leaders[base:], state.reaches[base:], state.visited[base:]
         for step in range(first_step, min(last_step, signed(nodes[0, STOP]) - 1)):
             picked = signed(leaders[0]) if step else _position(ids, idx[item, 0])
@@ -92,6 +87,12 @@ def _pick(
                     ):
                         visited[count] = child
                         count += 1
+                        if nodes[child, LEFT] == 0:  # Its turn comes after the whole descent.
+                            first = signed(nodes[child, START])
+                            for line in range(0, BLOCK * dims, 16):
+                                simd.prefetch(coords, (offset + first) * dims + line)
+                            simd.prefetch(gaps, first)
+                            simd.prefetch(gaps, first + 16)
             for i in range(count - 1, -1, -1):
                 node = visited[i]
                 left = signed(nodes[node, LEFT])
@@ -120,15 +121,11 @@ def _lower_gaps(_: Any, gaps: Any, first: Any, size: Any, block: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (gaps, block), (_, first, size, _) = simd.data(context, builder, signature, args, 0, 3), args
-        own, distances = (
-            simd.load(builder, gaps, first, BLOCK),
-            simd.load(builder, block, first.type(0), BLOCK),
-        )
-        lanes = ir.VectorType(size.type, BLOCK)([*range(BLOCK)])
-        inside = builder.icmp_signed("<", lanes, simd.spread(builder, size, BLOCK))
-        lowered = simd.call(
-            builder, "minnum", own.type, own, builder.select(inside, distances, own.type([np.inf] * BLOCK))
-        )
+        own, inside = simd.load(builder, gaps, first, BLOCK), simd.first_lanes(builder, size, BLOCK)
+        distances = simd.load(builder, block, first.type(0), BLOCK)
+        distances = builder.select(inside, distances, own.type([np.inf] * BLOCK))
+        # Not `simd.smaller`, which LLVM would turn into a masked store: AMD's processors are slow at those.
+        lowered = simd.call(builder, "minnum", own.type, own, distances)
         simd.store(builder, lowered, gaps, first)
         rivals = builder.select(inside, lowered, own.type([-2.0] * BLOCK))
         largest = simd.call(builder, "vector.reduce.fmax", own.type.element, rivals)

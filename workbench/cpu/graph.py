@@ -1,19 +1,26 @@
 """Edges from faces and adjacency from edges, by counting sorts."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 
+from workbench.cpu import simd
 from workbench.cpu.jit import array, inline, kernel
-from workbench.cpu.threads import in_parallel
+from workbench.cpu.threads import in_parallel, side_by_side
 
 _SHORT_ROW = 32  # The most that an insertion sort takes on.
+_FEW = 8  # A row this short is searched all at once.
 
 
 def mesh_edges(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
     """See `portable.graph.mesh_edges`. Each vertex gets a row of the higher vertices that it is joined to."""
     corners = array(faces)
-    starts, highs = np.zeros(num_verts + 2, np.uint32), np.empty(corners.size, np.uint32)
+    starts, highs = np.zeros(num_verts + 2, np.uint32), np.empty(corners.size + _FEW, np.uint32)
     _fill_rows(corners, starts, highs)
     for low in np.flatnonzero(np.diff(starts) > _SHORT_ROW):
         highs[starts[low] : starts[low + 1]].sort()
@@ -34,7 +41,13 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
     items, count, _ = pairs.shape
     offsets = np.zeros((items, num_verts + 1), np.int64)
     neighbours, edge_ids = np.zeros((items, 2 * count), np.int32), np.zeros((items, 2 * count), np.int32)
-    in_parallel(lambda a, b: _link(a, b, pairs, offsets, neighbours, edge_ids), items, 16384 // max(count, 1))
+    grain = 16384 // max(count, 1)
+    in_parallel(partial(_count_ends, pairs, offsets), items, grain)
+    fills = [
+        partial(_link, pairs, offsets.astype(np.uint32), out, out is edge_ids)
+        for out in (neighbours, edge_ids)
+    ]
+    side_by_side(*[partial(in_parallel, fill, items, grain) for fill in fills], worthwhile=count > 50_000)
     return torch.from_numpy(offsets), torch.from_numpy(neighbours), torch.from_numpy(edge_ids)
 
 
@@ -99,40 +112,56 @@ def _find_sides(
     firsts: np.ndarray,
     face_edges: np.ndarray,
 ) -> None:
-    nexts, one = firsts[1:], np.uint64(1)
+    nexts = firsts[1:]
     for face in range(start, stop):
         for side in range(3):
             low, high = _side(faces, face, side, len(nexts))
             face_edges[face, side] = -1
             if low != high:
                 slot, size = np.uint64(starts[low]), np.uint64(nexts[low] - firsts[low])
-                while size > one:
-                    half = size >> one
+                while size > _FEW:
+                    half = size >> np.uint64(1)
                     slot, size = slot + half * np.uint64(highs[slot + half] <= high), size - half
-                face_edges[face, side] = firsts[low] + slot - starts[low]
+                face_edges[face, side] = (
+                    firsts[low] + slot - starts[low] + simd.lowest_bit(_matches(highs, slot, high))
+                )
+
+
+@intrinsic
+def _matches(_: Any, values: Any, start: Any, wanted: Any) -> Any:
+    """A bit for each of the next few `values` that is the `wanted` one."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (values,) = simd.data(context, builder, signature, args, 0)
+        row = simd.load(builder, values, args[1], _FEW)
+        return simd.bits(builder, builder.icmp_unsigned("==", row, simd.spread(builder, args[2], _FEW)))
+
+    return types.int64(values, types.intp, values.dtype), generate
+
+
+@kernel
+def _count_ends(edges: np.ndarray, offsets: np.ndarray, start: int, stop: int) -> None:
+    for item in range(start, stop):
+        pairs, starts, counts = edges[item], offsets[item], offsets[item, 1:]
+        for edge in range(len(pairs)):
+            a, b = np.uint64(pairs[edge, 0]), np.uint64(pairs[edge, 1])
+            if a != b:
+                counts[a] += 1
+                counts[b] += 1
+        for vertex in range(len(counts)):
+            counts[vertex] += starts[vertex]
 
 
 @kernel
 def _link(
-    start: int,
-    stop: int,
-    edges: np.ndarray,
-    offsets: np.ndarray,
-    neighbours: np.ndarray,
-    edge_ids: np.ndarray,
+    edges: np.ndarray, cursors: np.ndarray, out: np.ndarray, numbers: bool, start: int, stop: int
 ) -> None:
+    """Fill each vertex's row with its neighbours, or with the `numbers` of the edges to them."""
     for item in range(start, stop):
-        pairs, ends = edges[item], offsets[item]
+        pairs, slots, rows = edges[item], cursors[item], out[item]
         for edge in range(len(pairs)):
-            if pairs[edge, 0] != pairs[edge, 1]:
-                ends[pairs[edge, 0]] += 1
-                ends[pairs[edge, 1]] += 1
-        for vertex in range(len(ends) - 1):
-            ends[vertex + 1] += ends[vertex]
-        # Filling each row from its end leaves the offsets at the rows' starts.
-        for edge in range(len(pairs) - 1, -1, -1):
             a, b = pairs[edge, 0], pairs[edge, 1]
             if a != b:
-                for vertex, other in ((a, b), (b, a)):
-                    ends[vertex] -= 1
-                    neighbours[item, ends[vertex]], edge_ids[item, ends[vertex]] = other, edge
+                for vertex, other in ((np.uint64(a), b), (np.uint64(b), a)):
+                    rows[slots[vertex]] = edge if numbers else other
+                    slots[vertex] += 1

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from workbench.cpu import shortlist, simd
-from workbench.cpu.distances import BLOCK, block_distances, box_distance, generic_dims, point_distance
+from workbench.cpu.distances import (
+    BLOCK,
+    block_distances,
+    box_distance,
+    generic_dims,
+    least_lanes,
+    point_distance,
+)
 from workbench.cpu.jit import array, inline, kernel, mask_array
 from workbench.cpu.threads import in_parallel, side_by_side
 from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, partition, point_forest, root
@@ -74,7 +81,7 @@ def _search_by_tree(
     if queries == count and job.query.ctypes.data == points.ctypes.data and np.array_equal(wanted, sound):
         index_points()
     else:
-        side_by_side(index_points, order_queries, worthwhile=index is None and len(job.query) > 4000)
+        side_by_side(index_points, order_queries, worthwhile=index is None and len(job.query) > 20_000)
     forest = built["points"]
     order, coords, depth = built.get("queries", forest), forest.rows.reshape(-1), int(forest.depths.max())
 
@@ -137,6 +144,8 @@ def _walk(
                         lanes = block_distances(
                             coords, first * dims, size, point, dims, job.cityblock, best_dists[0], block
                         )
+                        if k == 1:
+                            lanes = least_lanes(block, size)
                         shortlist.offer(
                             best_dists, best_ids, long, lanes & (1 << size) - 1, block, forest.ids[first:]
                         )

@@ -115,6 +115,7 @@ def _insert(_: Any, dists: Any, ids: Any, vectors: Any, distance: Any, index: An
                 builder.store(own, slot)
             next_dists, next_ids, next_beaten = neighbours
             shifts = builder.icmp_signed("<", next_beaten, ir.Constant(index.type, None))
+            # In the other order, LLVM would make this a masked store, which stalls the next insertion.
             new_dists = simd.larger(builder, next_dists, simd.smaller(builder, own_dists, distance))
             simd.store(builder, new_dists, dists, start)
             simd.store(

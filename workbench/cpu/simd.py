@@ -32,6 +32,12 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
+def first_lanes(builder: Any, count: Any, width: int) -> Any:
+    """A mask of the first `count` lanes."""
+    lanes = ir.VectorType(count.type, width)([*range(width)])
+    return builder.icmp_signed("<", lanes, spread(builder, count, width))
+
+
 def smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 

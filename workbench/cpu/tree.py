@@ -63,7 +63,7 @@ def partition(points: np.ndarray, offsets: np.ndarray, sound: np.ndarray, leaf_s
     forest.rows[total:] = 0
 
     def work(start: int, stop: int) -> None:
-        most = int(np.diff(offsets[start : stop + 1]).max(initial=0))
+        most = int((offsets[start + 1 : stop + 1] - offsets[start:stop]).max(initial=0))
         grid = _Grid(
             np.empty((2, dims), points.dtype),
             np.empty((2, dims)),
