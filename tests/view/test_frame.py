@@ -43,8 +43,9 @@ def test_the_shape_survives_float32_at_any_offset_and_size(size, offset):
     np.testing.assert_allclose((restored - offset) / size, ball(), atol=1e-6)
 
 
+@pytest.mark.parametrize("up", "zy")
 @pytest.mark.parametrize("axis", range(3))
-def test_a_flat_shape_is_seen_from_its_broad_side(axis):
+def test_a_flat_shape_is_seen_from_its_broad_side(axis, up):
     points = ball()
     points[:, axis] = 0
-    assert abs(Frame.around(points).eye[axis]) > 0.8
+    assert abs(Frame.around(points).homes[up].eye[axis]) > 0.8

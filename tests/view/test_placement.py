@@ -7,10 +7,12 @@ from hypothesis.extra.numpy import arrays
 from workbench.view import palette
 from workbench.view.figure import figure_spec
 from workbench.view.frame import Frame
+from workbench.view.paint import plain
 from workbench.view.placement import Placement
-from workbench.view.scene import Scene
+from workbench.view.reduction import Reduction
+from workbench.view.scene import Drawing, Scene
 
-MARKER = palette.NONFINITE_VERTEX
+MARKER = palette.DEFECTS["nonfinite_vertices"]
 
 
 def grid(side=9):
@@ -21,14 +23,15 @@ def grid(side=9):
 
 
 def place(verts, faces):
-    return Placement(verts, faces, Frame.around(verts))
+    frame = Frame.around(verts)
+    return Placement(verts, frame, Reduction(faces, frame.holds(verts), 1000))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e12])
 def test_a_lost_vertex_is_marked_amid_its_neighbours(bad):
     verts, faces = grid()
     verts[40, 2] = bad
-    marks = place(verts, faces).vertex_marks("lost", np.array([40]), MARKER)
+    marks = place(verts, faces).marks("lost", "vertex", np.array([40]), MARKER)
     np.testing.assert_allclose(marks.positions, [[4, 4, 0]])
 
 
@@ -36,7 +39,7 @@ def test_the_middle_of_a_large_hole_is_marked_inside_the_hole():
     verts, faces = grid()
     hole = np.flatnonzero(np.abs(verts[:, :2] - 4).max(-1) <= 2)
     verts[hole] = np.nan
-    marks = place(verts, faces).vertex_marks("lost", hole, MARKER)
+    marks = place(verts, faces).marks("lost", "vertex", hole, MARKER)
     assert marks.ids.tolist() == hole.tolist()
     assert np.abs(marks.positions[:, :2] - 4).max() <= 3
     np.testing.assert_allclose(marks.positions[hole == 40], [[4, 4, 0]])
@@ -44,7 +47,7 @@ def test_the_middle_of_a_large_hole_is_marked_inside_the_hole():
 
 def test_in_a_cloud_a_far_point_is_marked_in_its_direction_and_nan_nowhere():
     verts = np.concatenate([grid()[0], [[4, 4, -1e9], [np.nan, 0, 0]]])
-    marks = place(verts, np.empty((0, 3), dtype=int)).vertex_marks("lost", np.array([81, 82]), MARKER)
+    marks = place(verts, np.empty((0, 3), dtype=int)).marks("lost", "vertex", np.array([81, 82]), MARKER)
     assert marks.ids.tolist() == [81]
     np.testing.assert_allclose(marks.positions, [[4, 4, -np.hypot(4, 4)]])
 
@@ -54,15 +57,15 @@ def test_a_face_with_a_bad_index_is_left_out_and_marked_between_its_other_corner
     verts, faces = grid()
     faces[10, 2] = index
     placement = place(verts, faces)
-    surface = placement.body()[0]
+    surface = plain(placement).layers[0]
     np.testing.assert_array_equal(surface.ids[surface.faces], np.delete(faces, 10, axis=0))
-    marks = placement.face_marks("bad", np.array([10]), MARKER)
+    marks = placement.marks("bad", "face", np.array([10]), MARKER)
     np.testing.assert_allclose(marks.positions, [verts[faces[10, :2]].mean(0)])
 
 
 def test_vertices_in_no_drawable_face_become_dots():
     verts, faces = grid()
-    surface, dots = place(verts, faces + 1000).body()
+    surface, dots = plain(place(verts, faces + 1000)).layers
     assert len(surface.faces) == 0
     np.testing.assert_array_equal(dots.positions, verts)
 
@@ -74,10 +77,11 @@ def test_vertices_in_no_drawable_face_become_dots():
 def test_no_input_puts_a_bad_index_or_position_in_the_figure(verts, faces):
     placement = place(verts, faces)
     marks = [
-        placement.vertex_marks("vertices", np.arange(len(verts)), MARKER),
-        placement.face_marks("faces", np.arange(len(faces)), MARKER),
+        placement.marks("vertices", "vertex", np.arange(len(verts)), MARKER),
+        placement.marks("faces", "face", np.arange(len(faces)), MARKER),
+        placement.patch("patch", np.arange(len(faces)), MARKER.colour),
     ]
-    spec = figure_spec(Scene(placement.frame, [*placement.body(), *marks]))
+    spec = figure_spec(Scene(placement.frame, plain(placement) + Drawing(marks)))
     for trace in spec["data"]:
         for axis in "xyz":
             low, high = spec["layout"]["scene"][f"{axis}axis"]["range"]

@@ -32,7 +32,7 @@ def summary_html(kind: str, verts: Tensor, topology: Topology, data: Mapping[str
     lines = [f"<strong>{kind}</strong> {escape(', '.join(facts))}"]
     if data:
         lines.append(escape(f"Vertex data: {preview(list(data), _SHOWN_FIELDS)}"))
-    if is_concrete(verts) and verts.numel():
+    if is_concrete(verts):
         lines += _values(verts.detach(), topology)
     return f"<div>{'<br>'.join(lines)}</div>"
 
@@ -40,7 +40,8 @@ def summary_html(kind: str, verts: Tensor, topology: Topology, data: Mapping[str
 def _values(verts: Tensor, topology: Topology) -> list[str]:
     """One pass over a sound mesh, on its own device. Only a few numbers are brought back."""
     faults = []
-    low, high = verts.flatten(0, -2).aminmax(dim=0)
+    points = verts.flatten(0, -2) if verts.numel() else verts.new_zeros(1, 3)
+    low, high = points.aminmax(dim=0)
     if not torch.stack([low, high]).isfinite().all():
         bad = nonfinite_points(verts)
         faults.append(
@@ -55,7 +56,11 @@ def _values(verts: Tensor, topology: Topology) -> list[str]:
         )
 
     ends = list(zip("xyz", low.tolist(), high.tolist(), strict=True))
-    lines = [", ".join(f"{axis} {_span(a, b)}" for axis, a, b in ends)] if math.isfinite(ends[0][1]) else []
+    lines = (
+        [", ".join(f"{axis} {_span(a, b)}" for axis, a, b in ends)]
+        if verts.numel() and math.isfinite(ends[0][1])
+        else []
+    )
     if faults:
         warning = f'<strong style="color:#e8491d">\N{WARNING SIGN} {"; ".join(faults)}.</strong>'
         lines.append(f"{warning} See where with <code>wb.show(mesh)</code>.")

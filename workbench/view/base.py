@@ -36,16 +36,20 @@ from workbench.view.throttle import Throttle
 _LISTED_ITEMS = 1000
 
 
+class Checked(traitlets.TraitType[Any, Any]):
+    """A trait that only its validator limits. `traitlets.Any` would let None through unseen."""
+
+
 class BaseViewer(traitlets.HasTraits):
     """The traits tagged `setting` decide the picture. A change to any of them redraws it, once.
 
     No widget is made until the viewer is displayed on a live page.
     """
 
-    item = traitlets.Any(None).tag(setting=True)
-    marks = traitlets.Any(tuple(DEFECTS)).tag(setting=True)
-    defect = traitlets.Any(None).tag(setting=True)
-    selected = traitlets.Any(None).tag(setting=True)
+    item = Checked(None).tag(setting=True)
+    marks = Checked(tuple(DEFECTS)).tag(setting=True)
+    defect = Checked(None).tag(setting=True)
+    selected = Checked(None).tag(setting=True)
     up = traitlets.Enum(UPS, "z").tag(setting=True)
     color = traitlets.Bool(True).tag(setting=True)
     lines = traitlets.Bool(True).tag(setting=True)

@@ -16,7 +16,7 @@ from workbench.ops.options import WEIGHTINGS
 from workbench.view import losses, markup, tuning
 from workbench.view.arrays import Floats, as_array
 from workbench.view.backflow import Loss
-from workbench.view.base import BaseViewer, report_keys
+from workbench.view.base import BaseViewer, Checked, report_keys
 from workbench.view.canvas import Canvas
 from workbench.view.controls import Controls, Readout, Widget, column, labelled, row
 from workbench.view.items import Items, Source, public, read
@@ -99,11 +99,11 @@ class Explorer(BaseViewer):
     pin = traitlets.Enum(["boundary"], None, allow_none=True).tag(setting=True)
     graph = traitlets.Enum(["edges", "knn"], "edges").tag(setting=True)
     before = traitlets.Bool(False).tag(setting=True)
-    repairs = traitlets.Any(()).tag(setting=True)
+    repairs = Checked(()).tag(setting=True)
     normals = traitlets.Bool(False).tag(setting=True)
     sampling = traitlets.Enum(["random", "even", "farthest"], "random").tag(setting=True)
     num_samples = traitlets.Int(2000, min=1).tag(setting=True)
-    loss = traitlets.Any("laplacian").tag(setting=True)
+    loss = Checked("laplacian").tag(setting=True)
 
     def __init__(
         self,

@@ -103,7 +103,9 @@ def describe(
             named = subject.faces[ids[0]].copy()
             named[corners >= 0] = subject.original("vertex", corners[corners >= 0])
             area = lengths(np.cross(points[1] - points[0], points[2] - points[0])[None]) / 2
-            facts = [("Corners", numbers(named.tolist()))] + [("Area", numbers(area))] * (min(corners.tolist()) >= 0)
+            facts = [("Corners", numbers(named.tolist()))] + [("Area", numbers(area))] * (
+                min(corners.tolist()) >= 0
+            )
     return facts + [
         (each.label, numbers(each.values[ids[0]])) for each in readings if each.element == element
     ]

@@ -14,6 +14,7 @@ from workbench.view.smoother import Smoother, least_stable_mu
 ROUNDS = 40
 # Adam's steps for lambda and for lambda + mu. The result is far more sensitive to the sum.
 _RATES = 0.06, 0.012
+_USUAL = 0.5, -0.53
 
 
 def distance(smoother: Smoother, mesh: Mesh, target: Tensor) -> float:
@@ -26,12 +27,13 @@ def distance(smoother: Smoother, mesh: Mesh, target: Tensor) -> float:
 def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Smoother, float]]:
     """Each setting that is tried, with its chamfer distance to the target. All are stable."""
     taubin = smoother.mu is not None
-    lam, mu = _stable(smoother.lam, smoother.mu or 0)
+    # Far from the usual settings the mesh is a tangle or a speck, and its gradient points nowhere useful.
+    starts = [_stable(smoother.lam, smoother.mu or 0), _USUAL]
+    lam, mu = min(starts, key=lambda at: distance(_with(smoother, *at), mesh, target))
     with torch.inference_mode(False):
         factors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (lam, lam + mu)]
-    optimiser = torch.optim.Adam(
-        [{"params": [x], "lr": rate} for x, rate in zip(factors, _RATES, strict=True)]
-    )
+    groups = [{"params": [x], "lr": rate} for x, rate in zip(factors, _RATES, strict=True)]
+    optimiser = torch.optim.Adam(groups, betas=(0.7, 0.9))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, ROUNDS)
     for _ in range(ROUNDS):
         with torch.inference_mode(False), torch.enable_grad():
@@ -41,13 +43,17 @@ def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Sm
             # The logarithm makes the gradient the same at any scale, so Adam's epsilon never swamps it.
             if 0 < loss.item() < math.inf:
                 loss.log().backward()
-        yield replace(smoother, lam=lam, mu=mu if taubin else None), loss.item()
+        yield _with(smoother, lam, mu), loss.item()
         optimiser.step()
         schedule.step()
         lam, mu = _stable(factors[0].item(), factors[1].item() - factors[0].item())
         with torch.no_grad():
             factors[0].fill_(lam)
             factors[1].fill_(lam + mu)
+
+
+def _with(smoother: Smoother, lam: float, mu: float) -> Smoother:
+    return replace(smoother, lam=lam, mu=None if smoother.mu is None else mu)
 
 
 def _stable(lam: float, mu: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.view import needles, palette
 from workbench.view.arrays import finite_rows, thinned
-from workbench.view.base import BaseViewer
+from workbench.view.base import BaseViewer, Checked
 from workbench.view.canvas import Canvas
 from workbench.view.controls import Controls, Readout, Widget, column, row
 from workbench.view.exhibit import Exhibit, exhibit
@@ -79,7 +79,7 @@ class Viewer(BaseViewer):
         error: What went wrong in the last redraw, or None. Read-only.
     """
 
-    step = traitlets.Any(None).tag(setting=True)
+    step = Checked(None).tag(setting=True)
     playing = traitlets.Bool(False)
 
     def __init__(

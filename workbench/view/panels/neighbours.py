@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import preview
-from workbench.ops import Neighbors, PointIndex, gather, knn
+from workbench.ops import Neighbors, PointIndex, farthest_points, gather, knn
 from workbench.view import inspector, markup, needles, palette
 from workbench.view.arrays import Floats, Indices, as_array, finite_rows, thinned
 from workbench.view.chart import histogram
@@ -145,7 +145,7 @@ def _searches(index: PointIndex, queries: Tensor, k: int) -> Iterator[Neighbors]
 def _reach(index: PointIndex, subject: Subject, ids: Indices, k: int) -> tuple[Floats, int]:
     """The distance (N,) from some vertices to their k-th nearest other, and how many were measured.
 
-    With a large k it varies slowly, so it is measured at a random part of them and interpolated between.
+    With a large k it varies slowly, so it is measured at some that are spread out and interpolated between.
     """
     points = subject.mesh.verts[torch.from_numpy(ids)]
     count = max(_WORK // k, 500)
@@ -153,7 +153,7 @@ def _reach(index: PointIndex, subject: Subject, ids: Indices, k: int) -> tuple[F
         return as_array(torch.cat([found.dists[:, -1] for found in _searches(index, points, k + 1)])), len(
             ids
         )
-    measured = points[torch.from_numpy(np.random.default_rng(0).choice(len(ids), count, replace=False))]
+    measured = points[farthest_points(points, count)]
     reach = torch.cat([found.dists[:, -1] for found in _searches(index, measured, k + 1)])
     gaps, nearest = knn(points, measured, 6)
     weights = (gaps / gaps[:, -1:]).nan_to_num().clamp(min=1e-6) ** -2

@@ -1,0 +1,108 @@
+"""`show(recorder)`, and exported pages as files. The browser tests open those."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+import traitlets
+
+import workbench as wb
+from tests.view.looking import MARKUP, segments, stated_factor, text, trace, xyz
+
+
+@pytest.fixture
+def recorder(ball):
+    """Forty steps of a shrinking ball. A gradient turns NaN at step 25, and every vertex at step 30."""
+    recorder = wb.Recorder(max_steps=12)
+    for step in range(40):
+        verts = (ball.verts * (1 - step / 100 if step < 30 else torch.nan)).requires_grad_()
+        losses = {"size": verts.square().sum(), MARKUP: (verts[7, 0] * 0 + (step < 25)).sqrt()}
+        sum(losses.values()).backward()
+        recorder.log((verts, ball.faces), losses)
+    return recorder
+
+
+def saved_state(path):
+    return json.loads(re.search(r'id="wb-state">(.*?)</script>', path.read_text(), re.DOTALL)[1])
+
+
+def test_it_opens_on_the_first_bad_step_and_names_the_fault(recorder):
+    viewer = wb.show(recorder)
+    assert viewer.step == 25
+    assert trace(viewer, "NaN or infinite gradients").customdata.tolist() == [7]
+    assert recorder[25].fault in text(viewer)
+    assert f"{MARKUP} 0" in text(viewer)
+    timeline = viewer._canvas.timeline
+    assert (timeline["steps"], timeline["steps"][timeline["bad"]]) == (recorder.steps, 25)
+    assert timeline["curves"].count("<g ") == 2
+
+
+def test_each_step_shows_its_own_mesh_and_gradient_in_one_frame(recorder):
+    viewer, ranges = wb.show(recorder), set()
+    viewer._live()
+    for position, step in enumerate(step for step in recorder.steps if step < 25):
+        viewer._canvas.position = position
+        assert viewer.step == step
+        np.testing.assert_array_equal(xyz(trace(viewer, "surface")), recorder[step].mesh.verts)
+        start, end = segments(trace(viewer, "Descent"))
+        np.testing.assert_allclose(end - start, -2 * stated_factor(viewer) * start, atol=1e-6)
+        ranges.add(viewer.figure.layout.scene.xaxis.range)
+    assert len(ranges) == 1
+
+
+def test_a_step_that_is_all_nan_is_drawn_where_the_mesh_last_was(recorder):
+    viewer = wb.show(recorder)
+    viewer.step = 39
+    last = recorder[max(step for step in recorder.steps if step < 30)].mesh.verts
+    np.testing.assert_array_equal(xyz(trace(viewer, "Non-finite vertices")), last)
+
+
+def test_a_step_moves_to_the_nearest_kept(recorder, ball):
+    viewer = wb.show(recorder)
+    for asked in -5, 3, 13, 1000:
+        viewer.step = asked
+        assert viewer.step == min(recorder.steps, key=lambda step: abs(step - asked))
+    for shown, step in (viewer, 1.5), (viewer, None), (wb.show(ball), 3):
+        with pytest.raises(traitlets.TraitError, match="step must be"):
+            shown.step = step
+
+
+def test_an_empty_recorder_can_be_followed_as_it_fills_with_any_topology(ball):
+    recorder = wb.Recorder()
+    viewer = wb.show(recorder)
+    assert "No steps yet" in text(viewer)
+    for mesh in wb.examples.sphere(0), wb.MeshBatch([ball, ball]), wb.Mesh(ball.verts):
+        recorder.log(mesh)
+        viewer.update()
+        assert len(viewer.figure.data[0].x) == min(len(mesh.verts), 162)
+    for viewer.step in 1, 0:
+        assert viewer.error is None
+    assert len(trace(viewer, "surface").i) == 20
+
+
+def test_an_exported_replay_has_its_steps_thinned_but_for_those_that_matter(recorder, tmp_path, monkeypatch):
+    viewer, path = wb.show(recorder), tmp_path / "run.html"
+    viewer.save_html(path)
+    assert saved_state(path)["state"]["timeline"]["steps"] == recorder.steps
+    assert MARKUP not in path.read_text()
+    monkeypatch.setattr("workbench.view.viewer._EXPORT_BYTES", 1)
+    viewer.save_html(path)
+    assert saved_state(path)["state"]["timeline"]["steps"] == [0, 24, 25, 39]
+    assert (len(saved_state(path)["frames"]), viewer.step) == (4, 25)
+
+
+def test_an_export_that_fails_leaves_the_old_file_and_nothing_else(ball, tmp_path, monkeypatch):
+    path = tmp_path / "view.html"
+    path.write_text("old")
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*view\.html"):
+        wb.explore(ball).save_html(path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        wb.show(ball).save_html(tmp_path / "missing" / "view.html")
