@@ -64,6 +64,14 @@ def test_json_is_one_object_for_each_file(capsys):
     assert (absent["ok"], absent["error"]) == (False, "No such file or directory")
 
 
+def test_a_stray_file_is_named_but_fails_nothing(capsys):
+    Path("other.txt").write_text("Scanned in May.")
+    assert main(["check", "--json", "o*"]) == 0
+    output, errors = capsys.readouterr()
+    assert [row["path"] for row in json.loads(output)] == ["open.obj"]
+    assert errors == "Skipped 1 file without geometry: 'other.txt'\n"
+
+
 @pytest.mark.parametrize("arguments", [[], ["mend"], ["check"], ["check", ".", "--jobs", "0"]])
 def test_misuse_prints_the_usage(arguments, capsys):
     with pytest.raises(SystemExit) as stop:

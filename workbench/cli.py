@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.diagnostics import audit
-from workbench.diagnostics.rows import files_table, kinds_table, severity
+from workbench.diagnostics.rows import files_table, kinds_table, severity, skipped_note
 from workbench.info import info
 from workbench.lab import copy_tutorials, notebook_for
 
@@ -102,6 +102,8 @@ def _check(options: argparse.Namespace) -> int:
         rows = audit(options.paths, executor=pool, progress=sys.stderr.isatty())
     if options.json:
         print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
+        if rows.skipped:
+            print(skipped_note(rows), file=sys.stderr)
     else:
         kinds = kinds_table(rows)
         _print(files_table(rows).text() + (f"\n\n{kinds.text()}" if kinds.rows else ""))

@@ -1,6 +1,7 @@
 import dataclasses
 import multiprocessing
 import os
+import zipfile
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -178,3 +179,52 @@ def test_a_local_dask_cluster(folder, tmp_path, processes):
 def test_a_mesh_is_refused_with_the_way_to_check_it():
     with pytest.raises(TypeError, match=r"wb\.diagnose"):
         quiet(wb.examples.sphere(0))
+
+
+def add_strays(folder):
+    """What lies about in a dataset's folder. Returns the names."""
+    network = torch.nn.Sequential(torch.nn.Linear(3, 8))
+    texts = {
+        "notes.txt": "Scanned in May.",
+        "train.txt": "0001\n0002\n",
+        "log.csv": "epoch,loss,f1\n1,.5,.2\n",
+    }
+    texts |= {"run.txt": "step 1 loss 0.5 lr 0.1\n", "meta.tsv": "name\tage\tmass\tsize\na\t1\t2\t3\n"}
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    np.save(folder / "labels.npy", np.arange(50))
+    torch.save(network.state_dict(), folder / "checkpoint.pt")
+    torch.save(network, folder / "model.pth")
+    with zipfile.ZipFile(folder / "photos.zip", "w") as archive:
+        archive.writestr("a.png", "pixels")
+    with zipfile.ZipFile(folder / "script.pt", "w") as archive:
+        archive.writestr("script/data.pkl", "")
+        archive.writestr("script/constants.pkl", "")
+    return sorted([*texts, "labels.npy", "checkpoint.pt", "model.pth", "photos.zip", "script.pt"])
+
+
+def test_files_that_are_not_geometry_are_listed_apart_and_fail_nothing(tmp_path):
+    names = add_strays(tmp_path)
+    (tmp_path / "a.obj").write_text(TRIANGLE)
+    rows = quiet(tmp_path)
+    assert (rows.ok, [os.path.basename(row.path) for row in rows]) == (True, ["a.obj"])
+    assert [os.path.basename(path) for path in rows.skipped] == names
+    assert "no row of three" in rows.skipped[str(tmp_path / "notes.txt")]
+    assert "Skipped 10 files without geometry" in str(rows)
+    with ThreadPoolExecutor(2) as pool:
+        assert quiet(tmp_path, executor=pool) == rows
+
+
+def test_a_file_that_should_have_been_geometry_is_never_skipped(tmp_path):
+    def failing(*paths):
+        return {os.path.basename(row.path) for row in quiet(paths) if not row.ok}
+
+    names = add_strays(tmp_path)
+    assert failing(tmp_path) == set(names)  # Nothing else is there.
+    (tmp_path / "a.obj").write_text(TRIANGLE)
+    assert failing(tmp_path, tmp_path / "notes.txt") == {"notes.txt"}
+    (tmp_path / "scans").mkdir()
+    damaged = {"2.txt": "Timed out", "words.xyz": "Timed out", "cut.csv": "1,2,3\n4,5", "junk.npy": "junk"}
+    for name, text in (damaged | {"1.txt": "1 2 3\n"}).items():
+        (tmp_path / "scans" / name).write_text(text)
+    assert failing(tmp_path) == set(damaged)

@@ -149,3 +149,8 @@ def test_unnamed_columns_get_a_meaning_only_from_clear_signs(read, suffix, value
 )
 def test_a_broken_or_ambiguous_file_names_the_line_and_the_cause(refusal, text, line, cause):
     refusal("txt", text, cause, line)
+
+
+def test_a_log_with_three_columns_is_not_taken_for_points(refusal):
+    refusal("csv", "epoch,loss,accuracy\n1,0.5,0.1\n2,0.4,0.3\n", "cannot tell the positions", 1)
+    refusal("txt", "\nstep 1 loss 0.5 lr 0.1\nstep 2 loss 0.4 lr 0.1\n", "no three columns of numbers", 2)

@@ -6,14 +6,21 @@ from collections.abc import Generator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, as_completed
 from contextlib import closing, suppress
 from dataclasses import replace
+from typing import NamedTuple
 from uuid import uuid4
 
 import torch
 
 from workbench.diagnostics.diagnosis import diagnose
-from workbench.diagnostics.discovery import Paths, discover
+from workbench.diagnostics.discovery import Paths, discover, strays
 from workbench.diagnostics.rows import Audit, AuditRow
 from workbench.errors import FileFormatError
+from workbench.io.source import found_no_geometry
+
+
+class _Checked(NamedTuple):
+    row: AuditRow
+    no_geometry: bool = False
 
 
 def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = True) -> Audit:
@@ -21,7 +28,7 @@ def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = Tr
 
     Args:
         paths: Files, folders or glob patterns, or one of those. A folder is searched at any depth for the
-            formats that `load` reads.
+            formats that `load` reads. Notes, logs and checkpoints there go into the result's `skipped`.
         executor: Any `concurrent.futures.Executor`, such as a process pool or a Dask client's
             `get_executor()`. It is left running. By default the files are checked here, one by one.
         progress: Whether to show a progress bar.
@@ -39,30 +46,35 @@ def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = Tr
         hint = " Pass client.get_executor()." if hasattr(executor, "get_executor") else ""
         raise TypeError(f"audit: executor must be a concurrent.futures.Executor, not {executor!r}.{hint}")
     found = discover(paths)
-    rows = {path: AuditRow(path, error=problem) for path, problem in found.items() if problem}
+    rows = {path: AuditRow(path, error=problem) for path, problem, _ in found if problem}
+    causes: dict[str, str] = {}  # For the files without geometry
     # A worker may have another working directory.
-    names = {os.path.abspath(path): path for path in found if path not in rows}
+    names = {os.path.abspath(path): path for path, problem, _ in found if not problem}
     checked = (_check(path) for path in names) if executor is None else _spread([*names], executor)
     with closing(checked), tqdm(total=len(names), desc="audit", unit="file", disable=not progress) as bar:
         bad = len(rows)
-        for row in checked:
-            rows[names[row.path]] = replace(row, path=names[row.path])
-            bad += not row.ok
+        for row, no_geometry in checked:
+            path = names[row.path]
+            rows[path] = replace(row, path=path)
+            if no_geometry:
+                causes[path] = str(row.error)
+            bad += not (row.ok or no_geometry)
             bar.set_postfix(bad=bad, refresh=False)
             bar.update()
-    return Audit([rows[path] for path in found])
+    skipped = {path: causes[path] for path in sorted(strays(found, causes))}
+    return Audit([rows[entry.path] for entry in found if entry.path not in skipped], skipped)
 
 
-def _check(path: str) -> AuditRow:
+def _check(path: str) -> _Checked:
     try:
         report = diagnose(path)
     except Exception as error:
-        return AuditRow(path, error=_in_words(error))
+        return _Checked(AuditRow(path, error=_in_words(error)), found_no_geometry(error))
     items = dict(report._walk())
     counts: Counter[str] = Counter()
     for findings in items.values():
         counts.update({key: len(found) for key, found in findings.indices.items() if len(found)})
-    return AuditRow(
+    row = AuditRow(
         path,
         ok=report.ok,
         num_verts=sum(findings.num_verts for findings in items.values()),
@@ -70,9 +82,10 @@ def _check(path: str) -> AuditRow:
         defects=dict(counts),
         bad_items=[] if () in items else report.bad_items,
     )
+    return _Checked(row)
 
 
-def _check_as_worker(path: str, caller: int, _nonce: str) -> AuditRow:
+def _check_as_worker(path: str, caller: int, _nonce: str) -> _Checked:
     """The nonce keeps Dask from answering with its cached result, or failure, for the same path."""
     if os.getpid() == caller:
         return _check(path)
@@ -85,7 +98,7 @@ def _check_as_worker(path: str, caller: int, _nonce: str) -> AuditRow:
         torch.set_num_threads(threads)
 
 
-def _spread(paths: list[str], executor: Executor) -> Generator[AuditRow, None, None]:
+def _spread(paths: list[str], executor: Executor) -> Generator[_Checked, None, None]:
     """Rows as they are finished.
 
     A dying worker takes sound files with it, so a file is blamed only once it has failed on its own. A death
@@ -106,14 +119,14 @@ def _spread(paths: list[str], executor: Executor) -> Generator[AuditRow, None, N
             left = list((yield from _attempt(left[workers:], pool)))
 
 
-def _alone(path: str, executor: Executor) -> Generator[AuditRow, None, None]:
+def _alone(path: str, executor: Executor) -> Generator[_Checked, None, None]:
     if failed := (yield from _attempt([path], executor)):
-        yield AuditRow(path, error=_in_words(failed[path]))
+        yield _Checked(AuditRow(path, error=_in_words(failed[path])))
 
 
-def _attempt(paths: list[str], executor: Executor) -> Generator[AuditRow, None, dict[str, BaseException]]:
+def _attempt(paths: list[str], executor: Executor) -> Generator[_Checked, None, dict[str, BaseException]]:
     """Yields the rows that the executor finishes, and returns the other paths in order, with errors."""
-    futures: dict[Future[AuditRow], str] = {}
+    futures: dict[Future[_Checked], str] = {}
     failed: dict[str, BaseException] = dict.fromkeys(paths, BrokenExecutor())
     try:
         with suppress(BrokenExecutor):

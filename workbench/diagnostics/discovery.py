@@ -2,10 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
-from workbench.io import is_readable
+from workbench.io.formats import GENERAL_SUFFIXES, is_readable, split_suffix
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -13,31 +13,60 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _PROSE = {f"{stem}.txt" for stem in ("readme", "license", "licence", "copying", "changelog", "requirements")}
 
 
-def discover(paths: Paths) -> dict[str, str | None]:
-    """Each path once, in order, with what is wrong with it if that shows without opening it."""
+class Found(NamedTuple):
+    """A path, what is wrong with it if that shows without opening it, and whether the user named it."""
+
+    path: str
+    problem: str | None
+    named: bool = False
+
+
+def discover(paths: Paths) -> list[Found]:
+    """Each path once, in order."""
     given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else paths
-    found: dict[str, tuple[str, str | None]] = {}
+    found: dict[str, Found] = {}
     for path in given:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"audit: takes paths, not a {type(path).__name__}. For a mesh, use wb.diagnose.")
-        for name, problem in _expand(os.path.expanduser(path)):
-            found.setdefault(os.path.abspath(name), (name, problem))
-    return dict(found.values())
+        for entry in _expand(os.path.expanduser(path)):
+            place = os.path.abspath(entry.path)
+            first = found.get(place, entry)
+            found[place] = first._replace(named=first.named or entry.named)
+    return list(found.values())
 
 
-def _expand(path: str) -> list[tuple[str, str | None]]:
+def strays(found: list[Found], without_geometry: Collection[str]) -> set[str]:
+    """Those of the files without geometry that were never meant to have any: notes, lists, checkpoints.
+
+    Beside geometry with the same extension, such a file is more likely a damaged one. And if a search finds
+    nothing else, that must not pass.
+    """
+    others = {_kind(entry.path) for entry in found if entry.path not in without_geometry}
+    return {
+        path
+        for path, _, named in found
+        if path in without_geometry and not named and others and _kind(path) not in others
+        if split_suffix(path)[0] in GENERAL_SUFFIXES
+    }
+
+
+def _kind(path: str) -> tuple[str, str]:
+    return os.path.dirname(os.path.abspath(path)), split_suffix(path)[0]
+
+
+def _expand(path: str) -> list[Found]:
     if os.path.isdir(path):
-        return list(_walk(path)) or [(path, "This folder holds no file of a format that can be read")]
+        return list(_walk(path)) or [Found(path, "This folder holds no file of a format that can be read")]
     if not os.path.lexists(path) and glob.escape(path) != path:
         matches = sorted(glob.glob(path, recursive=True))
         entries = [
             entry for match in matches for entry in (_walk(match) if os.path.isdir(match) else _file(match))
         ]
-        return entries or [(path, "No file of a format that can be read matches this pattern")]
-    return [(path, _irregular(path))]
+        return entries or [Found(path, "No file of a format that can be read matches this pattern")]
+    return [Found(path, _irregular(path), named=True)]
 
 
-def _walk(folder: str) -> Iterator[tuple[str, str | None]]:
+def _walk(folder: str) -> Iterator[Found]:
     """Hidden names are skipped. Links to folders are followed, each target once."""
     refusals: list[OSError] = []
     seen = set()
@@ -51,12 +80,12 @@ def _walk(folder: str) -> Iterator[tuple[str, str | None]]:
             if not name.startswith("."):
                 yield from _file(os.path.join(parent, name))
     for refusal in refusals:
-        yield refusal.filename, refusal.strerror
+        yield Found(refusal.filename, refusal.strerror)
 
 
-def _file(path: str) -> list[tuple[str, str | None]]:
+def _file(path: str) -> list[Found]:
     wanted = is_readable(path) and os.path.basename(path).lower() not in _PROSE
-    return [(path, _irregular(path))] if wanted else []
+    return [Found(path, _irregular(path))] if wanted else []
 
 
 def _irregular(path: str) -> str | None:

@@ -1,6 +1,6 @@
 """The result of `audit`, and how it prints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import overload
 
@@ -40,14 +40,19 @@ class AuditRow:
 class Audit(Sequence[AuditRow]):
     """One `AuditRow` for each file, in order. Print it to see the worst files first.
 
+    Attributes:
+        skipped: The text, array and ZIP files that a search came across and that hold no geometry, each with
+            the reason why `load` refuses it. They have no row.
+
     Example:
         >>> rows = wb.audit(["absent.obj"], progress=False)
         >>> rows.ok, [row.path for row in rows if not row.ok]
         (False, ['absent.obj'])
     """
 
-    def __init__(self, rows: Sequence[AuditRow]) -> None:
+    def __init__(self, rows: Sequence[AuditRow], skipped: Mapping[str, str] | None = None) -> None:
         self._rows = list(rows)
+        self.skipped = dict(skipped or {})
 
     @property
     def ok(self) -> bool:
@@ -65,7 +70,7 @@ class Audit(Sequence[AuditRow]):
         return len(self._rows)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Audit) and self._rows == other._rows
+        return isinstance(other, Audit) and (self._rows, self.skipped) == (other._rows, other.skipped)
 
     def __repr__(self) -> str:
         return files_table(self, _SHOWN_FILES).text()
@@ -84,16 +89,23 @@ def files_table(audit: Audit, limit: int | None = None) -> Table:
     graded = [(grade, row) for row in audit if (grade := severity(row))]
     size, bad = counted(len(audit), "file"), sum(not row.ok for row in audit)
     if not graded:
-        return Table(f"OK: no defects found in {size}")
+        return Table(f"OK: no defects found in {size}", footer=skipped_note(audit))
     graded.sort(key=lambda pair: SEVERITIES.index(pair[0]))
     rows = [[grade, row.path, _findings(row)] for grade, row in graded[:limit]]
     hidden = len(graded) - len(rows)
+    more = f"Not shown: {counted(hidden, 'more file')} with defects." if hidden else ""
     return Table(
         f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
         ["Severity", "File", "Findings"],
         rows,
-        footer=f"Not shown: {counted(hidden, 'more file')} with defects." if hidden else "",
+        footer="\n".join(filter(None, [more, skipped_note(audit)])),
     )
+
+
+def skipped_note(audit: Audit) -> str:
+    """A line about the files that have no row, if there are any."""
+    names = preview([repr(path) for path in audit.skipped])
+    return f"Skipped {counted(len(audit.skipped), 'file')} without geometry: {names}" if audit.skipped else ""
 
 
 def kinds_table(audit: Audit) -> Table:

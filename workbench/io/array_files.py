@@ -12,12 +12,20 @@ import torch
 from torch import Tensor
 
 from workbench.errors import FileFormatError
-from workbench.io.source import Source, blaming_the_file, check_end, check_unpacked, too_short
+from workbench.io.source import (
+    NoGeometryError,
+    Source,
+    blaming_the_file,
+    check_end,
+    check_unpacked,
+    too_short,
+)
 from workbench.io.unpacking import Archive
 from workbench.mesh import Mesh, MeshBatch
 
 _NPY_START = b"\x93NUMPY"
 _MOST_NODES = 1_000_000
+_CHECKPOINT_MARK = re.compile(rb"torch\.nn\.modules|state_dict|\w\.weight")
 
 
 def read_tree(source: Source) -> Any:
@@ -35,6 +43,8 @@ def read_tree(source: Source) -> Any:
     if archive is not None and not any(name.endswith("data.pkl") for name in archive.names):
         members = [name for name in archive.names if name.endswith(".npy")]
         return {name.removesuffix(".npy"): _npy(archive.read(name)) for name in members}
+    if archive is not None and any(name.endswith("/constants.pkl") for name in archive.names):
+        raise NoGeometryError("it holds a TorchScript program, not tensors")
     if archive is None and not data.startswith(b"\x80"):
         raise FileFormatError("this is not a file from np.save, np.savez or torch.save")
     return _Converter(max(source.limit, 2 * len(data))).tree(_unpickled(data))
@@ -69,7 +79,8 @@ def _unpickled(data: bytes) -> Any:
                 raise FileFormatError(
                     "its pickle is damaged, or is not one that torch.save writes by default"
                 ) from error
-            raise FileFormatError(
+            kind = NoGeometryError if _CHECKPOINT_MARK.search(data) else FileFormatError
+            raise kind(
                 f"it holds a pickled {found[1]!r}, and reading that could run code; "
                 "save only tensors, or dicts and lists of them"
             ) from None

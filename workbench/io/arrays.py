@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.checks import preview
+from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
 from workbench.io.array_files import read_tree
 from workbench.io.colors import as_colors
@@ -14,7 +14,7 @@ from workbench.io.contents import Contents, no_faces
 from workbench.io.polygons import triangulate
 from workbench.io.properties import grouped, take, widened
 from workbench.io.ragged import Ragged
-from workbench.io.source import Source, blaming_the_file
+from workbench.io.source import NoGeometryError, Source, blaming_the_file
 from workbench.mesh import Mesh, MeshBatch
 
 # Patterns for the last part of a name. The first that matches anything decides.
@@ -23,6 +23,8 @@ _VERTS = [
     r"(.*_)?(points|pts|xyz|pos|positions?|coords?|coordinates|pc|pcd|point_?cloud)",
     r"(?!(.*_)?(normals?|colou?rs?|rgba?|faces?|triangles|tris|f)$).*",
 ]
+# A layer with three inputs has weights (N, 3), and so have an optimiser's averages for them.
+_PARAMETER = r"(.*[./_])?(weight|bias|exp_avg|momentum_buffer|square_avg)(_[a-z\d]+)*"
 _FACES = r"(.*_)?(faces|triangles|tris)(_padded|_list|_idx)?|face|f"
 _COLORS = r"(vertex_)?(colou?rs?|rgba?)"
 _NUM_VERTS = r"num_(verts|vertices|points)(_per_(mesh|cloud))?|lengths?"
@@ -96,19 +98,17 @@ def _is_float(value: Any) -> bool:
 def _verts_name(named: Named, key: str | None) -> str:
     if key in named:
         return key
-    if key is None and len(named) == 1 and not re.fullmatch(_FACES, next(iter(named)).lower()):
-        return next(iter(named))
+    if key is None and len(named) == 1:
+        (name,) = named
+        if not re.fullmatch(f"{_FACES}|{_PARAMETER}", name.lower()):
+            return name
     tables = [
         n for n, x in named.items() if _first(x).ndim >= 2 and 3 <= _first(x).shape[-1] <= _MOST_COLUMNS
     ]
     for pattern in _VERTS if key is None else []:
         names = [name for name in tables if re.fullmatch(pattern, name.rpartition("/")[2].lower())]
         if pattern is _VERTS[-1]:  # Without a telling name, only the shape and the dtype speak for an array.
-            names = [
-                name
-                for name in names
-                if _is_float(_first(named[name])) and _first(named[name]).shape[-1] == 3
-            ]
+            names = [name for name in names if _could_be_verts(name, _first(named[name]))]
         if len(names) == 1:
             return names[0]
         if names:
@@ -116,9 +116,13 @@ def _verts_name(named: Named, key: str | None) -> str:
                 f"several arrays may be the positions: {_listing(named, names)}; choose one with key="
             )
     if not named:
-        raise FileFormatError("it holds no array of numbers; pickled objects are never read")
+        raise NoGeometryError("it holds no array of numbers; pickled objects are never read")
     missing = "no array that looks like positions (..., V, 3)" if key is None else f"no array {key!r}"
-    raise FileFormatError(f"it has {missing}, but {_listing(named, list(named))}; choose one with key=")
+    raise NoGeometryError(f"it has {missing}, but {_listing(named, list(named))}; choose one with key=")
+
+
+def _could_be_verts(name: str, array: np.ndarray) -> bool:
+    return _is_float(array) and array.shape[-1] == 3 and not re.fullmatch(_PARAMETER, name)
 
 
 def _listing(named: Named, names: list[str]) -> str:
@@ -187,7 +191,7 @@ def _split_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]
             f"an array of shape {array.shape} seems to have x, y and z in its rows; swap its last two axes"
         )
     if array.ndim < 2 or not 3 <= array.shape[-1] <= _MOST_COLUMNS or (array.size == 0 and array.ndim > 2):
-        raise FileFormatError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
+        raise NoGeometryError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
     if array.shape[-1] == 3:
         return array, {}
     vertex_data = unnamed_data(
@@ -244,7 +248,7 @@ def _faces_by_item(faces: Any, size: int, num_faces: Any) -> list[np.ndarray | N
     if not isinstance(faces, list) and getattr(faces, "ndim", 0) != 3:
         return [faces] * size
     if len(faces) != size:
-        raise FileFormatError(f"it has faces for {len(faces):,} items, and vertices for {size:,}")
+        raise FileFormatError(f"it has faces for {counted(len(faces), 'item')}, and vertices for {size:,}")
     if isinstance(faces, list):
         return faces
     if num_faces is not None:

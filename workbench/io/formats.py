@@ -18,6 +18,8 @@ from workbench.io.table import read_table
 from workbench.io.unpacking import STREAMS
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
+# Formats that hold much else besides geometry
+GENERAL_SUFFIXES = (".txt", ".csv", ".tsv", ".asc", *ARRAY_SUFFIXES, ".zip")
 # Formats that arrive with separate vertices for every triangle
 WELDED_SUFFIXES = (".stl", ".dae", ".zae")
 

@@ -62,8 +62,8 @@ def _read_ascii(data: bytes) -> tuple[str, np.ndarray, Ragged]:
     body = lines.select(slice(used, None))
     if num_verts + num_faces > len(body.sizes):
         declared = f"{counted(num_verts, 'vertex', 'vertices')} and {counted(num_faces, 'face')}"
-        line = lines.error(used - 1, "").line
-        raise too_short(declared, f"{counted(len(body.sizes), 'line is', 'lines are')} left for them", line)
+        left = counted(len(body.sizes), "line is", "lines are")
+        raise too_short(declared, f"{left} left for them", lines.line(used - 1))
     rest = body.select(slice(num_verts + num_faces, None))
     lists_edges = len(rest.sizes) == num_edges and (rest.sizes == 2).all()
     if len(rest.sizes) and not lists_edges:

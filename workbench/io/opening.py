@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
 from workbench.io.formats import ARRAY_SUFFIXES, READERS, SUFFIXES, is_readable, split_suffix
-from workbench.io.source import Source
+from workbench.io.source import NoGeometryError, Source
 from workbench.io.unpacking import STREAMS, Archive, unpacked
 
 _GZIP_START = b"\x1f\x8b\x08"
@@ -57,7 +57,7 @@ def _only_model(names: list[str], key: str | None) -> str:
     if key is None and len(chosen) == 1:
         return chosen[0]
     if not models:
-        raise FileFormatError("the archive holds no file of a supported format")
+        raise NoGeometryError("the archive holds no file of a supported format")
     listed = f"{counted(len(models), 'model')} ({preview([repr(name) for name in models], 10)})"
     raise FileFormatError(f"the archive holds {listed}; choose one with key=")
 

@@ -25,6 +25,15 @@ class Source(NamedTuple):
     beside: Callable[[str], bytes]
 
 
+class NoGeometryError(FileFormatError):
+    """Nothing in a text, array or ZIP file looks like geometry. It may be a sound file of something else."""
+
+
+def found_no_geometry(error: BaseException) -> bool:
+    """Whether `load` raised this error in place of a `NoGeometryError`, which users never see."""
+    return isinstance(error.__context__, NoGeometryError)
+
+
 def check_unpacked(size: int, limit: int) -> None:
     if size > limit:
         raise FileFormatError(

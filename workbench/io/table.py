@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.cells import cell_values, is_value, split_line
 from workbench.io.columns import unnamed_data
@@ -12,7 +11,7 @@ from workbench.io.contents import Contents, no_faces
 from workbench.io.numerals import is_number
 from workbench.io.precision import float32_distorts
 from workbench.io.properties import grouped
-from workbench.io.source import Source
+from workbench.io.source import NoGeometryError, Source
 from workbench.io.table_header import Header, find_header
 from workbench.io.table_rows import Table, find_table
 from workbench.io.text import Words, plain_text, quoted
@@ -70,12 +69,15 @@ def _unpadded(table: Table, filled: list[bool]) -> list[int]:
 
 def _first_numbers(table: Table, used: list[int], samples: list[list[bytes]]) -> list[int]:
     """The first three columns after any labels."""
-    for start, index in enumerate(used[:-2]):
-        cells = samples[index]
-        if not cells or any(is_value(cell) or _NUMBER_START.match(cell) for cell in cells):
-            return used[start : start + 3]
-    numeric = sum(any(map(is_number, samples[index])) for index in used)
-    raise table.rows.error(0, f"the table has {counted(numeric, 'column')} of numbers, and needs x, y and z")
+    numeric = [
+        not cells or any(is_value(cell) or _NUMBER_START.match(cell) for cell in cells)
+        for cells in (samples[index] for index in used)
+    ]
+    if not any(all(numeric[start : start + 3]) for start in range(len(used) - 2)):
+        cause = "the table has no three columns of numbers side by side, which it needs for x, y and z"
+        raise NoGeometryError(cause, line=table.rows.line(0))
+    start = numeric.index(True)
+    return used[start : start + 3]
 
 
 def _check_titles(table: Table, header: Header | None, positions: list[int]) -> None:

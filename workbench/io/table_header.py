@@ -6,6 +6,7 @@ from typing import NamedTuple
 from workbench.errors import FileFormatError
 from workbench.io.cells import split_line
 from workbench.io.numerals import is_number
+from workbench.io.source import NoGeometryError
 
 COMMENT_MARK = re.compile(rb"[ \t]*(//|%|#(?!N/A|NUM!|DIV/0!|VALUE!|REF!))")
 _PREFACE = re.compile(rb"^[ \t]*[#/%]+[ \t]*([A-Za-z ]+: )?")  # As in "# columns: x y z"
@@ -13,6 +14,7 @@ _UNIT = re.compile(rb" *[(\[][^\d()\[\],;\t][^()\[\],;\t]*[)\]]")
 _HEIGHTS = ["z", "elevation", "elev", "height", "h", "altitude", "alt", "depth"]
 _POSITION_WORD = re.compile(r"p|pos|positions?|pts?|points?|coord(inate)?s?|verts?|vertex|vertices|xyz|loc")
 _SERIAL_NAME = re.compile(r"[a-z_.: ]*\d+")  # MATLAB's Var1, R's V1, pandas' 0
+_COUNTER_NAME = re.compile(r"(global_)?(epoch|step|iter|iteration|frame|id|idx|index)s?")
 
 
 class Heading(NamedTuple):
@@ -65,8 +67,9 @@ def find_header(
             unnamed = Header(aligned, None, heading.line)
     if unnamed is not None:
         names = [name.lower() for name in unnamed.names if name]
-        if len(names) > 3 and not all(map(_SERIAL_NAME.fullmatch, names)):
-            raise _no_positions(unnamed.names, unnamed.line)
+        is_log = any(map(_COUNTER_NAME.fullmatch, names))
+        if is_log or (len(names) > 3 and not all(map(_SERIAL_NAME.fullmatch, names))):
+            raise NoGeometryError(_no_positions(unnamed.names), line=unnamed.line)
     return unnamed
 
 
@@ -126,14 +129,12 @@ def _check_partial(names: list[str], heading: Heading, filled: list[bool]) -> No
     if not {"x", "y"} <= set(lowered):
         return
     if _aligned(names, filled):
-        raise _no_positions(names, heading.line)
+        raise FileFormatError(_no_positions(names), line=heading.line)
     if lowered.index("x") <= 1 and not (heading.is_comment and lowered[:3] == ["x", "y", "z"]):
         cause = f"this line names {len(names)} columns, but the rows have {len(filled)}"
         raise FileFormatError(cause, line=heading.line)
 
 
-def _no_positions(names: list[str], line: int) -> FileFormatError:
+def _no_positions(names: list[str]) -> str:
     listed = ", ".join(repr(name[:40]) for name in names[:12])
-    return FileFormatError(
-        f"cannot tell the positions among the columns {listed}; name them x, y and z", line=line
-    )
+    return f"cannot tell the positions among the columns {listed}; name them x, y and z"

@@ -9,7 +9,7 @@ from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.cells import is_value, split_cells, split_line
 from workbench.io.numerals import THOUSANDS, integers, is_number
-from workbench.io.source import too_short
+from workbench.io.source import NoGeometryError, too_short
 from workbench.io.table_header import COMMENT_MARK, Heading, are_column_numbers
 from workbench.io.text import Lines, blanked, quoted
 
@@ -81,8 +81,8 @@ def _headings(text: bytes) -> tuple[list[Heading], int, int, bytes]:
     cause = "found no row of three or more numbers, which a point needs for x, y and z"
     numeric = [heading for heading in headings if re.match(rb"[ \t]*[-+.]?\d", heading.text)]
     if numeric:
-        raise FileFormatError(f"{cause}; this row is {quoted(numeric[0].text)}", line=numeric[0].line)
-    raise FileFormatError(cause)
+        raise NoGeometryError(f"{cause}; this row is {quoted(numeric[0].text)}", line=numeric[0].line)
+    raise NoGeometryError(cause)
 
 
 def _separator(line: bytes) -> bytes | None:
@@ -108,7 +108,7 @@ def _without_counts(rows: Lines, first: Heading) -> Lines:
     present = np.diff(places, prepend=-1, append=len(is_count)) - 1
     for block, (count, found) in enumerate(zip(declared, present.tolist(), strict=True)):
         if count != found:
-            line = counts.error(block - 1, "").line if block else first.line
+            line = counts.line(block - 1) if block else first.line
             if count > found:
                 raise too_short(
                     counted(count, "point"), f"{counted(found, 'row follows', 'rows follow')}", line

@@ -182,5 +182,9 @@ class Lines(NamedTuple):
         first = self.firsts[index]
         return [self.words.word(word) for word in range(first, first + self.sizes[index])]
 
+    def line(self, index: Any) -> int:
+        """The number in the file of one line."""
+        return self.words.text.line_at(self.words.starts[self.firsts[index]])
+
     def error(self, index: Any, cause: str) -> FileFormatError:
-        return self.words.error(self.firsts[index], cause)
+        return FileFormatError(cause, line=self.line(index))
