@@ -1,4 +1,4 @@
-"""Loading a million faces, beside trimesh with its processing off. trimesh writes the files."""
+"""Loading a million faces, beside trimesh with its processing off, and their vertices beside NumPy."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import trimesh
 
 import workbench as wb
@@ -34,6 +35,16 @@ def run() -> Iterator[Row]:
         stl = Path(folder) / "mesh.stl"
         peers = {"trimesh": partial(trimesh.load_mesh, stl, process=True)}
         yield race(f"load and weld binary STL, {size}", partial(wb.load, stl), peers, check=_check)
+        for suffix, delimiter in ("xyz", " "), ("csv", ","):
+            path = Path(folder) / f"cloud.{suffix}"
+            np.savetxt(path, mesh.verts.numpy(), "%.6f", delimiter)
+            peers = {"np.loadtxt": partial(np.loadtxt, path, delimiter=delimiter)}
+            work = f"load {suffix.upper()}, {len(mesh.verts):,} points"
+            yield race(work, partial(wb.load, path, dtype=torch.float64), peers, check=_check_table)
+
+
+def _check_table(ours: wb.Mesh, theirs: np.ndarray) -> None:
+    np.testing.assert_array_equal(ours.verts, theirs)
 
 
 def _check(ours: wb.Mesh, theirs: trimesh.Trimesh) -> None:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from workbench.io.numerals import floats, integers, is_number
-from workbench.io.text import Lines, Text, Words
+from workbench.io.text import Lines, Text, Words, blanked
 
 # Only at the start of a cell, and within a line: an inch mark must not swallow the rows after it.
 _QUOTED = re.compile(rb'"(?<![^\s,;|]")(?:[^"\n]|"")*+"')
@@ -34,24 +34,30 @@ def split_cells(data: bytes, separator: bytes, first_line: int = 1) -> Lines:
         data = _QUOTED.sub(lambda match: match[0].replace(b" ", b"_"), data.replace(b"\t", b" "))
         return Text(data.replace(b'""', b"NA").replace(b'"', b" "), first_line=first_line).lines()
     data += b"\n"
-    unquoted = np.frombuffer(_QUOTED.sub(lambda match: b" " * len(match[0]), data), np.uint8)
+    unquoted = np.frombuffer(blanked(_QUOTED, data), np.uint8)
     ends = np.flatnonzero((unquoted == ord(separator)) | (unquoted == ord("\n")))
     is_last = unquoted[ends] == ord("\n")
-    chars = np.frombuffer(data.replace(b"\t", b" ").replace(b'"', b" "), np.uint8).copy()
-    chars[ends[~is_last]] = ord(" ")
-    words = Text(chars.tobytes(), first_line=first_line).lines().words
+    if any(blank in data for blank in {b" ", b"\t", b'"'} - {separator}):
+        chars = np.frombuffer(data.replace(b"\t", b" ").replace(b'"', b" "), np.uint8).copy()
+        chars[ends[~is_last]] = ord(" ")
+        cells = _trimmed(Text(chars.tobytes(), first_line=first_line), ends)
+    else:
+        text = Text(data.replace(separator, b" "), first_line=first_line)
+        cells = Words(text, np.append(0, ends[:-1] + 1), ends)
+    lasts = np.flatnonzero(is_last)
+    sizes = np.diff(lasts, prepend=-1)
+    return Lines(cells, lasts + 1 - sizes, sizes).select((sizes > 1) | (cells[lasts].lengths > 0))
 
-    # A cell runs from the first of its words to the last.
+
+def _trimmed(text: Text, ends: np.ndarray) -> Words:
+    """The cells that end at these offsets, each from the first of its words to the last."""
+    words = text.words()
     after = words.starts.searchsorted(ends)
     first = np.append(0, after[:-1])
     filled = first < after
     starts = ends.copy()
     starts[filled], ends[filled] = words.starts[first[filled]], words.ends[after[filled] - 1]
-    lasts = np.flatnonzero(is_last)
-    sizes = np.diff(lasts, prepend=-1)
-    return Lines(Words(words.text, starts, ends), lasts + 1 - sizes, sizes).select(
-        (sizes > 1) | filled[lasts]
-    )
+    return Words(text, starts, ends)
 
 
 def split_line(line: bytes, separator: bytes) -> list[bytes]:
@@ -67,11 +73,14 @@ def is_value(cell: bytes) -> bool:
 def cell_values(cells: Words) -> np.ndarray:
     """A column (N,) as int64 if it is all in digits, and else as float64 with NaN for missing values."""
     lengths = cells.lengths
-    if lengths.min() > 0 and lengths.max() < 20:
+    if lengths.min() > 0 and lengths.max() < 20 and b"." not in cells.word(0):
         chars = cells.padded(int(lengths.max()))
         if ((chars - ord("0") <= 9) | (chars == 0) | (chars == ord("-"))).all():
             return integers(cells)
-    present = ~np.isin(cells.lowered(8), _MISSING)
+    present = (lengths > 0) & (cells.text.chars[cells.ends - 1] - ord("0") <= 9)  # What ends in a digit
+    present[~present] = ~np.isin(cells[~present].lowered(8), _MISSING)
+    if present.all():
+        return floats(cells)
     values = np.full(len(cells), np.nan)
     values[present] = floats(cells[present])
     return values

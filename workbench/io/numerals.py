@@ -1,6 +1,7 @@
 """Numbers from words, in the spellings that programs and locales give them.
 
-Words are converted a block at a time: NumPy takes the ordinary spellings, and Python only sees what is left.
+Words are converted a block at a time: short ones by arithmetic, other ordinary spellings by NumPy, and
+Python only sees what is left.
 """
 
 import contextlib
@@ -14,6 +15,8 @@ from workbench.io.text import MAX_WIDTH, Words, quoted
 # Small enough to stay in cache, and for an interrupt to get through between blocks.
 _BLOCK = 1 << 14
 _MAX_DIGITS = 18  # Any integer this long fits in int64.
+_EXACT_DIGITS = 15  # And any this long in float64.
+_POWERS_OF_TEN = np.array([10**power for power in range(_EXACT_DIGITS + 1)], np.float64)
 
 THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
 _LONG_INTEGER = re.compile(rb"[-+]?\d{1,19}")
@@ -57,6 +60,40 @@ def is_number(word: bytes) -> bool:
 
 
 def _float_block(words: Words) -> np.ndarray:
+    if np.median(words.lengths[:32]) > _EXACT_DIGITS + 2:
+        return _any_floats(words)
+    values, is_short = _short_floats(words)
+    if not is_short.all():
+        values[~is_short] = _any_floats(words[~is_short])
+    return values
+
+
+def _short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
+    """The values of words such as "-12.345", and the mask of those.
+
+    Their digits and their power of ten are both exact in float64, so one division rounds correctly.
+    """
+    chars = words.text.chars
+    negative = chars[words.starts] == ord("-")
+    starts = words.starts + negative
+    lengths = (words.ends - starts).clip(0, _EXACT_DIGITS + 2).astype(np.uint8)
+    values = np.zeros(len(words))
+    digits, points, decimals = np.zeros((3, len(words)), np.uint8)
+    for place in range(min(lengths.max(), _EXACT_DIGITS + 1)):
+        char = chars[place:].take(starts) * (lengths > place)
+        points += char == ord(".")
+        char -= ord("0")
+        is_digit = (char <= 9).view(np.uint8)
+        digits += is_digit
+        decimals += is_digit & points
+        values *= 1 + 9 * is_digit
+        values += char * is_digit
+    values /= _POWERS_OF_TEN.take(decimals, mode="clip")
+    is_short = (digits + points == lengths) & (points <= 1) & (digits > 0) & (digits <= _EXACT_DIGITS)
+    return np.copysign(values, 0.5 - negative), is_short
+
+
+def _any_floats(words: Words) -> np.ndarray:
     width = int(words.lengths.max())
     chars = words.padded(min(max(width, 1), MAX_WIDTH))
     commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit

@@ -66,7 +66,7 @@ def _noted_data(text: bytes, num_verts: int) -> dict[str, np.ndarray]:
     for block in _NOTED_ROWS.finditer(text):
         line, offset = line + text.count(b"\n", offset, block.start(1)), block.start(1)
         note = read_note(block[1], line)
-        words = Text(block[2].replace(b"#:", b"  "), first_line=line).lines().words
+        words = Text(block[2].replace(b"#:", b"  "), first_line=line).words()
         if len(words) != num_verts * note.width:
             raise FileFormatError(
                 f"the comments here hold {counted(len(words), 'value')} of {note.name!r}, which does not fit "

@@ -27,7 +27,7 @@ def read_table(source: Source) -> Contents:
     width = table.rows.sizes[0]
     if width > _MOST_COLUMNS:
         raise table.rows.error(0, f"this row has {width:,} values; save the points one to a row")
-    cells = [table.rows.columns(index, index + 1) for index in range(width)]
+    cells = [table.rows.column(index) for index in range(width)]
     filled = [bool(column.lengths.any()) for column in cells]
     samples = [[cell for cell in column if cell] for column in zip(*table.sample(), strict=True)]
     first = [cells[0].word(row) for row in range(min(len(cells[0]), 10))]
@@ -56,7 +56,7 @@ def read_table(source: Source) -> Contents:
             raise table.rows.error(0, f"the only row has {width:,} values; save the points one to a row")
         advice = "add a header line that names them, such as 'id x y z' or 'x y z intensity'"
         vertex_data = unnamed_data([*coordinates, *others.values()], advice, suffix=source.suffix)
-    return Contents(np.column_stack(coordinates).astype(np.float64), no_faces(), vertex_data)
+    return Contents(np.stack(coordinates, 1, dtype=np.float64), no_faces(), vertex_data)
 
 
 def _unpadded(table: Table, filled: list[bool]) -> list[int]:

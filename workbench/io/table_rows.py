@@ -55,7 +55,7 @@ def find_table(text: bytes) -> Table:
     if (wrong := (rows.sizes != width) & ~is_empty).any():
         values = counted(rows.sizes[wrong.argmax()], "value")
         raise rows.error(wrong.argmax(), f"this row has {values}, but the first row of numbers has {width}")
-    table = Table(rows.select(~is_empty), headings, separator)
+    table = Table(rows.select(~is_empty) if is_empty.any() else rows, headings, separator)
     _check_empty_rows(table, rows.select(is_empty & (rows.sizes == width)))
     _check_split_decimals(table)
     return _with_numbered_header(table, line)

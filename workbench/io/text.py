@@ -93,10 +93,13 @@ class Text:
     def line_at(self, offset: int) -> int:
         return self._first_line + self._original.count(b"\n", 0, offset)
 
+    def words(self) -> "Words":
+        edges = np.flatnonzero(np.diff(self.chars > ord(" "), prepend=False))
+        return Words(self, edges[0::2].copy(), edges[1::2].copy())
+
     def lines(self) -> "Lines":
         """The lines that are not blank."""
-        edges = np.flatnonzero(np.diff(self.chars > ord(" "), prepend=False))
-        words = Words(self, edges[0::2].copy(), edges[1::2].copy())
+        words = self.words()
         after_newlines = words.starts.searchsorted(np.flatnonzero(self.chars == ord("\n")))
         bounds = np.concatenate([[0], after_newlines, [len(words)]])
         sizes = np.diff(bounds)
@@ -176,6 +179,13 @@ class Lines(NamedTuple):
     def columns(self, start: int, stop: int) -> Words:
         """Words `start` to `stop` of each line, line by line. Every line must have that many."""
         return self.words[(self.firsts[:, None] + np.arange(start, stop)).ravel()]
+
+    def column(self, index: int) -> Words:
+        """One word of each line. Where the lines are alike and none is left out, no offsets are copied."""
+        first, width = self.firsts[0], self.sizes[0]
+        if (np.diff(self.firsts) == width).all():
+            return self.words[first + index : self.firsts[-1] + index + 1 : width]
+        return self.columns(index, index + 1)
 
     def row(self, index: Any) -> list[bytes]:
         """The words of one line."""
