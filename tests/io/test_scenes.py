@@ -101,6 +101,8 @@ def with_accessor(**fields):
         (glb(*gltf(PYRAMID | {"mode": 6})), "fans"),
         (glb(*gltf(PYRAMID | {"mode": 1})), "no triangles or points"),
         (glb(*gltf(PYRAMID, nodes=[{"mesh": 0, "children": [0]}])), "own ancestor"),
+        (glb(*gltf(PYRAMID, nodes=[{"mesh": 0, "children": [1]}, {"mesh": 5}])), "uses mesh 5"),
+        (glb(*gltf(PYRAMID, nodes=[{"mesh": 0, "children": [-1]}, {"mesh": 0}])), "uses node -1"),
         (glb(*gltf(PYRAMID, asset={"version": "1.0"})), "only glTF 2"),
         (glb(*gltf(PYRAMID))[:-1], "truncated"),
     ],

@@ -15,6 +15,7 @@ from workbench.io.scenes import NEEDED_PACKAGES, read_scene
 from workbench.io.source import Source
 from workbench.io.stl import read_stl
 from workbench.io.table import read_table
+from workbench.io.three_mf import read_3mf
 from workbench.io.unpacking import STREAMS
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
@@ -33,6 +34,7 @@ READERS: dict[str, Callable[[Source], Contents | list[Contents]]] = {
     **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts"], read_table),
     **dict.fromkeys(ARRAY_SUFFIXES, read_arrays),
     **dict.fromkeys([".glb", ".gltf"], read_gltf),
+    ".3mf": read_3mf,
     **dict.fromkeys(NEEDED_PACKAGES, read_scene),
 }
 SUFFIXES = (*READERS, ".zip")

@@ -172,6 +172,10 @@ def _nodes(tree: Json) -> list[Json]:
     roots = {root for scene in tree.get("scenes", []) for root in scene.get("nodes", [])}
     if len(set(children)) < len(children) or not roots.isdisjoint(children):
         raise FileFormatError("its nodes do not form a tree: one has two parents, or is its own ancestor")
+    meshes = [node["mesh"] for node in nodes if "mesh" in node]
+    for kind, used, defined in ("node", [*roots, *children], nodes), ("mesh", meshes, tree.get("meshes", [])):
+        if missing := [index for index in used if not 0 <= index < len(defined)]:
+            raise FileFormatError(f"it uses {kind} {missing[0]}, which it does not define")
     for node in nodes:
         for extension in node.get("extensions", {}):
             _check_extension(extension)

@@ -20,17 +20,16 @@ from workbench.mesh import Mesh, MeshBatch
 # For each format, the modules that trimesh needs, and the packages that provide them. STEP is not
 # here: its converter is native code, which a damaged file crashes along with the process.
 NEEDED_PACKAGES = {
-    ".3mf": {"lxml": "lxml", "networkx": "networkx"},
     ".3dxml": {"lxml": "lxml", "networkx": "networkx"},
     ".xaml": {"lxml": "lxml"},
     ".dae": {"collada": "pycollada"},
     ".zae": {"collada": "pycollada"},
 }
 _OPTIONS: dict[str, dict[str, bool]] = {
-    ".3mf": {"postprocess": False},
     ".dae": {"ignore_broken": False},
     ".zae": {"ignore_broken": False},
 }
+ENTITIES = "it declares XML entities, which can name other files or expand without limit"
 _COLLADA_NUMBERS = re.compile(rb"<float_array[^<>]*>([^<]*)")
 
 
@@ -124,7 +123,7 @@ def _screened(source: Source) -> bytes:
 def _checked(data: bytes) -> bytes:
     text = without_wide_encoding(data)
     if b"<!ENTITY" in text:
-        raise FileFormatError("it declares XML entities, which can name other files or expand without limit")
+        raise FileFormatError(ENTITIES)
     if any(b"nan" in numbers.lower() for numbers in _COLLADA_NUMBERS.findall(text)):
         raise FileFormatError(
             "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"
