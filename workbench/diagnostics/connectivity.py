@@ -52,8 +52,11 @@ class Connectivity:
     @cached_property
     def unreferenced(self) -> Tensor:
         """Mask (V,) of the vertices that no face names. A cloud has none."""
-        unused = torch.full((self.num_verts + 2,), len(self.faces) > 0, device=self.faces.device)
-        return unused.scatter_(0, self.faces.flatten().clamp(-1, self.num_verts).add_(1), False)[1:-1]
+        named = self.faces.flatten()
+        if self.invalid.any():
+            named = named[(named >= 0) & (named < self.num_verts)]
+        unused = torch.full((self.num_verts,), len(self.faces) > 0, device=named.device)
+        return unused.scatter_(0, named, False)
 
     @cached_property
     def repeats(self) -> Tensor:

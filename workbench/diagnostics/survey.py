@@ -90,11 +90,12 @@ class Survey:
 
 def _is_thin(axes: Tensor, faces: Tensor) -> Tensor:
     """Mask (F,) for coordinates (3, V). The faces run along the last dimension, where torch vectorises."""
-    corners = axes.gather(1, faces.T.flatten().expand(3, -1)).view(3, 3, len(faces))
-    sides = corners.roll(-1, 1) - corners
-    size = sides.abs().flatten(0, 1).amax(0)
-    sides /= size.masked_fill(size == 0, 1)
-    u, v = sides[:, 0], sides[:, 1]
+    a, b, c = (axes.gather(1, corner.expand(3, -1)) for corner in faces.T)
+    u, v = b.sub_(a), c.sub_(a)
+    size = u.abs().maximum(v.abs()).amax(0)
+    size = size.masked_fill(size == 0, 1)
+    u, v = u.div_(size), v.div_(size)
     twice_area = sum((u[i - 1] * v[i] - u[i] * v[i - 1]).square() for i in range(3)) ** 0.5
+    first, second, third = (side.square().sum(0) for side in (u, v, u - v))
     # A non-finite corner gives NaN, which compares as false.
-    return twice_area <= _SLIVER * sides.square().sum(0).amax(0)
+    return twice_area <= _SLIVER * first.maximum(second).maximum(third)
