@@ -224,3 +224,14 @@ def test_misuse_is_named_and_records_nothing(misuse, message):
     with pytest.raises((KeyError, TypeError, ValueError), match=message):
         misuse(recorder)
     assert recorder.steps == [0]
+
+
+@pytest.mark.parametrize("too_early", [True, False])
+def test_a_run_whose_gradients_were_all_missed_says_so(too_early):
+    weights, recorder = torch.eye(3, requires_grad=True), wb.Recorder()
+    verts = 2 * weights
+    recorder.watch(verts)
+    if not too_early:
+        verts.sum().backward()
+    recorder.log(verts)
+    assert ("No gradient arrived" in str(recorder)) == too_early

@@ -276,3 +276,15 @@ def test_in_ipython_a_line_is_named_by_its_cell(tmp_path):
     script += f"for cell in {cells!r}: shell.run_cell(cell, store_history=True)"
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "  Cell In[1], line 3, in root\n    return x.sqrt()\n  called from Cell In[2], line 2\n" in output
+
+
+@pytest.mark.filterwarnings("ignore:var")
+def test_a_statistic_of_too_few_values_says_so():
+    def hint(code):
+        return str(traced(code)).splitlines()[-1]
+
+    x = torch.arange(6.0).view(2, 3)
+    assert "given no values" in hint(lambda: x[x > 9].mean())
+    assert "given no values" in hint(lambda: torch.nn.functional.mse_loss(x[:0], x[:0]))
+    assert "spread of one value" in hint(lambda: x[:1].var(0))
+    assert "spread of one value" not in hint(lambda: torch.tensor([[math.inf, 1.0]]).var(1))

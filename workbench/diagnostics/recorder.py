@@ -17,6 +17,11 @@ from workbench.mesh import MeshLike, as_mesh
 
 Losses = Tensor | float | Mapping[str, Tensor | float]
 
+_NO_GRADIENT = (
+    "No gradient arrived, so none was checked. Watch the mesh that the loss is computed from, "
+    "and log it after backward()."
+)
+
 
 class Recorder:
     """A training run's meshes, gradients and losses, in bounded memory.
@@ -53,6 +58,7 @@ class Recorder:
         self._judge = Judge(explosion)
         self._watch, self._frames, self._curve = Watch(), Frames(max_steps, max_bytes), Curve()
         self._count = 0
+        self._watched = self._caught = False  # Whether any gradient was ever asked for, and ever arrived.
         self._latest: RecordedStep | None = None
         self._last_good: RecordedStep | None = None
         self._first_bad: RecordedStep | None = None
@@ -66,6 +72,7 @@ class Recorder:
         verts = as_mesh(mesh).verts
         if verts.requires_grad:
             self._watch.follow(verts)
+            self._watched = True
         elif torch.is_grad_enabled():
             raise ValueError(
                 "Recorder.watch: these vertices do not require grad, so no gradient will reach them. "
@@ -89,6 +96,7 @@ class Recorder:
         copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
         self._latest = frame = self._judge.judged(RecordedStep(step, copy, grad, values), scale)
         self._count += 1
+        self._caught |= grad is not None
         if self._first_bad is None:
             self._note(frame)
         if values:
@@ -202,7 +210,8 @@ class Recorder:
             if frame is not None
         ]
         if self._first_bad is None:
-            return Table(f"{title}, none bad")
+            is_blind = self._count and self._watched and not self._caught
+            return Table(f"{title}, none bad", footer=_NO_GRADIENT if is_blind else "")
         footer = f"Look at recorder[{self.first_bad}].mesh and .grad, or rerun under wb.trace_nan()."
         return Table(title, ["", "Step", "Loss", "Fault"], rows, footer)
 

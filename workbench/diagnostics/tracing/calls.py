@@ -14,37 +14,11 @@ _UNWRITTEN |= {"resize", "resize_as", "set", "_unsafe_view", "_reshape_alias", "
 # They do not read the tensor that they write to.
 _OVERWRITING = {"copy", "fill", "zero"}
 # They move values about without computing with them, which is also how a NaN is put in as a marker.
-_MOVING = _OVERWRITING | {
-    "_to_copy",
-    "clone",
-    "cat",
-    "stack",
-    "where",
-    "repeat",
-    "roll",
-    "flip",
-    "sort",
-    "topk",
-}
-_MOVING |= {
-    "full",
-    "full_like",
-    "new_full",
-    "scalar_tensor",
-    "lift_fresh_copy",
-    "constant_pad_nd",
-    "tril",
-    "triu",
-}
+_MOVING = _OVERWRITING | {"_to_copy", "clone", "cat", "stack", "where", "repeat", "roll", "flip", "sort"}
+_MOVING |= {"topk", "full", "full_like", "new_full", "scalar_tensor", "lift_fresh_copy", "constant_pad_nd"}
 _MOVING |= {"index", "index_select", "index_put", "index_copy", "index_fill", "gather", "scatter", "take"}
-_MOVING |= {
-    "masked_select",
-    "masked_fill",
-    "masked_scatter",
-    "select_scatter",
-    "slice_scatter",
-    "_pin_memory",
-}
+_MOVING |= {"masked_select", "masked_fill", "masked_scatter", "select_scatter", "slice_scatter"}
+_MOVING |= {"tril", "triu", "_pin_memory"}
 # Their further results are workspace, in part uninitialised.
 _WITH_WORKSPACE = ("attention", "ctc_loss", "rnn", "embedding_bag", "batch_norm")
 

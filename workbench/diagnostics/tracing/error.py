@@ -16,6 +16,8 @@ _RANGE = "Rounding can carry a cosine past 1. Clamp it strictly inside -1 and 1,
 _DIVISOR = "Keep the divisor away from 0 with clamp_min, as F.normalize does for vectors."
 _MASKED = "A row that is -inf throughout has no softmax. Leave at least one entry of each row unmasked."
 _EIGEN = "It has no derivative where two eigenvalues or singular values are equal, as on a flat patch."
+_FEW = "The spread of one value, or of none, is undefined. Check the count first, or pass correction=0."
+_EMPTY = "It was given no values, as happens when a mask selects none. Divide a sum by count.clamp_min(1)."
 
 # By operator, or by autograd node without its number.
 _HINTS = {
@@ -75,7 +77,7 @@ def error_for(origin: Origin, made: Tensor, inputs: Sequence[Any], infinity: Ori
     elif infinity:
         lines.append("The infinity was there before tracing began.")
     causes = [origin, infinity] if isinstance(infinity, Origin) else [origin]
-    lines += [hint for cause in causes if (hint := _hint(cause))][-1:]
+    lines += [hint for cause in causes if (hint := _hint(cause))][-1:] or _count_hint(origin.op, inputs)
 
     error = NaNOriginError("\n".join(lines))
     error.op, error.phase, error.inputs, error.indices = (
@@ -104,6 +106,16 @@ def _hint(origin: Origin) -> str | None:
         origin.node.rstrip("0123456789") if origin.node else origin.op.removeprefix("_foreach_").rstrip("_")
     )
     return _HINTS.get(name)
+
+
+def _count_hint(op: str, inputs: Sequence[Any]) -> list[str]:
+    """For a statistic of too few values."""
+    values = inputs[0] if inputs else None
+    if not isinstance(values, Tensor) or not values.isfinite().all():
+        return []
+    if op in ("std", "var", "std_mean", "var_mean") and (values.numel() <= 1 or 1 in values.shape):
+        return [_FEW]
+    return [_EMPTY] if values.numel() == 0 else []
 
 
 def _trail(origin: Origin, *, callers: bool = True) -> list[str]:

@@ -92,6 +92,7 @@ class Tracer:
 
     def settle(self, running: Node | None = None) -> None:
         """Report the first suspect that has survived. Those of a node that is still `running` must wait."""
+        __tracebackhide__ = True
         if not self._suspects:
             return
         me = threading.get_ident()  # Each accelerator runs its nodes on a thread of its own.
