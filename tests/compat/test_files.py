@@ -1,3 +1,4 @@
+import gzip
 import io
 import tempfile
 
@@ -113,3 +114,13 @@ def test_a_refused_call_leaves_the_old_file(call, error, message, tmp_path):
     with pytest.raises(error, match=message):
         call(path)
     assert path.read_text() == SQUARE
+
+
+@pytest.mark.parametrize(("save", "load"), [(save_obj, load_obj), (save_ply, load_ply)])
+def test_float_faces_go_into_a_compressed_file(save, load, tmp_path):
+    with gzip.open(tmp_path / "mesh.gz", "wb") as file:
+        save(file, torch.eye(3), torch.tensor([[0.0, 2.0, 1.0]]))
+    with gzip.open(tmp_path / "mesh.gz") as file:
+        verts, faces = load(file)[:2]
+    assert torch.equal(verts, torch.eye(3))
+    assert getattr(faces, "verts_idx", faces).tolist() == [[0, 2, 1]]

@@ -44,6 +44,43 @@ def test_packed_rows_know_their_mesh(part, counts):
     assert getattr(meshes, f"{part}_packed_to_mesh_idx")().tolist() == [0] * counts[0] + [2] * counts[2]
 
 
+def test_faces_may_be_floats():
+    verts, faces = three()
+    assert_close(Meshes(verts, padded(faces, -1).float()).faces_list(), faces)
+
+
+@pytest.mark.parametrize("shapes", [[(4, 3)], [(4, 3), (4, 3)], [(2, 4, 3)]], ids=["one", "two", "padded"])
+@pytest.mark.parametrize("late", ["requires_grad", "grad mode"])
+def test_vertices_get_gradients_that_were_off_when_the_meshes_were_built(shapes, late):
+    leaves = [torch.rand(shape, requires_grad=late == "grad mode") for shape in shapes]
+    verts = leaves[0] if leaves[0].ndim == 3 else leaves
+    with torch.set_grad_enabled(late != "grad mode"):
+        meshes = Meshes(verts, [TETRAHEDRON] * len(verts))
+    for leaf in leaves:
+        leaf.requires_grad_()
+    meshes.verts_packed().square().sum().backward()
+    assert_close([leaf.grad for leaf in leaves], [2 * leaf for leaf in leaves])
+    assert meshes.verts_packed() is meshes.verts_packed()
+
+
+def test_moved_meshes_do_not_go_back_to_the_vertices_that_they_were_built_from():
+    verts = torch.rand(1, 4, 3)
+    meshes = Meshes(verts, [TETRAHEDRON]).scale_verts_(2.0)
+    assert_close(meshes.verts_padded(), 2 * verts.requires_grad_())
+
+
+def test_clouds_follow_the_padded_tensor_that_they_were_given():
+    channels_first = torch.rand(2, 3, 5)
+    points, colors = channels_first.mT, torch.rand(2, 5, 4)
+    clouds = Pointclouds(points, features=colors)
+    channels_first += 1
+    colors.requires_grad_()
+    assert clouds.points_padded() is points
+    assert clouds.to("cpu") is clouds
+    assert_close(clouds[1].points_packed(), points[1])
+    assert_same(clouds.features_packed(), colors.flatten(0, 1), colors)
+
+
 def test_edges_are_sorted_opposite_their_corners_and_never_loops():
     meshes = Meshes([rand(4, 3), rand(6, 3) / 0], [torch.tensor([[3, 1, 2], [0, 0, 1]]), BOOK])
     edges = plain.edges(meshes.faces_packed())
@@ -228,7 +265,9 @@ ONE = Meshes([V], [TETRAHEDRON])
         (lambda: Meshes([V, V], [TETRAHEDRON]), ValueError, "verts has 2 meshes, but faces has 1"),
         (lambda: Meshes([V, V[:, :2]], [TETRAHEDRON] * 2), ValueError, r"verts\[1\] must be"),
         (lambda: Meshes(V.numpy(), TETRAHEDRON), ValueError, "a list of tensors or a padded tensor"),
-        (lambda: Meshes([V], [TETRAHEDRON.float()]), TypeError, "faces must hold integers"),
+        (lambda: Meshes([V], [TETRAHEDRON / 2]), ValueError, "faces must hold whole numbers"),
+        (lambda: Meshes([V], [TETRAHEDRON * torch.nan]), ValueError, "faces must hold whole numbers"),
+        (lambda: Meshes([V], [TETRAHEDRON]).to(torch.float64), TypeError, "device"),
         (lambda: Meshes([V], [TETRAHEDRON], textures=object()), NotImplementedError, "has no textures"),
         (lambda: setattr(ONE, "textures", object()), NotImplementedError, "has no textures"),
         (lambda: ONE.sample_textures(None), ValueError, "has no textures"),

@@ -8,12 +8,22 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from workbench.dispatch.modes import is_concrete
 from workbench.errors import GeometryError
 from workbench.mesh.tensors import as_indices
 from workbench.ops.options import Metric
 
 # A padded tensor or a Pointclouds, ours or PyTorch3D's, which is recognised by its methods.
 Clouds: TypeAlias = Any
+
+# PyTorch3D's names for the arguments of our searches.
+SEARCH_NAMES = {
+    "query": "p1",
+    "points": "p2",
+    "query_lengths": "lengths1",
+    "points_lengths": "lengths2",
+    "k": "K",
+}
 
 _OPENING = re.compile(r"\w+: (\w+)")
 
@@ -47,6 +57,15 @@ def check_tensor(function: str, name: str, value: Any, *shape: int | str) -> Non
     found = f"one of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
     sizes = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
     raise ValueError(f"{function}: {name} must be a tensor of shape ({sizes}), not {found}.")
+
+
+def as_faces(function: str, faces: Tensor, device: torch.device) -> Tensor:
+    """Indices on `device`. PyTorch3D takes floats for them too."""
+    if faces.is_floating_point():
+        if is_concrete(faces) and faces.frac().any():
+            raise ValueError(f"{function}: faces must hold whole numbers, and these have fractions or NaN.")
+        faces = faces.long()
+    return as_indices(faces, f"{function}: faces", device)
 
 
 def as_metric(function: str, norm: int) -> Metric:

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
+from workbench.dispatch.modes import is_transforming
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import joined
 
@@ -14,13 +15,38 @@ AnyMeshes = TypeVar("AnyMeshes")
 class BatchHolder:
     """What the operators know of `Meshes`, which is built on them."""
 
-    _batch: MeshBatch
+    _held: MeshBatch
+    _untracked: Tensor | list[Tensor] | None  # The caller's vertices, if they were packed without a graph.
+
+    @property
+    def _batch(self) -> MeshBatch:
+        """PyTorch3D packs on first use, so programs may ask for gradients after they build a `Meshes`."""
+        given = None if is_transforming() else self._untracked  # A transform's tensors must not be kept.
+        if isinstance(given, Tensor) and wants_gradient([given]):
+            self._hold(self._held.with_verts(given.flatten(0, 1)))
+        elif isinstance(given, list) and wants_gradient(given):
+            self._hold(self._held.with_verts(given[0] if len(given) == 1 else joined(given)))
+        return self._held
+
+    def _hold(self, batch: MeshBatch) -> None:
+        self._held, self._untracked = batch, None
 
     @classmethod
     def _of(cls, batch: MeshBatch) -> Self:
         new = object.__new__(cls)
-        new._batch = batch
+        new._hold(batch)
         return new
+
+    def __getstate__(self) -> dict[str, MeshBatch]:
+        """Without the caller's vertices, which would double the size."""
+        return {"batch": self._batch}
+
+    def __setstate__(self, state: dict[str, MeshBatch]) -> None:
+        self._hold(state["batch"])
+
+
+def wants_gradient(tensors: list[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def as_batch(function: str, meshes: Any) -> MeshBatch:

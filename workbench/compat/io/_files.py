@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 import torch
 from torch import Tensor
 
-from workbench.compat._arguments import check_tensor
+from workbench.compat._arguments import as_faces, check_tensor
 from workbench.errors import FileFormatError
 from workbench.io import load, save
 from workbench.io.saving import _write_atomically
@@ -56,7 +56,10 @@ def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
         return
     _check_open(function, f, "write")
     # A temporary file is a wrapper, which only its mode gives away.
-    is_text = isinstance(f, io.TextIOBase) or "b" not in str(getattr(f, "mode", "b"))
+    mode = getattr(f, "mode", None)
+    is_text = isinstance(f, io.TextIOBase) or (
+        not isinstance(f, io.IOBase) and isinstance(mode, str) and "b" not in mode
+    )
     if is_text and suffix == ".ply":
         raise ValueError(f'{function}: the PLY is binary, so open the file with "wb".')
     f.write(data.decode() if is_text else data)
@@ -69,6 +72,7 @@ def as_stored(function: str, verts: Tensor, faces: Tensor | None, decimal_places
         faces = None
     if faces is not None:
         check_tensor(function, "faces", faces, "F", 3)
+        faces = as_faces(function, faces, torch.device("cpu"))
     mesh = Mesh(verts.detach().cpu(), faces)
     if decimal_places is None:
         return mesh

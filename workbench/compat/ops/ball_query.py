@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from workbench.compat._arguments import Clouds, as_padded, check_tensor, speaking_as, within
+from workbench.compat._arguments import SEARCH_NAMES, Clouds, as_padded, check_tensor, speaking_as, within
 from workbench.compat.ops._first_inside import first_inside
-from workbench.compat.ops.knn import _NAMES, KNN
+from workbench.compat.ops.knn import KNN
 from workbench.dispatch.rows import take_or_zero
 from workbench.ops import ball_query as nearest_inside
 from workbench.ops.numerics import dot
@@ -39,7 +39,7 @@ def ball_query(
     check_tensor("ball_query", "p2", p2, len(p1), "P2", p1.shape[2])
     K = as_count("ball_query", "K", K, 1)
     radius = as_number("ball_query", "radius", radius, least=0, may_be_infinite=True)
-    with speaking_as("ball_query", "ball_query", **_NAMES):
+    with speaking_as("ball_query", "ball_query", **SEARCH_NAMES):
         # One more than K tells which balls hold too many.
         nearest = nearest_inside(
             p1.detach(), p2.detach(), radius, K + 1, query_lengths=lengths1, points_lengths=lengths2

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.compat._arguments import Clouds, as_metric, as_padded, check_tensor, speaking_as, within
+from workbench.compat._arguments import (
+    SEARCH_NAMES,
+    Clouds,
+    as_metric,
+    as_padded,
+    check_tensor,
+    speaking_as,
+    within,
+)
 from workbench.dispatch.rows import take_or_zero
 from workbench.mesh.tensors import as_indices
 from workbench.ops import knn
@@ -21,7 +29,6 @@ class KNN(NamedTuple):
 
 
 _KNN = KNN  # Programs import it by this name.
-_NAMES = {"query": "p1", "points": "p2", "query_lengths": "lengths1", "points_lengths": "lengths2", "k": "K"}
 
 
 def knn_points(
@@ -55,7 +62,7 @@ def knn_points(
     metric = as_metric("knn_points", norm)
     if version not in (-1, 0, 1, 2, 3):
         raise ValueError(f"knn_points: version must be -1, 0, 1, 2 or 3, not {version!r}.")
-    with speaking_as("knn_points", "knn", **_NAMES):
+    with speaking_as("knn_points", "knn", **SEARCH_NAMES):
         dists, idx = knn(p1, p2, K, metric=metric, query_lengths=lengths1, points_lengths=lengths2)
     if lengths1 is not None or lengths2 is not None or p2.shape[1] < K:
         dists, idx = keep(dists, idx >= 0), idx.clamp(min=0)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from workbench.compat._arguments import check_tensor
-from workbench.compat._batches import BatchHolder, as_batch, occupied
+from workbench.compat._arguments import as_faces, check_tensor
+from workbench.compat._batches import BatchHolder, as_batch, occupied, wants_gradient
 from workbench.compat._triangles import Triangles, screened, sum_at_verts, triangles_of
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
@@ -17,7 +17,7 @@ from workbench.dispatch.graph import mesh_graph
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.tensors import as_indices, joined
+from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.numerics import unit
 from workbench.ops.options import as_count
@@ -62,13 +62,15 @@ class Meshes(BatchHolder):
             raise ValueError(f"Meshes: verts has {len(each_verts)} meshes, but faces has {len(each_faces)}.")
         batch = MeshBatch(
             [
-                Mesh(v, without_padding(as_indices(f, "Meshes: faces", v.device)))
+                Mesh(v, without_padding(as_faces("Meshes", f, v.device)))
                 for v, f in zip(each_verts, each_faces, strict=True)
             ]
         )
         # Where packing needs no copy, an optimiser's steps on the caller's tensor should show here.
         shares = isinstance(verts, Tensor) or len(verts) == 1
-        self._batch = batch.with_verts(packed(verts, each_verts)) if shares else batch
+        self._hold(batch.with_verts(packed(verts, each_verts)) if shares else batch)
+        if not wants_gradient(each_verts):
+            self._untracked = verts if isinstance(verts, Tensor) else each_verts
 
     @property
     def textures(self) -> None:
@@ -213,7 +215,7 @@ class Meshes(BatchHolder):
         return self._moved_to(self._batch.verts + vert_offsets_packed)
 
     def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
-        self._batch = self.offset_verts(vert_offsets_packed)._batch
+        self._hold(self.offset_verts(vert_offsets_packed)._batch)
         return self
 
     def scale_verts(self, scale: float | Tensor) -> Self:
@@ -226,7 +228,7 @@ class Meshes(BatchHolder):
         return self._moved_to(self._batch.verts * scale)
 
     def scale_verts_(self, scale: float | Tensor) -> Self:
-        self._batch = self.scale_verts(scale)._batch
+        self._hold(self.scale_verts(scale)._batch)
         return self
 
     def update_padded(self, new_verts_padded: Tensor) -> Self:
@@ -254,7 +256,7 @@ class Meshes(BatchHolder):
 
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
         """On `device`; these very meshes if they are there already, unless `copy` is set."""
-        verts = self._batch.verts.to(device)
+        verts = self._batch.verts.to(device=device)
         if verts is not self._batch.verts:
             return self._moved_to(verts)
         return self.clone() if copy else self

@@ -39,6 +39,10 @@ class Pointclouds:
             self._rows["normals"] = self._beside_points("normals", normals, 3)
         if features is not None:
             self._rows["features"] = self._beside_points("features", features, "C")
+        # A tensor without padding is kept too, so that later edits and requests for gradients reach it.
+        given = {"points": points, "normals": normals, "features": features}
+        is_full = len(set(self._counts)) == 1
+        self._given = {name: x for name, x in given.items() if is_full and isinstance(x, Tensor)}
 
     @property
     def device(self) -> torch.device:
@@ -70,31 +74,31 @@ class Pointclouds:
         return f"{type(self).__name__}(len={len(self)}, {', '.join(shapes)})"
 
     def points_list(self) -> list[Tensor]:
-        return listed(self._rows["points"], self._counts)
+        return listed(self._packed("points"), self._counts)
 
     def points_packed(self) -> Tensor:
-        return self._rows["points"]
+        return self._packed("points")
 
     def points_padded(self) -> Tensor:
-        return padded(self._rows["points"], self._counts)
+        return self._padded("points")
 
     def normals_list(self) -> list[Tensor] | None:
-        return listed(self._rows["normals"], self._counts) if "normals" in self._rows else None
+        return listed(self._packed("normals"), self._counts) if "normals" in self._rows else None
 
     def normals_packed(self) -> Tensor | None:
-        return self._rows.get("normals")
+        return self._packed("normals") if "normals" in self._rows else None
 
     def normals_padded(self) -> Tensor | None:
-        return padded(self._rows["normals"], self._counts) if "normals" in self._rows else None
+        return self._padded("normals") if "normals" in self._rows else None
 
     def features_list(self) -> list[Tensor] | None:
-        return listed(self._rows["features"], self._counts) if "features" in self._rows else None
+        return listed(self._packed("features"), self._counts) if "features" in self._rows else None
 
     def features_packed(self) -> Tensor | None:
-        return self._rows.get("features")
+        return self._packed("features") if "features" in self._rows else None
 
     def features_padded(self) -> Tensor | None:
-        return padded(self._rows["features"], self._counts) if "features" in self._rows else None
+        return self._padded("features") if "features" in self._rows else None
 
     def num_points_per_cloud(self) -> Tensor:
         return torch.tensor(self._counts, dtype=torch.int64, device=self.device)
@@ -115,7 +119,7 @@ class Pointclouds:
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
         """On `device`; these very clouds if they are there already, unless `copy` is set."""
         moved = self._mapped(lambda rows: rows.to(device=device, copy=copy))
-        return self if moved.points_packed() is self.points_packed() else moved
+        return self if moved.device == self.device and not copy else moved
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -137,13 +141,19 @@ class Pointclouds:
             raise ValueError(f"Pointclouds: the points are on {self.device}, but {name} on {rows.device}.")
         return rows
 
+    def _packed(self, name: str) -> Tensor:
+        return self._given[name].flatten(0, 1) if name in self._given else self._rows[name]
+
+    def _padded(self, name: str) -> Tensor:
+        return self._given[name] if name in self._given else padded(self._rows[name], self._counts)
+
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
-        return self._of(self._counts, {name: function(rows) for name, rows in self._rows.items()})
+        return self._of(self._counts, {name: function(self._packed(name)) for name in self._rows})
 
     @classmethod
     def _of(cls, counts: Sequence[int], rows: dict[str, Any]) -> Self:
         new = object.__new__(cls)
-        new._counts, new._rows = tuple(counts), rows
+        new._counts, new._rows, new._given = tuple(counts), rows, {}
         return new
 
 
