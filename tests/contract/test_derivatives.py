@@ -8,6 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 from tests.contract.operators import (
+    DEVICE,
     OPERATORS,
     assert_close,
     every_differentiable,
@@ -17,15 +18,19 @@ from tests.contract.operators import (
     stacked,
 )
 
+# A GPU adds up a scatter in any order, so two backward passes differ there by rounding.
+SCATTER_NOISE = 0.0 if DEVICE.type == "cpu" else 1e-10
+
 
 @every_differentiable
 def test_gradcheck(op):
-    assert gradcheck(op.vector, inputs(grad=True), check_forward_ad=True)
+    assert gradcheck(op.vector, inputs(grad=True), check_forward_ad=True, nondet_tol=SCATTER_NOISE)
 
 
 @every_differentiable
 def test_gradgradcheck(op):
-    assert gradgradcheck(op.vector, inputs(grad=True), check_fwd_over_rev=True, fast_mode=True)
+    options = {"check_fwd_over_rev": True, "fast_mode": True, "nondet_tol": SCATTER_NOISE}
+    assert gradgradcheck(op.vector, inputs(grad=True), **options)
 
 
 @pytest.mark.parametrize("op", [op for op in OPERATORS if not op.differentiable], ids=lambda op: op.name)

@@ -5,7 +5,15 @@ import torch
 from torch.utils import _pytree
 
 import workbench as wb
-from tests.contract.operators import assert_identical, every_operator, inputs, results
+from tests.contract.operators import DEVICE, assert_identical, every_operator, inputs, results
+
+
+@pytest.fixture(autouse=True)
+def _repeatable():
+    """These tests compare bits, and a GPU would add up each scatter in another order."""
+    torch.use_deterministic_algorithms(DEVICE.type != "cpu")
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @every_operator

@@ -93,6 +93,7 @@ def test_work_does_not_grow_with_the_number_of_items(op):
             op.call(batch, other)
         return sum(event.cpu_parent is None for event in profile.events())
 
+    operators_run(1)  # On a GPU, the first call also runs a self-check.
     assert 0 < operators_run(1) == operators_run(4)
 
 

@@ -19,6 +19,7 @@ from tests.contract.operators import (
     results,
     sphere,
 )
+from workbench.ops import normals
 
 
 def run_large(op, level=5, queries=3000):
@@ -57,6 +58,15 @@ def test_agrees_with_portable_on_bad_values(op, policy):
     with wb.use_backend("portable"):
         expected = op(verts, other, nan_policy=policy)
     torch.testing.assert_close(op(verts, other, nan_policy=policy), expected, equal_nan=True)
+
+
+def test_covariances_of_a_large_cloud_come_in_bounded_parts(monkeypatch):
+    points, lengths, sizes = inputs(2)[0], [12, 4], []
+    expected, take_rows = wb.estimate_covariances(points, 5, lengths=lengths), normals.take_rows
+    monkeypatch.setattr(normals, "_NEIGHBOURS_AT_ONCE", 50)
+    monkeypatch.setattr(normals, "take_rows", lambda x, idx: sizes.append(idx.numel()) or take_rows(x, idx))
+    assert_close(wb.estimate_covariances(points, 5, lengths=lengths), expected)
+    assert sizes == [50, 50, 20]
 
 
 @every_operator

@@ -10,6 +10,7 @@ tensors on which the interpreter runs the real kernels. A device cannot be unreg
 import json
 import sys
 import traceback
+from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -111,6 +112,14 @@ def run(function, args, kwargs):
     return result if kwargs.get("device") == CPU else tree_map_only(torch.Tensor, Remote, result)
 
 
+@contextmanager
+def attached():
+    """The device can be used within this block."""
+    torch._C._set_only_lift_cpu_tensors(True)  # So that torch.tensor(..., device=...) shows as a copy.
+    with Factories(), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
 def main(backend):
     launch = Kernel.launch
 
@@ -121,9 +130,8 @@ def main(backend):
 
     Kernel.launch = launch_locally
     gpu.standing(DEVICE).obstacle = None
-    torch._C._set_only_lift_cpu_tensors(True)  # So that torch.tensor(..., device=...) shows as a copy.
     found = {}
-    with watching(), Factories(), wb.use_backend(backend), torch.autograd.set_multithreading_enabled(False):
+    with watching(), attached(), wb.use_backend(backend):
         calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}
         for name, call in calls.items():
             call()

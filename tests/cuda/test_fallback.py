@@ -1,7 +1,10 @@
 """Where the kernels cannot be trusted, `portable/` answers after one warning, unless they were named."""
 
+import json
 import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -9,9 +12,9 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.cuda.support import DEVICE, run_python
+from tests.cuda.support import DEVICE, interpreter_only, run_python
 from workbench import info
-from workbench.dispatch import backends, gpu, trials
+from workbench.dispatch import backends, gpu, surface, trials
 
 LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
 
@@ -21,7 +24,8 @@ def _as_on_a_new_gpu(monkeypatch):
     """No findings yet, and the kernels are the default for the tests' device."""
     known = {}
     monkeypatch.setattr(gpu, "standing", lambda device: known.setdefault(device, gpu.Standing(device)))
-    monkeypatch.setattr(backends, "backend_for", lambda device: backends.requested() or "cuda")
+    for module in (backends, surface):
+        monkeypatch.setattr(module, "backend_for", lambda device: backends.requested() or "cuda")
 
 
 @pytest.fixture
@@ -146,6 +150,55 @@ def test_devices_that_triton_does_not_serve(monkeypatch, device, capability, hip
     assert all(
         name == "portable" and reason in why for name, why in backends.choices(torch.device(device)).values()
     )
+
+
+@interpreter_only
+def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda):
+    (message,) = json.loads(run_python("-m", "tests.cuda.unserved", interpret=True))
+    assert "does not run on remote devices" in message
+
+
+def test_threads_that_start_together_share_one_trial(cuda, monkeypatch):
+    together, may_wait, tried = threading.Barrier(3, timeout=60), gpu._may_wait, []
+    monkeypatch.setattr(gpu, "_may_wait", lambda device: (together.wait(), may_wait(device))[1])
+    monkeypatch.setattr(trials, "passes", lambda *args: not tried.append(args))
+    known, variant = gpu.standing(DEVICE), trials.USUAL["farthest"][0]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(known.fault, ["farthest"] * 3, [variant] * 3)) == [None] * 3
+    assert len(tried) == 1
+
+
+SURROUNDINGS = {
+    "vmap of grad": lambda f, x: torch.vmap(torch.func.grad(lambda x: f(x).sum()))(x[None]),
+    "compile": lambda f, x: torch.compile(f, backend="aot_eager", fullgraph=True)(x),
+    "autocast": lambda f, x: torch.autocast(DEVICE.type)(f)(x),
+    "inference_mode": lambda f, x: torch.inference_mode()(f)(x),
+    "trace_nan": lambda f, x: wb.trace_nan()(f)(x),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("under", SURROUNDINGS.values(), ids=SURROUNDINGS)
+def test_trials_pass_whatever_surrounds_the_first_call(cuda, under):
+    mesh, uniforms = wb.examples.noisy(wb.examples.sphere(0)).to(DEVICE), torch.rand(4, 3, device=DEVICE)
+
+    def call(verts):
+        smooth = wb.taubin_smooth(mesh.with_verts(verts), steps=1)
+        points = wb.sample_surface(smooth, 4, uniforms=uniforms).points
+        return wb.knn(points, verts[wb.farthest_points(verts, 3)], 2).dists
+
+    with wb.use_backend("cuda"):
+        actual = under(call, mesh.verts)
+    with wb.use_backend("portable"):
+        torch.testing.assert_close(actual, under(call, mesh.verts))
+
+
+def test_the_fallback_makes_no_nan_for_a_tracer_to_blame():
+    verts = torch.tensor([[torch.nan] * 3, [torch.nan] * 3, [0, 0, 0], [1, 0, 0], [0, 1, 0]], device=DEVICE)
+    mesh = wb.Mesh(verts, [[0, 1, 2], [2, 3, 4]])
+    with wb.use_backend("portable"), warnings.catch_warnings(action="ignore"), wb.trace_nan():
+        smooth = wb.laplacian_smooth(mesh, steps=1, weighting="inverse_distance", nan_policy="omit")
+    assert smooth.verts[2].tolist() == [0.25, 0.25, 0]
 
 
 def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):

@@ -7,6 +7,7 @@ import torch
 
 import workbench as wb
 from tests.cuda.support import DEVICE, ON_GPU, gpu_only, interpreter_only, lattice
+from workbench.dispatch import graph
 from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
@@ -151,6 +152,20 @@ def test_kernels_run_on_the_current_stream():
         actual = wb.knn(late, late, 4, nan_policy="propagate").idx
     torch.cuda.synchronize()
     assert torch.equal(actual, expected)
+
+
+@gpu_only
+def test_cached_edges_are_complete_before_another_stream_can_find_them(monkeypatch):
+    mesh, adjacency = wb.examples.sphere(1).to(DEVICE), graph.adjacency
+
+    def late_adjacency(*args):
+        parts = adjacency(*args)
+        torch.cuda._sleep(200_000_000)
+        return parts
+
+    monkeypatch.setattr(graph, "adjacency", late_adjacency)
+    graph.mesh_graph(mesh.faces, len(mesh.verts), False)
+    assert torch.cuda.current_stream().query()
 
 
 @pytest.mark.skipif(not ON_GPU or torch.cuda.device_count() < 2, reason="there is no second GPU")

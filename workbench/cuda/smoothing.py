@@ -1,7 +1,5 @@
 """Sums over each vertex's neighbours. One lane writes each vertex, so results repeat bit for bit."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -53,13 +51,11 @@ def _sweeps(
     buffers = [x.new_empty(x.shape) for _ in factors[:2]]
     blocks, x = ceil_div(count, _BLOCK.value), x.contiguous()
     work = cost(x, 32 * (ceil_div(entries, blocks) + _BLOCK.value))
-    options: dict[str, Any] = {"TINY": torch.finfo(x.dtype).tiny, "warps": 4}
-    options["registers"] = (
-        48 if x.dtype == torch.float32 else 96
-    )  # It waits on memory, so wants many threads.
+    registers = 48 if x.dtype == torch.float32 else 96  # It waits on memory, so wants many threads.
+    tiny = torch.finfo(x.dtype).tiny
     for turn, factor in enumerate(factors):
         out = buffers[turn % 2]
-        _gather.launch(items * blocks, work, x, out, *factor, *graph, **options)
+        _gather.launch(items * blocks, work, x, out, *factor, *graph, TINY=tiny, warps=4, registers=registers)
         x = out
     return x
 

@@ -7,6 +7,7 @@ first of those equal to it, are then collected in index order and sorted stably.
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from workbench.cuda import launch
 from workbench.cuda.distances import (
@@ -63,7 +64,7 @@ def _answer(request: Request, count: int) -> Found:
     return keys.clamp(max=infinity).view(dtype), idx.masked_fill(keys > infinity, -1)
 
 
-def _smallest(keys: torch.Tensor, k: int) -> Found:
+def _smallest(keys: Tensor, k: int) -> Found:
     """Each row's k smallest keys and their columns, with equal keys in the order of their columns."""
     *batch, count = keys.shape
     rows, chunks = batch[0] * batch[1], ceil_div(count, _CHUNK.value)

@@ -59,10 +59,14 @@ class Standing:
 
     def fault(self, module: str, variant: trials.Variant | None) -> str | None:
         """Why a module's kernels are not to be trusted, once `variant` of them has had its trial."""
-        if variant is not None and variant not in self._passed and module not in self._faults:
+        if variant is not None and self._is_untried(module, variant):
             with _may_wait(self.device):
-                self._try(module, variant)
+                if self._is_untried(module, variant):  # Another thread may have had the lock for it.
+                    self._try(module, variant)
         return self._faults.get(module)
+
+    def _is_untried(self, module: str, variant: trials.Variant) -> bool:
+        return variant not in self._passed and module not in self._faults
 
     def _try(self, module: str, variant: trials.Variant) -> None:
         name = f"the {variant.function} kernel" + (f" ({variant.method})" if variant.method else "")

@@ -75,7 +75,10 @@ def mesh_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...
         _check_size(max(num_verts, faces.numel()))
         snapshot, forms = Snapshot(faces), {}
     if padded not in forms:
-        forms[padded] = _derive(faces, num_verts, padded)
+        derived = _derive(faces, num_verts, padded)
+        if faces.is_cuda:  # Its next reader may be on another stream, and cannot know to wait for this one.
+            torch.cuda.current_stream(faces.device).synchronize()
+        forms[padded] = derived
         _cache[faces] = key, snapshot, forms
     return tuple(part.clone() for part in forms[padded]) if padded else forms[padded]
 

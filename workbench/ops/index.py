@@ -20,8 +20,8 @@ class PointIndex:
     """`knn` and `ball_query` against fixed points (..., P, D), without rebuilding the search tree each time.
 
     Distances stay differentiable in the points. A search raises `GeometryError` if they have been changed in
-    place, as an optimiser's step does. Build the index outside vmap and compile, and search it inside: one
-    built inside gives the same results, but saves nothing.
+    place, as an optimiser's step does; on a GPU, "propagate" may give NaN instead. Build the index outside
+    vmap and compile, and search it inside: one built inside gives the same results, but saves nothing.
 
     Args:
         lengths: (...) how many of each item's points are real.
@@ -108,11 +108,14 @@ class PointIndex:
         return screen_points(screen, in_dtype(given, dtype), independent=True), asked
 
     def _check_unchanged(self, screen: Screen, points: Tensor) -> None:
+        if self._snapshot is None or not is_concrete(points):
+            screen.refuse(self._differs(points), "changed", "points")
+        elif not self._snapshot.matches(self._source()):
+            screen.refuse(torch.tensor([True], device="cpu"), "changed", "points")
+        elif not points.is_cpu:
+            # There the snapshot goes by the version counter, which a fused optimiser and `.data` skip.
+            screen.reject(self._differs(points), "changed", "points")
+
+    def _differs(self, points: Tensor) -> Tensor:
         now, then = points.detach(), self._copy
-        if self._snapshot is None or not is_concrete(now):
-            changed = ((now != then) & ~(now.isnan() & then.isnan())).any()
-        elif self._snapshot.matches(self._source()):
-            return
-        else:
-            changed = torch.tensor(True)
-        screen.refuse(changed[None], "changed", "points")
+        return ((now != then) & ~(now.isnan() & then.isnan())).any()[None]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
+from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.rows import take_rows
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
@@ -12,6 +13,8 @@ from workbench.ops.neighbours import find
 from workbench.ops.numerics import dot, nonzero
 from workbench.ops.options import NanPolicy, as_count, as_number
 from workbench.ops.screen import Screen, keep
+
+_NEIGHBOURS_AT_ONCE = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
 
 
 def estimate_covariances(
@@ -111,11 +114,20 @@ def _covariances(screen: Screen, cloud: Cloud, k: int) -> Tensor:
     """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
     k = min(as_count(screen.function, "k", k, 1), max(cloud.raw.shape[-2], 1))
     idx = find(cloud, cloud, k).idx
-    mask = None if cloud.sound is None else idx >= 0
-    coords = cloud.coords().to(widest_float(idx.device))
+    coords, complete = cloud.coords().to(widest_float(idx.device)).contiguous(), cloud.sound is None
+    if may_need_derivative(coords) or idx.numel() <= _NEIGHBOURS_AT_ONCE:
+        return _covariances_around(coords, coords, idx, complete)
+    rows = max(_NEIGHBOURS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
+    parts = zip(coords.split(rows, -2), idx.split(rows, -2), strict=True)
+    return torch.cat([_covariances_around(centres, coords, own, complete) for centres, own in parts], -3)
+
+
+def _covariances_around(centres: Tensor, coords: Tensor, idx: Tensor, complete: bool) -> Tensor:
+    """Of the rows of `coords` at `idx` (..., M, k), which is `complete` if it has no -1."""
+    mask = None if complete else idx >= 0
     neighbours = take_rows(coords, keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
-    offsets = keep(neighbours - coords[..., None, :], mask, 1)
-    count = k if mask is None else nonzero(mask.sum(-1))[..., None, None]
+    offsets = keep(neighbours - centres[..., None, :], mask, 1)
+    count = idx.shape[-1] if mask is None else nonzero(mask.sum(-1))[..., None, None]
     centred = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
     return centred.mT @ centred / count
 

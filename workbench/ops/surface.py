@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.checks import invalid_faces, nonfinite_points, unit_sides
+from workbench.checks import invalid_faces, nonfinite_points, unit_sides, widest_float
 from workbench.dispatch.batching import Shape
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
@@ -148,7 +148,7 @@ def screen_mesh(
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
     if items is None:
         return values.sum(-1)
-    if not values.is_floating_point() or values.device.type == "mps":
+    if not values.is_floating_point():
         return sum_into(values, items.owners, len(items.counts))
     # A scatter adds one term at a time, which in float32 loses several digits over a large mesh.
-    return sum_into(values.double(), items.owners, len(items.counts)).to(values.dtype)
+    return sum_into(values.to(widest_float(values.device)), items.owners, len(items.counts)).to(values.dtype)

@@ -62,7 +62,8 @@ def _sums(
     gaps = flat.index_select(0, columns) - flat.index_select(0, rows)
     if inverse_distance:
         squared = dot(gaps, gaps)
-        weights = torch.where(squared <= torch.finfo(x.dtype).tiny, 0, weights / squared.sqrt())
+        lengths = squared.sqrt().masked_fill(squared <= torch.finfo(x.dtype).tiny, torch.inf)
+        weights = weights / lengths
     sums = torch.zeros_like(flat).index_add_(0, rows, weights[:, None] * gaps)
     totals = flat.new_zeros(len(flat)).index_add_(0, rows, weights)
     return sums.view(len(x), -1, 3)[:, :-1].contiguous(), totals.view(len(x), -1)[:, :-1]
