@@ -42,7 +42,7 @@ def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
 
 def _is_traced(topology: Topology) -> bool:
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.is_exporting()
+        return torch.compiler._is_exporting_flag  # Dynamo 2.11 takes `is_exporting()` to be always true.
     return isinstance(topology.anchor(), FakeTensor)
 
 
