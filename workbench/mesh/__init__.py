@@ -2,7 +2,8 @@
 
 from workbench.mesh import pytree as pytree  # Importing it registers the containers.
 from workbench.mesh.batch import MeshBatch
-from workbench.mesh.convert import MeshLike, as_mesh, collate
+from workbench.mesh.collation import collate
+from workbench.mesh.convert import MeshLike, as_mesh
 from workbench.mesh.mesh import Mesh
 
 __all__ = ["Mesh", "MeshBatch", "MeshLike", "as_mesh", "collate"]
