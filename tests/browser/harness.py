@@ -1,6 +1,7 @@
 """Drives JupyterLab in Chromium as a user would. Everything polls against a deadline."""
 
 import base64
+import io
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 
 import nbformat
 import numpy as np
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 # Generous, because a first call compiles kernels and WebGL runs in software, perhaps on a busy machine.
@@ -104,7 +106,19 @@ class Lab:
         self.browser, self.address, self.token, self.root = browser, address, token, root
 
     @contextmanager
-    def notebook(self, name, content, **page_options):
+    def exported(self, path, **page_options):
+        """Open an exported file with the network cut off. Yields its viewer and what it asked for."""
+        page, requests = self.browser.new_page(offline=True, **page_options), []
+        try:
+            page.set_default_timeout(1000 * DEADLINE_S)
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(path.as_uri())
+            yield Viewer(page, page.locator(".wb-viewer")), requests
+        finally:
+            page.close()
+
+    @contextmanager
+    def notebook(self, name, content, *, run=True, **page_options):
         """Open a notebook, given whole or as the sources of its cells, and run it."""
         if not isinstance(content, nbformat.NotebookNode):
             kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -118,7 +132,8 @@ class Lab:
             page.goto(f"{self.address}/lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
             notebook.wait_for_kernel()
             notebook.command("application:toggle-left-area")
-            notebook.command("notebook:run-all-cells")
+            if run:
+                notebook.command("notebook:run-all-cells")
             yield notebook
             page.evaluate(f"{Notebook.SESSION}.shutdown()")
         finally:
@@ -169,6 +184,11 @@ class Notebook:
             source,
         )
         self.command("notebook:run-cell")
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=name)
+        self.page.wait_for_function("(name) => document.body.dataset.jpThemeName === name", arg=name)
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def errors(self):
         return self.page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').all_inner_texts()
@@ -265,17 +285,28 @@ class Viewer:
         area = self.root.locator(".wb-plot").bounding_box()
         return area["x"] + across * area["width"], area["y"] + down * area["height"]
 
-    def click_vertex(self, *, other_than):
-        """Click the first spot whose hover label names some other vertex, and return that vertex."""
+    def screenshot(self, part=None):
+        """What the page shows of the viewer, or of a part of it: RGB rows from the top down."""
+        png = (self.root if part is None else self.root.locator(f".wb-{part}")).screenshot()
+        return np.array(Image.open(io.BytesIO(png)).convert("RGB")).astype(int)
+
+    def button(self, name):
+        return self.root.get_by_role("button", name=name, exact=True)
+
+    def hover(self, element, *, other_than=None):
+        """Move to the first spot whose label names such an element. Returns the spot and the index."""
         label = self.root.locator(".hovertext")
         spots = itertools.cycle(itertools.product([0.5, 0.42, 0.58, 0.34, 0.66], repeat=2))
 
         def hovered():
             self.page.mouse.move(*(spot := self.point(*next(spots))))
             self.wait_frames(4)
-            found = re.search(r"vertex (\d+)", "".join(label.all_text_contents()))
+            found = re.search(rf"{element} (\d+)", "".join(label.all_text_contents()))
             return found and int(found[1]) != other_than and (spot, int(found[1]))
 
-        spot, vertex = poll(hovered, "a vertex under the pointer")
+        return poll(hovered, f"a {element} under the pointer")
+
+    def click(self, element, *, other_than=None):
+        spot, index = self.hover(element, other_than=other_than)
         self.page.mouse.click(*spot)
-        return vertex
+        return index

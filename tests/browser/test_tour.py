@@ -47,8 +47,8 @@ def test_a_slider_changes_the_geometry_and_leaves_the_camera(tour):
 
 def test_a_click_shows_the_k_nearest_neighbours(tour):
     viewer = tour.viewer()
-    vertex = viewer.click_vertex(other_than=viewer.values("Selected vertex", "customdata")[0])
-    poll(lambda: f"Vertex {vertex} at" in viewer.text("neighbours"), "the click to be answered")
+    vertex = viewer.click("vertex", other_than=viewer.values("Selected", "customdata")[0])
+    poll(lambda: f"Vertex {vertex} " in viewer.text("card"), "the click to be answered")
     viewer.press("k", "ArrowRight")
     poll(lambda: viewer.traces()["Neighbours"]["points"] == 17, "17 neighbours")
 

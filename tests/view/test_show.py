@@ -187,6 +187,12 @@ class TestUpdate:
             viewer.update(ball.verts * torch.nan)
             np.testing.assert_array_equal(xyz(trace(viewer, "Non-finite vertices")), ball.verts)
 
+    def test_a_lone_nan_vertex_is_still_marked_amid_its_neighbours(self, ball):
+        viewer, verts = wb.show(ball), (0.8 * ball.verts).index_fill(0, torch.tensor([30]), torch.nan)
+        viewer.update(verts)
+        ring = verts[ball.faces[(ball.faces == 30).any(-1)].unique()]
+        np.testing.assert_allclose(xyz(trace(viewer, "Non-finite vertices"))[0], ring.nanmean(0), atol=1e-6)
+
     def test_it_moves_to_an_item_that_has_just_gone_bad(self, ball):
         verts = ball.verts.repeat(3, 1, 1)
         viewer = wb.show((verts, ball.faces))

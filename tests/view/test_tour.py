@@ -1,4 +1,4 @@
-"""What nbval cannot tell about the tour: that it works on other inputs, and how it is committed."""
+"""What nbval cannot tell about the tutorials: how they are stored, and that the tour takes any mesh."""
 
 from pathlib import Path
 
@@ -8,7 +8,9 @@ import trimesh
 
 import workbench as wb
 
-TOUR = nbformat.read(Path(__file__).parents[2] / "notebooks" / "tour.ipynb", as_version=4)
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+TUTORIALS = ["tour", "fitting", "finding_a_nan"]
+TOUR = nbformat.read(NOTEBOOKS / "tour.ipynb", as_version=4)
 CODE = [cell for cell in TOUR.cells if cell.cell_type == "code"]
 
 OWN_FILES = {
@@ -27,10 +29,14 @@ def test_one_line_switches_the_tour_to_another_file(name, tmp_path):
     namespace = {}
     exec(source.replace("wb.examples.damaged()", f"wb.load({str(tmp_path / name)!r})"), namespace)
     assert len(namespace["lab"].result.verts) == len(shape.vertices)
-    assert wb.explore(namespace["mesh"], loss=namespace["loss"]).error is None
+    assert namespace["pulled"].error is None
 
 
-def test_the_committed_tour_shows_still_pictures_and_holds_no_widgets():
-    kinds = [kind for cell in CODE for output in cell.outputs for kind in output.get("data", {})]
-    assert kinds.count("image/png") == 2
-    assert not any("widget" in key for key in [*kinds, *TOUR.metadata])
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_committed_tutorial_has_a_still_for_each_viewer_and_no_widgets(name):
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    bundles = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    viewers = [data for data in bundles if data.get("text/plain", "").startswith(("Viewer(", "Explorer("))]
+    assert len(viewers) >= 2
+    assert all(set(data) == {"text/plain", "image/png"} for data in viewers)
+    assert "widgets" not in notebook.metadata

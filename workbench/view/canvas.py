@@ -38,7 +38,7 @@ class PlotlyScript(anywidget.AnyWidget):
     The script is state, not the reply to a request, so that a view appears even while the kernel is busy.
     """
 
-    _esm = "export default {};"
+    _esm = web("reload.js")
     version = traitlets.Unicode().tag(sync=True)
     gzipped = traitlets.Bytes().tag(sync=True)
 

@@ -50,7 +50,7 @@ class Axis:
             stride = math.ceil((high - low) / 3)
             return cls(low, high, range(high, low - 1, -stride), log=True)
         low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
-        low = 0 if 0 < low < 0.9 * high else low
+        low = min(low, 0)
         return cls(low, high, sorted({low, high}))
 
     def shares(self, values: Floats) -> Floats:

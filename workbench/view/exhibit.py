@@ -150,10 +150,10 @@ def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch,
 
 def _as_colours(function: str, rows: Tensor, *, named: bool) -> Tensor:
     """Red, green and blue from 0 to 1. A file's own are taken as they come, even from 0 to 255."""
-    finite = rows.double().nan_to_num(0, 0, 0)
+    finite = rows.float().nan_to_num(0, 0, 0)
     low, high = (float(end) for end in finite.aminmax()) if finite.numel() else (0, 0)
     if rows.dtype == torch.uint8 or (named and high > 2):
-        return rows.double() / 255
+        return rows.float() / 255
     if not named and (low < -0.01 or high > 1.01):
         raise ValueError(
             f"{function}: values with three columns are colours, from 0 to 1, but these run from {low:.3g} "

@@ -59,6 +59,8 @@ def painted(placement: Placement, paint: Paint) -> Drawing:
         apart.append((f"Zero {paint.noun}", (values == 0) & placement.shown, palette.ZERO, False))
 
     drawing = Drawing(scale=paint.scale)
+    if paint.scale is not None and len(body.faces) == 0:
+        drawing.scale = replace(paint.scale, ramp=palette.FOR_DOTS[paint.scale.ramp])
     for label, chosen, marker, grave in apart:
         if not chosen.any():
             continue

@@ -37,9 +37,14 @@ DEPTH = ("#4a5b7a", "#b6c5dc")
 OUTLINE = "#1b2230"
 RAMP = ("#f6f8dc", "#c4e6bd", "#79cbbf", "#3aa3c6", "#2b6fba", "#3a49a8")
 DIVERGING = ("#245aa8", "#7db4dc", "#f3f3f1", "#dcb26e", "#8f5412")
+# Dots have no shading to set them off from the page, so their ramps keep away from white.
+FOR_DOTS: dict[tuple[str, ...], tuple[str, ...]] = {
+    RAMP: ("#c3d96b", *RAMP[2:]),
+    DIVERGING: ("#245aa8", "#5c9fd4", "#b4b9c1", "#d9a24a", "#8f5412"),
+}
 CURVES = ("#3b82d0", "#009e73", "#e69f00", "#8b5cf6", "#cc79a7", "#56b4e9", "#a0783c")
 ALARM = "#e8491d"
-HEAD = "#7c4dff"
+HEAD = "#975cff"
 WIRE = "#7b8596"
 TAIL = "#9aa3b2"
 

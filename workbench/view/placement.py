@@ -14,9 +14,9 @@ MOST_MARKS = 5000
 class Placement:
     """Splits a mesh into what can be drawn as it is, and what needs a stand-in.
 
-    A vertex that is non-finite or out of the frame's reach stands where it was `earlier`, or else at the mean
-    of its neighbours. With nothing to go by, a far vertex stands at the frame's rim in its own direction, and
-    a non-finite one has no place.
+    A vertex that is non-finite or out of the frame's reach stands at the mean of its neighbours or, if they
+    are all lost too, where it was `earlier`. With nothing to go by, a far vertex stands at the frame's rim in
+    its own direction, and a non-finite one has no place.
 
     Attributes:
         verts: (V, 3) as they are, NaN and all.
@@ -94,10 +94,13 @@ class Placement:
         ids = np.union1d(self.lost, broken[broken >= 0])
         verts = self.verts[ids].astype(np.float64)
         positions = np.where(self.shown[ids, None], verts, np.nan)
+        faces = np.where(broken >= 0, np.searchsorted(ids, broken), -1)
         if earlier is not None:
-            known = ~self.shown[ids] & self.frame.holds(earlier[ids])
+            beside_shown = faces[np.append(self.shown[ids], False)[faces].any(-1)]
+            alone = ~self.shown[ids] & ~mask_of(beside_shown, len(ids) + 1)[:-1]
+            known = alone & self.frame.holds(earlier[ids])
             positions[known] = earlier[ids[known]]
-        _spread_to_neighbours(positions, np.where(broken >= 0, np.searchsorted(ids, broken), -1))
+        _spread_to_neighbours(positions, faces)
         stray = np.isnan(positions[:, 0]) & np.isfinite(verts).all(-1)
         outward = verts[stray] / 2 - self.frame.centre / 2
         outward /= np.abs(outward).max(-1, keepdims=True)

@@ -93,7 +93,8 @@ def verdict(subject: Subject, alarm: str) -> str:
         if keys := [key for key in subject.found if DEFECTS[key].severity == severity]:
             first = counted(len(subject.found[keys[0]]), *DEFECTS[keys[0]].label)
             more = f" and {counted(len(keys) - 1, 'more kind')} of {severity}" if len(keys) > 1 else ""
-            return f"{markup.badge(severity, first + more)} {alarm}"
+            badges = [markup.badge(severity, first + more), alarm]
+            return " ".join(badges if severity == "error" else reversed(badges))
     return alarm or markup.badge("ok", "No errors" if subject.found else "No defects")
 
 

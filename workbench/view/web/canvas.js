@@ -128,6 +128,8 @@ class View {
     if (!this.#scene?.glplot) return this.#say("The 3D view needs WebGL, which this browser has turned off.");
     raiseMarks(this.#scene.glplot);
     if (fresh) {
+      // plotly sets the drag mode again at every update, which deafens the camera for half a second.
+      this.#scene.updateFx = () => {};
       for (const event of ["plotly_hover", "plotly_click"]) {
         this.#plot.on(event, ({ points }) => (this.#hovered = points[0]));
       }
