@@ -16,7 +16,9 @@ def summary(mesh):
 
 def test_a_sound_mesh_has_its_size_and_extent():
     mesh = wb.Mesh(torch.tensor([[0, 0, 0], [3, 0, 0], [0, 4.0, -1]], requires_grad=True), [[0, 1, 2]])
-    assert summary(mesh) == "Mesh 3 vertices, 1 face, float32, cpu, requires grad x 0 to 3, y 0 to 4, z -1 to 0"
+    assert (
+        summary(mesh) == "Mesh 3 vertices, 1 face, float32, cpu, requires grad x 0 to 3, y 0 to 4, z -1 to 0"
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
@@ -33,15 +35,21 @@ def test_a_batch_names_the_items():
     assert "batch of 2 x 3, 5 points each" in summary(wb.Mesh(verts))
     assert "2 NaN or infinite vertices in item (1, 2)" in summary(wb.Mesh(verts))
     packed = wb.MeshBatch([verts[0, 0], (verts[1, 2], [[0, 1, 5]]), verts[1, 2]])
-    assert "4 NaN or infinite vertices in items 1, 2; 1 face with an invalid index in item 1" in summary(packed)
+    assert "4 NaN or infinite vertices in items 1, 2; 1 face with an invalid index in item 1" in summary(
+        packed
+    )
 
 
 def test_a_georeferenced_extent_keeps_its_digits():
-    assert "x 5000000.25 to 5000001.5," in summary(wb.Mesh(torch.tensor([[0.25], [1.5]]).double().expand(2, 3) + 5e6))
+    assert "x 5000000.25 to 5000001.5," in summary(
+        wb.Mesh(torch.tensor([[0.25], [1.5]]).double().expand(2, 3) + 5e6)
+    )
 
 
 def test_it_needs_no_values():
-    assert summary(wb.Mesh(torch.empty(10**10, 3, device="meta"))) == "Mesh 10,000,000,000 points, float32, meta"
+    assert (
+        summary(wb.Mesh(torch.empty(10**10, 3, device="meta"))) == "Mesh 10,000,000,000 points, float32, meta"
+    )
     assert "0 points" in summary(wb.MeshBatch([]))
     assert "3 NaN" in summary(wb.Mesh(torch.full((3, 3), torch.nan)))
     assert "1 face with an invalid index" in summary(wb.Mesh(torch.empty(0, 3), [[0, 1, 2]]))

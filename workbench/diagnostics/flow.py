@@ -83,6 +83,7 @@ class GradientFlow:
             f"{a!r} and {b!r} pull against each other (cosine {c:.2f})."
             for (a, b), c in self.conflicts.items()
         ]
+        notes += ["See where with wb.show(flow)."] if notes else []
         size = " x ".join(f"{length:,}" for length in self.grad.shape[:-1])
         return Table(
             f"Gradient flow to {size} {'vertex' if size == '1' else 'vertices'}",

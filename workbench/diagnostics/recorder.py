@@ -212,7 +212,10 @@ class Recorder:
         if self._first_bad is None:
             is_blind = self._count and self._watched and not self._caught
             return Table(f"{title}, none bad", footer=_NO_GRADIENT if is_blind else "")
-        footer = f"Look at recorder[{self.first_bad}].mesh and .grad, or rerun under wb.trace_nan()."
+        footer = (
+            f"Replay it with wb.show(recorder), look at recorder[{self.first_bad}].mesh and .grad, "
+            "or rerun under wb.trace_nan()."
+        )
         return Table(title, ["", "Step", "Loss", "Fault"], rows, footer)
 
 

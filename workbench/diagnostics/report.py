@@ -138,7 +138,7 @@ def _mesh_table(findings: Findings) -> Table:
         f"{verdict}: {counted(len(rows), 'kind')} of defect ({size})",
         ["Severity", "Defect", "Count", "Indices", "Effect", "Fix"],
         rows,
-        footer="See where they are with wb.explore(mesh).",
+        footer="See where they are with wb.show(report).",
         prose=2,
     )
 
@@ -157,7 +157,8 @@ def _batch_table(batch: dict[tuple[int, ...], Findings]) -> Table:
         f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
         ["Item", "Severity", "Defects"],
         rows,
-        footer=f"{more}Print report[{', '.join(map(str, listed[0]))}] for effects and fixes.",
+        footer=f"{more}Print report[{', '.join(map(str, listed[0]))}] for effects and fixes. "
+        "See where they are with wb.show(report).",
     )
 
 
