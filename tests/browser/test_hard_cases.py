@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.browser.harness import poll
+from workbench.view import palette
 
 pytestmark = pytest.mark.browser
 
@@ -69,8 +70,7 @@ def test_coordinates_near_1e7_give_the_same_picture(notebook):
 def test_tiny_vectors_are_drawn_and_their_scale_is_stated(notebook):
     for name, factor in ("plain", "0.1"), ("tiny_vectors", "100000"):
         viewer = case(notebook, name)
-        red, green, blue = opaque(viewer)
-        assert ((blue > 200) & (green < 110) & (red < 150)).sum() > 300
+        assert (np.abs(opaque(viewer).T - palette.rgb(palette.HEAD)).max(-1) < 20).sum() > 300
         assert f"Vectors {factor} \N{MULTIPLICATION SIGN} vector" in viewer.text("legend")
 
 

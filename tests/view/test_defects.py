@@ -70,6 +70,17 @@ def test_next_and_previous_visit_each_marked_defect_and_centre_the_camera_on_it(
     assert lab.figure.layout.scene.camera.center.x == 0
 
 
+def test_a_flight_shows_the_input_until_the_smoothing_is_touched(wreck):
+    lab = wb.explore(wb.repair(wreck, fix="far_vertices").mesh)
+    assert not lab.before
+    lab.defect = "sliver_faces"
+    assert lab.before
+    lab.lam = 0.4
+    assert (lab.before, lab.defect) == (False, ("sliver_faces", 0))
+    lab.before, lab.lam = True, 0.3
+    assert lab.before
+
+
 def test_the_camera_sees_a_defect_from_outside():
     lab = wb.explore(wb.examples.damaged(wb.examples.sphere(3)))
     for position in range(6):

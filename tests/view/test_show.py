@@ -88,6 +88,8 @@ class TestValues:
         colours = torch.eye(3).repeat(54, 1)
         mesh = wb.Mesh(ball.verts, ball.faces, vertex_data={"colors": colours, MARKUP: ball.verts[:, 0]})
         assert trace(wb.show(mesh), "surface").vertexcolor[:2] == ("rgb(255,0,0)", "rgb(0,255,0)")
+        white = wb.Mesh(ball.verts, ball.faces, vertex_data={"colors": torch.ones(162, 4)})
+        assert trace(wb.show(white), "surface").vertexcolor is None
         viewer = wb.show(mesh, values=MARKUP)
         np.testing.assert_allclose(colour_values(viewer)[0], ball.verts[:, 0], atol=0.01)
         assert MARKUP in text(viewer)

@@ -102,8 +102,11 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 def _has_colours(whole: Mesh | MeshBatch) -> bool:
+    """White throughout is an exporter's filler, and would vanish into a light page."""
     colours = whole.vertex_data.get("colors")
-    return colours is not None and colours.shape[whole._vertex_axis("colors") + 1 :] in {(3,), (4,)}
+    if colours is None or colours.shape[whole._vertex_axis("colors") + 1 :] not in {(3,), (4,)}:
+        return False
+    return not (_as_colours("show", colours[..., :3], named=True) > 0.9).all()
 
 
 def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch, per: Any) -> Quantity:

@@ -40,6 +40,8 @@ _TABS = {
 }
 # Every count to 32, and then eight to each doubling.
 _KS = [*range(1, 32), *(lead << power for power in range(2, 9) for lead in range(8, 16)), 4096]
+# These end a look at the input that the user did not ask for.
+_SMOOTHING = {"lam", "mu", "steps", "method", "weighting", "pin", "graph"}
 # A slider must not set off a neighbour graph with more edges than this, or than 32 for each vertex.
 _MOST_EDGES = 8_000_000
 
@@ -257,8 +259,14 @@ class Explorer(BaseViewer):
         if "loss" in changed:
             self._gradients.terms = None
             self.term = self.term if "term" in changed else None
-        if self._before_for_now and changed & {"before", "lam", "mu", "steps", "method", "repairs"}:
-            self.before, self._before_for_now = False, False
+        smoothing = changed & _SMOOTHING or ("panel" in changed and self.panel == "smoothing")
+        if "before" in changed:
+            self._before_for_now = False
+        elif self._before_for_now and smoothing:
+            self.before = self._before_for_now = False
+        elif self.defect is not None and ("defect" in changed or self._must_fly) and not self.before:
+            # Smoothing would have pulled a sliver or a duplicate apart.
+            self.before = self._before_for_now = True
         if self._tuned != self._smoother or "item" in changed:
             self._smoothing.tuning.html = ""
 

@@ -86,7 +86,8 @@ class _Picture:
             hidden = self._is_hidden(centres)
             colours, outline = (np.where(hidden[:, None], (x + 235) / 2, x) for x in (colours, outline))
             centres[:, 2] += self._radius * np.where(hidden, 10, 20)
-        self._stamp(centres, symbol_offsets(layer.marker.symbol, radius, rim=0.7 * self._resolution), outline)
+        if not layer.marker.symbol.endswith("-open"):
+            self._stamp(centres, symbol_offsets(layer.marker.symbol, radius, 0.7 * self._resolution), outline)
         self._stamp(centres, symbol_offsets(layer.marker.symbol, radius), colours)
 
     def draw_lines(self, layer: Lines) -> None:

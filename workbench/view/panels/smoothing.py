@@ -72,7 +72,9 @@ class SmoothingPanel:
         # A vertex that was never finite has not moved, and has its own mark.
         moved[subject.found.get("nonfinite_vertices", [])] = 0
         held = moved if size.held.all() else moved[size.held]
-        facts = [("Moved", f"{held.mean():.3g} on average, {held.max():.3g} at most")] if len(held) else []
+        facts = []
+        if len(held):
+            facts.append(("Moved", f"{(held / len(held)).sum():.3g} on average, {held.max():.3g} at most"))
         paint = Paint.linear("Displacement", moved)
         return Paint("displacements", moved, "vertex", paint.scale), facts + size.change(smoothed)
 
