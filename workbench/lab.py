@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.io import is_readable
-from workbench.io.saving import _write_atomically
+from workbench.io.atomic import write_atomically
 
 _FIRST_TUTORIAL = "tour.ipynb"
 
@@ -17,7 +17,7 @@ def copy_tutorials(folder: Path) -> Path:
     shipped = package / "notebooks"  # In a checkout they lie beside the package.
     for source in sorted((shipped if shipped.is_dir() else package.parent / "notebooks").glob("*.ipynb")):
         if _is_free(folder / source.name):
-            _write_atomically([source.read_bytes()], folder / source.name)
+            write_atomically([source.read_bytes()], folder / source.name)
     return folder / _FIRST_TUTORIAL
 
 
@@ -33,7 +33,7 @@ def notebook_for(file: Path, folder: Path) -> Path:
     path = next(folder / name for name in names if _is_free(folder / name) or _holds(folder / name, loading))
     if _is_free(path):
         cells = [f"import workbench as wb\n\n{loading}\nwb.diagnose(mesh)", "lab = wb.explore(mesh)\nlab"]
-        _write_atomically([json.dumps(_notebook(cells), indent=1).encode()], path)
+        write_atomically([json.dumps(_notebook(cells), indent=1).encode()], path)
     return path
 
 

@@ -1,10 +1,6 @@
 """From a Mesh to a file: the steps that all formats share."""
 
-import contextlib
-import errno
 import os
-import secrets
-import shutil
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +11,7 @@ from torch import Tensor
 
 from workbench.checks import counted, invalid_faces, nonfinite_points, preview
 from workbench.errors import GeometryError
+from workbench.io.atomic import write_atomically
 from workbench.io.contents import Contents, no_faces
 from workbench.io.glb_writer import encode_glb, glb_attribute
 from workbench.io.obj_writer import encode_obj
@@ -81,7 +78,7 @@ def save(mesh: MeshLike, path: str | os.PathLike[str]) -> None:
     # Before writing, so that a warning which is made an error leaves the old file alone.
     for notice in notices:
         warnings.warn(f"save: {os.fspath(path)}: {notice}", stacklevel=2)
-    _write_atomically(chunks, Path(path).expanduser())
+    write_atomically(chunks, Path(path).expanduser())
 
 
 def _is_storable(name: object, values: Tensor) -> bool:
@@ -131,25 +128,3 @@ def _losses(mesh: Mesh, contents: Contents, suffix: str) -> list[str]:
         repr(key) for key, x in contents.vertex_data.items() if suffix == ".stl" or not glb_attribute(key, x)
     ]
     return losses + ([f"has no place for vertex_data {', '.join(dropped)}"] if dropped else [])
-
-
-def _write_atomically(chunks: list[bytes], path: Path) -> None:
-    target = path.resolve()  # A link stays a link.
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        # Renaming asks nothing of the old file, so it would replace a protected one, or a device.
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            code = errno.EISDIR if target.is_dir() else errno.EACCES
-            raise OSError(code, os.strerror(code))
-        with open(temporary, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from workbench.io.saving import _write_atomically
+from workbench.io.atomic import write_atomically
 from workbench.view import markup
 from workbench.view.canvas import CANVAS_SCRIPT, STYLE, plotly_script, web
 from workbench.view.figure import Spec
@@ -50,4 +50,4 @@ def write_page(
         state=f'{saved[:-1]}, "blobs": {encoded}}}'.replace("<", "\\u003c"),
         script=CANVAS_SCRIPT + web("standalone.js"),
     )
-    _write_atomically([page.encode()], Path(path).expanduser())
+    write_atomically([page.encode()], Path(path).expanduser())

@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.errors import FileFormatError
 from workbench.io import load, save
-from workbench.io.saving import _write_atomically
+from workbench.io.atomic import write_atomically
 from workbench.mesh import Mesh
 from workbench.ops.options import as_count
 
@@ -52,7 +52,7 @@ def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
         save(mesh, copy)
         data = copy.read_bytes()
     if isinstance(f, str | os.PathLike):
-        _write_atomically([data], Path(f).expanduser())
+        write_atomically([data], Path(f).expanduser())
         return
     _check_open(function, f, "write")
     # A temporary file is a wrapper, which only its mode gives away.
