@@ -1,7 +1,8 @@
 # Every target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Idle OpenMP threads would spin on the core that the other worker needs.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: lab test lint test-slow test-install bench gpu constraints
 .PRECIOUS: .venv/installed-%

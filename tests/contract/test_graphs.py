@@ -52,6 +52,7 @@ def test_compile(op):
     assert_matches_eager(op, compiled(lambda verts, other: op(verts, other)))
 
 
+@pytest.mark.slow
 @every_operator
 def test_export(op):
     assert_matches_eager(op, torch.export.export(Wrapped(op), inputs()).module())
@@ -132,6 +133,7 @@ def test_compiled_sampling_draws_from_the_global_generator():
     assert not torch.equal(first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("pack", [False, True])
 def test_containers_pass_in_and_out_of_a_saved_export(pack, strict):
