@@ -73,9 +73,10 @@ def test_a_bad_file_is_refused_before_anything_is_written(name, cause, tmp_path,
     assert (launches, [path.name for path in tmp_path.iterdir()]) == ([], ["a.docx"])
 
 
-def test_other_options_reach_jupyter_and_none_turns_its_token_off(launches):
+def test_other_options_reach_jupyter_and_none_turns_its_token_off(tmp_path, launches):
+    own = {"--allow-root", f"--ServerApp.root_dir={tmp_path}", "--LabApp.default_url=/lab/tree/tour.ipynb"}
     main(["lab", "--no-browser", "--port", "9999"])
-    assert set(launches[0][1:]) - {"--allow-root"} == {"--no-browser", "--port=9999"}
+    assert set(launches[0][1:]) - own == {"--no-browser", "--port=9999"}
     with pytest.raises(SystemExit):
         main(["info", "--no-browser"])
 

@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from workbench.diagnostics import audit
 from workbench.diagnostics.rows import files_table, kinds_table, severity, skipped_note
@@ -69,7 +70,13 @@ def _lab(options: argparse.Namespace) -> int:
     except (OSError, ValueError) as error:
         print(f"workbench lab: {error}", file=sys.stderr)
         return 1
-    flags = [] if options.port is None else [f"--port={options.port}"]
+    # The address that JupyterLab prints should lead to the notebook too, for those who open it by hand.
+    flags = [
+        f"--ServerApp.root_dir={notebook.parent}",
+        f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}",
+    ]
+    if options.port is not None:
+        flags.append(f"--port={options.port}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # As is usual in a container.
         flags.append("--allow-root")
     from jupyterlab.labapp import LabApp
