@@ -20,6 +20,7 @@ from benchmarks.shapes import faces_of, scan
 
 _ALLOWANCE_MS = 100
 _UPDATES = 5
+_OPENINGS, _OPENING_S = 6, 60
 
 _SET_UP = f"""
 import sys
@@ -100,13 +101,25 @@ def _kernel(mesh: wb.Mesh, size: str) -> Iterator[Row]:
         )
 
 
+def _wait_until_drawn(notebook: Any) -> None:
+    """A stock FigureWidget sometimes opens as empty axes, and stays so until its cell is run again."""
+    for _ in range(_OPENINGS):
+        notebook.python("None")
+        notebook.page.locator(".wb-set-lam").scroll_into_view_if_needed()
+        deadline = time.monotonic() + _OPENING_S
+        while time.monotonic() < deadline:
+            if notebook.page.evaluate(_DRAWN) is not None:
+                return
+            time.sleep(0.2)
+        notebook.command("notebook:run-cell")
+    raise TimeoutError(f"The mesh was not drawn in {_OPENINGS} runs of its cell.")
+
+
 def _in_browser(lab: Any, name: str, cell: str) -> list[float]:
     """An update's median processor time and whole time, in milliseconds, and its kilobytes."""
     with lab.notebook(name, [_SET_UP, cell]) as notebook:
         page = notebook.page
-        notebook.python("None")
-        page.locator(".wb-set-lam").scroll_into_view_if_needed()
-        page.wait_for_function(_DRAWN)
+        _wait_until_drawn(notebook)
         page.evaluate(_COUNT_BYTES)
         tools = page.context.new_cdp_session(page)
         tools.send("Performance.enable", {"timeDomain": "threadTicks"})
