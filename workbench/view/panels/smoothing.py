@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from workbench.view import markup, palette
 from workbench.view.arrays import Floats, Mask, all_of_three, as_array, lengths
@@ -24,7 +23,7 @@ _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Co
 _FREQUENCIES = np.linspace(0, 2, 401)
 # A pass band that swells its waves by more than this does visible harm.
 _SWELLING = 1.5
-_CHUNK = 1 << 16
+_CHUNK = 1 << 13
 
 
 class SmoothingPanel:
@@ -89,7 +88,7 @@ class _Size:
         faces = subject.faces[valid]
         faces = faces[all_of_three(self.held[faces])]
         self._open = "boundary_edges" in subject.found or len(faces) < len(subject.faces)
-        self._chunks = [part.T.contiguous() for part in torch.from_numpy(faces).split(_CHUNK)]
+        self._chunks = [faces[i : i + _CHUNK].T.copy() for i in range(0, len(faces), _CHUNK)]
         self._before = self._of(subject.verts)
 
     def change(self, verts: Floats) -> list[Fact]:
@@ -106,20 +105,19 @@ class _Size:
         """In radii of the frame, measured from its centre."""
         with np.errstate(all="ignore"):
             centre, radius = self._frame.centre.astype(verts.dtype), self._frame.radius
-            axes = torch.from_numpy(np.stack([(verts[:, i] - centre[i]) / radius for i in range(3)])).float()
-        if self._cloud:
-            return (
-                axes[:, torch.from_numpy(self.held)].var(1, correction=0).sum().sqrt().item()
-                if self.held.any()
-                else 0.0
-            )
-        total = 0.0
-        # The faces run along the last dimension, a cacheful at a time: that is where torch is quick.
-        for corners in self._chunks:
-            a, b, c = axes.gather(1, corners.view(1, -1).expand(3, -1)).view(3, 3, -1).unbind(1)
-            u, v = b - a, c - a
-            total += sum((a[i] * (u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2])).sum().item() for i in range(3))
-        return total / 6
+            axes = [((verts[:, i] - centre[i]) / radius).astype(np.float32, copy=False) for i in range(3)]
+            if self._cloud:
+                return math.sqrt(sum(axis[self.held].var() for axis in axes)) if self.held.any() else 0.0
+            # One coordinate of a cacheful of faces at a time: that is where NumPy is quick.
+            return sum(_cone_volume([axis.take(corners) for axis in axes]) for corners in self._chunks)
+
+
+def _cone_volume(coordinates: list[Floats]) -> float:
+    """The signed volume between the origin and some faces, given the x, y and z (3, F) of their corners."""
+    a, u, v = zip(
+        *((first, second - first, third - first) for first, second, third in coordinates), strict=True
+    )
+    return sum(float((a[i] * (u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2])).sum()) for i in range(3)) / 6
 
 
 def _response(smoother: Smoother) -> str:
