@@ -46,9 +46,8 @@ def still(scene: Scene, title: str, details: list[str]) -> bytes:
 def _font(*, bold: bool = False) -> ImageFont.FreeTypeFont:
     """matplotlib's own font, which is the same on every machine."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
-    return ImageFont.truetype(
-        folder / ("DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"), 13 if bold else 12
-    )
+    name, size = ("DejaVuSans-Bold.ttf", 13) if bold else ("DejaVuSans.ttf", 12)
+    return ImageFont.truetype(str(folder / name), size)
 
 
 class _Legend:
