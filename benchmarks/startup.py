@@ -30,6 +30,7 @@ _CALLS = (
 )
 _INTERRUPT = """
 import os, signal, threading, time, torch, workbench as wb
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
 query, points = torch.rand(2, 10_000_000, 3)
 wb.knn(query[:1000], points[:1000], 16)
 start = time.perf_counter() + {delay}
