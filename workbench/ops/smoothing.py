@@ -1,6 +1,7 @@
 """Taubin and Laplacian smoothing."""
 
 import warnings
+from collections.abc import Callable
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
@@ -30,6 +31,8 @@ from workbench.ops.surface import Surface, require_faces, screen_mesh
 
 Rate: TypeAlias = float | TensorLike
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
+# Called with the number of steps done and the vertices that they have led to.
+StepHook: TypeAlias = Callable[[int, Tensor], None]
 
 
 class _Options(TypedDict, total=False):
@@ -113,6 +116,26 @@ def laplacian_smooth(
     return _smooth(Screen("laplacian_smooth", nan_policy), mesh, {"lam": lam}, steps, weighting, pin, k)
 
 
+def smooth_with_hook(
+    mesh: Mesh,
+    after_step: StepHook,
+    *,
+    lam: float,
+    mu: float | None = None,
+    steps: int,
+    weighting: Weighting = "uniform",
+    pin: Pin = None,
+    k: int | None = None,
+) -> Mesh | MeshBatch:
+    """For the viewers: `taubin_smooth` or, without `mu`, `laplacian_smooth`, under `nan_policy="omit"`.
+
+    A chain of single steps would not do, since each would rebuild the weights and neighbours of the input.
+    """
+    screen = Screen("laplacian_smooth" if mu is None else "taubin_smooth", "omit")
+    given: dict[str, Rate] = {"lam": lam} if mu is None else {"lam": lam, "mu": mu}
+    return _smooth(screen, mesh, given, steps, weighting, pin, k, after_step)
+
+
 def _smooth(
     screen: Screen,
     thing: MeshLike,
@@ -121,6 +144,7 @@ def _smooth(
     weighting: Weighting,
     pin: Pin,
     k: int | None,
+    after_step: StepHook | None = None,
 ) -> Mesh | MeshBatch:
     mesh = as_mesh(thing)
     steps = as_count(screen.function, "steps", steps, 0)
@@ -145,8 +169,8 @@ def _smooth(
 
     x = surface.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
-    if may_need_derivative(x, *rates):
-        x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps)
+    if after_step is not None or may_need_derivative(x, *rates):
+        x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
     else:
         x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
     if surface.bad_verts is not None:
@@ -162,17 +186,23 @@ def _iterate(
     rates: list[Tensor],
     pinned: Tensor | None,
     steps: int,
+    after_step: StepHook | None,
 ) -> Tensor:
     """What the `smooth` kernel computes, one differentiable half step at a time."""
-    totals = nonzero(graph.totals(weights))
-    factors = [(rate / totals)[..., None] for rate in rates]
-    for _ in range(steps):
-        for rate, factor in zip(rates, factors, strict=True):
+    if not inverse_distance:
+        totals = nonzero(graph.totals(weights))
+        factors = [(rate / totals)[..., None] for rate in rates]
+    for step in range(steps):
+        for half, rate in enumerate(rates):
             if inverse_distance:
                 weights = graph.inverse_lengths(x)
                 factor = (rate / nonzero(graph.totals(weights)))[..., None]
+            else:
+                factor = factors[half]
             moved = x + factor * graph.pulls(x, weights)
             x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
+        if after_step is not None:
+            after_step(step + 1, x)
     return x if steps else x.clone()
 
 

@@ -3,15 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from workbench.diagnostics import GradientFlow, gradient_flow
-from workbench.dispatch.smoothing import laplacian
 from workbench.mesh import Mesh
 from workbench.view.arrays import Floats
 from workbench.view.smoother import Smoother
@@ -31,56 +28,37 @@ class Backflow:
 
 
 def backflow(loss: Loss, smoother: Smoother, mesh: Mesh) -> Backflow:
+    # For each step, the norm that each backward pass had there.
     passing: dict[int, list[float]] = {step: [] for step in range(1, smoother.steps + 1)}
-    graph: list[Any] = []
+    inputs: list[Tensor] = []
+    terms: list[Tensor] = []
 
-    def note(step: int, verts: Tensor) -> None:
-        verts.register_hook(lambda grad: passing[step].append(_norm(grad)))
+    def watch(step: int, verts: Tensor) -> None:
+        verts.register_hook(lambda grad: passing[step].append(_total_norm(grad)))
 
     def through_smoothing(given: Mesh) -> Tensor | Mapping[str, Tensor]:
-        with _EachStep(1 if smoother.mu is None else 2, note):
-            smoothed = smoother(given)
-        if smoother.steps:
-            note(smoother.steps, smoothed.verts)
-        graph[:] = given.verts, loss(smoothed)
+        value = loss(smoother.watched(given, watch))
+        inputs.append(given.verts)
+        terms.extend(value.values() if isinstance(value, Mapping) else [value])
         for norms in passing.values():
             norms.clear()  # The loss may have run backward passes of its own.
-        return graph[1]
+        return value
 
     # It runs one backward pass for each term, in order, and every one of them passes every hook.
     flow = gradient_flow(through_smoothing, mesh)
-    grads: dict[str | None, Tensor] = {str(name): grad for name, grad in flow.terms.items()}
-    if len(grads) > 1 and smoother.steps:
-        terms = list(graph[1].values())
-        torch.autograd.grad(terms, graph[0], [torch.ones_like(term) for term in terms])
-    passes = {name: place for place, name in enumerate(grads)} | {None: -1}
-    grads[None] = flow.grad
-    norms = {
-        name: [_norm(grads[name]), *(each[i] for each in passing.values())] for name, i in passes.items()
-    }
-    return Backflow(flow, {name: np.array(row) for name, row in norms.items()})
+    if len(terms) > 1 and smoother.steps:
+        torch.autograd.grad(terms, inputs, [torch.ones_like(term) for term in terms])
+
+    def by_step(at_input: Tensor, backward_pass: int) -> Floats:
+        return np.array([_total_norm(at_input), *(norms[backward_pass] for norms in passing.values())])
+
+    rows: dict[str | None, Floats] = {None: by_step(flow.grad, -1)}
+    rows.update((str(name), by_step(grad, i)) for i, (name, grad) in enumerate(flow.terms.items()))
+    return Backflow(flow, rows)
 
 
-class _EachStep(TorchFunctionMode):
-    """Calls back with the vertices after each step but the last: they are what the next step filters.
-
-    A chain of single steps would not do, since each would rebuild the weights and neighbours of the input.
-    """
-
-    def __init__(self, halves: int, callback: Callable[[int, Tensor], None]) -> None:
-        super().__init__()
-        self._halves, self._callback, self._calls = halves, callback, 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is laplacian:
-            step, half = divmod(self._calls, self._halves)
-            if step and not half:
-                self._callback(step, args[0])
-            self._calls += 1
-        return func(*args, **(kwargs or {}))
-
-
-def _norm(grad: Tensor) -> float:
+def _total_norm(grad: Tensor) -> float:
+    """The norm of all the numbers together, rescaled if their squares overflow or underflow."""
     norm = torch.linalg.vector_norm(grad).item()
     if 1e-15 < norm < math.inf:
         return norm

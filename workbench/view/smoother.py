@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.mesh import Mesh
 from workbench.ops import laplacian_smooth, taubin_smooth
+from workbench.ops.smoothing import StepHook, smooth_with_hook
 from workbench.view.arrays import Floats
 
 
@@ -23,10 +24,14 @@ class Smoother:
     k: int | None = None
 
     def __call__(self, mesh: Mesh, **overrides: Any) -> Mesh:
-        options = self._options() | overrides
-        if self.k is not None and self.steps == 0:
-            options["k"] = 1  # The graph is built even when it is not used.
-        return (laplacian_smooth if self.mu is None else taubin_smooth)(mesh, nan_policy="omit", **options)
+        operator = laplacian_smooth if self.mu is None else taubin_smooth
+        return operator(mesh, nan_policy="omit", **self._cheapest_options() | overrides)
+
+    def watched(self, mesh: Mesh, after_step: StepHook) -> Mesh:
+        """As a call, but it hands over the vertices after each step."""
+        smoothed = smooth_with_hook(mesh, after_step, **self._cheapest_options())
+        assert isinstance(smoothed, Mesh)
+        return smoothed
 
     def code(self, mesh: str, policy: str) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._options().items())
@@ -54,6 +59,10 @@ class Smoother:
         options = {"lam": self.lam, "mu": self.mu, "steps": self.steps, "pin": self.pin, "k": self.k}
         weighting = {} if self.weighting == "uniform" else {"weighting": self.weighting}
         return {name: value for name, value in options.items() if value is not None} | weighting
+
+    def _cheapest_options(self) -> dict[str, Any]:
+        """The operator builds the neighbour graph even when no step uses it."""
+        return self._options() | ({"k": 1} if self.k is not None and self.steps == 0 else {})
 
 
 def least_stable_mu(lam: float) -> float:
