@@ -7,7 +7,7 @@ import torch
 import workbench as wb
 from tests.view.looking import MARKUP, click, names, press, text, trace, xyz
 from workbench.diagnostics.defects import DEFECTS
-from workbench.view.panels import defects
+from workbench.view import defects
 
 
 @pytest.fixture

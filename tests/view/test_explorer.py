@@ -1,6 +1,8 @@
 """The explorer as a whole: its inputs, its controls, its code, and what it sends to the page."""
 
 import base64
+import re
+from pathlib import Path
 
 import ipywidgets
 import numpy as np
@@ -88,11 +90,36 @@ class TestControls:
             *[("marks", ["holes"]), ("marks", None), ("repairs", "boundary_edges"), ("loss", "chamfer")],
             *[("selected", 162), ("selected", -1), ("selected", ("face", 320)), ("selected", "top")],
             *[("selected", ("edge", 3)), ("defect", "sliver_faces"), ("defect", 0), ("up", "x")],
+            *[("k", True), ("num_samples", "9"), ("lam", "0.3"), ("lam", True), ("mu", torch.zeros(2))],
+            *[("pin", np.arange(2)), ("selected", True), ("selected", ("sample", -1)), ("error", None)],
+            *[("selected", ("edge", (0, 0))), ("selected", ("edge", (0, 3))), ("term", 1), ("color", "no")],
+            *[("method", "x"), ("weighting", None), ("graph", 3), ("sampling", "x"), ("before", None)],
+            *[("normals", 2), ("lines", None)],
         ],
     )
     def test_a_meaningless_setting_is_refused_at_the_assignment(self, ball, name, value):
         with pytest.raises(traitlets.TraitError, match=name):
             setattr(wb.explore(ball), name, value)
+
+    def test_numbers_of_numpy_and_torch_become_pythons(self, ball):
+        lab = wb.explore(ball)
+        lab.k, lab.steps = torch.tensor(5), np.int32(2)
+        lab.lam, lab.mu = torch.tensor(0.25, requires_grad=True), np.float32(-0.5)
+        assert lab.code == "result = wb.taubin_smooth(mesh, lam=0.25, mu=-0.5, steps=2)"
+        assert repr(lab.k) == "5"
+
+    @pytest.mark.parametrize(
+        ("name", "advice"), [("colour", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are before, color, ")]
+    )
+    def test_a_name_that_is_no_setting_is_refused(self, ball, name, advice):
+        with pytest.raises(AttributeError, match=f"Explorer has no setting '{name}'.*{advice}"):
+            setattr(wb.explore(ball), name, 1)
+
+    @pytest.mark.parametrize("viewer", [wb.explore, wb.show])
+    def test_every_public_member_is_documented(self, ball, viewer):
+        manual = (Path(__file__).parents[2] / "docs" / "viewers.md").read_text(encoding="utf-8")
+        own = {name for name in dir(viewer(ball)) if name[0] != "_"} - set(dir(traitlets.HasTraits))
+        assert own - set(re.findall(r"`(\w+)[`(]", manual)) == set()
 
     def test_a_plain_picture_can_be_had_from_code(self, ball):
         lab = wb.explore(wb.examples.damaged(ball), loss=lambda mesh: mesh.verts.nansum())

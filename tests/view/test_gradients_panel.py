@@ -67,6 +67,16 @@ def test_the_terms_are_summed_or_shown_one_by_one(ball):
     assert lab.term is None
 
 
+def test_a_term_chosen_before_the_loss_has_run_is_shown_or_warned_of(ball):
+    for term, warned in ("to target", False), ("typo", True):
+        lab = wb.explore(ball, target=wb.examples.sphere(1))
+        lab.term, lab.panel = term, "gradients"
+        assert (f"no term '{term}'" in text(lab), f"|gradient| of {term}" in text(lab)) == (
+            warned,
+            not warned,
+        )
+
+
 def test_a_target_gives_the_chamfer_distance(ball):
     target = wb.examples.torus(resolution=8)
 

@@ -69,6 +69,17 @@ def test_a_step_moves_to_the_nearest_kept(recorder, ball):
             shown.step = step
 
 
+def test_only_a_replay_can_play(recorder, ball):
+    viewer = wb.show(recorder)
+    viewer._live()
+    viewer.playing = True
+    assert viewer._canvas.playing
+    viewer.update(ball)
+    with pytest.raises(traitlets.TraitError, match="playing must be False"):
+        viewer.playing = True
+    assert not viewer._canvas.playing
+
+
 def test_an_empty_recorder_can_be_followed_as_it_fills_with_any_topology(ball):
     recorder = wb.Recorder()
     viewer = wb.show(recorder)
@@ -87,7 +98,7 @@ def test_an_exported_replay_has_its_steps_thinned_but_for_those_that_matter(reco
     viewer.save_html(path)
     assert saved_state(path)["state"]["timeline"]["steps"] == recorder.steps
     assert MARKUP not in path.read_text()
-    monkeypatch.setattr("workbench.view.viewer._EXPORT_BYTES", 1)
+    monkeypatch.setattr("workbench.view.replay._EXPORT_BYTES", 1)
     viewer.save_html(path)
     assert saved_state(path)["state"]["timeline"]["steps"] == [0, 24, 25, 39]
     assert (len(saved_state(path)["frames"]), viewer.step) == (4, 25)

@@ -175,6 +175,13 @@ class TestUpdate:
         assert len(trace(viewer, "surface").i) == 20
         assert (viewer.selected, viewer.defect, viewer.error) == (None, None, None)
 
+    def test_a_setting_is_checked_against_the_last_update_even_in_a_burst(self, ball):
+        viewer = wb.show(ball)
+        for mesh in wb.examples.sphere(0), wb.examples.sphere(0), ball:
+            viewer.update(mesh)
+        viewer.selected = 161
+        np.testing.assert_array_equal(xyz(trace(viewer, "Selected"))[0], ball.verts[161])
+
     def test_the_view_holds_still_until_the_mesh_outgrows_it(self, ball):
         viewer = wb.show(ball)
         first = viewer.figure.layout.scene.xaxis.range

@@ -1,6 +1,5 @@
 """The workbench: one 3D view of a mesh, with its panels."""
 
-import math
 import os
 from typing import Any
 
@@ -16,30 +15,24 @@ from workbench.ops.options import WEIGHTINGS
 from workbench.view import losses, markup, tuning
 from workbench.view.arrays import Floats, as_array
 from workbench.view.backflow import Loss
-from workbench.view.base import BaseViewer, Checked, report_keys
+from workbench.view.base import BaseViewer
 from workbench.view.canvas import Canvas
-from workbench.view.controls import Controls, Readout, Widget, column, labelled, row
+from workbench.view.controls import Controls, Readout, Widget, row
 from workbench.view.items import Items, Source, public, read
 from workbench.view.outcome import Latest, Notices, Outcome
+from workbench.view.panels.defects import DefectsPanel
 from workbench.view.panels.gradients import GradientsPanel
 from workbench.view.panels.neighbours import NeighboursPanel, facing_camera
-from workbench.view.panels.panel import Contribution, Situation
+from workbench.view.panels.panel import Contribution, Panel, Situation
 from workbench.view.panels.sampling import SamplingPanel
+from workbench.view.panels.sidebar import TABS, sidebar
 from workbench.view.panels.smoothing import SmoothingPanel
 from workbench.view.placement import Placement
 from workbench.view.reduction import MAX_FACES
 from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
+from workbench.view.traits import Checked, Choice, Count, Finite, report_keys
 
-_TABS = {
-    "Defects": "defects",
-    "Neighbours": "neighbors",
-    "Sampling": "sampling",
-    "Smoothing": "smoothing",
-    "Gradients": "gradients",
-}
-# Every count to 32, and then eight to each doubling.
-_KS = [*range(1, 32), *(lead << power for power in range(2, 9) for lead in range(8, 16)), 4096]
 # These end a look at the input that the user did not ask for.
 _SMOOTHING = {"lam", "mu", "steps", "method", "weighting", "pin", "graph"}
 # A slider must not set off a neighbour graph with more edges than this, or than 32 for each vertex.
@@ -91,21 +84,23 @@ class Explorer(BaseViewer):
         loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency".
     """
 
-    panel = traitlets.Enum(list(_TABS.values()), "smoothing").tag(setting=True)
-    k = traitlets.Int(16, min=1).tag(setting=True)
-    lam = traitlets.CFloat(0.5).tag(setting=True)
-    mu = traitlets.CFloat(-0.53).tag(setting=True)
-    steps = traitlets.Int(10, min=0).tag(setting=True)
-    method = traitlets.Enum(["taubin", "laplacian"], "taubin").tag(setting=True)
-    weighting = traitlets.Enum(WEIGHTINGS, "uniform").tag(setting=True)
-    pin = traitlets.Enum(["boundary"], None, allow_none=True).tag(setting=True)
-    graph = traitlets.Enum(["edges", "knn"], "edges").tag(setting=True)
+    panel = Choice(list(TABS.values()), "smoothing").tag(setting=True)
+    k = Count(16, least=1).tag(setting=True)
+    lam = Finite(0.5).tag(setting=True)
+    mu = Finite(-0.53).tag(setting=True)
+    steps = Count(10, least=0).tag(setting=True)
+    method = Choice(["taubin", "laplacian"], "taubin").tag(setting=True)
+    weighting = Choice(WEIGHTINGS, "uniform").tag(setting=True)
+    pin = Choice(["boundary"], None, allow_none=True).tag(setting=True)
+    graph = Choice(["edges", "knn"], "edges").tag(setting=True)
     before = traitlets.Bool(False).tag(setting=True)
     repairs = Checked(()).tag(setting=True)
     normals = traitlets.Bool(False).tag(setting=True)
-    sampling = traitlets.Enum(["random", "even", "farthest"], "random").tag(setting=True)
-    num_samples = traitlets.Int(2000, min=1).tag(setting=True)
+    sampling = Choice(["random", "even", "farthest"], "random").tag(setting=True)
+    num_samples = Count(2000, least=1).tag(setting=True)
     loss = Checked("laplacian").tag(setting=True)
+
+    _can_repair = True
 
     def __init__(
         self,
@@ -138,10 +133,13 @@ class Explorer(BaseViewer):
         self._smoothed: Latest[Mesh] = Latest()
         self._result: Mesh | None = None
         self._tuned: Smoother | None = None
-        self._repaired, self._listing = Readout(), Readout()
-        self._neighbours, self._smoothing = NeighboursPanel(self), SmoothingPanel(self)
-        self._gradients = GradientsPanel(self)
-        self._panels: dict[str, Any] = {
+        self._listing = Readout()
+        self._repairing = DefectsPanel(self, self._defects, self._next_repairs)
+        self._neighbours = NeighboursPanel(self)
+        self._smoothing = SmoothingPanel(lambda: self._subject.is_cloud, has_target=target is not None)
+        self._gradients = GradientsPanel(self, self._losses)
+        self._panels: dict[str, Panel] = {
+            "defects": self._repairing,
             "neighbors": self._neighbours,
             "sampling": SamplingPanel(self),
             "smoothing": self._smoothing,
@@ -152,7 +150,7 @@ class Explorer(BaseViewer):
             self.item = public(self._items.first)
             self._choose_subject()
             subject = self._subject
-            self.loss = loss or ("laplacian" if target is None else "chamfer")
+            self.loss = loss if loss is not None else "laplacian" if target is None else "chamfer"
             self.selected = facing_camera(subject.verts, subject.frame)
             if loss is not None:
                 self.panel = "gradients"
@@ -228,7 +226,8 @@ class Explorer(BaseViewer):
         place, device = self._items.place(self.item), self._items.device
         index = "".join(f"[{i}]" for i in place)
         mesh, repaired = self._items[place].to(device), None
-        self._source, self._preparing, self._repaired.html = f"mesh{index}", [], ""
+        self._source, self._preparing = f"mesh{index}", []
+        self._repairing.repaired.html = ""
         if self.repairs:
             repaired = repair(mesh, fix=self.repairs)
             assert isinstance(repaired.mesh, Mesh)
@@ -237,7 +236,8 @@ class Explorer(BaseViewer):
             self._preparing = [f"repaired = wb.repair({self._source}{fix}).mesh".replace("'", '"')]
             mesh, self._source = repaired.mesh, "repaired"
             changes = summary({key: len(ids) for key, ids in repaired.changes.items()})
-            self._repaired.html = markup.note(f"Fixed: {changes}." if changes else "Nothing needed fixing.")
+            done = f"Fixed: {changes}." if changes else "Nothing needed fixing."
+            self._repairing.repaired.html = markup.note(done)
         self._subject = Subject(mesh, self._max_faces, repaired=repaired)
         self._target: losses.Target | None = None
         if (targets := self._targets) is not None:
@@ -248,6 +248,8 @@ class Explorer(BaseViewer):
     def _react(self, changed: set[str]) -> None:
         if changed & {"item", "repairs"}:
             self._choose_subject()
+        if "repairs" in changed and "defect" not in changed:
+            self.defect = None
         if "item" in changed and "selected" not in changed:
             self.selected = None
         if self._subject.is_cloud:
@@ -259,6 +261,12 @@ class Explorer(BaseViewer):
         if "loss" in changed:
             self._gradients.terms = None
             self.term = self.term if "term" in changed else None
+        self._choose_before_or_after(changed)
+        if self._tuned != self._smoother or "item" in changed:
+            self._smoothing.tuning.html = ""
+
+    def _choose_before_or_after(self, changed: set[str]) -> None:
+        """Draw the input on a flight to a defect, until the user turns to the smoothing again."""
         smoothing = changed & _SMOOTHING or ("panel" in changed and self.panel == "smoothing")
         if "before" in changed:
             self._before_for_now = False
@@ -267,8 +275,6 @@ class Explorer(BaseViewer):
         elif self.defect is not None and ("defect" in changed or self._must_fly) and not self.before:
             # Smoothing would have pulled a sliver or a duplicate apart.
             self.before = self._before_for_now = True
-        if self._tuned != self._smoother or "item" in changed:
-            self._smoothing.tuning.html = ""
 
     def _positions(self, notices: Notices) -> Floats:
         subject, smoother = self._subject, self._smoother
@@ -286,8 +292,17 @@ class Explorer(BaseViewer):
 
     def _contribute(self, placement: Placement, notices: Notices) -> Contribution:
         policy = ', nan_policy="omit"' if worst(self._subject.found) == "error" else ""
-        now = Situation(self._subject, placement, self._result, notices, self._source, policy)
-        added = Contribution() if self.panel == "defects" else self._panels[self.panel].draw(now)
+        now = Situation(
+            self._subject,
+            placement,
+            self._smoother,
+            self._result,
+            self._target,
+            notices,
+            self._source,
+            policy,
+        )
+        added = self._panels[self.panel].draw(now)
         near = self._neighbours.around_selection(now)
         added.drawing += near.drawing
         added.facts += near.facts
@@ -303,38 +318,10 @@ class Explorer(BaseViewer):
         return self.panel == "defects"
 
     def _printed(self) -> tuple[str, str]:
-        readout = self._defects if self.panel == "defects" else self._panels[self.panel].readout
-        return readout.html, self._listing.html
+        return self._panels[self.panel].readout.html, self._listing.html
 
     def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
-        mu = controls.knob("mu", "μ", -1, 0, per_unit=100)
-        for part in mu.children:
-            controls.keep(part, "disabled", lambda: self.method != "taubin")
-        settings = column(
-            "settings",
-            controls.ladder("k", "K", _KS),
-            controls.knob("lam", "λ", 0, 1, per_unit=100),
-            mu,
-            controls.knob("steps", "Steps", 0, 100),
-            labelled("View", controls.switch("before", {"Before": True, "After smoothing": False})),
-        )
-        fix = controls.only_if(self._next_repairs, controls.button("Repair", "fix"))
-        controls.keep(
-            fix,
-            "description",
-            lambda: "Repair" if self._next_repairs() == DEFAULT_FIXES else "Repair the warnings",
-        )
-        repairing = row(
-            "actions", fix, controls.only_if(lambda: self.repairs, controls.button("Undo", "undo"))
-        )
-        defects = [controls.readout(self._defects, "defects", buttons=True), repairing]
-        contents = {"defects": [*defects, controls.readout(self._repaired, "repaired")]}
-        contents |= {name: panel.widgets(controls) for name, panel in self._panels.items()}
-        panels = [
-            controls.only_if(lambda name=name: self.panel == name, column("panel", *widgets))  # type: ignore[misc]
-            for name, widgets in contents.items()
-        ]
-        side = column("side", settings, controls.switch("panel", _TABS, kind="tabs"), *panels)
+        side = sidebar(self, controls, self._panels)
         return [row("body wb-tall", canvas, side), controls.readout(self._listing, "code")]
 
     def _next_repairs(self) -> tuple[str, ...]:
@@ -350,12 +337,6 @@ class Explorer(BaseViewer):
 
     def _on_tune(self) -> None:
         self.tune()
-
-    @traitlets.validate("lam", "mu")
-    def _check_finite(self, proposal: traitlets.Bunch) -> float:
-        if not math.isfinite(proposal.value):
-            raise traitlets.TraitError(f"{proposal.trait.name} must be finite, not {proposal.value}.")
-        return proposal.value
 
     @traitlets.validate("graph")
     def _check_graph(self, proposal: traitlets.Bunch) -> str:

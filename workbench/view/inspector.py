@@ -1,6 +1,5 @@
 """The selected element: which it is, how it is highlighted, and the card that lists its values."""
 
-import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from workbench.view.arrays import Floats, Indices, all_of_three, lengths, mask_o
 from workbench.view.placement import Placement
 from workbench.view.scene import Element, Layer, Lines
 from workbench.view.subject import Subject
+from workbench.view.traits import as_integer
 
 # As the `selected` trait holds it, in the user's numbering: ("vertex", 7), ("face", 3) or ("edge", (4, 9)).
 Selected = tuple[Element, Any]
@@ -36,11 +36,11 @@ def as_selected(value: Any) -> Selected:
     """What a user wrote, in the trait's own form. Raises TypeError or ValueError if it is no such thing."""
     element, index = value if isinstance(value, tuple | list) else ("vertex", value)
     if element == "edge":
-        first, second = sorted(map(operator.index, index))
+        first, second = sorted(map(as_integer, index))
         return element, (first, second)
     if element not in ("vertex", "face", "sample"):
         raise ValueError(element)
-    return element, operator.index(index)
+    return element, as_integer(index)
 
 
 def find(subject: Subject, selected: Selected | None) -> Indices | None:
@@ -52,6 +52,18 @@ def find(subject: Subject, selected: Selected | None) -> Indices | None:
         [subject.own("vertex", end) for end in index] if element == "edge" else [subject.own(element, index)]
     )
     return None if None in own else np.array([own] if element == "edge" else own)
+
+
+def exists(subject: Subject, selected: Selected) -> bool:
+    """Whether the mesh has such an element. Only the panel that draws samples knows how many there are."""
+    element, index = selected
+    if element == "sample":
+        return index >= 0
+    ids = find(subject, selected)
+    if ids is None or element != "edge":
+        return ids is not None
+    first, second = ((subject.faces == end).any(-1) for end in ids[0])
+    return index[0] != index[1] and bool((first & second).any())
 
 
 def spot(subject: Subject, selected: Selected | None) -> int | None:
@@ -103,9 +115,9 @@ def describe(
             named = subject.faces[ids[0]].copy()
             named[corners >= 0] = subject.original("vertex", corners[corners >= 0])
             area = lengths(np.cross(points[1] - points[0], points[2] - points[0])[None]) / 2
-            facts = [("Corners", numbers(named.tolist()))] + [("Area", numbers(area))] * (
-                min(corners.tolist()) >= 0
-            )
+            facts = [("Corners", numbers(named.tolist()))]
+            if corners.min() >= 0:
+                facts.append(("Area", numbers(area)))
     return facts + [
         (each.label, numbers(each.values[ids[0]])) for each in readings if each.element == element
     ]

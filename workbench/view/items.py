@@ -1,7 +1,6 @@
 """Whatever the user passed, as a batch of meshes to choose from."""
 
 import math
-import operator
 import os
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from workbench.checks import invalid_faces, nonfinite_points
 from workbench.diagnostics.copies import snapshot
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+from workbench.view.traits import as_integer
 
 Source = MeshLike | str | os.PathLike[str]
 # An index into each batch dimension; empty for a mesh that came alone.
@@ -73,7 +73,7 @@ class Items:
         spoilt = nonfinite_points(whole.verts)
         if self._grad is not None:
             spoilt |= nonfinite_points(self._grad).cpu()
-        faces = torch.empty(0, 3) if whole.faces is None else whole.faces
+        faces = torch.empty(0, 3, device="cpu") if whole.faces is None else whole.faces
         invalid = invalid_faces(faces, whole.verts.shape[-2])
         if isinstance(whole, MeshBatch):
             parts = spoilt.split(whole.num_verts.tolist(), -1), invalid.split(whole.num_faces.tolist())
@@ -90,7 +90,7 @@ class Items:
     def place(self, item: Any) -> Place:
         """The place that a user's index stands for. Raises IndexError or TypeError if there is none."""
         parts = () if item is None else item if isinstance(item, tuple | list) else (item,)
-        place = tuple(operator.index(part) for part in parts)
+        place = tuple(as_integer(part) for part in parts)
         if len(place) != len(self.shape) or any(
             not -n <= i < n for i, n in zip(place, self.shape, strict=True)
         ):

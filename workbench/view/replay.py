@@ -14,6 +14,9 @@ from workbench.view.frame import Frame
 from workbench.view.items import Place, batch_shape, item_of
 from workbench.view.subject import Subject
 
+# An exported replay leaves out evenly spaced steps to stay near this many bytes.
+_EXPORT_BYTES = 25e6
+
 
 class Replay:
     """The steps that a recorder had kept when this was made.
@@ -39,6 +42,12 @@ class Replay:
         """Where the kept step nearest to this one comes."""
         after = min(bisect_left(self.steps, step), len(self.steps) - 1)
         return min((after, max(after - 1, 0)), key=lambda place: abs(self.steps[place] - step))
+
+    def exported_steps(self, current: int, coordinates: int) -> list[int]:
+        """The steps that fit in a file, at so many coordinates each. Those that matter are always there."""
+        most = max(2, int(_EXPORT_BYTES / (8 * coordinates + 1e5)))
+        chosen = {*thinned(np.array(self.steps), most).tolist(), current, self.first_bad, self.last_good}
+        return [step for step in self.steps if step in chosen]
 
     def timeline(self, steps: list[int]) -> Spec:
         """The canvas's `timeline` trait, for these of the kept steps."""

@@ -1,6 +1,5 @@
 """`show`: a picture of anything, which a training loop can redraw."""
 
-import operator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,8 +12,8 @@ from workbench.diagnostics.defects import summary, worst
 from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.view import needles, palette
-from workbench.view.arrays import finite_rows, thinned
-from workbench.view.base import BaseViewer, Checked
+from workbench.view.arrays import finite_rows
+from workbench.view.base import BaseViewer
 from workbench.view.canvas import Canvas
 from workbench.view.controls import Controls, Readout, Widget, column, row
 from workbench.view.exhibit import Exhibit, exhibit
@@ -30,12 +29,10 @@ from workbench.view.reduction import MAX_FACES
 from workbench.view.replay import Replay
 from workbench.view.scene import Drawing, Key, Lines
 from workbench.view.subject import Subject
+from workbench.view.traits import Checked, as_integer
 
 Values = TensorLike | str | None
 Per = Literal["vertex", "face"] | None
-
-# An exported replay leaves out evenly spaced steps to stay near this many bytes.
-_EXPORT_BYTES = 25e6
 
 
 def show(
@@ -98,7 +95,8 @@ class Viewer(BaseViewer):
         self._table = Readout()
         # trace_nan would take the viewer's look at a NaN for the making of one.
         with _disable_current_modes():
-            self._open(self._prepare("show", thing, values, vectors, per), fresh=True)
+            shown = self._prepare("show", thing, values, vectors, per)
+        self._open(shown, fresh=True)
 
     def update(
         self, thing: Any = None, *, values: Values = None, vectors: Values = None, per: Per = None
@@ -141,7 +139,7 @@ class Viewer(BaseViewer):
         return self._latest
 
     def _open(self, shown: Exhibit | Replay, *, fresh: bool = False) -> None:
-        with self._holding(redraw=True):
+        with _disable_current_modes(), self._holding(redraw=True):
             self._replay = shown if isinstance(shown, Replay) and shown.steps else None
             if self._replay is None:
                 self.step, self.playing = None, False
@@ -241,10 +239,7 @@ class Viewer(BaseViewer):
         if replay is None:
             return super()._exported()
         size = sum(layer.positions.size for layer in self._scene.layers if not isinstance(layer, Lines))
-        chosen = thinned(np.array(replay.steps), max(2, int(_EXPORT_BYTES / (8 * size + 1e5)))).tolist()
-        steps = [
-            step for step in replay.steps if step in {*chosen, self.step, replay.first_bad, replay.last_good}
-        ]
+        steps = replay.exported_steps(self.step, size)
         # A twin walks through the steps, so that this viewer's page stays as it is.
         twin, frames = Viewer(replay, max_faces=self._max_faces), []
         twin.marks, twin.up, twin.color, twin.lines = self.marks, self.up, self.color, self.lines
@@ -299,6 +294,13 @@ class Viewer(BaseViewer):
             if step is not None:
                 raise traitlets.TraitError("step must be None, since no recorded steps are being shown.")
             return None
-        if isinstance(step, bool) or not hasattr(step, "__index__"):
-            raise traitlets.TraitError(f"step must be the number of a recorded step, not {step!r}.")
-        return replay.steps[replay.position(operator.index(step))]
+        try:
+            return replay.steps[replay.position(as_integer(step))]
+        except TypeError:
+            raise traitlets.TraitError(f"step must be the number of a recorded step, not {step!r}.") from None
+
+    @traitlets.validate("playing")
+    def _check_playing(self, proposal: traitlets.Bunch) -> bool:
+        if proposal.value and self._replay is None:
+            raise traitlets.TraitError("playing must be False, since no recorded steps are being shown.")
+        return proposal.value

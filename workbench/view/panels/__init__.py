@@ -1,1 +1,1 @@
-"""The sections of a viewer's side bar. Each makes its controls, keeps its text, and says what to draw."""
+"""The sections of the explorer's side bar. Each makes its controls, keeps its text, and says what to draw."""

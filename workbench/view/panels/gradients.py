@@ -1,5 +1,6 @@
 """The gradient of a loss on the smoothed mesh with respect to the input."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,11 +9,10 @@ from workbench.view import losses, markup, palette
 from workbench.view.arrays import Floats, as_array
 from workbench.view.backflow import Loss, backflow
 from workbench.view.chart import Axis, Band, Curve, chart
-from workbench.view.controls import Controls, Readout, Widget, labelled, row
+from workbench.view.controls import Controls, Options, Readout, Widget, labelled, row
 from workbench.view.gradient import Gradient, Term
 from workbench.view.outcome import Latest
 from workbench.view.panels.panel import Contribution, Situation
-from workbench.view.smoother import Smoother
 
 if TYPE_CHECKING:
     from workbench.view.explorer import Explorer
@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 class GradientsPanel:
     """`terms` names the terms of the loss, once it has run."""
 
-    def __init__(self, lab: "Explorer") -> None:
-        self._lab = lab
+    def __init__(self, lab: "Explorer", offered: Callable[[], Options]) -> None:
+        self._lab, self._offered = lab, offered
         self._latest: Latest[tuple[Gradient, dict[str | None, Floats]]] = Latest()
         self.readout = Readout()
         self.terms: list[str] | None = None
 
     def widgets(self, controls: Controls) -> list[Widget]:
         return [
-            labelled("Loss", controls.menu("loss", self._lab._losses)),
+            labelled("Loss", controls.menu("loss", self._offered)),
             labelled(
                 "Show", row("toggles", controls.toggle("color", "Colour"), controls.toggle("lines", "Lines"))
             ),
@@ -41,11 +41,11 @@ class GradientsPanel:
         if now.result is None:
             self.readout.html = markup.note("There is no gradient without a smoothed mesh.")
             return Contribution()
-        smoother = lab._smoother
+        smoother = now.smoother
         k = lab.k if now.subject.is_cloud else None
         loss, lines = lab.loss, ["return loss(smoothed)"]
         if isinstance(loss, str):
-            loss, lines = losses.built_in(loss, k, lab._target, now.policy)
+            loss, lines = losses.built_in(loss, k, now.target, now.policy)
         code = [
             "def objective(m):",
             f"    smoothed = {smoother.code('m', now.policy)}",
@@ -53,25 +53,23 @@ class GradientsPanel:
             f"flow = wb.gradient_flow(objective, {now.source})",
         ]
         settings = now.subject, smoother, lab.loss
-        found = now.notices.take(
-            "The loss", self._latest.get(settings, lambda: _differentiate(loss, smoother, now))
-        )
+        found = now.notices.take("The loss", self._latest.get(settings, lambda: _differentiate(loss, now)))
         if found is None:
             self.readout.html = markup.note("There is no gradient, because of the error.")
             return Contribution(code=code)
 
         gradient, norms = found
         self.terms = list(gradient.terms)
+        if lab.term not in (None, *self.terms):
+            now.notices.warnings.append(f"The loss has no term {lab.term!r}, so this is the whole of it.")
         self.readout.html = gradient.table(lab.term) + _by_step(norms.get(lab.term, norms[None]))
         contribution = gradient.draw(now.placement, lab.term, lines=lab.lines)
         contribution.code = code
         return contribution
 
 
-def _differentiate(
-    loss: Loss, smoother: Smoother, now: Situation
-) -> tuple[Gradient, dict[str | None, Floats]]:
-    found = backflow(loss, smoother, now.subject.mesh)
+def _differentiate(loss: Loss, now: Situation) -> tuple[Gradient, dict[str | None, Floats]]:
+    found = backflow(loss, now.smoother, now.subject.mesh)
     flow = found.flow
     terms = {str(name): Term(flow.losses[name].item(), as_array(grad)) for name, grad in flow.terms.items()}
     total = Term(sum(loss.item() for loss in flow.losses.values()), as_array(flow.grad))

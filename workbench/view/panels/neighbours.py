@@ -147,14 +147,16 @@ def _reach(index: PointIndex, subject: Subject, ids: Indices, k: int) -> tuple[F
 
     With a large k it varies slowly, so it is measured at some that are spread out and interpolated between.
     """
+
+    def measure(queries: Tensor) -> Tensor:
+        return torch.cat([found.dists[:, -1] for found in _searches(index, queries, k + 1)])
+
     points = subject.mesh.verts[torch.from_numpy(ids)]
     count = max(_WORK // k, 500)
     if count >= len(ids):
-        return as_array(torch.cat([found.dists[:, -1] for found in _searches(index, points, k + 1)])), len(
-            ids
-        )
+        return as_array(measure(points)), len(ids)
     measured = points[farthest_points(points, count)]
-    reach = torch.cat([found.dists[:, -1] for found in _searches(index, measured, k + 1)])
+    reach = measure(measured)
     gaps, nearest = knn(points, measured, 6)
     weights = (gaps / gaps[:, -1:]).nan_to_num().clamp(min=1e-6) ** -2
     return as_array((weights * reach[nearest]).sum(-1) / weights.sum(-1)), count

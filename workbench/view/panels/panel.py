@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from workbench.mesh import Mesh
+from workbench.view.controls import Controls, Readout, Widget
 from workbench.view.inspector import Fact, Reading
+from workbench.view.losses import Target
 from workbench.view.outcome import Notices
 from workbench.view.paint import Paint
 from workbench.view.placement import Placement
 from workbench.view.scene import Drawing
+from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
 
 
@@ -24,7 +28,9 @@ class Situation:
 
     subject: Subject
     placement: Placement
+    smoother: Smoother
     result: Mesh | None
+    target: Target | None
     notices: Notices
     source: str
     policy: str
@@ -50,3 +56,13 @@ class Contribution:
     sample: Callable[[int], list[Fact] | None] = lambda _: None
     alarm: str = ""
     code: list[str] = field(default_factory=list)
+
+
+class Panel(Protocol):
+    """One tab of the explorer. `readout` is its text, which an exported page shows too."""
+
+    readout: Readout
+
+    def widgets(self, controls: Controls) -> list[Widget]: ...
+
+    def draw(self, now: Situation) -> Contribution: ...

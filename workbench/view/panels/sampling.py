@@ -101,7 +101,8 @@ def _sample(mesh: Mesh, method: str, count: int, on_surface: bool) -> _Sampled:
         if method == "farthest":
             ids = farthest_points(mesh.verts, min(count, len(mesh.verts)), nan_policy="omit")
         else:
-            ids = torch.randperm(len(mesh.verts), generator=generator)[:count].to(mesh.verts.device)
+            order = torch.randperm(len(mesh.verts), generator=generator, device=generator.device)
+            ids = order[:count].to(mesh.verts.device)
         ids = ids[ids >= 0]
         ids = ids[mesh.verts[ids].isfinite().all(-1)]
         points = mesh.verts[ids]

@@ -1,7 +1,7 @@
 """How the mesh is smoothed, how far that moves it, and the filter's response."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from workbench.view.panels.panel import Contribution, Situation
 from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
 
-if TYPE_CHECKING:
-    from workbench.view.explorer import Explorer
-
 _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Cotangent": "cotangent"}
 _FREQUENCIES = np.linspace(0, 2, 401)
 # A pass band that swells its waves by more than this does visible harm.
@@ -27,18 +24,19 @@ _CHUNK = 1 << 13
 
 
 class SmoothingPanel:
-    def __init__(self, lab: "Explorer") -> None:
-        self._lab = lab
+    """`tuning` says how the tuning to a target went."""
+
+    def __init__(self, is_cloud: Callable[[], bool], *, has_target: bool) -> None:
+        self._is_cloud, self._has_target = is_cloud, has_target
         self._size: Latest[_Size] = Latest()
         self._moves: Latest[tuple[Paint, list[Fact]]] = Latest()
         self.readout, self.tuning = Readout(), Readout()
 
     def widgets(self, controls: Controls) -> list[Widget]:
-        lab = self._lab
         graph = controls.switch("graph", {"Mesh edges": "edges", "K nearest": "knn"})
         pin = controls.toggle("pin", "Pin boundary", on="boundary", off=None)
         for widget in graph, pin:
-            controls.keep(widget, "disabled", lambda: lab._subject.is_cloud)
+            controls.keep(widget, "disabled", self._is_cloud)
         tune = row(
             "tune", controls.button("Tune to the target", "tune"), controls.readout(self.tuning, "tuning")
         )
@@ -47,19 +45,19 @@ class SmoothingPanel:
             labelled("Over", graph),
             labelled("Weights", controls.menu("weighting", lambda: _WEIGHTINGS)),
             row("toggles", pin, controls.toggle("color", "Colour by displacement")),
-            controls.only_if(lambda: lab._target is not None, tune),
+            controls.only_if(lambda: self._has_target, tune),
             controls.readout(self.readout, "smoothing"),
         ]
 
     def draw(self, now: Situation) -> Contribution:
-        response = _response(self._lab._smoother)
+        response = _response(now.smoother)
         moves = None
         if now.result is not None:
             result = now.result
             outcome = self._moves.get(result, lambda: self._measure(now.subject, as_array(result.verts)))
             moves = now.notices.take("Measuring the result", outcome)
         self.readout.html = response + ("" if moves is None else markup.facts(moves[1]))
-        if moves is None or self._lab.steps == 0:
+        if moves is None or now.smoother.steps == 0:
             return Contribution()
         return Contribution(moves[0], readings=[Reading("Moved by", "vertex", moves[0].values)])
 
