@@ -73,6 +73,19 @@ class TestValues:
         viewer.selected = element, 6
         assert "Value inf" in text(viewer)
 
+    @pytest.mark.parametrize(
+        ("cloud", "count", "symbol", "layer"),
+        [(False, 3, "circle-open", ""), (False, 150, "patch", ": faces"), (True, 150, "circle", ": points")],
+    )
+    def test_the_legends_show_nan_values_in_the_form_that_they_are_drawn(
+        self, ball, cloud, count, symbol, layer
+    ):
+        values = torch.linspace(0, 1, 162).index_fill(0, torch.arange(count), torch.nan)
+        viewer, label = wb.show(ball.verts if cloud else ball, values=values), "NaN or infinite values"
+        assert [key.sign.symbol for key in viewer._scene.drawing.keys] == [symbol]
+        assert [drawn.name for drawn in viewer.figure.data if drawn.showlegend] == [label + layer]
+        assert (label in names(viewer)) == (symbol == "circle-open")
+
     @pytest.mark.parametrize("value", [0.0, 7.0, torch.nan, 1.7e308])
     def test_a_constant_is_drawn(self, ball, value, recwarn):
         viewer = wb.show(ball, values=torch.full((162,), value, dtype=torch.float64))

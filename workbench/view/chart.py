@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.view import markup
-from workbench.view.arrays import Floats
+from workbench.view.arrays import Floats, thinned
 
 _FEW_POINTS = 30
 
@@ -100,10 +100,19 @@ def _path(curve: Curve, x: Axis, y: Axis) -> str:
     return f'<g stroke="{curve.colour}"><path d="{line}"/><path d="{dots}" class="wb-dots"/></g>'
 
 
-def histogram(values: Floats) -> str:
-    """How some values that are not negative are spread, from 0 to just past all but the largest hundredth."""
-    values = values[np.isfinite(values)]
-    top = float(f"{1.15 * float(np.quantile(values, 0.99)):.2g}") if len(values) else 0.0
+def spread(title: str, lengths: Floats) -> str:
+    """The histogram and the range of the finite ones among some lengths; nothing if there are none."""
+    lengths = lengths[np.isfinite(lengths)]
+    if len(lengths) == 0:
+        return ""
+    figures = {"Least": lengths.min(), "Median": np.median(lengths), "Greatest": lengths.max()}
+    facts = markup.facts((name, f"{figure:.3g}") for name, figure in figures.items())
+    return markup.title(title) + _histogram(thinned(lengths, 50_000)) + facts
+
+
+def _histogram(values: Floats) -> str:
+    """It runs from 0 to just past all but the largest hundredth."""
+    top = float(f"{1.15 * float(np.quantile(values, 0.99)):.2g}")
     if not 0 < top < math.inf:
         return ""
     counts = np.histogram(values / top, 40, (0, 1))[0] * 100 / len(values)

@@ -12,7 +12,7 @@ from workbench.diagnostics.fixes import FIXES
 from workbench.diagnostics.repairing import DEFAULT_FIXES
 from workbench.mesh import Mesh
 from workbench.ops.options import WEIGHTINGS
-from workbench.view import losses, markup, tuning
+from workbench.view import inspector, losses, markup, tuning
 from workbench.view.arrays import Floats, as_array
 from workbench.view.backflow import Loss
 from workbench.view.base import BaseViewer
@@ -22,7 +22,7 @@ from workbench.view.items import Items, Source, public, read
 from workbench.view.outcome import Latest, Notices, Outcome
 from workbench.view.panels.defects import DefectsPanel
 from workbench.view.panels.gradients import GradientsPanel
-from workbench.view.panels.neighbours import NeighboursPanel, facing_camera
+from workbench.view.panels.neighbours import NeighboursPanel
 from workbench.view.panels.panel import Contribution, Panel, Situation
 from workbench.view.panels.sampling import SamplingPanel
 from workbench.view.panels.sidebar import TABS, sidebar
@@ -151,7 +151,7 @@ class Explorer(BaseViewer):
             self._choose_subject()
             subject = self._subject
             self.loss = loss if loss is not None else "laplacian" if target is None else "chamfer"
-            self.selected = facing_camera(subject.verts, subject.frame)
+            self.selected = inspector.facing_camera(subject.verts, subject.frame)
             if loss is not None:
                 self.panel = "gradients"
             elif worst(subject.found) == "error" or (worst(subject.found) == "warning" and target is None):

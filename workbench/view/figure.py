@@ -15,7 +15,7 @@ from workbench.view import palette
 from workbench.view.arrays import Floats
 from workbench.view.camera import Camera
 from workbench.view.frame import REACH, Frame
-from workbench.view.scene import Layer, Lines, Points, Scene, Surface
+from workbench.view.scene import Key, Layer, Lines, Points, Scene, Surface
 
 Spec = dict[str, Any]
 
@@ -35,14 +35,14 @@ def figure_spec(scene: Scene) -> Spec:
 def plotly_figure(scene: Scene) -> go.Figure:
     """The view as a figure that stands alone, with a legend, a colour bar and its notes."""
     spec, drawing = figure_spec(scene), scene.drawing
-    keys = {key.label: key for key in drawing.keys}
+    listed = {_stands_for(key, scene.layers) for key in drawing.keys}
     for trace in spec["data"]:
         trace.pop("faceIds", None)
         if "lightposition" in trace:
             trace["lightposition"] = {
                 axis: x * scene.camera.distance / _LIT_FROM for axis, x in _LIGHT.items()
             }
-        trace["showlegend"] = trace["name"] in keys
+        trace["showlegend"] = trace["name"] in listed
         for part in trace, trace.get("marker", {}):
             for name, value in part.items():
                 if isinstance(value, np.ndarray) and value.dtype == np.uint8:
@@ -66,6 +66,11 @@ def camera_spec(camera: Camera) -> Spec:
         "up": np.eye(3)["xyz".index(camera.up)],
     }
     return {name: dict(zip("xyz", vector.tolist(), strict=True)) for name, vector in vectors.items()}
+
+
+def _stands_for(key: Key, layers: list[Layer]) -> str | None:
+    """The name of the layer that plotly's legend lists for a key: its own, or else one of its parts."""
+    return min((layer.name for layer in layers if layer.name.split(": ")[0] == key.label), default=None)
 
 
 def _inert(text: str) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from workbench.checks import preview
 from workbench.diagnostics.defects import DEFECTS
 from workbench.view import markup, palette
-from workbench.view.arrays import Floats, Indices, all_of_three, lengths, mask_of
+from workbench.view.arrays import Floats, Indices, all_of_three, lengths, mask_of, thinned
+from workbench.view.frame import Frame
 from workbench.view.placement import Placement
 from workbench.view.scene import Element, Layer, Lines
 from workbench.view.subject import Subject
@@ -72,6 +73,15 @@ def spot(subject: Subject, selected: Selected | None) -> int | None:
         return None
     corners = subject.faces[ids] if selected[0] == "face" else ids
     return next((i for i in corners.ravel().tolist() if 0 <= i < len(subject.verts)), None)
+
+
+def facing_camera(verts: Floats, frame: Frame) -> int | None:
+    """A vertex in the middle of the first view, on the near side."""
+    ids = thinned(np.flatnonzero(frame.holds(verts)), 50_000)
+    if len(ids) == 0:
+        return None
+    across, down, nearness = frame.homes["z"].axes @ frame.normalised(verts[ids]).T
+    return int(ids[(nearness - np.hypot(across, down)).argmax()])
 
 
 def highlight(placement: Placement, element: Element, ids: Indices, *, marked: bool) -> list[Layer]:

@@ -32,9 +32,9 @@ class Paint:
     zeros_apart: bool = False
 
     @classmethod
-    def linear(cls, name: str, values: Floats, element: Element = "vertex") -> "Paint":
+    def linear(cls, name: str, values: Floats, element: Element = "vertex", noun: str = "values") -> "Paint":
         finite = values[np.isfinite(values)] if values.ndim == 1 else values[:0]
-        return cls("values", values, element, Scale.linear(name, finite) if len(finite) else None)
+        return cls(noun, values, element, Scale.linear(name, finite) if len(finite) else None)
 
     def shades(self, ids: Indices) -> Floats | None:
         if self.values.ndim == 2:
@@ -78,9 +78,14 @@ def painted(placement: Placement, paint: Paint) -> Drawing:
         patch = _surface(placement, f"{label}: faces", taken, colour=marker.colour)
         drawing.layers.append(replace(patch, element=paint.element))
         ids: Indices = np.flatnonzero(chosen)
-        drawing.keys.append(Key(Swatch(marker.colour, "patch"), label, f"{len(ids):,}"))
-        if not (grave and len(ids) <= _FEW):
+        sign: Marker | Swatch = marker
+        count = len(ids)
+        if not (grave and count <= _FEW):
             ids = _left_out(placement, paint.element, ids, mask_of(covered, len(values)))
+            # The legend shows whichever form most of them take: a marker, a painted face or a dot.
+            if 2 * len(ids) <= count:
+                sign = Swatch(marker.colour, "patch") if taken.any() else Marker(marker.colour, "circle", 5)
+        drawing.keys.append(Key(sign, label, f"{count:,}"))
         if paint.element == "vertex":
             ids = ids[placement.shown[ids]]  # A lost vertex has a mark already.
         drawing.layers.append(placement.marks(label, paint.element, ids, marker, xray=grave))

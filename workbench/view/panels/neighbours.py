@@ -13,10 +13,9 @@ from torch import Tensor
 from workbench.checks import preview
 from workbench.ops import Neighbors, PointIndex, farthest_points, gather, knn
 from workbench.view import inspector, markup, needles, palette
-from workbench.view.arrays import Floats, Indices, as_array, finite_rows, thinned
-from workbench.view.chart import histogram
+from workbench.view.arrays import Floats, Indices, as_array, finite_rows
+from workbench.view.chart import spread
 from workbench.view.controls import Controls, Readout, Widget, labelled
-from workbench.view.frame import Frame
 from workbench.view.outcome import Latest
 from workbench.view.paint import Paint
 from workbench.view.panels.panel import Contribution, Situation
@@ -95,7 +94,7 @@ class NeighboursPanel:
             values[drawn] = distances
             scale = Scale.linear(f"Distance to neighbour {k:,}", np.nan_to_num(distances))
             contribution.paint = Paint("distances", values, "vertex", scale)
-            text.insert(0, _summary(distances, k))
+            text.insert(0, spread(scale.name, distances))
             if exact < len(subject.verts) - len(now.placement.lost):
                 text.append(markup.note(f"Measured at {exact:,} vertices, against all {count:,}."))
         if lab.normals:
@@ -119,15 +118,6 @@ class NeighboursPanel:
         ids, normals = found
         length = needles.round_down(_NORMAL_LENGTH * placement.frame.radius)
         return needles.needles("Normals", "unit normal", placement.at(ids), normals, length)
-
-
-def facing_camera(verts: Floats, frame: Frame) -> int | None:
-    """A vertex in the middle of the first view, on the near side."""
-    ids = thinned(np.flatnonzero(frame.holds(verts)), 50_000)
-    if len(ids) == 0:
-        return None
-    across, down, nearness = frame.homes["z"].axes @ frame.normalised(verts[ids]).T
-    return int(ids[(nearness - np.hypot(across, down)).argmax()])
 
 
 def _nearest_others(subject: Subject, vertex: int, k: int) -> tuple[Indices, Floats]:
@@ -172,9 +162,3 @@ def _normals(index: PointIndex, subject: Subject, ids: Indices, k: int) -> Float
     normals = np.linalg.eigh(np.nan_to_num(np.concatenate(covariances))).eigenvectors[..., 0]
     outward = subject.verts[ids] - subject.verts[finite_rows(subject.verts)].mean(0, dtype=np.float64)
     return np.where((normals * outward).sum(-1, keepdims=True) < 0, -normals, normals)
-
-
-def _summary(distances: Floats, k: int) -> str:
-    least, median, most = np.quantile(distances, [0, 0.5, 1], method="nearest")
-    rows = [("Least", f"{least:.3g}"), ("Median", f"{median:.3g}"), ("Greatest", f"{most:.3g}")]
-    return markup.title(f"Distance to neighbour {k:,}") + histogram(distances) + markup.facts(rows)

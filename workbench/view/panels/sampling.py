@@ -10,8 +10,8 @@ from workbench.checks import counted
 from workbench.mesh import Mesh
 from workbench.ops import farthest_points, knn, sample_surface
 from workbench.view import markup, palette
-from workbench.view.arrays import Floats, Indices, as_array, thinned
-from workbench.view.chart import histogram
+from workbench.view.arrays import Floats, Indices, as_array
+from workbench.view.chart import spread
 from workbench.view.controls import Controls, Readout, Widget, labelled
 from workbench.view.inspector import Fact, numbers
 from workbench.view.outcome import Latest
@@ -127,13 +127,4 @@ def _summary(sampled: _Sampled, method: str, asked: int, *, on_surface: bool) ->
     }[method]
     if len(sampled.points) < asked:
         how += f" It gives only {counted(len(sampled.points), 'finite point')}."
-    gaps = sampled.gaps[np.isfinite(sampled.gaps)]
-    if len(gaps) == 0:
-        return markup.note(how)
-    rows = [
-        ("Least", f"{gaps.min():.3g}"),
-        ("Median", f"{np.median(gaps):.3g}"),
-        ("Greatest", f"{gaps.max():.3g}"),
-    ]
-    spread = markup.title("Gap to the nearest sample") + histogram(thinned(gaps, 50_000))
-    return markup.note(how) + spread + markup.facts(rows)
+    return markup.note(how) + spread("Gap to the nearest sample", sampled.gaps)

@@ -72,8 +72,7 @@ class SmoothingPanel:
         facts = []
         if len(held):
             facts.append(("Moved", f"{(held / len(held)).sum():.3g} on average, {held.max():.3g} at most"))
-        paint = Paint.linear("Displacement", moved)
-        return Paint("displacements", moved, "vertex", paint.scale), facts + size.change(smoothed)
+        return Paint.linear("Displacement", moved, noun="displacements"), facts + size.change(smoothed)
 
 
 class _Size:
