@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import workbench as wb
 from tests.compat.inputs import NO_FACES, TETRAHEDRON
-from workbench.compat.io import load_obj, load_ply, save_obj, save_ply
+from workbench.compat.io import load_obj, load_objs_as_meshes, load_ply, save_obj, save_ply
 
 VERTS = torch.tensor([[0.123456, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]], requires_grad=True)
 SQUARE = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\n"
@@ -124,3 +124,17 @@ def test_float_faces_go_into_a_compressed_file(save, load, tmp_path):
         verts, faces = load(file)[:2]
     assert torch.equal(verts, torch.eye(3))
     assert getattr(faces, "verts_idx", faces).tolist() == [[0, 2, 1]]
+
+
+def test_several_files_load_as_one_batch_and_lost_materials_are_warned_of(tmp_path, recwarn):
+    plain, painted = tmp_path / "plain.obj", tmp_path / "painted.obj"
+    plain.write_text(SQUARE + "f 1 2 3 4\n")
+    painted.write_text("mtllib paint.mtl\n" + SQUARE + "f 4 3 2\n")
+    meshes = load_objs_as_meshes([plain, painted], device="cpu", load_textures=False)
+    assert meshes.faces_packed().tolist() == [[0, 1, 2], [0, 2, 3], [7, 6, 5]]
+    assert load_objs_as_meshes([plain]).get_bounding_boxes().tolist() == [[[0, 1], [0, 1], [0, 0]]]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="have no textures"):
+        load_objs_as_meshes([painted])
+    with pytest.raises(TypeError, match="must be a list"):
+        load_objs_as_meshes(str(plain))

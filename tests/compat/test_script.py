@@ -1,5 +1,6 @@
 """A program written for PyTorch3D runs after one search and replace."""
 
+import pytest
 import torch
 
 import workbench as wb
@@ -40,3 +41,26 @@ def test_a_sphere_deforms_to_a_target_with_only_the_imports_changed(tmp_path, mo
     fitted = wb.load("fitted.obj").verts
     assert ((fitted / axes).norm(dim=1) - 1).abs().mean() < 0.04  # The sphere starts at 0.4.
     assert (fitted.amax(0) / axes).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("from pytorch3d.renderer.cameras import PerspectiveCameras", "renderer. If PyTorch3D does, keep"),
+        ("import pytorch3d.transforms", "transforms"),
+        ("from pytorch3d.ops import knn_points, SubdivideMeshes", "ops.SubdivideMeshes"),
+        (
+            "from pytorch3d.loss import point_mesh_face_distance",
+            "loss.point_mesh_face_distance.*wb.closest_point",
+        ),
+    ],
+)
+def test_importing_what_is_not_provided_says_what_to_do(line, message):
+    with pytest.raises(ImportError, match=f"workbench.compat does not provide {message}"):
+        exec(line.replace("pytorch3d", "workbench.compat"), {})
+
+
+def test_probing_for_a_name_and_importing_other_packages_work_as_usual():
+    assert not hasattr(wb.compat.ops, "SubdivideMeshes")
+    with pytest.raises(ModuleNotFoundError, match="No module named"):
+        exec("import workbench.compatible", {})

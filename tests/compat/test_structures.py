@@ -9,7 +9,14 @@ from torch.testing import assert_close
 import workbench as wb
 from tests.compat import plain
 from tests.compat.inputs import BOOK, NO_FACES, TETRAHEDRON, TheirMeshes, assert_same, ragged_meshes, rand
-from workbench.compat.structures import Meshes, Pointclouds, join_meshes_as_batch
+from workbench.compat.structures import (
+    Meshes,
+    Pointclouds,
+    join_meshes_as_batch,
+    join_meshes_as_scene,
+    join_pointclouds_as_batch,
+    join_pointclouds_as_scene,
+)
 
 
 def three():
@@ -240,6 +247,63 @@ def test_pointclouds_in_three_layouts(pad_values):
     assert (clouds.valid.tolist(), clouds.isempty()) == ([True, False, True], False)
 
 
+def test_a_scene_is_one_mesh_with_its_faces_renumbered():
+    verts, faces = ragged_meshes()
+    for given in Meshes(verts, faces), [TheirMeshes([v], [f]) for v, f in zip(verts, faces, strict=True)]:
+        scene = join_meshes_as_scene(given)
+        assert type(scene) is (Meshes if isinstance(given, Meshes) else TheirMeshes)
+        assert_same(scene.verts_list()[0], torch.cat(verts), verts)
+        assert_close(scene.faces_list(), [torch.cat([TETRAHEDRON, BOOK + 4])])
+
+
+def test_both_containers_split_and_give_boxes_and_places():
+    verts, faces = three()
+    meshes, clouds = Meshes(verts, faces), Pointclouds(verts)
+    assert_close([part.verts_list() for part in meshes.split([1, 2])], [verts[:1], verts[1:]])
+    assert_close([part.points_list() for part in clouds.split([2, 1])], [verts[:2], verts[2:]])
+    for places in meshes.verts_padded_to_packed_idx(), clouds.padded_to_packed_idx():
+        assert places.tolist() == [*range(4), *range(12, 18)]
+    boxes = torch.stack([v.sort(0).values[[0, -1]].T for v in verts[::2]])
+    for batch in meshes, clouds:
+        assert_same(batch[::2].get_bounding_boxes(), boxes, verts[::2])
+        with pytest.raises(ValueError, match="item 1 is empty"):
+            batch.get_bounding_boxes()
+
+
+def test_clouds_move_and_keep_their_other_values():
+    points, features = three()[0], [rand(n, 5) for n in (4, 0, 6)]
+    clouds, offsets, scales = Pointclouds(points, features=features), rand(10, 3), rand(3)
+    assert_same(clouds.offset(offsets).points_packed(), torch.cat(points) + offsets, [*points[::2], offsets])
+    scaled = clouds.scale(scales)
+    assert_close(scaled.points_list(), [p * scale for p, scale in zip(points, scales, strict=True)])
+    assert_close(scaled.features_list(), features)
+    new, normals = rand(3, 6, 3), rand(3, 6, 3)
+    updated = clouds.update_padded(new, new_normals_padded=normals)
+    assert_same(updated.points_packed(), torch.cat([new[0, :4], new[2]]), new)
+    assert_close(updated.get_cloud(0), (new[0, :4], normals[0, :4], features[0]))
+    assert_close(clouds.get_cloud(2), (points[2], None, features[2]))
+
+
+def test_clouds_that_move_in_place_leave_the_callers_tensor_alone():
+    points = torch.ones(2, 5, 3)
+    clouds = Pointclouds(points)
+    assert clouds.offset_(torch.ones(3)).scale_(3) is clouds
+    assert (clouds.points_padded() == 6).all()
+    assert (points == 1).all()
+
+
+def test_clouds_extend_and_join_in_order():
+    points, normals = ragged_meshes()[0], ragged_meshes()[0]
+    clouds = Pointclouds(points, normals)
+    assert_close(clouds.extend(2).normals_list(), [normals[i] for i in (0, 0, 1, 1)])
+    batch = join_pointclouds_as_batch([clouds[1], clouds])
+    assert_close((batch.points_list(), batch.normals_list()), (points[1:] + points, normals[1:] + normals))
+    for given in clouds, list(clouds):
+        scene = join_pointclouds_as_scene(given)
+        assert len(scene) == 1
+        assert_close(scene.get_cloud(0), (torch.cat(points), torch.cat(normals), None))
+
+
 def test_what_a_pointclouds_was_not_given_is_none():
     clouds = Pointclouds(torch.rand(2, 5, 3))
     for layout in "list", "packed", "padded":
@@ -279,6 +343,11 @@ ONE = Meshes([V], [TETRAHEDRON])
         (lambda: ONE.get_mesh_verts_faces(1), ValueError, "no mesh 1 in a batch of 1"),
         (lambda: join_meshes_as_batch(ONE), ValueError, "a list of Meshes"),
         (lambda: join_meshes_as_batch([TheirMeshes([V], [BOOK], [V])]), NotImplementedError, "textures"),
+        (lambda: ONE.split([0.5]), TypeError, "split_sizes"),
+        (lambda: Pointclouds([V]).get_cloud(1), ValueError, "no cloud 1 in a batch of 1"),
+        (lambda: Pointclouds([V]).update_padded(V), ValueError, r"shape \(1, 4, 3\)"),
+        (lambda: join_pointclouds_as_batch(Pointclouds([V])), ValueError, "a list of Pointclouds"),
+        (lambda: join_pointclouds_as_scene([Pointclouds([V]), Pointclouds([V], [V])]), ValueError, "normals"),
         (lambda: Pointclouds([V], normals=[V[:3]]), ValueError, r"\(4,\) points, but \(3,\) normals"),
         (lambda: Pointclouds([V], features=V[None, :3]), ValueError, r"shape \(1, 4, C\)"),
         (lambda: Pointclouds([V, V], features=[V, V[:, :2]]), ValueError, r"features\[1\] must be"),

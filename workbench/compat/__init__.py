@@ -3,6 +3,10 @@
 The subpackages and their modules are named as PyTorch3D 0.7.9 names them. Those with an underscore are ours.
 """
 
-from workbench.compat import io, loss, ops, structures, utils
+import sys as _sys
+
+from workbench.compat import _absent, io, loss, ops, structures, utils
 
 __all__ = ["io", "loss", "ops", "structures", "utils"]
+
+_sys.meta_path.append(_absent.Absent)

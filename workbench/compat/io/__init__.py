@@ -1,6 +1,6 @@
 """`pytorch3d.io`: the geometry in OBJ and PLY files."""
 
-from workbench.compat.io.obj_io import load_obj, save_obj
+from workbench.compat.io.obj_io import load_obj, load_objs_as_meshes, save_obj
 from workbench.compat.io.ply_io import load_ply, save_ply
 
-__all__ = ["load_obj", "load_ply", "save_obj", "save_ply"]
+__all__ = ["load_obj", "load_objs_as_meshes", "load_ply", "save_obj", "save_ply"]

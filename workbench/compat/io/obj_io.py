@@ -1,6 +1,8 @@
 """The vertices and faces of OBJ files."""
 
 import re
+import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -15,6 +17,7 @@ from workbench.compat.io._files import (
     refuse_path_manager,
     write,
 )
+from workbench.compat.structures import Meshes
 from workbench.io.text import plain_text
 
 _ADVICE = 'wb.load and wb.save keep "normals", "uv" and "colors" that belong to vertices, in vertex_data.'
@@ -97,6 +100,34 @@ def load_obj(
         indices,
         Properties(field("normals", b"vn"), field("verts_uvs", b"vt"), colors, images, None),
     )
+
+
+def load_objs_as_meshes(
+    files: Iterable[File],
+    device: torch.device | str | None = None,
+    load_textures: bool = True,
+    create_texture_atlas: bool = False,
+    texture_atlas_size: int = 4,
+    texture_wrap: str | None = "repeat",
+    path_manager: None = None,
+) -> Meshes:
+    """The vertices and faces of some files, as one batch.
+
+    It has no textures, so a file with materials gives a warning unless `load_textures` is off.
+    """
+    name = "load_objs_as_meshes"
+    if isinstance(files, str) or hasattr(files, "read") or not isinstance(files, Iterable):
+        raise TypeError(f"{name}: files must be a list. For one file, pass [file].")
+    refuse_given(name, _ADVICE, create_texture_atlas=create_texture_atlas or None)
+    refuse_path_manager(name, path_manager)
+    loaded = [load_obj(f, load_textures, device="cpu" if device is None else device) for f in files]
+    if any(aux.material_colors is not None for _, _, aux in loaded):
+        warnings.warn(
+            f"{name}: workbench.compat reads no materials, so these meshes have no textures. "
+            "Pass load_textures=False, or use PyTorch3D's own function if you render them.",
+            stacklevel=2,
+        )
+    return Meshes([verts for verts, _, _ in loaded], [faces.verts_idx for _, faces, _ in loaded])
 
 
 def save_obj(

@@ -1,6 +1,17 @@
 """`pytorch3d.structures`: batches of meshes and of clouds, as lists, packed or padded."""
 
-from workbench.compat.structures.meshes import Meshes, join_meshes_as_batch
-from workbench.compat.structures.pointclouds import Pointclouds
+from workbench.compat.structures.meshes import Meshes, join_meshes_as_batch, join_meshes_as_scene
+from workbench.compat.structures.pointclouds import (
+    Pointclouds,
+    join_pointclouds_as_batch,
+    join_pointclouds_as_scene,
+)
 
-__all__ = ["Meshes", "Pointclouds", "join_meshes_as_batch"]
+__all__ = [
+    "Meshes",
+    "Pointclouds",
+    "join_meshes_as_batch",
+    "join_meshes_as_scene",
+    "join_pointclouds_as_batch",
+    "join_pointclouds_as_scene",
+]

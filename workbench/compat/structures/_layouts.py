@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from workbench.compat._arguments import check_tensor
 from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import pad
+from workbench.ops.options import as_count
 
 
 def as_items(owner: str, name: str, given: Any, width: int | str) -> list[Tensor]:
@@ -50,6 +52,51 @@ def padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
     if sum(counts) == longest * len(counts):
         return rows.unflatten(-2, (len(counts), longest))
     return pad(rows, Segments.of(counts, rows.device))
+
+
+def unpadded(values: Tensor, counts: Sequence[int]) -> Tensor:
+    """The packed rows of `values` (N, longest, C)."""
+    if sum(counts) == values.shape[0] * values.shape[1]:
+        return values.flatten(0, 1)
+    return joined([rows[:count] for rows, count in zip(values.unbind(), counts, strict=True)])
+
+
+def places_in_padded(items: Segments) -> Tensor:
+    """(T,) where each packed row lies among the N * longest padded ones."""
+    rows = torch.arange(len(items.owners), device=items.owners.device)
+    return rows - items.offsets[items.owners] + items.owners * max([0, *items.counts])
+
+
+def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
+    """Rows (T, 3) moved by (T, 3), or all by (3,)."""
+    if getattr(offsets, "shape", None) != (3,):
+        check_tensor(function, "the offsets", offsets, rows.shape[-2], 3)
+    return rows + offsets
+
+
+def scaled_rows(function: str, rows: Tensor, items: Segments, scale: float | Tensor) -> Tensor:
+    """Rows (T, 3) times one number, or times (N,) or (N, 3) for each item."""
+    if isinstance(scale, Tensor) and scale.ndim:
+        size = len(items.counts)
+        if scale.shape not in ((size,), (size, 1), (size, 3)):
+            check_tensor(function, "scale", scale, size)
+        scale = scale.to(rows.device)[items.owners]
+        scale = scale[:, None] if scale.ndim == 1 else scale
+    return rows * scale
+
+
+def bounding_boxes(items: list[Tensor]) -> Tensor:
+    """(N, 3, 2) the least and the greatest of each item's coordinates."""
+    if empty := [i for i, rows in enumerate(items) if len(rows) == 0]:
+        raise ValueError(f"get_bounding_boxes: item {empty[0]} is empty, so it has no box.")
+    boxes = [torch.stack([rows.min(0).values, rows.max(0).values], -1) for rows in items]
+    return torch.stack(boxes) if boxes else torch.empty(0, 3, 2)
+
+
+def slices(sizes: Sequence[int]) -> list[slice]:
+    """Runs of these lengths, one after another."""
+    ends = accumulate((as_count("split", "each of split_sizes", size, 0) for size in sizes), initial=0)
+    return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
 def chosen(index: Any, size: int) -> list[int]:

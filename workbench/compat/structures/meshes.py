@@ -11,13 +11,24 @@ from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat._batches import BatchHolder, as_batch, occupied, wants_gradient
 from workbench.compat._triangles import Triangles, screened, sum_at_verts, triangles_of
 from workbench.compat.ops import laplacian
-from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
+from workbench.compat.structures._layouts import (
+    as_items,
+    bounding_boxes,
+    chosen,
+    listed,
+    offset_rows,
+    packed,
+    padded,
+    places_in_padded,
+    scaled_rows,
+    slices,
+    unpadded,
+)
 from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import mesh_graph
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.numerics import unit
 from workbench.ops.options import as_count
@@ -124,6 +135,9 @@ class Meshes(BatchHolder):
     def mesh_to_verts_packed_first_idx(self) -> Tensor:
         return self._vertex_items().offsets[:-1].clone()
 
+    def verts_padded_to_packed_idx(self) -> Tensor:
+        return places_in_padded(self._vertex_items())
+
     def num_verts_per_mesh(self) -> Tensor:
         return self._batch.num_verts
 
@@ -206,13 +220,15 @@ class Meshes(BatchHolder):
     def faces_areas_packed(self) -> Tensor:
         return self._triangles("faces_areas_packed").areas
 
+    def get_bounding_boxes(self) -> Tensor:
+        """(N, 3, 2) each mesh's least and greatest coordinates."""
+        return bounding_boxes(self.verts_list())
+
     # New vertices on the same faces, which share their cached connectivity
 
     def offset_verts(self, vert_offsets_packed: Tensor) -> Self:
         """Moved by (V, 3), or all by (3,)."""
-        if getattr(vert_offsets_packed, "shape", None) != (3,):
-            check_tensor("offset_verts", "the offsets", vert_offsets_packed, self._batch.verts.shape[-2], 3)
-        return self._moved_to(self._batch.verts + vert_offsets_packed)
+        return self._moved_to(offset_rows("offset_verts", self._batch.verts, vert_offsets_packed))
 
     def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
         self._hold(self.offset_verts(vert_offsets_packed)._batch)
@@ -220,12 +236,7 @@ class Meshes(BatchHolder):
 
     def scale_verts(self, scale: float | Tensor) -> Self:
         """Scaled about the origin by one number, or by (N,) or (N, 3) for each mesh."""
-        if isinstance(scale, Tensor) and scale.ndim:
-            if scale.shape not in ((len(self),), (len(self), 1), (len(self), 3)):
-                check_tensor("scale_verts", "scale", scale, len(self))
-            scale = scale.to(self.device)[self._vertex_items().owners]
-            scale = scale[:, None] if scale.ndim == 1 else scale
-        return self._moved_to(self._batch.verts * scale)
+        return self._moved_to(scaled_rows("scale_verts", self._batch.verts, self._vertex_items(), scale))
 
     def scale_verts_(self, scale: float | Tensor) -> Self:
         self._hold(self.scale_verts(scale)._batch)
@@ -236,10 +247,7 @@ class Meshes(BatchHolder):
         counts = self._vertex_items().counts
         longest = max([0, *counts])
         check_tensor("update_padded", "new_verts_padded", new_verts_padded, len(self), longest, 3)
-        rows = new_verts_padded.flatten(0, 1)
-        if len(rows) != sum(counts):
-            rows = joined([v[:count] for v, count in zip(new_verts_padded.unbind(), counts, strict=True)])
-        return self._moved_to(rows)
+        return self._moved_to(unpadded(new_verts_padded, counts))
 
     # Copies
 
@@ -247,6 +255,10 @@ class Meshes(BatchHolder):
         """Each mesh N times in a row."""
         copies = range(as_count("extend", "N", N, 1))
         return self._of(MeshBatch([mesh for mesh in self._batch for _ in copies]))
+
+    def split(self, split_sizes: Sequence[int]) -> list[Self]:
+        """Batches of these lengths, in order."""
+        return [self[part] for part in slices(split_sizes)]
 
     def clone(self) -> Self:
         return self[:]
@@ -298,14 +310,26 @@ def join_meshes_as_batch(meshes: Sequence[Any], include_textures: bool = True) -
     """
     if hasattr(meshes, "verts_list"):
         raise ValueError("join_meshes_as_batch: meshes must be a list of Meshes, not one Meshes.")
-    if include_textures and any(getattr(part, "textures", None) is not None for part in meshes):
+    kind, items = _to_join("join_meshes_as_batch", meshes, include_textures)
+    return kind(verts=[mesh.verts for mesh in items], faces=[mesh.faces for mesh in items])
+
+
+def join_meshes_as_scene(meshes: Any, include_textures: bool = True) -> Any:
+    """A batch of one mesh, made of all those in a `Meshes` or a list of them. Textures are as for a batch."""
+    parts = [meshes] if hasattr(meshes, "verts_list") else meshes
+    kind, items = _to_join("join_meshes_as_scene", parts, include_textures)
+    whole = Meshes._of(MeshBatch(items))
+    return kind(verts=[whole.verts_packed()], faces=[whole.faces_packed()])
+
+
+def _to_join(function: str, parts: Sequence[Any], include_textures: bool) -> tuple[Any, list[Mesh]]:
+    """The type of the first `Meshes`, and the meshes of all."""
+    if include_textures and any(getattr(part, "textures", None) is not None for part in parts):
         raise NotImplementedError(
-            "join_meshes_as_batch: textures cannot be joined here. Use PyTorch3D's own function for those, "
+            f"{function}: textures cannot be joined here. Use PyTorch3D's own function for those, "
             "or pass include_textures=False."
         )
-    items = [mesh for part in meshes for mesh in as_batch("join_meshes_as_batch", part)]
-    kind: Any = type(meshes[0]) if meshes else Meshes
-    return kind(verts=[mesh.verts for mesh in items], faces=[mesh.faces for mesh in items])
+    return type(parts[0]) if parts else Meshes, [mesh for part in parts for mesh in as_batch(function, part)]
 
 
 _pytree.register_pytree_node(

@@ -8,9 +8,22 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from workbench.compat._arguments import check_tensor
-from workbench.compat.structures._layouts import as_items, chosen, listed, packed, padded
+from workbench.compat.structures._layouts import (
+    as_items,
+    bounding_boxes,
+    chosen,
+    listed,
+    offset_rows,
+    packed,
+    padded,
+    places_in_padded,
+    scaled_rows,
+    slices,
+    unpadded,
+)
 from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
+from workbench.ops.options import as_count
 
 _Rows: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -108,7 +121,60 @@ class Pointclouds:
         return counts.cumsum(0) - counts
 
     def packed_to_cloud_idx(self) -> Tensor:
-        return Segments.of(self._counts, self.device).owners
+        return self._items().owners
+
+    def padded_to_packed_idx(self) -> Tensor:
+        return places_in_padded(self._items())
+
+    def get_cloud(self, index: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """One cloud's points, normals and features."""
+        if not isinstance(index, int) or not 0 <= index < len(self):
+            raise ValueError(f"get_cloud: there is no cloud {index!r} in a batch of {len(self)}.")
+        rows = {name: listed(self._packed(name), self._counts)[index] for name in self._rows}
+        return rows["points"], rows.get("normals"), rows.get("features")
+
+    def get_bounding_boxes(self) -> Tensor:
+        """(N, 3, 2) each cloud's least and greatest coordinates."""
+        return bounding_boxes(self.points_list())
+
+    def offset(self, offsets_packed: Tensor) -> Self:
+        """A copy, moved by (P, 3), or all by (3,)."""
+        return self.clone().offset_(offsets_packed)
+
+    def offset_(self, offsets_packed: Tensor) -> Self:
+        return self._move_to(offset_rows("offset", self.points_packed(), offsets_packed))
+
+    def scale(self, scale: float | Tensor) -> Self:
+        """A copy, scaled about the origin by one number, or by (N,) or (N, 3) for each cloud."""
+        return self.clone().scale_(scale)
+
+    def scale_(self, scale: float | Tensor) -> Self:
+        return self._move_to(scaled_rows("scale", self.points_packed(), self._items(), scale))
+
+    def update_padded(
+        self,
+        new_points_padded: Tensor,
+        new_normals_padded: Tensor | None = None,
+        new_features_padded: Tensor | None = None,
+    ) -> Self:
+        """With these values (N, longest, C), whose padding is ignored. Those not given are kept."""
+        rows = {name: self._packed(name) for name in self._rows}
+        given = {"points": new_points_padded, "normals": new_normals_padded, "features": new_features_padded}
+        for name, values in given.items():
+            if values is not None:
+                shape = len(self), max([0, *self._counts]), "C" if name == "features" else 3
+                check_tensor("update_padded", f"new_{name}_padded", values, *shape)
+                rows[name] = unpadded(values, self._counts)
+        return self._of(self._counts, rows)
+
+    def extend(self, N: int) -> Self:
+        """Each cloud N times in a row."""
+        copies = range(as_count("extend", "N", N, 1))
+        return self[[i for i in range(len(self)) for _ in copies]]
+
+    def split(self, split_sizes: Sequence[int]) -> list[Self]:
+        """Batches of these lengths, in order."""
+        return [self[part] for part in slices(split_sizes)]
 
     def clone(self) -> Self:
         return self._mapped(Tensor.clone)
@@ -141,6 +207,14 @@ class Pointclouds:
             raise ValueError(f"Pointclouds: the points are on {self.device}, but {name} on {rows.device}.")
         return rows
 
+    def _items(self) -> Segments:
+        return Segments.of(self._counts, self.device)
+
+    def _move_to(self, points: Tensor) -> Self:
+        self._rows = {**self._rows, "points": points}
+        self._given = {name: values for name, values in self._given.items() if name != "points"}
+        return self
+
     def _packed(self, name: str) -> Tensor:
         return self._given[name].flatten(0, 1) if name in self._given else self._rows[name]
 
@@ -155,6 +229,34 @@ class Pointclouds:
         new = object.__new__(cls)
         new._counts, new._rows, new._given = tuple(counts), rows, {}
         return new
+
+
+def join_pointclouds_as_batch(pointclouds: Sequence[Any]) -> Any:
+    """One batch of all the clouds in a list of `Pointclouds`, in the type of the first."""
+    if hasattr(pointclouds, "points_list"):
+        raise ValueError("join_pointclouds_as_batch: pointclouds must be a list of Pointclouds, not one.")
+    kind, fields = _to_join("join_pointclouds_as_batch", pointclouds)
+    return kind(**fields)
+
+
+def join_pointclouds_as_scene(pointclouds: Any) -> Any:
+    """A batch of one cloud, made of all those in a `Pointclouds` or a list of them."""
+    parts = [pointclouds] if hasattr(pointclouds, "points_list") else pointclouds
+    kind, fields = _to_join("join_pointclouds_as_scene", parts)
+    whole = Pointclouds(**fields)
+    return kind(**{name: [whole._packed(name)] for name in fields})
+
+
+def _to_join(function: str, parts: Sequence[Any]) -> tuple[Any, dict[str, list[Tensor]]]:
+    """The type of the first `Pointclouds`, and the items of all for each field that they have."""
+    fields: dict[str, list[Tensor]] = {"points": []}
+    for name in "points", "normals", "features":
+        lists = [items for part in parts if (items := getattr(part, f"{name}_list")()) is not None]
+        if 0 < len(lists) < len(parts):
+            raise ValueError(f"{function}: only {len(lists)} of the {len(parts)} Pointclouds have {name}.")
+        if lists:
+            fields[name] = [item for items in lists for item in items]
+    return type(parts[0]) if parts else Pointclouds, fields
 
 
 _pytree.register_pytree_node(
