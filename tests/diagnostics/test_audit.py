@@ -63,6 +63,9 @@ def test_finding_nothing_is_not_a_pass(folder):
     rows = quiet(["absent.obj", "data/*.stl", folder / "empty", folder / "notes.md"])
     causes = ["No such file", "matches this pattern", "holds no file", "cannot read .md"]
     assert all(not row.ok and cause in row.error for row, cause in zip(rows, causes, strict=True))
+    for nothing in [], folder.glob("*.absent"):
+        with pytest.raises(ValueError, match="paths is empty"):
+            quiet(nothing)
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs pipes and links")

@@ -33,6 +33,9 @@ def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = Tr
             `get_executor()`. It is left running. By default the files are checked here, one by one.
         progress: Whether to show a progress bar.
 
+    Raises:
+        ValueError: There are no paths. A folder or pattern that yields no file is an error row instead.
+
     Example:
         >>> folder = getfixture("tmp_path")
         >>> _ = (folder / "a.obj").write_text("v 0 0 0\\nv 1 0 0\\nv nan 1 0\\n")
@@ -46,6 +49,8 @@ def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = Tr
         hint = " Pass client.get_executor()." if hasattr(executor, "get_executor") else ""
         raise TypeError(f"audit: executor must be a concurrent.futures.Executor, not {executor!r}.{hint}")
     found = discover(paths)
+    if not found:  # Such as Path.glob with a wrong pattern, whose audit would pass.
+        raise ValueError("audit: paths is empty, so there is nothing to check. Did a search find no files?")
     rows = {path: AuditRow(path, error=problem) for path, problem, _ in found if problem}
     causes: dict[str, str] = {}  # For the files without geometry
     # A worker may have another working directory.
