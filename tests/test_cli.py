@@ -72,7 +72,9 @@ def test_a_stray_file_is_named_but_fails_nothing(capsys):
     assert errors == "Skipped 1 file without geometry: 'other.txt'\n"
 
 
-@pytest.mark.parametrize("arguments", [[], ["mend"], ["check"], ["check", ".", "--jobs", "0"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["mend"], ["check"], ["check", ".", "--jobs", "0"], ["check", ".", "--str"]]
+)
 def test_misuse_prints_the_usage(arguments, capsys):
     with pytest.raises(SystemExit) as stop:
         main(arguments)

@@ -23,7 +23,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for these two sign
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
-    parser = argparse.ArgumentParser(prog="workbench", description="Mesh Workbench on the command line.")
+    parser = argparse.ArgumentParser(
+        prog="workbench", description="Mesh Workbench on the command line.", allow_abbrev=False
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _add_lab(commands)
     _add_check(commands)
@@ -46,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _command(commands: Any, name: str, run: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
     """A subcommand whose help is the docstring of `run`."""
     text = run.__doc__ or ""
-    parser = commands.add_parser(name, help=text.partition("\n")[0], description=text)
+    # An abbreviation that works today would break in scripts once another option began the same way.
+    parser = commands.add_parser(name, help=text.partition("\n")[0], description=text, allow_abbrev=False)
     parser.set_defaults(run=run)
     return parser
 
