@@ -140,6 +140,25 @@ def test_an_untrusted_notebook_shows_the_stills(lab):
             )
 
 
+def test_a_notebook_saved_with_its_widget_state_keeps_its_view_under_a_new_kernel(lab):
+    toggle = "@jupyter-widgets/jupyterlab-manager:saveWidgetState"
+
+    def set_saving(notebook, on):
+        notebook.command(toggle)
+        notebook.page.wait_for_function(f"jupyterapp.commands.isToggled({toggle!r}) === {str(on).lower()}")
+
+    with lab.notebook("stateful", [SET_UP, "wb.explore(ball)"]) as notebook:
+        drawn = notebook.viewer().traces()
+        set_saving(notebook, True)
+        notebook.command("docmanager:save")
+        set_saving(notebook, False)
+    saved = nbformat.read(lab.root / "stateful.ipynb", as_version=4)
+    with lab.notebook("reopened", saved, run=False) as notebook:
+        assert notebook.python("'ball' in globals()") is False
+        assert notebook.viewer().traces() == drawn
+        assert has_a_mesh(notebook.viewer())
+
+
 def test_nbconvert_shows_the_stills_with_no_network(lab, tmp_path):
     sources = [SET_UP, "wb.explore(ball)", "run = wb.Recorder()\nrun.log(ball)\nwb.show(run)"]
     cells = [nbformat.v4.new_code_cell(source) for source in sources]

@@ -194,6 +194,17 @@ class TestInputs:
             lab.tune()
         assert (lab.error, "Descent" in names(lab)) == (None, True)
 
+    @pytest.mark.parametrize("cloud", [False, True])
+    def test_the_default_device_need_not_be_the_meshs(self, ball, cloud):
+        mesh = ball.verts.repeat(2, 1, 1) if cloud else wb.examples.damaged(ball)
+        with torch.device("meta"):
+            lab = wb.explore(mesh, target=ball)
+            lab.normals, lab.steps = True, 1
+            for lab.panel in PANELS:
+                assert lab.error is None
+            lab.tune()
+            assert lab.result.verts.device == ball.verts.device
+
     def test_editing_the_input_or_the_result_does_not_reach_the_explorer(self, ball):
         expected = wb.taubin_smooth(ball, steps=2).verts
         lab = wb.explore(ball)

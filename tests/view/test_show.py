@@ -181,6 +181,13 @@ class TestUpdate:
         np.testing.assert_array_equal(xyz(trace(viewer, "surface")), 0.9 * ball.verts)
         assert "Vectors" in names(viewer)
 
+    def test_a_repaired_mesh_is_copied_like_any_other(self, ball):
+        repaired = wb.repair(ball.with_verts(ball.verts.clone()))
+        viewer = wb.show(repaired)
+        repaired.mesh.verts.zero_()
+        viewer.update(vectors=ball.verts)
+        np.testing.assert_array_equal(xyz(trace(viewer, "surface")), ball.verts)
+
     def test_the_topology_may_change_under_a_selection(self, ball):
         viewer = wb.show(wb.examples.damaged(ball))
         viewer.defect = "duplicate_faces"

@@ -168,3 +168,11 @@ def test_what_stops_tuning_is_raised_in_code_and_shown_for_the_button(ball):
     lab.steps = 0
     press(lab, "Tune to the target")
     assert "Tune failed. ValueError: tune: with steps=0" in text(lab)
+
+
+def test_the_gain_curve_stops_where_it_leaves_the_chart(ball):
+    lab = wb.explore(ball)
+    lab.lam, lab.mu, lab.steps = 1, -1, 1
+    # The gain is 1 - e^2, which passes -2 at e = sqrt(3). The chart's 1000 units run from e = 0 to 2.
+    last = re.findall(r"L([\d.]+) [-\d.]+\"", html(lab))
+    assert [float(x) for x in last] == pytest.approx([500 * 3**0.5], abs=5)

@@ -73,8 +73,10 @@ def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, show
         extras = {"grad": thing.grad, "terms": thing.terms, "losses": thing.losses, "flow": thing}
     elif isinstance(thing, RecordedStep):
         whole, name, extras = thing.mesh, f"Step {thing.step}", {"grad": thing.grad, "losses": thing.losses}
-    elif isinstance(thing, Report | Repaired):
-        whole, name = thing._mesh if isinstance(thing, Report) else thing.mesh, ""
+    elif isinstance(thing, Report):
+        whole, name = thing._mesh, ""
+    elif isinstance(thing, Repaired):
+        whole, name = thing.mesh._mapped(_copy), ""
     elif thing is None and shown is not None:
         whole, name = shown.whole, shown.name if shown.grad is None else ""
     else:

@@ -31,7 +31,9 @@ def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Sm
     starts = [_stable(smoother.lam, smoother.mu or 0), _USUAL]
     lam, mu = min(starts, key=lambda at: distance(_with(smoother, *at), mesh, target))
     with torch.inference_mode(False):
-        factors = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in (lam, lam + mu)]
+        factors = [
+            torch.tensor(x, dtype=torch.float64, device="cpu").requires_grad_() for x in (lam, lam + mu)
+        ]
     groups = [{"params": [x], "lr": rate} for x, rate in zip(factors, _RATES, strict=True)]
     optimiser = torch.optim.Adam(groups, betas=(0.7, 0.9))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, ROUNDS)

@@ -117,7 +117,10 @@ class NeighboursPanel:
             return Drawing()
         ids, normals = found
         length = needles.round_down(_NORMAL_LENGTH * placement.frame.radius)
-        return needles.needles("Normals", "unit normal", placement.at(ids), normals, length)
+        drawing = needles.needles("Normals", "unit normal", placement.at(ids), normals, length)
+        if len(ids) < (count := int(placement.shown.sum())):
+            drawing.notes.append(f"{len(ids):,} of {count:,} normals.")
+        return drawing
 
 
 def _nearest_others(subject: Subject, vertex: int, k: int) -> tuple[Indices, Floats]:

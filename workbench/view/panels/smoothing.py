@@ -138,7 +138,9 @@ def _response(smoother: Smoother) -> str:
     low = -1 if (gain < -0.02).any() else 0
     high = 1.15 if peak <= 1.1 else 2
     y = Axis(low, high, range(low, int(high) + 1))
-    curve = Curve(_FREQUENCIES, gain.clip(-3, 3), palette.CURVES[0])
+    # The curve stops just after it leaves the chart. Running on along the edge, it would read as a plateau.
+    drawn = np.convolve(np.abs(gain) <= high, [1, 1, 1], "same") > 0
+    curve = Curve(_FREQUENCIES, np.where(drawn, gain.clip(-3, 3), np.nan), palette.CURVES[0])
     return (
         markup.title("Gain at each frequency")
         + chart([curve], Axis(0, 2, [0, 2]), y, bands, "smooth → rough")
