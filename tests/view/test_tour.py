@@ -9,7 +9,7 @@ import trimesh
 import workbench as wb
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
-TUTORIALS = ["tour", "fitting", "finding_a_nan"]
+TUTORIALS = sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))
 TOUR = nbformat.read(NOTEBOOKS / "tour.ipynb", as_version=4)
 CODE = [cell for cell in TOUR.cells if cell.cell_type == "code"]
 
@@ -37,6 +37,7 @@ def test_a_committed_tutorial_has_a_still_for_each_viewer_and_no_widgets(name):
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
     bundles = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
     viewers = [data for data in bundles if data.get("text/plain", "").startswith(("Viewer(", "Explorer("))]
-    assert len(viewers) >= 2
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    assert len(viewers) == code.count("wb.show(") + code.count("wb.explore(") > 0
     assert all(set(data) == {"text/plain", "image/png"} for data in viewers)
     assert "widgets" not in notebook.metadata
