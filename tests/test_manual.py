@@ -34,3 +34,12 @@ def test_links_and_names_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png|svg))[#)]", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
     assert {name for name in re.findall(r"\bwb\.(\w+)", text) if not hasattr(wb, name)} == set()
+
+
+def test_the_manual_has_every_example_and_every_member_of_a_result():
+    manual = "\n".join(page.read_text() for page in PAGES if page.suffix == ".md")
+    results = wb.Audit, wb.AuditRow, wb.GradientFlow, wb.RecordedStep, wb.Recorder, wb.Repaired, wb.Report
+    names = set(dir(wb.examples))
+    for kind in results:
+        names |= {name for name in [*vars(kind), *kind.__annotations__] if not name.startswith("_")}
+    assert {name for name in names if not re.search(rf"[`.]{name}\b", manual)} == set()

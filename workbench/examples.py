@@ -171,6 +171,10 @@ def damaged(mesh: MeshLike | None = None, *, seed: int = 0) -> Mesh:
     return Mesh(verts, broken, vertex_data=mesh.vertex_data)
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def _check_count(caller: str, name: str, value: int, *, least: int, most: float = math.inf) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{caller}: {name} must be an integer, got {value!r}.")
