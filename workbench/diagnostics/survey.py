@@ -43,7 +43,11 @@ class Survey:
 
     @cached_property
     def copies(self) -> tuple[Tensor, Tensor]:
-        """The finite vertices at exactly the position of an earlier one, and the first vertex there."""
+        """The finite vertices at exactly the position of an earlier one, and the first vertex there.
+
+        `io.welding` answers this in NumPy, for files that are mostly copies. Here copies are rare, and the
+        vertices may be on any device or inside a `torch.func` transform.
+        """
         ids, points = self._finite
         bits = torch.int64 if points.dtype == torch.float64 else torch.int32
         words = (points + 0.0).view(bits)  # The sum turns -0.0 into 0.0.
