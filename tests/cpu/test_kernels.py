@@ -75,7 +75,7 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
     items, queries, k = 2, 2**15 + 1, 2**16
     rng, rows = np.random.default_rng(0), items * queries
     query, points = rng.random((rows, 3), np.float32), rng.random((items, 40, 3), np.float32)
-    job = neighbours._Job(
+    job = neighbours.Job(
         query, False, np.float32(np.inf), unbacked((rows, k), np.float32), unbacked((rows, k), np.int64)
     )
     if by_tree:

@@ -107,8 +107,8 @@ def _walk(
                             best, face, region = distance, signed(forest.ids[position]), part
                     break
                 far = np.uint32(near + 1)
-                gap = box_distance(boxes[near], point, 3, False) * _SLACK
-                far_gap = box_distance(boxes[far], point, 3, False) * _SLACK
+                gap = box_distance(boxes[near], point, 3) * _SLACK
+                far_gap = box_distance(boxes[far], point, 3) * _SLACK
                 if far_gap < gap:
                     near, far, gap, far_gap = far, near, far_gap, gap
                 stack_dists[height], stack_nodes[height] = far_gap, far

@@ -1,9 +1,10 @@
-"""Distances inside kernels: to a point, to a box, and to a block of points at once.
+"""Distances inside kernels: to a box, and to a block of points at once.
 
-All three add the axes in order, without fused multiply-add, as `portable/` does. So a box is never farther
+All add the axes in order, without fused multiply-add, as `portable/` does. So a box is never farther
 than a point inside it, even after rounding, and every backend sees the same ties.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,27 +20,30 @@ BLOCK = 32
 
 
 @inline
-def point_distance(a: np.ndarray, b: np.ndarray, dims: int, cityblock: bool) -> float:
-    total = a.dtype.type(0)
-    for axis in range(dims):
-        gap = a[axis] - b[axis]
-        total += abs(gap) if cityblock else gap * gap
-    return total
-
-
-@inline
-def box_distance(box: np.ndarray, point: np.ndarray, dims: int, cityblock: bool) -> float:
-    """`box` is the lower corner followed by the upper."""
+def box_distance(box: np.ndarray, point: np.ndarray, dims: int) -> float:
+    """Squared. `box` is the lower corner followed by the upper."""
     zero = total = point.dtype.type(0)
     for axis in range(dims):
         gap = _larger(_larger(box[axis] - point[axis], point[axis] - box[dims + axis]), zero)
-        total += gap if cityblock else gap * gap
+        total += gap * gap
     return total
 
 
 @inline
 def _larger(a: float, b: float) -> float:
     return a if a > b else b  # One instruction, where max() also has to look for NaN.
+
+
+def add_axes(builder: Any, gap: Callable[[Any], Any], vector: Any, dims: Any, cityblock: Any) -> Any:
+    """The IR for a `vector` of distances, given that for their differences `gap(axis)`."""
+    total = cgutils.alloca_once_value(builder, vector(None))
+    with builder.if_else(cityblock) as branches:
+        for branch, squared in zip(branches, (False, True), strict=True):
+            with branch, cgutils.for_range(builder, dims) as loop:
+                own = gap(loop.index)
+                term = builder.fmul(own, own) if squared else simd.larger(builder, builder.fneg(own), own)
+                builder.store(builder.fadd(builder.load(total), term), total)
+    return builder.load(total)
 
 
 @intrinsic
@@ -58,19 +62,12 @@ def block_distances(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, start, stride, _, dims, cityblock, bound, _ = args
         coords, point, out = simd.data(context, builder, signature, args, 0, 3, 7)
-        zeros = ir.VectorType(bound.type, BLOCK)(None)
-        total = cgutils.alloca_once_value(builder, zeros)
-        with builder.if_else(cityblock) as branches:
-            for branch, squared in zip(branches, (False, True), strict=True):
-                with branch, cgutils.for_range(builder, dims) as loop:
-                    values = simd.load(
-                        builder, coords, builder.add(start, builder.mul(loop.index, stride)), BLOCK
-                    )
-                    own = builder.load(builder.gep(point, [loop.index]))
-                    gap = builder.fsub(values, simd.spread(builder, own, BLOCK))
-                    term = builder.fmul(gap, gap) if squared else simd.larger(builder, builder.fneg(gap), gap)
-                    builder.store(builder.fadd(builder.load(total), term), total)
-        distances = builder.load(total)
+
+        def gap(axis: Any) -> Any:
+            values = simd.load(builder, coords, builder.add(start, builder.mul(axis, stride)), BLOCK)
+            return builder.fsub(values, simd.spread(builder, builder.load(builder.gep(point, [axis])), BLOCK))
+
+        distances = add_axes(builder, gap, ir.VectorType(bound.type, BLOCK), dims, cityblock)
         simd.store(builder, distances, out, start.type(0))
         return simd.bits(builder, builder.fcmp_ordered("<=", distances, simd.spread(builder, bound, BLOCK)))
 

@@ -83,7 +83,7 @@ def _pick(
                     if (
                         step == 0
                         or holds_pick
-                        or box_distance(boxes[child], point, dims, False) < reaches[child]
+                        or box_distance(boxes[child], point, dims) < reaches[child]
                     ):
                         visited[count] = child
                         count += 1

@@ -5,7 +5,7 @@ collects newcomers unsorted behind a header, and is cut back to the best k whene
 branching on comparisons, which are coin tosses. Kernels take `long`, k or None, and so compile only one kind.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -19,9 +19,19 @@ from workbench.cpu.jit import inline, signed
 
 NOBODY = 0xFFFFFFFF  # A placeholder's index, which loses every tie.
 
-_LONGEST_SORTED = 64
+_LONGEST_SORTED = 128
 _WIDTH = 8  # A short list is padded to whole vectors with -1, which nothing displaces.
 _END, _STACK, _HEADER = 1, 2, 72  # A long list's header: where its pairs end, and the sort's stack.
+
+
+class Job(NamedTuple):
+    """A search's arguments and results, with the batch flattened into the rows."""
+
+    query: np.ndarray
+    cityblock: bool
+    limit: float
+    dists: np.ndarray
+    idx: np.ndarray
 
 
 def long_k(k: int) -> int | None:
@@ -30,7 +40,7 @@ def long_k(k: int) -> int | None:
 
 def allocate(k: int, dtype: np.dtype, *count: int) -> tuple[np.ndarray, np.ndarray]:
     """Distances and indices for one list, or for `count` of them."""
-    size = _HEADER + 2 * k + BLOCK if long_k(k) else -(-k // _WIDTH) * _WIDTH
+    size = _HEADER + 2 * k + 2 * BLOCK if long_k(k) else -(-k // _WIDTH) * _WIDTH
     return np.full((*count, size), -1, dtype), np.zeros((*count, size), np.uint32)
 
 
@@ -102,11 +112,7 @@ def _insert(_: Any, dists: Any, ids: Any, vectors: Any, distance: Any, index: An
             number = builder.sub(builder.sub(vectors, loop.index), vectors.type(1))
             start = builder.mul(number, vectors.type(_WIDTH))
             own_dists, own_ids = (simd.load(builder, array, start, _WIDTH) for array in (dists, ids))
-            tied = builder.fcmp_ordered("==", distance, own_dists)
-            beaten = builder.or_(
-                builder.fcmp_ordered("<", distance, own_dists),
-                builder.and_(tied, builder.icmp_unsigned("<", index, own_ids)),
-            )
+            beaten = simd.beats(builder, distance, index, own_dists, own_ids)
             neighbours = []
             for own, slot in zip(
                 (own_dists, own_ids, builder.sext(beaten, index.type)), carried, strict=True
@@ -132,7 +138,10 @@ def _settle(dists: np.ndarray, ids: np.ndarray, first: int, last: int) -> None:
     while top > _STACK:
         top -= 2
         low, high = signed(ids[top]), signed(ids[top + 1])
-        while high - low > 1 and low < last and high > first:
+        while low < last and high > first:
+            if high - low <= BLOCK:
+                _sort_few(dists, ids, low, high - low)
+                break
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF  # Random pivots, as points often come in order.
             middle = _partition(dists, ids, low, high, low + (seed * (high - low) >> 31))
             # The longer side waits, which keeps the stack within its 32 levels.
@@ -141,6 +150,28 @@ def _settle(dists: np.ndarray, ids: np.ndarray, first: int, last: int) -> None:
             else:
                 ids[top], ids[top + 1], low = low, middle, middle + 1
             top += 2
+
+
+@intrinsic
+def _sort_few(_: Any, dists: Any, ids: Any, low: Any, count: Any) -> Any:
+    """Sort up to BLOCK pairs: each goes to the slot that counts the pairs that beat it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        arrays, (low, count) = simd.data(context, builder, signature, args, 0, 1), args[2:]
+        pairs = [simd.load(builder, array, low, BLOCK) for array in arrays]
+        copies = [cgutils.alloca_once_value(builder, vector) for vector in pairs]
+        inside = builder.sub(builder.shl(count.type(1), count), count.type(1))
+        with cgutils.for_range(builder, count) as loop:
+            own = [
+                builder.load(builder.gep(builder.bitcast(copy, array.type), [loop.index]))
+                for copy, array in zip(copies, arrays, strict=True)
+            ]
+            ahead = simd.beats(builder, *pairs, *(simd.spread(builder, value, BLOCK) for value in own))
+            slot = builder.add(low, builder.ctpop(builder.and_(simd.bits(builder, ahead), inside)))
+            for value, array in zip(own, arrays, strict=True):
+                builder.store(value, builder.gep(array, [slot]))
+
+    return types.void(dists, ids, types.intp, types.intp), generate
 
 
 @inline

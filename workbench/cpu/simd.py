@@ -46,6 +46,14 @@ def larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def beats(builder: Any, dists: Any, ids: Any, other_dists: Any, other_ids: Any) -> Any:
+    """The lanes where the first pair is nearer, or as near with a lower index."""
+    tied = builder.and_(
+        builder.fcmp_ordered("==", dists, other_dists), builder.icmp_unsigned("<", ids, other_ids)
+    )
+    return builder.or_(builder.fcmp_ordered("<", dists, other_dists), tied)
+
+
 def bits(builder: Any, mask: Any) -> Any:
     """An int64 with one bit for each lane."""
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
