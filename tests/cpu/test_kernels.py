@@ -46,7 +46,9 @@ def test_the_tree_is_exact_at_the_ends_of_the_float_range(scale):
 def test_edges_and_adjacency_of_any_faces_equal_those_of_python_sets(backend, faces, num_verts):
     valid = [all(0 <= corner < num_verts for corner in face) for face in faces]
     pairs = sorted(oracles.faces_at_edges([face for face, ok in zip(faces, valid, strict=True) if ok]))
-    edges, face_edges = backend.mesh_edges(torch.tensor(faces, dtype=torch.int64).view(-1, 3), num_verts)
+    corners = torch.tensor(faces, dtype=torch.int64).view(-1, 3)
+    edges = backend.mesh_edges(corners, num_verts)
+    face_edges = backend.face_edges(corners, edges, num_verts)
     assert [tuple(edge) for edge in edges.tolist()] == pairs
     for (a, b, c), ok, numbers in zip(faces, valid, face_edges.tolist(), strict=True):
         sides = [(min(side), max(side)) for side in ((a, b), (b, c), (c, a))]
@@ -56,6 +58,15 @@ def test_edges_and_adjacency_of_any_faces_equal_those_of_python_sets(backend, fa
         row = slice(offsets[vertex], offsets[vertex + 1])
         expected = [(sum(pair) - vertex, i) for i, pair in enumerate(pairs) if vertex in pair]
         assert list(zip(others[row], ids[row], strict=True)) == expected
+
+
+@pytest.mark.parametrize("spokes", [15, 16, 17, 300])
+def test_the_edges_of_a_hub_equal_the_portable_ones(spokes):
+    rim = torch.randperm(spokes, generator=torch.Generator().manual_seed(0)) + 1
+    faces = torch.stack([torch.zeros_like(rim), rim, rim.roll(1)], 1)
+    edges = portable_graph.mesh_edges(faces, spokes + 1)
+    assert torch.equal(graph.mesh_edges(faces, spokes + 1), edges)
+    assert torch.equal(*(kind.face_edges(faces, edges, spokes + 1) for kind in (graph, portable_graph)))
 
 
 def unbacked(shape, dtype):

@@ -11,7 +11,7 @@ import torch
 
 import workbench as wb
 from tests import oracles
-from workbench.cpu import closest, farthest, neighbours, smoothing, surface, threads, tree
+from workbench.cpu import closest, farthest, neighbours, smoothing, surface, threads, tree, walk
 
 PATIENCE = 60  # Seconds to wait for something that happens at once unless the test is failing.
 
@@ -80,7 +80,7 @@ def sphere():
 
 # The kernel, which two of its arguments are the range, the rows in all, and a call that runs it.
 LONG_CALLS = {
-    "tree": (neighbours, "_walk", 0, 50_000, lambda: wb.knn(torch.rand(50_000, 3), torch.rand(5000, 3), 16)),
+    "tree": (walk, "_walk", 0, 50_000, lambda: wb.knn(torch.rand(50_000, 3), torch.rand(5000, 3), 16)),
     "k = 4000": (
         neighbours,
         "_scan",

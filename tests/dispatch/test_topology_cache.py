@@ -17,7 +17,7 @@ def derived(monkeypatch):
 
     def recording(*arguments):
         result = derive(*arguments)
-        edges.append(weakref.ref(result[0]))
+        edges.append(weakref.ref(result))
         return result
 
     monkeypatch.setattr(graph, "mesh_edges", recording)

@@ -80,11 +80,7 @@ def _pick(
                 done += 1
                 for child in range(left, left + 2 if left else left):
                     holds_pick = nodes[child, START] <= picked < nodes[child, STOP]
-                    if (
-                        step == 0
-                        or holds_pick
-                        or box_distance(boxes[child], point, dims) < reaches[child]
-                    ):
+                    if step == 0 or holds_pick or box_distance(boxes[child], point, dims) < reaches[child]:
                         visited[count] = child
                         count += 1
                         if nodes[child, LEFT] == 0:  # Its turn comes after the whole descent.

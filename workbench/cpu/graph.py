@@ -6,33 +6,41 @@ from typing import Any
 import numpy as np
 import torch
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
 from workbench.cpu import simd
-from workbench.cpu.jit import array, inline, kernel
+from workbench.cpu.jit import array, inline, kernel, signed
 from workbench.cpu.threads import in_parallel, side_by_side
 
-_SHORT_ROW = 32  # The most that an insertion sort takes on.
+_SHORT_ROW = 32  # A row this short is sorted in registers.
 _FEW = 8  # A row this short is searched all at once.
 
 
-def mesh_edges(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
+def mesh_edges(faces: Tensor, num_verts: int) -> Tensor:
     """See `portable.graph.mesh_edges`. Each vertex gets a row of the higher vertices that it is joined to."""
     corners = array(faces)
-    starts, highs = np.zeros(num_verts + 2, np.uint32), np.empty(corners.size + _FEW, np.uint32)
+    starts, highs = np.zeros(num_verts + 2, np.uint32), np.empty(corners.size + _SHORT_ROW, np.uint32)
     _fill_rows(corners, starts, highs)
     for low in np.flatnonzero(np.diff(starts) > _SHORT_ROW):
         highs[starts[low] : starts[low + 1]].sort()
     firsts = np.zeros(num_verts + 1, np.uint32)
-    in_parallel(lambda a, b: _drop_repeats(a, b, starts, highs, firsts[1:]), num_verts, 8192)
+    in_parallel(lambda a, b: _drop_repeats(a, b, starts, highs, firsts[1:]), num_verts, 16384)
     np.cumsum(firsts, out=firsts)
-    edges, face_edges = np.empty((firsts[-1], 2), np.int64), np.empty(corners.shape, np.int64)
+    edges = np.empty((firsts[-1], 2), np.int64)
     in_parallel(lambda a, b: _list_edges(a, b, starts, highs, firsts, edges), num_verts, 16384)
-    in_parallel(
-        lambda a, b: _find_sides(a, b, corners, starts, highs, firsts, face_edges), len(corners), 8192
-    )
-    return torch.from_numpy(edges), torch.from_numpy(face_edges)
+    return torch.from_numpy(edges)
+
+
+def face_edges(faces: Tensor, edges: Tensor, num_verts: int) -> Tensor:
+    """See `portable.graph.face_edges`."""
+    corners, pairs = array(faces), array(edges)
+    firsts, highs = np.zeros(num_verts + 1, np.uint32), np.empty(len(pairs) + _FEW, np.uint32)
+    _index_edges(pairs, firsts, highs)
+    numbers = np.empty(corners.shape, np.int64)
+    in_parallel(lambda a, b: _find_sides(a, b, corners, firsts, highs, numbers), len(corners), 8192)
+    return torch.from_numpy(numbers)
 
 
 def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,16 +89,41 @@ def _fill_rows(faces: np.ndarray, starts: np.ndarray, highs: np.ndarray) -> None
 def _drop_repeats(start: int, stop: int, starts: np.ndarray, highs: np.ndarray, counts: np.ndarray) -> None:
     """Move each row's distinct values to its front, in order, and count them."""
     for low in range(start, stop):
-        row, count = highs[starts[low] : starts[low + 1]], 0
-        for i in range(len(row)):
-            high, slot = row[i], count
-            while slot and row[slot - 1] > high:
-                slot -= 1
-            if slot == 0 or row[slot - 1] != high:
-                for later in range(slot, count + 1):
-                    row[later], high = high, row[later]
-                count += 1
-        counts[low] = count
+        first, last = signed(starts[low]), signed(starts[low + 1])
+        if last - first <= _SHORT_ROW:
+            counts[low] = _sort_distinct(highs, first, last - first)
+            continue
+        end = first + 1  # A long row is in order already.
+        for slot in range(first + 1, last):
+            highs[end] = highs[slot]
+            end += highs[slot] != highs[end - 1]
+        counts[low] = end - first
+
+
+@intrinsic
+def _sort_distinct(_: Any, values: Any, start: Any, size: Any) -> Any:
+    """`_drop_repeats` for one short row, which gives up its least value until it is empty."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (values,), (_, start, size) = simd.data(context, builder, signature, args, 0), args
+        row = simd.load(builder, values, start, _SHORT_ROW)
+        gone = row.type([-1] * _SHORT_ROW)
+        row = builder.select(
+            simd.first_lanes(builder, builder.trunc(size, row.type.element), _SHORT_ROW), row, gone
+        )
+        rest, count = (cgutils.alloca_once_value(builder, value) for value in (row, start.type(0)))
+        with cgutils.for_range(builder, size) as loop:
+            row = builder.load(rest)
+            least = simd.call(builder, "vector.reduce.umin", row.type.element, row)
+            with builder.if_then(builder.icmp_unsigned("==", least, least.type(-1))):
+                loop.do_break()
+            builder.store(least, builder.gep(values, [builder.add(start, loop.index)]))
+            taken = builder.icmp_unsigned("==", row, simd.spread(builder, least, _SHORT_ROW))
+            builder.store(builder.select(taken, gone, row), rest)
+            builder.store(builder.add(loop.index, start.type(1)), count)
+        return builder.load(count)
+
+    return types.intp(values, types.intp, types.intp), generate
 
 
 @kernel
@@ -103,28 +136,30 @@ def _list_edges(
 
 
 @kernel
+def _index_edges(edges: np.ndarray, firsts: np.ndarray, highs: np.ndarray) -> None:
+    """Each vertex's first edge as the lower end, and each edge's higher end."""
+    nexts = firsts[1:]
+    for edge in range(len(edges)):
+        nexts[np.uint64(edges[edge, 0])], highs[edge] = edge + 1, edges[edge, 1]
+    for vertex in range(len(nexts)):
+        nexts[vertex] = max(nexts[vertex], firsts[vertex])
+
+
+@kernel
 def _find_sides(
-    start: int,
-    stop: int,
-    faces: np.ndarray,
-    starts: np.ndarray,
-    highs: np.ndarray,
-    firsts: np.ndarray,
-    face_edges: np.ndarray,
+    start: int, stop: int, faces: np.ndarray, firsts: np.ndarray, highs: np.ndarray, numbers: np.ndarray
 ) -> None:
     nexts = firsts[1:]
     for face in range(start, stop):
         for side in range(3):
             low, high = _side(faces, face, side, len(nexts))
-            face_edges[face, side] = -1
+            numbers[face, side] = -1
             if low != high:
-                slot, size = np.uint64(starts[low]), np.uint64(nexts[low] - firsts[low])
+                slot, size = np.uint64(firsts[low]), np.uint64(nexts[low] - firsts[low])
                 while size > _FEW:
                     half = size >> np.uint64(1)
                     slot, size = slot + half * np.uint64(highs[slot + half] <= high), size - half
-                face_edges[face, side] = (
-                    firsts[low] + slot - starts[low] + simd.lowest_bit(_matches(highs, slot, high))
-                )
+                numbers[face, side] = slot + simd.lowest_bit(_matches(highs, slot, high))
 
 
 @intrinsic

@@ -1,7 +1,9 @@
 """How kernels are compiled, and how tensors reach them."""
 
+import gc
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +27,36 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile on first use, release the GIL, and keep the code on disk if there is somewhere to write."""
     function.__qualname__ += f"_{_SOURCE:08x}"
     try:
-        cached = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+        compiled = numba.njit(**_OPTIONS)(function)
+
+    def run(*args: Any) -> None:
+        try:
+            compiled(*args)
+        except OSError:  # The disk is full. numba has the code in memory by then, and has not run it yet.
+            compiled(*args)
 
     def call(*args: Any) -> None:
-        try:
-            cached(*args)
-        except OSError:  # The disk is full. numba has the code in memory by then, and has not run it yet.
-            cached(*args)
+        if compiled.overloads:
+            run(*args)
+        else:
+            with _without_collections():
+                run(*args)
 
     return call
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes so many objects that Python would go through all of torch's again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

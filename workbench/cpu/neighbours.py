@@ -51,7 +51,7 @@ def search(
 def _search_by_tree(
     job: Job, wanted: np.ndarray, points: np.ndarray, sound: np.ndarray, index: Forest | None
 ) -> None:
-    items, count, dims = points.shape
+    items, count, _ = points.shape
     queries, k = len(job.query) // items, min(job.idx.shape[1], count)
     built: dict[str, Forest] = {}
 

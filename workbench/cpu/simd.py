@@ -62,10 +62,11 @@ def bits(builder: Any, mask: Any) -> Any:
 def call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
     """An LLVM intrinsic that is overloaded on its vectors' type, for values that are never NaN."""
     vector = vectors[0].type
-    suffix = f"v{vector.count}f{32 if vector.element == ir.FloatType() else 64}"
+    whole = isinstance(vector.element, ir.IntType)
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     kind = ir.FunctionType(result, [vector] * len(vectors))
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
-    return builder.call(function, vectors, fastmath=("nnan",))
+    return builder.call(function, vectors, fastmath=() if whole else ("nnan",))
 
 
 @intrinsic

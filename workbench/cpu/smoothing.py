@@ -1,12 +1,17 @@
 """Sums over each vertex's neighbours. One thread writes each vertex, so no result depends on their number."""
 
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Tensor
 
+from workbench.cpu import simd
 from workbench.cpu.jit import array, kernel, mask_array
 from workbench.cpu.threads import in_parallel
 
@@ -88,31 +93,67 @@ def _gather(
     start: int,
     stop: int,
 ) -> None:
-    """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean.
-
-    Given `tiny`, the least squared length that counts, weights are divided by the lengths. numba compiles
-    away the branches on None.
-    """
-    count, zero, one = x.shape[1], x.dtype.type(0), x.dtype.type(1)
-    stepping = rates.size > 0
+    """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean."""
+    count, one, stepping = x.shape[1], x.dtype.type(1), rates.size > 0
     for item in range(start // count, (stop - 1) // count + 1):
         points, row = x[item], item % len(graph.offsets)
         offsets, neighbours, edge_ids = graph.offsets[row], graph.neighbours[row], graph.edge_ids[row]
-        item_rates = rates[item % len(rates)]
+        skip = 0 if weights is None else item % len(weights) * weights.shape[1]
+        item_rates, sums = rates[item % len(rates)], out[item]
         for i in range(np.uint64(max(start - item * count, 0)), np.uint64(min(stop - item * count, count))):
+            sx, sy, sz, total = _pull(points, i, offsets, neighbours, edge_ids, weights, skip, tiny)
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
-            sx = sy = sz = total = zero
-            for entry in range(offsets[i], offsets[i + np.uint64(1)]):
-                j = neighbours[entry]
-                dx, dy, dz = points[j, 0] - px, points[j, 1] - py, points[j, 2] - pz
-                weight = one if weights is None else weights[min(item, len(weights) - 1), edge_ids[entry]]
-                if tiny is not None:
-                    squared = dx * dx + dy * dy + dz * dz
-                    weight = zero if squared <= tiny else weight / np.sqrt(squared)
-                sx, sy, sz, total = sx + weight * dx, sy + weight * dy, sz + weight * dz, total + weight
             if stepping and len(pinned) and pinned[np.uint64(item * count) + i]:
                 sx, sy, sz = px, py, pz
             elif stepping:
                 factor = item_rates[min(i, np.uint64(len(item_rates) - 1))] / (one if total == 0 else total)
                 sx, sy, sz = px + factor * sx, py + factor * sy, pz + factor * sz
-            out[item, i, 0], out[item, i, 1], out[item, i, 2] = sx, sy, sz
+            sums[i, 0], sums[i, 1], sums[i, 2] = sx, sy, sz
+
+
+@intrinsic
+def _pull(
+    _: Any, points: Any, i: Any, offsets: Any, neighbours: Any, ids: Any, weights: Any, skip: Any, tiny: Any
+) -> Any:
+    """Vertex i's weighted sum of the differences to its neighbours, then the sum of the weights.
+
+    Each point is one vector. Edge e weighs `weights.flat[skip + e]`, or 1 if there are none. Given `tiny`,
+    the least squared length that counts, the weights are divided by the lengths.
+    """
+    weighted, inverse = weights != types.none, tiny != types.none
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        points, offsets, neighbours, ids = simd.data(context, builder, signature, args, 0, 2, 3, 4)
+        vertex, skip, tiny, real = args[1], args[6], args[7], points.type.pointee
+
+        def number(values: Any, entry: Any) -> Any:
+            return builder.zext(builder.load(builder.gep(values, [entry])), vertex.type)
+
+        def point(index: Any) -> Any:
+            return simd.load(builder, points, builder.mul(index, index.type(3)), 3)
+
+        def axes(vector: Any) -> list[Any]:
+            return [builder.extract_element(vector, ir.IntType(32)(axis)) for axis in range(3)]
+
+        own = point(vertex)
+        first, last = (number(offsets, at) for at in (vertex, builder.add(vertex, vertex.type(1))))
+        pull, total = (cgutils.alloca_once_value(builder, zero) for zero in (own.type(None), real(0)))
+        with cgutils.for_range(builder, last, start=first) as loop:
+            side, weight = builder.fsub(point(number(neighbours, loop.index)), own), real(1)
+            if weighted:
+                (values,) = simd.data(context, builder, signature, args, 5)
+                weight = builder.load(builder.gep(values, [builder.add(skip, number(ids, loop.index))]))
+            if inverse:
+                squared = reduce(builder.fadd, axes(builder.fmul(side, side)))
+                length = builder.call(builder.module.declare_intrinsic("llvm.sqrt", [real]), [squared])
+                short = builder.fcmp_ordered("<=", squared, tiny)
+                weight = builder.select(short, real(0), builder.fdiv(weight, length))
+            side = builder.fmul(simd.spread(builder, weight, 3), side)
+            builder.store(builder.fadd(builder.load(pull), side), pull)
+            builder.store(builder.fadd(builder.load(total), weight), total)
+        sums = [*axes(builder.load(pull)), builder.load(total)]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(points.dtype, 4)(
+        points, types.intp, offsets, neighbours, ids, weights, types.intp, tiny
+    ), generate

@@ -153,8 +153,10 @@ class Connectivity:
         faces = self.proper_faces
         if len(faces) == 0:
             return faces[:, :2], faces
-        # The kernel itself: its operator would also build an adjacency, and cache both against the faces.
-        return kernels("graph", faces.device).mesh_edges(faces, self.num_verts)
+        # Not the operators, which would also build an adjacency and cache it against the faces.
+        backend = kernels("graph", faces.device)
+        edges = backend.mesh_edges(faces, self.num_verts)
+        return edges, backend.face_edges(faces, edges, self.num_verts)
 
     @cached_property
     def _rising(self) -> Tensor:

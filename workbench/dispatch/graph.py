@@ -3,7 +3,9 @@
 The cache sits inside the operator, so compiled graphs and bare `(verts, faces)` pairs reach it too.
 """
 
+from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,43 +53,79 @@ def _most_edges(faces: Tensor, num_verts: int) -> int:
     return 0 if num_verts == 0 else faces.numel()
 
 
-def _empty_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
-    count = _most_edges(faces, num_verts) if padded else torch.library.get_ctx().new_dynamic_size()
+def _empty_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...]:
+    count = _most_edges(faces, num_verts) if traced else torch.library.get_ctx().new_dynamic_size()
     edges = faces.new_empty((count, 2))
-    return edges, faces.new_empty(faces.shape), *_empty_adjacency(edges, num_verts)
+    return edges, *_empty_adjacency(edges, num_verts)
 
 
 @operator(
-    "mesh_graph(Tensor faces, SymInt num_verts, bool padded) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "mesh_graph(Tensor faces, SymInt num_verts, bool traced) -> (Tensor, Tensor, Tensor, Tensor)",
     fake=_empty_graph,
     core_dims=(None,),
     capturable=False,
 )
-def mesh_graph(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
+def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...]:
     """`portable.graph.mesh_edges`, then their adjacency.
 
-    `padded` is for compiled graphs, whose transforms cannot handle a size that depends on values: loops fill
+    `traced` is for compiled graphs, whose transforms cannot handle a size that depends on values: loops fill
     the edges up to three a face. Such graphs also reuse buffers, so they get copies.
     """
-    key = backend_for(faces.device), num_verts
-    cached_key, snapshot, forms = _cache.get(faces, (None, None, None))
-    if cached_key != key or not snapshot.matches(faces):
-        _check_size(max(num_verts, faces.numel()))
-        snapshot, forms = Snapshot(faces), {}
-    if padded not in forms:
-        derived = _derive(faces, num_verts, padded)
-        if faces.is_cuda:  # Its next reader may be on another stream, and cannot know to wait for this one.
-            torch.cuda.current_stream(faces.device).synchronize()
-        forms[padded] = derived
-        _cache[faces] = key, snapshot, forms
-    return tuple(part.clone() for part in forms[padded]) if padded else forms[padded]
+    known = _connectivity(faces, num_verts)
 
-
-def _derive(faces: Tensor, num_verts: int, padded: bool) -> tuple[Tensor, ...]:
-    # Tensors made in inference mode could not be saved for a later backward pass.
-    with torch.inference_mode(False):
-        edges, face_edges = kernels("graph", faces.device).mesh_edges(faces, num_verts)
-        if padded:
+    def derive() -> tuple[Tensor, ...]:
+        edges = known.edges(faces)
+        if traced:
             loops = torch.arange(len(edges), _most_edges(faces, num_verts), device=faces.device) % num_verts
             edges = torch.cat([edges, loops[:, None].expand(-1, 2)])
-        return edges, face_edges, *adjacency(edges, num_verts)
+        return edges, *adjacency(edges, num_verts)
+
+    parts = known.get("padded graph" if traced else "graph", derive)
+    return tuple(part.clone() for part in parts) if traced else parts
+
+
+@operator(
+    "face_edges(Tensor faces, SymInt num_verts, bool traced) -> Tensor",
+    fake=lambda faces, *_: faces.new_empty(faces.shape),
+    core_dims=(None,),
+    capturable=False,
+)
+def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
+    """`portable.graph.face_edges`, into the edges of `mesh_graph`."""
+    known, backend = _connectivity(faces, num_verts), kernels("graph", faces.device)
+    numbers = known.get("sides", lambda: backend.face_edges(faces, known.edges(faces), num_verts))
+    return numbers.clone() if traced else numbers
+
+
+class _Connectivity:
+    """What has been derived from one state of a faces tensor. It must not keep that tensor alive."""
+
+    def __init__(self, faces: Tensor, num_verts: int) -> None:
+        _check_size(max(num_verts, faces.numel()))
+        self._backend, self._num_verts = backend_for(faces.device), num_verts
+        self._snapshot = Snapshot(faces)
+        self._parts: dict[str, Any] = {}
+
+    def is_of(self, faces: Tensor, num_verts: int) -> bool:
+        same = self._backend == backend_for(faces.device) and self._num_verts == num_verts
+        return same and self._snapshot.matches(faces)
+
+    def get(self, name: str, derive: Callable[[], Any]) -> Any:
+        if name not in self._parts:
+            with torch.inference_mode(False):  # Or the tensors could not be saved for a later backward pass.
+                derived = derive()
+            device = self._snapshot.values.device
+            if device.type == "cuda":  # The next reader may be on another stream, and cannot know to wait.
+                torch.cuda.current_stream(device).synchronize()
+            self._parts[name] = derived
+        return self._parts[name]
+
+    def edges(self, faces: Tensor) -> Tensor:
+        return self.get("edges", lambda: kernels("graph", faces.device).mesh_edges(faces, self._num_verts))
+
+
+def _connectivity(faces: Tensor, num_verts: int) -> _Connectivity:
+    known = _cache.get(faces)
+    if known is None or not known.is_of(faces, num_verts):
+        known = _cache[faces] = _Connectivity(faces, num_verts)
+    return known

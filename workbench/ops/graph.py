@@ -57,15 +57,22 @@ class MeshGraph(Graph):
 
     def __init__(self, surface: Surface) -> None:
         faces = surface.faces if surface.topology.faces is None else surface.topology.faces
-        edges, self._face_edges, offsets, neighbours, edge_ids = connectivity.mesh_graph(
-            faces, surface.verts.shape[-2], is_tracing()
-        )
+        self._given = faces, surface.verts.shape[-2], is_tracing()
+        edges, offsets, neighbours, edge_ids = connectivity.mesh_graph(*self._given)
+        self._sides: Tensor | None = None
         super().__init__(edges, (offsets, neighbours, edge_ids))
         self._surface = surface
         if surface.bad_verts is not None and surface.sound is not None:
             self.alive = (
                 self.sum_over_sides(surface.sound.long()[..., None].expand(*surface.sound.shape, 3)) > 0
             )
+
+    @property
+    def _face_edges(self) -> Tensor:
+        """(F, 3) the edge along each side of each face, or -1. Most smoothing does without them."""
+        if self._sides is None:
+            self._sides = connectivity.face_edges(*self._given)
+        return self._sides
 
     def sum_over_sides(self, values: Tensor) -> Tensor:
         """(..., E) the sum along each edge of `values` (..., F, 3), one for each side of each face."""

@@ -66,7 +66,8 @@ def sample_surface(
     screen.reject_items((face_idx[..., :1] < 0).any(-1), "no_area", "mesh")
     if even:
         face_idx, draws = _spread_out(surface, face_idx, draws, n)
-    fused = place_samples(draws, surface.verts, surface.faces, surface.face_offsets(), face_idx)
+    # After choosing even samples, the kernel would save too little to repay its compilation.
+    fused = not even and place_samples(draws, surface.verts, surface.faces, surface.face_offsets(), face_idx)
     points, bary, normals, corners = fused or _place(surface, face_idx, draws)
     return Samples(
         screen.finish(points, 2),

@@ -6,19 +6,27 @@ from torch import Tensor
 from workbench.checks import invalid_faces
 
 
-def mesh_edges(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
-    """The undirected edges of `faces` (F, 3), which may be empty or hold indices out of range.
+def mesh_edges(faces: Tensor, num_verts: int) -> Tensor:
+    """The undirected edges (E, 2) of `faces` (F, 3), as sorted pairs in lexicographic order.
 
-    Returns:
-        Edges (E, 2) as sorted pairs in lexicographic order. The edge (F, 3) along each side, from corner i to
-        the next: -1 for a side that joins a vertex to itself, and throughout a face with a bad index.
+    `faces` may be empty. No edge joins a vertex to itself, or comes from a face with a bad index.
     """
+    keys, real = _sides(faces, num_verts)
+    keys = keys[real].unique()
+    return torch.stack([keys // max(num_verts, 1), keys % max(num_verts, 1)], 1)
+
+
+def face_edges(faces: Tensor, edges: Tensor, num_verts: int) -> Tensor:
+    """(F, 3) which of the `mesh_edges` lies along each side, from corner i to the next; -1 for none."""
+    keys, real = _sides(faces, num_verts)
+    return torch.where(real, torch.searchsorted(edges[:, 0] * num_verts + edges[:, 1], keys.contiguous()), -1)
+
+
+def _sides(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
+    """(F, 3) a key that sorts as the side's two vertices do, and whether the side is an edge."""
     ends = faces.roll(-1, 1)
     low, high = torch.minimum(faces, ends), torch.maximum(faces, ends)
-    real = (low != high) & ~invalid_faces(faces, num_verts)[:, None]
-    keys, numbers = (low * num_verts + high)[real].unique(return_inverse=True)
-    edges = torch.stack([keys // max(num_verts, 1), keys % max(num_verts, 1)], 1)
-    return edges, faces.new_full(faces.shape, -1).masked_scatter(real, numbers)
+    return low * num_verts + high, (low != high) & ~invalid_faces(faces, num_verts)[:, None]
 
 
 def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:

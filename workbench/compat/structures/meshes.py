@@ -25,7 +25,7 @@ from workbench.compat.structures._layouts import (
     unpadded,
 )
 from workbench.compat.structures._padding import without_padding
-from workbench.dispatch.graph import mesh_graph
+from workbench.dispatch.graph import face_edges, mesh_graph
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
@@ -297,7 +297,8 @@ class Meshes(BatchHolder):
         """The cached edges, and the edge along each side of each face. Only the faces have to be sound."""
         count = self._batch.verts.shape[-2]
         screen, _ = screened(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
-        edges, sides = mesh_graph(self.faces_packed(), count, is_tracing())[:2]
+        given = self.faces_packed(), count, is_tracing()
+        edges, sides = mesh_graph(*given)[0], face_edges(*given)
         if is_tracing():
             edges = edges[edges[:, 0] != edges[:, 1]]
         return screen.finish(edges, 2), screen.finish(sides, 2)
