@@ -19,7 +19,7 @@ def run() -> Iterator[Row]:
     yield _against_trees(5000, 1, target=1.2)
     yield _against_trees(100_000, 1, target=2)
     yield _against_trees(100_000, 16, target=2.5)
-    yield _against_trees(100_000, 16, target=None, grad=True)
+    yield _against_trees(100_000, 16, target=2.5, grad=True)
     yield _against_trees(1_000_000, 16, target=6)
     query, points = uniform_points(16, 8, 3, seed=1), uniform_points(16, 200_000, 3)
     yield _against_scan("KNN, 16 x 8 queries, 200,000 uniform points each, k=4000", query, points, 4000, 3)

@@ -26,6 +26,35 @@ def test_a_column_beyond_the_points_is_missing_and_has_no_gradient():
     assert all((grad == 0).all() for grad in torch.autograd.grad(found.dists[:, 31].sum(), (query, points)))
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("count", [4, 30, 9000], ids=["too few points", "some", "far more than are chosen"])
+def test_backward_gives_what_func_grad_gives(metric, count):
+    query, points, weights = rand(2, 1, 3, 3), rand(2, count, 3), rand(2, 2, 3, 5)
+    query[0, 0, 0] = points[1, 2]
+
+    def loss(query, points):
+        found = wb.knn(query, points, 5, metric=metric)
+        return (torch.where(found.mask, found.dists, 0) * weights).sum()
+
+    expected = torch.func.grad(loss, (0, 1))(query, points)
+    inputs = query.requires_grad_(), points.requires_grad_()
+    for actual, wanted in zip(torch.autograd.grad(loss(*inputs), inputs), expected, strict=True):
+        assert_near(actual, wanted)
+
+
+def test_inputs_and_results_may_be_edited_before_the_backward_pass():
+    leaf = doubles([[3, 4]]).requires_grad_()
+    with torch.inference_mode():
+        points = doubles([[0, 0], [30, 40]])
+    query = leaf * 1
+    dists, idx = wb.knn(query, points, 1)
+    query += 7
+    idx += 1
+    dists *= 10
+    dists.sum().backward()
+    assert_near(leaf.grad, doubles([[6, 8]]))
+
+
 def test_among_identical_points_self_is_excluded_by_index():
     found = wb.knn(torch.ones(5, 3), torch.ones(5, 3), 2, exclude_self=True)
     assert found.idx.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1]]

@@ -23,8 +23,13 @@ def is_concrete(*tensors: Tensor) -> bool:
     return not (is_tracing() or is_transforming() or any(tensor.is_meta for tensor in tensors))
 
 
+def is_plain_autograd(*tensors: Tensor) -> bool:
+    """Whether an ordinary backward pass is the only way to ask for a derivative."""
+    return is_concrete(*tensors) and forward_ad._current_level < 0
+
+
 def may_need_derivative(*tensors: Tensor) -> bool:
     """Whether anyone could ask for a derivative of what is computed from these tensors."""
-    if not is_concrete(*tensors) or forward_ad._current_level >= 0:
+    if not is_plain_autograd(*tensors):
         return True
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

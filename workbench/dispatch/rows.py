@@ -17,10 +17,7 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
     """
     if values.shape[-2] == 0:
         values = torch.nn.functional.pad(values, (0, 0, 0, 1))
-    *batch, count, width = values.shape
-    if batch:
-        idx = idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count
-    flat = values.flatten(0, -2)
+    flat, idx, width = values.flatten(0, -2), flat_rows(values, idx), values.shape[-1]
     if not is_tracing():
         check_room(
             idx.numel() * width * flat.element_size(), flat.device, f"Values of shape {(*idx.shape, width)}"
@@ -28,6 +25,12 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
     if is_transforming():
         return flat[idx]  # Under vmap, index_select's gradient has a copy of `values` for every item.
     return flat.index_select(0, idx.flatten()).view(*idx.shape, width)
+
+
+def flat_rows(values: Tensor, idx: Tensor) -> Tensor:
+    """Where the rows `idx` (..., M) of `values` (..., P, C) lie in `values.flatten(0, -2)`."""
+    *batch, count, _ = values.shape
+    return idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count if batch else idx
 
 
 def take_or_zero(values: Tensor, idx: Tensor) -> Tensor:

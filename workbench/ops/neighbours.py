@@ -8,12 +8,11 @@ from torch.utils import _pytree
 
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbours import search
-from workbench.dispatch.rows import take_rows
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
-from workbench.ops.numerics import root
+from workbench.ops.distances import differentiable, in_metric
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
-from workbench.ops.screen import Screen, keep
+from workbench.ops.screen import Screen
 
 
 class Neighbors(NamedTuple):
@@ -162,13 +161,7 @@ def find(
 
 def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, complete: bool) -> Tensor:
     """The distances of `found` in `metric`, differentiable. `complete`: sound clouds would miss none."""
-    exact, idx = found
     if not may_need_derivative(query.raw, points.raw):
-        return exact.sqrt_() if metric == "euclidean" else exact
-    mask = None if complete and query.sound is None and points.sound is None else idx >= 0
-    chosen = take_rows(points.coords(), keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
-    gaps = keep(query.coords()[..., None, :] - chosen, mask, 1)
-    dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
-    # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
-    dists = dists + (exact - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
-    return root(dists) if metric == "euclidean" else dists
+        return in_metric(found.dists, metric)
+    mask = None if complete and query.sound is None and points.sound is None else found.mask
+    return differentiable(query.coords(), points.coords(), found.dists, found.idx, mask, metric)

@@ -1,0 +1,84 @@
+"""The distances to neighbours that a kernel has chosen, with their derivatives."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.memory import check_room
+from workbench.dispatch.modes import is_plain_autograd
+from workbench.dispatch.rows import flat_rows, take_rows
+from workbench.ops.numerics import root
+from workbench.ops.options import Metric
+from workbench.ops.screen import keep
+
+_MOST_COPIED = 256  # Coordinates for each neighbour. Few neighbours in a huge cloud are cheaper to recompute.
+
+
+def in_metric(found: Tensor, metric: Metric) -> Tensor:
+    """The kernel's squared or city-block distances, converted in place."""
+    return found.sqrt_() if metric == "euclidean" else found
+
+
+def differentiable(
+    query: Tensor, points: Tensor, found: Tensor, idx: Tensor, mask: Tensor | None, metric: Metric
+) -> Tensor:
+    """`in_metric(found)` (..., Q, k) as a function of `query` (..., Q, D) and of `points` (..., P, D).
+
+    `mask` marks the entries of `idx` that are neighbours; None for all.
+    """
+    chosen = keep(idx, mask)
+    if is_plain_autograd(query, points) and 0 < points.numel() <= _MOST_COPIED * idx.numel():
+        # Copies, as the caller is free to edit the originals before the backward pass.
+        given = query.clone(), points.clone(memory_format=torch.contiguous_format), chosen.clone()
+        return _Distances.apply(*given, mask, metric, in_metric(found, metric))
+    ends = take_rows(points, chosen.flatten(-2)).unflatten(-2, idx.shape[-2:])
+    gaps = keep(query[..., None, :] - ends, mask, 1)
+    dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
+    # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
+    dists = dists + (found - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
+    return root(dists) if metric == "euclidean" else dists
+
+
+class _Distances(torch.autograd.Function):
+    """The same for ordinary training: nothing is recomputed on the way forward, and no differences are kept.
+
+    The backward pass is plain torch, so it can be differentiated in turn.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        query: Tensor,
+        points: Tensor,
+        idx: Tensor,
+        mask: Tensor | None,
+        metric: Metric,
+        dists: Tensor,
+    ) -> Tensor:
+        ctx.save_for_backward(query, points, idx, mask)
+        ctx.metric = metric
+        return dists.detach()  # Not a view, which autograd would not let the caller edit in place.
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        query, points, idx, mask = ctx.saved_tensors
+        dims = points.shape[-1]
+        shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
+        check_room(3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}")
+        axes, rows = points.flatten(0, -2).T, flat_rows(points, idx.flatten(-2)).flatten().expand(dims, -1)
+        starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
+        gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)
+        if ctx.metric == "euclidean":
+            squared = (gaps * gaps).sum(0)
+            apart = squared != 0
+            pulls = gaps * keep(grad / torch.where(apart, squared, 1).sqrt(), apart)
+        else:
+            pulls = gaps.sign() * grad if ctx.metric == "cityblock" else gaps * (2 * grad)
+        grad_query = grad_points = None
+        if ctx.needs_input_grad[0]:
+            grad_query = pulls.sum(-1).movedim(0, -1).sum_to_size(query.shape).contiguous()
+        if ctx.needs_input_grad[1]:
+            sums = axes.new_zeros(axes.shape).scatter_add(1, rows, pulls.reshape(rows.shape))
+            grad_points = -sums.t().contiguous().view(points.shape)
+        return grad_query, grad_points, None, None, None, None
