@@ -29,7 +29,7 @@ def _sample_surface(size: int) -> Callable[[], Any]:
 
 def _taubin(size: int) -> Callable[[], Any]:
     mesh = _knot(size)
-    return lambda: wb.taubin_smooth((mesh.verts, faces_of(mesh).clone()))
+    return lambda: wb.taubin_smooth((mesh.verts, faces_of(mesh)[:]))  # A new view has no cached topology.
 
 
 def _closest_point(size: int) -> Callable[[], Any]:
