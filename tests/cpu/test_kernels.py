@@ -93,7 +93,7 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
         neighbours._search_by_tree(job, np.arange(rows) == rows - 1, points, mask_array(None), None)
     else:
         monkeypatch.setattr(neighbours, "in_parallel", lambda work, total, _: work(total - 1, total))
-        neighbours._search_by_scan(job, points, None)
+        neighbours._search_by_scan(job, points, mask_array(None))
     dists, idx = oracles.nearest(query[-1:], points[1], k, "sqeuclidean")
     np.testing.assert_array_equal(job.idx[-1], idx[0])
     np.testing.assert_array_equal(job.dists[-1], dists[0])
@@ -118,5 +118,7 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     assert "IndexError" in python("-c", OVERRUN).stderr
     files = [f"tests/ops/test_{name}.py" for name in ("searches", "sampling", "smoothing", "mesh_losses")]
     options = ["-q", "-x", "-m", "not slow", "-k", "not portable", "-p", "no:cacheprovider"]
-    run = python("-m", "pytest", *options, *files, "tests/cpu/test_kernels.py")
+    run = python(
+        "-m", "pytest", *options, *files, "tests/cpu/test_kernels.py", "tests/compat/test_neighbours.py"
+    )
     assert run.returncode == 0, run.stdout[-4000:]

@@ -89,6 +89,21 @@ def least_lanes(_: Any, block: Any, size: Any) -> Any:
     return types.int64(block, types.int32), generate
 
 
+def as_columns(points: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """`points` (N, P, D) axis by axis, in whole blocks. Padding and what the flat mask omits are NaN.
+
+    NaN is within no bound.
+    """
+    items, count, dims = points.shape
+    # An odd number of blocks, so that the axes of one block do not all fall into the same cache sets.
+    columns = np.empty((items, dims, (-(-count // BLOCK) | 1) * BLOCK), points.dtype)
+    columns[:, :, :count] = points.transpose(0, 2, 1)
+    columns[:, :, count:] = np.nan
+    if len(sound):
+        np.copyto(columns[:, :, :count], np.nan, where=~sound.reshape(items, 1, count))
+    return columns
+
+
 def generic_dims(dims: int) -> int | None:
     """A kernel's `any_dims` argument. None compiles a variant with three axes, whose loops unroll."""
     return None if dims == 3 else dims

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from workbench.cpu import shortlist
-from workbench.cpu.distances import BLOCK, block_distances
+from workbench.cpu.distances import BLOCK, as_columns, block_distances
 from workbench.cpu.jit import array, kernel, mask_array
 from workbench.cpu.shortlist import Job
 from workbench.cpu.threads import in_parallel, side_by_side
@@ -39,7 +39,7 @@ def search(
     dists, idx = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
     job = Job(rows, cityblock, rows.dtype.type(limit), dists, idx)
     if index is None and (dims > _MOST_TREE_DIMS or queries < _FEWEST_TREE_QUERIES):
-        _search_by_scan(job, array(points), sound)
+        _search_by_scan(job, array(points), mask_array(sound))
     else:
         _search_by_tree(job, mask_array(wanted), array(points), mask_array(sound), index)
     if wanted is not None:
@@ -68,15 +68,10 @@ def _search_by_tree(
     walk(job, built["points"], built.get("queries", built["points"]), k)
 
 
-def _search_by_scan(job: Job, points: np.ndarray, sound: Tensor | None) -> None:
+def _search_by_scan(job: Job, points: np.ndarray, sound: np.ndarray) -> None:
     items, count, dims = points.shape
     k = min(job.idx.shape[1], count)
-    # An odd number of blocks, so that the axes of one block do not all fall into the same cache sets.
-    columns = np.empty((items, dims, (-(-count // BLOCK) | 1) * BLOCK), points.dtype)
-    columns[:, :, :count] = points.transpose(0, 2, 1)
-    columns[:, :, count:] = np.nan  # NaN is within no bound.
-    if sound is not None:
-        np.copyto(columns[:, :, :count], np.nan, where=~array(sound)[:, None])
+    columns = as_columns(points, sound)
     ids = np.arange(columns.shape[2], dtype=np.uint32)
 
     def work(start: int, stop: int) -> None:

@@ -84,13 +84,13 @@ def search(
         sound,
         k,
         cityblock,
-        torch.inf if radius is None else _limit(radius, cityblock, query.dtype),
+        torch.inf if radius is None else radius_limit(radius, cityblock, query.dtype),
         index,
     )
     return questions.ungroup(dists), questions.ungroup(idx)
 
 
-def _limit(radius: float, cityblock: bool, dtype: torch.dtype) -> float:
+def radius_limit(radius: float, cityblock: bool, dtype: torch.dtype) -> float:
     """The largest kernel distance whose length, as the caller will see it rounded, is below `radius`."""
     if radius == 0:
         return -1.0

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from workbench.dispatch.backends import kernels
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
-from workbench.dispatch.neighbours import search
+from workbench.dispatch.neighbours import radius_limit, search
 
-_TILE = 1 << 20  # Neighbours or distances held at once.
-_SCANNED = 64  # Times K. On a prefix this short, a table of all the distances beats a search.
+_TILE = 1 << 20  # Neighbours held at once.
+_SHORT = 64  # Times K. In a cloud this small, a scan is quicker even than sorting the nearest.
 _LAST = torch.iinfo(torch.int64).max
 
 
@@ -29,50 +30,39 @@ def first_inside(
     """(..., Q, K) the lowest indices inside each ball, in order and padded with -1.
 
     `nearest` (..., Q, K + 1) is the ball query's own answer, which is enough unless a row is full. For those
-    balls, ever longer prefixes of the cloud are searched in full, until one has K points inside. The cost
-    is in proportion to K for points in random order, and at worst to the ball's population.
+    balls, the start of the cloud is scanned, and then ever longer prefixes are searched in full, until one
+    has K points inside. The cost is in proportion to K for points in random order, and at worst to the
+    ball's population.
 
     It is an operator because its loops depend on values, which vmap and compile cannot follow.
     """
     count = nearest.shape[-1] - 1
-    if nearest.numel() == 0:
-        return _empty(nearest)
+    if nearest.numel() == 0 or points.shape[-2] == 0:
+        return _empty(nearest).fill_(-1)
     clouds = batch_of((points, 2), (sound, 1))
     questions = Questions(clouds, nearest.shape[:-2], nearest.shape[-2])
     nearest, query = questions.group(nearest, 2), questions.group(query, 2)
     points, sound = flatten(points, clouds, 2), flatten_optional(sound, clouds, 1)
 
-    idx, pending, stop = _lowest(nearest, count), nearest[..., -1] >= 0, _SCANNED * count
-    while pending.any():
-        find = _scan if stop == _SCANNED * count else _search_in_full
-        find(idx, pending, query, points[:, :stop], None if sound is None else sound[:, :stop], radius)
-        pending &= (idx[..., -1] < 0) & (stop < points.shape[1])
+    backend, total = kernels("balls", query.device), points.shape[1]
+    pending = nearest[..., 0 if total <= _SHORT * count else -1] >= 0
+    stop = backend.LONGEST_SCAN * count
+
+    def prefix() -> tuple[Tensor, Tensor | None]:
+        return points[:, :stop], None if sound is None else sound[:, :stop]
+
+    idx = backend.first_inside(query, pending, *prefix(), count, radius_limit(radius, False, query.dtype))
+    idx[~pending] = _lowest(nearest[~pending], count)
+    while stop < total and (pending := pending & (idx[..., -1] < 0)).any():
         stop *= 2
+        _search_in_full(idx, pending, query, *prefix(), radius)
     return questions.ungroup(idx)
-
-
-def _scan(
-    idx: Tensor, wanted: Tensor, query: Tensor, points: Tensor, sound: Tensor | None, radius: float
-) -> None:
-    """Write the lowest indices into the `wanted` rows of `idx` (N, Q, K), rounding as the search does."""
-    axes, size = points.movedim(-1, 0).contiguous(), points.shape[1]
-    ranks = torch.arange(1, idx.shape[-1] + 1, dtype=torch.int32, device=idx.device)
-    for places in _tiles(wanted, size):
-        squared = points.new_zeros((*places[0].shape, size))
-        for own, others in zip(query[places].unbind(-1), axes, strict=True):
-            squared += (own[..., None] - others[:, None]).square_()
-        inside = squared.sqrt_() < radius
-        seen = (inside if sound is None else inside & sound[:, None]).cumsum(-1, dtype=torch.int32)
-        found = torch.searchsorted(seen, ranks.repeat(*seen.shape[:2], 1))
-        idx[places] = torch.where(
-            wanted[places][..., None], found.masked_fill(found == size, -1), idx[places]
-        )
 
 
 def _search_in_full(
     idx: Tensor, wanted: Tensor, query: Tensor, points: Tensor, sound: Tensor | None, radius: float
 ) -> None:
-    """As `_scan`, by a search that is widened until it leaves out no point of the ball."""
+    """Fill the `wanted` rows of `idx` (N, Q, K), by a search that widens until it has the whole ball."""
     count = k = idx.shape[-1]
     wanted = wanted.clone()
     while wanted.any():

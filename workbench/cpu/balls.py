@@ -1,0 +1,52 @@
+"""The first points, by index, inside a ball around each query: a scan that stops when it has enough."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.cpu.distances import BLOCK, as_columns, block_distances
+from workbench.cpu.jit import array, kernel, mask_array, signed
+from workbench.cpu.simd import lowest_bit
+from workbench.cpu.threads import in_parallel
+
+LONGEST_SCAN = 4096  # See `portable.balls`.
+
+
+def first_inside(
+    query: Tensor, wanted: Tensor, points: Tensor, sound: Tensor | None, k: int, limit: float
+) -> Tensor:
+    """See `portable.balls.first_inside`."""
+    items, count, dims = points.shape
+    rows, asked = array(query).reshape(-1, dims), mask_array(wanted)
+    columns = as_columns(array(points), mask_array(sound)).reshape(items, -1)
+    idx, bound = np.full((len(rows), k), -1), rows.dtype.type(limit)
+
+    def work(start: int, stop: int) -> None:
+        _scan(start, stop, rows, asked, columns, bound, np.empty(BLOCK, rows.dtype), idx)
+
+    in_parallel(work, len(rows), 4_000_000 // (count * dims))
+    return torch.from_numpy(idx).view(*wanted.shape, k)
+
+
+@kernel
+def _scan(
+    start: int,
+    stop: int,
+    query: np.ndarray,
+    wanted: np.ndarray,
+    columns: np.ndarray,
+    limit: float,
+    block: np.ndarray,
+    idx: np.ndarray,
+) -> None:
+    queries, dims, k = len(query) // len(columns), query.shape[1], idx.shape[1]
+    count = columns.shape[1] // dims
+    for row in range(start, stop):
+        cloud, point, first, found = columns[row // queries], query[row], 0, 0
+        while wanted[row] and found < k and first < count:
+            lanes = block_distances(cloud, first, count, point, dims, False, limit, block)
+            while lanes and found < k:
+                idx[row, found] = first + signed(lowest_bit(lanes))
+                lanes &= lanes - 1
+                found += 1
+            first += BLOCK
