@@ -42,6 +42,14 @@ def test_backward_gives_what_func_grad_gives(metric, count):
         assert_near(actual, wanted)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_ball_leaves_out_the_point_whose_reported_distance_is_its_radius(dtype):
+    query, points = rand(1, 3).to(dtype), rand(200, 3).to(dtype)
+    dists = wb.knn(query, points, 200).dists[0]
+    inside = [wb.ball_query(query, points, radius, 200).mask.sum().item() for radius in dists.tolist()]
+    assert inside == [(dists < radius).sum().item() for radius in dists]
+
+
 def test_inputs_and_results_may_be_edited_before_the_backward_pass():
     leaf = doubles([[3, 4]]).requires_grad_()
     with torch.inference_mode():

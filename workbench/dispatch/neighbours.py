@@ -42,7 +42,9 @@ _prebuilt: WeakValueDictionary[int, Prebuilt] = WeakValueDictionary()
 
 def _flat_cloud(points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     batch = batch_of((points, 2), (sound, 1))
-    return flatten(points.to(dtype), batch, 2), flatten_optional(sound, batch, 1)
+    return flatten(points if points.dtype == dtype else points.to(dtype), batch, 2), flatten_optional(
+        sound, batch, 1
+    )
 
 
 def _empty_neighbours(
@@ -53,7 +55,7 @@ def _empty_neighbours(
 
 
 @operator(
-    "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, bool cityblock,"
+    "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, str metric,"
     " float? radius) -> (Tensor, Tensor)",
     fake=_empty_neighbours,
     core_dims=(2, 1, 2, 1),
@@ -64,7 +66,7 @@ def search(
     points: Tensor,
     sound: Tensor | None,
     k: int,
-    cityblock: bool,
+    metric: str,
     radius: float | None,
 ) -> tuple[Tensor, Tensor]:
     """`portable.neighbours.search` in the query's dtype, over batch dimensions that broadcast."""
@@ -77,6 +79,7 @@ def search(
     points, sound, index = (
         prebuilt.for_search(query.dtype) if prebuilt else (*_flat_cloud(points, sound, query.dtype), None)
     )
+    cityblock = metric == "cityblock"
     dists, idx = kernels("neighbours", query.device).search(
         questions.group(query, 2),
         None if wanted is None else questions.group(wanted, 1),
@@ -87,7 +90,18 @@ def search(
         torch.inf if radius is None else radius_limit(radius, cityblock, query.dtype),
         index,
     )
+    if metric == "euclidean":
+        _take_roots(dists)
     return questions.ungroup(dists), questions.ungroup(idx)
+
+
+def _take_roots(squared: Tensor) -> None:
+    """In place, and correctly rounded, as `radius_limit` expects. On the CPU, torch's roots are not."""
+    if squared.is_cpu:
+        values = squared.numpy()
+        np.sqrt(values, out=values)
+    else:
+        squared.sqrt_()
 
 
 def radius_limit(radius: float, cityblock: bool, dtype: torch.dtype) -> float:

@@ -132,7 +132,7 @@ def _screen_both(screen: Screen, x: PointsLike, y: PointsLike, *lengths: TensorL
 def _one_way(
     screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, weights: TensorLike | None, name: str
 ) -> Tensor:
-    found = find(a, b, 1, metric == "cityblock")
+    found = find(a, b, 1, metric)
     dists = keep(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.sound)
     factors = None if weights is None else _as_weights(screen, weights, name, a, dists.shape)
     if factors is not None:

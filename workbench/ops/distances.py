@@ -15,15 +15,10 @@ from workbench.ops.screen import keep
 _MOST_COPIED = 256  # Coordinates for each neighbour. Few neighbours in a huge cloud are cheaper to recompute.
 
 
-def in_metric(found: Tensor, metric: Metric) -> Tensor:
-    """The kernel's squared or city-block distances, converted in place."""
-    return found.sqrt_() if metric == "euclidean" else found
-
-
 def differentiable(
     query: Tensor, points: Tensor, found: Tensor, idx: Tensor, mask: Tensor | None, metric: Metric
 ) -> Tensor:
-    """`in_metric(found)` (..., Q, k) as a function of `query` (..., Q, D) and of `points` (..., P, D).
+    """The kernel's distances `found` (..., Q, k), as a function of `query` and of `points`.
 
     `mask` marks the entries of `idx` that are neighbours; None for all.
     """
@@ -31,13 +26,13 @@ def differentiable(
     if is_plain_autograd(query, points) and 0 < points.numel() <= _MOST_COPIED * idx.numel():
         # Copies, as the caller is free to edit the originals before the backward pass.
         given = query.clone(), points.clone(memory_format=torch.contiguous_format), chosen.clone()
-        return _Distances.apply(*given, mask, metric, in_metric(found, metric))
+        return _Distances.apply(*given, mask, metric, found)
     ends = take_rows(points, chosen.flatten(-2)).unflatten(-2, idx.shape[-2:])
     gaps = keep(query[..., None, :] - ends, mask, 1)
     dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
+    dists = root(dists) if metric == "euclidean" else dists
     # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
-    dists = dists + (found - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
-    return root(dists) if metric == "euclidean" else dists
+    return dists + (found - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
 
 
 class _Distances(torch.autograd.Function):

@@ -10,7 +10,7 @@ from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbours import search
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
-from workbench.ops.distances import differentiable, in_metric
+from workbench.ops.distances import differentiable
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
 from workbench.ops.screen import Screen
 
@@ -125,7 +125,7 @@ def neighbours_of(
             f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
         )
     searched = points if indexed is None else Cloud(indexed, points.sound)
-    found = find(query, searched, k, metric == "cityblock", exclude_self, radius)
+    found = find(query, searched, k, metric, exclude_self, radius)
     complete = radius is None and k + exclude_self <= points.raw.shape[-2]
     dists = measure(query, points, found, metric, complete)
     return Neighbors(screen.finish(dists, 2, query.tainted), screen.finish(found.idx, 2))
@@ -135,18 +135,18 @@ def find(
     query: Cloud,
     points: Cloud,
     k: int,
-    cityblock: bool = False,
+    metric: Metric = "sqeuclidean",
     exclude_self: bool = False,
     radius: float | None = None,
 ) -> Neighbors:
-    """The kernel's answer: indices, and squared or city-block distances that have no derivative."""
+    """The kernel's answer: indices, and distances that have no derivative."""
     dists, idx = search(
         query.raw.detach(),
         query.sound,
         points.raw.detach(),
         points.sound,
         k + exclude_self,
-        cityblock,
+        metric,
         radius,
     )
     if not exclude_self:
@@ -160,8 +160,8 @@ def find(
 
 
 def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, complete: bool) -> Tensor:
-    """The distances of `found` in `metric`, differentiable. `complete`: sound clouds would miss none."""
+    """The distances of `found`, made differentiable. `complete`: sound clouds would miss none."""
     if not may_need_derivative(query.raw, points.raw):
-        return in_metric(found.dists, metric)
+        return found.dists
     mask = None if complete and query.sound is None and points.sound is None else found.mask
     return differentiable(query.coords(), points.coords(), found.dists, found.idx, mask, metric)

@@ -69,7 +69,7 @@ def _search_in_full(
         k = min(4 * k, points.shape[1] + 1)
         for items, rows in _tiles(wanted, k):
             asked = wanted[items, rows]
-            found = search(query[items, rows], asked, points, sound, k, False, radius)[1]
+            found = search(query[items, rows], asked, points, sound, k, "sqeuclidean", radius)[1]
             whole = asked & (found[..., -1] < 0)
             places = items[whole], rows[whole]
             idx[places], wanted[places] = _lowest(found[whole], count), False
