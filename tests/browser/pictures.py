@@ -10,7 +10,7 @@ import nbformat
 from tests.browser.harness import open_lab
 
 ROOT = Path(__file__).parents[2]
-TUTORIALS = ["tour", "fitting", "finding_a_nan"]
+TUTORIALS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 # A name in docs/images/, the theme, and the cell.
 SCREENSHOTS = {

@@ -31,6 +31,10 @@ def test_it_draws(ball, kind):
     assert "image/png" in viewer._repr_mimebundle_()
 
 
+def test_a_batch_of_one_is_described_as_a_single_mesh(ball):
+    assert repr(wb.show(wb.MeshBatch([ball]))) == repr(wb.show(ball))
+
+
 def test_a_report_is_drawn_as_it_was_and_opens_on_its_first_bad_item(ball):
     verts = ball.verts.repeat(3, 1, 1)
     verts[2, 40] = torch.nan

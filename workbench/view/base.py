@@ -100,7 +100,9 @@ class BaseViewer(Redrawing):
             self._controls = controls = Controls(self, self._act)
             self._canvas = Canvas(self._act, self._state())
             self._canvas.observe(lambda change: setattr(self, "up", change.new), "up")
-            items = controls.only_if(lambda: self._items.shape, controls.menu("item", self._item_options))
+            items = controls.only_if(
+                lambda: self._items.are_several, controls.menu("item", self._item_options)
+            )
             header = row(
                 "header", controls.readout(self._header, "heading"), *self._in_header(controls), items
             )

@@ -63,6 +63,11 @@ class Items:
         self.whole, self.name, self._grad = snapshot(whole), name, grad
         self.device, self.shape = whole.verts.device, batch_shape(whole)
 
+    @property
+    def are_several(self) -> bool:
+        """Whether there is anything to choose. PyTorch3D holds even a single mesh as a batch."""
+        return math.prod(self.shape) > 1
+
     def __getitem__(self, place: Place) -> Mesh:
         return item_of(self.whole, place)
 

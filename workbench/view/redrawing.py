@@ -82,7 +82,7 @@ class Redrawing(Settings):
 
     def _details(self) -> list[str]:
         items = self._items
-        if not items.shape:
+        if not items.are_several:
             return [self._subject.size]
         bad = f"{len(items.bad):,}" if items.bad else "none"
         return [

@@ -117,6 +117,10 @@ def _cone_volume(coordinates: list[Floats]) -> float:
     return sum(float((a[i] * (u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2])).sum()) for i in range(3)) / 6
 
 
+def _factor(gain: float) -> str:
+    return f"{gain:,.0f}" if 100 <= gain < 1e6 else f"{gain:.3g}"
+
+
 def _response(smoother: Smoother) -> str:
     """The chart of the transfer function, and what to make of it."""
     gain, edge = smoother.gain(_FREQUENCIES), smoother.pass_band
@@ -128,10 +132,12 @@ def _response(smoother: Smoother) -> str:
     elif smoother.is_unstable:
         kept = _FREQUENCIES[np.abs(gain) <= 1]
         bands.append(Band(float(kept.max(initial=0)), 2, "fault", "unstable"))
-        verdict = markup.message("error", "Unstable.", f"The finest noise grows {abs(gain[-1]):.3g} times.")
+        verdict = markup.message(
+            "error", "Unstable.", f"The finest noise grows {_factor(abs(gain[-1]))} times."
+        )
     elif edge is not None and peak > _SWELLING:
         verdict = markup.message(
-            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {peak:.3g} times."
+            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_factor(peak)} times."
         )
     elif edge is not None:
         verdict = markup.note(f"Pass band up to {edge:.3g}, with a gain of at most {peak:.3g}.")
