@@ -45,15 +45,23 @@ except KeyboardInterrupt:
 
 def run() -> Iterator[Row]:
     yield _within("`import workbench`, after torch", min(_elapsed(_IMPORT) for _ in range(3)), 200)
-    firsts = {}
-    for call in _CALLS:
-        with tempfile.TemporaryDirectory() as cache:
-            firsts[call] = [_elapsed(_FIRST_CALL.format(call=call), NUMBA_CACHE_DIR=cache) for _ in range(2)]
+    runs = {call: [_first_calls(call)] for call in _CALLS}
     for column, (when, budget) in enumerate([("ever", 5000), ("in a later process", 1500)]):
-        slowest, call = max((times[column], call) for call, times in firsts.items())
+        # As everywhere, the best of three runs counts. Only the slowest call needs all of them.
+        while True:
+            slowest, call = max((min(run[column] for run in own), call) for call, own in runs.items())
+            if len(runs[call]) == 3:
+                break
+            runs[call].append(_first_calls(call))
         yield _within(f"The slowest first call {when}: `{call}`", slowest, budget)
     longest = max(_elapsed(_INTERRUPT.format(delay=delay)) for delay in (0.1, 0.3, 0.6, 1.0, 1.5, 2.5))
     yield _within("Ctrl-C in a 10M x 10M KNN, the longest wait", longest, 1000)
+
+
+def _first_calls(call: str) -> list[float]:
+    """The time of a process's first call with an empty cache, and then with the cache that it leaves."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [_elapsed(_FIRST_CALL.format(call=call), NUMBA_CACHE_DIR=cache) for _ in range(2)]
 
 
 def _within(work: str, milliseconds: float, budget: float) -> Row:

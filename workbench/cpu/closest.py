@@ -27,11 +27,11 @@ def closest_faces(
     centres = np.empty((batch * count, 3), positions.dtype)
     in_parallel(lambda a, b: _find_centres(a, b, positions, corners, centres), len(centres), 16384)
     forest = partition(centres, starts, mask, _LEAF_SIZE)
-    triangles = np.empty((len(centres), 9), positions.dtype)
+    triangles = np.empty((len(centres), 3, 3), positions.dtype)
 
     def finish(start: int, stop: int) -> None:
         _arrange(start, stop, positions, corners, forest, triangles)
-        fit_boxes(start, stop, forest, triangles, None)
+        fit_boxes(start, stop, forest, triangles.reshape(-1), 3, None, None)
 
     in_parallel(finish, items, 8192 * items // len(centres))
     rows = array(query).reshape(-1, 3)
@@ -70,7 +70,7 @@ def _arrange(
             cloud, face = verts[offset // len(faces)], faces[offset % len(faces) + forest.ids[position]]
             for corner in range(3):
                 for axis in range(3):
-                    triangles[position, 3 * corner + axis] = cloud[face[corner], axis]
+                    triangles[position, corner, axis] = cloud[face[corner], axis]
 
 
 @kernel
@@ -102,7 +102,7 @@ def _walk(
                 near = nodes[node, LEFT]
                 if near == 0:
                     for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
-                        distance, part = _to_triangle(load(point, 0), triangles[position], tolerance, best)
+                        distance, part = _to_triangle(load(point), triangles[position], tolerance, best)
                         if beats(distance, forest.ids[position], best, face):
                             best, face, region = distance, signed(forest.ids[position]), part
                     break
@@ -120,7 +120,7 @@ def _walk(
 @inline
 def _to_triangle(p: Vector, triangle: np.ndarray, tolerance: float, bound: float) -> tuple[float, int]:
     """The squared distance and the region; just inf if the triangle's plane is well beyond `bound`."""
-    a, b, c = load(triangle, 0), load(triangle, 3), load(triangle, 6)
+    a, b, c = load(triangle[0]), load(triangle[1]), load(triangle[2])
     ab, ac, ap = minus(b, a), minus(c, a), minus(p, a)
     normal = cross(ab, ac)
     squared, base = dot(normal, normal), 0
@@ -141,10 +141,10 @@ def _to_triangle(p: Vector, triangle: np.ndarray, tolerance: float, bound: float
         at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
         if at_b > 0 and at_c > 0 and at_b + at_c < squared:
             return plane, 6 + base
-    best, region = _to_side(p, a, b, 0)
-    for side, start, end in ((1, b, c), (2, c, a)):
+    best, region = np.inf, 0
+    for side, start, end in ((0, a, b), (1, b, c), (2, c, a)):
         distance, part = _to_side(p, start, end, side)
-        if distance < best:
+        if distance < best or side == 0:
             best, region = distance, part
     return best, region
 

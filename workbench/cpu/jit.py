@@ -21,6 +21,8 @@ _SOURCE = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__
 
 # The cast to int64 inside kernels, where int() would leave an unsigned value unsigned.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+# For indices in hot loops, which numba would otherwise check for being negative.
+unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:

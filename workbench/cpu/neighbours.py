@@ -45,7 +45,9 @@ def search(
     if wanted is not None:
         unwanted = ~mask_array(wanted)
         dists[unwanted], idx[unwanted] = np.inf, -1
-    return torch.from_numpy(dists).view(items, queries, k), torch.from_numpy(idx).view(items, queries, k)
+    return torch.from_numpy(dists.reshape(items, queries, k)), torch.from_numpy(
+        idx.reshape(items, queries, k)
+    )
 
 
 def _search_by_tree(
@@ -61,7 +63,8 @@ def _search_by_tree(
     def order_queries() -> None:
         built["queries"] = partition(job.query, np.arange(items + 1) * queries, wanted, BLOCK)
 
-    if queries == count and job.query.ctypes.data == points.ctypes.data and np.array_equal(wanted, sound):
+    same = queries == count and np.may_share_memory(job.query, points)  # Quicker to rule out.
+    if same and job.query.ctypes.data == points.ctypes.data and np.array_equal(wanted, sound):
         index_points()
     else:
         side_by_side(index_points, order_queries, worthwhile=index is None and len(job.query) > 20_000)

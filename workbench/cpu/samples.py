@@ -63,7 +63,7 @@ def _place(
             for axis in range(3):
                 out.points[i, axis] = a[axis] + (u * (b[axis] - a[axis]) + v * (c[axis] - a[axis]))
             # The face was drawn by this very product, so its square is neither 0 nor infinite.
-            normal = cross(minus(load(b, 0), load(a, 0)), minus(load(c, 0), load(a, 0)))
+            normal = cross(minus(load(b), load(a)), minus(load(c), load(a)))
             length = np.sqrt(dot(normal, normal))
             out.normals[i, 0], out.normals[i, 1], out.normals[i, 2] = (
                 normal[0] / length,

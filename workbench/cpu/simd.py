@@ -92,3 +92,13 @@ def lowest_bit(_: Any, lanes: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.uint64(types.int64), generate
+
+
+@intrinsic
+def highest_bit(_: Any, value: Any) -> Any:
+    """The position of the highest set bit of a non-zero integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(args[0].type(63), builder.ctlz(args[0], cgutils.true_bit))
+
+    return types.int64(types.int64), generate

@@ -50,8 +50,8 @@ def _measure(
             areas[row] = 0
             if len(sound) == 0 or sound[row]:
                 face = faces[row - item * count]
-                a = load(verts[item, face[0]], 0)
-                ab, ac = minus(load(verts[item, face[1]], 0), a), minus(load(verts[item, face[2]], 0), a)
+                a = load(verts[item, face[0]])
+                ab, ac = minus(load(verts[item, face[1]]), a), minus(load(verts[item, face[2]]), a)
                 normal = cross(ab, ac)
                 squared = dot(normal, normal)
                 if has_area(squared, ab, ac, tolerance):

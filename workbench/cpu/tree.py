@@ -1,7 +1,7 @@
 """The bounding-box tree behind the neighbour, farthest-point and closest-point searches.
 
 A node's points are counting-sorted into a grid of up to 2^12 cells over their own bounding box, in Morton
-order, and the cells are joined into a binary subtree. A cell that is still too full gets a grid of its own.
+order, and split on the bits of their cells' codes. A cell that is still too full gets a grid of its own.
 Refitting the grid at each round is what keeps clusters, lines and far outliers from collapsing into one
 cell; copies of one point are split by position, which leaves them in index order.
 """
@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.cpu.distances import BLOCK, generic_dims
-from workbench.cpu.jit import inline, kernel, signed
+from workbench.cpu.jit import inline, kernel, signed, unsigned
+from workbench.cpu.simd import highest_bit
 from workbench.cpu.threads import in_one_piece, in_parallel
 
 START, STOP, LEFT, FIRST = range(4)  # A node's columns
@@ -63,20 +64,21 @@ def partition(points: np.ndarray, offsets: np.ndarray, sound: np.ndarray, leaf_s
     forest.rows[total:] = 0
 
     def work(start: int, stop: int) -> None:
-        most = int((offsets[start + 1 : stop + 1] - offsets[start:stop]).max(initial=0))
+        most = int(offsets[stop] - offsets[start])  # Pages never touched cost nothing.
         grid = _Grid(
-            np.empty((2, dims), points.dtype),
-            np.empty((2, dims)),
-            np.empty(_GRID_BITS, np.int64),
-            np.empty(dims, np.int64),
+            np.empty((3, dims)),
+            np.empty(_GRID_BITS, np.uint64),
+            np.empty(dims, np.uint64),
             np.empty((dims, 1 << _GRID_BITS), np.uint16),
-            np.empty(most, np.uint16),
-            np.empty((1 << _GRID_BITS) + 2, np.uint32),
         )
-        spare = np.empty((most, dims), points.dtype), np.empty(most, np.uint32)
-        stacks = np.empty((most // leaf_size + 2, 2), np.int64), np.empty((_GRID_BITS + 2, 4), np.int64)
-        given = start, stop, points, sound, leaf_size, generic_dims(dims), forest
-        in_one_piece(lambda: _partition(*given, grid, *spare, *stacks), long=most >= _LONG_BUILD)
+        sorter = _Sorter(
+            np.empty(1 << _GRID_BITS, np.uint32),
+            np.empty(most, np.uint16),
+            np.empty(most, np.uint32),
+            np.empty((most, dims), points.dtype),
+        )
+        given = start, stop, points, sound, leaf_size, generic_dims(dims), forest, grid, sorter
+        in_one_piece(lambda: _partition(*given, np.empty(most, np.uint16)), long=most >= _LONG_BUILD)
 
     in_parallel(work, items, 8192 * items // max(total, 1))
     return forest
@@ -88,23 +90,29 @@ def point_forest(points: np.ndarray, sound: np.ndarray) -> Forest:
     forest = partition(points.reshape(-1, dims), np.arange(items + 1) * count, sound, BLOCK)
 
     def work(start: int, stop: int) -> None:
-        fit_boxes(start, stop, forest, forest.rows, generic_dims(dims))
-        _transpose_leaves(start, stop, forest, forest.rows.reshape(-1), np.empty(BLOCK * dims, points.dtype))
+        spare = np.empty(BLOCK * dims, points.dtype)
+        fit_boxes(start, stop, forest, forest.rows.reshape(-1), 1, generic_dims(dims), spare)
 
     in_parallel(work, items, 32768 // max(count, 1))
     return forest
 
 
 class _Grid(NamedTuple):
-    """Scratch space for sorting one node's points into cells."""
+    """Scratch space for laying cells over one node's points."""
 
-    box: np.ndarray  # (2, D) lower and upper corner
-    spans: np.ndarray  # (2, D) half a cell's width; cells per unit length
-    axes: np.ndarray  # the axis that each bit of a cell's code halves, highest bit first
+    frame: np.ndarray  # (3, D) half the lower corner; half a cell's width; cells per unit length
+    axes: np.ndarray  # the axis that each bit of a cell's code halves, lowest bit first
     cells: np.ndarray  # (D,) cells along each axis
     bits: np.ndarray  # (D, cells) what a cell coordinate adds to the code
-    codes: np.ndarray  # each point's cell
+
+
+class _Sorter(NamedTuple):
+    """Scratch space for the counting sort."""
+
     starts: np.ndarray  # where each cell starts once sorted
+    codes: np.ndarray  # the points' cells, ids and rows before sorting
+    ids: np.ndarray
+    rows: np.ndarray
 
 
 @kernel
@@ -117,187 +125,162 @@ def _partition(
     any_dims: int | None,
     forest: Forest,
     grid: _Grid,
-    spare_rows: np.ndarray,
-    spare_ids: np.ndarray,
-    crowded: np.ndarray,
-    stack: np.ndarray,
+    sorter: _Sorter,
+    codes: np.ndarray,
 ) -> None:
+    """Level by level. `codes` holds the cell at each position, in the last grid that was laid over it."""
     dims = 3 if any_dims is None else any_dims
     for item in range(start, stop):
         offset = forest.offsets[item]
-        rows, ids, nodes = (
-            forest.rows[offset:],
-            forest.ids[offset:],
-            forest.nodes[root(forest.offsets, item) :],
-        )
-        count = 0
+        rows, ids = forest.rows[offset:], forest.ids[offset:]
+        nodes, count = forest.nodes[root(forest.offsets, item) :], 0
         for i in range(forest.offsets[item + 1] - offset):
             if len(sound) == 0 or sound[offset + i]:
-                ids[count] = i
+                ids[count], codes[count] = i, 0
                 for axis in range(dims):
                     rows[count, axis] = points[offset + i, axis]
                 count += 1
-        nodes[0, START], nodes[0, STOP], nodes[0, LEFT] = 0, count, 0
-        size, deepest, waiting = 1, 1, 1 if count > leaf_size else 0
-        crowded[0, 0], crowded[0, 1] = 0, 1
-        while waiting:
-            waiting -= 1
-            node, depth = crowded[waiting, 0], crowded[waiting, 1]
-            first, last = signed(nodes[node, START]), signed(nodes[node, STOP])
-            bits = 1
-            while bits < _GRID_BITS and leaf_size << bits < 8 * (last - first):
-                bits += 1
-            _assign_cells(rows[first:last], dims, bits, grid)
-            _sort_by_cell(rows[first:last], ids[first:last], dims, 1 << bits, grid, spare_rows, spare_ids)
-
-            # Halve the range of cells until its points fit a leaf, skipping the halves that are empty.
-            stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = node, depth, 0, 1 << bits
-            height = 1
-            while height:
-                height -= 1
-                node, depth, low, high = (
-                    stack[height, 0],
-                    stack[height, 1],
-                    stack[height, 2],
-                    stack[height, 3],
-                )
-                nodes[node, START], nodes[node, STOP] = first + grid.starts[low], first + grid.starts[high]
-                nodes[node, LEFT] = 0
-                deepest = max(deepest, depth)
-                while grid.starts[high] > grid.starts[low] + leaf_size:
-                    middle = (low + high) // 2
-                    if middle == low:
-                        crowded[waiting, 0], crowded[waiting, 1] = node, depth
-                        waiting += 1
-                        break
-                    if grid.starts[middle] == grid.starts[low]:
-                        low = middle
-                    elif grid.starts[middle] == grid.starts[high]:
-                        high = middle
-                    else:
-                        nodes[node, LEFT] = size
-                        for child, begin, end in ((size + 1, middle, high), (size, low, middle)):
-                            stack[height, 0], stack[height, 1] = child, depth + 1
-                            stack[height, 2], stack[height, 3] = begin, end
-                            height += 1
-                        size += 2
-                        break
-        forest.sizes[item], forest.depths[item] = size, deepest
+        nodes[0, START], nodes[0, STOP] = 0, count
+        node, size, depth, next_level = 0, 1, 0, 0
+        while node < size:
+            if node == next_level:
+                depth, next_level = depth + 1, size
+            first, last, left = signed(nodes[node, START]), signed(nodes[node, STOP]), 0
+            if last - first > leaf_size:
+                if codes[first] == codes[last - 1]:
+                    bits = min(highest_bit((8 * (last - first) - 1) // leaf_size) + 1, _GRID_BITS)
+                    _assign_cells(rows, unsigned(first), unsigned(last), dims, bits, grid, sorter.codes)
+                    _sort_by_cell(rows, ids, codes, unsigned(first), unsigned(last), dims, bits, sorter)
+                # The right child starts where the highest bit that differs turns on.
+                bit, middle, span = 1 << highest_bit(codes[first] ^ codes[last - 1]), first, last - first
+                while span > 1:
+                    half = span >> 1
+                    middle += half * (codes[unsigned(middle + half)] & bit == 0)
+                    span -= half
+                left, size = size, size + 2
+                nodes[left, START], nodes[left, STOP] = first, middle + 1
+                nodes[left + 1, START], nodes[left + 1, STOP] = middle + 1, last
+            nodes[node, LEFT] = left
+            node += 1
+        forest.sizes[item], forest.depths[item] = size, depth
 
 
 @inline
-def _assign_cells(rows: np.ndarray, dims: int, bits: int, grid: _Grid) -> None:
+def _assign_cells(
+    rows: np.ndarray, first: int, last: int, dims: int, bits: int, grid: _Grid, codes: np.ndarray
+) -> None:
     """Give each row a code of `bits` bits, each of which halves the axis that is then the longest."""
-    box, spans, count = grid.box, grid.spans, len(rows)
+    frame, axes, cells, table = grid
+    distinct = False
     for axis in range(dims):
-        box[0, axis] = box[1, axis] = rows[0, axis]
-    for i in range(count):
-        _include(box[0], box[1], rows[i], dims)
-    longest = 0.0
-    for axis in range(dims):
-        spans[0, axis] = 0.5 * box[1, axis] - 0.5 * box[0, axis]  # Halved first, so as not to overflow.
-        longest = max(longest, spans[0, axis])
-        grid.cells[axis], grid.bits[axis, 0] = 1, 0
-    if longest < 1e-300:
-        for i in range(count):
-            grid.codes[i] = (i << bits) // count
+        low = high = rows[first, axis]
+        for i in range(first, last):
+            value = rows[i, axis]
+            low, high = value if value < low else low, value if value > high else high
+        span = 0.5 * high - 0.5 * low  # Halved first, so as not to overflow.
+        frame[0, axis], frame[1, axis], frame[2, axis], cells[axis], table[axis, 0] = 0.5 * low, span, 0, 1, 0
+        distinct |= span >= 1e-300
+    if not distinct:
+        for i in range(first, last):
+            codes[i] = (signed(i - first) << bits) // signed(last - first)
         return
-    for bit in range(bits):
+    for bit in range(bits - 1, -1, -1):
         chosen = 0
         for axis in range(dims):
-            if spans[0, axis] > spans[0, chosen]:
+            if frame[1, axis] > frame[1, chosen]:
                 chosen = axis
-        grid.axes[bit] = chosen
-        spans[0, chosen] *= 0.5
+        width = 0.5 * frame[1, chosen]
+        axes[bit], frame[1, chosen], frame[2, chosen] = chosen, width, 1 / width
     for bit in range(bits):
-        axis = grid.axes[bits - 1 - bit]
-        cells = grid.cells[axis]
-        for cell in range(cells):
-            grid.bits[axis, cells + cell] = grid.bits[axis, cell] | 1 << bit
-        grid.cells[axis] = 2 * cells
-    for axis in range(dims):
-        spans[1, axis] = 1 / spans[0, axis] if grid.cells[axis] > 1 else 0.0
-    for i in range(count):
+        halved = axes[bit]
+        count = cells[halved]
+        for cell in range(count):
+            table[halved, count + cell] = table[halved, cell] | 1 << bit
+        cells[halved] = count + count
+    for i in range(first, last):
         code = 0
         for axis in range(dims):
-            cell = signed((0.5 * rows[i, axis] - 0.5 * box[0, axis]) * spans[1, axis])
-            code |= grid.bits[axis, min(np.uint64(cell), np.uint64(grid.cells[axis] - 1))]
-        grid.codes[i] = code
+            place, top = (
+                signed((0.5 * rows[i, axis] - frame[0, axis]) * frame[2, axis]),
+                signed(cells[axis]) - 1,
+            )
+            code |= table[axis, min(unsigned(place), unsigned(top))]
+        codes[i] = code
 
 
 @inline
 def _sort_by_cell(
     rows: np.ndarray,
     ids: np.ndarray,
+    codes: np.ndarray,
+    first: int,
+    last: int,
     dims: int,
-    cells: int,
-    grid: _Grid,
-    spare_rows: np.ndarray,
-    spare_ids: np.ndarray,
+    bits: int,
+    sorter: _Sorter,
 ) -> None:
-    """A stable counting sort, after which cell c holds the rows from `starts[c]` to `starts[c + 1]`."""
-    starts = grid.starts
-    for cell in range(cells + 2):
+    """A stable counting sort by `sorter.codes`, which end up in `codes`."""
+    starts, old_codes, old_ids, old_rows = sorter
+    for cell in range(1 << bits):
         starts[cell] = 0
-    for i in range(len(rows)):
-        starts[grid.codes[i] + 2] += 1
-        spare_ids[i] = ids[i]
+    for i in range(first, last):
+        starts[old_codes[i]] += 1
+        old_ids[i] = ids[i]
         for axis in range(dims):
-            spare_rows[i, axis] = rows[i, axis]
-    for cell in range(cells):
-        starts[cell + 2] += starts[cell + 1]
-    for i in range(len(rows)):
-        position = starts[grid.codes[i] + 1]
-        starts[grid.codes[i] + 1] = position + 1
-        ids[position] = spare_ids[i]
+            old_rows[i, axis] = rows[i, axis]
+    total = first
+    for cell in range(1 << bits):
+        starts[cell], total = total, total + starts[cell]
+    for i in range(first, last):
+        code = old_codes[i]
+        position = starts[code]
+        starts[code], codes[position], ids[position] = position + 1, code, old_ids[i]
         for axis in range(dims):
-            rows[position, axis] = spare_rows[i, axis]
-
-
-@inline
-def _include(lower: np.ndarray, upper: np.ndarray, point: np.ndarray, dims: int) -> None:
-    for axis in range(dims):
-        value = point[axis]
-        lower[axis] = value if value < lower[axis] else lower[axis]
-        upper[axis] = value if value > upper[axis] else upper[axis]
+            rows[position, axis] = old_rows[i, axis]
 
 
 @kernel
-def fit_boxes(start: int, stop: int, forest: Forest, rows: np.ndarray, any_dims: int | None) -> None:
-    """Fill in tight boxes and FIRST from the leaves up. Each of `rows` is one or more points, end to end."""
+def fit_boxes(
+    start: int,
+    stop: int,
+    forest: Forest,
+    coords: np.ndarray,
+    corners: int,
+    any_dims: int | None,
+    spare: np.ndarray | None,
+) -> None:
+    """Fill in tight boxes and FIRST from the leaves up. The flat `coords` hold `corners` points a position.
+
+    Given room for one leaf in `spare`, this also stores each leaf's points axis by axis.
+    """
     dims = 3 if any_dims is None else any_dims
+    offsets, ids, _, nodes, boxes, sizes, _ = forest
     for item in range(start, stop):
-        offset, base = forest.offsets[item], root(forest.offsets, item)
-        nodes, boxes = forest.nodes[base:], forest.boxes[base:]
-        for node in range(forest.sizes[item] - 1, -1, -1):
-            lower, upper, left = boxes[node], boxes[node, dims:], signed(nodes[node, LEFT])
-            for axis in range(dims):
-                lower[axis], upper[axis] = np.inf, -np.inf
-            if left:
-                for child in range(left, left + 2):
-                    _include(lower, upper, boxes[child], dims)
-                    _include(lower, upper, boxes[child, dims:], dims)
+        offset, base = offsets[item], root(offsets, item)
+        for node in range(base + sizes[item] - 1, base - 1, -1):
+            left = base + nodes[node, LEFT]
+            if left > base:
+                for column in range(2 * dims):
+                    a, b = boxes[left, column], boxes[left + 1, column]
+                    boxes[node, column] = a if (a < b) == (column < dims) else b
                 nodes[node, FIRST] = min(nodes[left, FIRST], nodes[left + 1, FIRST])
                 continue
-            first = np.uint32(0xFFFFFFFF)
-            for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
-                first = min(first, forest.ids[position])
-                for column in range(0, rows.shape[1], dims):
-                    _include(lower, upper, rows[position, column:], dims)
-            nodes[node, FIRST] = first
-
-
-@kernel
-def _transpose_leaves(start: int, stop: int, forest: Forest, coords: np.ndarray, spare: np.ndarray) -> None:
-    dims = forest.rows.shape[1]
-    for item in range(start, stop):
-        nodes = forest.nodes[root(forest.offsets, item) :]
-        for node in range(forest.sizes[item]):
-            if nodes[node, LEFT] == 0:
-                count = signed(nodes[node, STOP]) - signed(nodes[node, START])
-                leaf = coords[(forest.offsets[item] + nodes[node, START]) * dims :]
+            first, last, least = (
+                offset + nodes[node, START],
+                offset + nodes[node, STOP],
+                np.uint32(0xFFFFFFFF),
+            )
+            for position in range(first, last):
+                least = min(least, ids[position])
+            nodes[node, FIRST], count, leaf = least, (last - first) * corners, first * corners * dims
+            for axis in range(dims):
+                low, high = coords.dtype.type(np.inf), coords.dtype.type(-np.inf)
+                for i in range(count):
+                    value = coords[unsigned(leaf + i * dims + axis)]
+                    low, high = value if value < low else low, value if value > high else high
+                    if spare is not None:
+                        spare[unsigned(axis * count + i)] = value
+                boxes[node, axis], boxes[node, dims + axis] = low, high
+            if spare is not None:
                 for i in range(count * dims):
-                    spare[i] = leaf[i]
-                for axis in range(dims):
-                    for i in range(count):
-                        leaf[axis * count + i] = spare[np.uint64(i * dims + axis)]
+                    coords[unsigned(leaf + i)] = spare[i]

@@ -8,8 +8,8 @@ Vector = tuple[float, float, float]
 
 
 @inline
-def load(row: np.ndarray, start: int) -> Vector:
-    return np.float64(row[start]), np.float64(row[start + 1]), np.float64(row[start + 2])
+def load(row: np.ndarray) -> Vector:
+    return np.float64(row[0]), np.float64(row[1]), np.float64(row[2])
 
 
 @inline

@@ -33,7 +33,7 @@ class _Packet(NamedTuple):
 
 def walk(job: Job, forest: Forest, order: Forest, k: int) -> None:
     """Answer the queries that are in the tree `order`, with up to k neighbours from `forest`."""
-    dims, dtype, depth = job.query.shape[1], job.query.dtype, int(forest.depths.max())
+    dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
 
     def work(start: int, stop: int) -> None:
         packet = _Packet(
@@ -48,7 +48,7 @@ def walk(job: Job, forest: Forest, order: Forest, k: int) -> None:
         points = forest, forest.rows.reshape(-1), generic_dims(dims)
         _walk(start, stop, job, order, *points, *best, packet, np.empty(BLOCK, dtype))
 
-    in_parallel(work, len(job.query), 16384 // (k + 4) // max(dims - 3, 1) ** 2)
+    in_parallel(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
 
 
 @kernel

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -55,10 +56,15 @@ def kernels(module: str, device: torch.device) -> Any:
     """One module of the chosen backend, imported on first use because numba and Triton are slow to import."""
     backend = backend_for(device)
     if backend != "cuda":
-        return import_module(f"workbench.{backend}.{module}")
+        return _load(backend, module)
     if module in gpu.MODULES:
         return gpu.Checked(module, device, strict=requested() is not None)
-    return import_module(f"workbench.portable.{module}")
+    return _load("portable", module)
+
+
+@cache
+def _load(backend: str, module: str) -> Any:
+    return import_module(f"workbench.{backend}.{module}")
 
 
 def choices(device: torch.device) -> dict[str, tuple[str, str]]:

@@ -9,8 +9,8 @@ def is_tracing() -> bool:
     """Whether the code is being recorded into a graph that will later run on other values."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
-    keys = torch._C._TorchDispatchModeKey
-    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
+    keys, mode = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
+    return mode(keys.PROXY) is not None or mode(keys.FAKE) is not None
 
 
 def is_transforming() -> bool:

@@ -145,8 +145,10 @@ def fits(shape: Shape, target: Shape) -> bool:
 
 
 def in_dtype(points: Points, dtype: torch.dtype | None = None) -> Points:
-    coords = points.coords.to(dtype or compute_dtype(points.coords))
-    return Points(points.name, coords, points.lengths, points.lengths_name)
+    dtype = dtype or compute_dtype(points.coords)
+    if points.coords.dtype == dtype:
+        return points
+    return Points(points.name, points.coords.to(dtype), points.lengths, points.lengths_name)
 
 
 def pad(packed: Tensor, items: Segments) -> Tensor:
