@@ -46,7 +46,8 @@ def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Sm
             if 0 < loss.item() < math.inf:
                 loss.log().backward()
         yield _with(smoother, lam, mu), loss.item()
-        optimiser.step()
+        with torch.device("cpu"):  # Adam in torch 2.11 counts its steps on the default device.
+            optimiser.step()
         schedule.step()
         lam, mu = _stable(factors[0].item(), factors[1].item() - factors[0].item())
         with torch.no_grad():
