@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS_PER_RACE = 3, 50, 3.0
+_LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS_PER_RACE = 5, 50, 3.0
 
 ABSENT: set[str] = set()
 

@@ -89,6 +89,13 @@ def _pick(
                                 simd.prefetch(coords, (offset + first) * dims + line)
                             simd.prefetch(gaps, first)
                             simd.prefetch(gaps, first + 16)
+                        else:
+                            below = signed(nodes[child, LEFT])
+                            simd.prefetch(nodes, below)
+                            simd.prefetch(boxes, below)
+                            simd.prefetch(boxes, below + 1)
+                            simd.prefetch(reaches, below)
+                            simd.prefetch(leaders, below)
             for i in range(count - 1, -1, -1):
                 node = visited[i]
                 left = signed(nodes[node, LEFT])

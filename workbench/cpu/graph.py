@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from workbench.cpu import simd
-from workbench.cpu.jit import array, inline, kernel, signed
+from workbench.cpu.jit import array, inline, kernel, signed, unsigned
 from workbench.cpu.threads import in_parallel, side_by_side
 
 _SHORT_ROW = 32  # A row this short is sorted in registers.
@@ -71,18 +71,29 @@ def _side(faces: np.ndarray, face: int, side: int, num_verts: int) -> tuple[np.u
 def _fill_rows(faces: np.ndarray, starts: np.ndarray, highs: np.ndarray) -> None:
     num_verts, ends, counts = len(starts) - 2, starts[1:], starts[2:]
     for face in range(len(faces)):
-        for side in range(3):
-            low, high = _side(faces, face, side, num_verts)
-            if low != high:
-                counts[low] += 1
+        low, middle, high = _in_order(faces, face)
+        if high < unsigned(num_verts):
+            counts[low] += (low < middle) + (middle < high)
+            counts[middle] += low < middle < high
     for vertex in range(num_verts):
         counts[vertex] += ends[vertex]
     for face in range(len(faces)):
-        for side in range(3):
-            low, high = _side(faces, face, side, num_verts)
-            if low != high:
-                highs[ends[low]] = high
-                ends[low] += 1
+        low, middle, high = _in_order(faces, face)
+        if low < high < unsigned(num_verts):
+            slot = ends[low]
+            highs[slot], ends[low] = high, slot + 1
+            if low < middle < high:
+                highs[slot + 1], ends[low] = middle, slot + 2
+                highs[ends[middle]] = high
+                ends[middle] += 1
+
+
+@inline
+def _in_order(faces: np.ndarray, face: int) -> tuple[int, int, int]:
+    """A face's corners from low to high, without a branch. Negative indices wrap around."""
+    a, b, c = unsigned(faces[face, 0]), unsigned(faces[face, 1]), unsigned(faces[face, 2])
+    low, high = min(min(a, b), c), max(max(a, b), c)
+    return low, a + b + c - low - high, high
 
 
 @kernel
