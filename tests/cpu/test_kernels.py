@@ -122,3 +122,10 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
         "-m", "pytest", *options, *files, "tests/cpu/test_kernels.py", "tests/compat/test_neighbours.py"
     )
     assert run.returncode == 0, run.stdout[-4000:]
+
+
+def test_a_result_that_is_faulted_in_first_is_the_same(monkeypatch):
+    monkeypatch.setattr(neighbours, "_HUGE", 0)
+    points = torch.rand(1, 700, 3)
+    idx = neighbours.search(points, None, points, None, 9, False, np.inf)[1]
+    assert idx[0].tolist() == oracles.nearest(points[0], points[0], 9)[1].tolist()

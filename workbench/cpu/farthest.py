@@ -15,6 +15,8 @@ from workbench.cpu.jit import array, inline, kernel, mask_array, signed
 from workbench.cpu.threads import in_parallel, in_sequence
 from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root
 
+_AHEAD = 12  # Nodes between asking for a leaf's memory and using it.
+
 
 class _State(NamedTuple):
     """What carries over from one pick to the next, laid out as the forest is."""
@@ -83,20 +85,22 @@ def _pick(
                     if step == 0 or holds_pick or box_distance(boxes[child], point, dims) < reaches[child]:
                         visited[count] = child
                         count += 1
-                        if nodes[child, LEFT] == 0:  # Its turn comes after the whole descent.
-                            first = signed(nodes[child, START])
-                            for line in range(0, BLOCK * dims, 16):
-                                simd.prefetch(coords, (offset + first) * dims + line)
-                            simd.prefetch(gaps, first)
-                            simd.prefetch(gaps, first + 16)
-                        else:
-                            below = signed(nodes[child, LEFT])
+                        below = signed(nodes[child, LEFT])
+                        if below:
                             simd.prefetch(nodes, below)
                             simd.prefetch(boxes, below)
                             simd.prefetch(boxes, below + 1)
                             simd.prefetch(reaches, below)
                             simd.prefetch(leaders, below)
-            for i in range(count - 1, -1, -1):
+            for i in range(count + _AHEAD - 1, -1, -1):
+                if i >= _AHEAD and nodes[visited[i - _AHEAD], LEFT] == 0:
+                    first = signed(nodes[visited[i - _AHEAD], START])
+                    for line in range(0, BLOCK * dims, 16):
+                        simd.prefetch(coords, (offset + first) * dims + line)
+                    simd.prefetch(gaps, first)
+                    simd.prefetch(gaps, first + 16)
+                if i >= count:
+                    continue
                 node = visited[i]
                 left = signed(nodes[node, LEFT])
                 if left:

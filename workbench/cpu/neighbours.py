@@ -14,6 +14,7 @@ from workbench.cpu.walk import walk
 
 _MOST_TREE_DIMS = 12  # Beyond this, boxes rule out too little.
 _FEWEST_TREE_QUERIES = 64  # Building a tree costs about as much as this many scans.
+_PAGE, _HUGE = 1 << 12, 1 << 28  # Bytes
 _TILE = 16  # Queries that share one pass over the points.
 
 
@@ -37,6 +38,8 @@ def search(
     rows = array(query).reshape(-1, dims)
     # NumPy asks for huge pages, which torch does not; faulting in a large result is several times quicker.
     dists, idx = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
+    _touch(dists)
+    _touch(idx)
     job = Job(rows, cityblock, rows.dtype.type(limit), dists, idx)
     if index is None and (dims > _MOST_TREE_DIMS or queries < _FEWEST_TREE_QUERIES):
         _search_by_scan(job, array(points), mask_array(sound))
@@ -48,6 +51,13 @@ def search(
     return torch.from_numpy(dists.reshape(items, queries, k)), torch.from_numpy(
         idx.reshape(items, queries, k)
     )
+
+
+def _touch(result: np.ndarray) -> None:
+    """Fault in a huge result bit by bit. Rows come in no order, so the first few would wait for all."""
+    if result.nbytes > _HUGE:
+        pages = result.reshape(-1)[:: _PAGE // result.itemsize]
+        in_parallel(lambda start, stop: pages[start:stop].fill(0), len(pages), 1024)
 
 
 def _search_by_tree(
