@@ -195,3 +195,12 @@ def test_even_samples_have_the_spectrum_of_blue_noise():
 def test_too_many_samples_are_refused_before_any_are_drawn():
     with pytest.raises(MemoryError, match=r"\(1000000000000000,\) would take [\d,.]+ GB"):
         wb.sample_surface(TRIANGLE, 10**15)
+
+
+def test_many_samples_take_the_generators_own_numbers():
+    mesh, n = wb.examples.sphere(1), 200_000
+    uniforms = torch.rand(n, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(3))
+    with wb.trace_nan():  # The memory that they are drawn into holds whatever it held.
+        np.full(3 * n, np.nan)
+        drawn = wb.sample_surface(mesh, n, generator=torch.Generator().manual_seed(3))
+    assert torch.equal(drawn.points, wb.sample_surface(mesh, n, uniforms=uniforms).points)

@@ -48,12 +48,12 @@ def _place(
         cloud, first = verts[item // meshes], offsets[item % meshes]
         begin, end = max(start, item * n), min(stop, (item + 1) * n)
         for i in range(begin, end):
-            prefetch(faces, first + picked[min(i + 16, end - 1)])
+            prefetch(faces, first + picked[min(i + 32, end - 1)])
             for corner in range(3):
                 corners[i, corner] = faces[first + picked[i], corner]
         for i in range(begin, end):
             for corner in range(3):
-                prefetch(cloud, corners[min(i + 8, end - 1), corner])
+                prefetch(cloud, corners[min(i + 24, end - 1), corner])
             u, v = real(draws[i, 1]), real(draws[i, 2])
             rest = real(1) - u - v
             folded = real(rest < 0)  # As a factor, since a branch on it would be a coin toss.

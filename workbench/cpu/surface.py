@@ -103,10 +103,11 @@ def _draw(
         begin, end = max(start - item * n, 0), min(stop - item * n, n)
         # Two passes, so that the cache misses of many draws overlap.
         for i in range(begin, end):
+            prefetch(guide, first + signed(uniforms[item, min(i + 32, end - 1)] * count))
             target = min(signed(uniforms[item, i] * total), total - 1)
             picked[item, i] = signed(guide[first + target // width]) if total else -1
         for i in range(begin, end if total else begin):
-            prefetch(totals, first + picked[item, min(i + 16, end - 1)])
+            prefetch(totals, first + picked[item, min(i + 32, end - 1)])
             target, face = min(signed(uniforms[item, i] * total), total - 1), picked[item, i]
             while totals[first + face] <= target:
                 face += 1

@@ -1,11 +1,15 @@
-"""Refusing a result that cannot fit, before the operating system ends the process over it."""
+"""Large results: refusing one before the operating system ends the process over it, and allocating one."""
 
 import os
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 
+import numpy as np
 import torch
 
 _ALWAYS_FITS = 1 << 28
+_HUGE_PAGES_FROM = 1 << 22  # Bytes, as in NumPy.
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -19,6 +23,14 @@ def check_room(size: int, device: torch.device, what: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB, and {device} has room for {room / 1e9:,.1f} GB. "
             "Ask for less, or work through the input in parts."
         )
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """`torch.empty` for eager code. NumPy asks for huge pages, which fault in several times quicker."""
+    size = prod(shape) * dtype.itemsize
+    if device.type == "cpu" and size >= _HUGE_PAGES_FROM:
+        return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(tuple(shape))
+    return torch.empty(tuple(shape), dtype=dtype, device=device)
 
 
 def _room(device: torch.device) -> int | None:

@@ -4,15 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.dispatch.memory import allocate
+
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def _empty_like(tensor: Tensor) -> Tensor:
-    """NumPy asks for huge pages, which torch does not; faulting in a large copy is several times quicker."""
-    if tensor.is_cpu and tensor.numel():
-        raw = torch.from_numpy(np.empty(tensor.numel() * tensor.element_size(), np.uint8))
-        return raw.view(tensor.dtype).view(tensor.shape)
-    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 class Snapshot:
@@ -20,7 +14,7 @@ class Snapshot:
 
     def __init__(self, tensor: Tensor) -> None:
         with torch.inference_mode(False):
-            self.values = _empty_like(tensor).copy_(tensor.detach())
+            self.values = allocate(tensor.shape, tensor.dtype, tensor.device).copy_(tensor.detach())
         self._version = None if tensor.is_inference() else tensor._version
 
     def matches(self, tensor: Tensor) -> bool:

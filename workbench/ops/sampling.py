@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.dispatch.memory import check_room
-from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.memory import allocate, check_room
+from workbench.dispatch.modes import is_concrete, is_tracing
 from workbench.dispatch.neighbours import farthest_points
 from workbench.dispatch.rows import take_rows
 from workbench.dispatch.surface import pick_faces, place_samples
@@ -84,14 +84,17 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
     """In float64: float32 has only 2^24 values to tell faces apart."""
     shape, device = (*surface.batch, n, 3), surface.verts.device
     dtype = widest_float(device)
-    if generator is None:
-        return torch.rand(shape, dtype=dtype, device=device)
-    if not isinstance(generator, torch.Generator):
+    if generator is not None and not isinstance(generator, torch.Generator):
         raise TypeError(
             "sample_surface: generator must be a torch.Generator, such as torch.Generator().manual_seed(0), "
             f"not {type(generator).__name__}."
         )
-    return torch.rand(shape, dtype=dtype, device=generator.device, generator=generator).to(device)
+    source = device if generator is None else generator.device
+    if is_concrete(surface.verts) and source.type == "cpu":
+        return allocate(shape, dtype, source).uniform_(generator=generator).to(device)
+    if generator is None:
+        return torch.rand(shape, dtype=dtype, device=device)
+    return torch.rand(shape, dtype=dtype, device=source, generator=generator).to(device)
 
 
 def _as_draws(screen: Screen, surface: Surface, n: int, uniforms: TensorLike) -> Tensor:
