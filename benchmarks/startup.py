@@ -47,7 +47,7 @@ def run() -> Iterator[Row]:
     yield _within("`import workbench`, after torch", min(_elapsed(_IMPORT) for _ in range(3)), 200)
     runs = {call: [_first_calls(call)] for call in _CALLS}
     for column, (when, budget) in enumerate([("ever", 5000), ("in a later process", 1500)]):
-        # As everywhere, the best of three runs counts. Only the slowest call needs all of them.
+        # The best of three runs counts. Only the slowest call needs all of them.
         while True:
             slowest, call = max((min(run[column] for run in own), call) for call, own in runs.items())
             if len(runs[call]) == 3:

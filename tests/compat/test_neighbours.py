@@ -6,7 +6,7 @@ import workbench as wb
 from tests import oracles
 from tests.compat import plain
 from tests.compat.inputs import TheirPointclouds, assert_same, rand, with_nan_padding
-from workbench.compat.ops import _first_inside, ball_query, knn_gather, knn_points, sample_farthest_points
+from workbench.compat.ops import ball_query, knn_gather, knn_points, sample_farthest_points
 from workbench.compat.structures import Pointclouds
 
 LENGTHS1, LENGTHS2 = torch.tensor([5, 2, 0, 4]), torch.tensor([9, 3, 6, 0])
@@ -65,7 +65,7 @@ def test_ball_query_equals_brute_force(K, radius):
 def test_crowded_balls_keep_the_first_by_index(backend, order, K, scanned, monkeypatch):
     monkeypatch.setattr(f"workbench.{backend}.balls.LONGEST_SCAN", scanned)
     monkeypatch.setattr("workbench.portable.balls.TILE", 20_000)
-    monkeypatch.setattr(_first_inside, "_TILE", 2000)
+    monkeypatch.setattr("workbench.dispatch.balls._TILE", 2000)
     p1, p2 = rand(3, 40, 2).detach(), rand(3, 700, 2).detach()
     p2 = {"random": p2, "sorted": p2.sort(1).values, "copies": (p2 * 4).round() / 4}[order]
     lengths1, lengths2 = torch.tensor([40, 9, 33]), torch.tensor([700, 650, 40])

@@ -60,11 +60,11 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @inline
-def _side(faces: np.ndarray, face: int, side: int, num_verts: int) -> tuple[np.uint64, np.uint64]:
+def _side(faces: np.ndarray, face: int, side: int, num_verts: int) -> tuple[int, int]:
     """A side's lower and higher vertex. They are equal if it is no edge."""
-    a, b = np.uint64(faces[face, side]), np.uint64(faces[face, (side + 1) % 3])
-    highest = max(np.uint64(faces[face, (side + 2) % 3]), max(a, b))  # Negative indices wrap around.
-    return (min(a, b), max(a, b)) if highest < np.uint64(num_verts) else (a, a)
+    a, b = unsigned(faces[face, side]), unsigned(faces[face, (side + 1) % 3])
+    highest = max(unsigned(faces[face, (side + 2) % 3]), max(a, b))  # Negative indices wrap around.
+    return (min(a, b), max(a, b)) if highest < unsigned(num_verts) else (a, a)
 
 
 @kernel
@@ -151,7 +151,7 @@ def _index_edges(edges: np.ndarray, firsts: np.ndarray, highs: np.ndarray) -> No
     """Each vertex's first edge as the lower end, and each edge's higher end."""
     nexts = firsts[1:]
     for edge in range(len(edges)):
-        nexts[np.uint64(edges[edge, 0])], highs[edge] = edge + 1, edges[edge, 1]
+        nexts[unsigned(edges[edge, 0])], highs[edge] = edge + 1, edges[edge, 1]
     for vertex in range(len(nexts)):
         nexts[vertex] = max(nexts[vertex], firsts[vertex])
 
@@ -166,10 +166,10 @@ def _find_sides(
             low, high = _side(faces, face, side, len(nexts))
             numbers[face, side] = -1
             if low != high:
-                slot, size = np.uint64(firsts[low]), np.uint64(nexts[low] - firsts[low])
+                slot, size = unsigned(firsts[low]), unsigned(nexts[low] - firsts[low])
                 while size > _FEW:
-                    half = size >> np.uint64(1)
-                    slot, size = slot + half * np.uint64(highs[slot + half] <= high), size - half
+                    half = size >> unsigned(1)
+                    slot, size = slot + half * unsigned(highs[slot + half] <= high), size - half
                 numbers[face, side] = slot + simd.lowest_bit(_matches(highs, slot, high))
 
 
@@ -190,7 +190,7 @@ def _count_ends(edges: np.ndarray, offsets: np.ndarray, start: int, stop: int) -
     for item in range(start, stop):
         pairs, starts, counts = edges[item], offsets[item], offsets[item, 1:]
         for edge in range(len(pairs)):
-            a, b = np.uint64(pairs[edge, 0]), np.uint64(pairs[edge, 1])
+            a, b = unsigned(pairs[edge, 0]), unsigned(pairs[edge, 1])
             if a != b:
                 counts[a] += 1
                 counts[b] += 1
@@ -208,6 +208,6 @@ def _link(
         for edge in range(len(pairs)):
             a, b = pairs[edge, 0], pairs[edge, 1]
             if a != b:
-                for vertex, other in ((np.uint64(a), b), (np.uint64(b), a)):
+                for vertex, other in ((unsigned(a), b), (unsigned(b), a)):
                     rows[slots[vertex]] = edge if numbers else other
                     slots[vertex] += 1

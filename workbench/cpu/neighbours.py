@@ -48,9 +48,8 @@ def search(
     if wanted is not None:
         unwanted = ~mask_array(wanted)
         dists[unwanted], idx[unwanted] = np.inf, -1
-    return torch.from_numpy(dists.reshape(items, queries, k)), torch.from_numpy(
-        idx.reshape(items, queries, k)
-    )
+    shape = items, queries, k
+    return torch.from_numpy(dists.reshape(shape)), torch.from_numpy(idx.reshape(shape))
 
 
 def _touch(result: np.ndarray) -> None:

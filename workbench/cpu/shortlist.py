@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from workbench.cpu import simd
 from workbench.cpu.distances import BLOCK
-from workbench.cpu.jit import inline, signed
+from workbench.cpu.jit import inline, signed, unsigned
 
 NOBODY = 0xFFFFFFFF  # A placeholder's index, which loses every tie.
 
@@ -38,10 +38,10 @@ def long_k(k: int) -> int | None:
     return k if k > _LONGEST_SORTED else None
 
 
-def allocate(k: int, dtype: np.dtype, *count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and indices for one list, or for `count` of them."""
+def allocate(k: int, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and indices for `count` lists."""
     size = _HEADER + 2 * k + 2 * BLOCK if long_k(k) else -(-k // _WIDTH) * _WIDTH
-    return np.full((*count, size), -1, dtype), np.zeros((*count, size), np.uint32)
+    return np.full((count, size), -1, dtype), np.zeros((count, size), np.uint32)
 
 
 @inline
@@ -68,12 +68,12 @@ def offer(
             lanes &= lanes - 1
             _insert(dists, ids, len(dists) // _WIDTH, block[lane], block_ids[lane])
     if long is not None:
-        end = np.uint64(ids[_END])
+        end = unsigned(ids[_END])
         while lanes:
             lane = simd.lowest_bit(lanes)
             lanes &= lanes - 1
             dists[end], ids[end] = block[lane], block_ids[lane]
-            end += np.uint64(beats(block[lane], block_ids[lane], dists[0], ids[0]))
+            end += unsigned(beats(block[lane], block_ids[lane], dists[0], ids[0]))
         ids[_END] = end
         if end >= _HEADER + 2 * long:
             last = _HEADER + long - 1
@@ -90,7 +90,7 @@ def write_out(
         k = min(k, signed(ids[_END]) - _HEADER)
         _settle(dists, ids, _HEADER, _HEADER + k)
     for i in range(k):
-        slot = np.uint64(k - 1 - i if long is None else _HEADER + i)
+        slot = unsigned(k - 1 - i if long is None else _HEADER + i)
         found = ids[slot] != NOBODY
         out_dists[i] = dists[slot] if found else np.inf
         out_idx[i] = signed(ids[slot]) if found else -1
@@ -177,13 +177,13 @@ def _sort_few(_: Any, dists: Any, ids: Any, low: Any, count: Any) -> Any:
 @inline
 def _partition(dists: np.ndarray, ids: np.ndarray, low: int, high: int, pivot: int) -> int:
     """Move the pairs that beat the one at `pivot` in front of it, and return its new slot."""
-    distance, index, middle = dists[pivot], ids[pivot], np.uint64(low)
+    distance, index, middle = dists[pivot], ids[pivot], unsigned(low)
     dists[pivot], ids[pivot] = dists[high - 1], ids[high - 1]
-    for slot in range(np.uint64(low), np.uint64(high - 1)):
+    for slot in range(unsigned(low), unsigned(high - 1)):
         own_distance, own_index = dists[slot], ids[slot]
         dists[slot], ids[slot] = dists[middle], ids[middle]
         dists[middle], ids[middle] = own_distance, own_index
-        middle += np.uint64(beats(own_distance, own_index, distance, index))
+        middle += unsigned(beats(own_distance, own_index, distance, index))
     dists[high - 1], ids[high - 1] = dists[middle], ids[middle]
     dists[middle], ids[middle] = distance, index
     return signed(middle)

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from workbench.cpu import simd
-from workbench.cpu.jit import array, kernel, mask_array
+from workbench.cpu.jit import array, kernel, mask_array, unsigned
 from workbench.cpu.threads import in_parallel
 
 
@@ -100,13 +100,13 @@ def _gather(
         offsets, neighbours, edge_ids = graph.offsets[row], graph.neighbours[row], graph.edge_ids[row]
         skip = 0 if weights is None else item % len(weights) * weights.shape[1]
         item_rates, sums = rates[item % len(rates)], out[item]
-        for i in range(np.uint64(max(start - item * count, 0)), np.uint64(min(stop - item * count, count))):
+        for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
             sx, sy, sz, total = _pull(points, i, offsets, neighbours, edge_ids, weights, skip, tiny)
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
-            if stepping and len(pinned) and pinned[np.uint64(item * count) + i]:
+            if stepping and len(pinned) and pinned[unsigned(item * count) + i]:
                 sx, sy, sz = px, py, pz
             elif stepping:
-                factor = item_rates[min(i, np.uint64(len(item_rates) - 1))] / (one if total == 0 else total)
+                factor = item_rates[min(i, unsigned(len(item_rates) - 1))] / (one if total == 0 else total)
                 sx, sy, sz = px + factor * sx, py + factor * sy, pz + factor * sz
             sums[i, 0], sums[i, 1], sums[i, 2] = sx, sy, sz
 

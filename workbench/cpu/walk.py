@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from workbench.cpu import shortlist, simd
 from workbench.cpu.distances import BLOCK, add_axes, block_distances, generic_dims, least_lanes
-from workbench.cpu.jit import kernel
+from workbench.cpu.jit import kernel, unsigned
 from workbench.cpu.shortlist import NOBODY, Job
 from workbench.cpu.threads import in_parallel
 from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, root
@@ -69,7 +69,7 @@ def _walk(
 ) -> None:
     query, cityblock, limit, dists, idx = job
     rows, columns, bounds, bound_ids, gaps, stack = packet
-    dims, queries, one = 3 if any_dims is None else any_dims, order.offsets[1], np.uint64(1)
+    dims, queries, one = 3 if any_dims is None else any_dims, order.offsets[1], unsigned(1)
     for item in range(start // queries, (stop - 1) // queries + 1):
         base, offset, first_row = root(forest.offsets, item), forest.offsets[item], item * queries
         nodes, boxes = forest.nodes[base:], forest.boxes[base:]
@@ -99,11 +99,11 @@ def _walk(
                     below = (slot | 1) + 1
                     later = lanes & _measure_children(boxes, left, columns, dims, cityblock, gaps, below)
                     stack[height, 0], stack[height, 1], stack[height, 2] = left, later, below
-                    height += np.uint64(later != 0)
+                    height += unsigned(later != 0)
                     stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, below + 1
                     height += one
                     stack[height, 0], stack[height, 1], stack[height, 2] = left, lanes ^ later, below
-                    height += np.uint64(lanes != later)
+                    height += unsigned(lanes != later)
                     continue
                 first = offset + nodes[node, START]
                 size, ids = offset + nodes[node, STOP] - first, forest.ids[first:]

@@ -42,6 +42,11 @@ class Segments:
         real = rows < self.offsets[1:, None]
         return rows * real, real
 
+    def padded_places(self) -> Tensor:
+        """(rows,) where each row lies among the N * longest padded ones."""
+        rows = torch.arange(len(self.owners), device=self.owners.device)
+        return rows - self.offsets[self.owners] + self.owners * max([0, *self.counts])
+
 
 @dataclass(frozen=True, eq=False)
 class Topology:

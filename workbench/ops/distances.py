@@ -8,7 +8,7 @@ from torch import Tensor
 from workbench.dispatch.memory import check_room
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.dispatch.rows import flat_rows, take_rows
-from workbench.ops.numerics import root
+from workbench.ops.numerics import nonzero, root
 from workbench.ops.options import Metric
 from workbench.ops.screen import keep
 
@@ -66,8 +66,7 @@ class _Distances(torch.autograd.Function):
         gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)
         if ctx.metric == "euclidean":
             squared = (gaps * gaps).sum(0)
-            apart = squared != 0
-            pulls = gaps * keep(grad / torch.where(apart, squared, 1).sqrt(), apart)
+            pulls = gaps * keep(grad / nonzero(squared).sqrt(), squared != 0)
         else:
             pulls = gaps.sign() * grad if ctx.metric == "cityblock" else gaps * (2 * grad)
         grad_query = grad_points = None

@@ -137,7 +137,6 @@ def _nearest(surface: Surface, k: int) -> Neighbors:
     rows, real = items.padded_rows()
     cloud = Cloud(pad(verts, items), real if sound is None else real & sound[..., rows])
     dists, idx = find(cloud, cloud, min(k, max(rows.shape[1] - 1, 1)), exclude_self=True)
-    starts = items.offsets[items.owners]
-    places = items.owners * rows.shape[1] + torch.arange(len(starts), device=starts.device) - starts
+    starts, places = items.offsets[items.owners], items.padded_places()
     dists, idx = (values.flatten(-3, -2).index_select(-2, places) for values in (dists, idx))
     return Neighbors(dists, torch.where(idx >= 0, idx + starts[:, None], -1))

@@ -1,5 +1,7 @@
 """The first points, by index, inside a ball around each query."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -15,13 +17,20 @@ def first_inside(
 
     The arguments are as in `neighbours.search`, and none is empty. Rows that are not `wanted` are all -1.
     """
-    items, count = torch.arange(len(query), device=query.device)[:, None], points.shape[1]
+    count = points.shape[1]
     idx = torch.full((*wanted.shape, k), -1, device=query.device)
     ranks = torch.arange(1, k + 1, dtype=torch.int32, device=query.device)
-    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
-    for rows in order.split(max(TILE * tiles_at_once(query.device) // (len(query) * count), 1), -1):
+    for items, rows in tiles(wanted, TILE * tiles_at_once(query.device) // count):
         inside = distances(query[items, rows][:, :, None], points[:, None], False) <= limit
         seen = (inside if sound is None else inside & sound[:, None]).cumsum(-1, dtype=torch.int32)
         found = torch.searchsorted(seen, ranks.repeat(*rows.shape, 1))
         idx[items, rows] = torch.where(wanted[items, rows][..., None] & (found < count), found, -1)
     return idx
+
+
+def tiles(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Items and rows (N, M), about `size` at a time, that cover `wanted` (N, Q) and few others."""
+    items = torch.arange(len(wanted), device=wanted.device)[:, None]
+    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
+    for rows in order.split(max(size // len(wanted), 1), -1):
+        yield items.expand_as(rows), rows

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from workbench.compat._arguments import SEARCH_NAMES, Clouds, as_padded, check_tensor, speaking_as, within
-from workbench.compat.ops._first_inside import first_inside
 from workbench.compat.ops.knn import KNN
+from workbench.dispatch.balls import first_inside
 from workbench.dispatch.rows import take_or_zero
 from workbench.ops import ball_query as nearest_inside
 from workbench.ops.numerics import dot

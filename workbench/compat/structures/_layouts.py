@@ -61,12 +61,6 @@ def unpadded(values: Tensor, counts: Sequence[int]) -> Tensor:
     return joined([rows[:count] for rows, count in zip(values.unbind(), counts, strict=True)])
 
 
-def places_in_padded(items: Segments) -> Tensor:
-    """(T,) where each packed row lies among the N * longest padded ones."""
-    rows = torch.arange(len(items.owners), device=items.owners.device)
-    return rows - items.offsets[items.owners] + items.owners * max([0, *items.counts])
-
-
 def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
     """Rows (T, 3) moved by (T, 3), or all by (3,)."""
     if getattr(offsets, "shape", None) != (3,):

@@ -19,7 +19,6 @@ from workbench.compat.structures._layouts import (
     offset_rows,
     packed,
     padded,
-    places_in_padded,
     scaled_rows,
     slices,
     unpadded,
@@ -136,7 +135,7 @@ class Meshes(BatchHolder):
         return self._vertex_items().offsets[:-1].clone()
 
     def verts_padded_to_packed_idx(self) -> Tensor:
-        return places_in_padded(self._vertex_items())
+        return self._vertex_items().padded_places()
 
     def num_verts_per_mesh(self) -> Tensor:
         return self._batch.num_verts

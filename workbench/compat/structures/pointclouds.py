@@ -16,7 +16,6 @@ from workbench.compat.structures._layouts import (
     offset_rows,
     packed,
     padded,
-    places_in_padded,
     scaled_rows,
     slices,
     unpadded,
@@ -124,7 +123,7 @@ class Pointclouds:
         return self._items().owners
 
     def padded_to_packed_idx(self) -> Tensor:
-        return places_in_padded(self._items())
+        return self._items().padded_places()
 
     def get_cloud(self, index: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """One cloud's points, normals and features."""

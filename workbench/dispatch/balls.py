@@ -1,7 +1,5 @@
 """The lowest indices in a ball, from a search that knows only the nearest."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -9,6 +7,7 @@ from workbench.dispatch.backends import kernels
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
 from workbench.dispatch.neighbours import radius_limit, search
+from workbench.portable.balls import tiles
 
 _TILE = 1 << 20  # Neighbours held at once.
 _SHORT = 64  # Times K. In a cloud this small, a scan is quicker even than sorting the nearest.
@@ -67,20 +66,12 @@ def _search_in_full(
     wanted = wanted.clone()
     while wanted.any():
         k = min(4 * k, points.shape[1] + 1)
-        for items, rows in _tiles(wanted, k):
+        for items, rows in tiles(wanted, _TILE // k):
             asked = wanted[items, rows]
             found = search(query[items, rows], asked, points, sound, k, "sqeuclidean", radius)[1]
             whole = asked & (found[..., -1] < 0)
             places = items[whole], rows[whole]
             idx[places], wanted[places] = _lowest(found[whole], count), False
-
-
-def _tiles(wanted: Tensor, width: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Items and rows (N, M) that cover `wanted` (N, Q) and few others, for `width` values a row."""
-    items = torch.arange(len(wanted), device=wanted.device)[:, None]
-    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
-    for rows in order.split(max(_TILE // (len(wanted) * width), 1), -1):
-        yield items.expand_as(rows), rows
 
 
 def _lowest(found: Tensor, count: int) -> Tensor:
