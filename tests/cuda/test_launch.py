@@ -1,5 +1,6 @@
 """Launches are short, on the right device and stream, and reach beyond 32-bit offsets."""
 
+from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,7 @@ def planned(monkeypatch, gpu_shapes):
     monkeypatch.setattr(launch.Kernel, "launch", record)
     for module in (launch, neighbours, scan):
         monkeypatch.setattr(module, "processors", lambda device: 100)
+    monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
     return launches
 
 
@@ -81,18 +83,16 @@ def test_no_launch_of_farthest_points_is_long(planned):
     assert 5000 * 30_000 * 3 * 30_000 / len(planned) <= 100 * 2**29
 
 
-def test_no_grid_exceeds_cuda_s_limit(planned):
-    probe._add_up.launch(5 << 30, 1, torch.empty(1, device="meta"))
-    assert [launched[1:3] for launched in planned] == [
-        (0, 2**31 - 1),
-        (2**31 - 1,) * 2,
-        (2**32 - 2, 2**30 + 2),
-    ]
+def test_no_grid_has_more_threads_than_rocm_can_count(planned):
+    probe._add_up.launch(9 << 20, 1, torch.empty(1, device="meta"))
+    starts, sizes = zip(*[launched[1:] for launched in planned], strict=True)
+    assert max(sizes) * 1024 < 2**32
+    assert [0, *accumulate(sizes)] == [*starts, 9 << 20]
 
 
 @pytest.mark.parametrize("method", ["walk", "scan", "table"])
 def test_a_launch_in_pieces_gives_the_same(method, monkeypatch, gpu_shapes):
-    monkeypatch.setattr(launch, "processors", lambda device: 0)  # One program at a time.
+    monkeypatch.setattr(launch, "programs_per_launch", lambda device, work: 1)
     query, points = lattice(2, 2, 3), lattice(2, 40, 3)
     actual = neighbours.search_by(
         method, query.to(DEVICE), None, points.to(DEVICE), None, 2, False, torch.inf
@@ -132,7 +132,8 @@ def test_tensors_on_two_devices_are_refused():
 def test_a_launch_makes_the_tensors_device_current(monkeypatch):
     current, seen = [0], []
     monkeypatch.setattr(launch, "INTERPRETED", False)
-    monkeypatch.setattr(launch, "processors", lambda device: 1)
+    monkeypatch.setattr(launch, "programs_per_launch", lambda device, work: 1)
+    monkeypatch.setattr(launch, "_compiler_options", lambda warps, registers: {})
     for name in ("_exchange_device", "_maybe_exchange_device"):
         monkeypatch.setattr(torch.cuda, name, lambda index: (current[-1], current.append(index))[0])
     kernel = SimpleNamespace(jitted={(1,): lambda *args, **options: seen.append(current[-1])})

@@ -1,4 +1,4 @@
-"""Launching kernels: on the tensors' device, in pieces short enough for a display watchdog."""
+"""Launching kernels: on the tensors' device and, where it has a watchdog, in pieces short enough for that."""
 
 import inspect
 import threading
@@ -13,6 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from workbench.cuda.device import has_watchdog, processors
+
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
 # Work is counted in float32 coordinate differences. This many should take one multiprocessor a few tenths
@@ -20,7 +22,7 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 WORK_PER_PROCESSOR = 1 << 29
 WARPS_PER_PROCESSOR = 16  # Enough to hide the latency of memory.
 _FLOAT64_COST = 8  # Most GPUs that drive a display have few float64 units.
-_MOST_PROGRAMS = 2**31 - 1
+_MOST_PROGRAMS = (1 << 22) - 1  # ROCm counts a launch's threads in 32 bits, and a block has up to 1,024.
 
 _interpreter_lock = threading.Lock()
 
@@ -47,18 +49,31 @@ class Kernel:
         device = args[0].device
         if any(isinstance(arg, Tensor) and arg.device != device for arg in args):
             raise ValueError(f"A kernel's tensors must all be on {device}.")
-        piece = min(max(processors(device) * WORK_PER_PROCESSOR // max(work, 1), 1), _MOST_PROGRAMS)
+        piece = programs_per_launch(device, work)
         with _guard(device):
+            options = _compiler_options(warps, registers)
             for first in range(0, programs, piece):
-                self.jitted[(min(piece, programs - first),)](
-                    first,
-                    *args,
-                    **constants,
-                    num_warps=warps,
-                    num_stages=1,
-                    maxnreg=min(registers, 2048 // warps),
-                    enable_fp_fusion=False,  # It would round unlike the other backends, and change ties.
-                )
+                self.jitted[(min(piece, programs - first),)](first, *args, **constants, **options)
+
+
+def programs_per_launch(device: torch.device, work: int) -> int:
+    """How many programs of at most `work` each a launch may have."""
+    if not has_watchdog(device):
+        return _MOST_PROGRAMS
+    return min(max(processors(device) * WORK_PER_PROCESSOR // max(work, 1), 1), _MOST_PROGRAMS)
+
+
+def _compiler_options(warps: int, registers: int) -> dict[str, int]:
+    # Fused multiply-add would round unlike the other backends, and change ties.
+    options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
+    if not INTERPRETED and _is_for_nvidia(triton.runtime.driver.active):
+        options["maxnreg"] = min(registers, 2048 // warps)
+    return options
+
+
+@cache
+def _is_for_nvidia(driver: Any) -> bool:
+    return driver.get_current_target().backend == "cuda"
 
 
 def _guard(device: torch.device) -> AbstractContextManager[Any]:
@@ -77,11 +92,6 @@ def _interpreting() -> Iterator[None]:
 def program_number(first: tl.tensor) -> tl.tensor:
     """64 bits wide, and with it every offset that is derived from it."""
     return first + tl.program_id(0).to(tl.int64)
-
-
-@cache
-def processors(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
 
 
 def cost(values: Tensor, operations: int) -> int:

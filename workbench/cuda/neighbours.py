@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from workbench.cuda import scan, shortlist, table, tree, walk
+from workbench.cuda.device import processors
 from workbench.cuda.distances import KEY_TYPES
-from workbench.cuda.launch import processors
 from workbench.cuda.request import Found, Request
 
 Method = Literal["walk", "scan", "table"]

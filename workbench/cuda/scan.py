@@ -5,8 +5,9 @@ from functools import partial
 import triton.language as tl
 
 from workbench.cuda import launch, shortlist
+from workbench.cuda.device import processors
 from workbench.cuda.distances import fixed_dims, for_scanning, limit_key, tile_distances
-from workbench.cuda.launch import Kernel, ceil_div, cost, processors, program_number, selected
+from workbench.cuda.launch import Kernel, ceil_div, cost, program_number, selected
 from workbench.cuda.request import SCRATCH, Found, Request
 
 LARGEST_K = 128  # Beyond this, filling the list costs more than selecting from a table.
