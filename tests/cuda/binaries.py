@@ -18,7 +18,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from workbench.cuda import farthest, neighbours, probe, scan, shortlist, smoothing, surface
+from workbench.cuda import balls, farthest, graph, neighbours, probe, scan, shortlist, smoothing, surface
 
 
 class StubDriver:
@@ -51,6 +51,7 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         for k, method in itertools.product(ks, ("scan", "walk", "table")):
             if k <= {"scan": scan.LARGEST_K, "walk": shortlist.LONGEST, "table": count}[method]:
                 neighbours.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
+        balls.first_inside(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
         farthest.farthest_points(
             points, mask(items, count), zeros(items, dtype=torch.int64), 1 if odd else 16
         )
@@ -59,9 +60,13 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         offsets, draws = torch.tensor([0, queries]), zeros(items, 1, queries, dtype=dtype)
         surface.pick_faces(x, faces, mask(items, queries), offsets, draws)
         ends = zeros(1, 2 * queries, dtype=torch.int32)
-        graph, weights = (zeros(1, count + 1, dtype=torch.int64), ends, ends), zeros(1, queries, dtype=dtype)
-        smoothing.laplacian(x, graph, weights if odd else None)
-        smoothing.smooth(x, graph, None, odd, [zeros(1, 1, dtype=dtype)], mask(items, count), 1)
+        links, weights = (zeros(1, count + 1, dtype=torch.int64), ends, ends), zeros(1, queries, dtype=dtype)
+        smoothing.laplacian(x, links, weights if odd else None)
+        smoothing.smooth(x, links, None, odd, [zeros(1, 1, dtype=dtype)], mask(items, count), 1)
+    edges = zeros(items, queries, 2, dtype=torch.int64)
+    graph.mesh_edges(torch.arange(3 * queries).view(-1, 3), count)
+    graph.face_edges(faces, edges[0], count)
+    graph.adjacency(edges, count)
 
 
 def describe(binary, constants):

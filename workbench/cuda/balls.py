@@ -1,0 +1,67 @@
+"""The first points, by index, inside a ball around each query: a scan that stops when it has enough."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from workbench.cuda import launch
+from workbench.cuda.distances import as_keys, fixed_dims, for_scanning, limit_key, tile_distances
+from workbench.cuda.launch import Kernel, ceil_div, cost, optional, program_number, selected
+
+LONGEST_SCAN = 4096  # See `portable.balls`.
+
+_TILE = tl.constexpr(128)
+
+
+def first_inside(
+    query: Tensor, wanted: Tensor, points: Tensor, sound: Tensor | None, k: int, limit: float
+) -> Tensor:
+    """See `portable.balls.first_inside`."""
+    (items, queries, dims), count = query.shape, points.shape[1]
+    idx = query.new_full((items, queries, k), -1, dtype=torch.int64)
+    rows = launch.rows_per_program(queries, 1)
+    _fill_balls.launch(
+        items * ceil_div(queries, rows),
+        rows * count * (cost(points, dims) + 8),
+        *(query.contiguous(), wanted.contiguous(), for_scanning(points)),
+        *(optional(sound, torch.bool, query.device), idx),
+        *(queries, count, dims, k, limit_key(limit, query.dtype)),
+        DIMS=fixed_dims(points),
+        ROWS=rows,
+    )
+    return idx
+
+
+@Kernel
+def _fill_balls(
+    first: tl.int64,
+    query: tl.tensor,
+    query_mask: tl.tensor,
+    points: tl.tensor,
+    valid: tl.tensor,
+    idx: tl.tensor,
+    queries: tl.int64,
+    count: tl.int64,
+    dims: tl.int64,
+    k: tl.int64,
+    limit: tl.int64,
+    DIMS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """One warp takes ROWS queries of one item through its points in order, until each has k or none is left.
+
+    A running count across the lanes gives each point inside a ball its slot in `idx` (N, Q, k).
+    """
+    program, groups = program_number(first), tl.cdiv(queries, ROWS)
+    item, own = program // groups, program % groups * ROWS + tl.arange(0, ROWS)[:, None]
+    rows, lanes = item * queries + own, tl.arange(0, _TILE)[None, :]
+    active = selected(query_mask, rows, own < queries)
+    centres, cloud = query + rows * dims, points + item * count * dims
+    found, start = tl.where(active, 0, k), tl.zeros((), tl.int64)
+    while (start < count) & (tl.min(found) < k):
+        dists, present = tile_distances(centres, active, cloud, start, lanes, count, dims, 0, DIMS)
+        inside = selected(valid, item * count + start + lanes, present) & (as_keys(dists) <= limit)
+        slots = found + tl.cumsum(inside.to(tl.int32), 1) - 1
+        tl.store(idx + rows * k + slots, start + lanes, inside & (slots < k))
+        found += tl.sum(inside.to(tl.int32), 1)[:, None]
+        start += _TILE
