@@ -1,25 +1,23 @@
 """What is installed, and which backend runs on each device: the text of `workbench info`."""
 
 import platform
+from contextlib import suppress
 from importlib import metadata
 
 import torch
 
-from workbench.dispatch.backends import choices
+from workbench.dispatch import kernels
+from workbench.dispatch.backends import backend_for, requested
 
 _PACKAGES = ("mesh-workbench", "torch", "triton", "numba", "numpy")
-_WORK = {
-    "neighbours": "neighbours",
-    "farthest": "farthest points",
-    "surface": "surface sampling",
-    "smoothing": "smoothing",
-}
+# What `import triton` is installed as on Windows, and with torch's ROCm and nightly builds.
+_ALIASES = {"triton": ("triton-windows", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton")}
 
 
 def info() -> str:
     """Versions, then each device with its backend and the reason. On a GPU this runs the self-checks."""
     lines = [f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"]
-    lines += [f"{package} {_version(package)}" for package in _PACKAGES]
+    lines += [_version(package) for package in _PACKAGES]
     for device in _devices():
         try:
             lines += ["", f"{device}: {_description(device)}", *_backends(device)]
@@ -33,10 +31,10 @@ def info() -> str:
 
 
 def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "is not installed"
+    for name in (package, *_ALIASES.get(package, ())):
+        with suppress(metadata.PackageNotFoundError):
+            return f"{name} {metadata.version(name)}"
+    return f"{package} is not installed"
 
 
 def _devices() -> list[torch.device]:
@@ -53,17 +51,33 @@ def _description(device: torch.device) -> str:
     if device.type != "cuda":
         return "available"
     gpu = torch.cuda.get_device_properties(device)
-    return f"{gpu.name}, compute capability {gpu.major}.{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
+    kind = gpu.gcnArchName if torch.version.hip else f"compute capability {gpu.major}.{gpu.minor}"
+    return f"{gpu.name}, {kind}, {gpu.total_memory / 2**30:.0f} GiB"
 
 
 def _backends(device: torch.device) -> list[str]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for module, choice in choices(device).items():
-        groups.setdefault(choice, []).append(_WORK[module])
-    lines = [
-        f'  backend "{backend}" for {", ".join(work)}, because {reason}'
-        for (backend, reason), work in groups.items()
-    ]
-    if any(backend == "cuda" for backend, _ in groups):
-        lines.append('  backend "portable" for closest points and edge lists, which have no Triton kernel')
+    """A line for each backend and reason, with the work that it applies to."""
+    reasons: dict[str, str | None] = {}
+    for kernel in kernels.registered():
+        reason = kernel.fallback_reason(device) if backend_for(device) == "cuda" else None
+        reasons[kernel.work] = reasons.get(kernel.work) or reason
+    lines = []
+    for reason in dict.fromkeys(reasons.values()):
+        backend, why = _choice(device, reason)
+        work = ", ".join(work for work in reasons if reasons[work] == reason)
+        lines.append(f"  backend {backend} for {work}, because {why}")
+    if any(reasons.values()) and not requested():
+        lines.append(
+            '  the route through the host synchronizes; small work stays on the device, in "portable"'
+        )
     return lines
+
+
+def _choice(device: torch.device, fallback_reason: str | None) -> tuple[str, str]:
+    if fallback_reason:
+        return "none" if requested() else '"cpu", through the host,', fallback_reason
+    if name := requested():
+        return f'"{name}"', "it was asked for by name"
+    if device.type == "cpu":
+        return '"cpu"', "numba compiles for this processor"
+    return '"cuda"', "the kernels passed their self-check"

@@ -53,6 +53,9 @@ class Remote(torch.Tensor):
     def data_ptr(self):
         return self.held.data_ptr()
 
+    def untyped_storage(self):
+        return self.held.untyped_storage()
+
     def tolist(self):
         return self.cpu().tolist()
 
@@ -129,7 +132,7 @@ def main(backend):
             launch(self, programs, work, *map(_local, args), **options)
 
     Kernel.launch = launch_locally
-    gpu.standing(DEVICE).obstacle = None
+    gpu.status(DEVICE).obstacle = None
     found = {}
     with watching(), attached(), wb.use_backend(backend):
         calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}

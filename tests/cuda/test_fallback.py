@@ -1,4 +1,4 @@
-"""Where the kernels cannot be trusted, `portable/` answers after one warning, unless they were named."""
+"""Where the kernels cannot be trusted, another backend answers after one warning, unless they were named."""
 
 import json
 import sys
@@ -14,7 +14,8 @@ import torch
 import workbench as wb
 from tests.cuda.support import DEVICE, interpreter_only, run_python
 from workbench import info
-from workbench.dispatch import backends, gpu, surface, trials
+from workbench.dispatch import backends, gpu, kernels, routing, self_check, surface
+from workbench.dispatch.self_check import Variant
 
 LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
 
@@ -23,15 +24,15 @@ LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
 def _as_on_a_new_gpu(monkeypatch):
     """No findings yet, and the kernels are the default for the tests' device."""
     known = {}
-    monkeypatch.setattr(gpu, "standing", lambda device: known.setdefault(device, gpu.Standing(device)))
-    for module in (backends, surface):
+    monkeypatch.setattr(gpu, "status", lambda device: known.setdefault(device, gpu.DeviceStatus(device)))
+    for module in (routing, surface):
         monkeypatch.setattr(module, "backend_for", lambda device: backends.requested() or "cuda")
 
 
 @pytest.fixture
 def cuda():
     pytest.importorskip("triton")
-    names = ("launch", *gpu.MODULES)
+    names = ("launch", "balls", "farthest", "graph", "neighbours", "smoothing", "surface")
     return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})
 
 
@@ -66,15 +67,15 @@ def failing(error):
     return fail
 
 
-def test_sound_kernels_are_tried_once_and_quietly(cuda, monkeypatch):
-    tried, passes, state = [], trials.passes, torch.get_rng_state()
-    monkeypatch.setattr(trials, "passes", lambda *args: tried.append(args[1].function) or passes(*args))
+def test_sound_kernels_are_checked_once_and_quietly(cuda, monkeypatch):
+    tried, passes, state = [], self_check.passes, torch.get_rng_state()
+    monkeypatch.setattr(self_check, "passes", lambda *args: tried.append(args[1].__name__) or passes(*args))
     wb.farthest_points(LINE, 1)
     assert torch.equal(torch.get_rng_state(), state)
     assert warnings_of(use_everything) == []
-    assert sorted(tried) == ["farthest_points", "pick_faces", "search", "smooth"]
+    assert sorted(tried) == ["adjacency", "farthest_points", "mesh_edges", "pick_faces", "search", "smooth"]
     wb.farthest_points(LINE.double(), 1)
-    assert len(tried) == 5
+    assert len(tried) == 7
 
 
 def test_without_triton(monkeypatch):
@@ -96,10 +97,12 @@ def test_without_a_c_compiler(cuda, monkeypatch):
         ("farthest", "farthest_points", "farthest_points kernel"),
         ("surface", "pick_faces", "pick_faces kernel"),
         ("smoothing", "smooth", "smooth kernel"),
+        ("graph", "mesh_edges", "mesh_edges kernel"),
+        ("graph", "adjacency", "adjacency kernel"),
     ],
 )
 def test_one_wrong_value_is_caught(cuda, monkeypatch, module, function, reason):
-    real, passes = getattr(getattr(cuda, module), function), trials.passes
+    real, passes = getattr(getattr(cuda, module), function), self_check.passes
 
     def wrong(*args):
         result = real(*args)
@@ -108,14 +111,14 @@ def test_one_wrong_value_is_caught(cuda, monkeypatch, module, function, reason):
         return result
 
     monkeypatch.setattr(getattr(cuda, module), function, wrong)
-    monkeypatch.setattr(trials, "passes", lambda *args: module not in args[0].__name__ or passes(*args))
+    monkeypatch.setattr(self_check, "passes", lambda *args: module not in args[2].__name__ or passes(*args))
     assert_falls_back_once(reason)
 
 
 def test_a_kernel_that_does_not_compile_leaves_the_others_in_use(cuda, monkeypatch):
     monkeypatch.setattr(cuda.farthest._pick, "launch", failing(ValueError("at 3:4: ...\nptxas gave up")))
     assert_falls_back_once("ptxas gave up")
-    assert gpu.standing(DEVICE).fault("neighbours", None) is None
+    assert list(gpu.status(DEVICE).faults) == ["farthest"]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), KeyboardInterrupt()])
@@ -123,48 +126,42 @@ def test_a_passing_trouble_is_not_held_against_a_kernel(cuda, monkeypatch, error
     with monkeypatch.context() as broken:
         broken.setattr(cuda.farthest._pick, "launch", failing(error))
         with pytest.raises(type(error)):
-            backends.kernels("farthest", DEVICE).farthest_points(LINE[None], None, LINE[0].long(), 1)
+            kernels.farthest_points(LINE[None], None, LINE[0].long(), 1)
     assert warnings_of(lambda: wb.farthest_points(LINE, 2)) == []
 
 
 @pytest.mark.parametrize(
     ("device", "capability", "hip", "reason"),
     [
-        ("cuda:0", (7, 5), None, "this GPU has 7.5"),
-        ("cuda:0", (9, 4), "7.0", "ROCm"),
-        ("mps:0", None, None, "does not run on mps"),
+        ("cuda:0", (6, 1), None, "Triton needs compute capability 7.0 or more, and this GPU has 6.1"),
+        ("cuda:0", (7, 0), None, None),
+        ("cuda:0", (7, 5), None, None),
+        ("cuda:0", (12, 0), None, None),
+        ("cuda:0", (9, 4), "7.0", None),
+        ("mps:0", None, None, "the Triton kernels do not run on mps devices"),
     ],
 )
-def test_devices_that_triton_does_not_serve(monkeypatch, device, capability, hip, reason):
+def test_the_devices_that_triton_serves(cuda, monkeypatch, device, capability, hip, reason):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.version, "hip", hip)
-
-    def sample():
-        idx = backends.kernels("farthest", torch.device(device)).farthest_points(
-            LINE[None], None, LINE[2].long(), 2
-        )
-        assert idx.tolist() == [[2, 3]]
-
-    (message,) = warnings_of(sample)
-    assert reason in message
-    assert all(
-        name == "portable" and reason in why for name, why in backends.choices(torch.device(device)).values()
-    )
+    monkeypatch.setattr("workbench.cuda.probe.probe", lambda device: None)
+    monkeypatch.setattr(self_check, "passes", lambda *args: True)
+    assert kernels.search.fallback_reason(torch.device(device)) == reason
 
 
 @interpreter_only
 def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda):
     (message,) = json.loads(run_python("-m", "tests.cuda.unserved", interpret=True))
-    assert "does not run on remote devices" in message
+    assert "do not run on remote devices" in message
 
 
-def test_threads_that_start_together_share_one_trial(cuda, monkeypatch):
-    together, may_wait, tried = threading.Barrier(3, timeout=60), gpu._may_wait, []
-    monkeypatch.setattr(gpu, "_may_wait", lambda device: (together.wait(), may_wait(device))[1])
-    monkeypatch.setattr(trials, "passes", lambda *args: not tried.append(args))
-    known, variant = gpu.standing(DEVICE), trials.USUAL["farthest"][0]
+def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
+    assert gpu.status(DEVICE).obstacle is None
+    together, may_synchronize, tried = threading.Barrier(3, timeout=60), gpu._may_synchronize, []
+    monkeypatch.setattr(gpu, "_may_synchronize", lambda device: (together.wait(), may_synchronize(device))[1])
+    monkeypatch.setattr(self_check, "passes", lambda *args: not tried.append(args))
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(known.fault, ["farthest"] * 3, [variant] * 3)) == [None] * 3
+        assert list(pool.map(kernels.farthest_points.fallback_reason, [DEVICE] * 3)) == [None] * 3
     assert len(tried) == 1
 
 
@@ -179,7 +176,7 @@ SURROUNDINGS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("under", SURROUNDINGS.values(), ids=SURROUNDINGS)
-def test_trials_pass_whatever_surrounds_the_first_call(cuda, under):
+def test_self_checks_pass_whatever_surrounds_the_first_call(cuda, under):
     mesh, uniforms = wb.examples.noisy(wb.examples.sphere(0)).to(DEVICE), torch.rand(4, 3, device=DEVICE)
 
     def call(verts):
@@ -207,12 +204,13 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing[0])
     monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
-    monkeypatch.setattr(trials, "passes", lambda *args: modes[-1] == 0)
-    known, variant = gpu.standing(torch.device("cuda", 0)), trials.USUAL["farthest"][0]
+    monkeypatch.setattr(self_check, "passes", lambda *args: modes[-1] == 0)
+    device = torch.device("cuda", 0)
+    gpu.status(device).unsupported = gpu.status(device).obstacle = None
     with pytest.raises(RuntimeError, match="once before the capture"):
-        known.fault("farthest", variant)
+        kernels.pick_faces.fallback_reason(device)
     capturing[0] = False
-    assert known.fault("farthest", variant) is None
+    assert kernels.pick_faces.fallback_reason(device) is None
     assert modes == [2, 0, 2]
 
 
@@ -221,13 +219,14 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "k"), [("scan", 5), ("scan", 33), ("walk", 5), ("walk", 33), ("table", 5)]
 )
-def test_a_trial_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
-    assert trials.passes(cuda.neighbours, trials.Variant("search", dtype, 2, method, k), DEVICE)
-    kernels = {"scan": ["_scan", "_merge"], "walk": ["_walk"], "table": ["_tabulate", "_tally", "_collect"]}
-    assert watch is None or [name for name, _ in watch.launches] == kernels[method]
+def test_a_self_check_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
+    search, variant = kernels.search, Variant(dtype, 2, method, k)
+    assert self_check.passes(search.check, search.portable, cuda.neighbours, variant, DEVICE)
+    names = {"scan": ["_scan", "_merge"], "walk": ["_walk"], "table": ["_tabulate", "_tally", "_collect"]}
+    assert watch is None or [name for name, _ in watch.launches] == names[method]
 
 
-def test_a_trial_has_as_many_slots_as_the_search_that_it_is_for(cuda):
+def test_a_self_check_has_as_many_slots_as_the_search_that_it_is_for(cuda):
     slots_for, points = (
         cuda.neighbours.shortlist.slots_for,
         torch.zeros((), device=DEVICE).expand(1, 10**6, 3),
@@ -255,12 +254,14 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     monkeypatch.setattr(info, "_devices", lambda: [torch.device("cpu"), torch.device("cuda", 0)])
     card = SimpleNamespace(name="Example", major=8, minor=6, total_memory=12 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    known = gpu.standing(torch.device("cuda", 0))
+    known = gpu.status(torch.device("cuda", 0))
     known.unsupported = known.obstacle = None
-    monkeypatch.setattr(trials, "passes", lambda kernels, variant, device: variant.method != "walk")
+    monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
     text = info.info()
     assert f"torch {torch.__version__.partition('+')[0]}" in text
-    assert 'backend "cpu" for neighbours, farthest points, surface sampling, smoothing' in text
+    assert 'backend "cpu" for neighbours, compat\'s ball query, farthest points, surface sampling' in text
     assert "cuda:0: Example, compute capability 8.6, 12 GiB" in text
-    assert '"portable" for neighbours, because the search kernel (walk) gave a wrong result' in text
-    assert '"cuda" for farthest points, surface sampling, smoothing, because the kernels passed' in text
+    assert "through the host, for neighbours, because the search kernel (walk) gave a wrong result" in text
+    assert "the route through the host synchronizes" in text
+    assert '"cuda" for compat\'s ball query, farthest points, surface sampling' in text
+    assert "edges, smoothing, because the kernels passed" in text

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.checks import invalid_faces
 from workbench.diagnostics.components import components, narrowest, two_colouring
-from workbench.dispatch.backends import kernels
+from workbench.dispatch import kernels
 
 _LONGEST_WALK = 9
 
@@ -154,9 +154,8 @@ class Connectivity:
         if len(faces) == 0:
             return faces[:, :2], faces
         # Not the operators, which would also build an adjacency and cache it against the faces.
-        backend = kernels("graph", faces.device)
-        edges = backend.mesh_edges(faces, self.num_verts)
-        return edges, backend.face_edges(faces, edges, self.num_verts)
+        edges = kernels.mesh_edges(faces, self.num_verts)
+        return edges, kernels.face_edges(faces, edges, self.num_verts)
 
     @cached_property
     def _rising(self) -> Tensor:

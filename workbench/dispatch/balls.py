@@ -1,13 +1,14 @@
 """The lowest indices in a ball, from a search that knows only the nearest."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import kernels
+from workbench.dispatch import kernels
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
 from workbench.dispatch.neighbours import radius_limit, search
-from workbench.portable.balls import tiles
 
 _TILE = 1 << 20  # Neighbours held at once.
 _SHORT = 64  # Times K. In a cloud this small, a scan is quicker even than sorting the nearest.
@@ -22,6 +23,7 @@ def _empty(nearest: Tensor, *_: object) -> Tensor:
     "first_inside(Tensor nearest, Tensor query, Tensor points, Tensor? sound, float radius) -> Tensor",
     fake=_empty,
     core_dims=(2, 2, 2, 1),
+    capturable=False,
 )
 def first_inside(
     nearest: Tensor, query: Tensor, points: Tensor, sound: Tensor | None, radius: float
@@ -43,14 +45,15 @@ def first_inside(
     nearest, query = questions.group(nearest, 2), questions.group(query, 2)
     points, sound = flatten(points, clouds, 2), flatten_optional(sound, clouds, 1)
 
-    backend, total = kernels("balls", query.device), points.shape[1]
+    total, limit = points.shape[1], radius_limit(radius, False, query.dtype)
     pending = nearest[..., 0 if total <= _SHORT * count else -1] >= 0
-    stop = backend.LONGEST_SCAN * count
+    route = kernels.first_inside.route(query, pending, points, sound, count, limit)
+    stop: int = kernels.first_inside.module(route).LONGEST_SCAN * count
 
     def prefix() -> tuple[Tensor, Tensor | None]:
         return points[:, :stop], None if sound is None else sound[:, :stop]
 
-    idx = backend.first_inside(query, pending, *prefix(), count, radius_limit(radius, False, query.dtype))
+    idx = kernels.first_inside.run(route, query, pending, *prefix(), count, limit)
     idx[~pending] = _lowest(nearest[~pending], count)
     while stop < total and (pending := pending & (idx[..., -1] < 0)).any():
         stop *= 2
@@ -66,12 +69,20 @@ def _search_in_full(
     wanted = wanted.clone()
     while wanted.any():
         k = min(4 * k, points.shape[1] + 1)
-        for items, rows in tiles(wanted, _TILE // k):
+        for items, rows in _tiles(wanted, _TILE // k):
             asked = wanted[items, rows]
             found = search(query[items, rows], asked, points, sound, k, "sqeuclidean", radius)[1]
             whole = asked & (found[..., -1] < 0)
             places = items[whole], rows[whole]
             idx[places], wanted[places] = _lowest(found[whole], count), False
+
+
+def _tiles(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Items and rows (N, M), about `size` at a time, that cover `wanted` (N, Q) and few others."""
+    items = torch.arange(len(wanted), device=wanted.device)[:, None]
+    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
+    for rows in order.split(max(size // len(wanted), 1), -1):
+        yield items.expand_as(rows), rows
 
 
 def _lowest(found: Tensor, count: int) -> Tensor:

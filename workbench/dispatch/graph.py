@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from workbench.dispatch.backends import backend_for, kernels
+from workbench.dispatch import kernels
+from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import flatten
+from workbench.dispatch.host import mark_constant
 from workbench.dispatch.library import operator
+from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.snapshot import Snapshot
 
 Adjacency = tuple[Tensor, Tensor, Tensor]
@@ -39,14 +42,21 @@ def _empty_adjacency(edges: Tensor, num_verts: int) -> Adjacency:
     fake=_empty_adjacency,
     core_dims=(2,),
 )
-def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, ...]:
-    """`portable.graph.adjacency` for edges (..., E, 2)."""
+def _adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, ...]:
     batch = tuple(edges.shape[:-2])
     _check_size(max(num_verts, 2 * edges.shape[-2]))
     if prod(batch) == 0:
         return _empty_adjacency(edges, num_verts)
-    parts = kernels("graph", edges.device).adjacency(flatten(edges, batch, 2), num_verts)
+    parts = kernels.adjacency(flatten(edges, batch, 2), num_verts)
     return tuple(part.view(*batch, part.shape[-1]) for part in parts)
+
+
+def adjacency(edges: Tensor, num_verts: int) -> Adjacency:
+    """`portable.graph.adjacency` for edges (..., E, 2). The result must not be changed."""
+    parts = _adjacency(edges, num_verts)
+    if is_concrete(edges):  # A compiled graph writes other results into the same buffers.
+        mark_constant(*parts)
+    return parts
 
 
 def _most_edges(faces: Tensor, num_verts: int) -> int:
@@ -92,8 +102,8 @@ def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...
 )
 def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
     """`portable.graph.face_edges`, into the edges of `mesh_graph`."""
-    known, backend = _connectivity(faces, num_verts), kernels("graph", faces.device)
-    numbers = known.get("sides", lambda: backend.face_edges(faces, known.edges(faces), num_verts))
+    known = _connectivity(faces, num_verts)
+    numbers = known.get("sides", lambda: kernels.face_edges(faces, known.edges(faces), num_verts))
     return numbers.clone() if traced else numbers
 
 
@@ -121,7 +131,7 @@ class _Connectivity:
         return self._parts[name]
 
     def edges(self, faces: Tensor) -> Tensor:
-        return self.get("edges", lambda: kernels("graph", faces.device).mesh_edges(faces, self._num_verts))
+        return self.get("edges", lambda: kernels.mesh_edges(faces, self._num_verts))
 
 
 def _connectivity(faces: Tensor, num_verts: int) -> _Connectivity:

@@ -8,10 +8,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for, kernels
+from workbench.dispatch import kernels
+from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
+from workbench.dispatch.host import mark_constant
 from workbench.dispatch.library import operator
 from workbench.dispatch.memory import check_room
+from workbench.dispatch.routing import Route
+
+
+class _IndexedCloud:
+    """Flat points and their mask, with an index for each route by which they have been searched."""
+
+    def __init__(self, points: Tensor, valid: Tensor | None) -> None:
+        self.points, self.valid = points, valid
+        self._indexes: dict[Route, object] = {}
+        mark_constant(points, valid)
+        # This runs the Triton build's self-check. If it fails, no search is sent to Triton either.
+        self.index(kernels.build_index.route(points, valid))
+
+    def index(self, route: Route) -> object:
+        if route not in self._indexes:
+            self._indexes[route] = kernels.build_index.run(route, self.points, self.valid)
+        return self._indexes[route]
 
 
 class Prebuilt:
@@ -22,19 +41,17 @@ class Prebuilt:
 
     def __init__(self, points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> None:
         self._points, self._sound = points, sound
-        self._built: dict[tuple[str, torch.dtype], tuple[Tensor, Tensor | None, Any]] = {}
+        self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
         if points.numel() and (sound is None or sound.numel()):
             _prebuilt[points.data_ptr()] = self
             self.for_search(dtype)
 
-    def for_search(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None, Any]:
-        """The flat points, their mask and their index, for the backend now in use."""
-        device = self._points.device
-        key = backend_for(device), dtype
-        if key not in self._built:
-            points, sound = _flat_cloud(self._points, self._sound, dtype)
-            self._built[key] = points, sound, kernels("neighbours", device).build_index(points, sound)
-        return self._built[key]
+    def for_search(self, dtype: torch.dtype) -> _IndexedCloud:
+        """The cloud in a dtype, for the backend now in use."""
+        key = backend_for(self._points.device), dtype
+        if key not in self._clouds:
+            self._clouds[key] = _IndexedCloud(*_flat_cloud(self._points, self._sound, dtype))
+        return self._clouds[key]
 
 
 _prebuilt: WeakValueDictionary[int, Prebuilt] = WeakValueDictionary()
@@ -76,20 +93,14 @@ def search(
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
     questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
     prebuilt = _prebuilt.get(points.data_ptr())
-    points, sound, index = (
-        prebuilt.for_search(query.dtype) if prebuilt else (*_flat_cloud(points, sound, query.dtype), None)
-    )
+    cloud = prebuilt and prebuilt.for_search(query.dtype)
+    points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
     cityblock = metric == "cityblock"
-    dists, idx = kernels("neighbours", query.device).search(
-        questions.group(query, 2),
-        None if wanted is None else questions.group(wanted, 1),
-        points,
-        sound,
-        k,
-        cityblock,
-        torch.inf if radius is None else radius_limit(radius, cityblock, query.dtype),
-        index,
-    )
+    limit = torch.inf if radius is None else radius_limit(radius, cityblock, query.dtype)
+    wanted = None if wanted is None else questions.group(wanted, 1)
+    args = questions.group(query, 2), wanted, points, sound, k, cityblock, limit
+    route = kernels.search.route(*args, cloud)  # It asks only whether there is an index.
+    dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
     if metric == "euclidean":
         _take_roots(dists)
     return questions.ungroup(dists), questions.ungroup(idx)
@@ -127,7 +138,7 @@ def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int)
     check_room(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
-    idx = kernels("farthest", points.device).farthest_points(
+    idx = kernels.farthest_points(
         flatten(points, batch, 2), flatten_optional(sound, batch, 1), flatten(start, batch, 0), n
     )
     return idx.view(*batch, n)

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import kernels, requested, requesting
+from workbench.dispatch import kernels
+from workbench.dispatch.backends import requested, requesting
 from workbench.dispatch.batching import Shape, batch_of, flatten, flatten_optional
 from workbench.dispatch.graph import Adjacency
 from workbench.dispatch.library import LIBRARY, operator
@@ -23,9 +24,11 @@ _SIGNATURE = (
 )
 
 
-def _flat_graph(adjacency: Adjacency, weights: Tensor | None, batch: Shape) -> tuple[Any, Tensor | None]:
-    parts = tuple(flatten(part, batch, 1, may_share=True) for part in adjacency)
-    return parts, flatten_optional(weights, batch, 1, may_share=True)
+def _flat_graph(
+    adjacency: Adjacency, weights: Tensor | None, batch: Shape
+) -> tuple[Adjacency, Tensor | None]:
+    offsets, neighbours, edge_ids = (flatten(part, batch, 1, may_share=True) for part in adjacency)
+    return (offsets, neighbours, edge_ids), flatten_optional(weights, batch, 1, may_share=True)
 
 
 def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ def _raw(
         return x.new_empty(shape)
     graph = _flat_graph((offsets, neighbours, ids), weights, batch)
     # Detached, because autograd forbids in-place edits of a view that a Function returns.
-    return kernels("smoothing", x.device).laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
+    return kernels.laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -135,15 +138,11 @@ def smooth(
     if x.numel() == 0 or steps == 0:
         return x.detach().clone()
     batch = tuple(x.shape[:-2])
-    return (
-        kernels("smoothing", x.device)
-        .smooth(
-            flatten(x.detach(), batch, 2),
-            *_flat_graph(adjacency, weights, batch),
-            inverse_distance,
-            [flatten(rate, batch, 1, may_share=True) for rate in rates],
-            flatten_optional(pinned, batch, 1),
-            steps,
-        )
-        .view(x.shape)
-    )
+    return kernels.smooth(
+        flatten(x.detach(), batch, 2),
+        *_flat_graph(adjacency, weights, batch),
+        inverse_distance,
+        [flatten(rate, batch, 1, may_share=True) for rate in rates],
+        flatten_optional(pinned, batch, 1),
+        steps,
+    ).view(x.shape)

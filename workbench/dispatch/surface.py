@@ -8,7 +8,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for, kernels
+from workbench.dispatch import kernels
+from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import Questions, Shape, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
 from workbench.dispatch.modes import may_need_derivative
@@ -36,7 +37,7 @@ def pick_faces(draws: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None
         return faces.new_full(shape, -1)
     questions, verts, sound = _grouped(shape, verts, sound)
     draws = questions.group(draws, 1).unflatten(0, (len(verts), -1))
-    picked = kernels("surface", verts.device).pick_faces(verts, faces, sound, offsets, draws)
+    picked = kernels.pick_faces(verts, faces, sound, offsets, draws)
     return questions.ungroup(picked.flatten(0, 1))
 
 
@@ -53,9 +54,9 @@ def place_samples(
     shape = len(clouds), len(offsets) - 1, draws.shape[-2]
     if picked.numel() == 0 or picked.numel() != prod(shape) or (picked[..., 0] < 0).any():
         return None
-    parts = kernels("samples", verts.device).place(
-        clouds, faces, offsets, picked.reshape(shape), draws.reshape(*shape, 3)
-    )
+    from workbench.cpu.samples import place  # Here, because numba is slow to import.
+
+    parts = place(clouds, faces, offsets, picked.reshape(shape), draws.reshape(*shape, 3))
     return [part.view(draws.shape) for part in parts]
 
 
@@ -82,5 +83,5 @@ def closest_faces(
         return faces.new_full(shape, -1), torch.zeros(shape, dtype=torch.int64, device=faces.device)
     questions, verts, sound = _grouped(shape, verts, sound)
     query = questions.group(query, 2).unflatten(0, (len(verts), -1))
-    face, region = kernels("closest", verts.device).closest_faces(query, verts, faces, sound, offsets)
+    face, region = kernels.closest_faces(query, verts, faces, sound, offsets)
     return questions.ungroup(face.flatten(0, 1)), questions.ungroup(region.flatten(0, 1))

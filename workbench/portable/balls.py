@@ -1,7 +1,5 @@
 """The first points, by index, inside a ball around each query."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -20,17 +18,11 @@ def first_inside(
     count = points.shape[1]
     idx = torch.full((*wanted.shape, k), -1, device=query.device)
     ranks = torch.arange(1, k + 1, dtype=torch.int32, device=query.device)
-    for items, rows in tiles(wanted, TILE * tiles_at_once(query.device) // count):
-        inside = distances(query[items, rows][:, :, None], points[:, None], False) <= limit
+    height = max(TILE * tiles_at_once(query.device) // (len(query) * count), 1)
+    for row in range(0, query.shape[1], height):
+        rows = slice(row, row + height)
+        inside = distances(query[:, rows, None], points[:, None], False) <= limit
         seen = (inside if sound is None else inside & sound[:, None]).cumsum(-1, dtype=torch.int32)
-        found = torch.searchsorted(seen, ranks.repeat(*rows.shape, 1))
-        idx[items, rows] = torch.where(wanted[items, rows][..., None] & (found < count), found, -1)
+        found = torch.searchsorted(seen, ranks.repeat(*seen.shape[:2], 1))
+        idx[:, rows] = torch.where(wanted[:, rows, None] & (found < count), found, -1)
     return idx
-
-
-def tiles(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Items and rows (N, M), about `size` at a time, that cover `wanted` (N, Q) and few others."""
-    items = torch.arange(len(wanted), device=wanted.device)[:, None]
-    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
-    for rows in order.split(max(size // len(wanted), 1), -1):
-        yield items.expand_as(rows), rows

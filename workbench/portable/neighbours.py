@@ -6,8 +6,9 @@ from torch import Tensor
 from workbench.portable.vectors import TILE, distances, tiles_at_once
 
 
-def build_index(points: Tensor, sound: Tensor | None) -> None:
-    """What `search` can reuse for `points` (N, P, D): here, nothing."""
+def build_index(points: Tensor, sound: Tensor | None) -> object:
+    """What `search` can reuse for `points` (N, P, D): here, nothing. Each backend has its own kind."""
+    return None
 
 
 def search(
@@ -18,7 +19,7 @@ def search(
     k: int,
     cityblock: bool,
     limit: float,
-    index: None = None,
+    index: object = None,
 ) -> tuple[Tensor, Tensor]:
     """The k nearest of `points` (N, P, D) to each of `query` (N, Q, D), ties to the lower index.
 
@@ -27,7 +28,7 @@ def search(
         sound: (N, P) the points to consider, likewise.
         cityblock: City-block distances rather than squared Euclidean ones.
         limit: The largest distance allowed.
-        index: From `build_index(points, sound)`.
+        index: From the same backend's `build_index(points, sound)`.
 
     Returns:
         Distances and indices, both (N, Q, k), nearest first and padded with inf and -1.

@@ -1,0 +1,54 @@
+"""Running a CPU kernel on the tensors of another device: its arguments go to the host, its results back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+# The host's copies of the views of one storage, by their layout.
+_Copies = dict[tuple[object, ...], Tensor]
+
+_constant = WeakIdKeyDictionary()  # From storage to _Copies.
+
+
+def mark_constant(*tensors: Tensor | None) -> None:
+    """Promise that these tensors' memory is never written again, so that the host may keep its copies."""
+    for tensor in tensors:
+        if tensor is not None and not tensor.is_cpu:
+            _constant.setdefault(tensor.untyped_storage(), {})
+
+
+def run_on_host(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """`kernel(*args)`, with the results on the device of `args[0]`. This synchronizes.
+
+    A tensor that is passed twice arrives as one, which is how the search recognizes a self-query.
+    """
+    passed = WeakIdKeyDictionary()
+
+    def to_host(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        return _copy(tensor, _constant[storage] if storage in _constant else passed.setdefault(storage, {}))
+
+    device = args[0].device
+    return _map(lambda tensor: tensor.to(device), kernel(*_map(to_host, args)))
+
+
+def _copy(tensor: Tensor, copies: _Copies) -> Tensor:
+    """Expanded dimensions are left out of the copy, and expanded again on the host."""
+    compact = tensor.detach()[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
+    steps = [
+        (size, stride) for size, stride in zip(compact.shape, compact.stride(), strict=True) if size != 1
+    ]
+    layout = compact.dtype, compact.storage_offset(), *steps
+    if layout not in copies:
+        copies[layout] = compact.to("cpu", memory_format=torch.contiguous_format)
+    return copies[layout].view(compact.shape).expand(tensor.shape)
+
+
+def _map(move: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Goes into plain tuples and lists only, so that the CPU's search tree stays as it is."""
+    if type(value) in (tuple, list):
+        return type(value)(_map(move, part) for part in value)
+    return move(value) if isinstance(value, Tensor) else value

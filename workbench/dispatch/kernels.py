@@ -1,0 +1,215 @@
+"""Every kernel, declared once: its definition, the calls that count as small, and its self-check.
+
+The limits of small work are estimates of where a few dozen launches stop being cheaper than a round trip to
+the host. They bound the cost of `portable/`, whose searches are quadratic.
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.routing import Dispatcher
+from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, by_first_argument
+from workbench.portable import balls, closest, farthest, graph, neighbours, smoothing, surface
+
+_FEW_DIFFERENCES = 3 << 20  # Of coordinates: 1,024 queries among 1,024 points in 3D.
+_FEW_AXES = 16  # Each takes three launches.
+_FEW_PASSES = 8  # Picks or half steps, each of which takes about 16 launches.
+_FEW_TRIANGLE_TESTS = 1 << 16
+_FEW_ELEMENTS = 1 << 15  # For the kernels that are linear, or sort.
+
+_SUM_SLACK = 1000  # A Triton kernel may add up a vertex's neighbours in another order.
+
+
+def _few_pairs(query: Tensor, query_mask: Tensor | None, points: Tensor, *_: Any) -> bool:
+    return query.numel() * points.shape[1] <= _FEW_DIFFERENCES and query.shape[2] <= _FEW_AXES
+
+
+def _search_variant(
+    module: ModuleType,
+    query: Tensor,
+    query_mask: Tensor | None,
+    points: Tensor,
+    valid: Tensor | None,
+    k: int,
+    cityblock: bool,
+    limit: float,
+    index: object = None,
+) -> Variant:
+    method, k = module.variant(query, points, k, index is not None)
+    return by_first_argument(module, query)._replace(method=method, k=k)
+
+
+def _search_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    count = 2100 if variant.k < 16 else 4300  # Enough for two parts, chunks or levels.
+    query, points = random.lattice(2, 3, variant.dims), random.lattice(2, count, variant.dims)
+    return query, None, points, random.mask(2, count), variant.k, False, torch.inf
+
+
+search = Dispatcher(
+    neighbours.search,
+    "neighbours",
+    is_small=_few_pairs,
+    check=SelfCheck(
+        _search_arguments,
+        _search_variant,
+        usual=(Variant(torch.float32, 3, "scan", 5), Variant(torch.float32, 3, "walk", 5)),
+    ),
+)
+
+
+def _index_variant(module: ModuleType, points: Tensor, valid: Tensor | None) -> Variant | None:
+    """A tree is checked by walking it. A cloud that would not be walked gets none."""
+    method, k = module.variant(points, points, 1, True)
+    return by_first_argument(module, points)._replace(method=method, k=k) if method == "walk" else None
+
+
+build_index = Dispatcher(
+    neighbours.build_index,
+    "neighbours",
+    is_small=lambda points, _: points.numel() <= _FEW_ELEMENTS,
+    check=SelfCheck(
+        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 5),), through=neighbours.search
+    ),
+)
+
+
+def _ball_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """Some balls fill up early, and others never do."""
+    query, points = random.lattice(2, 6, variant.dims, side=10), random.lattice(2, 300, variant.dims)
+    return query, random.mask(2, 6), points, random.mask(2, 300), 7, 0.0625
+
+
+first_inside = Dispatcher(
+    balls.first_inside, "compat's ball query", is_small=_few_pairs, check=SelfCheck(_ball_arguments)
+)
+
+
+def _few_picks(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> bool:
+    picks, dims = min(n, points.shape[1]), points.shape[2]
+    return picks * max(dims, 3) <= 3 * _FEW_PASSES and picks * points.numel() <= _FEW_DIFFERENCES
+
+
+def _farthest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    valid = random.mask(2, 2100)
+    return random.lattice(2, 2100, variant.dims), valid, valid.int().argmax(1), 6
+
+
+farthest_points = Dispatcher(
+    farthest.farthest_points, "farthest points", is_small=_few_picks, check=SelfCheck(_farthest_arguments)
+)
+
+
+def _few_faces_and_draws(
+    verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor
+) -> bool:
+    return len(verts) * faces.numel() + draws.numel() <= _FEW_ELEMENTS
+
+
+def _surface_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    offsets = torch.tensor([0, 100, 100, 300], device="cpu")
+    draws = random.integers(997, 2, 3, 40).double() / 997
+    return random.lattice(2, 50, 3), random.integers(50, 300, 3), random.mask(2, 300), offsets, draws
+
+
+pick_faces = Dispatcher(
+    surface.pick_faces, "surface sampling", is_small=_few_faces_and_draws, check=SelfCheck(_surface_arguments)
+)
+
+
+def _closest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """Small faces, so that a tree prunes, in three meshes: one of several levels, one empty and one tiny."""
+    offsets, count = torch.tensor([0, 1150, 1150, 1170], device="cpu"), 1170
+    corners = random.integers(12, count, 1, 3) + random.integers(3, count, 3, 3)
+    faces = torch.arange(3 * count, device="cpu").view(count, 3)
+    faces[::5, 1] = faces[::5, 0]  # Segments,
+    faces[::15, 2] = faces[::15, 0]  # and points.
+    verts = corners.view(1, -1, 3).to(variant.dtype) / 7
+    return random.lattice(1, 3, 6, 3, side=16), verts, faces, random.mask(1, count), offsets
+
+
+closest_faces = Dispatcher(
+    closest.closest_faces,
+    "closest points",
+    is_small=lambda query, verts, faces, *_: query.numel() // 3 * len(faces) <= _FEW_TRIANGLE_TESTS,
+    check=SelfCheck(_closest_arguments),
+)
+
+
+def _graph_check(arguments: Callable[[RandomInputs, Variant], tuple[Any, ...]]) -> SelfCheck:
+    """The graph kernels have one binary each."""
+    return SelfCheck(arguments, lambda *_: Variant(torch.int64), (Variant(torch.int64),))
+
+
+def _faces_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """Faces that share edges, repeat a corner, or name a vertex that does not exist."""
+    return random.integers(22, 100, 3) - 1, 20
+
+
+def _sides_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    faces, num_verts = _faces_arguments(random, variant)
+    return faces, graph.mesh_edges(faces, num_verts), num_verts
+
+
+def _few_faces(faces: Tensor, *_: Any) -> bool:
+    return faces.numel() <= _FEW_ELEMENTS
+
+
+mesh_edges = Dispatcher(graph.mesh_edges, "edges", is_small=_few_faces, check=_graph_check(_faces_arguments))
+face_edges = Dispatcher(graph.face_edges, "edges", is_small=_few_faces, check=_graph_check(_sides_arguments))
+adjacency = Dispatcher(
+    graph.adjacency,
+    "edges",
+    is_small=lambda edges, num_verts: edges.numel() + len(edges) * num_verts <= _FEW_ELEMENTS,
+    check=_graph_check(lambda random, _: (random.integers(30, 2, 150, 2), 32)),
+)
+
+
+def _small_graph(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], *_: Any) -> bool:
+    return len(x) * (x.shape[1] + adjacency[1].shape[1]) <= _FEW_ELEMENTS
+
+
+def _laplacian_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    edges = random.integers(150, 1, 400, 2)
+    edges[:, :140, 0] = 0  # A hub.
+    return random.lattice(2, 150, 3), graph.adjacency(edges, 150), random.lattice(2, 400) / 16
+
+
+laplacian = Dispatcher(
+    smoothing.laplacian,
+    "smoothing",
+    is_small=_small_graph,
+    check=SelfCheck(_laplacian_arguments, slack=_SUM_SLACK),
+)
+
+
+def _few_half_steps(
+    x: Tensor,
+    adjacency: tuple[Tensor, Tensor, Tensor],
+    weights: Tensor | None,
+    inverse_distance: bool,
+    rates: list[Tensor],
+    pinned: Tensor | None,
+    steps: int,
+) -> bool:
+    return len(rates) * steps <= _FEW_PASSES and _small_graph(x, adjacency)
+
+
+def _smooth_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    return *_laplacian_arguments(random, variant), True, [random.lattice(1, 150)], ~random.mask(2, 150), 1
+
+
+smooth = Dispatcher(
+    smoothing.smooth,
+    "smoothing",
+    is_small=_few_half_steps,
+    check=SelfCheck(_smooth_arguments, slack=_SUM_SLACK),
+)
+
+
+def registered() -> list[Dispatcher[..., Any]]:
+    """The declarations above, in order."""
+    return [value for value in globals().values() if isinstance(value, Dispatcher)]

@@ -1,0 +1,112 @@
+"""Sending a kernel call to the backend that should answer it."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
+
+import torch
+
+from workbench.dispatch import gpu, self_check
+from workbench.dispatch.backends import Backend, backend_for, requested
+from workbench.dispatch.host import run_on_host
+from workbench.dispatch.self_check import SelfCheck, Variant
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# "host" is the "cpu" backend, on copies of another device's tensors.
+Route = Backend | Literal["host"]
+
+
+class Dispatcher(Generic[P, R]):
+    """One kernel on every backend, called as its function in `portable/` is.
+
+    Its twins have the same module and name in `cpu/` and `cuda/`. The first argument is a tensor, whose
+    device chooses among them.
+
+    Args:
+        portable: The function that defines the kernel.
+        work: What it is for, in the words of `workbench info`.
+        is_small: From a call's arguments, whether `portable` answers it in a few small launches.
+            On a device that cannot run the Triton kernel, such a call stays; any other goes to the host.
+        check: What the Triton kernel must pass first.
+    """
+
+    def __init__(
+        self, portable: Callable[P, R], work: str, *, is_small: Callable[..., bool], check: SelfCheck
+    ) -> None:
+        self.portable, self.work, self.is_small, self.check = portable, work, is_small, check
+        self.name, self.module_name = portable.__name__, portable.__module__.rpartition(".")[2]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.run(self.route(*args, **kwargs), *args, **kwargs)
+
+    def route(self, *args: P.args, **kwargs: P.kwargs) -> Route:
+        """Where this call goes. That may run a self-check, and warn or raise if the kernel cannot be used."""
+        arguments = self._positional(args, kwargs)
+        device = arguments[0].device
+        if (backend := backend_for(device)) != "cuda":
+            return backend
+        reason = self._obstacle(device)
+        if reason is None:
+            reason = self._fault(device, self.check.variant(self.module("cuda"), *arguments))
+        if reason is None:
+            return "cuda"
+        if requested():
+            raise RuntimeError(f'The "cuda" backend cannot run on {device}, because {reason}.')
+        is_small = self.is_small(*arguments)
+        if not is_small and gpu.is_capturing(device):
+            raise RuntimeError(
+                f"A CUDA graph cannot capture this call: workbench copies it to the host, because {reason}."
+            )
+        gpu.status(device).warn_once(reason)
+        return "portable" if is_small else "host"
+
+    def run(self, route: Route, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """The call, by a route that `route` has given."""
+        twin, arguments = getattr(self.module(route), self.name), self._positional(args, kwargs)
+        return run_on_host(twin, arguments) if route == "host" else twin(*arguments)
+
+    def module(self, route: Route) -> ModuleType:
+        """The module that holds the kernel for a route."""
+        return _load("cpu" if route == "host" else route, self.module_name)
+
+    def fallback_reason(self, device: torch.device) -> str | None:
+        """Why the usual calls cannot use the Triton kernel on a device. This runs their self-checks."""
+        reason = self._obstacle(device)
+        for variant in self.check.usual:
+            reason = reason or self._fault(device, variant)
+        return reason
+
+    def _obstacle(self, device: torch.device) -> str | None:
+        status = gpu.status(device)
+        reason = status.obstacle if requested() else status.unsupported or status.obstacle
+        if reason is None and not _has_triton_twin(self.module_name):
+            return f"there is no Triton kernel for {self.work}"
+        return reason
+
+    def _fault(self, device: torch.device, variant: Variant | None) -> str | None:
+        status = gpu.status(device)
+        if variant is not None:
+            portable = self.check.through or self.portable
+            passes = partial(self_check.passes, self.check, portable, self.module("cuda"), variant, device)
+            status.self_check(self.module_name, portable.__name__, variant, passes)
+        return status.faults.get(self.module_name)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return inspect.signature(self.portable).bind(*args, **kwargs).args if kwargs else args
+
+
+@cache
+def _load(backend: Backend, module: str) -> ModuleType:
+    """On first use, because numba and Triton are slow to import."""
+    return import_module(f"workbench.{backend}.{module}")
+
+
+@cache
+def _has_triton_twin(module: str) -> bool:
+    return find_spec(f"workbench.cuda.{module}") is not None
