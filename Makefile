@@ -20,8 +20,10 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Compiling for six GPUs takes minutes, so the workers share that file out.
 test-slow: .venv/installed-test
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --ignore tests/cuda/test_binaries.py
+	$(PYTEST) -m slow --dist load tests/cuda/test_binaries.py
 
 test-install: .venv/installed-test
 	bash tests/install/run.sh

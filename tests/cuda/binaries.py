@@ -1,16 +1,15 @@
 """Compile, without a GPU, every kernel that the launch code can ask for, and describe each as a line of JSON.
 
-    python -m tests.cuda.binaries CAPABILITY all | default | planted
+    python -m tests.cuda.binaries TARGET all | default | planted
 
-TRITON_INTERPRET must be unset. The launch code runs on CPU tensors, against a driver that launches nothing.
+TARGET is such as sm_90 or gfx942. TRITON_INTERPRET must be unset. The launch code runs on CPU tensors,
+against a driver that launches nothing.
 """
 
 import itertools
 import json
-import re
-import subprocess
 import sys
-import tempfile
+from unittest.mock import patch
 
 import torch
 import triton
@@ -18,12 +17,13 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from tests.cuda.assembly import describe
 from workbench.cuda import balls, farthest, graph, neighbours, probe, scan, shortlist, smoothing, surface
 
 
 class StubDriver:
-    def __init__(self, capability):
-        self.capability = capability
+    def __init__(self, target):
+        self.target = target
 
     def get_current_device(self):
         return 0
@@ -32,7 +32,9 @@ class StubDriver:
         return 0
 
     def get_current_target(self):
-        return GPUTarget("cuda", self.capability, 32)
+        if self.target.startswith("sm_"):
+            return GPUTarget("cuda", int(self.target[3:]), 32)
+        return GPUTarget("hip", self.target, 64 if self.target.startswith("gfx9") else 32)
 
 
 def ask_for_kernels(dtypes, all_dims, ks, odd=False):
@@ -64,34 +66,10 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         smoothing.laplacian(x, links, weights if odd else None)
         smoothing.smooth(x, links, None, odd, [zeros(1, 1, dtype=dtype)], mask(items, count), 1)
     edges = zeros(items, queries, 2, dtype=torch.int64)
-    graph.mesh_edges(torch.arange(3 * queries).view(-1, 3), count)
+    with patch.object(torch.Tensor, "unique", lambda keys: keys):  # No kernel has written them.
+        graph.mesh_edges(faces, count)
     graph.face_edges(faces, edges[0], count)
     graph.adjacency(edges, count)
-
-
-def describe(binary, constants):
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(binary.asm["cubin"])
-        file.flush()
-        tool = triton.knobs.nvidia.cuobjdump.path
-        usage = subprocess.run([tool, "-res-usage", file.name], capture_output=True, text=True, check=True)
-    sizes = dict(re.findall(r"(\w+):(\d+)", usage.stdout))
-    ptx = binary.asm["ptx"]
-    return {
-        "name": binary.name,
-        "constants": constants,
-        "types": sorted({kind for kind in binary.src.signature.values() if kind.startswith("*fp")}),
-        "target": re.search(r"\.target sm_(\d+)", ptx)[1],
-        "warps": binary.metadata.num_warps,
-        "registers": int(sizes["REG"]),
-        "spilled": int(sizes["STACK"]) + int(sizes["LOCAL"]),
-        "shared": binary.metadata.shared,
-        "barriers": len(re.findall(r"\bbar(?:rier)?\.sync", ptx)),
-        "inexact": sorted(
-            set(re.findall(r"\b(?:fma|mad)\.\S*f(?:32|64)|\w+\.(?:approx|full|\S*ftz)\S*", ptx))
-        ),
-        "narrow_products": len(re.findall(r"arith\.muli .* : (?:tensor<[\dx]+)?i32", binary.asm["ttir"])),
-    }
 
 
 @triton.jit
@@ -99,11 +77,12 @@ def faulty(values, stride):
     """Fused and approximate arithmetic, a 32-bit offset, and more live values than there are registers."""
     at = values + tl.arange(0, 8192) * stride
     loaded = tl.load(at)
-    tl.store(at, (loaded * loaded + 1) / tl.sum(loaded, 0))
+    total = tl.sum(loaded, 0)
+    tl.store(at, loaded * (tl.sqrt(total) / total) + tl.rsqrt(total))
 
 
-def main(capability, scope):
-    triton.runtime.driver.set_active(StubDriver(int(capability)))
+def main(target, scope):
+    triton.runtime.driver.set_active(StubDriver(target))
     run, seen, late = JITFunction.run, set(), False
 
     def compile_only(self, *args, grid, warmup, **options):
@@ -111,7 +90,7 @@ def main(capability, scope):
         if binary.hash not in seen:
             seen.add(binary.hash)
             constants = {name: value for name, value in options.items() if name.isupper()}
-            print(json.dumps({**describe(binary, constants), "late": late}), flush=True)
+            print(json.dumps({**describe(binary), "constants": constants, "late": late}), flush=True)
 
     JITFunction.run = compile_only
     if scope == "planted":

@@ -19,31 +19,37 @@ def kernel_names():
     return {name for path in sources for name in re.findall(r"@Kernel\ndef (\w+)", path.read_text())}
 
 
+TARGETS = ["sm_75", "sm_80", "sm_90", "sm_120", "gfx942", "gfx1100"]
+
+
 @pytest.mark.parametrize(
-    ("capability", "scope"),
-    [
-        ("80", "default"),
-        pytest.param("80", "all", marks=pytest.mark.slow),
-        pytest.param("90", "all", marks=pytest.mark.slow),
-    ],
+    ("target", "scope"),
+    [("sm_80", "default"), *(pytest.param(target, "all", marks=pytest.mark.slow) for target in TARGETS)],
 )
-def test_kernels_compile_to_exact_code_without_spills(capability, scope):
-    output = run_python("-m", "tests.cuda.binaries", capability, scope, interpret=False)
+def test_kernels_compile_to_exact_code_without_spills(target, scope):
+    output = run_python("-m", "tests.cuda.binaries", target, scope, interpret=False)
     binaries = [json.loads(line) for line in output.splitlines()]
     assert {binary["name"] for binary in binaries} == kernel_names()
     for binary in binaries:
-        assert binary["target"] == capability, binary
+        assert binary["target"] == target, binary
+        assert binary["lanes"] == (64 if target == "gfx942" else 32), binary
         assert not binary["late"], f"a size or an alignment asked for a further binary: {binary}"
         assert not binary["spilled"], binary
         assert not binary["inexact"], f"it would round unlike the CPU: {binary}"
         assert not binary["narrow_products"], f"an offset might overflow 32 bits: {binary}"
-        assert binary["registers"] * 32 * binary["warps"] <= 65536, binary
+        threads = binary["warps"] * binary["lanes"]
+        assert threads <= 1024, binary
+        assert binary["registers"] * threads <= (65536 if target.startswith("sm_") else 131072), binary
         assert binary["shared"] <= 48 * 1024, binary
 
 
 @pytest.mark.slow
-def test_the_description_notices_planted_faults():
-    binary = json.loads(run_python("-m", "tests.cuda.binaries", "80", "planted", interpret=False))
+@pytest.mark.parametrize(
+    ("target", "inexact"),
+    [("sm_80", {"fma", "div", "sqrt", "rsqrt"}), ("gfx1100", {"fma", "rsq"})],
+)
+def test_the_description_notices_planted_faults(target, inexact):
+    binary = json.loads(run_python("-m", "tests.cuda.binaries", target, "planted", interpret=False))
     assert binary["spilled"]
     assert binary["narrow_products"]
-    assert {name.partition(".")[0] for name in binary["inexact"]} == {"fma", "div"}
+    assert {name.partition(".")[0] for name in binary["inexact"]} == inexact
