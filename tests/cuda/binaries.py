@@ -18,7 +18,18 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from tests.cuda.assembly import describe
-from workbench.cuda import balls, farthest, graph, neighbours, probe, scan, shortlist, smoothing, surface
+from workbench.cuda import (
+    balls,
+    closest,
+    farthest,
+    graph,
+    neighbours,
+    probe,
+    scan,
+    shortlist,
+    smoothing,
+    surface,
+)
 
 
 class StubDriver:
@@ -50,17 +61,19 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
     for dtype, dims in itertools.product(dtypes, all_dims):
         query, points = zeros(items, queries, dims, dtype=dtype), zeros(items, count, dims, dtype=dtype)
         cloud = query, mask(items, queries), points, mask(items, count)
-        for k, method in itertools.product(ks, ("scan", "walk", "table")):
-            if k <= {"scan": scan.LARGEST_K, "walk": shortlist.LONGEST, "table": count}[method]:
+        for k, method in itertools.product(ks, ("scan", "sorted walk", "table")):
+            if k <= {"scan": scan.LARGEST_K, "sorted walk": shortlist.LONGEST, "table": count}[method]:
                 neighbours.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
         balls.first_inside(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
-        farthest.farthest_points(
-            points, mask(items, count), zeros(items, dtype=torch.int64), 1 if odd else 16
-        )
+        for method in ("passes", "rounds"):
+            start = zeros(items, dtype=torch.int64)
+            farthest.farthest_points_by(method, *cloud[2:], start, 2 if odd else 16)
     for dtype in dtypes:
         x, faces = zeros(items, count, 3, dtype=dtype), zeros(queries, 3, dtype=torch.int64)
         offsets, draws = torch.tensor([0, queries]), zeros(items, 1, queries, dtype=dtype)
         surface.pick_faces(x, faces, mask(items, queries), offsets, draws)
+        query = zeros(items, 1, queries, 3, dtype=dtype)
+        closest.closest_faces_by("sorted walk", query, x, faces, mask(items, queries), offsets)
         ends = zeros(1, 2 * queries, dtype=torch.int32)
         links, weights = (zeros(1, count + 1, dtype=torch.int64), ends, ends), zeros(1, queries, dtype=dtype)
         smoothing.laplacian(x, links, weights if odd else None)

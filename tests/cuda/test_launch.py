@@ -13,7 +13,7 @@ from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import farthest, launch, neighbours, probe, scan
+from workbench.cuda import closest, farthest, launch, neighbours, probe, scan, traversal
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def planned(monkeypatch, gpu_shapes):
         real(SimpleNamespace(jitted=Recorder(self.jitted.fn.__name__)), programs, work, *args, **options)
 
     monkeypatch.setattr(launch.Kernel, "launch", record)
-    for module in (launch, neighbours, scan):
+    for module in (launch, neighbours, scan, traversal):
         monkeypatch.setattr(module, "processors", lambda device: 100)
     monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
     return launches
@@ -77,10 +77,24 @@ def test_no_launch_is_long_even_if_nothing_is_pruned(planned, items, queries, co
     assert len(measuring) > 1
 
 
-def test_no_launch_of_farthest_points_is_long(planned):
-    start = torch.empty(5000, dtype=torch.int64, device="meta")
-    farthest.farthest_points(torch.empty(5000, 30_000, 3, device="meta"), None, start, 30_000)
-    assert 5000 * 30_000 * 3 * 30_000 / len(planned) <= 100 * 2**29
+@pytest.mark.parametrize("method", ["passes", "rounds"])
+def test_no_launch_of_farthest_points_is_long(planned, method):
+    start = torch.empty(500, dtype=torch.int64, device="meta")
+    farthest.farthest_points_by(method, torch.empty(500, 30_000, 3, device="meta"), None, start, 30_000)
+    picking = [name for name, *_ in planned if name in ("_pick", "_pick_singly")]
+    assert 500 * 30_000 * 3 * 30_000 / len(picking) <= 100 * 2**29
+
+
+def test_no_launch_of_closest_points_is_long(planned):
+    query, verts = torch.empty(1, 1, 10**5, 3, device="meta"), torch.empty(1, 10**6, 3, device="meta")
+    closest.closest_faces(query, verts, verts[0].long(), None, torch.tensor([0, 10**6], device="meta"))
+    assert 10**5 * 10**6 * 9 / [name for name, *_ in planned].count("_closest") <= 100 * 2**29
+
+
+def test_without_a_watchdog_a_walk_is_one_launch(planned, monkeypatch):
+    monkeypatch.setattr(launch, "has_watchdog", lambda device: False)
+    plan_search(1, 10**7, 10**7, 3, 30)
+    assert [name for name, *_ in planned].count("_walk") == 1
 
 
 def test_no_grid_has_more_threads_than_rocm_can_count(planned):

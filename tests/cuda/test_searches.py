@@ -1,4 +1,4 @@
-"""The three methods of the neighbour search give `portable/`'s results bit for bit."""
+"""All methods of the neighbour search give `portable/`'s results bit for bit."""
 
 from functools import partial
 
@@ -14,9 +14,9 @@ from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import neighbours, scan, table, tree
+from workbench.cuda import neighbours, scan, table, traversal
 
-METHODS = ["walk", "scan", "table"]
+METHODS = ["walk", "sorted walk", "scan", "table"]
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -89,7 +89,7 @@ def test_strided_and_broadcast_arguments(method):
 
 @every_method
 def test_a_huge_cloud_is_searched_in_slices(method, monkeypatch):
-    monkeypatch.setattr(tree, "MOST_POINTS", 40)
+    monkeypatch.setattr(neighbours, "_SLICE", 40)
     points = lattice(2, 83, 3, side=3)
     points[:, ::2] *= 1e30
     check(method, lattice(2, 4, 3), points, 3, sound=torch.rand(2, 83) > 0.2)
@@ -136,8 +136,9 @@ def test_an_index_serves_many_searches():
 @pytest.mark.parametrize(
     ("queries", "count", "dims", "k", "indexed", "method"),
     [
-        (1_000_000, 1_000_000, 3, 16, False, "walk"),
-        (1_000_000, 1_000_000, 3, 1000, False, "walk"),
+        (1_000_000, 1_000_000, 3, 16, False, "sorted walk"),
+        (10_000, 1_000_000, 3, 16, False, "walk"),
+        (1_000_000, 1_000_000, 3, 1000, False, "sorted walk"),
         (1_000_000, 1_000_000, 3, 1025, False, "table"),
         (1_000_000, 1_000_000, 64, 16, False, "scan"),
         (1000, 1000, 3, 16, False, "scan"),
@@ -152,16 +153,29 @@ def test_the_choice_of_method(queries, count, dims, k, indexed, method):
     assert neighbours.choose(query, points, k, indexed) == method
 
 
-@pytest.mark.parametrize("count", [1, 32, 33, 129, 1025, 40_000])
-def test_a_tree_holds_each_sound_point_once_in_tight_boxes(count):
-    points, sound = torch.randn(2, count, 3), torch.rand(2, count) > 0.2
-    coords, ids, boxes = moved(tree.build(*moved((points, sound))), "cpu")
-    for item in range(2):
-        held = ids[item] >= 0
-        assert ids[item][held].sort().values.tolist() == sound[item].nonzero()[:, 0].tolist()
-        assert torch.equal(coords[item].mT[held], points[item, ids[item][held]])
-        lower = torch.where(sound[item, :, None], points[item], torch.inf).amin(0)
-        assert torch.equal(boxes[item, 0, :3, 0], lower)
+@pytest.mark.parametrize("method", ["walk", "sorted walk"])
+def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, watch):
+    monkeypatch.setattr(traversal, "run_length", lambda *_: 3)
+    check(method, lattice(2, 4, 3), lattice(2, 70, 3), 2, wanted=torch.rand(2, 4) > 0.3)
+    assert watch is None or watch.launches[-1] == ("_walk", 4)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_cloud_that_queries_itself_needs_no_sorting(indexed, monkeypatch):
+    """Nor is a point left out of the tree's order because it is left out of the tree."""
+    monkeypatch.delattr(traversal, "in_tree_order")
+    monkeypatch.setattr(neighbours, "_FEWEST_TREE_POINTS", 0)
+    points, sound = lattice(2, 100, 3), torch.rand(2, 100) > 0.3
+    cloud = moved((points, sound))
+    index = neighbours.build_index(*cloud) if indexed else None
+    actual = neighbours.search_by("sorted walk", cloud[0], None, *cloud, 2, False, torch.inf, index)
+    expected = brute_force(points, None, points, sound, 2, False, torch.inf)
+    torch.testing.assert_close(moved(actual, "cpu"), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("k", [11, 32])
+def test_lists_that_are_filled_by_merging(k):
+    check("walk", lattice(1, 6, 3), lattice(1, 200, 3, side=4), k, sound=torch.rand(1, 200) > 0.2)
 
 
 @pytest.mark.slow
@@ -181,7 +195,7 @@ def test_the_longest_lists(method, k):
 
 
 @pytest.mark.slow
-def test_a_walk_through_every_level():
+def test_a_walk_through_four_levels():
     points = torch.rand(1, 1_100_000, 3)
     check("walk", torch.rand(1, 16, 3) * 1.2 - 0.1, points, 4)
 

@@ -12,8 +12,8 @@ from tests.cuda.support import DEVICE, gpu_only, interpreter_only, run_python
 
 pytest.importorskip("triton")
 
-# The longest mesh of a MeshBatch sets the size of this search's tiles.
-KNOWN_TO_WAIT = {"closest_point, batch"}
+# In `portable/`, the longest mesh of a MeshBatch sets the size of this search's tiles.
+KNOWN_TO_WAIT = {"cuda": set(), "portable": {"closest_point, batch"}}
 
 
 @interpreter_only
@@ -21,7 +21,8 @@ KNOWN_TO_WAIT = {"closest_point, batch"}
 def test_nothing_waits_on_a_make_believe_device(backend):
     waits = json.loads(run_python("-m", "tests.cuda.remote", backend, interpret=True))
     assert all(waits[control] for control in CONTROLS)
-    assert {name: at for name, at in waits.items() if at and name not in {*CONTROLS, *KNOWN_TO_WAIT}} == {}
+    expected = {*CONTROLS, *KNOWN_TO_WAIT[backend]}
+    assert {name: at for name, at in waits.items() if at and name not in expected} == {}
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def test_nothing_waits_on_the_gpu():
                 if "synchroniz" not in str(error):
                     raise
                 waiting.add(name)
-    assert waiting - KNOWN_TO_WAIT == set(CONTROLS)
+    assert waiting == set(CONTROLS)
 
 
 @gpu_only

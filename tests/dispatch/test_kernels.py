@@ -72,11 +72,9 @@ def test_a_new_module_or_function_is_noticed(tmp_path):
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_twins_have_the_signatures_of_portable(backend):
-    declared = kernels.registered()
     if backend == "cuda":
         pytest.importorskip("triton")
-        declared = [kernel for kernel in declared if (PACKAGE / "cuda" / f"{kernel.module_name}.py").exists()]
-    for kernel in declared:
+    for kernel in kernels.registered():
         assert differences(getattr(kernel.module(backend), kernel.name), kernel.portable) == [], kernel.name
 
 

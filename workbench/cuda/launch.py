@@ -21,6 +21,7 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 # of a second at worst, and watchdogs allow two seconds or more.
 WORK_PER_PROCESSOR = 1 << 29
 WARPS_PER_PROCESSOR = 16  # Enough to hide the latency of memory.
+MOST_REGISTERS = 255
 _FLOAT64_COST = 8  # Most GPUs that drive a display have few float64 units.
 _MOST_PROGRAMS = (1 << 22) - 1  # ROCm counts a launch's threads in 32 bits, and a block has up to 1,024.
 
@@ -40,7 +41,13 @@ class Kernel:
         self.jitted = triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
 
     def launch(
-        self, programs: int, work: int, *args: Any, warps: int = 1, registers: int = 255, **constants: Any
+        self,
+        programs: int,
+        work: int,
+        *args: Any,
+        warps: int = 1,
+        registers: int = MOST_REGISTERS,
+        **constants: Any,
     ) -> None:
         """Run `programs` of at most `work` each, on the current stream of the device of `args[0]`.
 
@@ -63,17 +70,28 @@ def programs_per_launch(device: torch.device, work: int) -> int:
     return min(max(processors(device) * WORK_PER_PROCESSOR // max(work, 1), 1), _MOST_PROGRAMS)
 
 
+def steps_per_program(device: torch.device, work: int, steps: int) -> int:
+    """How many of some `steps` in sequence, of at most `work` each, one program may take."""
+    return min(max(WORK_PER_PROCESSOR // work, 1), steps) if has_watchdog(device) else steps
+
+
 def _compiler_options(warps: int, registers: int) -> dict[str, int]:
     # Fused multiply-add would round unlike the other backends, and change ties.
     options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
-    if not INTERPRETED and _is_for_nvidia(triton.runtime.driver.active):
+    if compute_capability():
         options["maxnreg"] = min(registers, 2048 // warps)
     return options
 
 
+def compute_capability() -> int:
+    """That of the first GPU that Triton compiled for, such as 90; or 0 if that is none of NVIDIA's."""
+    return 0 if INTERPRETED else _capability_of(triton.runtime.driver.active)
+
+
 @cache
-def _is_for_nvidia(driver: Any) -> bool:
-    return driver.get_current_target().backend == "cuda"
+def _capability_of(driver: Any) -> int:
+    target = driver.get_current_target()
+    return target.arch if target.backend == "cuda" else 0
 
 
 def _guard(device: torch.device) -> AbstractContextManager[Any]:

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from workbench.cuda import scan, shortlist, table, tree, walk
+from workbench.cuda import scan, shortlist, table, traversal, tree, walk
 from workbench.cuda.device import processors
 from workbench.cuda.distances import KEY_TYPES
 from workbench.cuda.request import Found, Request
 
-Method = Literal["walk", "scan", "table"]
+Method = Literal["walk", "sorted walk", "scan", "table"]
+
+_SLICE = 1 << 24
+_CHECKED_K = 12  # Enough for a shortlist to merge as well as insert.
 
 # These are estimates from the instructions and launches that each method takes.
-_MOST_TREE_DIMS = 8  # Beyond this, boxes rule out too little.
 _FEWEST_TREE_POINTS = 2048  # A walk reads a good part of a smaller cloud.
 _FEWEST_TREE_QUERIES = 200  # Building a tree costs at least as much as this many scans,
 _FEWEST_TREE_PAIRS = 1 << 22  # and its launches take as long as this many pairs for each multiprocessor.
@@ -26,7 +28,7 @@ def build_index(points: Tensor, sound: Tensor | None) -> list[tree.Tree] | None:
 
 
 def _suits_a_tree(points: Tensor) -> bool:
-    return points.shape[1] >= _FEWEST_TREE_POINTS and points.shape[2] <= _MOST_TREE_DIMS
+    return points.shape[1] >= _FEWEST_TREE_POINTS and points.shape[2] <= tree.MOST_DIMS
 
 
 def search(
@@ -53,14 +55,17 @@ def choose(query: Tensor, points: Tensor, k: int, indexed: bool) -> Method:
         # A long list takes one warp about k^2 steps to fill, so it needs a large cloud and many queries.
         long_list_pays = k <= shortlist.LONGEST and 32 * count >= k * k and items * queries >= 4 * size
         if k <= scan.LARGEST_K or long_list_pays:
-            return "walk"
+            return "sorted walk" if traversal.repays_sorting(queries, count) else "walk"
     return "scan" if k <= scan.LARGEST_K else "table"
 
 
-def variant(query: Tensor, points: Tensor, k: int, indexed: bool) -> tuple[Method, int]:
-    """A search's method, and a small k for which that method runs the same binaries."""
-    method = choose(query, points, k, indexed)
-    return method, 5 if method == "table" else max(shortlist.least_alike(min(k, points.shape[1])), 5)
+def variant(query: Tensor, points: Tensor, k: int, indexed: bool) -> tuple[int, Method, int]:
+    """A number of axes, a method and a small k for which a search runs the same binaries as this one."""
+    method, dims = choose(query, points, k, indexed), points.shape[2]
+    if method in ("walk", "sorted walk"):
+        dims = tree.padded_dims(dims)
+    least_k = 1 if method == "table" else shortlist.least_alike(min(k, points.shape[1]))
+    return 3 if dims == 3 else 4, method, max(least_k, _CHECKED_K)
 
 
 def search_by(
@@ -78,11 +83,14 @@ def search_by(
     found = None
     for i, cloud in enumerate(_slices(points, sound)):
         request = Request(query, wanted, *cloud, min(k, cloud[0].shape[1]), cityblock, limit)
-        if method == "walk":
-            part = walk.search(request, tree.build(*cloud) if index is None else index[i])
+        if method == "scan":
+            part = scan.search(request)
+        elif method == "table":
+            part = table.search(request)
         else:
-            part = scan.search(request) if method == "scan" else table.search(request)
-        found = part if found is None else _merged(found, part, i * tree.MOST_POINTS, k)
+            own_tree = tree.build(*cloud) if index is None else index[i]
+            part = walk.search(request, own_tree, sort=method == "sorted walk")
+        found = part if found is None else _merged(found, part, i * _SLICE, k)
     assert found is not None
     dists, idx = found
     if missing := k - idx.shape[2]:
@@ -91,11 +99,11 @@ def search_by(
 
 
 def _slices(points: Tensor, sound: Tensor | None) -> list[tuple[Tensor, Tensor | None]]:
-    """A huge cloud is searched a slice at a time. That bounds the work of one warp, and ids fit 32 bits."""
-    if points.shape[1] <= tree.MOST_POINTS:
+    """A huge cloud is searched a slice at a time, which bounds one warp's work and keeps ids in 32 bits."""
+    if points.shape[1] <= _SLICE:
         return [(points, sound)]
-    clouds = points.split(tree.MOST_POINTS, 1)
-    masks = [None] * len(clouds) if sound is None else sound.split(tree.MOST_POINTS, 1)
+    clouds = points.split(_SLICE, 1)
+    masks = [None] * len(clouds) if sound is None else sound.split(_SLICE, 1)
     return list(zip(clouds, masks, strict=True))
 
 

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from workbench.cuda import launch, shortlist
 from workbench.cuda.device import processors
-from workbench.cuda.distances import fixed_dims, for_scanning, limit_key, tile_distances
+from workbench.cuda.distances import as_keys, fixed_dims, for_scanning, limit_key, tile_distances
 from workbench.cuda.launch import Kernel, ceil_div, cost, program_number, selected
 from workbench.cuda.request import SCRATCH, Found, Request
 
@@ -39,7 +39,7 @@ def search(request: Request) -> Found:
 
 def _answer(request: Request, count: int, rows: int, span: int, work: int) -> Found:
     (items, queries, dims), k, parts = request.query.shape, request.k, ceil_div(count, span)
-    limit, slots = limit_key(request.limit, request.query.dtype), shortlist.slots_for(k)
+    limit, depth = limit_key(request.limit, request.query.dtype), shortlist.depth_for(k)
     found = request.results(parts)
     _scan.launch(
         items * ceil_div(queries, rows) * parts,
@@ -52,7 +52,7 @@ def _answer(request: Request, count: int, rows: int, span: int, work: int) -> Fo
         *(queries, count, dims, span, k, int(request.cityblock), limit),
         DIMS=fixed_dims(request.query),
         ROWS=rows,
-        SLOTS=slots,
+        DEPTH=depth,
     )
     if parts == 1:
         return found
@@ -64,7 +64,7 @@ def _answer(request: Request, count: int, rows: int, span: int, work: int) -> Fo
         *merged,
         *(items * queries, parts * k, k, limit),
         ROWS=rows,
-        SLOTS=slots,
+        DEPTH=depth,
     )
     return merged
 
@@ -87,7 +87,7 @@ def _scan(
     limit: tl.int64,
     DIMS: tl.constexpr,
     ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> None:
     """One warp takes ROWS queries of one item through `span` of its points, into (N, Q, parts, k).
 
@@ -98,7 +98,7 @@ def _scan(
     own = program // parts % groups * ROWS + tl.arange(0, ROWS)[:, None]
     rows, inside = item * queries + own, own < queries
     asking = selected(wanted, rows, inside)
-    found = shortlist.empty(asking, limit, k, dists, SLOTS)
+    found = shortlist.empty(asking, limit, k, dists, DEPTH)
     tiles = tl.cdiv(tl.minimum(span, count - part * span), _TILE)
     own_query, cloud, lanes = query + rows * dims, points + item * count * dims, tl.arange(0, _TILE)[None, :]
     stride, tile = _SHUFFLE % tiles, tl.zeros((), tl.int64)
@@ -106,7 +106,7 @@ def _scan(
         start = part * span + tile * _TILE
         near, present = tile_distances(own_query, asking, cloud, start, lanes, count, dims, cityblock, DIMS)
         present = selected(sound, item * count + start + lanes, present)
-        found = shortlist.offer(found, near, start.to(tl.int32) + lanes, present)
+        found = shortlist.offer(found, shortlist.unless(~present, as_keys(near)), start.to(tl.int32) + lanes)
         tile += tl.where(tile + stride < tiles, stride, stride - tiles)
     place = (rows * parts + part) * k
     shortlist.write_out(found, dists + place, idx + place, inside, k)
@@ -124,17 +124,16 @@ def _merge(
     k: tl.int64,
     limit: tl.int64,
     ROWS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> None:
     """The best k of each query's `width` results from all the parts."""
     rows = program_number(first) * ROWS + tl.arange(0, ROWS)[:, None]
     inside = rows < queries
-    found = shortlist.empty(inside, limit, k, dists, SLOTS)
+    found = shortlist.empty(inside, limit, k, dists, DEPTH)
     for start in range(0, width, _TILE):
         columns = start + tl.arange(0, _TILE)[None, :]
         present = inside & (columns < width)
         ids = tl.load(part_idx + rows * width + columns, present, -1).to(tl.int32)
-        found = shortlist.offer(
-            found, tl.load(part_dists + rows * width + columns, present, 0), ids, ids >= 0
-        )
+        keys = as_keys(tl.load(part_dists + rows * width + columns, present, 0))
+        found = shortlist.offer(found, shortlist.unless(ids < 0, keys), ids)
     shortlist.write_out(found, dists + rows * k, idx + rows * k, inside, k)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from workbench.checks import flatness
 from workbench.cuda.launch import Kernel, ceil_div, clamped, optional, program_number, selected
+from workbench.cuda.vectors import cross, dot, has_area, minus, widened
 
 _BLOCK = tl.constexpr(256)
 _WORK = 1024 * _BLOCK.value  # Some float64 arithmetic and a binary search for each lane.
@@ -57,13 +58,11 @@ def _measure(
     item, rows = _block_of(program_number(first), count)
     using, positions = selected(sound, item * count + rows, rows < count), verts + item * num_verts * 3
     a = _corner(positions, faces + rows * 3, using, num_verts)
-    ab = _minus(_corner(positions, faces + rows * 3 + 1, using, num_verts), a)
-    ac = _minus(_corner(positions, faces + rows * 3 + 2, using, num_verts), a)
-    squared = _square(
-        (ab[1] * ac[2] - ab[2] * ac[1], ab[2] * ac[0] - ab[0] * ac[2], ab[0] * ac[1] - ab[1] * ac[0])
-    )
-    size = tl.maximum(_square(ab), _square(ac)) * FLATNESS
-    area = tl.where(squared > size * size, tl.sqrt(squared), 0)
+    ab = minus(_corner(positions, faces + rows * 3 + 1, using, num_verts), a)
+    ac = minus(_corner(positions, faces + rows * 3 + 2, using, num_verts), a)
+    normal = cross(ab, ac)
+    squared = dot(normal, normal)
+    area = tl.where(has_area(squared, ab, ac, FLATNESS), tl.sqrt(squared), 0)
     tl.store(areas + item * count + rows, area, rows < count)
 
     # Most blocks lie within one mesh, and need a single atomic operation.
@@ -142,15 +141,4 @@ def _count_at_most(ascending: tl.tensor, length: tl.tensor, targets: tl.tensor) 
 @triton.jit
 def _corner(verts: tl.tensor, index: tl.tensor, using: tl.tensor, num_verts: tl.tensor) -> tl.tuple:
     at = verts + clamped(tl.load(index, using, 0), num_verts) * 3
-    x, y, z = tl.load(at, using, 0), tl.load(at + 1, using, 0), tl.load(at + 2, using, 0)
-    return x.to(tl.float64), y.to(tl.float64), z.to(tl.float64)
-
-
-@triton.jit
-def _minus(a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@triton.jit
-def _square(a: tl.tuple) -> tl.tensor:
-    return a[0] * a[0] + a[1] * a[1] + a[2] * a[2]
+    return widened((tl.load(at, using, 0), tl.load(at + 1, using, 0), tl.load(at + 2, using, 0)))

@@ -39,8 +39,7 @@ def _search_variant(
     limit: float,
     index: object = None,
 ) -> Variant:
-    method, k = module.variant(query, points, k, index is not None)
-    return by_first_argument(module, query)._replace(method=method, k=k)
+    return Variant(query.dtype, *module.variant(query, points, k, index is not None))
 
 
 def _search_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
@@ -56,15 +55,15 @@ search = Dispatcher(
     check=SelfCheck(
         _search_arguments,
         _search_variant,
-        usual=(Variant(torch.float32, 3, "scan", 5), Variant(torch.float32, 3, "walk", 5)),
+        usual=(Variant(torch.float32, 3, "scan", 12), Variant(torch.float32, 3, "walk", 12)),
     ),
 )
 
 
 def _index_variant(module: ModuleType, points: Tensor, valid: Tensor | None) -> Variant | None:
     """A tree is checked by walking it. A cloud that would not be walked gets none."""
-    method, k = module.variant(points, points, 1, True)
-    return by_first_argument(module, points)._replace(method=method, k=k) if method == "walk" else None
+    variant = Variant(points.dtype, *module.variant(points[:, :1], points, 1, True))
+    return variant if variant.method == "walk" else None
 
 
 build_index = Dispatcher(
@@ -72,7 +71,7 @@ build_index = Dispatcher(
     "neighbours",
     is_small=lambda points, _: points.numel() <= _FEW_ELEMENTS,
     check=SelfCheck(
-        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 5),), through=neighbours.search
+        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 12),), through=neighbours.search
     ),
 )
 
@@ -98,8 +97,21 @@ def _farthest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ..
     return random.lattice(2, 2100, variant.dims), valid, valid.int().argmax(1), 6
 
 
+def _farthest_variant(
+    module: ModuleType, points: Tensor, valid: Tensor | None, start: Tensor, n: int
+) -> Variant:
+    return by_first_argument(module, points)._replace(method=module.choose(points, n))
+
+
 farthest_points = Dispatcher(
-    farthest.farthest_points, "farthest points", is_small=_few_picks, check=SelfCheck(_farthest_arguments)
+    farthest.farthest_points,
+    "farthest points",
+    is_small=_few_picks,
+    check=SelfCheck(
+        _farthest_arguments,
+        _farthest_variant,
+        usual=(Variant(torch.float32, 3, "passes"), Variant(torch.float32, 3, "rounds")),
+    ),
 )
 
 
@@ -135,7 +147,11 @@ closest_faces = Dispatcher(
     closest.closest_faces,
     "closest points",
     is_small=lambda query, verts, faces, *_: query.numel() // 3 * len(faces) <= _FEW_TRIANGLE_TESTS,
-    check=SelfCheck(_closest_arguments),
+    check=SelfCheck(
+        _closest_arguments,
+        lambda module, query, verts, faces, *_: Variant(query.dtype, 3, module.choose(query, faces)),
+        usual=(Variant(torch.float32, 3, "walk"),),
+    ),
 )
 
 
