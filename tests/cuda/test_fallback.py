@@ -14,6 +14,7 @@ import torch
 import workbench as wb
 from tests.cuda.support import DEVICE, interpreter_only, run_python
 from workbench import info
+from workbench.compat.ops import ball_query
 from workbench.dispatch import backends, gpu, kernels, routing, self_check, surface
 from workbench.dispatch.self_check import Variant
 
@@ -94,7 +95,7 @@ def test_without_a_c_compiler(cuda, monkeypatch):
     ("module", "function", "reason"),
     [
         ("neighbours", "search_by", "search kernel"),
-        ("farthest", "farthest_points", "farthest_points kernel"),
+        ("farthest", "farthest_points_by", "farthest_points kernel"),
         ("surface", "pick_faces", "pick_faces kernel"),
         ("smoothing", "smooth", "smooth kernel"),
         ("graph", "mesh_edges", "mesh_edges kernel"),
@@ -150,9 +151,118 @@ def test_the_devices_that_triton_serves(cuda, monkeypatch, device, capability, h
 
 
 @interpreter_only
-def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda):
-    (message,) = json.loads(run_python("-m", "tests.cuda.unserved", interpret=True))
+@pytest.mark.parametrize(
+    ("size", "route"), [("small", "portable"), pytest.param("large", "host", marks=pytest.mark.slow)]
+)
+def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, route):
+    seen = json.loads(run_python("-m", "tests.cuda.unserved", size, interpret=True))
+    (message,) = seen["warnings"]
     assert "do not run on remote devices" in message
+    assert "synchronizes" in message
+    for kernel in kernels.registered():
+        taken = seen["routes"][kernel.name]
+        assert taken == [route] if size == "small" else route in taken, kernel.name
+
+
+@interpreter_only
+def test_nothing_is_copied_to_the_host_or_built_there_twice(cuda):
+    routes = json.loads(run_python("-m", "tests.cuda.unserved", "traffic", interpret=True))["routes"]
+    assert routes["laplacian"] == routes["farthest_points"] == ["host"]
+
+
+def test_an_index_outlives_a_self_check_that_fails_after_it_was_built(cuda, monkeypatch):
+    points, query = torch.rand(2100, 3), torch.rand(600, 3)
+    with wb.use_backend("cpu"):
+        expected = wb.knn(query, points, 40).idx
+    monkeypatch.setattr(self_check, "passes", lambda *args: args[3].k < 16)
+    index = wb.PointIndex(points.to(DEVICE))
+    assert torch.equal(index.knn(query[:1].to(DEVICE), 2).idx.cpu(), expected[:1, :2])
+    with pytest.warns(RuntimeWarning, match="search kernel"):
+        assert torch.equal(index.knn(query.to(DEVICE), 40).idx.cpu(), expected)
+    assert torch.equal(index.knn(query[:1].to(DEVICE), 2).idx.cpu(), expected[:1, :2])
+
+
+def test_no_tree_is_built_by_kernels_that_fail_the_self_check_of_the_walk(cuda, monkeypatch):
+    monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
+    monkeypatch.setattr(cuda.neighbours, "build_index", failing(AssertionError("it was built")))
+    points = torch.rand(2100, 3, device=DEVICE)
+    with pytest.warns(RuntimeWarning, match=r"search kernel \(walk\)"):
+        index = wb.PointIndex(points)
+    assert index.knn(points, 1).idx.flatten().tolist() == list(range(2100))
+
+
+def test_a_kernel_without_a_triton_twin(cuda, monkeypatch):
+    monkeypatch.setattr(routing, "_has_triton_twin", lambda module: module != "farthest")
+    assert_falls_back_once("there is no Triton kernel for farthest points")
+
+
+def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monkeypatch):
+    loaded, load = set(), routing._load
+    monkeypatch.setattr(
+        routing, "_load", lambda backend, module: loaded.add(backend) or load(backend, module)
+    )
+    with wb.use_backend("cuda"):
+        use_everything()
+        assert ball_query(LINE[None, 3:], LINE[None], K=2, radius=9.5).idx.tolist() == [[[1, 2]]]
+    assert loaded == {"cuda"}
+
+
+def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
+    gpu.status(DEVICE).unsupported = "it is too old"
+    monkeypatch.setattr(gpu, "is_capturing", lambda device: True)
+    points = torch.rand(2000, 3, device=DEVICE)
+    with pytest.raises(RuntimeError, match=r"CUDA graph cannot capture.*host, because it is too old"):
+        wb.knn(points, points, 1)
+    with pytest.warns(RuntimeWarning, match="too old"):
+        assert wb.knn(points[:2], points, 1).idx.tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    "under",
+    [
+        "inference_mode",
+        "trace_nan",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vmap of grad", "compile")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:workbench falls back")
+def test_the_way_through_the_host_under_transforms(monkeypatch, under):
+    gpu.status(DEVICE).unsupported, names, run_on_host = "it is too old", set(), routing.run_on_host
+    monkeypatch.setattr(routing, "run_on_host", lambda f, args: names.add(f.__name__) or run_on_host(f, args))
+    on_cpu = wb.examples.noisy(wb.examples.sphere(5)).to(torch.float64), torch.rand(200, 3)
+    mesh, uniforms = (part.to(DEVICE) for part in on_cpu)
+
+    def call(verts):
+        smooth = wb.taubin_smooth(mesh.with_verts(verts), steps=1)
+        points = wb.sample_surface(mesh.with_verts(verts), 200, uniforms=uniforms).points
+        picked = points[wb.farthest_points(points, 150)]
+        return wb.knn(picked, smooth.verts, 2).dists + wb.closest_point(picked, smooth).dists[:, None]
+
+    actual = SURROUNDINGS[under](call, mesh.verts)
+    assert names >= {"mesh_edges", "adjacency", "pick_faces", "farthest_points", "search", "closest_faces"}
+    assert names & {"laplacian", "smooth"}
+    mesh, uniforms = on_cpu
+    with wb.use_backend("cpu"):
+        torch.testing.assert_close(actual.cpu(), SURROUNDINGS[under](call, mesh.verts))
+
+
+def test_meta_tensors_reach_no_kernel(monkeypatch):
+    monkeypatch.setattr(routing.Dispatcher, "route", failing(AssertionError("a kernel was called")))
+    points = torch.empty(100_000, 3, device="meta")
+    mesh = wb.Mesh(points, torch.empty(200_000, 3, dtype=torch.int64, device="meta"))
+    assert wb.knn(points, points, 4).idx.shape == (100_000, 4)
+    assert wb.PointIndex(points).knn(points, 4).idx.is_meta
+    assert wb.farthest_points(points, 50).shape == (50,)
+    assert wb.closest_point(points, mesh).points.shape == points.shape
+    assert wb.sample_surface(mesh, 9).points.shape == (9, 3)
+    assert wb.laplacian_smooth(points, k=3).verts.shape == points.shape
+
+
+@pytest.mark.parametrize(("platform", "advice"), [("win32", "pip install triton-windows"), ("linux", "ROCm")])
+def test_the_message_says_where_to_get_triton(monkeypatch, platform, advice):
+    monkeypatch.setattr(gpu, "import_module", failing(ModuleNotFoundError(name="triton")))
+    monkeypatch.setattr(gpu, "sys", SimpleNamespace(platform=platform))
+    assert advice in gpu.status(DEVICE).obstacle
 
 
 def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
@@ -161,7 +271,7 @@ def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
     monkeypatch.setattr(gpu, "_may_synchronize", lambda device: (together.wait(), may_synchronize(device))[1])
     monkeypatch.setattr(self_check, "passes", lambda *args: not tried.append(args))
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(kernels.farthest_points.fallback_reason, [DEVICE] * 3)) == [None] * 3
+        assert list(pool.map(kernels.pick_faces.fallback_reason, [DEVICE] * 3)) == [None] * 3
     assert len(tried) == 1
 
 
@@ -217,22 +327,26 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    ("method", "k"), [("scan", 5), ("scan", 33), ("walk", 5), ("walk", 33), ("table", 5)]
+    ("method", "k"), [("scan", 12), ("scan", 33), ("walk", 12), ("sorted walk", 33), ("table", 12)]
 )
 def test_a_self_check_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
     search, variant = kernels.search, Variant(dtype, 2, method, k)
     assert self_check.passes(search.check, search.portable, cuda.neighbours, variant, DEVICE)
-    names = {"scan": ["_scan", "_merge"], "walk": ["_walk"], "table": ["_tabulate", "_tally", "_collect"]}
-    assert watch is None or [name for name, _ in watch.launches] == names[method]
+    building = {"_sort_keys", "_halve_blocks", "_fill_leaves", "_join_boxes"}
+    names = {
+        "scan": {"_scan", "_merge"},
+        "walk": {*building, "_walk"},
+        "sorted walk": {*building, "_find_homes", "_walk"},
+        "table": {"_tabulate", "_tally", "_collect"},
+    }
+    assert watch is None or {name for name, _ in watch.launches} == names[method]
 
 
 def test_a_self_check_has_as_many_slots_as_the_search_that_it_is_for(cuda):
-    slots_for, points = (
-        cuda.neighbours.shortlist.slots_for,
-        torch.zeros((), device=DEVICE).expand(1, 10**6, 3),
-    )
+    depth_for = cuda.neighbours.shortlist.depth_for
+    points = torch.zeros((), device=DEVICE).expand(1, 10**6, 3)
     for k in (1, 32, 33, 128, 129, 512, 513, 1024):
-        assert slots_for(cuda.neighbours.variant(points, points, k, True)[1]) == slots_for(k)
+        assert depth_for(cuda.neighbours.variant(points, points, k, True)[2]) == depth_for(k)
 
 
 @pytest.mark.slow
@@ -265,3 +379,19 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     assert "the route through the host synchronizes" in text
     assert '"cuda" for compat\'s ball query, farthest points, surface sampling' in text
     assert "edges, smoothing, because the kernels passed" in text
+
+
+def test_info_on_windows_and_rocm(monkeypatch):
+    def version(name):
+        if name != "triton-windows":
+            raise info.metadata.PackageNotFoundError(name)
+        return "3.7"
+
+    monkeypatch.setattr(info.metadata, "version", version)
+    monkeypatch.setattr(info, "_devices", lambda: [torch.device("cuda", 0)])
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    card = SimpleNamespace(name="Example", gcnArchName="gfx1100", total_memory=24 << 30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    gpu.status(torch.device("cuda", 0)).obstacle = "it is broken"
+    lines = info.info().splitlines()
+    assert {"triton-windows 3.7", "numba is not installed", "cuda:0: Example, gfx1100, 24 GiB"} <= set(lines)
