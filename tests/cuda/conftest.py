@@ -4,7 +4,7 @@ import pytest
 
 from tests.cuda.support import ON_GPU
 
-collect_ignore = ["assembly.py", "binaries.py", "remote.py", "unserved.py", "watch.py"]
+collect_ignore = ["assembly.py", "binaries.py", "main_job.py", "remote.py", "unserved.py", "watch.py"]
 
 
 @pytest.fixture(autouse=True)
