@@ -49,7 +49,7 @@ def _amd(code):
 
     keeps_subnormals = field("amdhsa_float_denorm_mode_32") == field("amdhsa_float_denorm_mode_16_64") == 3
     return {
-        "target": re.search(r"\.amdgcn_target \S+--(gfx\w+)", code)[1],
+        "target": re.search(r"\.amdgcn_target \S+-(gfx\w+)", code)[1],
         "lanes": field("wavefront_size"),
         "registers": field("vgpr_count"),
         "spilled": field("private_segment_fixed_size") + field("vgpr_spill_count"),

@@ -16,7 +16,7 @@ from workbench.cuda.device import processors
 from workbench.cuda.distances import as_keys
 from workbench.cuda.launch import Kernel, ceil_div, cost, given, program_number
 from workbench.cuda.shortlist import LANES, NOBODY, any_row, precedes, unless
-from workbench.cuda.tree import LEVELS, Tree, padded_dims
+from workbench.cuda.tree import LEVELS, Tree, group_counts, padded_dims
 
 _LONGEST_RUN = 16
 _RUNS_PER_PROCESSOR = 256  # Enough that the last few to finish leave little of the device idle.
@@ -42,7 +42,7 @@ def in_tree_order(query: Tensor, tree: Tree) -> Tensor:
     _find_homes.launch(
         items * ceil_div(queries, rows * _LONGEST_RUN),
         cost(query, _LONGEST_RUN * 8192),
-        *(query, homes, *tree.arguments(), queries, dims, _LONGEST_RUN),
+        *(query, homes, *tree.arguments(), len(group_counts(tree.ids.shape[1])), queries, dims, _LONGEST_RUN),
         AXES=padded_dims(dims),
         ROWS=rows,
     )
@@ -124,7 +124,10 @@ def _visit(
         lowest = tl.where(visiting & (lanes == 0), 0, NOBODY)
         keys = tl.zeros(lowest.shape, best[0].dtype)
         if _has_level(tree, LEVEL):
-            lower, upper, lowest = _load_group(tree, node, visiting, len(question[0]), LEVEL)
+            level_start = tl.zeros((), tl.int64)
+            for level in tl.static_range(1, LEVEL):
+                level_start += _groups_in(tree[4], level)
+            lower, upper, lowest = _load_group(tree, level_start + node, visiting, len(question[0]))
             keys = box_keys(question, lower, upper, node * LANES + lanes, LEVEL)
         keys = unless(lowest == NOBODY, keys)
         ranks = _ranks(keys)
@@ -152,21 +155,21 @@ def _has_level(tree: tl.tuple, LEVEL: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _load_group(
-    tree: tl.tuple, node: tl.tensor, visiting: tl.tensor, AXES: tl.constexpr, LEVEL: tl.constexpr
-) -> tl.tuple:
-    """The lower corners, upper corners and first indices of the boxes in one group of a level."""
-    _, _, boxes, lowest, leaves = tree
-    start = tl.zeros((), tl.int64)
-    for level in tl.static_range(1, LEVEL):
-        start += tl.cdiv(leaves, LANES**level)
-    box = boxes + (start + node) * (2 * AXES * LANES)
+def _groups_in(leaves: tl.tensor, level: tl.tensor) -> tl.tensor:
+    return ((leaves - 1) >> 5 * level) + 1
+
+
+@triton.jit
+def _load_group(tree: tl.tuple, group: tl.tensor, visiting: tl.tensor, AXES: tl.constexpr) -> tl.tuple:
+    """The lower corners, upper corners and first indices of the boxes in one of all the groups."""
+    _, _, boxes, lowest, _ = tree
+    box = boxes + group * (2 * AXES * LANES)
     lower: tl.tuple = ()
     upper: tl.tuple = ()
     for axis in tl.static_range(AXES):
         lower += (tl.load(box + axis * LANES, visiting, 0),)
         upper += (tl.load(box + (AXES + axis) * LANES, visiting, 0),)
-    return lower, upper, tl.load(lowest + (start + node) * LANES, visiting, NOBODY)
+    return lower, upper, tl.load(lowest + group * LANES, visiting, NOBODY)
 
 
 @triton.jit
@@ -198,6 +201,7 @@ def _find_homes(
     lowest: tl.tensor,
     leaves: tl.int64,
     groups: tl.int64,
+    levels: tl.int64,
     queries: tl.int64,
     dims: tl.int64,
     run: tl.int64,
@@ -210,10 +214,10 @@ def _find_homes(
     for place in range(start, stop, ROWS):
         rows = place + tl.arange(0, ROWS)[:, None].to(tl.int64)
         point = load_point(query + (item * queries + rows) * dims, rows < stop, dims, AXES)
-        node = tl.zeros((ROWS, LANES), tl.int64)  # As one column, Triton 3.7 cannot compile it for gfx1100.
-        for level in tl.static_range(LEVELS, 0, -1):
-            if _has_level(tree, level):
-                lower, upper, firsts = _load_group(tree, node, node >= 0, AXES, level)
-                keys = unless(firsts == NOBODY, as_keys(box_distances(point, lower, upper, 0)))
-                node = node * LANES + (tl.min(_ranks(keys), 1, keep_dims=True) & (LANES - 1))
-        tl.store(homes + item * queries + rows, tl.max(node.to(tl.int32), 1, keep_dims=True), rows < stop)
+        node, level_start = tl.zeros((ROWS, 1), tl.int64), groups
+        for level in range(levels, 0, -1):
+            level_start -= _groups_in(leaves, level)
+            lower, upper, firsts = _load_group(tree, level_start + node, rows < stop, AXES)
+            keys = unless(firsts == NOBODY, as_keys(box_distances(point, lower, upper, 0)))
+            node = node * LANES + (tl.min(_ranks(keys), 1, keep_dims=True) & (LANES - 1))
+        tl.store(homes + item * queries + rows, node, rows < stop)

@@ -46,6 +46,14 @@ def padded_dims(dims: int) -> int:
     return 3 if dims <= 3 else MOST_DIMS
 
 
+def group_counts(leaves: int) -> list[int]:
+    """How many groups of boxes each level has, from the first."""
+    groups = [ceil_div(leaves, LANES.value)]
+    while groups[-1] > 1:
+        groups.append(ceil_div(groups[-1], LANES.value))
+    return groups
+
+
 def build(elements: Tensor, valid: Tensor | None, owners: Tensor | None = None) -> Tree:
     """For points (N, P, D) or triangles (N, P, 3, D). The other arguments are `partition.into_blocks`'s."""
     items, count, dims = len(elements), elements.shape[1], elements.shape[-1]
@@ -53,9 +61,7 @@ def build(elements: Tensor, valid: Tensor | None, owners: Tensor | None = None) 
     centers, corners = (elements, 1) if elements.ndim == 3 else (elements.mean(2), elements.shape[2])
     order = partition.into_leaves(centers, valid, owners)
     leaves = ceil_div(count, lanes)
-    groups = [ceil_div(leaves, lanes)]
-    while groups[-1] > 1:
-        groups.append(ceil_div(groups[-1], lanes))
+    groups = group_counts(leaves)
     tree = Tree(
         elements.new_empty((items, leaves, corners * axes, lanes)),
         order.new_empty((items, leaves, lanes)),
