@@ -32,12 +32,9 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks --publish
 
 # Installs nothing. $(PYTHON) needs torch with its Triton, numpy, numba, scipy, hypothesis and pytest.
+# It ends within 8 minutes. A machine with few cores needs longer for everything: ARGS="--minutes 20".
 gpu:
-	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
-	$(PYTHON) -m workbench info
-	$(PYTHON) -m pytest tests/cuda
-	WORKBENCH_TEST_DEVICE=cuda $(PYTHON) -m pytest tests/contract -m "not slow" -W "error:workbench falls back"
-	$(PYTHON) -m benchmarks gpu
+	$(PYTHON) -m benchmarks.gpu_stages $(ARGS)
 
 # Pins what .venv holds. To move to newer versions: empty constraints.txt but for torch, and remove .venv.
 constraints: .venv/installed-bench

@@ -1,6 +1,7 @@
 """Prints the benchmarks as a Markdown table, and fails if a row misses its target."""
 
 import argparse
+import math
 import sys
 from importlib import import_module
 
@@ -19,6 +20,7 @@ _TOPICS = {
     "growth": "Growth",
     "startup": "Start-up",
     "gpu_reads": "The GPU search, in Triton's interpreter",
+    "gpu_launches": "GPU launches, counted without a GPU",
     "gpu": "GPU",
 }
 
@@ -29,6 +31,7 @@ def main() -> int:
         "topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(_TOPICS)}; default all"
     )
     parser.add_argument("--publish", action="store_true", help="run all, and rewrite docs/performance.md")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no row of gpu after this long")
     args = parser.parse_args()
     if unknown := set(args.topics) - set(_TOPICS):
         parser.error(f"there is no topic {', '.join(sorted(unknown))}. Choose from {', '.join(_TOPICS)}.")
@@ -38,7 +41,8 @@ def main() -> int:
     print(f"{report.conditions()}\n\n{report.HEADER}", flush=True)
     results: dict[str, list[Row]] = {}
     for topic in args.topics or _TOPICS:
-        for row in import_module(f"benchmarks.{topic}").run():
+        run = import_module(f"benchmarks.{topic}").run
+        for row in run(args.seconds) if topic == "gpu" else run():
             print(report.line(row), flush=True)
             results.setdefault(_TOPICS[topic], []).append(row)
     if ABSENT:

@@ -84,5 +84,6 @@ def count_reads(query: Tensor, points: Tensor, k: int) -> tuple[float, float]:
         _, idx = neighbours.search(query[None], None, points[None], None, k, False, torch.inf, index)
     if not torch.equal(idx[0], wb.knn(query, points, k).idx) or loads[0] < k * query.numel():
         raise AssertionError("The search that was counted did not find the nearest points in the index.")
-    dims = points.shape[1]
-    return loads[0] / dims / len(query), loads[1] / (2 * dims + 1) / len(query)
+    # A point is a value for each axis, and a box two. Each box's first index is in an array of its own.
+    points_read, boxes_read = (count / array.shape[2] for count, array in zip(loads, arrays, strict=True))
+    return points_read / len(query), boxes_read / len(query)

@@ -6,7 +6,7 @@ from typing import Any
 
 import workbench as wb
 from benchmarks.harness import Row, best_times, peak_megabytes
-from benchmarks.shapes import faces_of, surface_points
+from benchmarks.shapes import faces_of, knot, surface_points
 
 _SMALL, _LARGE = 1_000_000, 10_000_000
 
@@ -19,21 +19,17 @@ def _farthest_points(size: int) -> Callable[[], Any]:
     return partial(wb.farthest_points, surface_points(size), size // 100)
 
 
-def _knot(faces: int) -> wb.Mesh:
-    return wb.examples.knot(resolution=round(36 * (faces / len(faces_of(wb.examples.knot()))) ** 0.5))
-
-
 def _sample_surface(size: int) -> Callable[[], Any]:
-    return partial(wb.sample_surface, _knot(size), size)
+    return partial(wb.sample_surface, knot(size), size)
 
 
 def _taubin(size: int) -> Callable[[], Any]:
-    mesh = _knot(size)
+    mesh = knot(size)
     return lambda: wb.taubin_smooth((mesh.verts, faces_of(mesh)[:]))  # A new view has no cached topology.
 
 
 def _closest_point(size: int) -> Callable[[], Any]:
-    mesh = _knot(size)
+    mesh = knot(size)
     return partial(wb.closest_point, wb.sample_surface(mesh, size // 10).points, mesh)
 
 

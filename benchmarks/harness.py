@@ -20,6 +20,7 @@ class Row:
     """One cost of ours beside a peer's, or beside a budget. Less is better.
 
     Attributes:
+        peer: Empty for a cost that is compared with nothing.
         target: The least `ratio` that we aim for, if there is one.
         raced: Whether the peer is another library doing the same work.
     """

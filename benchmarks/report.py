@@ -36,6 +36,8 @@ def conditions() -> str:
 def line(row: Row) -> str:
     target = "" if row.target is None else f"{row.target:g}x" + (" (missed)" if row.missed else "")
     ours, theirs = (f"{_rounded(cost)} {row.unit}" for cost in (row.ours, row.theirs))
+    if not row.peer:
+        return f"| {row.work} | {ours} | | | | |"
     return f"| {row.work} | {ours} | {row.peer} | {theirs} | {_rounded(row.ratio)}x | {target} |"
 
 
@@ -83,6 +85,8 @@ def _draw(rows: list[Row], path: Path) -> None:
 
 
 def _rounded(value: float) -> str:
+    if isinstance(value, int):  # A count.
+        return f"{value:,}"
     return f"{value:,.0f}" if value >= 20 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
 
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 import workbench as wb
 
-_SCAN = Path(__file__).parents[2] / "shared" / "data" / "models" / "nefertiti-lowres.obj"
+SCAN = Path(__file__).parents[2] / "shared" / "data" / "models" / "nefertiti-lowres.obj"
 
 
 def source() -> str:
-    return _SCAN.name if _SCAN.exists() else "a generated knot"
+    return SCAN.name if SCAN.exists() else "a generated knot"
 
 
 @cache
@@ -21,8 +21,13 @@ def scan(subdivisions: int = 0) -> wb.Mesh:
     """About 70,000 faces, times 4 for each subdivision: a real scan where there is one."""
     if subdivisions:
         return _subdivided(scan(subdivisions - 1))
-    mesh = wb.load(_SCAN) if _SCAN.exists() else wb.examples.noisy(wb.examples.knot(resolution=58))
+    mesh = wb.load(SCAN) if SCAN.exists() else wb.examples.noisy(wb.examples.knot(resolution=58))
     return wb.Mesh(mesh.verts, mesh.faces)
+
+
+def knot(faces: int) -> wb.Mesh:
+    """With about so many faces."""
+    return wb.examples.knot(resolution=round(36 * (faces / len(faces_of(wb.examples.knot()))) ** 0.5))
 
 
 def surface_points(count: int, seed: int = 0) -> Tensor:
