@@ -10,6 +10,7 @@ import workbench as wb
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [
     CHECKOUT / "README.md",
+    CHECKOUT / "CHANGELOG.md",
     *sorted(CHECKOUT.glob("docs/*.md")),
     *sorted(CHECKOUT.glob("notebooks/*.ipynb")),
 ]

@@ -9,7 +9,7 @@ _LANES = tl.constexpr(32)
 
 
 def probe(device: torch.device) -> None:
-    """Raise if it cannot. This waits for the device."""
+    """Raise if it cannot. This synchronizes."""
     if type(tl.sum) is not type(_add_up.jitted):
         raise RuntimeError("TRITON_INTERPRET has changed since Triton was imported")
     if device.type == "cpu" and not INTERPRETED:
