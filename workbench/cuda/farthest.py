@@ -32,7 +32,10 @@ def farthest_points_by(method: Method, points: Tensor, sound: Tensor | None, sta
     """`farthest_points` by one method."""
     idx = start.new_full((len(points), n), -1)
     idx[:, 0] = start
-    (rounds.pick if method == "rounds" else _pick_by_passes)(points.contiguous(), sound, idx)
+    if method == "rounds":
+        rounds.pick(points.contiguous(), sound, start, idx)
+    else:
+        _pick_by_passes(points.contiguous(), sound, idx)
     return idx
 
 

@@ -46,8 +46,8 @@ class Gaps(NamedTuple):
     homes: Tensor
 
 
-def before_any_pick(points: Tensor, valid: Tensor | None) -> Gaps:
-    """For contiguous `points` (N, P, D)."""
+def after_first_pick(points: Tensor, valid: Tensor | None, start: Tensor) -> Gaps:
+    """For contiguous `points` (N, P, D), and the index (N,) of each item's first pick."""
     items, count, dims = points.shape
     order, blocks = partition.into_blocks(points, valid), ceil_div(count, BLOCK.value)
     dealt = items, GROUPS.value, blocks * BLOCK.value // GROUPS.value
@@ -63,7 +63,8 @@ def before_any_pick(points: Tensor, valid: Tensor | None) -> Gaps:
     _fill_blocks.launch(
         items * blocks,
         cost(points, 32 * BLOCK.value * dims),
-        *(points, optional(valid, torch.bool, points.device), order, *state, count, dims, order.shape[1]),
+        *(points, optional(valid, torch.bool, points.device), start.contiguous(), order, *state),
+        *(count, dims, order.shape[1]),
         warps=WARPS,
     )
     return state
@@ -74,6 +75,7 @@ def _fill_blocks(
     first: tl.int64,
     points: tl.tensor,
     valid: tl.tensor,
+    start: tl.tensor,
     order: tl.tensor,
     coords: tl.tensor,
     boxes: tl.tensor,
@@ -91,13 +93,16 @@ def _fill_blocks(
     inside = block * BLOCK + lanes < count
     own = tl.load(order + item * width + block * BLOCK + lanes, inside, NOBODY)
     present = selected(valid, item * count + own, inside)
+    pick, distances = tl.load(start + item).to(tl.int32), tl.zeros((BLOCK,), gaps.dtype.element_ty)
     for axis in range(dims):
         values = tl.load(points + (item * count + own) * dims + axis, present, 0)
+        difference = tl.load(points + (item * count + clamped(pick, count)) * dims + axis) - values
+        distances += difference * difference
         tl.store(coords + (program * dims + axis) * BLOCK + lanes, values)
         box = boxes + (item * dims + axis) * 2 * blocks + block
         tl.store(box, tl.min(tl.where(present, values, float("inf")), 0))
         tl.store(box + blocks, tl.max(tl.where(present, values, -float("inf")), 0))
-    gap = tl.where(present, float("inf"), -1).to(gaps.dtype.element_ty)
+    gap = lowered(tl.where(present, float("inf"), -1).to(distances.dtype), own, pick, distances)
     reach, leader = farthest(gap, own)
     tl.store(gaps + item * blocks * BLOCK + _dealt(block, blocks), gap)
     tl.store(ids + item * blocks * BLOCK + _dealt(block, blocks), own)

@@ -40,7 +40,7 @@ def into_blocks(points: Tensor, valid: Tensor | None, owners: Tensor | None = No
         raise ValueError(f"On a GPU, an item may have {MOST_POINTS:,} points or faces, not {count:,}.")
     pieces, points = _piece_sizes(count), points.contiguous()
     width = ceil_div(count, pieces[0]) * pieces[0] if pieces else count
-    order = torch.arange(width, dtype=torch.int32, device=points.device).repeat(items, 1)
+    order = torch.arange(width, dtype=torch.int32, device=points.device).expand(items, -1).contiguous()
     keys, mask = points.new_empty(order.shape), optional(valid, torch.bool, points.device)
     if owners is not None:
         owners = torch.cat([owners, owners[-1:].expand(width - count)])

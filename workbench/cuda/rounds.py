@@ -26,19 +26,18 @@ _TILE = tl.constexpr(256)
 _LEFT_OVER = 2  # Picks that no round makes, so that the self-check sees the last kernel at work too.
 
 
-def pick(points: Tensor, valid: Tensor | None, idx: Tensor) -> None:
-    """Fill `idx` (N, n), which holds the first picks and then -1, from contiguous `points` (N, P, D)."""
+def pick(points: Tensor, valid: Tensor | None, start: Tensor, idx: Tensor) -> None:
+    """Fill `idx` (N, n), which holds `start` and then -1, from contiguous `points` (N, P, D)."""
     (items, count, dims), n = points.shape, idx.shape[1]
-    state, picks = gaps.before_any_pick(points, valid), min(n, count)
+    state, picks = gaps.after_first_pick(points, valid, start), min(n, count)
     blocks, rows = state.reaches.shape[1], launch.rows_per_program(GROUPS.value, 1)
-    progress = torch.arange(2, device=idx.device).repeat(items, 1)  # The range of the latest picks.
+    progress = idx.new_ones((items, 2))  # Where the latest round's picks begin and end.
     listed = points.new_empty((items, CANDIDATES.value)), idx.new_empty((items, CANDIDATES.value))
     scratch = points.new_empty((items, dims, CANDIDATES.value))
     shared = points, *state, idx, progress, count, dims, n
     goal, infinity, work = picks - _LEFT_OVER, limit_key(torch.inf, points.dtype), cost(points, dims + 8)
     most = min(picks, CANDIDATES.value)  # Picks in one round.
 
-    _update.launch(items * blocks, work * BLOCK.value, *shared, warps=WARPS)
     for _ in range(min(scheduled_rounds(count, picks), goal - 1)):
         _list_candidates.launch(
             items * GROUPS.value // rows,
@@ -62,7 +61,7 @@ def scheduled_rounds(count: int, picks: int) -> int:
     """A fit to simulations of scanned surfaces, which need more rounds than volumes do.
 
     While the candidates crowd into a few holes, each doubling of the picks takes the same number of rounds.
-    Once they are spread out, a round picks over half of them.
+    Once they are spread out, the picks of a round are limited by the number of candidates instead.
     """
     per_doubling = max(0.645 * (count / CANDIDATES.value) ** (1 / 3), 2)
     return round(per_doubling * max(log2(picks) - 1, 1) + picks / 2300)
