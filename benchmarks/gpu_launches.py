@@ -1,7 +1,8 @@
 """How many launches a large call takes on a GPU like an H100, counted without one.
 
 The public operators and the real launch code run on meta tensors, with the default options. A torch operator
-that computes, fills or copies counts as one launch, although a sort is several kernels of torch's own.
+that computes, fills or copies counts as one launch, although a sort is several kernels of torch's own. With a
+watchdog, the count is for queries that all finish in the first pass, and a host that learns so at once.
 """
 
 import math
@@ -127,7 +128,7 @@ def _as_on_a_gpu(kernels: Counter[str], watchdog: bool) -> Iterator[None]:
         (launch, "has_watchdog", lambda device: watchdog),
         *(
             (import_module(f"workbench.cuda.{name}"), "processors", lambda device: _PROCESSORS)
-            for name in ("launch", "neighbours", "scan", "traversal")
+            for name in ("launch", "neighbours", "scan", "schedule")
         ),
     ]
     with ExitStack() as stack:

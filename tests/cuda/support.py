@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,15 @@ def assert_backends_agree(call, *args):
             results.append(tree_leaves(call(*args)))
     torch.testing.assert_close(*results, equal_nan=True)
     return moved(results[0], "cpu")
+
+
+@contextmanager
+def waiting_forbidden():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def run_python(*args, interpret):

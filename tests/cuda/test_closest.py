@@ -54,6 +54,32 @@ def test_any_scale(scale, offset):
     check("walk", query, verts, torch.randint(40, (70, 3)))
 
 
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_a_query_within_rounding_of_an_edge_gets_the_same_face_whatever_is_visited_first(backend):
+    """Subtracting a corner rounds the query's offset away, so a face seems nearer than its own box."""
+    steps = torch.arange(-12, 13) / 7
+    verts = torch.cartesian_prod(steps, steps, steps[12:13])
+    corners = (torch.arange(24)[:, None] * 25 + torch.arange(24)).view(-1, 1, 1)
+    faces = (corners + torch.tensor([[0, 1, 25], [1, 26, 25]])).view(-1, 3)[torch.randperm(1152)]
+    faces = faces.gather(1, (torch.arange(3) + torch.randint(3, (1152, 1))) % 3)
+    query = torch.stack([torch.randn(500) * 1e-17, torch.rand(500) * 3 - 1.5, torch.zeros(500)], 1)
+    with wb.use_backend("portable"):
+        expected = wb.closest_point(query, (verts, faces)).face_idx
+    with wb.use_backend(backend):
+        query, mesh = moved((query, (verts, faces)), DEVICE if backend == "cuda" else "cpu")
+        assert torch.equal(wb.closest_point(query, mesh).face_idx.cpu(), expected)
+
+
+@interpreter_only
+def test_padding_and_omitted_queries_read_no_leaf(monkeypatch, gpu_shapes):
+    query, mesh = torch.tensor([[[torch.nan, 0, 0], [0, 0, 0]]]), wb.examples.sphere(1)
+    with wb.use_backend("cuda"):
+        wb.closest_point(query[:, 1:] + 1, mesh)  # The self-check reads leaves.
+        monkeypatch.delattr(closest, "to_triangle")
+        found = wb.closest_point(query, mesh, query_lengths=[1], nan_policy="omit")
+    assert found.face_idx.tolist() == [[-1, -1]]
+
+
 @interpreter_only
 @pytest.mark.parametrize("collapsed", [False, True])
 def test_a_query_reads_few_of_the_leaves(collapsed, monkeypatch, gpu_shapes):

@@ -13,12 +13,12 @@ from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import closest, farthest, launch, neighbours, probe, scan, traversal
+from workbench.cuda import closest, farthest, launch, neighbours, probe, readback, scan, schedule
 
 
 @pytest.fixture
 def planned(monkeypatch, gpu_shapes):
-    """The launches, as (kernel, first program, programs), that a GPU with 100 multiprocessors would get.
+    """The launches, as (kernel, first program, programs, arguments), of a GPU with 100 multiprocessors.
 
     They do not run, so the tensors can be meta ones of any size.
     """
@@ -29,15 +29,17 @@ def planned(monkeypatch, gpu_shapes):
             self.name = name
 
         def __getitem__(self, grid):
-            return lambda first, *args, **options: launches.append((self.name, first, *grid))
+            return lambda first, *args, **options: launches.append((self.name, first, *grid, args))
 
     def record(self, programs, work, *args, **options):
         real(SimpleNamespace(jitted=Recorder(self.jitted.fn.__name__)), programs, work, *args, **options)
 
     monkeypatch.setattr(launch.Kernel, "launch", record)
-    for module in (launch, neighbours, scan, traversal):
+    for module in (launch, neighbours, scan, schedule):
         monkeypatch.setattr(module, "processors", lambda device: 100)
     monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
+    monkeypatch.setattr(readback.Readback, "__init__", lambda self, tensor: None)
+    monkeypatch.setattr(readback.Readback, "poll", lambda self: None)
     return launches
 
 
@@ -50,7 +52,7 @@ def plan_search(items, queries, count, dims, k):
 def test_few_queries_with_a_large_k_spread_over_the_whole_device(planned):
     plan_search(16, 8, 200_000, 3, 4000)
     assert [name for name, *_ in planned] == ["_tabulate", "_tally", "_collect"]
-    assert min(programs for _, _, programs in planned) > 100 * 100
+    assert min(programs for _, _, programs, _ in planned) > 100 * 100
 
 
 def test_one_query_spreads_too(planned):
@@ -59,22 +61,32 @@ def test_one_query_spreads_too(planned):
 
 
 @pytest.mark.parametrize(
-    ("items", "queries", "count", "dims", "k"),
-    [
-        (1, 10**6, 10**6, 3, 16),
-        (1, 10**5, 6 << 24, 3, 1),
-        (4, 10**4, 10**6, 256, 100),
-        (1, 500, 10**7, 3, 5000),
-    ],
+    ("items", "queries", "count", "dims", "k"), [(4, 10**4, 10**6, 256, 100), (1, 500, 10**7, 3, 5000)]
 )
-def test_no_launch_is_long_even_if_nothing_is_pruned(planned, items, queries, count, dims, k):
+def test_no_launch_of_a_scan_is_long(planned, items, queries, count, dims, k):
     """By a count of its own: 2^29 differences a multiprocessor, and 2^26 for one warp."""
     plan_search(items, queries, count, dims, k)
-    measuring = [programs for name, _, programs in planned if name in ("_walk", "_scan", "_tabulate")]
+    measuring = [programs for name, _, programs, _ in planned if name in ("_scan", "_tabulate")]
     per_program = items * queries * count * dims / sum(measuring)
     assert per_program <= 2**26
     assert max(measuring) * per_program <= 100 * 2**29
     assert len(measuring) > 1
+
+
+def assert_short_walks(planned, kernel, elements, differences):
+    """A program reads its run's every element, or else the 32 of each leaf that its budget allows."""
+    walks = [(programs, *args[1:3]) for name, _, programs, args in planned if name == kernel]
+    assert len(walks) > 1
+    for programs, budget, run in walks:
+        per_program = min(run * elements, 32 * budget) * differences
+        assert per_program <= 2**26
+        assert programs * per_program <= 100 * 2**29
+
+
+@pytest.mark.parametrize(("queries", "count"), [(10**6, 10**6), (10**7, 10**7), (10**5, 6 << 24)])
+def test_no_launch_of_a_walk_is_long_even_if_nothing_is_pruned(planned, queries, count):
+    plan_search(1, queries, count, 3, 16)
+    assert_short_walks(planned, "_walk", min(count, 2**24), 3)
 
 
 @pytest.mark.parametrize("method", ["passes", "rounds"])
@@ -88,7 +100,7 @@ def test_no_launch_of_farthest_points_is_long(planned, method):
 def test_no_launch_of_closest_points_is_long(planned):
     query, verts = torch.empty(1, 1, 10**5, 3, device="meta"), torch.empty(1, 10**6, 3, device="meta")
     closest.closest_faces(query, verts, verts[0].long(), None, torch.tensor([0, 10**6], device="meta"))
-    assert 10**5 * 10**6 * 9 / [name for name, *_ in planned].count("_closest") <= 100 * 2**29
+    assert_short_walks(planned, "_closest", 10**6, 64)
 
 
 def test_without_a_watchdog_a_walk_is_one_launch(planned, monkeypatch):
@@ -99,7 +111,7 @@ def test_without_a_watchdog_a_walk_is_one_launch(planned, monkeypatch):
 
 def test_no_grid_has_more_threads_than_rocm_can_count(planned):
     probe._add_up.launch(9 << 20, 1, torch.empty(1, device="meta"))
-    starts, sizes = zip(*[launched[1:] for launched in planned], strict=True)
+    starts, sizes = zip(*[launched[1:3] for launched in planned], strict=True)
     assert max(sizes) * 1024 < 2**32
     assert [0, *accumulate(sizes)] == [*starts, 9 << 20]
 

@@ -14,7 +14,7 @@ from workbench.portable.neighbours import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import neighbours, scan, table, traversal
+from workbench.cuda import neighbours, scan, schedule, table, traversal
 
 METHODS = ["walk", "sorted walk", "scan", "table"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -155,7 +155,7 @@ def test_the_choice_of_method(queries, count, dims, k, indexed, method):
 
 @pytest.mark.parametrize("method", ["walk", "sorted walk"])
 def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, watch):
-    monkeypatch.setattr(traversal, "run_length", lambda *_: 3)
+    monkeypatch.setattr(schedule, "_run_length", lambda *_: 3)
     check(method, lattice(2, 4, 3), lattice(2, 70, 3), 2, wanted=torch.rand(2, 4) > 0.3)
     assert watch is None or watch.launches[-1] == ("_walk", 4)
 

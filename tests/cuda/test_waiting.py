@@ -1,14 +1,13 @@
 """Under `nan_policy="propagate"`, a warm call neither waits for the device nor copies to or from the host."""
 
 import json
-from contextlib import contextmanager
 
 import pytest
 import torch
 
 import workbench as wb
 from tests.cuda.calls import CONTROLS, warm_calls
-from tests.cuda.support import DEVICE, gpu_only, interpreter_only, run_python
+from tests.cuda.support import DEVICE, gpu_only, interpreter_only, run_python, waiting_forbidden
 
 pytest.importorskip("triton")
 
@@ -23,15 +22,6 @@ def test_nothing_waits_on_a_make_believe_device(backend):
     assert all(waits[control] for control in CONTROLS)
     expected = {*CONTROLS, *KNOWN_TO_WAIT[backend]}
     assert {name: at for name, at in waits.items() if at and name not in expected} == {}
-
-
-@contextmanager
-def waiting_forbidden():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 @gpu_only

@@ -13,8 +13,7 @@ from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, fit_boxes, part
 from workbench.cpu.vectors import Vector, cross, dot, has_area, load, minus
 
 _LEAF_SIZE = 8
-_THIN, _LEAST_SINE = 2.0**-6, 2.0**-27  # As in `portable.closest`.
-_SLACK = 1 - 1e-12  # A triangle's rounded distance may fall just short of its box's.
+_THIN, _LEAST_SINE, _SLACK = 2.0**-6, 2.0**-27, 1 - 1e-12  # As in `portable.closest`.
 
 
 def closest_faces(
@@ -94,7 +93,7 @@ def _walk(
         base, offset = root(forest.offsets, item), forest.offsets[item]
         nodes, boxes, row = forest.nodes[base:], forest.boxes[base:], item * queries + order.ids[place]
         point, best, face, region = query[row], np.inf, NOBODY, 0
-        stack_dists[0], stack_nodes[0], height = 0, 0, 1
+        stack_dists[0], stack_nodes[0], height = 0, 0, int(point[0] < np.inf)
         while height:
             height -= 1
             gap, node = stack_dists[height], stack_nodes[height]
@@ -103,6 +102,8 @@ def _walk(
                 if near == 0:
                     for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
                         distance, part = _to_triangle(load(point), triangles[position], tolerance, best)
+                        if distance <= best:
+                            distance = max(distance, _to_box(load(point), triangles[position]) * _SLACK)
                         if beats(distance, forest.ids[position], best, face):
                             best, face, region = distance, signed(forest.ids[position]), part
                     break
@@ -115,6 +116,18 @@ def _walk(
                 height += 1
                 node = near
         faces[row], regions[row] = -1 if face == NOBODY else face, region
+
+
+@inline
+def _to_box(p: Vector, triangle: np.ndarray) -> float:
+    a, b, c = load(triangle[0]), load(triangle[1]), load(triangle[2])
+    gaps = _gap(p[0], a[0], b[0], c[0]), _gap(p[1], a[1], b[1], c[1]), _gap(p[2], a[2], b[2], c[2])
+    return dot(gaps, gaps)
+
+
+@inline
+def _gap(x: float, a: float, b: float, c: float) -> float:
+    return max(min(a, b, c) - x, x - max(a, b, c), 0.0)
 
 
 @inline

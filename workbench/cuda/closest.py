@@ -12,17 +12,17 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.checks import flatness
-from workbench.cuda import launch, traversal, tree
+from workbench.cuda import schedule, traversal, tree
 from workbench.cuda.distances import as_keys
-from workbench.cuda.launch import Kernel, ceil_div, optional
+from workbench.cuda.launch import Kernel, optional
 from workbench.cuda.shortlist import LANES, NOBODY, any_row, precedes, unless
 from workbench.cuda.triangles import to_triangle
-from workbench.cuda.vectors import widened
+from workbench.cuda.vectors import least, most, widened
 
 Method = Literal["walk", "sorted walk"]
 
 _LEAST_SINE = 2.0**-27  # As in `portable.closest`.
-_SLACK = tl.constexpr(1 - 1e-12)  # A triangle's rounded distance may fall just short of its box's.
+_SLACK = tl.constexpr(1 - 1e-12)  # Likewise.
 _WORK_PER_FACE = 160  # On a GPU with few float64 units.
 
 
@@ -49,16 +49,15 @@ def closest_faces_by(
         owners = torch.searchsorted(offsets, places, right=True, out_int32=True)
     index = tree.build(verts[:, faces.clamp(0, verts.shape[1] - 1)], sound, owners)
     order = traversal.in_tree_order(query, index) if method == "sorted walk" else None
-    work = len(faces) * _WORK_PER_FACE
-    rows, run = launch.rows_per_program(queries, 1), traversal.run_length(query.numel() // 3, work, device)
     face, region = faces.new_empty(query.shape[:-1]), faces.new_empty(query.shape[:-1])
-    _closest.launch(
-        batch * meshes * ceil_div(queries, rows * run),
-        rows * run * work,
+    schedule.launch_walks(
+        _closest,
+        (batch * meshes, queries),
+        index.ids.shape[1],
+        (0, LANES.value * _WORK_PER_FACE),
         *(query, optional(order, torch.int32, device), offsets, face, region, *index.arguments()),
-        *(meshes, queries, run),
+        *(meshes, queries),
         TOLERANCE=max(flatness(verts.dtype), _LEAST_SINE),
-        ROWS=rows,
     )
     return face, region
 
@@ -66,6 +65,9 @@ def closest_faces_by(
 @Kernel
 def _closest(
     first: tl.int64,
+    pending: tl.tensor,
+    budget: tl.int32,
+    run: tl.int64,
     query: tl.tensor,
     order: tl.tensor,
     offsets: tl.tensor,
@@ -79,12 +81,11 @@ def _closest(
     groups: tl.int64,
     meshes: tl.int64,
     queries: tl.int64,
-    run: tl.int64,
     TOLERANCE: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     """A run of the queries about one mesh. The best so far is a distance's key, a face and its region."""
-    item, start, stop = traversal.own_run(first, queries, run * ROWS)
+    item, start, stop = traversal.pending_run(first, pending, queries, run * ROWS)
     index = traversal.of_item((coords, ids, boxes, lowest, leaves, groups), item // meshes, 3, 3)
     first_face, end_face = tl.load(offsets + item % meshes), tl.load(offsets + item % meshes + 1)
     for place in range(start, stop, ROWS):
@@ -92,12 +93,16 @@ def _closest(
         inside = places < stop
         rows = item * queries + traversal.query_at(order, item * queries, places, inside)
         point = widened(traversal.load_point(query + rows * 3, inside, 3, 3))
-        limit = tl.where(inside, as_keys(tl.full((ROWS, 1), float("inf"), tl.float64)), -1)
+        limit = tl.where(
+            inside & (point[0] < float("inf")), as_keys(tl.full((ROWS, 1), float("inf"), tl.float64)), -1
+        )
         best = limit, tl.full((ROWS, 1), NOBODY, tl.int32), tl.zeros((ROWS, 1), tl.int32)
         question = point, first_face, end_face, TOLERANCE
-        _, face, region = traversal.search(best, index, question, _box_keys, _read_leaf)
+        best, budget = traversal.search(best, budget, index, question, _box_keys, _read_leaf)
+        _, face, region = best
         tl.store(faces + rows, tl.where(face == NOBODY, -1, face - first_face), inside)
         tl.store(regions + rows, region, inside)
+    traversal.finish_run(first, pending, budget)
 
 
 @triton.jit
@@ -119,8 +124,10 @@ def _read_leaf(
     ids, coords = tl.load(index[1] + leaf * LANES, visiting, NOBODY), index[0] + leaf * (9 * LANES)
     a, b, c = _corners(coords, 0, visiting), _corners(coords, 1, visiting), _corners(coords, 2, visiting)
     distances, regions = to_triangle(question[0], a, b, c, question[3])
-    keys = unless((ids < question[1]) | (ids >= question[2]), as_keys(distances))
-    if any_row(precedes(keys, ids, best[0], best[1])):
+    foreign = (ids < question[1]) | (ids >= question[2])
+    if any_row(precedes(unless(foreign, as_keys(distances)), ids, best[0], best[1])):
+        to_box = traversal.box_distances(question[0], least(least(a, b), c), most(most(a, b), c), 0)
+        keys = unless(foreign, tl.maximum(as_keys(distances), as_keys(to_box * _SLACK)))
         key = tl.min(keys, 1, keep_dims=True)
         face = tl.min(tl.where(keys == key, ids, NOBODY), 1, keep_dims=True)
         region = tl.max(tl.where(ids == face, regions, 0), 1, keep_dims=True)

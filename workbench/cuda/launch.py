@@ -12,8 +12,10 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn.functional import pad
 
 from workbench.cuda.device import has_watchdog, processors
+from workbench.cuda.readback import Readback
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
@@ -45,13 +47,16 @@ class Kernel:
         programs: int,
         work: int,
         *args: Any,
+        needed: Tensor | None = None,
         warps: int = 1,
         registers: int = MOST_REGISTERS,
         **constants: Any,
     ) -> None:
         """Run `programs` of at most `work` each, on the current stream of the device of `args[0]`.
 
-        A thread may use `registers`. Left to choose, ptxas would sometimes spill to fit in more threads.
+        Args:
+            needed: (programs,) bool. The others do nothing, so they may or may not be launched.
+            registers: For each thread. Left to choose, ptxas would sometimes spill to fit in more threads.
         """
         device = args[0].device
         if any(isinstance(arg, Tensor) and arg.device != device for arg in args):
@@ -59,8 +64,18 @@ class Kernel:
         piece = programs_per_launch(device, work)
         with _guard(device):
             options = _compiler_options(warps, registers)
-            for first in range(0, programs, piece):
+            for first in range(0, programs, piece) if needed is None else _needed_pieces(needed, piece):
                 self.jitted[(min(piece, programs - first),)](first, *args, **constants, **options)
+
+
+def _needed_pieces(needed: Tensor, piece: int) -> Iterator[int]:
+    """The first program of each piece. Until the host learns which are needed, it takes all to be."""
+    pieces = pad(needed, (0, -len(needed) % piece)).view(-1, piece).any(1)
+    readback = Readback(pieces)
+    for number in range(len(pieces)):
+        known = readback.poll()
+        if known is None or known[number]:
+            yield number * piece
 
 
 def programs_per_launch(device: torch.device, work: int) -> int:

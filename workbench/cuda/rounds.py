@@ -6,6 +6,7 @@ which the host does not read. So it launches as many rounds as usual clouds need
 nothing, and then a kernel that makes whatever picks are left, one by one.
 """
 
+from collections.abc import Iterator
 from math import log2
 
 import torch
@@ -18,6 +19,7 @@ from workbench.cuda.distances import as_keys, limit_key, point_distances
 from workbench.cuda.gaps import GROUPS, WARPS
 from workbench.cuda.launch import Kernel, clamped, cost, program_number
 from workbench.cuda.partition import BLOCK
+from workbench.cuda.readback import Readback
 from workbench.cuda.shortlist import LANES, NOBODY
 
 CANDIDATES = tl.constexpr(GROUPS.value * LANES.value)
@@ -53,8 +55,19 @@ def pick(points: Tensor, valid: Tensor | None, start: Tensor, idx: Tensor) -> No
         )
         _update.launch(items * blocks, work * BLOCK.value * most, *shared, warps=WARPS)
     run = launch.steps_per_program(points.device, work * count, picks)
-    for stop in range(run, picks + run, run):
-        _pick_singly.launch(items, work * count * run, *shared, min(stop, picks), warps=WARPS)
+    for stop in _stops(progress, run, picks):
+        _pick_singly.launch(items, work * count * run, *shared, stop, warps=WARPS)
+
+
+def _stops(progress: Tensor, run: int, picks: int) -> Iterator[int]:
+    """Where each launch of `run` single picks ends. Once the host learns which are made, it skips those."""
+    if run < picks:
+        readback = Readback(picks - progress[:, 1].min())
+        for stop in range(run, picks, run):
+            left = readback.poll()
+            if left is None or stop > picks - left:
+                yield stop
+    yield picks
 
 
 def scheduled_rounds(count: int, picks: int) -> int:
@@ -129,13 +142,14 @@ def _pick_candidates(
             tl.store(coords + axis * CANDIDATES, tl.load(cloud + clamped(ids, count) * dims + axis))
         tl.debug_barrier()
         reach, leader = gaps.farthest(gap, ids)
-        while (step < goal) & (leader >= 0) & ~shortlist.precedes(reach, last, bound, leader):
+        while (step < goal) & (leader >= 0) & ~_is_farther(bound, last, reach, leader):
             tl.store(idx + item * n + step, leader)
             origin = cloud + leader * dims
             distances = point_distances(origin, leader >= 0, coords, ids >= 0, CANDIDATES, dims, 0)
             gap = gaps.lowered(gap, ids, leader, distances)
             reach, leader = gaps.farthest(gap, ids)
             step += 1
+        step = tl.where((leader < 0) & (last < 0), goal, step)  # No point is left.
     tl.debug_barrier()
     tl.store(progress + item * 2, begin)
     tl.store(progress + item * 2 + 1, step)
@@ -205,11 +219,16 @@ def _pick_singly(
 
 
 @triton.jit
+def _is_farther(gap: tl.tensor, index: tl.tensor, other_gap: tl.tensor, other_index: tl.tensor) -> tl.tensor:
+    return (gap > other_gap) | ((gap == other_gap) & (index < other_index))
+
+
+@triton.jit
 def _first_leader(reaches: tl.tensor, leaders: tl.tensor, blocks: tl.tensor) -> tl.tensor:
     best, best_ids = tl.full((_TILE,), -1, reaches.dtype.element_ty), tl.full((_TILE,), NOBODY, tl.int32)
     for start in range(0, blocks, _TILE):
         own = start + tl.arange(0, _TILE).to(tl.int64)
         reach, leader = tl.load(reaches + own, own < blocks, -1), tl.load(leaders + own, own < blocks, NOBODY)
-        better = shortlist.precedes(best, leader, reach, best_ids)
+        better = _is_farther(reach, leader, best, best_ids)
         best, best_ids = tl.where(better, reach, best), tl.where(better, leader, best_ids)
     return gaps.farthest(best, best_ids)[1]

@@ -1,32 +1,22 @@
 """The walk through a `tree` that the searches share, with one warp to a query.
 
 The lanes measure a node's 32 boxes or a leaf's 32 elements at once, from whole cache lines, and then all take
-the same branch. So nothing diverges, and a few thousand queries fill a device, which lets a launch be short
-enough for a watchdog even if no box rules anything out. Many queries are taken in the tree's own order, a run
-of them to each warp, so that one finds in the cache what the last has read.
+the same branch. So nothing diverges, and a few thousand queries fill a device. Many queries are taken in the
+tree's own order, a run of them to each warp, so that one finds in the cache what the last has read.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from workbench.cuda import launch
-from workbench.cuda.device import processors
 from workbench.cuda.distances import as_keys
-from workbench.cuda.launch import Kernel, ceil_div, cost, given, program_number
+from workbench.cuda.launch import Kernel, ceil_div, cost, given, program_number, selected
 from workbench.cuda.shortlist import LANES, NOBODY, any_row, precedes, unless
 from workbench.cuda.tree import LEVELS, Tree, group_counts, padded_dims
 
-_LONGEST_RUN = 16
-_RUNS_PER_PROCESSOR = 256  # Enough that the last few to finish leave little of the device idle.
+_HOMES_PER_WARP = 16
 _FEWEST_SORTED = 1 << 16  # Fewer queries, or a tree of fewer elements, do not repay the sorting.
-
-
-def run_length(queries: int, work: int, device: torch.device) -> int:
-    """How many of all the `queries`, of at most `work` each, one warp takes in turn."""
-    at_once = min(queries, launch.programs_per_launch(device, work))
-    return min(max(at_once // (processors(device) * _RUNS_PER_PROCESSOR), 1), _LONGEST_RUN)
 
 
 def repays_sorting(queries: int, elements: int) -> bool:
@@ -40,9 +30,17 @@ def in_tree_order(query: Tensor, tree: Tree) -> Tensor:
     items, queries, dims = len(query), homes.numel() // len(query), query.shape[-1]
     rows = launch.rows_per_program(queries, 1)
     _find_homes.launch(
-        items * ceil_div(queries, rows * _LONGEST_RUN),
-        cost(query, _LONGEST_RUN * 8192),
-        *(query, homes, *tree.arguments(), len(group_counts(tree.ids.shape[1])), queries, dims, _LONGEST_RUN),
+        items * ceil_div(queries, rows * _HOMES_PER_WARP),
+        cost(query, _HOMES_PER_WARP * 8192),
+        *(
+            query,
+            homes,
+            *tree.arguments(),
+            len(group_counts(tree.ids.shape[1])),
+            queries,
+            dims,
+            _HOMES_PER_WARP,
+        ),
         AXES=padded_dims(dims),
         ROWS=rows,
     )
@@ -55,6 +53,19 @@ def own_run(first: tl.tensor, queries: tl.tensor, length: tl.tensor) -> tl.tuple
     program, runs = program_number(first), tl.cdiv(queries, length)
     start = program % runs * length
     return program // runs, start, tl.minimum(start + length, queries)
+
+
+@triton.jit
+def pending_run(first: tl.tensor, pending: tl.tensor, queries: tl.tensor, length: tl.tensor) -> tl.tuple:
+    """`own_run`, which is empty for a program that is not `pending` in an optional mask."""
+    item, start, stop = own_run(first, queries, length)
+    return item, start, tl.where(selected(pending, program_number(first), start < stop), stop, start)
+
+
+@triton.jit
+def finish_run(first: tl.tensor, pending: tl.tensor, budget: tl.tensor) -> None:
+    """A program that has used up its `budget` stays `pending`."""
+    tl.store(pending + program_number(first), budget <= 0, given(pending))
 
 
 @triton.jit
@@ -87,23 +98,30 @@ def of_item(tree: tl.tuple, item: tl.tensor, AXES: tl.constexpr, CORNERS: tl.con
 
 @triton.jit
 def search(
-    best: tl.tuple, tree: tl.tuple, question: tl.tuple, box_keys: tl.constexpr, read_leaf: tl.constexpr
+    best: tl.tuple,
+    budget: tl.tensor,
+    tree: tl.tuple,
+    question: tl.tuple,
+    box_keys: tl.constexpr,
+    read_leaf: tl.constexpr,
 ) -> tl.tuple:
     """Improve on `best`, which begins with the key and the id [ROWS, 1] that an element has to precede.
 
     Args:
+        budget: It opens no node after so many visits. What is left of it is returned after the new `best`.
         tree: From `of_item`.
         question: The query's coordinates, and then whatever else the two functions need.
         box_keys: (question, lower corners, upper corners, boxes, level) to a bound on the keys in each box.
         read_leaf: (best, question, tree, leaf, mask of the rows that visit it) to the new `best`.
     """
     root = tl.zeros(best[1].shape, tl.int64)
-    return _visit(best, tree, question, root, root == 0, box_keys, read_leaf, LEVELS)
+    return _visit(best, budget, tree, question, root, root == 0, box_keys, read_leaf, LEVELS)
 
 
 @triton.jit
 def _visit(
     best: tl.tuple,
+    budget: tl.tensor,
     tree: tl.tuple,
     question: tl.tuple,
     node: tl.tensor,
@@ -129,17 +147,19 @@ def _visit(
                 level_start += _groups_in(tree[4], level)
             lower, upper, lowest = _load_group(tree, level_start + node, visiting, len(question[0]))
             keys = box_keys(question, lower, upper, node * LANES + lanes, LEVEL)
-        keys = unless(lowest == NOBODY, keys)
+        keys = unless((lowest == NOBODY) | (budget <= 0), keys)
         ranks = _ranks(keys)
         # Among equally distant elements only a lower index wins, which bounds the work on copies.
         child = tl.min(tl.where(precedes(keys, lowest, best[0], best[1]), ranks, NOBODY), 1, keep_dims=True)
         while any_row(child != NOBODY):
             below = node * LANES + (child & (LANES - 1))
-            best = _visit(best, tree, question, below, child != NOBODY, box_keys, read_leaf, LEVEL - 1)
+            best, budget = _visit(
+                best, budget - 1, tree, question, below, child != NOBODY, box_keys, read_leaf, LEVEL - 1
+            )
             ranks = tl.where(ranks == child, NOBODY, ranks)
             promising = precedes(keys, lowest, best[0], best[1])
             child = tl.min(tl.where(promising, ranks, NOBODY), 1, keep_dims=True)
-    return best
+    return best, budget
 
 
 @triton.jit
@@ -156,6 +176,7 @@ def _has_level(tree: tl.tuple, LEVEL: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _groups_in(leaves: tl.tensor, level: tl.tensor) -> tl.tensor:
+    """`leaves` over 32 to the power of `level`, rounded up."""
     return ((leaves - 1) >> 5 * level) + 1
 
 

@@ -25,6 +25,16 @@ def cross(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def least(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return tl.minimum(a[0], b[0]), tl.minimum(a[1], b[1]), tl.minimum(a[2], b[2])
+
+
+@triton.jit
+def most(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return tl.maximum(a[0], b[0]), tl.maximum(a[1], b[1]), tl.maximum(a[2], b[2])
+
+
+@triton.jit
 def choose(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return tl.where(condition, a[0], b[0]), tl.where(condition, a[1], b[1]), tl.where(condition, a[2], b[2])
 

@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from workbench.cuda import launch, shortlist, traversal
+from workbench.cuda import launch, schedule, shortlist, traversal
 from workbench.cuda.distances import as_keys, limit_key
-from workbench.cuda.launch import Kernel, ceil_div, cost, optional, selected
+from workbench.cuda.launch import Kernel, cost, optional, selected
 from workbench.cuda.request import Found, Request
 from workbench.cuda.shortlist import LANES, NOBODY
 from workbench.cuda.tree import Tree, padded_dims
@@ -21,21 +21,18 @@ def search(request: Request, tree: Tree, sort: bool) -> Found:
         order = tree.order
     elif sort:
         order = traversal.in_tree_order(query, tree)
-    work = cost(points, points.shape[1] * padded_dims(dims)) + 512 * k * (
-        depth + 4
-    )  # Every leaf, and the list.
-    rows, run = launch.rows_per_program(queries, 1), traversal.run_length(items * queries, work, query.device)
     found = request.results()
-    _walk.launch(
-        items * ceil_div(queries, rows * run),
-        rows * run * work,
+    schedule.launch_walks(
+        _walk,
+        (items, queries),
+        tree.ids.shape[1],
+        (512 * k * (depth + 4), cost(points, LANES.value * padded_dims(dims))),
         *(query, request.mask(request.wanted), optional(order, torch.int32, query.device)),
         *(*found, *tree.arguments()),
-        *(queries, 0 if order is None else order.shape[1], run, dims, k),
+        *(queries, 0 if order is None else order.shape[1], dims, k),
         *(int(request.cityblock), limit_key(request.limit, query.dtype)),
         AXES=padded_dims(dims),
         DEPTH=depth,
-        ROWS=rows,
         registers=_registers(query.dtype, dims, depth),
     )
     return found
@@ -51,6 +48,9 @@ def _registers(dtype: torch.dtype, dims: int, depth: int) -> int:
 @Kernel
 def _walk(
     first: tl.int64,
+    pending: tl.tensor,
+    budget: tl.int32,
+    run: tl.int64,
     query: tl.tensor,
     query_mask: tl.tensor,
     order: tl.tensor,
@@ -64,7 +64,6 @@ def _walk(
     groups: tl.int64,
     queries: tl.int64,
     order_width: tl.int64,
-    run: tl.int64,
     dims: tl.int64,
     k: tl.int64,
     cityblock: tl.int32,
@@ -73,7 +72,7 @@ def _walk(
     DEPTH: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    item, start, stop = traversal.own_run(first, queries, run * ROWS)
+    item, start, stop = traversal.pending_run(first, pending, queries, run * ROWS)
     tree = traversal.of_item((coords, ids, boxes, lowest, leaves, groups), item, AXES, 1)
     for place in range(start, stop, ROWS):
         places = place + tl.arange(0, ROWS)[:, None].to(tl.int64)
@@ -82,8 +81,9 @@ def _walk(
         asking = selected(query_mask, rows, inside)
         question = traversal.load_point(query + rows * dims, asking, dims, AXES), cityblock, k
         found = shortlist.empty(asking, limit, k, dists, DEPTH)
-        found = traversal.search(found, tree, question, _box_keys, _read_leaf)
+        found, budget = traversal.search(found, budget, tree, question, _box_keys, _read_leaf)
         shortlist.write_out(found, dists + rows * k, idx + rows * k, inside, k)
+    traversal.finish_run(first, pending, budget)
 
 
 @triton.jit

@@ -61,9 +61,8 @@ class DeviceStatus:
         """Call `passes` if this variant of the kernel is still unchecked, and add a failure to `faults`."""
         if self._is_unchecked(module, kernel, variant):
             with _may_synchronize(self.device):
-                if self._is_unchecked(
-                    module, kernel, variant
-                ):  # Another thread may have held the lock for it.
+                # Another thread may have held the lock for it.
+                if self._is_unchecked(module, kernel, variant):
                     self._record(module, kernel, variant, passes)
 
     def _is_unchecked(self, module: str, kernel: str, variant: Variant) -> bool:

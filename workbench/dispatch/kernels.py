@@ -133,8 +133,8 @@ pick_faces = Dispatcher(
 
 
 def _closest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
-    """Small faces, so that a tree prunes, in three meshes: one of several levels, one empty and one tiny."""
-    offsets, count = torch.tensor([0, 1150, 1150, 1170], device="cpu"), 1170
+    """Small faces, so that a tree prunes, in three meshes: one of two blocks, one empty and one tiny."""
+    offsets, count = torch.tensor([0, 2080, 2080, 2100], device="cpu"), 2100
     corners = random.integers(12, count, 1, 3) + random.integers(3, count, 3, 3)
     faces = torch.arange(3 * count, device="cpu").view(count, 3)
     faces[::5, 1] = faces[::5, 0]  # Segments,

@@ -43,7 +43,7 @@ class Prebuilt:
         self._points, self._sound = points, sound
         self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
         if points.numel() and (sound is None or sound.numel()):
-            _prebuilt[points.data_ptr()] = self
+            _prebuilt[_address(points)] = self
             self.for_search(dtype)
 
     def for_search(self, dtype: torch.dtype) -> _IndexedCloud:
@@ -54,7 +54,12 @@ class Prebuilt:
         return self._clouds[key]
 
 
-_prebuilt: WeakValueDictionary[int, Prebuilt] = WeakValueDictionary()
+_prebuilt: WeakValueDictionary[tuple[int, int], Prebuilt] = WeakValueDictionary()
+
+
+def _address(points: Tensor) -> tuple[int, int]:
+    """In two parts, because on some devices a storage is a handle, to which an offset cannot be added."""
+    return points.untyped_storage().data_ptr(), int(points.storage_offset())
 
 
 def _flat_cloud(points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
@@ -92,7 +97,7 @@ def search(
     if prod(shape) == 0 or points.shape[-2] == 0:
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
     questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
-    prebuilt = _prebuilt.get(points.data_ptr())
+    prebuilt = _prebuilt.get(_address(points))
     cloud = prebuilt and prebuilt.for_search(query.dtype)
     points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
     cityblock = metric == "cityblock"

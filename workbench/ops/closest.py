@@ -77,14 +77,15 @@ def closest_point(
 
     coords = cloud.coords()
     coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)
-    asked = coords.detach() if surface.packed else coords.detach()[..., None, :, :]
+    asked = coords.detach()
+    if cloud.sound is not None:  # As zeros, they might lie where every face is equally near.
+        asked = torch.where(cloud.sound[..., None], asked, torch.inf)
+    asked = asked if surface.packed else asked[..., None, :, :]
     face, region = closest_faces(
         asked, surface.verts.detach(), surface.faces, surface.sound, surface.face_offsets()
     )
     if not surface.packed:
         face, region = face[..., 0, :], region[..., 0, :]
-    if cloud.sound is not None:
-        face = torch.where(cloud.sound, face, -1)
 
     # Start each face at the corner that its region starts at, so that one formula serves each kind of region.
     turn, first = torch.arange(3, device=face.device), (region % 3)[..., None]

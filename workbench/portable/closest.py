@@ -8,6 +8,9 @@ from workbench.portable.vectors import TILE, cross, dot, has_area, tiles_at_once
 
 _THIN = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
 _LEAST_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
+# Rounding can put a face nearer than its own box. It counts as at least this share of the box's distance, so
+# that a search which skips boxes finds the same face.
+_SLACK = 1 - 1e-12
 
 
 def closest_faces(
@@ -16,7 +19,7 @@ def closest_faces(
     """The face nearest to each query, ties to the lower index, and the part of it that is nearest.
 
     Args:
-        query: (N, S, Q, 3).
+        query: (N, S, Q, 3). A query at +inf gets no face, and costs no search.
         verts: (N, V, 3).
         faces: (F, 3), the faces of S meshes end to end.
         sound: (N, F) the faces to consider; None for all.
@@ -69,7 +72,9 @@ def _to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor,
     at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
     has_plane = squared > tolerance * tolerance * dot(ab, ab) * dot(ac, ac)
     inside = has_plane & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
-    return torch.where(inside, height * height / squared, best), torch.where(inside, 6 + base, region)
+    distance = torch.where(inside, height * height / squared, best)
+    gaps = torch.maximum(corners.amin(-2) - p, p - corners.amax(-2)).clamp(min=0)
+    return torch.maximum(distance, dot(gaps, gaps) * _SLACK), torch.where(inside, 6 + base, region)
 
 
 def _base_corners(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
