@@ -5,6 +5,7 @@ from typing import Literal, TypedDict, Unpack, overload
 import torch
 from torch import Tensor
 
+from workbench.dispatch.batching import broadcast
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_pair, fits, screen_points
 from workbench.ops.neighbours import find, measure
@@ -82,11 +83,14 @@ def chamfer(
     check_choice("chamfer", "reduction", reduction, REDUCTIONS)
     if one_way and y_weights is not None:
         raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
-    a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
-    there = _one_way(screen, a, b, metric, point_reduction, x_weights, "x_weights")
+    with screen.deferring():
+        a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+        x_factors = _as_weights(screen, x_weights, "x_weights", a, b, point_reduction)
+        y_factors = _as_weights(screen, y_weights, "y_weights", b, a, point_reduction)
+    there = _one_way(a, b, metric, point_reduction, x_factors)
     if one_way:
         return screen.finish(there, 1) if point_reduction == "none" else screen.reduce(there, reduction)
-    back = _one_way(screen, b, a, metric, point_reduction, y_weights, "y_weights")
+    back = _one_way(b, a, metric, point_reduction, y_factors)
     if point_reduction == "none":
         return screen.finish(there, 1), screen.finish(back, 1)
     return screen.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
@@ -114,7 +118,8 @@ def f_score(
     screen = Screen("f_score", nan_policy)
     threshold = as_number("f_score", "threshold", threshold, least=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
-    a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+    with screen.deferring():
+        a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
     precision, recall = _share_within(a, b, threshold), _share_within(b, a, threshold)
     return screen.reduce(2 * precision * recall / nonzero(precision + recall), reduction)
 
@@ -129,12 +134,9 @@ def _screen_both(screen: Screen, x: PointsLike, y: PointsLike, *lengths: TensorL
     return clouds
 
 
-def _one_way(
-    screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, weights: TensorLike | None, name: str
-) -> Tensor:
+def _one_way(a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
     found = find(a, b, 1, metric)
     dists = keep(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.sound)
-    factors = None if weights is None else _as_weights(screen, weights, name, a, dists.shape)
     if factors is not None:
         dists = dists * factors
     if how == "none":
@@ -145,25 +147,30 @@ def _one_way(
         return dists.max(-1).values
     if factors is None:
         return dists.mean(-1) if a.sound is None else dists.sum(-1) / nonzero(a.sound.sum(-1))
-    total = factors.sum(-1)
-    screen.reject_items(total.detach() == 0, "no_weight", name)
-    return dists.sum(-1) / nonzero(total)
+    return dists.sum(-1) / nonzero(factors.sum(-1))
 
 
-def _as_weights(screen: Screen, weights: TensorLike, name: str, cloud: Cloud, shape: torch.Size) -> Tensor:
+def _as_weights(
+    screen: Screen, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, how: str
+) -> Tensor | None:
+    if weights is None:
+        return None
+    shape = (*broadcast(cloud.batch, other.batch), cloud.raw.shape[-2])
     given = as_floats(weights, f"chamfer: {name}", dtype=cloud.raw.dtype)
     if not fits(given.shape, shape):
         raise ValueError(
-            f"chamfer: {name} needs one value a point, of shape {tuple(shape)}, not {tuple(given.shape)}."
+            f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(given.shape)}."
         )
     factors = given.to(cloud.raw.device, torch.promote_types(given.dtype, cloud.raw.dtype))
     factors = keep(factors.expand(*factors.shape[:-1], shape[-1]), cloud.sound)
-    if screen.sees_within(factors, -5e-324):
-        return factors
-    finite = factors.detach().isfinite()
-    negative = finite & (factors.detach() < 0)
-    screen.reject(negative if screen.policy == "omit" else negative | ~finite, "weights", name)
-    return keep(factors, finite)
+    if not screen.sees_within(factors, -5e-324):
+        finite = factors.detach().isfinite()
+        negative = finite & (factors.detach() < 0)
+        screen.reject(negative if screen.policy == "omit" else negative | ~finite, "weights", name)
+        factors = keep(factors, finite)
+    if how == "mean" and shape[-1]:
+        screen.reject_items(factors.detach().sum(-1) == 0, "no_weight", name)
+    return factors
 
 
 def _share_within(a: Cloud, b: Cloud, threshold: float) -> Tensor:

@@ -15,7 +15,7 @@ from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtyp
 from workbench.ops.numerics import cross, dot, nonzero, root
 from workbench.ops.options import NanPolicy, check_choice, compute_dtype
 from workbench.ops.screen import Screen, keep
-from workbench.ops.surface import require_faces, screen_mesh
+from workbench.ops.surface import reject_faceless, require_faces, screen_mesh
 
 _INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
 
@@ -70,10 +70,11 @@ def closest_point(
     require_faces(screen.function, mesh, "For the nearest of its points, use wb.knn.")
     given = as_points(screen.function, "query", query, query_lengths, "query_lengths", beside=mesh.verts)
     dtype = compute_dtype(given.coords, mesh.verts)
-    surface = screen_mesh(screen, mesh, dtype)
-    check_compatible(screen.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
-    screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
-    cloud = screen_points(screen, in_dtype(given, dtype), independent=True)
+    with screen.deferring():
+        surface = screen_mesh(screen, mesh, dtype)
+        check_compatible(screen.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
+        reject_faceless(screen, surface)
+        cloud = screen_points(screen, in_dtype(given, dtype), independent=True)
 
     coords = cloud.coords()
     coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)

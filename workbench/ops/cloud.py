@@ -169,13 +169,18 @@ def screen_points(screen: Screen, points: Points, *, independent: bool = False) 
         lengths = points.lengths.expand(coords.shape[:-2])
         screen.reject_items((lengths < 0) | (lengths > count), "length", points.lengths_name, size=count)
         real = torch.arange(count, device=coords.device) < lengths[..., None]
-    if screen.sees_within(coords):
+
+    def refuse() -> None:
+        screen.refuse(both(real, nonfinite_points(coords)), "nonfinite_points", points.name)
+
+    # Padding may hold NaN, so there the bounds alone cannot refuse.
+    if screen.assumes_within(coords, refuse) if real is None else screen.sees_within(coords):
         return Cloud(coords, real)
-    bad = both(real, nonfinite_points(coords))
     if screen.policy == "raise":
-        screen.refuse(bad, "nonfinite_points", points.name)
+        refuse()
         if not is_tracing():  # A compiled graph may run the kernel before the check.
             return Cloud(coords, real)
+    bad = both(real, nonfinite_points(coords))
     if screen.policy != "propagate":
         return Cloud(coords, both(real, ~bad))
     if not independent:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from workbench.dispatch import neighbours
 from workbench.mesh.tensors import TensorLike, as_indices
-from workbench.ops.cloud import PointsLike, as_points, fits, in_dtype, screen_points
+from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
 from workbench.ops.options import NanPolicy, as_count
 from workbench.ops.screen import Screen
 
@@ -37,7 +37,15 @@ def farthest_points(
     screen = Screen("farthest_points", nan_policy)
     n = as_count(screen.function, "n", n, 0)
     given = in_dtype(as_points(screen.function, "points", points, lengths))
-    cloud, count, device = screen_points(screen, given), given.coords.shape[-2], given.coords.device
+    with screen.deferring():
+        cloud = screen_points(screen, given)
+        first = _as_start(screen, start, cloud, given.lengths)
+    return screen.finish(neighbours.farthest_points(cloud.coords().detach(), cloud.sound, first, n), 1)
+
+
+def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
+    """(...) a sound point of each item, or -1 where there is none."""
+    count, device = cloud.raw.shape[-2], cloud.raw.device
     if isinstance(start, int) and not isinstance(start, bool):
         first = torch.full((), start, device=device)
     else:
@@ -48,11 +56,11 @@ def farthest_points(
             f"not of shape {tuple(first.shape)}."
         )
     first = first.expand(cloud.batch)
-    length = count if given.lengths is None else given.lengths
+    length = count if lengths is None else lengths
     screen.reject_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
     first = first.clamp(0, max(count - 1, 0))
     if cloud.sound is not None and count:
         usable = cloud.sound.gather(-1, first[..., None])[..., 0]
         any_sound, first_sound = cloud.sound.to(torch.uint8).max(-1)
         first = torch.where(usable, first, torch.where(any_sound > 0, first_sound, -1))
-    return screen.finish(neighbours.farthest_points(cloud.coords().detach(), cloud.sound, first, n), 1)
+    return first

@@ -52,15 +52,16 @@ def gather(
     count, features = table.shape[rank], table.shape[rank + 1 :]
     rows = table.reshape(*table.shape[: rank + 1], prod(features))
     wanted = idx.reshape(*idx.shape[:rank], prod(idx.shape[rank:]))
-    stray = None if screen.sees_within(wanted, -2, count) else (wanted < -1) | (wanted >= count)
-    if stray is not None:
-        # Integers have no NaN to propagate.
-        if nan_policy == "raise" or (nan_policy == "propagate" and not rows.is_floating_point()):
-            screen.refuse(stray, "gathered_index", "idx", size=count)
-        wanted = torch.where(stray, -1, wanted)
-    taken = take_or_zero(rows, wanted)
-    if rows.is_floating_point():
-        taken = _screen_taken(screen, taken, wanted, stray)
+    with screen.deferring():
+        stray = None if screen.sees_within(wanted, -2, count) else (wanted < -1) | (wanted >= count)
+        if stray is not None:
+            # Integers have no NaN to propagate.
+            if nan_policy == "raise" or (nan_policy == "propagate" and not rows.is_floating_point()):
+                screen.refuse(stray, "gathered_index", "idx", size=count)
+            wanted = torch.where(stray, -1, wanted)
+        taken = take_or_zero(rows, wanted)
+        if rows.is_floating_point():
+            taken = _screen_taken(screen, taken, wanted, stray)
     if screen.spoilt is not None and not taken.is_floating_point():
         taken = torch.where(screen.spoilt, taken.new_zeros(()), taken)
     elif taken.is_floating_point():

@@ -39,7 +39,8 @@ class PointIndex:
         screen = Screen("PointIndex", nan_policy)
         given = as_points("PointIndex", "points", points, lengths)
         self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
-        self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
+        with screen.deferring():
+            self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
         # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
         self._packed = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
@@ -100,12 +101,13 @@ class PointIndex:
         points = self._source() if self._packed is None else pad(self._source(), self._packed._segments()[0])
         given = as_points(screen.function, "query", query, lengths, "query_lengths", beside=points)
         check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
-        self._check_unchanged(screen, points)
         if self._spoilt is not None:
             screen.spoil(self._spoilt)
         dtype = compute_dtype(given.coords, points)
-        asked = Cloud(points.to(dtype), self._cloud.sound, self._cloud.tainted)
-        return screen_points(screen, in_dtype(given, dtype), independent=True), asked
+        with screen.deferring():
+            self._check_unchanged(screen, points)
+            queries = screen_points(screen, in_dtype(given, dtype), independent=True)
+        return queries, Cloud(points.to(dtype), self._cloud.sound, self._cloud.tainted)
 
     def _check_unchanged(self, screen: Screen, points: Tensor) -> None:
         if self._snapshot is None or not is_concrete(points):

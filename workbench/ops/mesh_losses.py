@@ -19,7 +19,7 @@ from workbench.ops.options import (
     check_choice,
 )
 from workbench.ops.screen import Screen, keep
-from workbench.ops.surface import Surface, area_normals, require_faces, screen_mesh
+from workbench.ops.surface import Surface, area_normals, reject_faceless, require_faces, screen_mesh
 
 
 def laplacian_loss(
@@ -115,8 +115,9 @@ def _prepare(screen: Screen, thing: MeshLike, reduction: Reduction) -> tuple[Sur
     check_choice(screen.function, "reduction", reduction, REDUCTIONS)
     mesh = as_mesh(thing)
     require_faces(screen.function, mesh)
-    surface = screen_mesh(screen, mesh)
-    screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
+    with screen.deferring():
+        surface = screen_mesh(screen, mesh)
+        reject_faceless(screen, surface)
     return surface, MeshGraph(surface)
 
 

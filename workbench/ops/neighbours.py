@@ -103,7 +103,8 @@ def _screen_pair(
     screen: Screen, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
 ) -> tuple[Cloud, Cloud]:
     asking, asked = as_pair(screen.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
-    return screen_points(screen, asking, independent=True), screen_points(screen, asked)
+    with screen.deferring():
+        return screen_points(screen, asking, independent=True), screen_points(screen, asked)
 
 
 def neighbours_of(

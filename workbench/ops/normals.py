@@ -38,7 +38,8 @@ def estimate_covariances(
                 [0., 0.]])
     """
     screen = Screen("estimate_covariances", nan_policy)
-    cloud = _screened(screen, points, lengths, needs_normal=plane_eps is not None)
+    with screen.deferring():
+        cloud = _screened(screen, points, lengths, needs_normal=plane_eps is not None)
     covariances = _covariances(screen, cloud, k)
     if plane_eps is not None:
         flattening = 1 - as_number(screen.function, "plane_eps", plane_eps, least=0)
@@ -75,13 +76,15 @@ def estimate_normals(
         tensor([-1., -1., -1., -1.])
     """
     screen = Screen("estimate_normals", nan_policy)
-    cloud = _screened(screen, points, lengths, needs_normal=True)
+    with screen.deferring():
+        cloud = _screened(screen, points, lengths, needs_normal=True)
+        eye = None if viewpoint is None else _as_viewpoint(screen, viewpoint, cloud)
     normals = least_axes(_covariances(screen, cloud, k))
     coords = cloud.coords().detach().to(normals.dtype)
-    if viewpoint is None:
+    if eye is None:
         outward = coords - coords.sum(-2, keepdim=True) / nonzero(cloud.mask().sum(-1))[..., None, None]
     else:
-        outward = _as_viewpoint(screen, viewpoint, cloud).to(coords.dtype) - coords
+        outward = eye.to(coords.dtype) - coords
     signed = normals * _signs(normals.detach(), outward, coords, cloud.raw.dtype)[..., None]
     return screen.finish(keep(signed, cloud.sound, 1).to(cloud.raw.dtype), 2)
 

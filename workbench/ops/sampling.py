@@ -17,7 +17,7 @@ from workbench.ops.cloud import common_batch
 from workbench.ops.numerics import unit
 from workbench.ops.options import NanPolicy, as_count
 from workbench.ops.samples import Samples, blend
-from workbench.ops.screen import Screen, keep
+from workbench.ops.screen import Screen
 from workbench.ops.surface import Surface, area_normals, require_faces, screen_mesh
 
 _CANDIDATES = 8  # For each even sample. More spread the samples little better.
@@ -53,17 +53,16 @@ def sample_surface(
     n = as_count(screen.function, "n", n, 0)
     mesh = as_mesh(mesh)
     require_faces(screen.function, mesh, "To thin out its points, use wb.farthest_points.")
-    surface = screen_mesh(screen, mesh)
-    if not is_tracing():
-        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
-        check_room(
-            values * surface.verts.element_size(), surface.verts.device, f"Samples {(*surface.batch, n)}"
-        )
-    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
-    if even:
-        draws = _with_candidates(draws)
-    face_idx = _pick(surface, draws)
-    screen.reject_items((face_idx[..., :1] < 0).any(-1), "no_area", "mesh")
+    with screen.deferring():
+        surface = screen_mesh(screen, mesh)
+        if screen.defers(surface.faces):
+            surface.faces = surface.clamped_faces()
+        _check_room(surface, n, _CANDIDATES if even else 1)
+        draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
+        if even:
+            draws = _with_candidates(draws)
+        face_idx = _pick(surface, draws)
+        _reject_without_area(screen, face_idx)
     if even:
         face_idx, draws = _spread_out(surface, face_idx, draws, n)
     # After choosing even samples, the kernel would save too little to repay its compilation.
@@ -78,6 +77,22 @@ def sample_surface(
         surface.verts.shape[-2],
         surface.packed,
     )
+
+
+def _check_room(surface: Surface, n: int, candidates: int) -> None:
+    if not is_tracing():
+        size = prod(surface.batch) * n * candidates * _VALUES_PER_SAMPLE * surface.verts.element_size()
+        check_room(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
+
+
+def _reject_without_area(screen: Screen, face_idx: Tensor) -> None:
+    firsts = face_idx[..., :1]
+
+    def reject() -> None:
+        screen.reject_items((firsts < 0).any(-1), "no_area", "mesh")
+
+    if not screen.assumes_within(firsts, reject, -1):
+        reject()
 
 
 def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor:
@@ -107,10 +122,10 @@ def _as_draws(screen: Screen, surface: Surface, n: int, uniforms: TensorLike) ->
         raise ValueError(f"sample_surface: uniforms has {batch[-1]} items, but the MeshBatch has 1.")
     draws = draws.to(device, widest_float(device))
     if not screen.sees_within(draws, -5e-324, 1):
-        within = ((draws >= 0) & (draws < 1)).all(-1)
-        screen.reject(~within, "uniforms", "uniforms")
-        draws = keep(draws, within, 1)
-    return draws.expand(*batch, n, 3)
+        clamped = draws.nan_to_num().clamp(0, 1 - torch.finfo(draws.dtype).eps / 2)
+        screen.reject((clamped != draws).any(-1), "uniforms", "uniforms")
+        draws = clamped
+    return draws if draws.shape[:-2] == batch else draws.expand(*batch, n, 3)
 
 
 def _with_candidates(draws: Tensor) -> Tensor:

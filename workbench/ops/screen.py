@@ -4,6 +4,11 @@ Everything here is a mask, so the same code runs eagerly, under vmap and in a co
 means "known to be all sound", which keeps the common case free of extra passes.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -11,6 +16,15 @@ from workbench.dispatch.modes import is_concrete, is_tracing
 from workbench.dispatch.refusal import refuse
 from workbench.mesh.topology import Segments
 from workbench.ops.options import NAN_POLICIES, Reduction, check_choice
+
+
+class _Deferred(NamedTuple):
+    """A scalar on a device that must lie strictly between two bounds, and what raises if it does not."""
+
+    value: Tensor
+    low: float
+    high: float
+    refuse: Callable[[], None]
 
 
 class Screen:
@@ -24,10 +38,34 @@ class Screen:
         check_choice(function, "nan_policy", nan_policy, NAN_POLICIES)
         self.function, self.policy = function, nan_policy
         self.spoilt: Tensor | None = None
+        self._deferred: list[_Deferred] | None = None
+
+    @contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Under "raise", read all of this block's checks back from the device at its end, in one transfer.
+
+        Until then the values are unchecked, so the block must clamp any that it uses as indices.
+        """
+        checks: list[_Deferred] = []
+        self._deferred = checks if self.policy == "raise" else None
+        try:
+            yield
+        finally:  # After another error too, since a check that came before it takes precedence.
+            self._deferred = None
+            values = torch.stack([check.value for check in checks]).tolist() if checks else []
+            for check, value in zip(checks, values, strict=True):
+                if not check.low < value < check.high:
+                    check.refuse()
+
+    def defers(self, tensor: Tensor) -> bool:
+        """Whether checks of this tensor wait for the end of a `deferring` block."""
+        return self._deferred is not None and not tensor.is_cpu and is_concrete(tensor)
 
     def can_look_at(self, tensor: Tensor) -> bool:
         """Whether to inspect values from Python. "propagate" promises never to wait for a device."""
-        return is_concrete(tensor) and (self.policy != "propagate" or tensor.device.type == "cpu")
+        return is_concrete(tensor) and (
+            tensor.is_cpu or (self.policy != "propagate" and self._deferred is None)
+        )
 
     def sees_within(self, tensor: Tensor, low: float = -torch.inf, high: float = torch.inf) -> bool:
         """True if one quick pass shows all values strictly between the bounds: by default, finite."""
@@ -35,10 +73,26 @@ class Screen:
             return False
         if tensor.numel() == 0:
             return True
-        bounds = tensor.detach().aminmax()
+        bounds = _bounds(tensor)
         # Each read waits for a device, so there the two come back together.
         least, most = [x.item() for x in bounds] if tensor.is_cpu else torch.stack(bounds).tolist()
         return low < least and most < high
+
+    def assumes_within(
+        self, tensor: Tensor, refuse: Callable[[], None], low: float = -torch.inf, high: float = torch.inf
+    ) -> bool:
+        """As `sees_within`, but True where the check is deferred. `refuse` then raises if it was not so."""
+        if self._deferred is None or not self.defers(tensor):
+            return self.sees_within(tensor, low, high)
+        if tensor.numel() == 0:
+            return True
+        least, most = _bounds(tensor)
+        self._deferred.append(_Deferred(least, low, torch.inf, refuse))
+        if tensor.is_floating_point():
+            self._deferred.append(_Deferred(most, low, high, refuse))
+        elif high < torch.inf:  # An index may be read back beside floats, which keep only its sign exactly.
+            self._deferred.append(_Deferred(most - high, -torch.inf, 0, refuse))
+        return True
 
     def refuse(
         self,
@@ -52,7 +106,11 @@ class Screen:
     ) -> None:
         """Raise, whatever the policy, if any element of `bad` (..., M) is set."""
         offsets = None if items is None else items.offsets
-        failed = refuse(bad, offsets, labels, self.function, problem, name, size)
+        details = bad, offsets, labels, self.function, problem, name, size
+        if self._deferred is not None and self.defers(bad):
+            self._deferred.append(_Deferred(bad.any(), -1, 1, partial(refuse, *details)))
+            return
+        failed = refuse(*details)
         if is_tracing():
             self.spoil(failed)
 
@@ -84,7 +142,13 @@ class Screen:
         losses = self.finish(losses, 0)
         if reduction == "mean" and losses.numel() == 0 and self.policy != "propagate":
             raise ValueError(f"{self.function}: the batch is empty, so it has no mean.")
-        return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+        if reduction == "none" or losses.ndim == 0:
+            return losses
+        return losses.sum() if reduction == "sum" else losses.mean()
+
+
+def _bounds(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    return (tensor.detach() if tensor.requires_grad else tensor).aminmax()
 
 
 def poison(values: Tensor, bad: Tensor, trailing: int) -> Tensor:

@@ -158,14 +158,14 @@ def _smooth(
     dtype = compute_dtype(
         mesh.verts, *[rate for rate in given.values() if isinstance(rate, Tensor) and rate.ndim]
     )
-    surface = screen_mesh(screen, mesh, dtype, spread=k is None)
-    rates = _as_rates(screen, given, surface)
-    graph = (
-        MeshGraph(surface) if k is None else neighbour_graph(surface, as_count(screen.function, "k", k, 1))
-    )
+    with screen.deferring():
+        surface = screen_mesh(screen, mesh, dtype, spread=k is None)
+        rates = _as_rates(screen, given, surface)
+        edges = MeshGraph(surface) if k is None else None
+        pinned = _as_pinned(screen, pin, mesh, surface, edges)
+    graph = neighbour_graph(surface, as_count(screen.function, "k", k, 1)) if edges is None else edges
     if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
         screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbour.
-    pinned = _as_pinned(screen, pin, mesh, surface, graph)
 
     x = surface.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
@@ -262,7 +262,7 @@ def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
 
 
 def _as_pinned(
-    screen: Screen, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: Graph
+    screen: Screen, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: MeshGraph | None
 ) -> Tensor | None:
     """A mask (..., V)."""
     if pin is None:
@@ -270,7 +270,7 @@ def _as_pinned(
     if isinstance(pin, str):
         check_choice(screen.function, "pin, as a string,", pin, ("boundary",))
         require_faces(screen.function, mesh, "Without faces there is no boundary: pin a mask or indices.")
-        return (graph if isinstance(graph, MeshGraph) else MeshGraph(surface)).boundary()
+        return (MeshGraph(surface) if graph is None else graph).boundary()
     shape, count = surface.verts.shape[:-1], surface.verts.shape[-2]
     chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{screen.function}: pin")
     if chosen.dtype == torch.bool and chosen.shape[-1:] == (count,) and fits(chosen.shape, shape):

@@ -43,10 +43,20 @@ class Surface:
         items = self.topology.face_items
         return (*self.verts.shape[:-2], *([] if items is None else [len(items.counts)]))
 
+    @property
+    def has_empty_items(self) -> bool:
+        """Whether any item has no faces at all, which is known without asking the device."""
+        items = self.topology.face_items
+        return len(self.faces) == 0 or (items is not None and min(items.counts) == 0)
+
     def face_offsets(self) -> Tensor:
         """(S + 1,) where each item's faces start; a Mesh is one item."""
         items = self.topology.face_items
         return torch.arange(2, device=self.faces.device) * len(self.faces) if items is None else items.offsets
+
+    def clamped_faces(self) -> Tensor:
+        """Faces that are safe to index with, for a surface whose own have not been checked."""
+        return self.faces.clamp(0, max(self.verts.shape[-2] - 1, 0))
 
     def sum_over_verts(self, values: Tensor) -> Tensor:
         """Each item's sum of `values` (..., V)."""
@@ -105,6 +115,19 @@ def require_faces(function: str, mesh: Mesh | MeshBatch, advice: str = "") -> No
         )
 
 
+def as_surface(mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None) -> Surface:
+    """The mesh as it is, before any screening."""
+    verts = mesh.verts.to(dtype or compute_dtype(mesh.verts))
+    faces = torch.zeros((0, 3), dtype=torch.int64, device=verts.device) if mesh.faces is None else mesh.faces
+    return Surface(verts, faces, mesh._topology)
+
+
+def reject_faceless(screen: Screen, surface: Surface) -> None:
+    """Raise for the items that have no sound face or, under "propagate", spoil them."""
+    if surface.sound is not None or surface.has_empty_items:
+        screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
+
+
 def screen_mesh(
     screen: Screen, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
 ) -> Surface:
@@ -113,21 +136,27 @@ def screen_mesh(
     Under "propagate" a face that is not spoils its item. With `spread`, only a bad index does; a bad vertex
     stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects.
     """
-    verts, topology = mesh.verts.to(dtype or compute_dtype(mesh.verts)), mesh._topology
-    faces = torch.zeros((0, 3), dtype=torch.int64, device=verts.device) if mesh.faces is None else mesh.faces
-    bad_verts = None if screen.sees_within(verts) else nonfinite_points(verts)
-    invalid = (
-        None if screen.sees_within(faces, -1, verts.shape[-2]) else invalid_faces(faces, verts.shape[-2])
-    )
-    if screen.policy == "raise":
-        if bad_verts is not None:
-            screen.refuse(bad_verts, "nonfinite_vertices", "mesh", items=topology.vertex_items)
-        if invalid is not None:
-            screen.refuse(invalid, "invalid_index_faces", "mesh", items=topology.face_items)
-        if not is_tracing():  # A compiled graph may run the kernel before the check.
-            return Surface(verts, faces, topology)
+    surface = as_surface(mesh, dtype)
+    verts, faces, topology, count = surface.verts, surface.faces, surface.topology, surface.verts.shape[-2]
 
-    surface = Surface(verts, faces, topology)
+    def refuse_verts() -> None:
+        screen.refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
+
+    def refuse_faces() -> None:
+        screen.refuse(invalid_faces(faces, count), "invalid_index_faces", "mesh", items=topology.face_items)
+
+    finite = screen.assumes_within(verts, refuse_verts)
+    in_range = screen.assumes_within(faces, refuse_faces, -1, count)
+    if screen.policy == "raise":
+        if not finite:
+            refuse_verts()
+        if not in_range:
+            refuse_faces()
+        if not is_tracing():  # A compiled graph may run the kernel before the check.
+            return surface
+
+    bad_verts = None if finite else nonfinite_points(verts)
+    invalid = None if in_range else invalid_faces(faces, count)
     if invalid is not None:
         surface.sound, surface.faces = ~invalid, keep(faces, ~invalid, 1)
     if bad_verts is not None and spread and screen.policy == "propagate":
