@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+FLATNESS_CAP = 1e-3  # The most that `is_flat` allows for the rounding of positions far from the origin.
+
 
 def nonfinite_points(points: Tensor) -> Tensor:
     """Mask (..., P) of the points (..., P, D) that have a NaN or infinite coordinate."""
@@ -42,7 +44,7 @@ def is_flat(squared_cross: Tensor, corners: Tensor) -> Tensor:
     corners, tolerance = corners.detach(), flatness(squared_cross.dtype)
     size = (corners[..., 1:, :] - corners[..., :1, :]).abs().flatten(-2).amax(-1)
     remoteness = corners[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
-    return squared_cross <= (tolerance * remoteness / 2).clamp(tolerance, 1e-3).square()
+    return squared_cross <= (tolerance * remoteness / 2).clamp(tolerance, FLATNESS_CAP).square()
 
 
 def flatness(dtype: torch.dtype) -> float:

@@ -20,11 +20,13 @@ from triton.runtime.jit import JITFunction
 from tests.cuda.assembly import describe
 from workbench.cuda import (
     balls,
+    bending,
     closest,
     farthest,
     graph,
     neighbours,
     probe,
+    samples,
     scan,
     shortlist,
     smoothing,
@@ -74,6 +76,9 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         surface.pick_faces(x, faces, mask(items, queries), offsets, draws)
         query = zeros(items, 1, queries, 3, dtype=dtype)
         closest.closest_faces_by("sorted walk", query, x, faces, mask(items, queries), offsets)
+        picked, sides = zeros(*draws.shape, dtype=torch.int64), zeros(3 * queries, dtype=torch.int64)
+        samples.place(x, faces, offsets, picked, zeros(*draws.shape, 3, dtype=dtype))
+        bending.bending(x, sides, sides, queries)
         ends = zeros(1, 2 * queries, dtype=torch.int32)
         links, weights = (zeros(1, count + 1, dtype=torch.int64), ends, ends), zeros(1, queries, dtype=dtype)
         smoothing.laplacian(x, links, weights if odd else None)

@@ -15,7 +15,7 @@ import workbench as wb
 from tests.cuda.support import DEVICE, interpreter_only, run_python
 from workbench import info
 from workbench.compat.ops import ball_query
-from workbench.dispatch import backends, gpu, kernels, routing, self_check, surface
+from workbench.dispatch import backends, gpu, kernels, routing, self_check
 from workbench.dispatch.self_check import Variant
 
 LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
@@ -26,8 +26,7 @@ def _as_on_a_new_gpu(monkeypatch):
     """No findings yet, and the kernels are the default for the tests' device."""
     known = {}
     monkeypatch.setattr(gpu, "status", lambda device: known.setdefault(device, gpu.DeviceStatus(device)))
-    for module in (routing, surface):
-        monkeypatch.setattr(module, "backend_for", lambda device: backends.requested() or "cuda")
+    monkeypatch.setattr(routing, "backend_for", lambda device: backends.requested() or "cuda")
 
 
 @pytest.fixture
@@ -74,9 +73,17 @@ def test_sound_kernels_are_checked_once_and_quietly(cuda, monkeypatch):
     wb.farthest_points(LINE, 1)
     assert torch.equal(torch.get_rng_state(), state)
     assert warnings_of(use_everything) == []
-    assert sorted(tried) == ["adjacency", "farthest_points", "mesh_edges", "pick_faces", "search", "smooth"]
+    assert sorted(tried) == [
+        "adjacency",
+        "farthest_points",
+        "mesh_edges",
+        "pick_faces",
+        "place",
+        "search",
+        "smooth",
+    ]
     wb.farthest_points(LINE.double(), 1)
-    assert len(tried) == 7
+    assert len(tried) == 8
 
 
 def test_without_triton(monkeypatch):
@@ -378,7 +385,7 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     assert "through the host, for neighbours, because the search kernel (walk) gave a wrong result" in text
     assert "the route through the host synchronizes" in text
     assert '"cuda" for compat\'s ball query, farthest points, surface sampling' in text
-    assert "edges, smoothing, because the kernels passed" in text
+    assert "edges, smoothing, normal consistency, because the kernels passed" in text
 
 
 def test_info_on_windows_and_rocm(monkeypatch):

@@ -15,7 +15,7 @@ BACKENDS = ("cpu", "cuda", "portable")
 
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
-    "cpu": {"samples.place"},  # A shortcut for torch code in `ops/`, which every other device runs.
+    "cpu": set(),
     "cuda": {"probe.probe", "neighbours.variant"},
     "portable": set(),
 }

@@ -1,4 +1,4 @@
-"""Surface samples in one pass, for calls that need no derivative. `ops.sampling` has the same in torch."""
+"""Surface samples, placed within the faces that were drawn for them."""
 
 from typing import NamedTuple
 
@@ -19,16 +19,16 @@ class _Samples(NamedTuple):
     corners: np.ndarray
 
 
-def place(verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor) -> list[Tensor]:
-    """Points, weights, normals and corners (N, S, n, 3), for the `draws` (N, S, n, 3) that `picked` faces.
-
-    The other arguments are those of `pick_faces`. Every draw must have a face.
-    """
-    positions, shape = array(verts), (picked.numel(), 3)
+def place(
+    verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """See `portable.samples.place`."""
+    positions, shape = array(verts).reshape(-1, *verts.shape[-2:]), (picked.numel(), 3)
     out = _Samples(*(np.empty(shape, dtype) for dtype in (*[positions.dtype] * 3, np.int64)))
     given = positions, array(faces), array(offsets), array(picked).reshape(-1), array(draws).reshape(shape)
     in_parallel(lambda a, b: _place(a, b, picked.shape[-1], *given, out), picked.numel(), 4096)
-    return [torch.from_numpy(values).view(draws.shape) for values in out]
+    points, bary, normals, corners = (torch.from_numpy(values.reshape(draws.shape)) for values in out)
+    return points, bary, normals, corners
 
 
 @kernel
@@ -50,10 +50,14 @@ def _place(
         for i in range(begin, end):
             prefetch(faces, first + picked[min(i + 32, end - 1)])
             for corner in range(3):
-                corners[i, corner] = faces[first + picked[i], corner]
+                corners[i, corner] = faces[first + picked[i], corner] if picked[i] >= 0 else -1
         for i in range(begin, end):
             for corner in range(3):
                 prefetch(cloud, corners[min(i + 24, end - 1), corner])
+            if picked[i] < 0:
+                for axis in range(3):
+                    out.points[i, axis] = out.bary[i, axis] = out.normals[i, axis] = np.nan
+                continue
             u, v = real(draws[i, 1]), real(draws[i, 2])
             rest = real(1) - u - v
             folded = real(rest < 0)  # As a factor, since a branch on it would be a coin toss.

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.cuda.launch import Kernel, ceil_div, clamped, cost, given, optional, program_number
+from workbench.cuda.rounding import divide, root
 
 _BLOCK = tl.constexpr(128)
 
@@ -128,7 +129,7 @@ def _gather(
 
     stepping = given(rates)
     place = tl.minimum(item, rate_rows - 1) * rate_columns + tl.minimum(own, rate_columns - 1)
-    factor = _divide(tl.load(rates + place, inside & stepping, 0), tl.where(sums[3] == 0, 1, sums[3]))
+    factor = divide(tl.load(rates + place, inside & stepping, 0), tl.where(sums[3] == 0, 1, sums[3]))
     held = tl.load(pinned + item * count + own, inside & given(pinned), 0) != 0
     for axis in tl.static_range(3):
         moved = tl.where(held, here[axis], here[axis] + factor * sums[axis])
@@ -160,21 +161,10 @@ def _add_pull(
     dx, dy, dz = there[0] - here[0], there[1] - here[1], there[2] - here[2]
     if inverse != 0:
         squared = dx * dx + dy * dy + dz * dz
-        weight = tl.where(squared <= tl.full((), TINY, squared.dtype), 0, _divide(weight, _root(squared)))
+        weight = tl.where(squared <= tl.full((), TINY, squared.dtype), 0, divide(weight, root(squared)))
     return (
         tl.where(live, sums[0] + weight * dx, sums[0]),
         tl.where(live, sums[1] + weight * dy, sums[1]),
         tl.where(live, sums[2] + weight * dz, sums[2]),
         tl.where(live, sums[3] + weight, sums[3]),
     )
-
-
-@triton.jit
-def _divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """In float32, Triton's plain division and square root are approximations."""
-    return tl.div_rn(a, b) if a.dtype == tl.float32 else a / b
-
-
-@triton.jit
-def _root(a: tl.tensor) -> tl.tensor:
-    return tl.sqrt_rn(a) if a.dtype == tl.float32 else tl.sqrt(a)

@@ -1,7 +1,31 @@
-"""3-vectors inside kernels, as tuples of float64. Sums run in the same order as in `portable.vectors`."""
+"""3-vectors inside kernels, as tuples of coordinates. Sums run in the same order as in `portable.vectors`."""
 
 import triton
 import triton.language as tl
+
+from workbench.cuda.launch import clamped
+from workbench.cuda.rounding import divide, root
+
+
+@triton.jit
+def load_vector(at: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    return tl.load(at, mask, 0), tl.load(at + 1, mask, 0), tl.load(at + 2, mask, 0)
+
+
+@triton.jit
+def store_vector(at: tl.tensor, a: tl.tuple, mask: tl.tensor) -> None:
+    for axis in tl.static_range(3):
+        tl.store(at + axis, a[axis].to(at.dtype.element_ty), mask)
+
+
+@triton.jit
+def load_triangle(verts: tl.tensor, num_verts: tl.tensor, face: tl.tuple, mask: tl.tensor) -> tl.tuple:
+    """The positions of a face's corners. It stays in bounds whatever their indices."""
+    return (
+        load_vector(verts + clamped(face[0], num_verts) * 3, mask),
+        load_vector(verts + clamped(face[1], num_verts) * 3, mask),
+        load_vector(verts + clamped(face[2], num_verts) * 3, mask),
+    )
 
 
 @triton.jit
@@ -15,8 +39,23 @@ def minus(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def plus_times(a: tl.tuple, factor: tl.tensor, b: tl.tuple) -> tl.tuple:
+    return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
+
+
+@triton.jit
+def divided(a: tl.tuple, divisor: tl.tensor) -> tl.tuple:
+    return divide(a[0], divisor), divide(a[1], divisor), divide(a[2], divisor)
+
+
+@triton.jit
 def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@triton.jit
+def norm(a: tl.tuple) -> tl.tensor:
+    return root(dot(a, a))
 
 
 @triton.jit

@@ -31,10 +31,15 @@ def flatten(tensor: Tensor, batch: Shape, core: int, *, may_share: bool = False)
     """(N, ...) with a row for each batch item or, if it `may_share` and all items are the same, just one."""
     own = tensor.shape[tensor.ndim - core :]
     if may_share and prod(tensor.shape[: tensor.ndim - core]) == 1:
-        return tensor.reshape(1, *own)
+        return reshaped(tensor, (1, *own))
     if tensor.shape[: tensor.ndim - core] != batch:
         tensor = tensor.expand((*batch, *own))
-    return tensor.reshape(prod(batch), *own)
+    return reshaped(tensor, (prod(batch), *own))
+
+
+def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+    """`tensor.reshape(shape)`, without the operator where it would change nothing."""
+    return tensor if tensor.shape == shape else tensor.reshape(shape)
 
 
 def flatten_optional(
@@ -53,20 +58,24 @@ class Questions:
         self._batch, self._count = broadcast(subjects, questions), count
         subjects = (1,) * (len(self._batch) - len(subjects)) + subjects
         self._order = sorted(range(len(self._batch)), key=lambda axis: subjects[axis] != self._batch[axis])
-        self._subjects = prod(subjects)
+        self._subjects, self._reordered = prod(subjects), self._order != sorted(self._order)
 
     def group(self, tensor: Tensor, core: int) -> Tensor:
         """(..., Q, ...) as (subjects, questions about each, ...). `core` counts Q and what follows it."""
         own, rank = tensor.shape[tensor.ndim - core :], len(self._batch)
-        if rank:
-            tensor = tensor.expand(*self._batch, *own).permute(*self._order, *range(rank, rank + core))
-        return tensor.reshape(self._subjects, -1, *own[1:])
+        if tensor.shape[: tensor.ndim - core] != self._batch:
+            tensor = tensor.expand(*self._batch, *own)
+        if self._reordered:
+            tensor = tensor.permute(*self._order, *range(rank, rank + core))
+        return reshaped(tensor, (self._subjects, prod(self._batch) // self._subjects * own[0], *own[1:]))
 
     def ungroup(self, tensor: Tensor) -> Tensor:
         """The inverse of `group`."""
         rank = len(self._batch)
-        tensor = tensor.reshape(*[self._batch[axis] for axis in self._order], self._count, *tensor.shape[2:])
-        if rank:
+        tensor = reshaped(
+            tensor, (*[self._batch[axis] for axis in self._order], self._count, *tensor.shape[2:])
+        )
+        if self._reordered:
             tensor = tensor.permute(
                 *[self._order.index(axis) for axis in range(rank)], *range(rank, tensor.ndim)
             )

@@ -3,9 +3,9 @@
 The cache sits inside the operator, so compiled graphs and bare `(verts, faces)` pairs reach it too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from workbench.dispatch.library import operator
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.snapshot import Snapshot
 
+T = TypeVar("T")
 Adjacency = tuple[Tensor, Tensor, Tensor]
 
 _MOST_ENTRIES = 2**31 - 1  # Adjacency is int32, which halves the traffic of every smoothing step.
@@ -107,6 +108,11 @@ def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
     return numbers.clone() if traced else numbers
 
 
+def derived(faces: Tensor, num_verts: int, name: Hashable, derive: Callable[[], T]) -> T:
+    """What `derive` gives, kept with the edges of `faces`. It must not hold that tensor. Eager only."""
+    return _connectivity(faces, num_verts).get(name, derive)
+
+
 class _Connectivity:
     """What has been derived from one state of a faces tensor. It must not keep that tensor alive."""
 
@@ -114,13 +120,13 @@ class _Connectivity:
         _check_size(max(num_verts, faces.numel()))
         self._backend, self._num_verts = backend_for(faces.device), num_verts
         self._snapshot = Snapshot(faces)
-        self._parts: dict[str, Any] = {}
+        self._parts: dict[Hashable, Any] = {}
 
     def is_of(self, faces: Tensor, num_verts: int) -> bool:
         same = self._backend == backend_for(faces.device) and self._num_verts == num_verts
         return same and self._snapshot.matches(faces)
 
-    def get(self, name: str, derive: Callable[[], Any]) -> Any:
+    def get(self, name: Hashable, derive: Callable[[], Any]) -> Any:
         if name not in self._parts:
             with torch.inference_mode(False):  # Or the tensors could not be saved for a later backward pass.
                 derived = derive()

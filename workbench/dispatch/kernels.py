@@ -13,7 +13,8 @@ from torch import Tensor
 
 from workbench.dispatch.routing import Dispatcher
 from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, by_first_argument
-from workbench.portable import balls, closest, farthest, graph, neighbours, smoothing, surface
+from workbench.portable import balls, closest, farthest, graph, neighbours, samples, smoothing, surface
+from workbench.portable.bending import bending as portable_bending
 
 _FEW_DIFFERENCES = 3 << 20  # Of coordinates: 1,024 queries among 1,024 points in 3D.
 _FEW_AXES = 16  # Each takes three launches.
@@ -132,6 +133,22 @@ pick_faces = Dispatcher(
 )
 
 
+def _placement_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """The middle one of three meshes is empty, so its draws have no face."""
+    verts, faces = random.lattice(2, 50, 3), random.integers(50, 300, 3)
+    offsets = torch.tensor([0, 100, 100, 300], device="cpu")
+    draws = random.integers(997, 2, 3, 140, 3).double() / 997
+    return verts, faces, offsets, surface.pick_faces(verts, faces, None, offsets, draws[..., 0]), draws
+
+
+place = Dispatcher(
+    samples.place,
+    "surface sampling",
+    is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _FEW_ELEMENTS,
+    check=SelfCheck(_placement_arguments, slack=2),  # On the CPU, torch's roots are not correctly rounded.
+)
+
+
 def _closest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     """Small faces, so that a tree prunes, in three meshes: one of two blocks, one empty and one tiny."""
     offsets, count = torch.tensor([0, 2080, 2080, 2100], device="cpu"), 2100
@@ -223,6 +240,22 @@ smooth = Dispatcher(
     "smoothing",
     is_small=_few_half_steps,
     check=SelfCheck(_smooth_arguments, slack=_SUM_SLACK),
+)
+
+
+def _bending_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """Many faces at each edge, some of them flat. A large cube keeps the gradient's rounding small."""
+    cube = torch.tensor([[i & 1, i >> 1 & 1, i >> 2] for i in range(8)], dtype=variant.dtype, device="cpu")
+    verts, faces = 16 * (4 * cube + random.lattice(2, 8, 3)), random.integers(8, 140, 3)
+    edges = graph.mesh_edges(faces, 8)
+    return verts, faces.flatten(), graph.face_edges(faces, edges, 8).flatten() + 1, len(edges) + 1
+
+
+bending = Dispatcher(
+    portable_bending,
+    "normal consistency",
+    is_small=lambda verts, corners, *_: verts.shape[:-2].numel() * len(corners) <= _FEW_ELEMENTS,
+    check=SelfCheck(_bending_arguments, slack=_SUM_SLACK),
 )
 
 

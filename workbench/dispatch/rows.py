@@ -43,4 +43,5 @@ def take_or_zero(values: Tensor, idx: Tensor) -> Tensor:
 def sum_into(values: Tensor, idx: Tensor, size: int) -> Tensor:
     """(..., size) sums of `values` (..., M) by their `idx` (..., M), which are in range."""
     batch = broadcast(values.shape[:-1], idx.shape[:-1])
-    return values.new_zeros((*batch, size)).scatter_add(-1, idx.expand(*batch, -1), values.expand(*batch, -1))
+    idx, values = (x if x.shape[:-1] == batch else x.expand(*batch, -1) for x in (idx, values))
+    return values.new_zeros((*batch, size)).scatter_add(-1, idx, values)

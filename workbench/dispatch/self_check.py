@@ -80,7 +80,7 @@ def passes(
 def _agree(actual: Tensor, expected: Tensor, slack: int) -> bool:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
-    if not slack:
+    if not slack or not expected.is_floating_point():
         return torch.equal(actual, expected)
     tolerance = slack * torch.finfo(expected.dtype).eps
-    return torch.allclose(actual, expected, tolerance, tolerance)
+    return torch.allclose(actual, expected, tolerance, tolerance, equal_nan=True)

@@ -28,7 +28,12 @@ class Snapshot:
             return False
         if tensor.device.type != "cpu" and self._version is not None:
             return tensor._version == self._version
-        now, then = (t.detach().view(_SAME_WIDTH[t.element_size()]) for t in (tensor, values))
+        now, then = _as_bits(tensor), _as_bits(values)
         return (
             np.array_equal(now.numpy(), then.numpy()) if now.device.type == "cpu" else torch.equal(now, then)
         )
+
+
+def _as_bits(tensor: Tensor) -> Tensor:
+    """Integers, among which NaN equals itself."""
+    return tensor.detach().view(_SAME_WIDTH[tensor.element_size()]) if tensor.is_floating_point() else tensor

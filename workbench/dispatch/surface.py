@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels
-from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import Questions, Shape, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
-from workbench.dispatch.modes import may_need_derivative
 
 
 def _shape(questions: Tensor, core: int, verts: Tensor, sound: Tensor | None) -> Shape:
@@ -39,25 +37,6 @@ def pick_faces(draws: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None
     draws = questions.group(draws, 1).unflatten(0, (len(verts), -1))
     picked = kernels.pick_faces(verts, faces, sound, offsets, draws)
     return questions.ungroup(picked.flatten(0, 1))
-
-
-def place_samples(
-    draws: Tensor, verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor
-) -> list[Tensor] | None:
-    """`cpu.samples.place` for draws (..., n, 3), or None where torch has to do it.
-
-    Only the CPU has this kernel: there, torch's dozens of passes over the samples take longer than all else.
-    """
-    if may_need_derivative(verts, draws) or backend_for(verts.device) != "cpu":
-        return None
-    clouds = flatten(verts, tuple(verts.shape[:-2]), 2)
-    shape = len(clouds), len(offsets) - 1, draws.shape[-2]
-    if picked.numel() == 0 or picked.numel() != prod(shape) or (picked[..., 0] < 0).any():
-        return None
-    from workbench.cpu.samples import place  # Here, because numba is slow to import.
-
-    parts = place(clouds, faces, offsets, picked.reshape(shape), draws.reshape(*shape, 3))
-    return [part.view(draws.shape) for part in parts]
 
 
 def _empty_closest(

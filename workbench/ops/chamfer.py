@@ -1,13 +1,16 @@
 """How far two clouds are from each other."""
 
+from functools import partial
 from typing import Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
 
 from workbench.dispatch.batching import broadcast
+from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import Cloud, PointsLike, as_pair, fits, screen_points
+from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, screen_points
+from workbench.ops.fused_chamfer import fused_chamfer
 from workbench.ops.neighbours import find, measure
 from workbench.ops.numerics import nonzero
 from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
@@ -83,10 +86,18 @@ def chamfer(
     check_choice("chamfer", "reduction", reduction, REDUCTIONS)
     if one_way and y_weights is not None:
         raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
+    pair = as_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths))
+    unweighted_sums = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
+    fusable = unweighted_sums and not one_way and all(_is_whole(points) for points in pair)
+    fused = partial(fused_chamfer, pair[0].coords, pair[1].coords, metric, mean=point_reduction == "mean")
+    if fusable and screen.propagates_unchecked(pair[0].coords):
+        return screen.reduce(fused(propagate=True), reduction)
     with screen.deferring():
-        a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+        a, b = _screen_both(screen, pair)
         x_factors = _as_weights(screen, x_weights, "x_weights", a, b, point_reduction)
         y_factors = _as_weights(screen, y_weights, "y_weights", b, a, point_reduction)
+    if fusable and a.sound is None and b.sound is None:
+        return screen.reduce(fused(propagate=False), reduction)
     there = _one_way(a, b, metric, point_reduction, x_factors)
     if one_way:
         return screen.finish(there, 1) if point_reduction == "none" else screen.reduce(there, reduction)
@@ -119,14 +130,19 @@ def f_score(
     threshold = as_number("f_score", "threshold", threshold, least=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
     with screen.deferring():
-        a, b = _screen_both(screen, x, y, x_lengths, y_lengths)
+        a, b = _screen_both(screen, as_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths)))
     precision, recall = _share_within(a, b, threshold), _share_within(b, a, threshold)
     return screen.reduce(2 * precision * recall / nonzero(precision + recall), reduction)
 
 
-def _screen_both(screen: Screen, x: PointsLike, y: PointsLike, *lengths: TensorLike | None) -> list[Cloud]:
+def _is_whole(points: Points) -> bool:
+    """Whether these are points without padding, which no transform is acting on."""
+    return is_plain_autograd(points.coords) and points.lengths is None and points.coords.numel() > 0
+
+
+def _screen_both(screen: Screen, pair: tuple[Points, Points]) -> list[Cloud]:
     clouds = []
-    for points in as_pair(screen.function, ("x", "y"), (x, y), (lengths[0], lengths[1])):
+    for points in pair:
         cloud = screen_points(screen, points)
         if cloud.sound is not None or cloud.raw.shape[-2] == 0:
             screen.reject_items(~cloud.mask().any(-1), "no_points", points.name)

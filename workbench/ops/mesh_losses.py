@@ -1,5 +1,7 @@
 """Regularisers of a mesh's shape. Vertices that no face uses add nothing, to the sums or to the counts."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,15 @@ from workbench.checks import is_flat
 from workbench.dispatch.rows import sum_into
 from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshLike, as_mesh
+from workbench.ops.fused_losses import (
+    Formula,
+    Rule,
+    bending_terms,
+    edge_terms,
+    fused_loss,
+    laplacian_terms,
+    tables_for,
+)
 from workbench.ops.graph import MeshGraph, fixed_weights
 from workbench.ops.numerics import dot, nonzero, root, unit
 from workbench.ops.options import (
@@ -19,7 +30,14 @@ from workbench.ops.options import (
     check_choice,
 )
 from workbench.ops.screen import Screen, keep
-from workbench.ops.surface import Surface, area_normals, reject_faceless, require_faces, screen_mesh
+from workbench.ops.surface import (
+    Surface,
+    area_normals,
+    as_surface,
+    reject_faceless,
+    require_faces,
+    screen_surface,
+)
 
 
 def laplacian_loss(
@@ -40,8 +58,12 @@ def laplacian_loss(
     """
     screen = Screen("laplacian_loss", nan_policy)
     check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
-    surface, graph = _prepare(screen, mesh, reduction)
-    x = surface.verts
+    rule = laplacian_terms if weighting == "uniform" else None
+    return _evaluate(screen, mesh, reduction, partial(_laplacian_formula, weighting=weighting), rule)
+
+
+def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
+    x, graph = surface.verts, MeshGraph(surface)
     weights = (
         graph.inverse_lengths(x)
         if weighting == "inverse_distance"
@@ -49,7 +71,7 @@ def laplacian_loss(
     )
     offsets = graph.pulls(x, weights) / nonzero(graph.totals(weights))[..., None]
     used = surface.sum_over_verts((_degrees(graph) > 0).long())
-    return screen.reduce(surface.sum_over_verts(dot(offsets, offsets)) / nonzero(used), reduction)
+    return surface.sum_over_verts(dot(offsets, offsets)) / nonzero(used)
 
 
 def edge_loss(
@@ -69,7 +91,12 @@ def edge_loss(
     """
     screen = Screen("edge_loss", nan_policy)
     target = as_number(screen.function, "target_length", target_length, least=0)
-    surface, graph = _prepare(screen, mesh, reduction)
+    formula, rule = partial(_edge_formula, target=target), partial(edge_terms, target=target)
+    return _evaluate(screen, mesh, reduction, formula, rule)
+
+
+def _edge_formula(surface: Surface, target: float) -> Tensor:
+    graph = MeshGraph(surface)
     vectors = edge_vectors(surface.verts, graph.edges)
     squared = dot(vectors, vectors)
     first, second = graph.edges.unbind(-1)
@@ -77,7 +104,7 @@ def edge_loss(
     errors = squared if target == 0 else keep((root(squared) - target).square(), first != second)
     at_verts = sum_into(keep(errors, graph.alive), first, surface.verts.shape[-2])
     count = surface.sum_over_verts(_degrees(graph)) // 2
-    return screen.reduce(surface.sum_over_verts(at_verts) / nonzero(count), reduction)
+    return surface.sum_over_verts(at_verts) / nonzero(count)
 
 
 def normal_consistency_loss(
@@ -95,8 +122,11 @@ def normal_consistency_loss(
         tensor(1.)
     """
     screen = Screen("normal_consistency_loss", nan_policy)
-    surface, graph = _prepare(screen, mesh, reduction)
-    triangles = surface.triangles()
+    return _evaluate(screen, mesh, reduction, _bending_formula, bending_terms)
+
+
+def _bending_formula(surface: Surface) -> Tensor:
+    graph, triangles = MeshGraph(surface), surface.triangles()
     scaled = area_normals(triangles)
     usable = ~is_flat(dot(scaled, scaled).detach(), triangles)
     # (..., axis, F, 1): the same on a face's three sides.
@@ -108,17 +138,26 @@ def normal_consistency_loss(
     spread = (normals - sums / nonzero(sharing)[..., None, :, :]).square().sum(-3)
     costs = surface.sum_over_faces(keep(spread * sharing, usable, 1).sum(-1))
     pairs = surface.sum_over_faces(keep(sharing - 1, usable, 1).sum(-1))
-    return screen.reduce(costs / nonzero(pairs), reduction)
+    return costs / nonzero(pairs)
 
 
-def _prepare(screen: Screen, thing: MeshLike, reduction: Reduction) -> tuple[Surface, MeshGraph]:
+def _evaluate(
+    screen: Screen, thing: MeshLike, reduction: Reduction, formula: Formula, rule: Rule | None
+) -> Tensor:
+    """A loss by its fused `rule` where that applies, and otherwise by its `formula`."""
     check_choice(screen.function, "reduction", reduction, REDUCTIONS)
     mesh = as_mesh(thing)
     require_faces(screen.function, mesh)
-    with screen.deferring():
-        surface = screen_mesh(screen, mesh)
-        reject_faceless(screen, surface)
-    return surface, MeshGraph(surface)
+    surface = as_surface(mesh)
+    tables = None if rule is None else tables_for(surface)
+    unchecked = tables is not None and screen.propagates_unchecked(surface.verts)
+    if not unchecked:
+        with screen.deferring():
+            surface = screen_surface(screen, surface, in_range=tables is not None)
+            reject_faceless(screen, surface)
+    if rule is None or tables is None or surface.sound is not None:
+        return screen.reduce(formula(surface), reduction)
+    return screen.reduce(fused_loss(surface, tables, rule, formula, propagate=unchecked), reduction)
 
 
 def _degrees(graph: MeshGraph) -> Tensor:

@@ -7,18 +7,18 @@ from torch import Tensor
 
 from workbench.checks import widest_float
 from workbench.dispatch.memory import allocate, check_room
-from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
 from workbench.dispatch.neighbours import farthest_points
 from workbench.dispatch.rows import take_rows
-from workbench.dispatch.surface import pick_faces, place_samples
+from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import common_batch
-from workbench.ops.numerics import unit
+from workbench.ops.cloud import common_batch, fits
 from workbench.ops.options import NanPolicy, as_count
+from workbench.ops.placement import Placement, fold_onto_triangle, fused_place, place
 from workbench.ops.samples import Samples, blend
 from workbench.ops.screen import Screen
-from workbench.ops.surface import Surface, area_normals, require_faces, screen_mesh
+from workbench.ops.surface import Surface, as_surface, require_faces, screen_surface, spoil_unsound
 
 _CANDIDATES = 8  # For each even sample. More spread the samples little better.
 _PLASTIC = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
@@ -53,36 +53,64 @@ def sample_surface(
     n = as_count(screen.function, "n", n, 0)
     mesh = as_mesh(mesh)
     require_faces(screen.function, mesh, "To thin out its points, use wb.farthest_points.")
+    surface = as_surface(mesh)
+    given = None if uniforms is None else _as_uniforms(surface, uniforms)
+    # After choosing even samples, the kernel would save too little to repay its compilation.
+    fused = not even and _is_fusable(surface, n, given)
+    offsets = surface.face_offsets()
+    if fused and screen.propagates_unchecked(surface.verts):
+        # Masks would take more operators than all the rest, so the kernel makes the NaN, from faces of -1.
+        surface = spoil_unsound(screen, surface)
+        draws = _make_draws(screen, surface, n, even, generator, given)
+        face_idx = screen.finish(_pick(surface, offsets, draws), 1)
+        return _as_samples(surface, face_idx, fused_place(surface, offsets, face_idx, draws, screen.spoilt))
     with screen.deferring():
-        surface = screen_mesh(screen, mesh)
+        surface = screen_surface(screen, surface)
         if screen.defers(surface.faces):
-            surface.faces = surface.clamped_faces()
-        _check_room(surface, n, _CANDIDATES if even else 1)
-        draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
-        if even:
-            draws = _with_candidates(draws)
-        face_idx = _pick(surface, draws)
+            surface = surface.clamped()
+        draws = _make_draws(screen, surface, n, even, generator, given)
+        face_idx = _pick(surface, offsets, draws)
         _reject_without_area(screen, face_idx)
     if even:
         face_idx, draws = _spread_out(surface, face_idx, draws, n)
-    # After choosing even samples, the kernel would save too little to repay its compilation.
-    fused = not even and place_samples(draws, surface.verts, surface.faces, surface.face_offsets(), face_idx)
-    points, bary, normals, corners = fused or _place(surface, face_idx, draws)
-    return Samples(
-        screen.finish(points, 2),
-        screen.finish(face_idx, 1),
-        screen.finish(bary, 2),
-        screen.finish(normals, 2),
-        corners,
-        surface.verts.shape[-2],
-        surface.packed,
+    placed = fused_place(surface, offsets, face_idx, draws) if fused else place(surface, face_idx, draws)
+    points, bary, normals = (screen.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
+    return _as_samples(surface, screen.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
+
+
+def _as_samples(surface: Surface, face_idx: Tensor, placed: Placement) -> Samples:
+    points, bary, normals, corners = placed
+    return Samples(points, face_idx, bary, normals, corners, surface.verts.shape[-2], surface.packed)
+
+
+def _as_uniforms(surface: Surface, uniforms: TensorLike) -> Tensor:
+    return as_floats(uniforms, "sample_surface: uniforms", dtype=widest_float(surface.verts.device))
+
+
+def _is_fusable(surface: Surface, n: int, uniforms: Tensor | None) -> bool:
+    """Whether there is something to place, and only the vertices can need an ordinary derivative."""
+    if not is_plain_autograd(surface.verts) or n * surface.verts.numel() * len(surface.faces) == 0:
+        return False
+    return uniforms is None or (
+        fits(uniforms.shape[:-2], surface.batch) and not may_need_derivative(uniforms)
     )
 
 
-def _check_room(surface: Surface, n: int, candidates: int) -> None:
+def _make_draws(
+    screen: Screen,
+    surface: Surface,
+    n: int,
+    even: bool,
+    generator: torch.Generator | None,
+    uniforms: Tensor | None,
+) -> Tensor:
+    """(..., n, 3) in [0, 1), or for `even` samples as many as their candidates."""
     if not is_tracing():
-        size = prod(surface.batch) * n * candidates * _VALUES_PER_SAMPLE * surface.verts.element_size()
+        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
+        size = values * surface.verts.element_size()
         check_room(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
+    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
+    return _with_candidates(draws) if even else draws
 
 
 def _reject_without_area(screen: Screen, face_idx: Tensor) -> None:
@@ -112,9 +140,8 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
     return torch.rand(shape, dtype=dtype, device=source, generator=generator).to(device)
 
 
-def _as_draws(screen: Screen, surface: Surface, n: int, uniforms: TensorLike) -> Tensor:
+def _as_draws(screen: Screen, surface: Surface, n: int, draws: Tensor) -> Tensor:
     device = surface.verts.device
-    draws = as_floats(uniforms, "sample_surface: uniforms", dtype=widest_float(device))
     if draws.ndim < 2 or draws.shape[-2] != n or draws.shape[-1] != 3:
         raise ValueError(f"sample_surface: uniforms must have shape (..., {n}, 3), not {tuple(draws.shape)}.")
     batch = common_batch(screen.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
@@ -123,7 +150,10 @@ def _as_draws(screen: Screen, surface: Surface, n: int, uniforms: TensorLike) ->
     draws = draws.to(device, widest_float(device))
     if not screen.sees_within(draws, -5e-324, 1):
         clamped = draws.nan_to_num().clamp(0, 1 - torch.finfo(draws.dtype).eps / 2)
-        screen.reject((clamped != draws).any(-1), "uniforms", "uniforms")
+        if screen.policy == "propagate":
+            screen.spoil((clamped != draws).any((-2, -1)))
+        else:
+            screen.refuse((clamped != draws).any(-1), "uniforms", "uniforms")
         draws = clamped
     return draws if draws.shape[:-2] == batch else draws.expand(*batch, n, 3)
 
@@ -135,31 +165,18 @@ def _with_candidates(draws: Tensor) -> Tensor:
     return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
 
 
-def _pick(surface: Surface, draws: Tensor) -> Tensor:
-    along = draws.detach()[..., 0] if surface.packed else draws.detach()[..., None, :, 0]
-    picked = pick_faces(along, surface.verts.detach(), surface.faces, surface.sound, surface.face_offsets())
+def _pick(surface: Surface, offsets: Tensor, draws: Tensor) -> Tensor:
+    verts = surface.verts
+    if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.
+        draws, verts = draws.detach(), verts.detach()
+    along = draws[..., 0] if surface.packed else draws[..., None, :, 0]
+    picked = pick_faces(along, verts, surface.faces, surface.sound, offsets)
     return picked if surface.packed else picked[..., 0, :]
-
-
-def _weights(draws: Tensor) -> Tensor:
-    """Fold the unit square onto the triangle."""
-    _, u, v = draws.unbind(-1)
-    rest = 1 - u - v
-    return torch.where(
-        (rest < 0)[..., None], torch.stack([-rest, 1 - u, 1 - v], -1), torch.stack([rest, u, v], -1)
-    )
-
-
-def _place(surface: Surface, face_idx: Tensor, draws: Tensor) -> list[Tensor]:
-    """Points, weights, normals and corners."""
-    bary, corners = _weights(draws.to(surface.verts.dtype)), surface.corners_of(face_idx)
-    triangles = surface.at_corners(corners)
-    return [blend(triangles, bary), bary, unit(area_normals(triangles)), corners]
 
 
 def _spread_out(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tuple[Tensor, Tensor]:
     triangles = surface.at_corners(surface.corners_of(face_idx)).detach()
-    candidates = blend(triangles, _weights(draws.detach().to(triangles.dtype)))
+    candidates = blend(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
     kept = farthest_points(candidates.nan_to_num(), None, face_idx.new_zeros(()), n)
     return face_idx.gather(-1, kept), take_rows(draws, kept)

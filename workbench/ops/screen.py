@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing
 from workbench.dispatch.refusal import refuse
 from workbench.mesh.topology import Segments
 from workbench.ops.options import NAN_POLICIES, Reduction, check_choice
@@ -62,10 +62,13 @@ class Screen:
         return self._deferred is not None and not tensor.is_cpu and is_concrete(tensor)
 
     def can_look_at(self, tensor: Tensor) -> bool:
-        """Whether to inspect values from Python. "propagate" promises never to wait for a device."""
-        return is_concrete(tensor) and (
-            tensor.is_cpu or (self.policy != "propagate" and self._deferred is None)
-        )
+        """Whether to inspect values from Python now. "propagate" promises never to wait for a device."""
+        may_synchronize = self.policy != "propagate" and self._deferred is None
+        return is_concrete(tensor) and (tensor.is_cpu or may_synchronize)
+
+    def propagates_unchecked(self, tensor: Tensor) -> bool:
+        """Whether NaN has to reach the results without anyone knowing if this tensor has bad values."""
+        return self.policy == "propagate" and not self.can_look_at(tensor)
 
     def sees_within(self, tensor: Tensor, low: float = -torch.inf, high: float = torch.inf) -> bool:
         """True if one quick pass shows all values strictly between the bounds: by default, finite."""
@@ -148,7 +151,8 @@ class Screen:
 
 
 def _bounds(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    return (tensor.detach() if tensor.requires_grad else tensor).aminmax()
+    with torch.no_grad():  # This saves an operator, but does not stop forward mode.
+        return (tensor if is_plain_autograd(tensor) else tensor.detach()).aminmax()
 
 
 def poison(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
@@ -156,10 +160,23 @@ def poison(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
 
     A product rather than a selection, so that the derivatives there are NaN too, not a plausible zero.
     """
-    bad = bad[(..., *[None] * trailing)]
+    bad = with_trailing(bad, trailing)
     if not values.is_floating_point():
-        return torch.where(bad, -1, values)
+        return values.masked_fill(bad, -1)
     return values * torch.where(bad, torch.nan, values.new_ones(()))
+
+
+def with_trailing(values: Tensor, count: int) -> Tensor:
+    """`values` in a shape that broadcasts against one with `count` more dimensions at its end."""
+    return values.view(*values.shape, *[1] * count) if count and values.ndim else values
+
+
+def nan_where(bad: Tensor, dtype: torch.dtype) -> Tensor:
+    """NaN where `bad` is set and 1 elsewhere: a factor by which a backward pass marks its result.
+
+    It is made in the forward pass, where `trace_nan` takes it for a marker and not for a fault.
+    """
+    return bad.new_ones(bad.shape, dtype=dtype).masked_fill_(bad, torch.nan)
 
 
 def both(a: Tensor | None, b: Tensor) -> Tensor:
@@ -169,4 +186,4 @@ def both(a: Tensor | None, b: Tensor) -> Tensor:
 
 def keep(values: Tensor, sound: Tensor | None, trailing: int = 0) -> Tensor:
     """Zeros, with no gradient, outside the mask; it lacks the `trailing` last dimensions of `values`."""
-    return values if sound is None else torch.where(sound[(..., *[None] * trailing)], values, 0)
+    return values if sound is None else torch.where(with_trailing(sound, trailing), values, 0)

@@ -1,6 +1,6 @@
 """Meshes as operators see them: one form for a Mesh, a batch of one topology and a MeshBatch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments, Topology
 from workbench.ops.numerics import cross
 from workbench.ops.options import compute_dtype
-from workbench.ops.screen import Screen, both, keep, poison
+from workbench.ops.screen import Screen, both, keep, poison, with_trailing
 
 
 @dataclass
@@ -52,11 +52,16 @@ class Surface:
     def face_offsets(self) -> Tensor:
         """(S + 1,) where each item's faces start; a Mesh is one item."""
         items = self.topology.face_items
-        return torch.arange(2, device=self.faces.device) * len(self.faces) if items is None else items.offsets
+        if items is not None:
+            return items.offsets
+        count, device = len(self.faces), self.faces.device
+        if is_tracing() or count == 0:  # A range cannot step by 0, nor by a size that is a symbol.
+            return torch.arange(2, device=device) * count
+        return torch.arange(0, 2 * count, count, device=device)
 
-    def clamped_faces(self) -> Tensor:
-        """Faces that are safe to index with, for a surface whose own have not been checked."""
-        return self.faces.clamp(0, max(self.verts.shape[-2] - 1, 0))
+    def clamped(self) -> "Surface":
+        """With faces that are safe to index with, for a surface whose own have not been checked."""
+        return replace(self, faces=self.faces.clamp(0, max(self.verts.shape[-2] - 1, 0)))
 
     def sum_over_verts(self, values: Tensor) -> Tensor:
         """Each item's sum of `values` (..., V)."""
@@ -70,6 +75,10 @@ class Surface:
         """One value for each item, in a shape that broadcasts against (..., V)."""
         items = self.topology.vertex_items
         return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.owners]
+
+    def for_coordinates(self, per_item: Tensor) -> Tensor:
+        """As `for_verts`, against (..., V, 3)."""
+        return with_trailing(self.for_verts(per_item), 1) if self.packed else with_trailing(per_item, 2)
 
     def lacks_faces(self) -> Tensor:
         """Which items have no sound face."""
@@ -128,15 +137,33 @@ def reject_faceless(screen: Screen, surface: Surface) -> None:
         screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
 
 
+def spoil_unsound(screen: Screen, surface: Surface) -> Surface:
+    """A short `screen_surface` for "propagate". Bad vertices stay in, so only kernels may read the result."""
+    clamped = surface.clamped()
+    with torch.no_grad():
+        finite = torch.linalg.vector_norm(surface.verts, torch.inf, -1) < torch.inf
+    # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
+    unsound = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
+    screen.spoil(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
+    return clamped
+
+
 def screen_mesh(
     screen: Screen, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
+) -> Surface:
+    """`screen_surface` for a mesh."""
+    return screen_surface(screen, as_surface(mesh, dtype), spread=spread)
+
+
+def screen_surface(
+    screen: Screen, surface: Surface, *, spread: bool = False, in_range: bool = False
 ) -> Surface:
     """Apply the policy. A face is sound if its indices are in range and its corners are finite.
 
     Under "propagate" a face that is not spoils its item. With `spread`, only a bad index does; a bad vertex
-    stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects.
+    stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects. Faces that
+    are known to be `in_range` are not checked again.
     """
-    surface = as_surface(mesh, dtype)
     verts, faces, topology, count = surface.verts, surface.faces, surface.topology, surface.verts.shape[-2]
 
     def refuse_verts() -> None:
@@ -146,7 +173,7 @@ def screen_mesh(
         screen.refuse(invalid_faces(faces, count), "invalid_index_faces", "mesh", items=topology.face_items)
 
     finite = screen.assumes_within(verts, refuse_verts)
-    in_range = screen.assumes_within(faces, refuse_faces, -1, count)
+    in_range = in_range or screen.assumes_within(faces, refuse_faces, -1, count)
     if screen.policy == "raise":
         if not finite:
             refuse_verts()
@@ -155,6 +182,7 @@ def screen_mesh(
         if not is_tracing():  # A compiled graph may run the kernel before the check.
             return surface
 
+    surface = Surface(verts, faces, topology)
     bad_verts = None if finite else nonfinite_points(verts)
     invalid = None if in_range else invalid_faces(faces, count)
     if invalid is not None:
@@ -175,9 +203,12 @@ def screen_mesh(
 
 
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
-    if items is None:
-        return values.sum(-1)
+    return values.sum(-1) if items is None else sum_by_owner(values, items.owners, len(items.counts))
+
+
+def sum_by_owner(values: Tensor, owners: Tensor, num_items: int) -> Tensor:
+    """(..., num_items) sums of `values` (..., M) by their `owners` (M,)."""
     if not values.is_floating_point():
-        return sum_into(values, items.owners, len(items.counts))
+        return sum_into(values, owners, num_items)
     # A scatter adds one term at a time, which in float32 loses several digits over a large mesh.
-    return sum_into(values.to(widest_float(values.device)), items.owners, len(items.counts)).to(values.dtype)
+    return sum_into(values.to(widest_float(values.device)), owners, num_items).to(values.dtype)
