@@ -14,6 +14,7 @@ _TOPICS = {
     "sampling": "Sampling",
     "smoothing": "Smoothing",
     "fitting": "Training",
+    "fitting_counts": "Operators in a fitting step on a GPU",
     "files": "Files",
     "diagnosis": "Diagnosis",
     "viewers": "Viewers",

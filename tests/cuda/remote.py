@@ -11,6 +11,7 @@ import json
 import sys
 import traceback
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -123,7 +124,9 @@ def attached():
         yield
 
 
-def main(backend):
+@contextmanager
+def interpreting():
+    """Triton's kernels serve the device within this block, in the interpreter."""
     launch = Kernel.launch
 
     def launch_locally(self, programs, work, *args, **options):
@@ -131,10 +134,14 @@ def main(backend):
         with torch._C._DisableTorchDispatch():
             launch(self, programs, work, *map(_local, args), **options)
 
-    Kernel.launch = launch_locally
     gpu.status(DEVICE).obstacle = None
+    with patch.object(Kernel, "launch", launch_locally), watching():
+        yield
+
+
+def main(backend):
     found = {}
-    with watching(), attached(), wb.use_backend(backend):
+    with interpreting(), attached(), wb.use_backend(backend):
         calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}
         for name, call in calls.items():
             call()
