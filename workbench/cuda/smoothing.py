@@ -52,7 +52,7 @@ def _sweeps(
     buffers = [x.new_empty(x.shape) for _ in factors[:2]]
     blocks, x = ceil_div(count, _BLOCK.value), x.contiguous()
     work = cost(x, 32 * (ceil_div(entries, blocks) + _BLOCK.value))
-    registers = 48 if x.dtype == torch.float32 else 96  # It waits on memory, so wants many threads.
+    registers = 48 if x.dtype == torch.float32 else 128  # It waits on memory, so wants many threads.
     tiny = torch.finfo(x.dtype).tiny
     for turn, factor in enumerate(factors):
         out = buffers[turn % 2]
