@@ -99,6 +99,14 @@ def everything(verts, faces, other, picks):
     return moved(found, "cpu")
 
 
+def many_samples(verts, faces, uniforms):
+    """The contract's samples are few enough to be placed on the device, however large the mesh."""
+    verts = verts.detach().requires_grad_()
+    samples = wb.sample_surface((verts, faces), len(uniforms), uniforms=uniforms)
+    gradients = torch.autograd.grad((samples.points * samples.normals).sum(), verts)
+    return moved(tree_leaves((samples, gradients)), "cpu")
+
+
 def check_an_edit_that_skips_the_version_counter():
     points = torch.rand(9, 3).to(DEVICE)
     index = wb.PointIndex(points)
@@ -188,6 +196,8 @@ def large():
     other = 1.05 * torch.nn.functional.normalize(torch.randn(2, 300, 3, dtype=torch.float64), dim=-1)
     actual = everything(*moved((verts, faces, other), DEVICE), 50)
     torch.testing.assert_close(actual, everything(verts, faces, other, 50), rtol=1e-9, atol=1e-9)
+    args = verts, faces, torch.rand(20_000, 3, dtype=torch.float64)
+    torch.testing.assert_close(many_samples(*moved(args, DEVICE)), many_samples(*args), rtol=1e-9, atol=1e-9)
 
     forbid_float64()
     args = verts.float(), faces, other.float()
