@@ -27,6 +27,7 @@ _CALLS = (
     "taubin_smooth(mesh, k=8)",
     "chamfer(points, points)",
     "laplacian_loss(mesh)",
+    "normal_consistency_loss(mesh)",
 )
 _INTERRUPT = """
 import os, signal, threading, time, torch, workbench as wb

@@ -259,12 +259,7 @@ def test_a_query_reads_under_a_hundredth_of_the_cloud():
     assert not any(row.missed for row in rows)
 
 
-TOO_MANY_ROUNDS = pytest.mark.xfail(
-    reason="too many rounds are scheduled", raises=AssertionError, strict=True
-)
-
-
-@pytest.mark.parametrize("name", [pytest.param("farthest", marks=TOO_MANY_ROUNDS), "self-query", "knn"])
+@pytest.mark.parametrize("name", ["farthest", "self-query", "knn"])
 def test_a_large_call_takes_few_launches(name):
     row = gpu_launches.row(gpu_launches.CASES[name])
     assert row.target == 1

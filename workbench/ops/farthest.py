@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import neighbours
+from workbench.dispatch.modes import is_tracing
 from workbench.mesh.tensors import TensorLike, as_indices
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
 from workbench.ops.options import NanPolicy, as_count
@@ -47,6 +48,8 @@ def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Te
     """(...) a sound point of each item, or -1 where there is none."""
     count, device = cloud.raw.shape[-2], cloud.raw.device
     if isinstance(start, int) and not isinstance(start, bool):
+        if cloud.sound is None and not is_tracing() and 0 <= start < count:  # No operator has to check it.
+            return torch.full(cloud.batch, start, device=device)
         first = torch.full((), start, device=device)
     else:
         first = as_indices(start, "farthest_points: start", device)
