@@ -1,10 +1,22 @@
+from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
 from tests.cuda.support import ON_GPU
+from workbench.dispatch import backends, gpu, routing
 
-collect_ignore = ["assembly.py", "binaries.py", "main_job.py", "remote.py", "unserved.py", "watch.py"]
+# These are not for importing here: some need Triton, and some register a device for the whole process.
+collect_ignore = [
+    "assembly.py",
+    "binaries.py",
+    "deferred_checks.py",
+    "main_job.py",
+    "remote.py",
+    "unserved.py",
+    "watch.py",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +35,18 @@ def watch():
 def gpu_shapes(monkeypatch):
     """Give programs as few queries in the interpreter as they have on a GPU. That is much slower."""
     monkeypatch.setattr("workbench.cuda.launch.rows_per_program", lambda rows, on_a_gpu: on_a_gpu)
+
+
+@pytest.fixture
+def new_gpu(monkeypatch):
+    """No findings yet, and the kernels are the default for the tests' device."""
+    known = {}
+    monkeypatch.setattr(gpu, "status", lambda device: known.setdefault(device, gpu.DeviceStatus(device)))
+    monkeypatch.setattr(routing, "backend_for", lambda device: backends.requested() or "cuda")
+
+
+@pytest.fixture
+def cuda():
+    pytest.importorskip("triton")
+    names = ("launch", "balls", "farthest", "graph", "neighbours", "smoothing", "surface")
+    return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})

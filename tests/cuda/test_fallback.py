@@ -1,70 +1,29 @@
 """Where the kernels cannot be trusted, another backend answers after one warning, unless they were named."""
 
-import json
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import workbench as wb
-from tests.cuda.support import DEVICE, interpreter_only, run_python
+from tests.cuda.fallbacks import (
+    LINE,
+    SURROUNDINGS,
+    assert_falls_back_once,
+    failing,
+    use_everything,
+    warnings_of,
+)
+from tests.cuda.support import DEVICE, run_python
 from workbench import info
 from workbench.compat.ops import ball_query
-from workbench.dispatch import backends, gpu, kernels, routing, self_check
+from workbench.dispatch import gpu, kernels, routing, self_check
 from workbench.dispatch.self_check import Variant
 
-LINE = torch.tensor([[0.0], [1.0], [2.0], [10.0]], device=DEVICE)
-
-
-@pytest.fixture(autouse=True)
-def _as_on_a_new_gpu(monkeypatch):
-    """No findings yet, and the kernels are the default for the tests' device."""
-    known = {}
-    monkeypatch.setattr(gpu, "status", lambda device: known.setdefault(device, gpu.DeviceStatus(device)))
-    monkeypatch.setattr(routing, "backend_for", lambda device: backends.requested() or "cuda")
-
-
-@pytest.fixture
-def cuda():
-    pytest.importorskip("triton")
-    names = ("launch", "balls", "farthest", "graph", "neighbours", "smoothing", "surface")
-    return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})
-
-
-def use_everything():
-    assert wb.knn(LINE[2:], LINE, 2).idx.tolist() == [[2, 1], [3, 2]]
-    assert wb.PointIndex(LINE).knn(LINE[:1], 1).idx.tolist() == [[0]]
-    assert wb.farthest_points(LINE, 2, start=2).tolist() == [2, 3]
-    mesh = wb.Mesh(4 * torch.eye(3), [[0, 0, 1], [0, 1, 2]]).to(DEVICE)
-    assert wb.laplacian_smooth(mesh, steps=1).verts[0].tolist() == [2, 1, 1]
-    assert wb.sample_surface(mesh, 2).face_idx.tolist() == [1, 1]
-
-
-def warnings_of(call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        call()
-        call()
-    return [str(warning.message) for warning in caught if "workbench" in str(warning.message)]
-
-
-def assert_falls_back_once(reason):
-    (message,) = warnings_of(use_everything)
-    assert reason in message
-    with wb.use_backend("cuda"), pytest.raises(RuntimeError, match=reason):
-        use_everything()
-
-
-def failing(error):
-    def fail(*args, **options):
-        raise error
-
-    return fail
+pytestmark = pytest.mark.usefixtures("new_gpu")
 
 
 def test_sound_kernels_are_checked_once_and_quietly(cuda, monkeypatch):
@@ -157,38 +116,6 @@ def test_the_devices_that_triton_serves(cuda, monkeypatch, device, capability, h
     assert kernels.search.fallback_reason(torch.device(device)) == reason
 
 
-@interpreter_only
-@pytest.mark.parametrize(
-    ("size", "route"), [("small", "portable"), pytest.param("large", "host", marks=pytest.mark.slow)]
-)
-def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, route):
-    seen = json.loads(run_python("-m", "tests.cuda.unserved", size, interpret=True))
-    (message,) = seen["warnings"]
-    assert "do not run on remote devices" in message
-    assert "synchronizes" in message
-    for kernel in kernels.registered():
-        taken = seen["routes"][kernel.name]
-        assert taken == [route] if size == "small" else route in taken, kernel.name
-
-
-@interpreter_only
-def test_nothing_is_copied_to_the_host_or_built_there_twice(cuda):
-    routes = json.loads(run_python("-m", "tests.cuda.unserved", "traffic", interpret=True))["routes"]
-    assert routes["laplacian"] == routes["farthest_points"] == ["host"]
-
-
-def test_an_index_outlives_a_self_check_that_fails_after_it_was_built(cuda, monkeypatch):
-    points, query = torch.rand(2100, 3), torch.rand(600, 3)
-    with wb.use_backend("cpu"):
-        expected = wb.knn(query, points, 40).idx
-    monkeypatch.setattr(self_check, "passes", lambda *args: args[3].k < 16)
-    index = wb.PointIndex(points.to(DEVICE))
-    assert torch.equal(index.knn(query[:1].to(DEVICE), 2).idx.cpu(), expected[:1, :2])
-    with pytest.warns(RuntimeWarning, match="search kernel"):
-        assert torch.equal(index.knn(query.to(DEVICE), 40).idx.cpu(), expected)
-    assert torch.equal(index.knn(query[:1].to(DEVICE), 2).idx.cpu(), expected[:1, :2])
-
-
 def test_no_tree_is_built_by_kernels_that_fail_the_self_check_of_the_walk(cuda, monkeypatch):
     monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
     monkeypatch.setattr(cuda.neighbours, "build_index", failing(AssertionError("it was built")))
@@ -214,57 +141,6 @@ def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monke
     assert loaded == {"cuda"}
 
 
-def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
-    gpu.status(DEVICE).unsupported = "it is too old"
-    monkeypatch.setattr(gpu, "is_capturing", lambda device: True)
-    points = torch.rand(2000, 3, device=DEVICE)
-    with pytest.raises(RuntimeError, match=r"CUDA graph cannot capture.*host, because it is too old"):
-        wb.knn(points, points, 1)
-    with pytest.warns(RuntimeWarning, match="too old"):
-        assert wb.knn(points[:2], points, 1).idx.tolist() == [[0], [1]]
-
-
-@pytest.mark.parametrize(
-    "under",
-    [
-        "inference_mode",
-        "trace_nan",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vmap of grad", "compile")),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:workbench falls back")
-def test_the_way_through_the_host_under_transforms(monkeypatch, under):
-    gpu.status(DEVICE).unsupported, names, run_on_host = "it is too old", set(), routing.run_on_host
-    monkeypatch.setattr(routing, "run_on_host", lambda f, args: names.add(f.__name__) or run_on_host(f, args))
-    on_cpu = wb.examples.noisy(wb.examples.sphere(5)).to(torch.float64), torch.rand(200, 3)
-    mesh, uniforms = (part.to(DEVICE) for part in on_cpu)
-
-    def call(verts):
-        smooth = wb.taubin_smooth(mesh.with_verts(verts), steps=1)
-        points = wb.sample_surface(mesh.with_verts(verts), 200, uniforms=uniforms).points
-        picked = points[wb.farthest_points(points, 150)]
-        return wb.knn(picked, smooth.verts, 2).dists + wb.closest_point(picked, smooth).dists[:, None]
-
-    actual = SURROUNDINGS[under](call, mesh.verts)
-    assert names >= {"mesh_edges", "adjacency", "pick_faces", "farthest_points", "search", "closest_faces"}
-    assert names & {"laplacian", "smooth"}
-    mesh, uniforms = on_cpu
-    with wb.use_backend("cpu"):
-        torch.testing.assert_close(actual.cpu(), SURROUNDINGS[under](call, mesh.verts))
-
-
-def test_meta_tensors_reach_no_kernel(monkeypatch):
-    monkeypatch.setattr(routing.Dispatcher, "route", failing(AssertionError("a kernel was called")))
-    points = torch.empty(100_000, 3, device="meta")
-    mesh = wb.Mesh(points, torch.empty(200_000, 3, dtype=torch.int64, device="meta"))
-    assert wb.knn(points, points, 4).idx.shape == (100_000, 4)
-    assert wb.PointIndex(points).knn(points, 4).idx.is_meta
-    assert wb.farthest_points(points, 50).shape == (50,)
-    assert wb.closest_point(points, mesh).points.shape == points.shape
-    assert wb.sample_surface(mesh, 9).points.shape == (9, 3)
-    assert wb.laplacian_smooth(points, k=3).verts.shape == points.shape
-
-
 @pytest.mark.parametrize(("platform", "advice"), [("win32", "pip install triton-windows"), ("linux", "ROCm")])
 def test_the_message_says_where_to_get_triton(monkeypatch, platform, advice):
     monkeypatch.setattr(gpu, "import_module", failing(ModuleNotFoundError(name="triton")))
@@ -282,15 +158,6 @@ def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
     assert len(tried) == 1
 
 
-SURROUNDINGS = {
-    "vmap of grad": lambda f, x: torch.vmap(torch.func.grad(lambda x: f(x).sum()))(x[None]),
-    "compile": lambda f, x: torch.compile(f, backend="aot_eager", fullgraph=True)(x),
-    "autocast": lambda f, x: torch.autocast(DEVICE.type)(f)(x),
-    "inference_mode": lambda f, x: torch.inference_mode()(f)(x),
-    "trace_nan": lambda f, x: wb.trace_nan()(f)(x),
-}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("under", SURROUNDINGS.values(), ids=SURROUNDINGS)
 def test_self_checks_pass_whatever_surrounds_the_first_call(cuda, under):
@@ -305,14 +172,6 @@ def test_self_checks_pass_whatever_surrounds_the_first_call(cuda, under):
         actual = under(call, mesh.verts)
     with wb.use_backend("portable"):
         torch.testing.assert_close(actual, under(call, mesh.verts))
-
-
-def test_the_fallback_makes_no_nan_for_a_tracer_to_blame():
-    verts = torch.tensor([[torch.nan] * 3, [torch.nan] * 3, [0, 0, 0], [1, 0, 0], [0, 1, 0]], device=DEVICE)
-    mesh = wb.Mesh(verts, [[0, 1, 2], [2, 3, 4]])
-    with wb.use_backend("portable"), warnings.catch_warnings(action="ignore"), wb.trace_nan():
-        smooth = wb.laplacian_smooth(mesh, steps=1, weighting="inverse_distance", nan_policy="omit")
-    assert smooth.verts[2].tolist() == [0.25, 0.25, 0]
 
 
 def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):

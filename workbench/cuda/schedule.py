@@ -25,7 +25,7 @@ _UNLIMITED = 2**31 - 1
 def launch_walks(
     kernel: Kernel, shape: tuple[int, int], leaves: int, work: tuple[int, int], *args: Any, **options: Any
 ) -> None:
-    """Run `kernel(first, pending, budget, run, *args)`, which begins with `traversal.own_run`.
+    """Run `kernel(first, pending, budget, run, *args)`, which begins with `traversal.pending_run`.
 
     Args:
         shape: The number of items, and of queries about each.
@@ -41,7 +41,8 @@ def launch_walks(
         return
     pending = torch.ones(items * ceil_div(queries, rows), dtype=torch.bool, device=device)
     for budget in _budgets(leaves):
-        most, needed = fixed + min(budget, leaves) * per_visit, None if budget == _FIRST_BUDGET else pending
+        most = fixed + min(budget, leaves) * per_visit
+        needed = None if budget == _FIRST_BUDGET else pending
         kernel.launch(
             len(pending), rows * most, pending, budget, 1, *args, needed=needed, ROWS=rows, **options
         )
