@@ -51,7 +51,7 @@ def test_a_budget_ends_a_walk_early(one_query_to_a_launch, monkeypatch, watch):
     )
     args = QUERY[None, None, 1:2], mesh.verts[None], mesh.faces, None, torch.tensor([0, len(mesh.faces)])
     assert_twins(closest.closest_faces, closest_faces, *args)
-    assert passes.count(1) <= 16 + 32
+    assert passes.count(1) <= 16
     assert passes.count(2) == len(mesh.faces) // 32
 
 

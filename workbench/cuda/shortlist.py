@@ -40,15 +40,15 @@ def empty(
     keys: tl.tuple = ()
     ids: tl.tuple = ()
     for i in tl.static_range(DEPTH):
-        keys += (tl.where(_columns(k, i, DEPTH) < 0, _SPARE, worst),)
+        keys += (tl.where(_first_columns(k, DEPTH) < -i, _SPARE, worst),)
         ids += (tl.full(keys[i].shape, NOBODY, tl.int32),)
     return worst, tl.full(worst.shape, NOBODY, tl.int32), keys, ids
 
 
 @triton.jit
-def _columns(k: tl.tensor, i: tl.constexpr, DEPTH: tl.constexpr) -> tl.tensor:
-    """The place among the k best of each lane's i-th slot."""
-    return (tl.arange(0, LANES)[None, :].to(tl.int64) - LANES) * DEPTH + i + k
+def _first_columns(k: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
+    """The place among the k best of each lane's first slot."""
+    return ((tl.arange(0, LANES)[None, :].to(tl.int64) - LANES) * DEPTH + k).to(tl.int32)
 
 
 @triton.jit
@@ -156,8 +156,9 @@ def _bitonic_stage(keys: tl.tensor, ids: tl.tensor, descending: tl.tensor, STAGE
 def write_out(found: tl.tuple, dists: tl.tensor, idx: tl.tensor, inside: tl.tensor, k: tl.tensor) -> None:
     """Store the lists in the rows that start at `dists` and `idx` [ROWS, 1], padded with inf and -1."""
     _, _, keys, ids = found
+    columns = _first_columns(k, len(keys))
     for i in tl.static_range(len(keys)):
-        columns, real = _columns(k, i, len(keys)), ids[i] != NOBODY
+        real, stored = ids[i] != NOBODY, inside & (columns >= -i)
         distances = keys[i].to(dists.dtype.element_ty, bitcast=True)
-        tl.store(dists + columns, tl.where(real, distances, float("inf")), inside & (columns >= 0))
-        tl.store(idx + columns, tl.where(real, ids[i], -1), inside & (columns >= 0))
+        tl.store(dists + columns + i, tl.where(real, distances, float("inf")), stored)
+        tl.store(idx + columns + i, tl.where(real, ids[i], -1), stored)

@@ -108,7 +108,7 @@ def search(
     """Improve on `best`, which begins with the key and the id [ROWS, 1] that an element has to precede.
 
     Args:
-        budget: It opens no node after so many visits. What is left of it is returned after the new `best`.
+        budget: How many nodes it may visit. What is left of it is returned after the new `best`.
         tree: From `of_item`.
         question: The query's coordinates, and then whatever else the two functions need.
         box_keys: (question, lower corners, upper corners, boxes, level) to a bound on the keys in each box.
@@ -147,11 +147,11 @@ def _visit(
                 level_start += _groups_in(tree[4], level)
             lower, upper, lowest = _load_group(tree, level_start + node, visiting, len(question[0]))
             keys = box_keys(question, lower, upper, node * LANES + lanes, LEVEL)
-        keys = unless((lowest == NOBODY) | (budget <= 0), keys)
+        keys = unless(lowest == NOBODY, keys)
         ranks = _ranks(keys)
         # Among equally distant elements only a lower index wins, which bounds the work on copies.
         child = tl.min(tl.where(precedes(keys, lowest, best[0], best[1]), ranks, NOBODY), 1, keep_dims=True)
-        while any_row(child != NOBODY):
+        while any_row(child != NOBODY) & (budget > 0):
             below = node * LANES + (child & (LANES - 1))
             best, budget = _visit(
                 best, budget - 1, tree, question, below, child != NOBODY, box_keys, read_leaf, LEVEL - 1
