@@ -102,8 +102,9 @@ def _walk(
                 if near == 0:
                     for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
                         distance, part = _to_triangle(load(point), triangles[position], tolerance, best)
-                        if distance <= best:
-                            distance = max(distance, _to_box(load(point), triangles[position]) * _SLACK)
+                        if not beats(distance, forest.ids[position], best, face):
+                            continue
+                        distance = max(distance, _to_box(load(point), triangles[position]) * _SLACK)
                         if beats(distance, forest.ids[position], best, face):
                             best, face, region = distance, signed(forest.ids[position]), part
                     break

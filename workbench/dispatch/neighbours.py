@@ -97,7 +97,7 @@ def search(
     if prod(shape) == 0 or points.shape[-2] == 0:
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
     questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
-    prebuilt = _prebuilt.get(_address(points))
+    prebuilt = _prebuilt.get(_address(points)) if _prebuilt else None
     cloud = prebuilt and prebuilt.for_search(query.dtype)
     points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
     cityblock = metric == "cityblock"
