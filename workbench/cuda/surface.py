@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.checks import flatness
 from workbench.cuda.launch import Kernel, ceil_div, clamped, optional, program_number, selected
-from workbench.cuda.vectors import cross, dot, has_area, minus, widened
+from workbench.cuda.vectors import cross, dot, has_area, load_vector, minus, widened
 
 _BLOCK = tl.constexpr(256)
 _WORK = 1024 * _BLOCK.value  # Some float64 arithmetic and a binary search for each lane.
@@ -141,4 +141,4 @@ def _count_at_most(ascending: tl.tensor, length: tl.tensor, targets: tl.tensor) 
 @triton.jit
 def _corner(verts: tl.tensor, index: tl.tensor, using: tl.tensor, num_verts: tl.tensor) -> tl.tuple:
     at = verts + clamped(tl.load(index, using, 0), num_verts) * 3
-    return widened((tl.load(at, using, 0), tl.load(at + 1, using, 0), tl.load(at + 2, using, 0)))
+    return widened(load_vector(at, using))
