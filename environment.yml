@@ -10,6 +10,7 @@ dependencies:
   - anywidget
   - ipywidgets
   - jupyterlab
+  - mapbox_earcut
   - matplotlib-base
   - numba
   - numpy
@@ -17,6 +18,7 @@ dependencies:
   - plotly
   - tqdm
   - trimesh
+  - webencodings
   - pip
   - pip:
       - --editable .
