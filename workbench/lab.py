@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.io import is_readable
 from workbench.io.atomic import write_atomically
+from workbench.io.paths import expand_user
 
 _FIRST_TUTORIAL = "tour.ipynb"
 
@@ -23,6 +24,7 @@ def copy_tutorials(folder: Path) -> Path:
 
 def notebook_for(file: Path, folder: Path) -> Path:
     """A notebook in `folder` that explores `file`: the one made earlier, or else a new one."""
+    file = Path(expand_user(file))
     if not file.is_file():
         raise FileNotFoundError(f"there is no file {str(file)!r}")
     if not is_readable(file):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from workbench.io.formats import GENERAL_SUFFIXES, is_readable, split_suffix
+from workbench.io.paths import expand_user
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -28,7 +29,7 @@ def discover(paths: Paths) -> list[Found]:
     for path in given:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"audit: takes paths, not a {type(path).__name__}. For a mesh, use wb.diagnose.")
-        for entry in _expand(os.path.expanduser(path)):
+        for entry in _expand(expand_user(path)):
             place = os.path.abspath(entry.path)
             first = found.get(place, entry)
             found[place] = first._replace(named=first.named or entry.named)

@@ -11,7 +11,9 @@ import torch
 from workbench.errors import FileFormatError
 from workbench.io.formats import READERS, WELDED_SUFFIXES
 from workbench.io.opening import opened
+from workbench.io.paths import expand_user
 from workbench.io.precision import with_precision
+from workbench.io.text import checked_encoding
 from workbench.io.welding import welded
 from workbench.mesh import Mesh, MeshBatch
 
@@ -22,6 +24,7 @@ def load(
     dtype: torch.dtype | None = None,
     weld: bool | None = None,
     key: str | None = None,
+    encoding: str | None = None,
     max_unpacked_bytes: int = 2**30,
 ) -> Mesh:
     """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
@@ -38,6 +41,8 @@ def load(
             welded, which come with three separate vertices for every triangle.
         key: Where there is a choice, the array of an NPZ or PT file that holds the positions, or the member
             of a ZIP archive to read.
+        encoding: That of the file's text, by any of Python's names, such as "cp1251". The default is UTF-8,
+            and a byte order mark comes first. Only names that the mesh keeps have to decode.
         max_unpacked_bytes: A file that would unpack to more than this is refused. The default is 1 GiB.
 
     Returns:
@@ -66,11 +71,12 @@ def load(
         raise TypeError(f"load: key must be a str or None, not {key!r}.")
     if not isinstance(max_unpacked_bytes, numbers.Real) or not max_unpacked_bytes > 0:
         raise ValueError(f"load: max_unpacked_bytes must be a positive number, not {max_unpacked_bytes!r}.")
+    encoding = checked_encoding("load", encoding)
     # NaN, infinity and overflow are data here, not events to warn of.
     with np.errstate(all="ignore"):
         try:
-            source = opened(Path(path).expanduser(), key, int(min(max_unpacked_bytes, 2**62)))
-            found = READERS[source.suffix](source)
+            source = opened(Path(expand_user(path)), key, int(min(max_unpacked_bytes, 2**62)))
+            found = READERS[source.suffix](source._replace(encoding=encoding))
         except FileFormatError as error:
             raise FileFormatError(error.cause, path, error.line) from error.__cause__
         items = found if isinstance(found, list) else [found]

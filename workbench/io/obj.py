@@ -26,7 +26,7 @@ _NOTED_ROWS = re.compile(rb"# (vertex_data \{[^\n]*)((?:\s*+#:[^\n]*)++)")
 
 def read_obj(source: Source) -> Contents:
     """The `v` and `f` statements of a file, whatever objects, groups and materials they belong to."""
-    original = plain_text(source.data)
+    original = plain_text(source.data, source.encoding)
     lines = Text(blanked(_CONTINUATION, blanked(COMMENT, original)), original=original).lines()
     keywords = lines.columns(0, 1).lowered(3)
     is_vertex, is_face = keywords == b"v", keywords == b"f"

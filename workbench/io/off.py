@@ -25,7 +25,7 @@ _MOST_COLOR_VALUES = 4
 def read_off(source: Source) -> Contents:
     """The vertices and faces of an ASCII or binary file. The faces' colours are skipped."""
     binary = _BINARY_KEYWORD.match(source.data)
-    flags, table, polygons = _read_binary(source.data, binary) if binary else _read_ascii(source.data)
+    flags, table, polygons = _read_binary(source.data, binary) if binary else _read_ascii(source)
     verts, vertex_data = _vertices(flags, table)
     return Contents(verts, triangulate(verts, polygons), vertex_data)
 
@@ -40,8 +40,8 @@ def _least_width(flags: str) -> int:
     return 3 + ("4" in flags) + 3 * ("N" in flags) + 2 * ("ST" in flags)
 
 
-def _read_ascii(data: bytes) -> tuple[str, np.ndarray, Ragged]:
-    text = blanked(COMMENT, plain_text(data))
+def _read_ascii(source: Source) -> tuple[str, np.ndarray, Ragged]:
+    text = blanked(COMMENT, plain_text(source.data, source.encoding))
     flags, has_dimension, start = "", False, 0
     if keyword := _KEYWORD.search(text):  # It is optional.
         start = keyword.end()

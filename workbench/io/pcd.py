@@ -10,15 +10,15 @@ from workbench.io.colors import unit_colors
 from workbench.io.contents import Contents, no_faces
 from workbench.io.lzf import MAX_RATIO, unpack_lzf
 from workbench.io.numerals import typed
-from workbench.io.pcd_header import Field, Header, read_header
+from workbench.io.pcd_header import HEADER_END, Field, Header, read_header
 from workbench.io.properties import grouped, take
 from workbench.io.source import Source, check_end, check_unpacked
-from workbench.io.text import COMMENT, Text, Words, blanked, plain_text, without_wide_encoding
+from workbench.io.text import COMMENT, Text, Words, blanked, plain_text, with_utf8_header
 
 
 def read_pcd(source: Source) -> Contents:
     """The points of an ascii, binary or binary_compressed file. An organised cloud comes row by row."""
-    data = without_wide_encoding(source.data)
+    data = with_utf8_header(source.data, HEADER_END, source.encoding)
     header = read_header(data)
     if header.encoding == "ascii":
         tables = _ascii(data, header)

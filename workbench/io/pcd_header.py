@@ -8,9 +8,9 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.source import too_short
-from workbench.io.text import plain_text, quoted
+from workbench.io.text import decoded_name, plain_text, quoted
 
-_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
+HEADER_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 _ENCODINGS = ("ascii", "binary", "binary_compressed")
 _TYPES = {np.dtype(code).str[1:]: np.dtype(f"<{code}") for code in "bhiqBHIQfd"}
 
@@ -47,7 +47,7 @@ class _Entry(NamedTuple):
 
 
 def read_header(data: bytes) -> Header:
-    end = _END.search(data)
+    end = HEADER_END.search(data)
     if end is None:
         raise FileFormatError("the header has no 'DATA' line; the file is truncated, or is not a PCD file")
     # After a header whose lines end in CR alone, LF is the first byte of the data.
@@ -60,8 +60,11 @@ def read_header(data: bytes) -> Header:
 
     entries: dict[str, _Entry] = {}
     for number, line in enumerate(lines, 1):
-        if words := line.partition(b"#")[0].decode(errors="replace").split():
-            entries[words[0].upper().replace("COLUMNS", "FIELDS")] = _Entry(words[1:], number)
+        if words := line.partition(b"#")[0].split():
+            keyword, *values = (word.decode(errors="replace") for word in words)
+            if keyword.upper() in ("FIELDS", "COLUMNS"):
+                keyword, values = "FIELDS", [decoded_name(word, number) for word in words[1:]]
+            entries[keyword.upper()] = _Entry(values, number)
     return Header(_fields(entries, encoding), *_points(entries), encoding, size, len(lines))
 
 

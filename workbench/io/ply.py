@@ -8,17 +8,17 @@ from workbench.io.contents import Contents, no_faces
 from workbench.io.notes import Note
 from workbench.io.ply_ascii import ascii_tables
 from workbench.io.ply_binary import binary_tables
-from workbench.io.ply_header import Columns, Element, read_header
+from workbench.io.ply_header import HEADER_END, Columns, Element, read_header
 from workbench.io.polygons import triangulate, unstrip
 from workbench.io.properties import grouped, take
 from workbench.io.ragged import Ragged
 from workbench.io.source import Source
-from workbench.io.text import Lines, without_wide_encoding
+from workbench.io.text import Lines, with_utf8_header
 
 
 def read_ply(source: Source) -> Contents:
     """The vertices, faces and triangle strips of an ASCII or binary file. Other elements are skipped."""
-    data = without_wide_encoding(source.data)
+    data = with_utf8_header(source.data, HEADER_END, source.encoding)
     header = read_header(data)
     tables = list(binary_tables(data, header) if header.byte_order else ascii_tables(data, header))
     vertices = [(element, columns) for element, columns, _ in tables if element.name == "vertex"]

@@ -10,13 +10,13 @@ from workbench.errors import FileFormatError
 from workbench.io.notes import Note, read_note
 from workbench.io.ragged import Ragged
 from workbench.io.source import too_short
-from workbench.io.text import plain_text, quoted
+from workbench.io.text import decoded_name, plain_text, quoted
 
 ByteOrder: TypeAlias = Literal["<", ">"]
 # An element's values by property: an array (rows,) for a scalar, and ragged rows for a list.
 Columns: TypeAlias = dict[str, np.ndarray | Ragged]
 
-_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
+HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 _BYTE_ORDERS: dict[str, ByteOrder | None] = {
     "ascii": None,
     "binary_little_endian": "<",
@@ -70,7 +70,7 @@ def read_header(data: bytes) -> Header:
     if data[:256].lower().split()[:1] != [b"ply"]:
         start = quoted(data[:256].strip().split(b"\n")[0])
         raise FileFormatError(f"a PLY file starts with 'ply', not with {start}", line=1)
-    end = _END.search(data)
+    end = HEADER_END.search(data)
     if end is None:
         raise FileFormatError("the header has no 'end_header' line; the file may be truncated")
     # After a header whose lines end in CR alone, LF is the first byte of the data.
@@ -90,10 +90,12 @@ def read_header(data: bytes) -> Header:
                     raise FileFormatError(f"the element {name!r} is declared twice", line=number)
                 elements.append(Element(name, int(rows), number, []))
             case ["property", "list", size_type, value_type, _] if elements:
-                column = Property(words[-1], _dtype(value_type, number), _dtype(size_type, number))
+                name = decoded_name(line.split()[-1], number)
+                column = Property(name, _dtype(value_type, number), _dtype(size_type, number))
                 _add(elements[-1], column, number)
             case ["property", value_type, _, *_] if elements and value_type != "list":
-                _add(elements[-1], Property(" ".join(words[2:]), _dtype(value_type, number)), number)
+                name = decoded_name(b" ".join(line.split()[2:]), number)
+                _add(elements[-1], Property(name, _dtype(value_type, number)), number)
             case ["comment", "vertex_data", '{"name":', *_]:
                 notes.append(read_note(line, number))
             # Exporters leave free text in headers, so only what looks like a declaration is an error.

@@ -15,6 +15,7 @@ from workbench.io.atomic import write_atomically
 from workbench.io.contents import Contents, no_faces
 from workbench.io.glb_writer import encode_glb, glb_attribute
 from workbench.io.obj_writer import encode_obj
+from workbench.io.paths import expand_user
 from workbench.io.ply_writer import encode_ply
 from workbench.io.precision import float32_distorts
 from workbench.io.stl_writer import encode_stl, stl_losses
@@ -78,7 +79,7 @@ def save(mesh: MeshLike, path: str | os.PathLike[str]) -> None:
     # Before writing, so that a warning which is made an error leaves the old file alone.
     for notice in notices:
         warnings.warn(f"save: {os.fspath(path)}: {notice}", stacklevel=2)
-    write_atomically(chunks, Path(path).expanduser())
+    write_atomically(chunks, Path(expand_user(path)))
 
 
 def _is_storable(name: object, values: Tensor) -> bool:

@@ -13,7 +13,7 @@ from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
 from workbench.io.properties import widened
 from workbench.io.source import Source, blaming_the_file, check_unpacked
-from workbench.io.text import without_wide_encoding
+from workbench.io.text import as_utf8
 from workbench.io.unpacking import Archive
 from workbench.mesh import Mesh, MeshBatch
 
@@ -30,6 +30,9 @@ _OPTIONS: dict[str, dict[str, bool]] = {
     ".zae": {"ignore_broken": False},
 }
 ENTITIES = "it declares XML entities, which can name other files or expand without limit"
+_EBCDIC_ENTITY = "ENTITY".encode("cp037")
+_XML_ENCODING = re.compile(rb"""[^<]{0,4}<\?xml\s[^>]*?encoding\s*=\s*["']([^"']*)["']""")
+_UNICODE = re.compile(rb"(utf-?(8|16|32)|(iso-10646-)?ucs-?[24])([bl]e)?", re.IGNORECASE)
 _COLLADA_NUMBERS = re.compile(rb"<float_array[^<>]*>([^<]*)")
 
 
@@ -120,9 +123,19 @@ def _screened(source: Source) -> bytes:
     return stored.getvalue()
 
 
+def _markup(data: bytes) -> bytes:
+    """A document with its markup in ASCII. XML names its own encoding, and the parser obeys that."""
+    narrow = data.replace(b"\0", b"")  # Enough for UTF-16 and UTF-32, with or without a byte order mark
+    declaration = _XML_ENCODING.match(narrow)
+    if declaration is None or _UNICODE.fullmatch(declaration[1]):
+        return narrow
+    with blaming_the_file("it declares an encoding that cannot be read"):
+        return narrow + as_utf8(narrow[declaration.end() :], declaration[1].decode())
+
+
 def _checked(data: bytes) -> bytes:
-    text = without_wide_encoding(data)
-    if b"<!ENTITY" in text:
+    text = _markup(data)
+    if b"<!ENTITY" in text or _EBCDIC_ENTITY in text:
         raise FileFormatError(ENTITIES)
     if any(b"nan" in numbers.lower() for numbers in _COLLADA_NUMBERS.findall(text)):
         raise FileFormatError(

@@ -16,6 +16,7 @@ class Source(NamedTuple):
         key: The name of the array that holds the positions, if the caller chose one.
         limit: The most bytes that anything in it may unpack to.
         beside: Gives the bytes of a file that it refers to.
+        encoding: That of its text, unless a byte order mark gives another.
     """
 
     data: bytes
@@ -23,6 +24,7 @@ class Source(NamedTuple):
     key: str | None
     limit: int
     beside: Callable[[str], bytes]
+    encoding: str = "utf-8"
 
 
 class NoGeometryError(FileFormatError):

@@ -40,9 +40,9 @@ def read_stl(source: Source) -> Contents:
     end = _HEADER_SIZE + count * FACET.itemsize
     # Binary files may start with "solid" too. Their size tells them apart, or else their control bytes.
     if len(data) != end:
-        start = plain_text(data[:4096])
+        start = _start_as_text(source)
         if b"\x7f" not in start or _FACET_START.search(start, _HEADER_SIZE - 4):
-            return _read_ascii(data)
+            return _read_ascii(source)
     if len(data) < _HEADER_SIZE:
         raise FileFormatError(f"the file is truncated: a binary STL has a header of {_HEADER_SIZE} bytes")
     if len(data) < end:
@@ -53,8 +53,15 @@ def read_stl(source: Source) -> Contents:
     return Contents(verts, np.arange(len(verts)).reshape(-1, 3), {})
 
 
-def _read_ascii(data: bytes) -> Contents:
-    text = blanked(COMMENT, plain_text(data))
+def _start_as_text(source: Source) -> bytes:
+    try:
+        return plain_text(source.data[:4096], source.encoding)
+    except FileFormatError:  # A binary header may start with a byte order mark.
+        return b"\x7f"
+
+
+def _read_ascii(source: Source) -> Contents:
+    text = blanked(COMMENT, plain_text(source.data, source.encoding))
     lines, kinds = _statements(text)
     if (kinds < 0).any():
         lines, kinds = _statements(_RESPELLED.sub(_respelled, text))

@@ -23,7 +23,7 @@ _NUMBER_START = re.compile(rb"(?!\d+([-/.])\d+\1\d|\d+:\d\d)[-+]?[.,]?\d")
 
 def read_table(source: Source) -> Contents:
     """A point for each row. The other columns become vertex data, unless they hold text."""
-    table = find_table(plain_text(source.data, keep_tabs=True))
+    table = find_table(plain_text(source.data, source.encoding, keep_tabs=True))
     width = table.rows.sizes[0]
     if width > _MOST_COLUMNS:
         raise table.rows.error(0, f"this row has {width:,} values; save the points one to a row")

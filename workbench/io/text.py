@@ -11,18 +11,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import webencodings
 
 from workbench.errors import FileFormatError
 
 # The most bytes of a word that `Words.padded` returns.
 MAX_WIDTH = 40
+ENCODING_ADVICE = 'give wb.load the encoding of the file, such as encoding="cp1252", "cp1251" or "gbk"'
 
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 # What editors and word processors put for a space or a minus.
 _LOOKALIKES = {
     **{space.encode(): b" " for space in "\u00a0\u2009\u202f\u3000\ufeff"},
@@ -39,24 +35,63 @@ _HAS_POINT = re.compile(rb"(?<!\S)[-+]?\d*\.\d+([eE][-+]?\d+)?(?!\S)")
 _SURELY_DECIMAL_COMMA = re.compile(rb"(?<!\S)(?![-+]?[1-9]\d{0,2},\d{3}(?!\S))[-+]?\d*,\d")
 
 
-def without_wide_encoding(data: bytes) -> bytes:
-    """UTF-16 and UTF-32 as UTF-8, with no byte order mark. Anything else, binary data too, is unchanged."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:8].count(0) == 4:
-        encoding = {data[1:8:2]: "utf-16-le", data[0:8:2]: "utf-16-be"}.get(bytes(4))
-    return data.decode(encoding, "replace").encode() if encoding else data.removeprefix(codecs.BOM_UTF8)
+def checked_encoding(function: str, encoding: str | None) -> str:
+    """The name of the encoding that a caller asks for."""
+    if encoding is None:
+        return "utf-8"
+    if not isinstance(encoding, str):
+        raise TypeError(f"{function}: encoding must be a str or None, not {encoding!r}.")
+    try:
+        "x".encode(encoding)
+    except (LookupError, ValueError):
+        raise ValueError(
+            f'{function}: encoding must name a text encoding, such as "cp1252", not {encoding!r}.'
+        ) from None
+    return encoding
 
 
-def plain_text(data: bytes, *, keep_tabs: bool = False) -> bytes:
-    """The same lines with newline as the only line end and space as the only blank."""
-    data = without_wide_encoding(data)
+def as_utf8(data: bytes, encoding: str = "utf-8") -> bytes:
+    """Text as UTF-8, from the encoding of its byte order mark, or else from `encoding`.
+
+    Bytes that do not decode stay as they are, since they only matter in a name: see `decoded_name`.
+    """
+    codec = codecs.lookup(encoding)
+    try:
+        if codec.name.startswith("utf-32"):  # webencodings would take its mark for that of UTF-16.
+            text = data.decode(encoding).removeprefix("\ufeff")
+        else:
+            text, _ = webencodings.decode(data, webencodings.Encoding(encoding, codec), "surrogateescape")
+        return text.encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise FileFormatError(f"its text is damaged, or needs another encoding= ({error})") from None
+
+
+def with_utf8_header(data: bytes, end: re.Pattern[bytes], encoding: str) -> bytes:
+    """A file with `as_utf8` applied up to the `end` of its header, since binary data may follow.
+
+    UTF-16 has no match for `end`. Such a file is text throughout.
+    """
+    size = match.end() if (match := end.search(data)) else len(data)
+    header = as_utf8(data[:size], encoding)
+    return data if header == data[:size] else header + data[size:]
+
+
+def decoded_name(name: bytes, line: int | None = None) -> str:
+    """A piece of `plain_text` that the mesh will keep, such as the name of a column or a material."""
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        raise FileFormatError(
+            f"the name {quoted(name)} does not decode; {ENCODING_ADVICE}", line=line
+        ) from None
+
+
+def plain_text(data: bytes, encoding: str = "utf-8", *, keep_tabs: bool = False) -> bytes:
+    """The same lines `as_utf8`, with newline as the only line end and space as the only blank."""
+    data = as_utf8(data, encoding)
     if data.endswith((b"\x1a", b"\0")):  # DOS's end-of-file mark, or a C string's
         data = data[:-1]
     if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            data = data.decode("latin-1").encode()
         for lookalike, plain in _LOOKALIKES.items():
             data = data.replace(lookalike, plain)
     if b"\r" in data:

@@ -8,6 +8,7 @@ from string import Template
 from typing import Any
 
 from workbench.io.atomic import write_atomically
+from workbench.io.paths import expand_user
 from workbench.view import markup
 from workbench.view.canvas import CANVAS_SCRIPT, STYLE, plotly_script, web
 from workbench.view.figure import Spec
@@ -50,4 +51,4 @@ def write_page(
         state=f'{saved[:-1]}, "blobs": {encoded}}}'.replace("<", "\\u003c"),
         script=CANVAS_SCRIPT + web("standalone.js"),
     )
-    write_atomically([page.encode()], Path(path).expanduser())
+    write_atomically([page.encode()], Path(expand_user(path)))

@@ -13,6 +13,7 @@ from workbench.compat._arguments import as_faces, check_tensor
 from workbench.errors import FileFormatError
 from workbench.io import load, save
 from workbench.io.atomic import write_atomically
+from workbench.io.paths import expand_user
 from workbench.mesh import Mesh
 from workbench.ops.options import as_count
 
@@ -21,7 +22,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[Any]
 
 def contents_of(function: str, f: File) -> bytes:
     if isinstance(f, str | os.PathLike):
-        return Path(f).expanduser().read_bytes()
+        return Path(expand_user(f)).read_bytes()
     _check_open(function, f, "read")
     data = f.read()
     return data.encode() if isinstance(data, str) else data
@@ -52,7 +53,7 @@ def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
         save(mesh, copy)
         data = copy.read_bytes()
     if isinstance(f, str | os.PathLike):
-        write_atomically([data], Path(f).expanduser())
+        write_atomically([data], Path(expand_user(f)))
         return
     _check_open(function, f, "write")
     # A temporary file is a wrapper, which only its mode gives away.
