@@ -80,8 +80,8 @@ def test_one_pair_is_not_mistaken_for_two_clouds():
 def test_items_that_cannot_be_packed_are_named():
     with pytest.raises(ValueError, match="item 1 is on meta"):
         wb.MeshBatch([tetrahedron(), tetrahedron().to("meta")])
-    with pytest.raises(ValueError, match=r"'colors'.*\(4,\) in item 1"):
-        wb.MeshBatch([wb.Mesh(rand(2, 3), vertex_data={"colors": rand(2, n)}) for n in (3, 4)])
+    with pytest.raises(ValueError, match=r"'colors'.*\(5,\) in item 1"):
+        wb.MeshBatch([wb.Mesh(rand(2, 3), vertex_data={"colors": rand(2, n)}) for n in (3, 5)])
 
 
 def test_from_padded_drops_only_rows_that_are_all_minus_one():

@@ -27,16 +27,21 @@ def copy_of(tensor: Tensor) -> Tensor:
 
 def snapshot(mesh: M, previous: Mesh | MeshBatch | None = None) -> M:
     """A `copy_of` every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
-    old_data = {} if previous is None else previous.vertex_data
-    data = {name: _shared(values, old_data.get(name)) for name, values in mesh.vertex_data.items()}
-    old_faces = None if previous is None else previous.faces
-    faces = None if mesh.faces is None else _shared(mesh.faces, old_faces)
-    if previous is not None and faces is old_faces and _counts(mesh) == _counts(previous):
-        topology = previous._topology
+    vertex_data = _shared_data(mesh.vertex_data, {} if previous is None else previous.vertex_data)
+    face_data = _shared_data(mesh.face_data, {} if previous is None else previous.face_data)
+    old = Topology(None) if previous is None else previous._topology
+    faces = None if mesh.faces is None else _shared(mesh.faces, old.faces)
+    seams = None if mesh.seams is None else _shared(mesh.seams, old.seams)
+    counts = mesh._topology.item_counts()
+    if faces is old.faces and seams is old.seams and counts == old.item_counts():
+        topology = old
     else:
-        items = Topology(None, mesh._topology.vertex_items, mesh._topology.face_items).to(torch.device("cpu"))
-        topology = Topology(faces, items.vertex_items, items.face_items)
-    return mesh._rebuilt(copy_of(mesh.verts), topology, data)  # type: ignore[return-value]
+        topology = Topology.of(faces, seams, counts, torch.device("cpu"))
+    return mesh._rebuilt(copy_of(mesh.verts), topology, vertex_data, face_data)  # type: ignore[return-value]
+
+
+def _shared_data(data: dict[str, Tensor], old: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: _shared(values, old.get(name)) for name, values in data.items()}
 
 
 def _shared(tensor: Tensor, old: Tensor | None) -> Tensor:
@@ -49,7 +54,3 @@ def _shared(tensor: Tensor, old: Tensor | None) -> Tensor:
 def _bytes(tensor: Tensor) -> Tensor:
     """In which NaN equals itself."""
     return tensor.flatten().view(torch.uint8) if tensor.is_floating_point() else tensor
-
-
-def _counts(mesh: Mesh | MeshBatch) -> list[tuple[int, ...]]:
-    return mesh._topology.item_counts()

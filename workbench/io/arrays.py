@@ -42,7 +42,8 @@ def read_arrays(source: Source) -> Contents | list[Contents]:
         if any(item.verts.ndim > 2 for item in found):
             raise FileFormatError("it holds a list of batches; save one batch to a file")
         with blaming_the_file("its items do not make one batch"):
-            MeshBatch([Mesh(v[:0], vertex_data={k: x[:0] for k, x in data.items()}) for v, _, data in found])
+            fields = [{name: x[:0] for name, x in item.vertex_data.items()} for item in found]
+            MeshBatch([Mesh(np.empty((0, 3)), vertex_data=data) for data in fields])
     return found
 
 

@@ -34,7 +34,7 @@ def glb_attribute(name: str, values: np.ndarray) -> str | None:
 
 
 def encode_glb(contents: Contents) -> list[bytes]:
-    verts, faces, vertex_data = contents
+    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
     attributes = {"POSITION": verts}
     for name, values in vertex_data.items():
         if attribute := glb_attribute(name, values):

@@ -8,7 +8,9 @@ from typing import cast
 import numpy as np
 import torch
 
+from workbench.dispatch.copies import first_copies
 from workbench.errors import FileFormatError
+from workbench.io.contents import Contents
 from workbench.io.formats import READERS, WELDED_SUFFIXES
 from workbench.io.opening import opened
 from workbench.io.paths import expand_user
@@ -16,6 +18,7 @@ from workbench.io.precision import with_precision
 from workbench.io.text import checked_encoding
 from workbench.io.welding import welded
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.tensors import as_tensor
 
 
 def load(
@@ -80,15 +83,30 @@ def load(
         except FileFormatError as error:
             raise FileFormatError(error.cause, path, error.line) from error.__cause__
         items = found if isinstance(found, list) else [found]
-        if source.suffix in WELDED_SUFFIXES if weld is None else weld:
+        weld = source.suffix in WELDED_SUFFIXES if weld is None else weld
+        if weld:
             if items[0].verts.ndim > 2:
                 raise ValueError(
                     "load: the items of this batch share their faces, so none can be welded alone."
                 )
             items = [welded(item) for item in items]
         meshes = [
-            Mesh(verts, item.faces if len(item.faces) else None, vertex_data=item.vertex_data)
+            _as_mesh(item, verts, has_copies=not weld)
             for item, verts in zip(items, with_precision([item.verts for item in items], dtype), strict=True)
         ]
     # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
     return cast(Mesh, MeshBatch(meshes)) if isinstance(found, list) else meshes[0]
+
+
+def _as_mesh(contents: Contents, verts: torch.Tensor, has_copies: bool) -> Mesh:
+    """`verts` may be rounded, so copies are looked for among the file's own positions."""
+    faces = contents.faces if len(contents.faces) else None
+    seams = first_copies(as_tensor(contents.verts, "verts")) if has_copies and faces is not None else None
+    return Mesh(
+        verts,
+        faces,
+        vertex_data=contents.vertex_data,
+        face_data=contents.face_data,
+        metadata=contents.metadata,
+        seams=seams,
+    )

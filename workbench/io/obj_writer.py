@@ -12,7 +12,7 @@ _FLOAT32 = " %.9g"  # The fewest digits that always give the same float32 back
 
 def encode_obj(contents: Contents) -> list[bytes]:
     """Colours, normals and uv in OBJ's own statements; in comments, whatever those would not give back."""
-    verts, faces, vertex_data = contents
+    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
     plain = {}
     if (colors := as_colors(vertex_data.get("colors"))) is not None:
         plain["colors"] = colors

@@ -23,7 +23,7 @@ _TYPE_NAMES = {
 
 def encode_ply(contents: Contents) -> list[bytes]:
     """Vertex data under the names that other programs know, with a note wherever that would change it."""
-    verts, faces, vertex_data = contents
+    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
     columns = dict(zip("xyz", verts.T, strict=True))
     rest, notes = dict(vertex_data), []
     if (colors := as_colors(rest.get("colors"))) is not None:

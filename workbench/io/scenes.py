@@ -91,7 +91,7 @@ def joined(parts: dict[str, Contents], graph: list[dict[str, Any]], limit: int) 
 
 
 def _placed(contents: Contents, matrix: np.ndarray) -> Mesh:
-    verts, faces, vertex_data = contents
+    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
     vertex_data = {name: widened(values) for name, values in vertex_data.items()}
     if (colors := vertex_data.get("colors")) is not None and colors.shape[1] == 3:
         vertex_data["colors"] = np.pad(colors, [(0, 0), (0, 1)], constant_values=1)

@@ -1,20 +1,38 @@
 """Meshes of different topologies, packed into one."""
 
 import operator
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
 
 from workbench.errors import GeometryError
+from workbench.mesh.attributes import ELEMENTS, Data, Element
 from workbench.mesh.geometry import Geometry, as_verts
-from workbench.mesh.mesh import Mesh
+from workbench.mesh.mesh import Mesh, assemble_mesh
+from workbench.mesh.packing import pack_data, pack_faces, pack_seams, unpack_faces
 from workbench.mesh.tensors import TensorLike, as_indices, joined
 from workbench.mesh.topology import Segments, Topology
 
 if TYPE_CHECKING:
     from workbench.mesh.convert import MeshLike
+
+
+class Item(NamedTuple):
+    """What the packed tensors do not say about one mesh.
+
+    Attributes:
+        lacking: ("vertex" or "face", name) for each piece of data of which its rows are only filler.
+        metadata: The items of its `metadata`.
+        has_seams: Whether its `seams` were a tensor.
+        lacking_alpha: "vertex" and "face", if its colors for those were given an alpha to match the others'.
+    """
+
+    lacking: tuple[tuple[str, str], ...] = ()
+    metadata: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    has_seams: bool = False
+    lacking_alpha: tuple[str, ...] = ()
 
 
 class MeshBatch(Geometry):
@@ -25,7 +43,8 @@ class MeshBatch(Geometry):
     neighbour's vertices. `batch[i]` gives item i back as it went in, except that dtypes promote, and that a
     cloud packed beside meshes has empty faces rather than None.
 
-    Vertex data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
+    Vertex or face data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
+    RGB colors are packed with an alpha of 1 beside RGBA ones. `metadata` stays with each item.
 
     Example:
         >>> batch = wb.MeshBatch([wb.examples.sphere(0), wb.examples.sphere(1)])
@@ -35,23 +54,15 @@ class MeshBatch(Geometry):
         Mesh(verts=(42, 3), faces=(80, 3))
     """
 
-    _lacking: tuple[tuple[int, str], ...] = ()  # (item, name) for each piece of vertex data that is filler
-
     def __init__(self, meshes: "Iterable[MeshLike]") -> None:
         items = _as_items(meshes)
         self._verts = joined([item.verts for item in items]) if items else torch.empty(0, 3)
-        vertex_items = Segments.of([len(item.verts) for item in items], self._verts.device)
-        face_counts = [0 if item.faces is None else len(item.faces) for item in items]
-        face_items = Segments.of(face_counts, self._verts.device)
-        faces = None
-        if local := [item.faces for item in items if item.faces is not None]:
-            faces = _pack_faces(torch.cat(local), vertex_items, face_items)
-        self._topology = Topology(faces, vertex_items, face_items)
-        names = list({name: None for item in items for name in item.vertex_data})
-        self._vertex_data = {name: _pack_data(items, name) for name in names}
-        self._lacking = tuple(
-            (i, name) for i, item in enumerate(items) for name in names if name not in item.vertex_data
-        )
+        vertex_items = Segments.of([item._count("vertex") for item in items], self._verts.device)
+        face_items = Segments.of([item._count("face") for item in items], self._verts.device)
+        faces = pack_faces(items, vertex_items, face_items)
+        self._topology = Topology(faces, vertex_items, face_items, pack_seams(items, vertex_items))
+        self._vertex_data, self._face_data = pack_data(items, "vertex"), pack_data(items, "face")
+        self._items = tuple([self._describe_item(item) for item in items])
 
     @classmethod
     def from_padded(
@@ -98,7 +109,21 @@ class MeshBatch(Geometry):
         return len(self._segments()[0].counts)
 
     def __iter__(self) -> Iterator[Mesh]:
-        return iter([self[i] for i in range(len(self))])
+        # Each tensor is split once. Slicing it for every item would make the backward pass quadratic.
+        vertex_items, face_items = self._segments()
+        if len(self) == 0:
+            return iter([])
+        verts, absent = self._verts.split(vertex_items.counts, -2), [None] * len(self)
+        faces: Sequence[Tensor | None] = absent
+        seams: Sequence[Tensor | None] = absent
+        if self.faces is not None:
+            starts = vertex_items.offsets[face_items.owners, None]
+            counts = self.num_verts[face_items.owners, None]
+            faces = unpack_faces(self.faces, starts, counts, self._count("vertex")).split(face_items.counts)
+        if self.seams is not None:
+            seams = (self.seams - vertex_items.offsets[vertex_items.owners]).split(vertex_items.counts)
+        data = self._split("vertex", vertex_items), self._split("face", face_items)
+        return iter([_item(*parts) for parts in zip(self._items, verts, faces, seams, *data, strict=True)])
 
     @overload
     def __getitem__(self, index: int) -> Mesh: ...
@@ -116,29 +141,30 @@ class MeshBatch(Geometry):
         item %= len(self)
         vertex_items, face_items = self._segments()
         start, count = vertex_items.span(item)
-        faces = self.faces
+        faces, seams = self.faces, self.seams
         if faces is not None:
-            faces, total = faces.narrow(0, *face_items.span(item)), self._verts.shape[-2]
-            faces = torch.where(faces >= total, faces - total + count, faces - start * (faces >= 0))
-        data = {
-            name: values.narrow(self._vertex_axis(name), start, count)
-            for name, values in self._vertex_data.items()
-            if (item, name) not in self._lacking
-        }
-        return Mesh(self._verts.narrow(-2, start, count), faces, vertex_data=data)
+            faces = unpack_faces(faces.narrow(0, *face_items.span(item)), start, count, self._count("vertex"))
+        if seams is not None:
+            seams = seams.narrow(0, start, count) - start
+        data = self._narrow("vertex", start, count), self._narrow("face", *face_items.span(item))
+        return _item(self._items[item], self._verts.narrow(-2, start, count), faces, seams, *data)
 
     def __repr__(self) -> str:
         return self._describe(f"len={len(self)}")
 
     def __getstate__(self) -> dict[str, Any]:
         num_verts, num_faces = self._topology.item_counts()
-        parts = {"verts": self._verts, "faces": self.faces, "vertex_data": self._vertex_data}
-        return {**parts, "num_verts": num_verts, "num_faces": num_faces, "lacking": self._lacking}
+        items = [tuple(item) for item in self._items]
+        return {**self._stored_tensors(), "num_verts": num_verts, "num_faces": num_faces, "items": items}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._verts, self._vertex_data, self._lacking = state["verts"], state["vertex_data"], state["lacking"]
-        segments = (Segments.of(state[key], self._verts.device) for key in ("num_verts", "num_faces"))
-        self._topology = Topology(state["faces"], *segments)
+        counts = state["num_verts"], state["num_faces"]
+        if "items" not in state:
+            items = items_from_format_1(state["lacking"], len(counts[0]))
+            state = {**state, "items": items, "seams": None, "face_data": {}}
+        self._verts, self._items = state["verts"], tuple(Item(*item) for item in state["items"])
+        self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
+        self._topology = Topology.of(state["faces"], state["seams"], counts, self._verts.device)
 
     def _segments(self) -> tuple[Segments, Segments]:
         topology = self._topology
@@ -146,10 +172,50 @@ class MeshBatch(Geometry):
         assert topology.face_items is not None
         return topology.vertex_items, topology.face_items
 
-    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: dict[str, Tensor]) -> "MeshBatch":
-        new = self._assemble(verts, topology, vertex_data)
-        new._lacking = self._lacking
+    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "MeshBatch":
+        new = self._assemble(verts, topology, vertex_data, face_data)
+        new._items = self._items
         return new
+
+    def _describe_item(self, mesh: Mesh) -> Item:
+        lacking, lacking_alpha = [], []
+        for element in ELEMENTS:
+            own, packed = mesh._data(element), self._data(element)
+            lacking += [(element, name) for name in packed if name not in own]
+            if "colors" in own and own["colors"].shape[1:] != packed["colors"].shape[1:]:
+                lacking_alpha.append(element)
+        return Item(
+            tuple(lacking), tuple(mesh.metadata.items()), mesh.seams is not None, tuple(lacking_alpha)
+        )
+
+    def _narrow(self, element: Element, start: int, count: int) -> Data:
+        data = self._data(element)
+        return {name: x.narrow(self._row_axis(element, name), start, count) for name, x in data.items()}
+
+    def _split(self, element: Element, items: Segments) -> list[Data]:
+        data = self._data(element)
+        parts = {name: x.split(items.counts, self._row_axis(element, name)) for name, x in data.items()}
+        return [{name: rows[i] for name, rows in parts.items()} for i in range(len(self))]
+
+
+def items_from_format_1(lacking: Iterable[Sequence[Any]], count: int) -> tuple[Item, ...]:
+    """That format has one list of (item, name), for the vertex data that is filler."""
+    names: list[list[tuple[str, str]]] = [[] for _ in range(count)]
+    for item, name in lacking:
+        names[item].append(("vertex", name))
+    return tuple(Item(tuple(own)) for own in names)
+
+
+def _item(
+    item: Item, verts: Tensor, faces: Tensor | None, seams: Tensor | None, vertex_data: Data, face_data: Data
+) -> Mesh:
+    data = {"vertex": vertex_data, "face": face_data}
+    for element, name in item.lacking:
+        data[element].pop(name, None)
+    for element in item.lacking_alpha:
+        data[element]["colors"] = data[element]["colors"][..., :3]
+    topology = Topology(faces, seams=seams if item.has_seams else None)
+    return assemble_mesh(verts, topology, vertex_data, face_data, dict(item.metadata))
 
 
 def _as_items(meshes: "Iterable[MeshLike]") -> list[Mesh]:
@@ -172,27 +238,3 @@ def _as_items(meshes: "Iterable[MeshLike]") -> list[Mesh]:
             )
         items.extend(mesh if isinstance(mesh, MeshBatch) else [mesh])
     return items
-
-
-def _pack_faces(local: Tensor, vertex_items: Segments, face_items: Segments) -> Tensor:
-    """Shift indices to the packed vertices. One past its mesh's end goes as far past the batch's end."""
-    start = vertex_items.offsets[face_items.owners, None]
-    count = vertex_items.offsets.diff()[face_items.owners, None]
-    return torch.where(local >= count, local - count + sum(vertex_items.counts), local + start * (local >= 0))
-
-
-def _pack_data(items: list[Mesh], name: str) -> Tensor:
-    model = next(item.vertex_data[name] for item in items if name in item.vertex_data)
-    filler = torch.nan if model.is_floating_point() else 0
-    parts = []
-    for i, item in enumerate(items):
-        values = item.vertex_data.get(name)
-        if values is None:
-            values = model.new_full((len(item.verts), *model.shape[1:]), filler)
-        if values.shape[1:] != model.shape[1:]:
-            raise ValueError(
-                f"MeshBatch: vertex_data[{name!r}] has rows of shape {tuple(values.shape[1:])} in item {i}, "
-                f"but {tuple(model.shape[1:])} in an earlier one."
-            )
-        parts.append(values)
-    return joined(parts)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from workbench.mesh.batch import MeshBatch
 from workbench.mesh.mesh import Mesh
 from workbench.mesh.tensors import TensorLike, as_tensor
+from workbench.mesh.trimeshes import data_of_trimesh
 
 # Any stands for the types that are not imported: trimesh's Trimesh and PyTorch3D's Meshes.
 MeshLike: TypeAlias = Mesh | MeshBatch | tuple[TensorLike, TensorLike | None] | TensorLike | Any
@@ -79,13 +79,12 @@ def _is_trimesh(thing: Any) -> bool:
 
 
 def _from_trimesh(thing: Any) -> Mesh:
-    count = len(thing.vertices)
-    attributes = {name: np.asarray(x) for name, x in getattr(thing, "vertex_attributes", {}).items()}
-    data: dict[str, TensorLike] = {
-        name: x for name, x in attributes.items() if x.dtype.kind in "biuf" and x.shape[:1] == (count,)
-    }
-    if thing.visual.kind == "vertex" and len(thing.visual.vertex_colors) == count > 0:
-        colors = torch.tensor(np.array(thing.visual.vertex_colors)) / 255
-        data["colors"] = colors[:, :3] if (colors[:, 3:] == 1).all() else colors
     faces = getattr(thing, "faces", None)
-    return Mesh(np.asarray(thing.vertices), None if faces is None else np.asarray(faces), vertex_data=data)
+    vertex_data, face_data = data_of_trimesh(thing)
+    return Mesh(
+        np.asarray(thing.vertices),
+        None if faces is None else np.asarray(faces),
+        vertex_data=vertex_data,
+        face_data=face_data,
+        seams=True,
+    )

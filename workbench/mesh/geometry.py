@@ -1,13 +1,14 @@
-"""What Mesh and MeshBatch have in common: positions and per-vertex data over a topology."""
+"""What Mesh and MeshBatch have in common: positions and data over a topology."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from workbench.mesh.attributes import Data, Element, standalone
 from workbench.mesh.summary import summary_html
-from workbench.mesh.tensors import TensorLike, as_floats, as_tensor, vertex_axis
+from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.mesh.topology import Topology
 
 
@@ -16,7 +17,8 @@ class Geometry:
 
     _verts: Tensor
     _topology: Topology
-    _vertex_data: dict[str, Tensor]
+    _vertex_data: Data
+    _face_data: Data
 
     @property
     def verts(self) -> Tensor:
@@ -29,25 +31,30 @@ class Geometry:
         return self._topology.faces
 
     @property
+    def seams(self) -> Tensor | None:
+        """(V,) the first of the copies of each vertex, which may be itself; None if there are no seams."""
+        return self._topology.seams
+
+    @property
     def vertex_data(self) -> dict[str, Tensor]:
         """Named per-vertex values, such as "colors"."""
         return self._vertex_data
 
+    @property
+    def face_data(self) -> dict[str, Tensor]:
+        """Named per-face values, such as "material", and per-corner values (F, 3, C), such as "uv"."""
+        return self._face_data
+
     def with_verts(self, verts: TensorLike) -> Self:
-        """The same faces and vertex data at new positions (..., V, 3). Cached connectivity is shared."""
+        """The same faces, seams and data at new positions (..., V, 3). Cached connectivity is shared."""
         verts = as_verts(verts, self._verts.dtype)
         if verts.shape[-2] != self._verts.shape[-2]:
             raise ValueError(
                 f"with_verts: this mesh has {self._verts.shape[-2]} vertices, but verts has shape "
                 f"{tuple(verts.shape)}. To drop vertices, use mesh.select(mask)."
             )
-        data = {}
-        for name, values in self._vertex_data.items():
-            axis = self._vertex_axis(name)
-            if axis and verts.shape[:-2] != self._verts.shape[:-2]:
-                values = _rebatch(values, axis, verts.shape[:-2], name)
-            data[name] = values.to(verts.device)
-        return self._rebuilt(verts, self._topology.to(verts.device), data)
+        vertex_data, face_data = self._data_beside(verts, "vertex"), self._data_beside(verts, "face")
+        return self._rebuilt(verts, self._topology.to(verts.device), vertex_data, face_data)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """As `Tensor.to`. A device applies to everything, a dtype to the vertices alone."""
@@ -64,26 +71,58 @@ class Geometry:
         """A copy in page-locked memory; `DataLoader(pin_memory=True)` calls this."""
         return self._mapped(Tensor.pin_memory)
 
+    def __copy__(self) -> Self:
+        return self._mapped(lambda tensor: tensor)
+
     def _repr_html_(self) -> str | None:
-        return summary_html(type(self).__name__, self._verts, self._topology, self._vertex_data)
+        data = {"Vertex data": self._vertex_data, "Face data": self._face_data}
+        return summary_html(type(self).__name__, self._verts, self._topology, data)
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
-        data = {name: function(values) for name, values in self._vertex_data.items()}
-        return self._rebuilt(function(self._verts), self._topology, data)
+        vertex_data = {name: function(values) for name, values in self._vertex_data.items()}
+        face_data = {name: function(values) for name, values in self._face_data.items()}
+        return self._rebuilt(function(self._verts), self._topology, vertex_data, face_data)
 
-    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: dict[str, Tensor]) -> Self:
-        return self._assemble(verts, topology, vertex_data)
+    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
+        """With other tensors, and all that is not a tensor kept."""
+        raise NotImplementedError
 
     @classmethod
-    def _assemble(cls, verts: Tensor, topology: Topology, vertex_data: dict[str, Tensor]) -> Self:
-        """An instance from parts, unchecked: a pytree's leaves need not even be tensors."""
+    def _assemble(cls, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
+        """An instance from its tensors, unchecked: a pytree's leaves need not even be tensors."""
         new = object.__new__(cls)
-        new._verts, new._topology, new._vertex_data = verts, topology, vertex_data
+        new._verts, new._topology = verts, topology
+        new._vertex_data, new._face_data = vertex_data, face_data
         return new
 
-    def _vertex_axis(self, name: str) -> int:
-        shape = self._verts.shape
-        return vertex_axis(self._vertex_data[name], shape[:-2], shape[-2], f"vertex_data[{name!r}]")
+    def _data(self, element: Element) -> Data:
+        return self._vertex_data if element == "vertex" else self._face_data
+
+    def _count(self, element: Element) -> int:
+        if element == "vertex":
+            return self._verts.shape[-2]
+        return 0 if self.faces is None else self.faces.shape[0]
+
+    def _row_axis(self, element: Element, name: str) -> int:
+        values, label = self._data(element)[name], f"{element}_data[{name!r}]"
+        return row_axis(values, self._verts.shape[:-2], self._count(element), label, element)
+
+    def _data_beside(self, verts: Tensor, element: Element) -> Data:
+        """On the device of other vertices, and with their batch dimensions where it has any."""
+        data = {}
+        for name, values in self._data(element).items():
+            axis = self._row_axis(element, name)
+            if axis and verts.shape[:-2] != self._verts.shape[:-2]:
+                values = _rebatch(values, axis, verts.shape[:-2], f"{element}_data[{name!r}]")
+            data[name] = values.to(verts.device)
+        return data
+
+    def _stored_tensors(self) -> dict[str, Any]:
+        """Pickles hold the public parts alone, so that they outlive any change to the inside."""
+        own = self._mapped(standalone)
+        faces, seams = (None if part is None else standalone(part) for part in (self.faces, self.seams))
+        data = {"vertex_data": own.vertex_data, "face_data": own.face_data}
+        return {"verts": own.verts, "faces": faces, "seams": seams, **data}
 
     def _describe(self, *first: str) -> str:
         verts = self._verts
@@ -94,6 +133,10 @@ class Geometry:
             parts.append(f"faces={tuple(self.faces.shape)}")
         if self._vertex_data:
             parts.append(f"vertex_data={list(self._vertex_data)}")
+        if self._face_data:
+            parts.append(f"face_data={list(self._face_data)}")
+        if self.seams is not None:
+            parts.append("seams=True")
         if verts.dtype != torch.float32:
             parts.append(f"dtype={verts.dtype}")
         if verts.device.type != "cpu":
@@ -111,23 +154,11 @@ def as_verts(value: TensorLike, dtype: torch.dtype | None = None) -> Tensor:
     return verts
 
 
-def as_vertex_data(data: Mapping[str, TensorLike] | None, verts: Tensor) -> dict[str, Tensor]:
-    """`data` as tensors beside `verts`, each with a row for every vertex."""
-    if data is not None and not isinstance(data, Mapping):
-        raise TypeError(f"vertex_data must map names to per-vertex values, not be a {type(data).__name__}.")
-    tensors = {}
-    for name, value in (data or {}).items():
-        label = f"vertex_data[{name!r}]"
-        tensors[name] = as_tensor(value, label).to(verts.device)
-        vertex_axis(tensors[name], verts.shape[:-2], verts.shape[-2], label)
-    return tensors
-
-
-def _rebatch(values: Tensor, axis: int, batch_shape: torch.Size, name: str) -> Tensor:
+def _rebatch(values: Tensor, axis: int, batch_shape: torch.Size, label: str) -> Tensor:
     try:
         return values.expand(*batch_shape, *values.shape[axis:])
     except RuntimeError:
         raise ValueError(
-            f"with_verts: vertex_data[{name!r}] has the batch shape {tuple(values.shape[:axis])}, which does "
+            f"with_verts: {label} has the batch shape {tuple(values.shape[:axis])}, which does "
             f"not broadcast to the new vertices' {tuple(batch_shape)}. Take an item with mesh[i]."
         ) from None

@@ -1,14 +1,19 @@
 """A triangle mesh or a point cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from workbench.checks import invalid_faces
-from workbench.mesh.geometry import Geometry, as_vertex_data, as_verts
+from workbench.dispatch.copies import first_copies
+from workbench.dispatch.modes import is_concrete
+from workbench.mesh.attributes import Data, Element, Metadata, as_data, as_metadata
+from workbench.mesh.geometry import Geometry, as_verts
 from workbench.mesh.tensors import TensorLike, as_indices, as_tensor
 from workbench.mesh.topology import Topology
+from workbench.mesh.trimeshes import to_trimesh
 
 if TYPE_CHECKING:
     import trimesh
@@ -24,6 +29,11 @@ class Mesh(Geometry):
         verts: Positions (..., V, 3).
         faces: Triangles (F, 3) of vertex indices, shared by the whole batch.
         vertex_data: Named values of shape (V, ...), or with the batch dimensions of `verts` in front.
+        face_data: The same for the faces, (F, ...). A value for each corner has the shape (F, 3, C).
+        metadata: Named lists of text, such as the names that `face_data["material"]` counts through.
+        seams: True makes the vertices that are now at exactly the same position, in every batch item, copies
+            of one vertex. Operators read them as one, at their mean, and they move together. Integers (V,),
+            such as another mesh's `seams`, do the same for the vertices with equal numbers.
 
     Example:
         >>> wb.Mesh([[0, 0, 0], [3, 0, 0], [0, 4, 0]], [[0, 1, 2]])
@@ -36,15 +46,30 @@ class Mesh(Geometry):
         faces: TensorLike | None = None,
         *,
         vertex_data: Mapping[str, TensorLike] | None = None,
+        face_data: Mapping[str, TensorLike] | None = None,
+        metadata: Mapping[str, Sequence[str]] | None = None,
+        seams: bool | TensorLike | None = False,
     ) -> None:
         self._verts = as_verts(verts)
-        self._topology = Topology(None if faces is None else _as_faces(faces, self._verts.device))
-        self._vertex_data = as_vertex_data(vertex_data, self._verts)
+        if faces is None:
+            self._topology = Topology(None)
+        else:
+            faces = _as_faces(faces, self._verts.device)
+            self._topology = Topology(faces, seams=_as_seams(seams, self._verts))
+        self._vertex_data = as_data(vertex_data, "vertex", self._verts, self._count("vertex"))
+        self._face_data = as_data(face_data, "face", self._verts, self._count("face"))
+        self._metadata = as_metadata(metadata)
+
+    @property
+    def metadata(self) -> dict[str, tuple[str, ...]]:
+        """Named lists of text. Where `face_data` has the same name, its numbers are indices into the list."""
+        return self._metadata
 
     def select(self, vertex_mask: TensorLike) -> "Mesh":
         """The vertices where the (V,) mask is true, in order, and the faces that use only those.
 
-        Faces with an index out of range are dropped. Differentiable in the vertices kept.
+        Faces with an index out of range are dropped. Data and seams come along. Differentiable in the
+        vertices kept.
 
         Example:
             >>> mesh = wb.Mesh([[0, 0, 0], [torch.nan, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2], [0, 2, 3]])
@@ -58,31 +83,25 @@ class Mesh(Geometry):
                 f"select: vertex_mask must be a boolean mask of shape ({num_verts},), "
                 f"not {mask.dtype} of shape {tuple(mask.shape)}."
             )
-        kept, faces = mask.nonzero()[:, 0], self.faces
+        kept, faces, face_data = mask.nonzero()[:, 0], self.faces, {}
         if faces is not None:
-            faces = faces[~invalid_faces(faces, num_verts)]
-            faces = (mask.cumsum(0) - 1)[faces[mask[faces].all(-1)]]
-        data = {name: x.index_select(self._vertex_axis(name), kept) for name, x in self._vertex_data.items()}
-        return Mesh(self._verts.index_select(-2, kept), faces, vertex_data=data)
+            valid = (~invalid_faces(faces, num_verts)).nonzero()[:, 0]
+            kept_faces = valid[mask[faces[valid]].all(-1)]
+            faces, face_data = (mask.cumsum(0) - 1)[faces[kept_faces]], self._rows("face", kept_faces)
+        return Mesh(
+            self._verts.index_select(-2, kept),
+            faces,
+            vertex_data=self._rows("vertex", kept),
+            face_data=face_data,
+            metadata=self._metadata,
+            seams=None if self.seams is None else self.seams[kept],
+        )
 
     def to_trimesh(self) -> "trimesh.Trimesh | trimesh.PointCloud":
         """A copy as a `trimesh.Trimesh`, or a `trimesh.PointCloud`, with nothing merged or reordered."""
-        import trimesh
-
         if self._verts.ndim > 2:
             raise ValueError("to_trimesh: trimesh has no batches. Take an item first: mesh[i].to_trimesh().")
-        verts = self._verts.detach().cpu().double().numpy().copy()
-        data = {
-            name: (x.float() if x.dtype == torch.bfloat16 else x).detach().cpu().numpy().copy()
-            for name, x in self._vertex_data.items()
-        }
-        colors = data.pop("colors") if "colors" in data and data["colors"].shape[1:] in {(3,), (4,)} else None
-        if self.faces is None:
-            cloud = trimesh.PointCloud(verts, colors=colors)
-            cloud.vertex_attributes = data
-            return cloud
-        faces = self.faces.cpu().numpy().copy()
-        return trimesh.Trimesh(verts, faces, vertex_colors=colors, vertex_attributes=data, process=False)
+        return to_trimesh(self._verts, self.faces, self._vertex_data, self._face_data)
 
     def __getitem__(self, index: Any) -> "Mesh":
         """Part of a batch: `index` applies to the batch dimensions of `verts`."""
@@ -90,25 +109,71 @@ class Mesh(Geometry):
             raise TypeError("This Mesh is not a batch, so it has no items. Use .verts, .faces or .select().")
         index = index if isinstance(index, tuple) else (index,)
         torch.empty(self._verts.shape[:-2], device=self._verts.device)[index]  # Refuses an index too deep.
-        data = {}
-        for name, values in self._vertex_data.items():
-            axis = self._vertex_axis(name)
-            data[name] = values[(*index, *[slice(None)] * (values.ndim - axis))] if axis else values
-        return self._rebuilt(self._verts[(*index, slice(None), slice(None))], self._topology, data)
+        verts = self._verts[(*index, slice(None), slice(None))]
+        return self._rebuilt(
+            verts, self._topology, self._batch_items("vertex", index), self._batch_items("face", index)
+        )
 
     def __repr__(self) -> str:
         return self._describe()
 
-    # Pickles hold the public parts alone, so that they outlive any change to the inside.
     def __getstate__(self) -> dict[str, Any]:
-        return {"verts": self._verts, "faces": self.faces, "vertex_data": self._vertex_data}
+        return {**self._stored_tensors(), "metadata": self._metadata}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._verts, self._vertex_data = state["verts"], state["vertex_data"]
-        self._topology = Topology(state["faces"])
+        state = {"seams": None, "face_data": {}, "metadata": {}, **state}  # Format 1 lacks these.
+        self._verts, self._topology = state["verts"], Topology(state["faces"], seams=state["seams"])
+        self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
+        self._metadata = state["metadata"]
+
+    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "Mesh":
+        return assemble_mesh(verts, topology, vertex_data, face_data, dict(self._metadata))
+
+    def _rows(self, element: Element, rows: Tensor) -> Data:
+        data = self._data(element)
+        return {name: x.index_select(self._row_axis(element, name), rows) for name, x in data.items()}
+
+    def _batch_items(self, element: Element, index: tuple[Any, ...]) -> Data:
+        data = {}
+        for name, values in self._data(element).items():
+            axis = self._row_axis(element, name)
+            data[name] = values[(*index, *[slice(None)] * (values.ndim - axis))] if axis else values
+        return data
 
 
-def _as_faces(value: TensorLike, device: torch.device) -> torch.Tensor:
+def assemble_mesh(
+    verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data, metadata: Metadata
+) -> Mesh:
+    """A Mesh from parts that are known to fit."""
+    mesh = Mesh._assemble(verts, topology, vertex_data, face_data)
+    mesh._metadata = metadata
+    return mesh
+
+
+def _as_seams(seams: bool | TensorLike | None, verts: Tensor) -> Tensor | None:
+    if seams is None or seams is False:
+        return None
+    with torch.inference_mode(False):  # Or the result could not be saved for a later backward pass.
+        labels = first_copies(verts.detach()) if seams is True else as_indices(seams, "seams", verts.device)
+        if labels.shape != verts.shape[-2:-1]:
+            raise ValueError(
+                f"seams must be True, False or an integer for each vertex, of shape ({verts.shape[-2]},), "
+                f"not {tuple(labels.shape)}."
+            )
+        if _has_no_copies(labels):
+            return None
+        if seams is True:
+            return labels
+        first = first_copies(labels[:, None])
+        return None if _has_no_copies(first) else first
+
+
+def _has_no_copies(labels: Tensor) -> bool:
+    """True if the labels can be seen to rise throughout."""
+    return is_concrete(labels) and bool((labels[1:] > labels[:-1]).all())
+
+
+def _as_faces(value: TensorLike, device: torch.device) -> Tensor:
     faces = as_indices(value, "faces", device)
     if faces.shape == (0,):
         return faces.reshape(0, 3)

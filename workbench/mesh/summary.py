@@ -9,12 +9,13 @@ from torch import Tensor
 
 from workbench.checks import counted, invalid_faces, nonfinite_points, preview
 from workbench.dispatch.modes import is_concrete
+from workbench.mesh.attributes import Data
 from workbench.mesh.topology import Segments, Topology
 
 _SHOWN_FIELDS = 8
 
 
-def summary_html(kind: str, verts: Tensor, topology: Topology, data: Mapping[str, Tensor]) -> str | None:
+def summary_html(kind: str, verts: Tensor, topology: Topology, data: Mapping[str, Data]) -> str | None:
     """A few lines of HTML, or None where a pytree has put something other than tensors in the mesh."""
     if not isinstance(verts, Tensor) or verts.ndim < 2 or not verts.is_floating_point():
         return None
@@ -30,8 +31,9 @@ def summary_html(kind: str, verts: Tensor, topology: Topology, data: Mapping[str
     facts += ["requires grad"] * verts.requires_grad
 
     lines = [f"<strong>{kind}</strong> {escape(', '.join(facts))}"]
-    if data:
-        lines.append(escape(f"Vertex data: {preview(list(data), _SHOWN_FIELDS)}"))
+    for title, fields in data.items():
+        if fields:
+            lines.append(escape(f"{title}: {preview(list(fields), _SHOWN_FIELDS)}"))
     if is_concrete(verts):
         lines += _values(verts.detach(), topology)
     return f"<div>{'<br>'.join(lines)}</div>"

@@ -60,15 +60,19 @@ def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
         return torch.cat(list(parts), dim)
 
 
-def vertex_axis(values: Tensor, batch_shape: Sequence[int], num_verts: int, name: str) -> int:
-    """The axis of per-vertex `values` that runs over the vertices: after the batch, or 0 if shared by it."""
+def row_axis(
+    values: Tensor, batch_shape: Sequence[int], count: int, name: str, element: str = "vertex"
+) -> int:
+    """The axis of `values` that runs over the vertices or faces: after the batch, or 0 if shared by it."""
     rank = len(batch_shape)
-    if tuple(values.shape[: rank + 1]) == (*batch_shape, num_verts):
+    if tuple(values.shape[: rank + 1]) == (*batch_shape, count):
         return rank
-    if values.ndim and values.shape[0] == num_verts:
+    if values.ndim and values.shape[0] == count:
         return 0
-    expected = f"({num_verts}, ...)" + (f" or {(*batch_shape, num_verts)} + (...)" if rank else "")
-    raise ValueError(f"{name} needs a row for each vertex, of shape {expected}, not {tuple(values.shape)}.")
+    expected = f"({count}, ...)" + (f" or {(*batch_shape, count)} + (...)" if rank else "")
+    raise ValueError(
+        f"{name} needs a row for each {element}, of shape {expected}, not {tuple(values.shape)}."
+    )
 
 
 def _holds_arrays(value: Any) -> bool:

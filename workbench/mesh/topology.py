@@ -14,11 +14,13 @@ class Segments:
 
     Attributes:
         counts: Rows in each item, known without asking the device.
-        offsets: (N + 1,) where each item starts, and the total.
+        starts: Where each item starts, likewise.
+        offsets: (N + 1,) the same on the device, and then the total.
         owners: (rows,) the item of each row.
     """
 
     counts: tuple[int, ...]
+    starts: tuple[int, ...]
     offsets: Tensor
     owners: Tensor
 
@@ -26,15 +28,15 @@ class Segments:
     def of(counts: Sequence[int], device: torch.device) -> "Segments":
         # Tensors made in inference mode could not be saved for a later backward pass.
         with torch.inference_mode(False):
-            offsets = torch.tensor([0, *accumulate(counts)], device=device)
+            bounds = [0, *accumulate(counts)]
+            offsets = torch.tensor(bounds, device=device)
             items = torch.arange(len(counts), device=device)
-            return Segments(
-                tuple(counts), offsets, items.repeat_interleave(offsets.diff(), output_size=sum(counts))
-            )
+            owners = items.repeat_interleave(offsets.diff(), output_size=bounds[-1])
+            return Segments(tuple(counts), tuple(bounds[:-1]), offsets, owners)
 
     def span(self, item: int) -> tuple[int, int]:
         """Where an item's rows start, and how many there are."""
-        return sum(self.counts[:item]), self.counts[item]
+        return self.starts[item], self.counts[item]
 
     def padded_rows(self) -> tuple[Tensor, Tensor]:
         """(N, longest) each item's row numbers, and the mask of those that are not padding."""
@@ -58,11 +60,22 @@ class Topology:
         faces: (F, 3), or None for points.
         vertex_items: How a MeshBatch's vertices divide among its meshes; None for a Mesh.
         face_items: The same for its faces.
+        seams: (V,) the first of the copies of each vertex; None if no vertex has any.
     """
 
     faces: Tensor | None
     vertex_items: Segments | None = None
     face_items: Segments | None = None
+    seams: Tensor | None = None
+
+    @staticmethod
+    def of(
+        faces: Tensor | None, seams: Tensor | None, counts: Sequence[Sequence[int]], device: torch.device
+    ) -> "Topology":
+        """With `counts` as `item_counts` gives them."""
+        if not counts:
+            return Topology(faces, seams=seams)
+        return Topology(faces, Segments.of(counts[0], device), Segments.of(counts[1], device), seams)
 
     def anchor(self) -> Tensor | None:
         """One of the tensors held, if there is any, to tell the device by."""
@@ -72,10 +85,8 @@ class Topology:
         anchor = self.anchor()
         if anchor is None or anchor.device == device:
             return self
-        return Topology(
-            None if self.faces is None else self.faces.to(device),
-            *(items and Segments.of(items.counts, device) for items in (self.vertex_items, self.face_items)),
-        )
+        faces, seams = (None if part is None else part.to(device) for part in (self.faces, self.seams))
+        return Topology.of(faces, seams, self.item_counts(), device)
 
     def item_counts(self) -> list[tuple[int, ...]]:
         """Vertices and faces in each mesh of a MeshBatch; empty for a Mesh."""
@@ -86,9 +97,13 @@ class Topology:
             return True
         if not isinstance(other, Topology) or self.item_counts() != other.item_counts():
             return False
-        if self.faces is other.faces or self.faces is None or other.faces is None:
-            return self.faces is other.faces
-        return self.faces.device == other.faces.device and torch.equal(self.faces, other.faces)
+        return are_equal(self.faces, other.faces) and are_equal(self.seams, other.seams)
 
     def __hash__(self) -> int:
         return hash(tuple(self.item_counts()))
+
+
+def are_equal(a: Tensor | None, b: Tensor | None) -> bool:
+    if a is b or a is None or b is None:
+        return a is b
+    return a.device == b.device and torch.equal(a, b)

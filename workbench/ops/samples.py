@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from workbench.mesh.tensors import TensorLike, as_floats, vertex_axis
+from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.ops.options import compute_dtype
 from workbench.ops.surface import values_at
 
@@ -52,7 +52,7 @@ class Samples:
         # Uniforms can add batch dimensions in front of the mesh's own.
         while batch and values.shape[: len(batch) + 1] != (*batch, self._num_verts):
             batch = batch[1:]
-        axis = vertex_axis(values, batch, self._num_verts, "interpolate: vertex_values")
+        axis = row_axis(values, batch, self._num_verts, "interpolate: vertex_values")
         features = values.shape[axis + 1 :]
         rows = values.to(self.bary.device, compute_dtype(values, self.bary))
         at_corners = values_at(

@@ -106,7 +106,7 @@ def _copy(tensor: Tensor) -> Tensor:
 def _has_colours(whole: Mesh | MeshBatch) -> bool:
     """White throughout is an exporter's filler, and would vanish into a light page."""
     colours = whole.vertex_data.get("colors")
-    if colours is None or colours.shape[whole._vertex_axis("colors") + 1 :] not in {(3,), (4,)}:
+    if colours is None or colours.shape[whole._row_axis("vertex", "colors") + 1 :] not in {(3,), (4,)}:
         return False
     return not (_as_colours("show", colours[..., :3], named=True) > 0.9).all()
 

@@ -1,0 +1,70 @@
+"""Finding the vertices that are exact copies of others."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.dispatch.library import operator
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
+
+
+@operator(
+    "first_copies(Tensor points) -> Tensor",
+    fake=lambda points: points.new_empty(points.shape[-2], dtype=torch.int64),
+    core_dims=(2,),
+    batched_result=False,
+    capturable=False,
+)
+def first_copies(points: Tensor) -> Tensor:
+    """(P,) for each of the points (..., P, D), the first that is at its position in every batch item.
+
+    A non-finite point has no position, so it is a copy of nothing.
+    """
+    rows = points.detach().movedim(-2, 0).flatten(1).cpu()
+    if rows.dtype == torch.bfloat16:  # NumPy has none.
+        rows = rows.float()
+    found = np.arange(len(rows)) if rows.numel() == 0 else _first_equal_rows(rows.numpy())
+    return torch.from_numpy(found).to(points.device)
+
+
+def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
+    """One sort of integers, each a row's hash above its index, is many times faster than a sort by columns.
+
+    That is left for the few rows whose hash belongs to another position.
+    """
+    first_copy = np.arange(len(rows))
+    shift = len(rows).bit_length()
+    keys = _hashes(rows) >> shift << shift | first_copy.view(np.uint64)
+    keys.sort()
+    repeats = np.flatnonzero(keys[1:] ^ keys[:-1] < 1 << shift) + 1
+    if len(repeats) == 0:
+        return first_copy
+    order = (keys & (1 << shift) - 1).view(np.int64)
+    copies = order[repeats]
+    heads = order[_run_heads(repeats, repeats[1:] != repeats[:-1] + 1) - 1]
+    values = rows.take(copies, axis=0)
+    finite = np.isfinite(values).all(1)
+    equal = (values == rows.take(heads, axis=0)).all(1)
+    first_copy[copies] = np.where(equal & finite, heads, copies)
+
+    others = copies[finite & ~equal]
+    others = others[np.lexsort(rows[others].T)]
+    first_copy[others] = _run_heads(others, (rows[others[1:]] != rows[others[:-1]]).any(1))
+    return first_copy
+
+
+def _hashes(rows: np.ndarray) -> np.ndarray:
+    hashes = np.zeros(len(rows), np.uint64)
+    for column in rows.T:
+        with np.errstate(invalid="ignore"):
+            hashes ^= (column + 0).view(f"u{rows.itemsize}")  # Adding 0 turns -0 into 0.
+        hashes ^= hashes >> 32
+        hashes *= _MIXER
+    return hashes
+
+
+def _run_heads(values: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    """For each of the values (N,), the first of its run. `breaks` (N - 1,) says where a new run follows."""
+    is_head = np.append(True, breaks)[: len(values)]
+    return values[is_head][is_head.cumsum() - 1]

@@ -1,0 +1,49 @@
+"""What a mesh carries besides its shape: values for each vertex or face, and text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.modes import is_concrete
+from workbench.mesh.tensors import TensorLike, as_tensor, row_axis
+
+Element: TypeAlias = Literal["vertex", "face"]
+Data: TypeAlias = dict[str, Tensor]
+Metadata: TypeAlias = dict[str, tuple[str, ...]]
+
+ELEMENTS: tuple[Element, Element] = ("vertex", "face")
+
+
+def as_data(data: Mapping[str, TensorLike] | None, element: Element, verts: Tensor, count: int) -> Data:
+    """`data` as tensors beside `verts`, each with a row for every one of `count` vertices or faces."""
+    if data is not None and not isinstance(data, Mapping):
+        raise TypeError(
+            f"{element}_data must map names to per-{element} values, not be a {type(data).__name__}."
+        )
+    tensors = {}
+    for name, value in (data or {}).items():
+        label = f"{element}_data[{name!r}]"
+        tensors[name] = as_tensor(value, label).to(verts.device)
+        row_axis(tensors[name], verts.shape[:-2], count, label, element)
+    return tensors
+
+
+def as_metadata(metadata: Mapping[str, Sequence[str]] | None) -> Metadata:
+    if metadata is not None and not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must map names to lists of text, not be a {type(metadata).__name__}.")
+    for name, texts in (metadata or {}).items():
+        if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in (name, *texts)):
+            raise TypeError(f"metadata[{name!r}] must be a list of strings under a string, not {texts!r}.")
+    return {name: tuple(texts) for name, texts in (metadata or {}).items()}
+
+
+def standalone(tensor: Tensor) -> Tensor:
+    """A copy, if the tensor is a view of a larger one. A pickle would hold all of that."""
+    if type(tensor) is not Tensor or not is_concrete(tensor):
+        return tensor
+    if tensor.untyped_storage().nbytes() <= tensor.numel() * tensor.element_size():
+        return tensor
+    with torch.inference_mode(False):
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad)

@@ -1,0 +1,64 @@
+"""Putting the tensors of several meshes end to end."""
+
+import torch
+from torch import Tensor
+
+from workbench.mesh.attributes import Data, Element
+from workbench.mesh.mesh import Mesh
+from workbench.mesh.tensors import joined
+from workbench.mesh.topology import Segments
+
+
+def pack_faces(meshes: list[Mesh], vertex_items: Segments, face_items: Segments) -> Tensor | None:
+    """Shift indices to the packed vertices. One past its mesh's end goes as far past the batch's end."""
+    parts = [mesh.faces for mesh in meshes if mesh.faces is not None]
+    if not parts:
+        return None
+    local = torch.cat(parts)
+    start = vertex_items.offsets[face_items.owners, None]
+    count = vertex_items.offsets.diff()[face_items.owners, None]
+    return torch.where(local >= count, local - count + sum(vertex_items.counts), local + start * (local >= 0))
+
+
+def unpack_faces(faces: Tensor, start: Tensor | int, count: Tensor | int, total: int) -> Tensor:
+    """The inverse of `pack_faces`, for faces whose mesh has `count` of the `total` vertices from `start`."""
+    return torch.where(faces >= total, faces - total + count, faces - start * (faces >= 0))
+
+
+def pack_seams(meshes: list[Mesh], vertex_items: Segments) -> Tensor | None:
+    if all(mesh.seams is None for mesh in meshes):
+        return None
+    device = vertex_items.offsets.device
+    with torch.inference_mode(False):  # Or they could not be saved for a later backward pass.
+        local = [torch.arange(len(m.verts), device=device) if m.seams is None else m.seams for m in meshes]
+        return torch.cat(local) + vertex_items.offsets[vertex_items.owners]
+
+
+def pack_data(meshes: list[Mesh], element: Element) -> Data:
+    """Every field that any of the meshes has, with filler in the rows of the others."""
+    names = {name: None for mesh in meshes for name in mesh._data(element)}
+    return {name: _pack_field(meshes, element, name) for name in names}
+
+
+def _pack_field(meshes: list[Mesh], element: Element, name: str) -> Tensor:
+    given = [mesh._data(element).get(name) for mesh in meshes]
+    if name == "colors" and any(x is not None and x.shape[1:] == (4,) for x in given):
+        given = [None if x is None else _with_alpha(x) for x in given]
+    model = next(values for values in given if values is not None)
+    filler = torch.nan if model.is_floating_point() else 0
+    parts = []
+    for i, (mesh, values) in enumerate(zip(meshes, given, strict=True)):
+        if values is None:
+            values = model.new_full((mesh._count(element), *model.shape[1:]), filler)
+        if values.shape[1:] != model.shape[1:]:
+            raise ValueError(
+                f"MeshBatch: {element}_data[{name!r}] has rows of shape {tuple(values.shape[1:])} in item "
+                f"{i}, but {tuple(model.shape[1:])} in an earlier one."
+            )
+        parts.append(values)
+    return joined(parts)
+
+
+def _with_alpha(colors: Tensor) -> Tensor:
+    is_rgb = colors.shape[1:] == (3,) and colors.is_floating_point()
+    return torch.nn.functional.pad(colors, (0, 1), value=1) if is_rgb else colors
