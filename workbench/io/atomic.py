@@ -4,21 +4,18 @@ import contextlib
 import errno
 import os
 import secrets
-import shutil
+import stat
 from pathlib import Path
 
 
 def write_atomically(chunks: list[bytes], path: Path) -> None:
-    target = path.resolve()  # A link stays a link.
+    target = Path(os.path.realpath(path))  # A link stays a link.
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        # Renaming asks nothing of the old file, so it would replace a protected one, or a device.
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            code = errno.EISDIR if target.is_dir() else errno.EACCES
-            raise OSError(code, os.strerror(code))
+        old = _status_if_writable(target)
         with open(temporary, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
+            if old is not None:
+                _copy_access(old, temporary)
             file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
@@ -28,3 +25,24 @@ def write_atomically(chunks: list[bytes], path: Path) -> None:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _status_if_writable(target: Path) -> os.stat_result | None:
+    """Renaming asks nothing of the old file, so it would replace a protected one, or a device."""
+    try:
+        status = target.stat()
+    except FileNotFoundError:
+        return None
+    if not (stat.S_ISREG(status.st_mode) and os.access(target, os.W_OK)):
+        code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EACCES
+        raise OSError(code, os.strerror(code))
+    return status
+
+
+def _copy_access(old: os.stat_result, path: Path) -> None:
+    """Give the new file the old one's permissions, and its group and owner as far as the system allows."""
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+            os.chown(path, old.st_uid, -1)
+    path.chmod(stat.S_IMODE(old.st_mode))
