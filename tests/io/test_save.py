@@ -87,6 +87,8 @@ def test_trimesh_sees_the_geometry_and_the_colours(tmp_path, suffix):
     wb.save(wb.Mesh(VERTS, FACES, vertex_data={"colors": colors}), tmp_path / f"mesh.{suffix}")
     theirs = trimesh.load_mesh(tmp_path / f"mesh.{suffix}", process=False)
     assert (theirs.vertices.tolist(), theirs.faces.tolist()) == (VERTS, FACES)
+    if suffix == "glb":  # trimesh gives glTF's linear values as they are.
+        colors = torch.where(colors > 0.04045, ((colors + 0.055) / 1.055) ** 2.4, colors / 12.92)
     np.testing.assert_allclose(theirs.visual.vertex_colors[:, :3], colors * 255, atol=1)
 
 
@@ -131,6 +133,12 @@ def test_nan_survives_in_the_lossy_formats(tmp_path, suffix):
 FAR = wb.Mesh(torch.tensor(VERTS).double() / 3 + 5e4, FACES)
 
 
+def test_stl_is_written_as_text_where_float32_would_move_the_vertices(tmp_path):
+    loaded, corners = round_trip(FAR, tmp_path / "mesh.stl"), FAR.verts[FAR.faces]
+    assert torch.equal(loaded.verts[loaded.faces], corners)
+    np.testing.assert_array_equal(trimesh.load_mesh(tmp_path / "mesh.stl", process=False).triangles, corners)
+
+
 @pytest.mark.parametrize(
     ("mesh", "suffix", "loss"),
     [
@@ -141,8 +149,12 @@ FAR = wb.Mesh(torch.tensor(VERTS).double() / 3 + 5e4, FACES)
         ),
         (wb.Mesh(VERTS, FACES[:1]), "stl", "drops 2 vertices that no face uses"),
         (wb.Mesh([*VERTS, VERTS[0]], [*FACES, [5, 1, 2]]), "stl", "cannot tell 1 vertex from others"),
-        (FAR, "stl", "moves vertices by up to 0.0013"),
-        (FAR, "glb", "moves vertices by up to 0.0013"),
+        (
+            wb.Mesh(VERTS, FACES, face_data={"material": torch.arange(6)}),
+            "stl",
+            "no place for face_data 'material'",
+        ),
+        (wb.Mesh(VERTS, FACES, face_data={"wave": torch.ones(6) * 1j}), "obj", "'wave' is left out"),
         (wb.Mesh(VERTS, vertex_data={"wide": torch.ones(5, 9)}), "glb", "no place for vertex_data 'wide'"),
         (wb.Mesh(VERTS, vertex_data={"id": torch.arange(5) + 2**30}), "glb", "no place for vertex_data 'id'"),
         (wb.Mesh(VERTS, vertex_data={"wave": torch.ones(5) * 1j}), "ply", "'wave' is left out"),

@@ -2,6 +2,7 @@ import contextlib
 import random
 import re
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -99,3 +100,106 @@ def test_mutated_attributes_give_a_mesh_or_a_file_format_error(read):
                 len(read("3mf", zipped({"3D/3dmodel.model": text[:start] + value + text[end:]})).faces) > 0
             )
     assert 20 < loaded < 180
+
+
+def requiring(namespace):
+    required = f'<model xmlns:e="{namespace}" requiredextensions="p e" '.encode()
+    return zipped({"3D/3dmodel.model": model(TRIANGLE, ITEM).replace(b"<model ", required)})
+
+
+def test_a_required_extension_must_be_known(read, refusal):
+    assert (
+        len(read("3mf", requiring("http://schemas.microsoft.com/3dmanufacturing/material/2015/02")).faces)
+        == 1
+    )
+    refusal("3mf", requiring("urn:acme:lattice"), "urn:acme:lattice")
+    beams = '<b:beamlattice xmlns:b="urn:beams"/></mesh>'
+    refusal("3mf", package(TRIANGLE.replace("</mesh>", beams), ITEM), "urn:beams")
+
+
+def stacked(*properties, more=""):
+    """Object 1, with a triangle at each height from 0 up, which has these further attributes."""
+    levels = range(len(properties))
+    verts = "".join(f'<vertex x="{x}" y="{y}" z="{z}"/>' for z in levels for x, y in [(0, 0), (1, 0), (0, 1)])
+    faces = "".join(
+        f'<triangle v1="{3 * z}" v2="{3 * z + 1}" v3="{3 * z + 2}" {properties[z]}/>' for z in levels
+    )
+    mesh = f"<mesh><vertices>{verts}</vertices><triangles>{faces}</triangles></mesh>"
+    return f'<object id="1" {more}>{mesh}</object>'
+
+
+def prusa_project(key, value, last=1):
+    solid = '<metadata type="volume" key="volume_type" value="ModelPart"/>'
+    settings = f"""<config><object id="1"><metadata type="object" key="name" value="clip"/>
+    <volume firstid="0" lastid="0">{solid}</volume>
+    <volume firstid="1" lastid="{last}"><metadata type="volume" key="{key}" value="{value}"/></volume>
+    <volume firstid="2" lastid="2">{solid}</volume></object></config>"""
+    return zipped(
+        {"3D/3dmodel.model": model(stacked("", "", ""), ITEM), "Metadata/Slic3r_PE_model.config": settings}
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(
+            ("volume_type", kind)
+            for kind in ["NegativeVolume", "ParameterModifier", "SupportBlocker", "SupportEnforcer"]
+        ),
+        ("modifier", "1"),
+    ],
+)
+def test_prusaslicers_helper_volumes_are_left_out(read, key, value):
+    mesh = read("3mf", prusa_project(key, value))
+    assert (mesh.verts[:, 2].tolist(), mesh.faces.tolist()) == ([0] * 3 + [2] * 3, [[0, 1, 2], [3, 4, 5]])
+    assert mesh.metadata == {"object": ("clip",)}
+
+
+def test_settings_that_do_not_fit_their_mesh_are_refused(refusal):
+    refusal("3mf", prusa_project("volume_type", "NegativeVolume", last=7), "does not have")
+
+
+@pytest.mark.parametrize("subtype", ["negative_part", "modifier_part", "support_blocker"])
+@pytest.mark.parametrize("helper", [1, 3], ids=["shared mesh", "own mesh"])
+def test_bambus_helper_parts_are_left_out(read, subtype, helper):
+    parts = assembly(2, uses("component", helper, [5]) + uses("component", 1, [7]))
+    settings = f"""<config><object id="2"><part id="{helper}" subtype="{subtype}"/>
+    <part id="1" subtype="normal_part"/></object></config>"""
+    resources = TRIANGLE + TRIANGLE.replace('id="1"', 'id="3"') + parts
+    files = {
+        "3D/3dmodel.model": model(resources, uses("item", 2, [0])),
+        "Metadata/model_settings.config": settings,
+    }
+    assert read("3mf", zipped(files)).verts[:, 2].tolist() == [7] * 3
+
+
+def test_curas_helper_objects_are_left_out(read):
+    flag = '<metadatagroup><metadata name="cura:anti_overhang_mesh">True</metadata></metadatagroup>'
+    mesh = read(
+        "3mf", package(TRIANGLE + f'<object id="2">{flag}{MESH}</object>', ITEM + uses("item", 2, [4]))
+    )
+    assert mesh.verts[:, 2].tolist() == [0] * 3
+
+
+GROUPS = """<basematerials id="5"><base name="PLA" displaycolor="#FF0000"/>
+<base name="PETG" displaycolor="#00FF00"/>
+</basematerials><colorgroup id="6"><color color="#0000FF"/><color color="#FFFFFF"/></colorgroup>
+<texture2dgroup id="7"><tex2coord u="0" v="0"/><tex2coord u="1" v="0"/><tex2coord u="0" v="1"/>
+</texture2dgroup>"""
+
+
+def test_materials_and_colors_become_face_data(read):
+    mesh = read(
+        "3mf", package(GROUPS + stacked("", 'p1="0"', 'pid="6" p1="0"', more='pid="5" pindex="1"'), ITEM)
+    )
+    assert (mesh.face_data["material"].tolist(), mesh.metadata) == ([1, 0, -1], {"material": ("PLA", "PETG")})
+    assert mesh.face_data["colors"].tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
+    blended = read("3mf", package(GROUPS + stacked('pid="6" p1="0" p2="1" p3="1"'), ITEM))
+    assert blended.vertex_data["colors"].tolist() == [[0, 0, 1], [1, 1, 1], [1, 1, 1]]
+
+
+def test_uvs_stay_on_their_corners_in_a_mirrored_copy(read):
+    mirror = '<item objectid="1" transform="1 0 0 0 1 0 0 0 -1 0 0 0"/>'
+    mesh = read("3mf", package(GROUPS + stacked('pid="7" p1="0" p2="1" p3="2"'), ITEM + mirror))
+    np.testing.assert_array_equal(mesh.face_data["uv"], mesh.verts[mesh.faces][..., :2])
+    assert mesh.to_trimesh().face_normals[:, 2].tolist() == [1, -1]

@@ -1,78 +1,205 @@
-"""The GLB writer. trimesh's own rounds colours to bytes, and writes invalid JSON if a vertex is NaN."""
+"""The GLB writer. trimesh's own rounds colors to bytes, and writes invalid JSON if a vertex is NaN."""
 
 import json
 import struct
-from typing import Any
+from itertools import groupby
 
 import numpy as np
 
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
-from workbench.io.gltf import ATTRIBUTES, POINTS, TRIANGLES
+from workbench.io.glb_layout import LABELS, Primitive, into_primitives, split_corners
+from workbench.io.gltf_attributes import POSITION_REMAINDER, attribute_names, flipped_v, linear_from_srgb
+from workbench.io.gltf_document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
 from workbench.io.precision import float32_distorts
 
-_STANDARD_SHAPES = {"colors": [(3,), (4,)], "normals": [(3,)], "uv": [(2,)]}
-_TYPES = {(): "SCALAR", (2,): "VEC2", (3,): "VEC3", (4,): "VEC4"}
-_FLOAT, _UINT, _VERTEX_BUFFER, _INDEX_BUFFER = 5126, 5125, 34962, 34963
+_TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
+_CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
+_VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
+_MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
 
 
-def glb_attribute(name: str, values: np.ndarray) -> str | None:
-    """The attribute that holds some vertex data, if any can: glTF's have up to four float32 for a vertex."""
-    if name in _STANDARD_SHAPES:
-        standard = next(attribute for attribute, known in ATTRIBUTES.items() if known == name)
-        return standard if values.shape[1:] in _STANDARD_SHAPES[name] and values.dtype != bool else None
-    if values.shape[1:] not in _TYPES:
-        return None
-    rounded = values.astype(np.float32)
-    if values.dtype.kind == "f":
-        is_lost = (
-            float32_distorts(values.reshape(len(values), -1)) or (np.isinf(rounded) != np.isinf(values)).any()
-        )
-    else:
-        is_lost = (rounded.astype(values.dtype) != values).any()
-    return None if is_lost else f"_{name}"
-
-
-def encode_glb(contents: Contents) -> list[bytes]:
-    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
-    attributes = {"POSITION": verts}
-    for name, values in vertex_data.items():
-        if attribute := glb_attribute(name, values):
-            attributes[attribute] = values
-    if (colors := as_colors(attributes.get("COLOR_0"))) is not None:
-        attributes["COLOR_0"] = colors
-    if "TEXCOORD_0" in attributes:
-        attributes["TEXCOORD_0"] = attributes["TEXCOORD_0"] * [1, -1] + [0, 1]
-    arrays = [values.astype("<f4") for values in attributes.values()]
-    primitive: dict[str, Any] = {"attributes": {name: i for i, name in enumerate(attributes)}, "mode": POINTS}
-    if len(faces):
-        primitive |= {"indices": len(arrays), "mode": TRIANGLES}
-        arrays.append(faces.ravel().astype("<u4"))
-
-    accessors, views, size = [], [], 0
-    for index, array in enumerate(arrays):
-        kind, target = (_FLOAT, _VERTEX_BUFFER) if array.dtype.kind == "f" else (_UINT, _INDEX_BUFFER)
-        accessors.append(
-            {"bufferView": index, "componentType": kind, "count": len(array), "type": _TYPES[array.shape[1:]]}
-        )
-        views.append({"buffer": 0, "byteOffset": size, "byteLength": array.nbytes, "target": target})
-        size += array.nbytes
-    finite = arrays[0][np.isfinite(arrays[0]).all(1)]
-    bounded = finite if len(finite) else np.zeros((1, 3))
-    accessors[0] |= {"min": bounded.min(0).tolist(), "max": bounded.max(0).tolist()}
-    tree = {
-        "asset": {"version": "2.0"},
-        "scene": 0,
-        "scenes": [{"nodes": [0]}],
-        "nodes": [{"mesh": 0}],
-        "meshes": [{"primitives": [primitive]}],
-        "accessors": accessors,
-        "bufferViews": views,
-        "buffers": [{"byteLength": size}],
+def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
+    """The file, and in words what it loses."""
+    standard = attribute_names(contents.vertex_data)
+    vertex_data = {name: x for name, x in contents.vertex_data.items() if _fits(standard[name], x)}
+    corner_data, labels = _corner_data(contents), _labels(contents)
+    dropped = {
+        "vertex_data": [name for name in contents.vertex_data if name not in vertex_data],
+        "face_data": [name for name in contents.face_data if name not in corner_data | labels],
+        "metadata": [name for name in contents.metadata if name not in LABELS],
     }
-    text = json.dumps(tree).encode()
-    text += b" " * (-len(text) % 4)
-    if (total := 28 + len(text) + size) >= 2**32:
-        raise ValueError("save: the mesh is too large for GLB, which ends at 4 GiB. Save as .ply.")
-    header = struct.pack("<4sIII4s", b"glTF", 2, total, len(text), b"JSON")
-    return [header, text, struct.pack("<I4s", size, b"BIN\0"), *(array.tobytes() for array in arrays)]
+    losses = [
+        f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
+    ]
+
+    corner_data = {_free_name(name, vertex_data): values for name, values in corner_data.items()}
+    split = split_corners(contents._replace(vertex_data=vertex_data), corner_data)
+    arranged, primitives, changes = into_primitives(split, labels)
+    return _Builder(arranged).chunks(primitives), losses + changes
+
+
+def _fits(attribute: str, values: np.ndarray) -> bool:
+    """Whether an attribute can hold some vertex data. It has up to four float32 for a vertex."""
+    if not attribute.startswith("_"):
+        return True
+    if values.shape[1:] not in _TYPES or attribute == POSITION_REMAINDER:
+        return False
+    rounded = values.astype(np.float32)
+    if values.dtype.kind != "f":
+        return bool((rounded.astype(values.dtype) == values).all())
+    overflows = (np.isinf(rounded) != np.isinf(values)).any()
+    return not overflows and not float32_distorts(values.reshape(len(values), -1))
+
+
+def _corner_data(contents: Contents) -> dict[str, np.ndarray]:
+    """The colors, normals and UVs of the faces or their corners, for each corner (F, 3, C)."""
+    found = {}
+    for name, widths in _CORNER_WIDTHS.items():
+        values = contents.face_data.get(name)
+        if values is None or values.size == 0 or values.dtype == bool:
+            continue
+        if values.ndim == 2:
+            values = values[:, None].repeat(3, axis=1)
+        if values.shape[1:] in [(3, width) for width in widths]:
+            colors = as_colors(values.reshape(-1, values.shape[2])) if name == "colors" else None
+            found[name] = values if colors is None else colors.reshape(len(values), 3, -1)
+    return found
+
+
+def _labels(contents: Contents) -> dict[str, np.ndarray]:
+    return {
+        name: values.astype(np.int64).clip(min=-1)
+        for name in LABELS
+        if (values := contents.face_data.get(name)) is not None
+        and values.ndim == 1
+        and values.size > 0
+        and values.dtype.kind in "iu"
+        and int(values.max()) < len(contents.metadata.get(name, ())) + _MOST_UNNAMED
+    }
+
+
+def _free_name(name: str, taken: dict[str, np.ndarray]) -> str:
+    """The name itself, or that of the next set: "colors_1" beside "colors"."""
+    candidates = [name, *(f"{name}_{number + 1}" for number in range(len(taken)))]
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
+    """The attributes that hold the positions, and what a node needs to put them in their place."""
+    finite = verts[np.isfinite(verts).all(1)]
+    if not float32_distorts(verts) or len(finite) == 0:
+        return {"POSITION": verts}, {}
+    center = np.median(finite, axis=0).astype(np.float32)  # Some viewers round a translation.
+    local = verts - center
+    if np.isinf((finite - center).astype(np.float32)).any():
+        center, local = np.zeros_like(center), verts
+    remainder = np.nan_to_num(local - local.astype(np.float32))
+    return {"POSITION": local, POSITION_REMAINDER: remainder}, {"translation": center.tolist()}
+
+
+class _Builder:
+    """Collects a file's accessors and their arrays."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._attributes, self._placement = _positions(contents.verts)
+        for name, attribute in attribute_names(contents.vertex_data).items():
+            values = contents.vertex_data[name]
+            if attribute.startswith("COLOR_") and (colors := as_colors(values)) is not None:
+                values = linear_from_srgb(colors)
+            elif attribute.startswith("TEXCOORD_"):
+                values = flipped_v(values)
+            self._attributes[attribute] = values
+        # A part that lacked an attribute of the others has NaN for it, which glTF forbids.
+        self._optional = {name for name, x in self._attributes.items() if not np.isnan(x).all()} - {
+            "POSITION"
+        }
+        self._written: dict[tuple[int, int], dict[str, int]] = {}
+        self._accessors: list[Json] = []
+        self._views: list[Json] = []
+        self._arrays: list[bytes] = []
+        self._size = 0
+
+    def chunks(self, primitives: list[Primitive]) -> list[bytes]:
+        nodes: list[Json] = []
+        meshes: list[Json] = []
+        for label, run in groupby(primitives, lambda primitive: primitive.labels.get("object", -1)):
+            name = {"name": self._name("object", label)} if label >= 0 else {}
+            nodes.append({"mesh": len(meshes), **name, **self._placement})
+            meshes.append({"primitives": [self._primitive(primitive) for primitive in run], **name})
+        materials = self._materials([entry for mesh in meshes for entry in mesh["primitives"]])
+        tree = {
+            "asset": {"version": "2.0", "generator": "Mesh Workbench"},
+            "scene": 0,
+            "scenes": [{"nodes": list(range(len(nodes)))}],
+            "nodes": nodes,
+            "meshes": meshes,
+            **({"materials": materials} if materials else {}),
+            "accessors": self._accessors,
+            "bufferViews": self._views,
+            "buffers": [{"byteLength": self._size}],
+        }
+        text = json.dumps(tree).encode()
+        text += b" " * (-len(text) % 4)
+        if (total := 28 + len(text) + self._size) >= 2**32:
+            raise ValueError("save: the mesh is too large for GLB, which ends at 4 GiB. Save as .ply.")
+        header = struct.pack("<4sIII4s", b"glTF", 2, total, len(text), b"JSON")
+        return [header, text, struct.pack("<I4s", self._size, b"BIN\0"), *self._arrays]
+
+    def _materials(self, entries: list[Json]) -> list[Json]:
+        """The named materials, and an empty one that it gives to primitives with UVs and no material.
+
+        trimesh reads UVs only together with a material.
+        """
+        used = 1 + max(entry.get("material", -1) for entry in entries)
+        count = max(used, len(self._contents.metadata.get("material", ())))
+        materials = [{"name": self._name("material", label)} for label in range(count)]
+        bare = [entry for entry in entries if "material" not in entry and "TEXCOORD_0" in entry["attributes"]]
+        for entry in bare:
+            entry["material"] = count
+        return [*materials, {}] if bare else materials
+
+    def _name(self, kind: str, label: int) -> str:
+        names = self._contents.metadata.get(kind, ())
+        return names[label] if label < len(names) else f"{kind}_{label}"
+
+    def _primitive(self, primitive: Primitive) -> Json:
+        if primitive.verts not in self._written:
+            self._written[primitive.verts] = self._add_vertices(*primitive.verts)
+        entry: Json = {"attributes": self._written[primitive.verts], "mode": POINTS}
+        if len(faces := self._contents.faces[primitive.faces]):
+            indices = (faces.ravel() - primitive.verts[0]).astype("<u4")
+            entry |= {"indices": self._add(indices, UINT, _INDEX_BUFFER), "mode": TRIANGLES}
+        if (material := primitive.labels.get("material", -1)) >= 0:
+            entry["material"] = material
+        if (group := primitive.labels.get("group", -1)) >= 0:
+            entry["extras"] = {"group": self._name("group", group)}
+        return entry
+
+    def _add_vertices(self, start: int, stop: int) -> dict[str, int]:
+        indices = {}
+        for attribute, values in self._attributes.items():
+            stored = values[start:stop].astype("<f4")
+            if attribute in self._optional and np.isnan(stored).all():
+                continue
+            indices[attribute] = self._add(stored, FLOAT, _VERTEX_BUFFER)
+            if attribute == "POSITION":
+                finite = stored[np.isfinite(stored).all(1)]
+                bounded = finite if len(finite) else np.zeros((1, 3))
+                self._accessors[-1] |= {"min": bounded.min(0).tolist(), "max": bounded.max(0).tolist()}
+            elif attribute.startswith("_") and values.dtype.kind != "f":
+                self._accessors[-1]["extras"] = {"dtype": values.dtype.name}
+        return indices
+
+    def _add(self, array: np.ndarray, component: int, target: int) -> int:
+        index, kind = len(self._accessors), _TYPES[array.shape[1:]]
+        self._accessors.append(
+            {"bufferView": index, "componentType": component, "count": len(array), "type": kind}
+        )
+        self._views.append(
+            {"buffer": 0, "byteOffset": self._size, "byteLength": array.nbytes, "target": target}
+        )
+        self._arrays.append(array.tobytes())
+        self._size += array.nbytes
+        return index

@@ -1,202 +1,264 @@
-"""The glTF and GLB reader.
+"""The glTF and GLB reader: the default scene, as a viewer shows it before any animation."""
 
-trimesh decodes the scene. It is handed a copy with the geometry alone and every buffer already in memory,
-after a check for what it would misread without a word: it gives zeros for compressed or sparse data.
-"""
-
-import base64
 import json
-import re
-import struct
-from io import BytesIO
-from typing import Any
-from urllib.parse import unquote
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
-from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.contents import Contents
-from workbench.io.scenes import joined, part
-from workbench.io.source import Source, blaming_the_file, check_unpacked, too_short
-from workbench.io.text import plain_text
+from workbench.io.assembly import Names, joined, placed
+from workbench.io.contents import Contents, no_faces
+from workbench.io.gltf_attributes import POSITION_REMAINDER, data_name, flipped_v, srgb_from_linear
+from workbench.io.gltf_document import FAN, POINTS, STRIP, TRIANGLES, UINT, Document, Json, unread_extension
+from workbench.io.gltf_nodes import joint_matrices, shown_nodes, skin_matrices, world_matrices
+from workbench.io.gltf_omissions import omissions
+from workbench.io.source import Source, blaming_the_file
+from workbench.io.text import decoded_name
 
-Json = dict[str, Any]
+_BYTES_PER_COPY = 1024  # About what placing a primitive takes, however small it is
+_WHOLE_DTYPES = {np.dtype(code).name for code in "?bhiqBHIQ"}
 
-ATTRIBUTES = {"COLOR_0": "colors", "NORMAL": "normals", "TEXCOORD_0": "uv"}
-POINTS, TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
-_COMPONENT_SIZES = {5120: 1, 5121: 1, 5122: 2, 5123: 2, 5125: 4, 5126: 4}
-_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT2": 4, "MAT3": 9, "MAT4": 16}
-_UNREAD_EXTENSION = re.compile("draco|meshopt|gpu_instancing")
-_NODE_KEYS = ("children", "mesh", "matrix", "translation", "rotation", "scale")
+
+class _Draw(NamedTuple):
+    """One copy of a primitive.
+
+    Attributes:
+        matrix: The node's transform (4, 4), or its skin's joints (J, 4, 4), which take its place.
+        weights: Those of the morph targets.
+        name: That of the object.
+    """
+
+    primitive: Json
+    matrix: np.ndarray
+    weights: list[float]
+    name: str | None
 
 
 def read_gltf(source: Source) -> Contents:
-    """The triangles and points of the default scene, in their places. Lines, skins and morphs are skipped."""
-    from trimesh.exchange.gltf import load_gltf
-
-    text, binary = _chunks(source.data) if source.data[:4] == b"glTF" else (source.data, None)
+    """The triangles and points of the default scene, in their places."""
     with blaming_the_file("this is not a sound glTF 2 file"):
-        tree = _parsed(text, binary is None)
-        buffers = [_buffer(entry, binary, source) for entry in tree.get("buffers", [])]
-        limit = source.limit + 8 * sum(map(len, buffers))
-        slim, primitives = _geometry_alone(tree, buffers, limit)
-        resolver = {str(index): data for index, data in enumerate(buffers)}
-        scene = load_gltf(BytesIO(json.dumps(slim).encode()), resolver=resolver, skip_materials=True)
-        parts = {
-            name: _part(found, primitive, slim["accessors"])
-            for (name, found), primitive in zip(scene["geometry"].items(), primitives, strict=True)
-        }
-        return joined(parts, scene["graph"], limit)
+        document = Document(source)
+        world, shown = world_matrices(document), shown_nodes(document)
+        objects, groups = Names(), Names()
+        parts = [_part(document, draws, objects, groups) for draws in _draws(document, shown, world)]
+        names = {"material": _material_names(document), "object": objects.indices, "group": groups.indices}
+        return joined(parts, names)._replace(omitted=omissions(document.tree, shown))
 
 
-def _chunks(data: bytes) -> tuple[bytes, bytes]:
-    """The JSON and the binary chunk of a GLB file."""
-    if len(data) < 20:
-        raise FileFormatError("the file is truncated: it ends inside the GLB header")
-    version, size = struct.unpack_from("<II", data, 4)
-    if version != 2:
-        raise FileFormatError(f"only glTF 2 is read, and this is version {version}")
-    if size > len(data):
-        raise too_short(counted(size, "byte"), f"it has {len(data):,}")
-    chunks: dict[bytes, bytes] = {}
-    offset = 12
-    while offset + 8 <= size:
-        length, kind = struct.unpack_from("<I4s", data, offset)
-        offset += 8 + length
-        if offset > len(data):
-            raise too_short(f"a chunk of {counted(length, 'byte')}", f"it has {len(data):,} in all")
-        chunks.setdefault(kind, data[offset - length : offset])
-    return chunks.get(b"JSON", b""), chunks.get(b"BIN\0", b"")
+def _material_names(document: Document) -> list[str]:
+    materials = list(document.tree.get("materials", []))
+    while materials and not materials[-1]:
+        materials.pop()
+    return [_decoded(material.get("name")) or f"material_{i}" for i, material in enumerate(materials)]
 
 
-def _parsed(text: bytes, is_whole_file: bool) -> Json:
-    try:
-        tree = json.loads(plain_text(text.rstrip(b"\0") if not is_whole_file else text))
-    except json.JSONDecodeError as error:
-        cause = f"its JSON is damaged or truncated: {error.msg}"
-        raise FileFormatError(cause, line=error.lineno if is_whole_file else None) from None
-    if not (version := str(tree.get("asset", {}).get("version", "2"))).startswith("2"):
-        raise FileFormatError(f"only glTF 2 is read, and this is version {version}")
-    for extension in tree.get("extensionsRequired", []):
-        _check_extension(extension)
-    return tree
+def _material(document: Document, primitive: Json) -> int:
+    """A primitive's material, or -1. An empty one is the same as none."""
+    index = primitive.get("material")
+    return index if index is not None and document.entry("material", index) else -1
 
 
-def _check_extension(name: str) -> None:
-    if _UNREAD_EXTENSION.search(name):
-        raise FileFormatError(f"its geometry needs the extension {name}; export it again without that")
+def _draws(document: Document, shown: list[int], world: dict[int, np.ndarray]) -> list[list[_Draw]]:
+    """What the scene draws, in the order of the primitives. Those that share their vertices come together."""
+    tree = document.tree
+    users: dict[int, list[tuple[Json, np.ndarray]]] = defaultdict(list)
+    for index in shown:
+        if "mesh" in (node := tree["nodes"][index]):
+            matrix = world[index]
+            if "skin" in node:
+                matrix = joint_matrices(document, document.entry("skin", node["skin"]), world)
+            users[node["mesh"]].append((node, matrix))
+    if not any("mesh" in node for node in tree.get("nodes", [])):  # A library of parts, with no scene
+        users = {index: [({}, np.eye(4))] for index in range(len(tree.get("meshes", [])))}
+    elif not users:
+        raise FileFormatError("its default scene shows none of its meshes")
+
+    sharing: dict[object, list[_Draw]] = defaultdict(list)
+    for index in sorted(users):
+        mesh = document.entry("mesh", index)
+        for primitive in filter(_is_read, mesh["primitives"]):
+            document.reserve(_BYTES_PER_COPY * len(users[index]))
+            for copy, (node, matrix) in enumerate(users[index]):
+                weights = node.get("weights", mesh.get("weights", []))
+                draw = _Draw(primitive, matrix, weights, node.get("name") or mesh.get("name"))
+                sharing[copy, _vertex_key(document, draw)].append(draw)
+    return list(sharing.values())
 
 
-def _buffer(entry: Json, binary: bytes | None, source: Source) -> bytes:
-    uri = entry.get("uri")
-    if uri is None:
-        return binary or b""
-    if uri.startswith("data:"):
-        return base64.b64decode(uri.partition(",")[2])
-    if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", uri):
-        raise FileFormatError(f"it refers to {uri[:200]!r}, and nothing outside its own folder is read")
-    return source.beside(unquote(uri).replace("\\", "/"))
+def _is_read(primitive: Json) -> bool:
+    mode = primitive.get("mode", TRIANGLES)
+    if mode == FAN:
+        raise FileFormatError("it has triangle fans, which are not read; export it with triangles")
+    return mode in (POINTS, TRIANGLES, STRIP) and "POSITION" in primitive["attributes"]
 
 
-def _geometry_alone(tree: Json, buffers: list[bytes], limit: int) -> tuple[Json, list[Json]]:
-    """A glTF tree of what makes the geometry, and its primitives in order."""
-    no_indices = {"count": 0, "componentType": 5125, "type": "SCALAR"}
-    views: list[Json] = []
-    accessors, primitives, meshes = [no_indices], [], []
-
-    def kept(index: int) -> int:
-        accessor, view = _narrowed(tree, index, buffers)
-        accessors.append(accessor | {"bufferView": len(views)})
-        views.append(view)
-        return len(accessors) - 1
-
-    for mesh in tree.get("meshes", []):
-        own = []
-        for primitive in mesh["primitives"]:
-            mode, attributes = primitive.get("mode", TRIANGLES), primitive["attributes"]
-            if mode == _FAN:
-                raise FileFormatError("it has triangle fans, which are not read; export it with triangles")
-            if mode not in (POINTS, TRIANGLES, _STRIP) or "POSITION" not in attributes:
-                continue
-            # trimesh leaves data as it is only under a name with an underscore, and only on triangles.
-            wanted = {
-                f"_{name}": kept(i) for name, i in attributes.items() if name in ATTRIBUTES or name[:1] == "_"
-            }
-            own.append(
-                {"attributes": wanted | {"POSITION": kept(attributes["POSITION"])}, "mode": mode or TRIANGLES}
-            )
-            if mode == POINTS or "indices" in primitive:
-                own[-1]["indices"] = 0 if mode == POINTS else kept(primitive["indices"])
-        meshes.append({"primitives": own})
-        primitives += own
-    check_unpacked(sum(view["byteLength"] for view in views), limit)
-    slim = {key: tree[key] for key in ("scene", "scenes") if tree.get(key)}
-    slim |= {"buffers": [{"uri": str(index)} for index in range(len(buffers))], "bufferViews": views}
-    return slim | {"accessors": accessors, "meshes": meshes, "nodes": _nodes(tree)}, primitives
+def _vertex_key(document: Document, draw: _Draw) -> tuple[str, bytes]:
+    """All that decides a draw's vertices."""
+    primitive = draw.primitive
+    chosen = primitive.get("indices") if primitive.get("mode") == POINTS else None
+    morph = [primitive.get("targets"), draw.weights] if any(draw.weights) else None
+    key = [primitive["attributes"], chosen, morph, _uv_transforms(document, primitive)]
+    return json.dumps(key, sort_keys=True), draw.matrix.tobytes()
 
 
-def _narrowed(tree: Json, index: int, buffers: list[bytes]) -> tuple[Json, Json]:
-    """An accessor, and a view of just the bytes that it reads."""
-    accessor = tree["accessors"][index]
-    if "sparse" in accessor or "bufferView" not in accessor:
-        raise FileFormatError(f"accessor {index} is sparse or compressed; export the file again without that")
-    view, count = tree["bufferViews"][accessor["bufferView"]], accessor["count"]
-    width = _COMPONENT_SIZES[accessor["componentType"]] * _WIDTHS[accessor["type"]]
-    stride, start, offset = (
-        view.get("byteStride") or width,
-        view.get("byteOffset", 0),
-        accessor.get("byteOffset", 0),
-    )
-    if min(index, accessor["bufferView"], view["buffer"], start, offset, count - 1, stride - width) < 0:
-        raise FileFormatError(f"accessor {index} has an impossible index, count, offset or stride")
-    size = (count - 1) * stride + width
-    room = min(view["byteLength"], len(buffers[view["buffer"]]) - start) - offset
-    if size > room:
-        detail = f"they need {size:,} bytes, and its buffer has {max(room, 0):,}"
-        raise too_short(f"{counted(count, 'element')} for accessor {index}", detail)
-    narrow = {
-        "buffer": view["buffer"],
-        "byteOffset": start + offset,
-        "byteLength": size,
-        "byteStride": stride,
+def _part(document: Document, draws: list[_Draw], objects: Names, groups: Names) -> Contents:
+    """The faces of draws that share their vertices, with one copy of those."""
+    primitive, matrix, weights, _ = draws[0]
+    verts, vertex_data = _vertices(document, primitive, weights)
+    faces = [_faces(document, draw.primitive, len(verts)) for draw in draws]
+    labels = {
+        "material": [_material(document, draw.primitive) for draw in draws],
+        "object": [objects.index(_decoded(draw.name)) for draw in draws],
+        "group": [groups.index(_extra(draw.primitive, "group")) for draw in draws],
     }
-    return {
-        key: accessor[key] for key in ("count", "componentType", "type", "normalized") if key in accessor
-    }, narrow
+    counts = [len(each) for each in faces]
+    document.reserve(24 * len(verts) + 48 * sum(counts))
+    face_data = {name: np.repeat(np.array(values, np.int64), counts) for name, values in labels.items()}
+    if matrix.ndim == 3:
+        matrix = skin_matrices(document, primitive["attributes"], matrix)
+    part = placed(Contents(verts, np.concatenate(faces), vertex_data, face_data), matrix)
+    if primitive.get("mode") == POINTS and "indices" in primitive:
+        return _chosen_points(part, _indices(document, primitive, len(verts)))
+    return part
 
 
-def _nodes(tree: Json) -> list[Json]:
-    nodes = tree.get("nodes", [])
-    children = [child for node in nodes for child in node.get("children", [])]
-    roots = {root for scene in tree.get("scenes", []) for root in scene.get("nodes", [])}
-    if len(set(children)) < len(children) or not roots.isdisjoint(children):
-        raise FileFormatError("its nodes do not form a tree: one has two parents, or is its own ancestor")
-    meshes = [node["mesh"] for node in nodes if "mesh" in node]
-    for kind, used, defined in ("node", [*roots, *children], nodes), ("mesh", meshes, tree.get("meshes", [])):
-        if missing := [index for index in used if not 0 <= index < len(defined)]:
-            raise FileFormatError(f"it uses {kind} {missing[0]}, which it does not define")
-    for node in nodes:
-        for extension in node.get("extensions", {}):
-            _check_extension(extension)
-    # The names sort the copies of a mesh into the order of their nodes.
-    return [
-        {key: node[key] for key in _NODE_KEYS if key in node} | {"name": f"{i:09}"}
-        for i, node in enumerate(nodes)
-    ]
+def _vertices(
+    document: Document, primitive: Json, weights: list[float]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A primitive's positions and vertex data, before it is put in its place."""
+    if not {"bufferView", "sparse"} & document.entry("accessor", primitive["attributes"]["POSITION"]).keys():
+        if extensions := primitive.get("extensions"):
+            raise unread_extension(", ".join(extensions))
+        raise FileFormatError("the accessor of its positions has no data")
+    attributes = {
+        attribute: _morphed(document, primitive, attribute, weights)
+        for attribute in primitive["attributes"]
+        if attribute == "POSITION" or data_name(attribute) is not None
+    }
+    verts = attributes.pop("POSITION")
+    if verts.shape[1:] != (3,):
+        raise FileFormatError("its positions do not have three coordinates")
+    for attribute, values in attributes.items():
+        if len(values) != len(verts):
+            raise FileFormatError(f"it has {len(values):,} values of {attribute} for {len(verts):,} vertices")
+    verts = verts.astype(np.float64) + attributes.pop(POSITION_REMAINDER, -0.0)
+
+    vertex_data, transforms = {}, _uv_transforms(document, primitive)
+    for attribute, values in attributes.items():
+        if attribute.startswith("COLOR_") and not _has_srgb_colors(document):
+            values = srgb_from_linear(values)
+        elif attribute.startswith("TEXCOORD_"):
+            values = flipped_v(_transformed(values, transforms.get(attribute)))
+        elif (
+            dtype := _extra(document.entry("accessor", primitive["attributes"][attribute]), "dtype")
+        ) in _WHOLE_DTYPES:
+            values = values.astype(dtype)
+        vertex_data[str(data_name(attribute))] = values
+    return verts, vertex_data
 
 
-def _part(found: Json, primitive: Json, accessors: list[Json]) -> Contents:
-    def values(array: np.ndarray, attribute: str, always_scaled: bool = False) -> np.ndarray:
-        is_scaled = always_scaled or accessors[primitive["attributes"][attribute]].get("normalized")
-        if is_scaled and array.dtype.kind != "f":
-            return np.maximum(array / np.iinfo(array.dtype).max, -1).astype(np.float32)
-        return array[:, 0] if array.shape[1:] == (1,) else array
+def _morphed(document: Document, primitive: Json, attribute: str, weights: list[float]) -> np.ndarray:
+    values = document.array(primitive["attributes"][attribute], normalized=attribute.startswith("COLOR_"))
+    for weight, target in zip(weights, primitive.get("targets", []), strict=False):
+        if weight and attribute in target:
+            offsets = document.array(target[attribute])
+            if len(offsets) != len(values):
+                raise FileFormatError(
+                    f"a morph target has {len(offsets):,} values for {len(values):,} vertices"
+                )
+            if attribute == "TANGENT":  # Its handedness has no offset.
+                offsets = np.pad(offsets, [(0, 0), (0, 1)])
+            values = values + np.float64(weight) * offsets
+    if values.dtype != np.float64 or attribute == "POSITION":
+        return values
+    if attribute == "NORMAL":
+        values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return values.astype(np.float32)
 
-    vertex_data = {}
-    for attribute, array in found.get("vertex_attributes", {}).items():
-        name = ATTRIBUTES.get(attribute[1:], attribute[2:])
-        vertex_data[name] = values(array, attribute, attribute == "_COLOR_0")
-        if attribute == "_TEXCOORD_0":  # glTF's v runs downwards, and that of every other format upwards.
-            vertex_data[name] = (vertex_data[name] * [1, -1] + [0, 1]).astype(np.float32)
-    return part(found | {"vertices": values(found["vertices"], "POSITION")}, vertex_data)
+
+def _uv_transforms(document: Document, primitive: Json) -> dict[str, Json | None]:
+    """The KHR_texture_transform of each set of UVs that has one: that of the first texture to use the set."""
+    material = document.entry("material", primitive["material"]) if "material" in primitive else {}
+    surface = material.get("pbrMetallicRoughness", {})
+    others = [value for key, value in (surface | material).items() if key.endswith("Texture")]
+    transforms: dict[str, Json | None] = {}
+    for texture in filter(None, [surface.get("baseColorTexture"), *others]):
+        transform = texture.get("extensions", {}).get("KHR_texture_transform")
+        transforms.setdefault(f"TEXCOORD_{(texture | (transform or {})).get('texCoord', 0)}", transform)
+    return {attribute: transform for attribute, transform in transforms.items() if transform}
+
+
+def _transformed(uv: np.ndarray, transform: Json | None) -> np.ndarray:
+    if transform is None:
+        return uv
+    cos, sin = np.cos(transform.get("rotation", 0)), np.sin(transform.get("rotation", 0))
+    scaled = uv * np.array(transform.get("scale", [1, 1]), float)
+    return scaled @ np.array([[cos, -sin], [sin, cos]]) + transform.get("offset", [0, 0])
+
+
+def _has_srgb_colors(document: Document) -> bool:
+    """Whether release 0.1.0 wrote the file, and so left its colors in sRGB.
+
+    It named no generator, but its JSON has one exact layout.
+    """
+    start = (
+        b'{"asset": {"version": "2.0"}, "scene": 0, "scenes": [{"nodes": [0]}], "nodes": [{"mesh": 0}], '
+        b'"meshes": [{"primitives": [{"attributes": {"POSITION": 0, '
+    )
+    if not document.text.startswith(start):
+        return False
+    tree = document.tree
+    return (
+        list(tree)[5:] == ["accessors", "bufferViews", "buffers"]
+        and list(tree["meshes"][0]["primitives"][0])[1:] in (["mode"], ["mode", "indices"])
+        and all(
+            list(view) == ["buffer", "byteOffset", "byteLength", "target"] for view in tree["bufferViews"]
+        )
+        and all(accessor["componentType"] >= UINT for accessor in tree["accessors"])
+    )
+
+
+def _indices(document: Document, primitive: Json, count: int) -> np.ndarray:
+    if "indices" not in primitive:
+        return np.arange(count)
+    indices = document.array(primitive["indices"])
+    if indices.dtype.kind == "f":
+        raise FileFormatError("its indices are not integers")
+    return indices.ravel().astype(np.int64)
+
+
+def _faces(document: Document, primitive: Json, count: int) -> np.ndarray:
+    mode = primitive.get("mode", TRIANGLES)
+    if mode == POINTS:
+        return no_faces()
+    indices = _indices(document, primitive, count)
+    if mode == TRIANGLES:
+        if len(indices) % 3:
+            raise FileFormatError(
+                f"a list of triangles has {len(indices):,} corners, which is no multiple of 3"
+            )
+        return indices.reshape(-1, 3)
+    faces = np.column_stack([indices[:-2], indices[1:-1], indices[2:]])
+    faces[1::2] = faces[1::2, ::-1]
+    # Empty triangles only join one strip to the next.
+    return faces[(faces != np.roll(faces, 1, axis=1)).all(1)]
+
+
+def _chosen_points(part: Contents, indices: np.ndarray) -> Contents:
+    if indices.min() < 0 or indices.max() >= len(part.verts):
+        raise FileFormatError(
+            f"an index of its points is out of range: there are {len(part.verts):,} positions"
+        )
+    vertex_data = {name: values[indices] for name, values in part.vertex_data.items()}
+    return part._replace(verts=part.verts[indices], vertex_data=vertex_data)
+
+
+def _decoded(name: str | None) -> str | None:
+    return decoded_name(str(name).encode(errors="surrogateescape")) if name else None
+
+
+def _extra(entry: Json, key: str) -> str | None:
+    """A text from an object's extras, which may be anything."""
+    value = extras.get(key) if isinstance(extras := entry.get("extras"), dict) else None
+    return value if isinstance(value, str) else None

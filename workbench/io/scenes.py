@@ -1,4 +1,4 @@
-"""The formats that trimesh reads: the parts of a scene, put in their places and joined into one mesh."""
+"""The scene formats that trimesh reads: COLLADA, 3DXML and XAML."""
 
 import re
 import zipfile
@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import FileFormatError
+from workbench.io.assembly import Names, joined, placed, size_of
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
-from workbench.io.properties import widened
 from workbench.io.source import Source, blaming_the_file, check_unpacked
 from workbench.io.text import as_utf8
 from workbench.io.unpacking import Archive
-from workbench.mesh import Mesh, MeshBatch
 
 # For each format, the modules that trimesh needs, and the packages that provide them. STEP is not
 # here: its converter is native code, which a damaged file crashes along with the process.
@@ -47,69 +46,48 @@ def read_scene(source: Source) -> Contents:
         # open no other file.
         file, options = BytesIO(_screened(source)), _OPTIONS.get(source.suffix, {})
         scene = mesh_loaders[kind](file_obj=file, file_type=kind, resolver=None, **options)
-        geometry = scene.get("geometry", {"": scene})
-        parts = {name: part(found, _colors(found)) for name, found in geometry.items() if "faces" in found}
-        return joined(parts, scene.get("graph", []), source.limit + 8 * len(source.data))
+        return _assembled(scene, source.limit + 8 * len(source.data))
 
 
-def part(found: dict[str, Any], vertex_data: dict[str, np.ndarray]) -> Contents:
-    """One of the geometries that a loader of trimesh returns."""
-    verts = np.array(found["vertices"], np.float64)
-    faces = np.array(found["faces"], np.int64) if len(found["faces"]) else no_faces()
-    return Contents(verts, faces, vertex_data)
-
-
-def joined(parts: dict[str, Contents], graph: list[dict[str, Any]], limit: int) -> Contents:
+def _assembled(scene: dict[str, Any], limit: int) -> Contents:
     """The parts in the file's order, each once for every place that the scene's graph gives it."""
+    geometry = {name: found for name, found in scene.get("geometry", {"": scene}).items() if "faces" in found}
     frames: dict[Any, np.ndarray] = {}
-    places: dict[str, list[tuple[str, np.ndarray]]] = {name: [] for name in parts}
-    for edge in graph:  # Parents come before their children.
+    places: dict[str, list[tuple[str, np.ndarray]]] = {name: [] for name in geometry}
+    for edge in scene.get("graph", []):  # Parents come before their children.
         matrix = frames.get(edge.get("frame_from"), np.eye(4)) @ edge.get("matrix", np.eye(4))
         frames[edge["frame_to"]] = matrix
         if edge.get("geometry") in places:
             places[edge["geometry"]].append((str(edge["frame_to"]), matrix))
     if not any(places.values()):  # A library of parts, with no scene
-        places = {name: [("", np.eye(4))] for name in parts}
-    if not parts:
-        raise FileFormatError("the file holds no triangles or points")
-    sizes = {
-        name: sum(x.nbytes for x in (p.verts, p.faces, *p.vertex_data.values())) for name, p in parts.items()
-    }
-    check_unpacked(sum(sizes[name] * (len(places[name]) - 1) for name in parts), limit)
+        places = {name: [("", np.eye(4))] for name in geometry}
 
-    # Packing keeps an index that is out of range in its own part from reaching the next one.
-    whole = MeshBatch(
-        _placed(parts[name], matrix)
-        for name in parts
+    objects = Names()
+    parts = {name: _part(found, objects.index(str(name))) for name, found in geometry.items() if places[name]}
+    check_unpacked(sum(size_of(part) * (len(places[name]) - 1) for name, part in parts.items()), limit)
+    copies = [
+        placed(part, matrix)
+        for name, part in parts.items()
         for _, matrix in sorted(places[name], key=lambda place: place[0])
-    )
-    vertex_data = {name: values.numpy() for name, values in whole.vertex_data.items()}
-    if (colors := vertex_data.get("colors")) is not None and not (colors[:, 3] < 1).any():
-        vertex_data["colors"] = colors[:, :3]
-    assert whole.faces is not None
-    return Contents(whole.verts.numpy(), whole.faces.numpy(), vertex_data)
+    ]
+    return joined(copies, {"object": objects.indices})
 
 
-def _placed(contents: Contents, matrix: np.ndarray) -> Mesh:
-    verts, faces, vertex_data = contents.verts, contents.faces, contents.vertex_data
-    vertex_data = {name: widened(values) for name, values in vertex_data.items()}
-    if (colors := vertex_data.get("colors")) is not None and colors.shape[1] == 3:
-        vertex_data["colors"] = np.pad(colors, [(0, 0), (0, 1)], constant_values=1)
-    linear = matrix[:3, :3]
-    if not np.array_equal(linear, np.eye(3)):  # Multiplying would spread one NaN to all three coordinates.
-        verts, is_mirror = verts @ linear.T, np.linalg.det(linear) < 0
-        faces = faces[:, ::-1] if is_mirror else faces
-        if "normals" in vertex_data:
-            cofactors = np.cross(linear[[1, 2, 0]], linear[[2, 0, 1]]) * (-1 if is_mirror else 1)
-            normals = vertex_data["normals"] @ cofactors.T
-            lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-            vertex_data["normals"] = (normals / np.where(lengths > 0, lengths, 1)).astype(np.float32)
-    return Mesh(verts + matrix[:3, 3] if matrix[:3, 3].any() else verts, faces, vertex_data=vertex_data)
-
-
-def _colors(found: dict[str, Any]) -> dict[str, np.ndarray]:
-    colors = as_colors(found.get("vertex_colors"))
-    return {} if colors is None or len(colors) != len(found["vertices"]) else {"colors": colors}
+def _part(found: dict[str, Any], label: int) -> Contents:
+    """One of the geometries that a loader of trimesh returns."""
+    verts = np.array(found["vertices"], np.float64)
+    faces = np.array(found["faces"], np.int64) if len(found["faces"]) else no_faces()
+    vertex_data, face_data = {}, {"object": np.full(len(faces), label)}
+    if (colors := as_colors(found.get("vertex_colors"))) is not None and len(colors) == len(verts):
+        corner_colors = colors.take(faces, axis=0, mode="clip")
+        # Welding would blur colors that change from face to face.
+        if len(faces) and (corner_colors == corner_colors[:, :1]).all() and (colors != colors[0]).any():
+            face_data["colors"] = corner_colors[:, 0]
+        else:
+            vertex_data["colors"] = colors
+    if (uv := getattr(found.get("visual"), "uv", None)) is not None and len(uv) == len(verts):
+        face_data["uv"] = np.float32(uv).take(faces, axis=0, mode="clip")  # Welding would lose them at seams.
+    return Contents(verts, faces, vertex_data, face_data)
 
 
 def _screened(source: Source) -> bytes:
@@ -137,6 +115,10 @@ def _checked(data: bytes) -> bytes:
     text = _markup(data)
     if b"<!ENTITY" in text or _EBCDIC_ENTITY in text:
         raise FileFormatError(ENTITIES)
+    if b"<instance_controller" in text:
+        raise FileFormatError(
+            "it has a skinned or morphed mesh, which the COLLADA reader would leave out; export it as glTF"
+        )
     if any(b"nan" in numbers.lower() for numbers in _COLLADA_NUMBERS.findall(text)):
         raise FileFormatError(
             "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"

@@ -46,7 +46,7 @@ def read(function: str, f: File, suffix: str, data: bytes | None = None) -> tupl
 
 def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
     if isinstance(f, str | os.PathLike) and Path(f).suffix.lower() == suffix:
-        save(mesh, f)
+        save(mesh, f, overwrite=True)  # As PyTorch3D does
         return
     with TemporaryDirectory() as folder:
         copy = Path(folder, f"mesh{suffix}")

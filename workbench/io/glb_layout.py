@@ -1,0 +1,110 @@
+"""A mesh in glTF's terms: data only on vertices, and one material and object for each primitive."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.io.contents import Contents
+
+LABELS = ("object", "material", "group")
+# Each primitive costs a viewer a draw call, and many readers copy the vertices that primitives share.
+_SPARE_PRIMITIVES = 64
+_MOST_COPIES, _SPARE_VERTICES = 16, 1 << 20
+
+
+class Primitive(NamedTuple):
+    """Consecutive faces with the same labels, and the range of vertices that is written for them."""
+
+    faces: slice
+    verts: tuple[int, int]
+    labels: dict[str, int]
+
+
+def split_corners(contents: Contents, corner_data: dict[str, np.ndarray]) -> Contents:
+    """Turn data of the corners (F, 3, C) into vertex data.
+
+    A vertex keeps its index and takes the values of its first corner. For each other value that its corners
+    have, a copy follows after the last vertex.
+    """
+    if not corner_data:
+        return contents
+    corners, count = contents.faces.ravel(), len(contents.verts)
+    values = {name: x.reshape(len(corners), -1).astype(np.float32) for name, x in corner_data.items()}
+    bits = (np.hstack(list(values.values())) + np.float32(0)).view(np.uint32)  # Adding 0 turns -0 into 0.
+    first_corner = np.full(count, len(corners) - 1)  # For a vertex that no face uses, any value will do.
+    np.minimum.at(first_corner, corners, np.arange(len(corners)))
+
+    differing = np.flatnonzero((bits != bits[first_corner[corners]]).any(1))
+    keys = np.column_stack([corners[differing].astype(np.uint32), bits[differing]])
+    rows = keys.view(f"V{4 * keys.shape[1]}").ravel()
+    _, first, copy = np.unique(rows, return_index=True, return_inverse=True)
+    faces = corners.copy()
+    faces[differing] = count + first.argsort().argsort()[copy]
+    new_corners = differing[np.sort(first)]
+
+    split = _with_vertices(contents, np.append(np.arange(count), corners[new_corners]), faces)
+    moved = {name: x[np.append(first_corner, new_corners)] for name, x in values.items()}
+    return split._replace(vertex_data=split.vertex_data | moved)
+
+
+def into_primitives(
+    contents: Contents, labels: dict[str, np.ndarray]
+) -> tuple[Contents, list[Primitive], list[str]]:
+    """The mesh as it will be written, its primitives, and in words whatever had to be renumbered."""
+    if not labels:
+        return contents, [Primitive(slice(None), (0, len(contents.verts)), {})], []
+    table, changes = np.column_stack(list(labels.values())), []
+    starts = _run_starts(table)
+    _, kinds = np.unique(table[starts], axis=0, return_inverse=True)
+    if len(starts) > 2 * (kinds.max() + 1) + _SPARE_PRIMITIVES:
+        order = np.lexsort(table.T[::-1])
+        contents, table = contents._replace(faces=contents.faces[order]), table[order]
+        starts = _run_starts(table)
+        changes.append(f"sorts the faces by {' and '.join(labels)}")
+    stops = np.append(starts[1:], len(table))
+
+    ranges = _vertex_ranges(contents, starts)
+    if np.diff(ranges).sum() > _MOST_COPIES * len(contents.verts) + _SPARE_VERTICES:
+        contents = _unshared(contents, stops - starts)
+        ranges = _vertex_ranges(contents, starts)
+        changes.append(f"renumbers the vertices, so that each of the {len(starts):,} parts has its own")
+    primitives = [
+        Primitive(slice(start, stop), tuple(verts), dict(zip(labels, table[start].tolist(), strict=True)))
+        for start, stop, verts in zip(starts, stops, ranges.tolist(), strict=True)
+    ]
+    return contents, primitives, changes
+
+
+def _run_starts(table: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.append(True, (table[1:] != table[:-1]).any(1)))
+
+
+def _vertex_ranges(contents: Contents, starts: np.ndarray) -> np.ndarray:
+    """For each run of faces, the start and end (N, 2) of its vertices.
+
+    The list of vertices is cut only where all earlier runs lie before the cut and all later ones after it.
+    The pieces in their order are then the whole list.
+    """
+    corners = contents.faces.ravel()
+    highest = np.maximum.accumulate(np.maximum.reduceat(corners, 3 * starts))
+    lowest = np.minimum.accumulate(np.minimum.reduceat(corners, 3 * starts)[::-1])[::-1]
+    is_cut = highest[:-1] < lowest[1:]
+    bounds = np.concatenate([[0], lowest[1:][is_cut], [len(contents.verts)]])
+    piece = np.append(0, is_cut.cumsum())
+    return np.column_stack([bounds[piece], bounds[piece + 1]])
+
+
+def _unshared(contents: Contents, run_lengths: np.ndarray) -> Contents:
+    """With separate vertices for each run of faces, and the unused ones last."""
+    corners, count = contents.faces.ravel(), len(contents.verts)
+    runs = np.arange(len(run_lengths)).repeat(3 * run_lengths)
+    keys, faces = np.unique(runs * count + corners, return_inverse=True)
+    unused = np.flatnonzero(np.bincount(corners, minlength=count) == 0)
+    return _with_vertices(contents, np.append(keys % count, unused), faces)
+
+
+def _with_vertices(contents: Contents, sources: np.ndarray, corners: np.ndarray) -> Contents:
+    vertex_data = {name: values[sources] for name, values in contents.vertex_data.items()}
+    return contents._replace(
+        verts=contents.verts[sources], faces=corners.reshape(-1, 3), vertex_data=vertex_data
+    )
