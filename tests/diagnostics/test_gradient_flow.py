@@ -152,3 +152,16 @@ def test_markup_in_a_term_name_is_escaped():
 def test_a_loss_without_a_gradient_is_refused(loss, error, message):
     with pytest.raises(error, match=message):
         wb.gradient_flow(loss, torch.eye(3))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_the_loss_gets_the_face_data_metadata_and_seams(mode):
+    def loss(mesh):
+        assert (mesh.metadata, mesh.seams.tolist()) == ({"group": ("lid",)}, [0, 1, 0])
+        return (mesh.verts[mesh.faces] * mesh.face_data["normals"]).sum()
+
+    verts, faces = torch.eye(3)[[0, 1, 0]], torch.tensor([[0, 1, 2]])
+    with mode():
+        normals = torch.arange(9.0).view(1, 3, 3)
+        mesh = wb.Mesh(verts, faces, face_data={"normals": normals}, metadata={"group": ["lid"]}, seams=True)
+        assert wb.gradient_flow(loss, mesh).grad.tolist() == normals[0].tolist()

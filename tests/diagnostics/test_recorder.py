@@ -7,18 +7,8 @@ import pytest
 import torch
 
 import workbench as wb
-
-BALL = wb.examples.sphere(1)
-
-
-def replay(sizes=None, losses=None, grads=None, **options):
-    """A recorder that has seen these mesh sizes, losses and gradient sizes."""
-    recorder, count = wb.Recorder(**options), len(sizes or losses or grads)
-    for size, loss, grad in zip(*(x or [1.0] * count for x in (sizes, losses, grads)), strict=True):
-        verts = (BALL.verts * size).requires_grad_()
-        verts.grad = torch.full_like(verts, grad)
-        recorder.log(BALL.with_verts(verts), loss)
-    return recorder
+from tests.diagnostics.runs import BALL, replay
+from workbench.diagnostics.history import size_in_bytes
 
 
 def held_bytes(recorder):
@@ -89,6 +79,28 @@ def test_kept_steps_are_evenly_spaced_and_share_their_faces():
     assert len({step.mesh.faces.data_ptr() for step in recorder}) == 1
 
 
+@pytest.mark.parametrize("contain", [lambda mesh: mesh, lambda mesh: wb.MeshBatch([mesh])])
+def test_face_data_metadata_and_seams_are_kept_once_and_count_towards_the_bound(contain):
+    def log(recorder, uv):
+        mesh = wb.Mesh(*split, face_data={"uv": uv}, metadata={"material": ["wood"]}, seams=True)
+        recorder.log(contain(mesh))
+        return mesh
+
+    split = BALL.verts[BALL.faces].flatten(0, 1), torch.arange(240).view(80, 3)
+    uv, recorder = torch.rand(80, 3, 200), wb.Recorder(max_bytes=1e6)
+    for _ in range(10):
+        mesh = log(recorder, uv)
+    size, recorder = size_in_bytes(list(recorder)), pickle.loads(pickle.dumps(recorder))
+    assert (len(recorder), size_in_bytes(list(recorder))) == (10, size)
+    assert len({(s.mesh.face_data["uv"].data_ptr(), s.mesh.seams.data_ptr()) for s in recorder}) == 1
+    kept = recorder[9].mesh if isinstance(recorder[9].mesh, wb.Mesh) else recorder[9].mesh[0]
+    torch.testing.assert_close((kept.face_data["uv"], kept.seams), (uv, mesh.seams))
+    assert kept.metadata == {"material": ("wood",)}
+    for _ in range(10):
+        log(recorder, torch.rand_like(uv))
+    assert len({s.mesh.face_data["uv"].data_ptr() for s in recorder}) * uv.nbytes <= 1e6
+
+
 def test_faces_and_data_edited_in_place_are_recorded_as_they_were():
     mesh, recorder = wb.Mesh(torch.eye(3), [[0, 1, 2]], vertex_data={"heat": torch.zeros(3)}), wb.Recorder()
     recorder.log(mesh)
@@ -105,39 +117,6 @@ def test_a_long_loss_curve_is_thinned_but_keeps_its_spikes():
     assert len(steps) < 4100
     assert steps == sorted(set(steps))
     assert [step for step, value in zip(steps, values, strict=True) if value != 1] == [1235, 4001, 7003, 7777]
-
-
-@pytest.mark.parametrize("measure", ["sizes", "losses", "grads"])
-@pytest.mark.parametrize("value", [1e4, math.inf, math.nan])
-@pytest.mark.parametrize(("scale", "step"), [(1e-6, 1), (1e6, 12)])
-def test_a_spike_in_any_measure_is_the_first_bad_step(measure, value, scale, step):
-    recorder = replay(**{measure: [scale * x for x in [1.0] * step + [value, 1.0, value]]})
-    assert (recorder.last_good, recorder.first_bad) == (step - 1, step)
-    assert recorder[step].fault in str(recorder)
-
-
-def test_slow_divergence_is_caught_long_before_it_overflows():
-    sizes = [1.05**step for step in range(300)]
-    assert 100 < sizes[replay(sizes=sizes).first_bad] < 1e5
-    assert replay(sizes=sizes, explosion=math.inf).first_bad is None
-
-
-@pytest.mark.parametrize(
-    "run",
-    [
-        {"sizes": [0.1 * step for step in range(300)]},
-        {"sizes": [1e-6, 0.1, 0.2, 0.3, 0.4], "losses": [5, 4, 3, 2, 1]},
-        {
-            "losses": [0.5**step for step in range(60)] + [1e-3],
-            "grads": [0.5**step for step in range(60)] + [0.1],
-        },
-        {"losses": [1e-3, -1, -1000]},
-        {"grads": [0, 0, 1, 2]},
-    ],
-    ids=["steady growth", "from a speck", "noise after convergence", "a negative loss", "from zero"],
-)
-def test_healthy_runs_have_no_bad_step(run):
-    assert replay(**run).first_bad is None
 
 
 def scaled_run(loss_fn, scaler, steps, log_after_update=False):

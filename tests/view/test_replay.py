@@ -59,6 +59,23 @@ def test_a_step_that_is_all_nan_is_drawn_where_the_mesh_last_was(recorder):
     np.testing.assert_array_equal(xyz(trace(viewer, "Non-finite vertices")), last)
 
 
+def test_a_spike_is_marked_apart_from_the_fault_and_an_export_keeps_the_first_nan(
+    ball, tmp_path, monkeypatch
+):
+    recorder = wb.Recorder()
+    for loss in [1.0] * 5 + [500.0] + [1.0] * 4 + [1e4] * 4 + [torch.nan] * 3:
+        recorder.log(ball, loss)
+    viewer = wb.show(recorder)
+    assert (viewer.step, "spike" in text(viewer)) == (10, False)
+    viewer.step = 5
+    assert "a spike that passed: the loss exploded to 500" in text(viewer)
+    bands = re.findall(r'wb-(spike|fault)" style="left:([\d.]+)%', viewer._canvas.timeline["curves"])
+    assert bands == [("spike", "31.25"), ("fault", "62.50")]
+    monkeypatch.setattr("workbench.view.replay._EXPORT_BYTES", 1)
+    viewer.save_html(tmp_path / "run.html")
+    assert saved_state(tmp_path / "run.html")["state"]["timeline"]["steps"] == [0, 5, 9, 10, 13, 14, 16]
+
+
 def test_a_step_moves_to_the_nearest_kept(recorder, ball):
     viewer = wb.show(recorder)
     for asked in -5, 3, 13, 1000:

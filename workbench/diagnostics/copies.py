@@ -40,6 +40,12 @@ def snapshot(mesh: M, previous: Mesh | MeshBatch | None = None) -> M:
     return mesh._rebuilt(copy_of(mesh.verts), topology, vertex_data, face_data)  # type: ignore[return-value]
 
 
+def tensors_of(mesh: Mesh | MeshBatch) -> list[Tensor]:
+    """All that a user can reach."""
+    parts = [mesh.verts, mesh.faces, mesh.seams, *mesh.vertex_data.values(), *mesh.face_data.values()]
+    return [part for part in parts if part is not None]
+
+
 def _shared_data(data: dict[str, Tensor], old: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: _shared(values, old.get(name)) for name, values in data.items()}
 

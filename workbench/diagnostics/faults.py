@@ -2,39 +2,42 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from torch import Tensor
 
 from workbench.checks import counted, nonfinite_points, preview
+from workbench.diagnostics.growth import Growth, Yardstick
 from workbench.diagnostics.history import RecordedStep
 from workbench.mesh import Mesh, MeshBatch
 
+_SIZE, _LOSS, _GRADIENT = "the mesh's size", "the loss", "the gradient"
 _FIRST_STEPS = 4
+_NEAR = 0.1  # A mesh is still at its start while no vertex has moved by this share of its size.
+_SETTING_OFF = 5  # Times its earlier distance from there. Steady motion gives 3.
 
 
-class Growth:
-    """Watches one positive measure of a run, such as the mesh's size or the loss.
+class Start:
+    """Tells when a mesh is only now leaving the place where it started.
 
-    Each value is compared with the largest from the first quarter to half of the run so far. That catches a
-    spike at once and exponential growth at any rate, but not polynomial growth, and not noise after
-    convergence, which is small beside the start.
+    The loss of a mesh that starts at an optimum grows by any factor once the optimizer's steps reach their
+    usual length, which a warm-up can put off for long. That is harmless while the mesh has barely moved.
     """
 
-    def __init__(self) -> None:
-        self._count = 0
-        self._older = self._newer = self._largest = 0.0
+    def __init__(self, verts: Tensor | None, size: float) -> None:
+        self._verts, self._size, self._drift = verts, size, Yardstick()
 
-    def ratio(self, value: float) -> float:
-        """`value` over the yardstick, or 0 while there is none."""
-        return value / self._older if self._older > 0 else 0.0
-
-    def add(self, value: float) -> None:
-        self._largest = max(self._largest, abs(value))
-        if self._largest == 0:
-            return
-        self._count += 1
-        if self._count & (self._count - 1) == 0:  # A power of two.
-            self._older, self._newer = self._newer or self._largest, self._largest
+    def is_being_left(self, verts: Tensor) -> bool:
+        if self._verts is None:
+            return False
+        same_shape = verts.shape == self._verts.shape
+        drift = float((verts - self._verts).abs().max()) if same_shape else math.inf
+        if drift >= _NEAR * self._size:
+            self._verts = None
+            return False
+        earlier = self._drift.value
+        self._drift.add(drift)
+        return drift > _SETTING_OFF * earlier
 
 
 class Judge:
@@ -42,44 +45,81 @@ class Judge:
 
     def __init__(self, explosion: float) -> None:
         self._explosion = explosion
-        self._growth = {name: Growth() for name in ("the mesh's size", "the loss", "the gradient")}
+        self._growth = {name: Growth(noisy=name != _SIZE) for name in (_SIZE, _LOSS, _GRADIENT)}
         self._centre: Tensor | None = None
+        self._start = Start(None, 0.0)
         self._first_losses: list[float] = []
 
-    def judged(self, frame: RecordedStep, scale: float | None) -> RecordedStep:
-        """The step with its `fault` or `skipped` set. `scale` is that of a gradient scaler."""
+    def judged(self, frame: RecordedStep, scale: float | None) -> tuple[RecordedStep, RecordedStep | None]:
+        """The step with its `fault` or `skipped` set. `scale` is that of a gradient scaler.
+
+        For a good step on the way to an explosion, also the step with the fault that it would then have.
+        """
         if fault := _nonfinite_input(frame):
-            return dataclasses.replace(frame, fault=fault)
+            return dataclasses.replace(frame, fault=fault), None
         if frame.grad is not None and _overflowed(frame):
             # Once the scale is below 1, backing off has failed: the scale was never the cause.
             if scale is not None and scale >= 1:
-                return dataclasses.replace(frame, skipped=True)
-            return dataclasses.replace(frame, fault=_nonfinite_gradient(frame.mesh, frame.grad))
-        return dataclasses.replace(frame, fault=self._explosion_in(frame))
+                return dataclasses.replace(frame, skipped=True), None
+            return dataclasses.replace(frame, fault=_nonfinite_gradient(frame.mesh, frame.grad)), None
+        measures = self._measures(frame)
+        self._make_allowances(frame, measures)
+        for name, value in measures.items():
+            self._growth[name].look(value, self._explosion)
+        if exploded := [name for name in measures if self._growth[name].exploded]:
+            for growth in self._growth.values():
+                growth.settle()
+            return self._blamed(frame, exploded[0], measures), None
+        for name, value in measures.items():
+            self._growth[name].accept(value)
+        surging = [name for name in measures if self._growth[name].surging]
+        return frame, self._blamed(frame, surging[0], measures) if surging else None
 
-    def _explosion_in(self, frame: RecordedStep) -> str | None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_start" in state:
+            vars(self).update(state)
+            return
+        Judge.__init__(self, state["_explosion"])  # As release 0.1.0 stored it.
+        self._centre, self._first_losses = state["_centre"], state["_first_losses"]
+        for name, stored in state["_growth"].items():
+            self._growth[name].resume(stored._count, stored._largest)
+
+    def _measures(self, frame: RecordedStep) -> dict[str, float]:
         verts = frame.mesh.verts.reshape(-1, 3).double()
-        if len(verts) == 0:
-            return None
-        if self._centre is None:
-            self._centre = verts.mean(0)
-        measures = {"the mesh's size": float((verts - self._centre).abs().max())}
+        measures = {}
+        if len(verts):
+            is_first = self._centre is None
+            self._centre = verts.mean(0) if self._centre is None else self._centre
+            measures[_SIZE] = float((verts - self._centre).abs().max())
+            if is_first:
+                self._start = Start(frame.mesh.verts, measures[_SIZE])
         if frame.losses:
-            measures["the loss"] = sum(frame.losses.values())
-        if frame.grad is not None:
-            measures["the gradient"] = float(frame.grad.abs().max())
-        # A mesh that starts as a speck grows by any factor at first. A falling loss tells that from a fault.
-        loss = measures.get("the loss", math.nan)
-        if 0 < len(self._first_losses) < _FIRST_STEPS and loss < self._first_losses[-1]:
-            self._growth["the mesh's size"] = Growth()
-        for name, value in measures.items():
-            if (ratio := self._growth[name].ratio(value)) > self._explosion:
-                return f"{name} exploded to {value:.3g}, {ratio:.3g} times its largest early in the run"
-        for name, value in measures.items():
-            self._growth[name].add(value)
+            measures[_LOSS] = sum(frame.losses.values())
+        if frame.grad is not None and frame.grad.numel():
+            measures[_GRADIENT] = float(frame.grad.abs().max())
+        return measures
+
+    def _make_allowances(self, frame: RecordedStep, measures: dict[str, float]) -> None:
+        """For the ways in which a healthy run grows by any factor at first."""
+        if self._start.is_being_left(frame.mesh.verts):
+            for name in measures.keys() - {_SIZE}:
+                self._growth[name].excuse(measures[name])
         if len(self._first_losses) < _FIRST_STEPS:
+            # A falling loss tells a mesh that starts as a speck from a fault.
+            loss = measures.get(_LOSS, math.nan)
+            if self._first_losses and loss < min(self._first_losses):
+                self._growth[_SIZE] = Growth(noisy=False)
             self._first_losses.append(loss)
-        return None
+
+    def _blamed(self, frame: RecordedStep, name: str, measures: dict[str, float]) -> RecordedStep:
+        ratio = self._growth[name].ratio
+        fault = f"{name} exploded to {measures[name]:.3g}, {ratio:.3g} times its largest early in the run"
+        return dataclasses.replace(frame, fault=fault)
+
+
+def is_nonfinite(frame: RecordedStep) -> bool:
+    """Whether a step has NaN or infinity that no gradient scaler has dealt with."""
+    return not frame.skipped and (_nonfinite_input(frame) is not None or _overflowed(frame))
 
 
 def first_at_fault(skipped: RecordedStep, bad: RecordedStep) -> RecordedStep:

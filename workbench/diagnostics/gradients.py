@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.diagnostics.copies import snapshot
+from workbench.diagnostics.copies import snapshot, tensors_of
 from workbench.diagnostics.flow import GradientFlow
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
@@ -52,7 +52,7 @@ def gradient_flow(
             else:
                 raise ValueError("gradient_flow: the loss returned an empty dict, which has no gradient.")
         values = result if isinstance(result, Mapping) else {"loss": result}
-        losses = {name: value.detach().reshape(()) for name, value in values.items()}
+        losses = {name: value.detach().reshape(()).clone() for name, value in values.items()}
         total = torch.stack(list(terms.values())).sum(0).to(verts.dtype)
         return GradientFlow(total, terms, losses, snapshot(mesh))
 
@@ -60,8 +60,7 @@ def gradient_flow(
 def _recordable(mesh: Mesh | MeshBatch) -> Mesh | MeshBatch:
     """The mesh, detached, and without tensors from inference mode, which autograd refuses to save."""
     mesh = mesh.detach()
-    held = [mesh.faces, *mesh.vertex_data.values()]
-    return copy.deepcopy(mesh) if any(part is not None and part.is_inference() for part in held) else mesh
+    return copy.deepcopy(mesh) if any(part.is_inference() for part in tensors_of(mesh)) else mesh
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """The steps and the loss curves of a run, thinned evenly to stay within bounds."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from workbench.diagnostics.copies import tensors_of
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.topology import Topology
 
 _MOST_BUCKETS = 2000
+_SPIKE_SHARE = 0.25  # Of each bound, the most that goes to spikes.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,23 +47,32 @@ class RecordedStep:
 
 
 class Frames:
-    """Every n-th step, where n doubles whenever they pass a bound."""
+    """Every n-th step, where n doubles whenever they pass a bound, and the start of the latest spikes."""
 
-    def __init__(self, max_steps: int, max_bytes: float) -> None:
+    def __init__(self, max_steps: float, max_bytes: float) -> None:
         self._max_steps, self._max_bytes = max_steps, max_bytes
         self._seen, self._stride = 0, 1
         self.kept: list[RecordedStep] = []
+        self.spikes: list[RecordedStep] = []
 
-    def add(self, frame: RecordedStep, pinned: list[RecordedStep]) -> None:
+    def add(self, frame: RecordedStep, pinned: list[RecordedStep], spike: RecordedStep | None) -> None:
         """`pinned` are kept elsewhere, come what may. They count towards the bounds."""
         if self._seen % self._stride == 0:
             self.kept.append(frame)
         self._seen += 1
-        while self.kept and self._too_many({*self.kept, *pinned}):
+        if spike is not None:
+            self.spikes.append(spike)
+        while self.spikes and (self._exceed(self.spikes, _SPIKE_SHARE) or self._exceed(self.spikes + pinned)):
+            del self.spikes[0]
+        while self.kept and self._exceed(self.kept + self.spikes + pinned):
             self.kept, self._stride = self.kept[::2] if len(self.kept) > 1 else [], 2 * self._stride
 
-    def _too_many(self, frames: set[RecordedStep]) -> bool:
-        return len(frames) > self._max_steps or size_in_bytes(frames) > self._max_bytes
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"spikes": [], **state})  # Release 0.1.0 stored none.
+
+    def _exceed(self, frames: list[RecordedStep], share: float = 1.0) -> bool:
+        distinct = by_step(frames).values()
+        return len(distinct) > share * self._max_steps or size_in_bytes(distinct) > share * self._max_bytes
 
 
 class Point(NamedTuple):
@@ -94,13 +106,23 @@ class Curve:
         return [point for bucket in self._buckets for point in bucket]
 
 
+def by_step(frames: Iterable[RecordedStep]) -> dict[int, RecordedStep]:
+    """In order of their numbers. Of two records of one step, the later counts."""
+    return dict(sorted({frame.step: frame for frame in frames}.items()))
+
+
+def share_topologies(frames: Iterable[RecordedStep]) -> None:
+    """A pickle keeps the faces that steps share as one tensor, but gives each mesh a topology of its own."""
+    known: dict[object, Topology] = {}
+    for frame in frames:
+        topology = frame.mesh._topology
+        key = id(topology.faces), id(topology.seams), *topology.item_counts()
+        frame.mesh._topology = known.setdefault(key, topology)
+
+
 def size_in_bytes(frames: Collection[RecordedStep]) -> int:
     """Of all their tensors. Those that frames share, such as faces, count once."""
-    held = {
-        id(part): part
-        for frame in frames
-        for part in (frame.grad, frame.mesh.verts, frame.mesh.faces, *frame.mesh.vertex_data.values())
-    }
+    held = {id(part): part for frame in frames for part in (frame.grad, *tensors_of(frame.mesh))}
     owners = {id(frame.mesh._topology): frame.mesh._topology for frame in frames}.values()
     segments = [
         items for topology in owners for items in (topology.vertex_items, topology.face_items) if items

@@ -9,14 +9,16 @@ from torch import Tensor
 
 from workbench.checks import counted, preview
 from workbench.diagnostics.copies import copy_of, snapshot
-from workbench.diagnostics.faults import Judge, first_at_fault
-from workbench.diagnostics.history import Curve, Frames, Point, RecordedStep
+from workbench.diagnostics.faults import Judge
+from workbench.diagnostics.history import Curve, Frames, Point, RecordedStep, by_step, share_topologies
 from workbench.diagnostics.table import Table
+from workbench.diagnostics.verdict import Verdict
 from workbench.diagnostics.watching import Watch
 from workbench.mesh import MeshLike, as_mesh
 
 Losses = Tensor | float | Mapping[str, Tensor | float]
 
+_SHOWN_SPIKES = 5
 _NO_GRADIENT = (
     "No gradient arrived, so none was checked. Watch the mesh that the loss is computed from, "
     "and log it after backward()."
@@ -26,12 +28,15 @@ _NO_GRADIENT = (
 class Recorder:
     """A training run's meshes, gradients and losses, in bounded memory.
 
-    It keeps evenly spaced steps, fewer of them as the run grows, and always the last good step, the first bad
-    one and the latest. A step is bad if its vertices, loss or gradient are non-finite or have exploded.
+    A step is bad if its vertices, loss or gradient are non-finite or have exploded. An explosion from which
+    the run recovers is listed in `spikes`, and does not count as `first_bad`.
+
+    It keeps evenly spaced steps, fewer of them as the run grows. It always keeps the last good step, the
+    first bad one, the first non-finite one with the step before it, and the latest.
 
     Args:
         max_steps: The most steps to keep, at least 3.
-        max_bytes: The most memory for their tensors. The three steps above are kept even beyond it.
+        max_bytes: The most memory for their tensors. The steps above are kept even beyond these bounds.
         explosion: How many times its largest value early in the run makes the mesh's size, the loss or the
             gradient count as exploded. `math.inf` leaves only what is non-finite.
 
@@ -55,14 +60,12 @@ class Recorder:
                 raise ValueError(f"Recorder: {name} must be at least {least}, not {value}.")
         if not explosion > 1:
             raise ValueError(f"Recorder: explosion must be above 1, not {explosion}.")
-        self._judge = Judge(explosion)
-        self._watch, self._frames, self._curve = Watch(), Frames(max_steps, max_bytes), Curve()
+        self._judge = Judge(float(explosion))  # A NumPy number would keep `torch.load` from opening it.
+        self._watch, self._frames, self._curve = Watch(), Frames(float(max_steps), float(max_bytes)), Curve()
         self._count = 0
         self._watched = self._caught = False  # Whether any gradient was ever asked for, and ever arrived.
         self._latest: RecordedStep | None = None
-        self._last_good: RecordedStep | None = None
-        self._first_bad: RecordedStep | None = None
-        self._first_skip: RecordedStep | None = None  # Of the skipped steps since the last good one.
+        self._verdict = Verdict()
 
     def watch(self, mesh: MeshLike) -> None:
         """Catch the gradient of these vertices in the next `backward()`, for `log`.
@@ -94,24 +97,37 @@ class Recorder:
         mesh, values, step = as_mesh(mesh), _as_losses(losses), self._next_step(step)
         grad, scale = self._gradient(mesh.verts, scaler)
         copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
-        self._latest = frame = self._judge.judged(RecordedStep(step, copy, grad, values), scale)
+        frame, surge = self._judge.judged(RecordedStep(step, copy, grad, values), scale)
+        self._latest = frame
         self._count += 1
         self._caught |= grad is not None
-        if self._first_bad is None:
-            self._note(frame)
+        spike = self._verdict.note(frame, surge)
         if values:
             self._curve.add(Point(step, values))
-        self._frames.add(frame, self._pinned())
+        self._frames.add(frame, self._pinned(), spike)
 
     @property
     def first_bad(self) -> int | None:
-        """The number of the first step that was non-finite or had exploded, or None."""
-        return None if self._first_bad is None else self._first_bad.step
+        """The number of the step at which the run went bad, or None.
+
+        That is the first non-finite step, or the start of an explosion from which the run has not recovered.
+        """
+        return _number(self._verdict.turn and self._verdict.turn.bad)
 
     @property
     def last_good(self) -> int | None:
         """The number of the last good step before `first_bad`, or of the run if none is bad, or None."""
-        return None if self._last_good is None else self._last_good.step
+        return _number(self._verdict.last_good)
+
+    @property
+    def first_nonfinite(self) -> int | None:
+        """The number of the first step with NaN or infinity, or None. An explosion may have led up to it."""
+        return _number(self._verdict.first_nonfinite)
+
+    @property
+    def spikes(self) -> list[int]:
+        """The number of the first step of each explosion from which the run recovered: the latest 1,000."""
+        return [spike.first for spike in self._verdict.spikes]
 
     @property
     def steps(self) -> list[int]:
@@ -138,6 +154,15 @@ class Recorder:
     def _repr_html_(self) -> str:
         return self._table().html()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_verdict" not in state:  # As release 0.1.0 stored it.
+            marks = [vars(self).pop(name) for name in ("_last_good", "_first_bad", "_first_skip")]
+            kept = by_step(filter(None, [*self._frames.kept, *marks, self._latest]))
+            self._verdict = Verdict()
+            self._verdict.resume(list(kept.values()), *marks)
+        share_topologies(self)
+
     def _curves(self) -> dict[str, tuple[list[int], list[float]]]:
         """Each term's steps and values: all of a short run, or the extremes and the kept steps."""
         points = dict(self._curve.points()) | {frame.step: frame.losses for frame in self}
@@ -150,10 +175,10 @@ class Recorder:
         return curves
 
     def _pinned(self) -> list[RecordedStep]:
-        return list(filter(None, [self._last_good, self._first_bad or self._first_skip, self._latest]))
+        return [] if self._latest is None else [self._latest, *self._verdict.needed()]
 
     def _kept(self) -> dict[int, RecordedStep]:
-        return dict(sorted({frame.step: frame for frame in [*self._frames.kept, *self._pinned()]}.items()))
+        return by_step([*self._frames.kept, *self._frames.spikes, *self._pinned()])
 
     def _next_step(self, step: int | None) -> int:
         if step is None:
@@ -188,35 +213,38 @@ class Recorder:
         scale = scaler.get_scale() if scale is None else scale
         return grad.to(torch.promote_types(grad.dtype, torch.float32)) / scale, scale
 
-    def _note(self, frame: RecordedStep) -> None:
-        skip = self._first_skip
-        if frame.skipped:
-            self._first_skip = skip or frame
-        elif frame.fault is None:
-            self._last_good, self._first_skip = frame, None
-        else:
-            self._first_bad = frame if skip is None else first_at_fault(skip, frame)
-
     def _table(self) -> Table:
+        verdict = self._verdict
         title = f"Recorder: {counted(self._count, 'step')} logged, {len(self):,} kept"
-        rows = [
-            [
-                name,
-                str(frame.step),
-                f"{sum(frame.losses.values()):.3g}" if frame.losses else "-",
-                frame.fault or "",
-            ]
-            for name, frame in (("last good", self._last_good), ("first bad", self._first_bad))
-            if frame is not None
-        ]
-        if self._first_bad is None:
-            is_blind = self._count and self._watched and not self._caught
-            return Table(f"{title}, none bad", footer=_NO_GRADIENT if is_blind else "")
-        footer = (
-            f"Replay it with wb.show(recorder), look at recorder[{self.first_bad}].mesh and .grad, "
-            "or rerun under wb.trace_nan()."
-        )
-        return Table(title, ["", "Step", "Loss", "Fault"], rows, footer)
+        spikes = verdict.spikes[-_SHOWN_SPIKES:]
+        rows = [["spike", spike.span(), _total(spike.losses), spike.fault] for spike in spikes]
+        notes = []
+        if verdict.spikes:
+            notes.append(f"It recovered from {counted(verdict.spike_count, 'spike')}. See recorder.spikes.")
+        if verdict.turn is None:
+            title += ", no lasting fault" if verdict.spikes else ", none bad"
+            if self._count and self._watched and not self._caught:
+                notes.append(_NO_GRADIENT)
+        else:
+            marks = {"last good": verdict.turn.good, "first bad": verdict.turn.bad}
+            if self.first_nonfinite != self.first_bad:
+                marks["first non-finite"] = verdict.first_nonfinite
+            for name, frame in marks.items():
+                if frame is not None:
+                    rows.append([name, str(frame.step), _total(frame.losses), frame.fault or ""])
+            notes.append(
+                f"Replay it with wb.show(recorder), look at recorder[{self.first_bad}].mesh and .grad, "
+                "or rerun under wb.trace_nan()."
+            )
+        return Table(title, ["", "Step", "Loss", "Fault"], rows, "\n".join(notes))
+
+
+def _number(frame: RecordedStep | None) -> int | None:
+    return None if frame is None else frame.step
+
+
+def _total(losses: dict[str, float]) -> str:
+    return f"{sum(losses.values()):.3g}" if losses else "-"
 
 
 def _as_losses(losses: Losses | None) -> dict[str, float]:

@@ -23,7 +23,7 @@ class Replay:
 
     Attributes:
         steps: Their numbers.
-        first_bad, last_good: As the recorder's.
+        first_bad, last_good, first_nonfinite: As the recorder's.
     """
 
     def __init__(self, recorder: Recorder) -> None:
@@ -31,6 +31,9 @@ class Replay:
         self._kept = list(recorder)
         self.steps = [kept.step for kept in self._kept]
         self.first_bad, self.last_good = recorder.first_bad, recorder.last_good
+        self.first_nonfinite = recorder.first_nonfinite
+        self._before_nonfinite = recorder._verdict.before_nonfinite
+        self._spikes = list(recorder._verdict.spikes)
         self._curves = curves = recorder._curves()
         self._colours = {name: palette.CURVES[i % len(palette.CURVES)] for i, name in enumerate(curves)}
         self._frames: dict[Place, Frame] = {}
@@ -47,6 +50,7 @@ class Replay:
         """The steps that fit in a file, at so many coordinates each. Those that matter are always there."""
         most = max(2, int(_EXPORT_BYTES / (8 * coordinates + 1e5)))
         chosen = {*thinned(np.array(self.steps), most).tolist(), current, self.first_bad, self.last_good}
+        chosen |= {self.first_nonfinite, self._before_nonfinite and self._before_nonfinite.step}
         return [step for step in self.steps if step in chosen]
 
     def timeline(self, steps: list[int]) -> Spec:
@@ -61,15 +65,20 @@ class Replay:
         for name, value in kept.losses.items():
             sign = markup.sign(palette.Swatch(self._colours[name], "line"))
             parts.append(markup.block("key", sign, markup.escape(name), f" <b>{value:.3g}</b> "))
-        if kept.fault or kept.skipped:
-            text = kept.fault or "skipped by the gradient scaler"
-            parts.append(markup.badge("error" if kept.fault else "warning", text))
+        if kept.skipped:
+            parts.append(markup.badge("warning", "skipped by the gradient scaler"))
+        elif kept.fault and any(spike.first <= kept.step <= spike.last for spike in self._spikes):
+            parts.append(markup.badge("warning", f"a spike that passed: {kept.fault}"))
+        elif kept.fault:
+            parts.append(markup.badge("error", kept.fault))
         return "".join(parts)
 
     def settle(self, subject: Subject, step: int, place: Place) -> None:
         """Give a step's subject the frame of the whole run, and the last place of each vertex it has lost."""
         if place not in self._frames:
-            good = [kept for kept in self._kept if kept.fault is None] or self._kept
+            good = [
+                kept for kept in self._kept if kept.fault is None and not self._is_late(kept)
+            ] or self._kept
             clouds = [thinned(verts, 2000) for kept in good if (verts := _verts(kept, place)) is not None]
             self._frames[place] = Frame.around(np.concatenate(clouds or [subject.verts]))
         subject.frame = self._frames[place]
@@ -83,6 +92,14 @@ class Replay:
             found = missing & subject.frame.holds(verts)
             earlier[found] = verts[found]
 
+    def _is_late(self, kept: RecordedStep) -> bool:
+        """Whether a step is part of an explosion, which takes a while to be known as one."""
+        return (
+            self.first_bad is not None
+            and self.first_bad != self.first_nonfinite
+            and kept.step > self.first_bad
+        )
+
     @cached_property
     def _chart(self) -> str:
         first, last = self.steps[0], self.steps[-1]
@@ -93,7 +110,9 @@ class Replay:
         # What comes after the fault may be huge, and must not flatten what led up to it.
         end = last if self.first_bad is None else self.first_bad
         y_axis = Axis.holding(np.concatenate([np.empty(0), *(line.y[line.x <= end] for line in lines)]))
-        bands = [] if self.first_bad is None else [Band(end, last, "fault")]
+        bands = [Band(spike.first, spike.last, "spike") for spike in self._spikes]
+        if self.first_bad is not None:
+            bands.append(Band(end, last, "fault"))
         bands.append(Band(first, first, "cursor"))
         name = "step" if lines else "step (no losses were logged)"
         return chart(
