@@ -1,11 +1,13 @@
 """Differentiable 3D geometry in PyTorch. The public API is the names here, and `workbench.compat`."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from workbench import examples
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
+from workbench.forking import postponing_forks as _postponing_forks
 from workbench.mesh import Mesh, MeshBatch, collate
 from workbench.ops import (
     ClosestPoints,
@@ -102,13 +104,18 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Files, diagnostics and viewers load on first use, so that a training script does not wait for them.
     if name == "compat":
-        return import_module("workbench.compat")
+        return _load("compat")
     if name in __all__:
         for part in ("io", "diagnostics", "view"):
-            module = import_module(f"workbench.{part}")
+            module = _load(part)
             if name in module.__all__:
                 return getattr(module, name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def _load(part: str) -> ModuleType:
+    with _postponing_forks():
+        return import_module(f"workbench.{part}")
 
 
 def __dir__() -> list[str]:

@@ -3,13 +3,21 @@
 import gc
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
+
+from workbench.cpu.cache import CheckedCache
+from workbench.forking import hold_across_forks, postponing_forks
+
+# Any thread may be compiling, for us or not. LLVM's lock is also taken when its objects are collected.
+hold_across_forks(global_compiler_lock, ffi.lib._lock)
 
 # No fastmath: it would assume away NaN and reorder sums, and ties depend on exact rounding. No reference
 # counting either, which costs more than a small helper's work; so callers allocate all scratch space.
@@ -28,23 +36,16 @@ unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile on first use, release the GIL, and keep the code on disk if there is somewhere to write."""
     function.__qualname__ += f"_{_SOURCE:08x}"
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        compiled = numba.njit(**_OPTIONS)(function)
-
-    def run(*args: Any) -> None:
-        try:
-            compiled(*args)
-        except OSError:  # The disk is full. numba has the code in memory by then, and has not run it yet.
-            compiled(*args)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder can be written to.
+        compiled._cache = CheckedCache(function)
 
     def call(*args: Any) -> None:
-        if compiled.overloads:
-            run(*args)
-        else:
-            with _without_collections():
-                run(*args)
+        if not compiled.overloads:
+            # Apart from the run, which may be long. numba imports more of itself here, outside its lock.
+            with postponing_forks(), _without_collections():
+                compiled.compile(tuple(numba.typeof(arg) for arg in args))
+        compiled(*args)
 
     return call
 

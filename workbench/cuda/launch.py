@@ -1,7 +1,6 @@
 """Launching kernels: on the tensors' device and, where it has a watchdog, in pieces short enough for that."""
 
 import inspect
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -16,6 +15,7 @@ from torch.nn.functional import pad
 
 from workbench.cuda.device import has_watchdog, processors
 from workbench.cuda.readback import Readback
+from workbench.forking import fork_safe_lock
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
@@ -27,7 +27,7 @@ MOST_REGISTERS = 255
 _FLOAT64_COST = 8  # Most GPUs that drive a display have few float64 units.
 _MOST_PROGRAMS = (1 << 22) - 1  # ROCm counts a launch's threads in 32 bits, and a block has up to 1,024.
 
-_interpreter_lock = threading.Lock()
+_interpreter_lock = fork_safe_lock()
 
 
 class Kernel:

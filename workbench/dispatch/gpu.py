@@ -1,7 +1,6 @@
 """Whether the Triton kernels can be used on a device, and the reason where they cannot."""
 
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ from importlib import import_module
 import torch
 
 from workbench.dispatch.self_check import Variant
+from workbench.forking import fork_safe_lock, postponing_forks
 
 _OLDEST = (7, 0)  # The compute capability from which torch's Inductor uses Triton.
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 class DeviceStatus:
@@ -45,7 +45,7 @@ class DeviceStatus:
         """Why Triton cannot run here at all."""
         if self.device.type not in ("cuda", "cpu"):
             return f"the Triton kernels do not run on {self.device.type} devices"
-        with _may_synchronize(self.device):
+        with _may_synchronize(self.device), postponing_forks():
             try:
                 import_module("workbench.cuda.probe").probe(self.device)
             except torch.OutOfMemoryError:

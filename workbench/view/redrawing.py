@@ -1,7 +1,6 @@
 """From a viewer's settings to its scene and text: one redraw for each change, with no widget involved."""
 
 import operator
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.diagnostics.defects import DEFECTS
+from workbench.forking import fork_safe_lock
 from workbench.view import defects, inspector, markup
 from workbench.view.arrays import Floats, thinned
 from workbench.view.camera import Camera, close_up
@@ -38,7 +38,7 @@ class Redrawing(Settings):
             raise ValueError(f"{function}: max_faces must be an integer of at least 1000, not {max_faces!r}.")
         self._max_faces = operator.index(max_faces)
         # JupyterLab may deliver a control's event on a thread of its own while a cell is running.
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._throttle = Throttle(self._lock)
         self._holds = 0
         self._drawn: dict[str, Any] = {}

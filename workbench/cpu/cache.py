@@ -1,0 +1,53 @@
+"""numba's cache of compiled kernels, made proof against damaged files.
+
+A crash or a full disk can leave a file empty, cut short or partly zeroed. numba would raise on it in every
+later process, or hand the damaged object code to the linker.
+"""
+
+import hashlib
+import pickle
+from contextlib import suppress
+from typing import Any
+
+import numba
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.serialize import dumps
+
+
+class _WithChecksum(CompileResultCacheImpl):
+    """Stores a compiled function as its checksum and its bytes."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
+        data = dumps(super().reduce(compiled))
+        return _checksum(data, compiled.codegen), data
+
+    def rebuild(self, target_context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, data = stored
+        if checksum != _checksum(data, target_context.codegen()):
+            raise pickle.UnpicklingError("The cached kernel does not match its checksum.")
+        return super().rebuild(target_context, pickle.loads(data))
+
+
+class CheckedCache(FunctionCache):
+    """Whatever cannot be read is a miss, and is then written anew. Whatever cannot be written is left out."""
+
+    _impl_class = _WithChecksum
+
+    def load_overload(self, signature: tuple[Any, ...], target_context: Any) -> Any:
+        try:
+            compiled = super().load_overload(signature, target_context)
+        except Exception:  # A damaged pickle can raise anything.
+            with suppress(OSError):
+                self.flush()  # numba reads the index before it adds to it.
+            return None
+        # Two processes that compile for different types at once can give their files the same number.
+        return compiled if compiled is not None and compiled.signature.args == signature else None
+
+    def save_overload(self, signature: tuple[Any, ...], compiled: Any) -> None:
+        with suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
+            super().save_overload(signature, compiled)
+
+
+def _checksum(data: bytes, codegen: Any) -> bytes:
+    """It covers the compiler and the processor too, since an index can name a file that others wrote."""
+    return hashlib.sha256(repr((numba.__version__, codegen.magic_tuple())).encode() + data).digest()
