@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from workbench import checkpoints as _checkpoints
 from workbench import examples
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
@@ -99,6 +100,8 @@ __all__ = [
     "trace_nan",
     "use_backend",
 ]
+
+_checkpoints.allow_our_classes()
 
 
 def __getattr__(name: str) -> Any:

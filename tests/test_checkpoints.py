@@ -1,0 +1,127 @@
+"""`torch.load` opens every result with its defaults, after nothing but `import workbench`."""
+
+import io
+import math
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import workbench as wb
+from tests.diagnostics.runs import replay
+from workbench import checkpoints, compat
+
+HERE = Path(__file__).parent
+BALL = wb.examples.sphere(1)
+
+
+def raised(call):
+    with pytest.raises((ValueError, FloatingPointError)) as caught:
+        call()
+    return caught.value
+
+
+def recorders():
+    """In each state that holds something more: empty, watching, surging, and after all kinds of fault."""
+    watching, verts = (
+        wb.Recorder(max_steps=np.int64(9), explosion=np.float64(50)),
+        torch.eye(3, requires_grad=True),
+    )
+    watching.watch(verts)
+    verts.sum().backward()
+    watching.log(wb.MeshBatch([verts]), {"fit": np.float32(1)}, step=np.int64(4))
+    surging = replay(losses=[1.0, 1e3, 1e5])
+    return [wb.Recorder(), watching, surging, replay(losses=[1.0] * 5 + [1e3, 1.0, 1e3, math.nan])]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder, broken = tmp_path_factory.mktemp("models"), wb.examples.damaged(BALL)
+    wb.save(BALL, folder / "ball.obj")
+    torch.save(wb.MeshBatch([BALL, broken]), folder / "batch.pt")
+    (folder / "empty.ply").touch()
+    (folder / "survey.las").touch()
+    batch, audit = wb.MeshBatch([BALL, broken]), wb.audit(folder, progress=False)
+    meshes = compat.structures.Meshes([BALL.verts], [BALL.faces])
+    meshes.edges_packed(), meshes.verts_normals_padded()
+    return [
+        *(broken, batch, audit, audit[0], *recorders(), recorders()[-1][8]),
+        *(job(mesh) for job in (wb.diagnose, wb.repair) for mesh in (broken, batch)),
+        wb.gradient_flow(lambda mesh: {"size": mesh.verts.square().sum()}, BALL),
+        wb.PointIndex(BALL.verts),
+        wb.PointIndex(wb.MeshBatch([BALL.verts, BALL.verts[:5]])),
+        wb.knn(BALL.verts, BALL.verts, 2),
+        wb.sample_surface(BALL, 5),
+        wb.closest_point(BALL.verts, BALL),
+        raised(lambda: wb.edge_loss(batch)),
+        raised(lambda: wb.load(folder / "empty.ply")),
+        raised(lambda: wb.trace_nan()(torch.sqrt)(-torch.ones(1))),
+        meshes,
+        compat.structures.Pointclouds([BALL.verts]),
+        compat.ops.knn_points(BALL.verts[None], BALL.verts[None]),
+        compat.io.load_obj(folder / "ball.obj"),
+    ]
+
+
+def saved(thing):
+    file = io.BytesIO()
+    torch.save(thing, file)
+    return io.BytesIO(file.getvalue())
+
+
+def test_the_results_here_are_of_every_public_class_but_the_widgets(results):
+    classes = {thing for name in wb.__all__ if isinstance(thing := getattr(wb, name), type)}
+    assert classes - set(map(type, results)) == {wb.Explorer, wb.Viewer}
+
+
+def test_a_new_process_opens_them_and_those_of_every_release(results, tmp_path):
+    torch.save(results, tmp_path / "results.pt")
+    paths = [str(path) for path in [*HERE.glob("stored/*/*.pt"), tmp_path / "results.pt"]]
+    script = f"""
+import sys, torch, workbench
+assert not {{"workbench.compat", "workbench.diagnostics", "workbench.io"}} & set(sys.modules)
+*_, results = [torch.load(path) for path in {paths!r}]
+print(ascii(results))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=HERE.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert without_addresses(done.stdout.strip()) == without_addresses(ascii(results))
+
+
+def without_addresses(text):
+    return re.sub(r" at 0x\w+", "", text)
+
+
+def test_each_class_that_is_allowed_exists_and_is_our_own():
+    for module, names in checkpoints._CLASSES.items():
+        for name in names:
+            assert getattr(import_module(f"workbench.{module}"), name).__module__.startswith("workbench.")
+
+
+def test_a_loaded_recorder_goes_on_as_if_it_had_never_stopped():
+    losses = (
+        [1e-3, 1.0, 2.0] + [1.0] * 9 + [1e4] * 2 + [1.0] * 4 + [5.0**step for step in range(9)] + [math.nan]
+    )
+    recorder, unbroken = wb.Recorder(max_steps=8), wb.Recorder(max_steps=8)
+    for loss in losses:
+        recorder = torch.load(saved(recorder))
+        recorder.log(BALL, loss)
+        unbroken.log(BALL, loss)
+        assert (str(recorder), recorder.steps) == (str(unbroken), unbroken.steps)
+    assert (recorder.spikes, recorder.first_bad) == ([12], 22)
+
+
+def test_a_part_of_a_result_is_saved_without_the_whole():
+    verts = torch.rand(50, 2000, 3)
+    verts[:, ::2] = math.nan
+    recorder = wb.Recorder()
+    recorder.log(verts[1])
+    flow = wb.gradient_flow(lambda mesh: mesh.verts.expand(50, -1, -1).square()[0, 1, 0], verts[1])
+    packed = wb.MeshBatch(list(verts))
+    for part in wb.diagnose(verts)[1], wb.diagnose(packed)[1], recorder[0], flow, wb.repair(verts[1]):
+        assert len(saved(part).getvalue()) < verts.nbytes / 10
