@@ -1,6 +1,4 @@
-"""The scene formats that trimesh decodes."""
-
-import io
+"""COLLADA, 3DXML and XAML."""
 
 import numpy as np
 import pytest
@@ -59,45 +57,64 @@ def test_a_missing_package_is_named(refusal, monkeypatch):
     refusal("dae", "<COLLADA/>", "pip install pycollada")
 
 
-def test_a_skinned_collada_mesh_is_refused_rather_than_dropped(refusal):
-    refusal(
-        "dae",
-        exported("dae").replace(b"<instance_geometry", b'<instance_controller url="#a"/><instance_geometry'),
-        "skinned",
-    )
+def source(name, values, parameters):
+    accessor = "".join(f'<param name="{parameter}" type="float"/>' for parameter in parameters)
+    return f"""<source id="{name}"><float_array>{" ".join(map(str, np.ravel(values)))}</float_array>
+    <technique_common><accessor>{accessor}</accessor></technique_common></source>"""
 
 
-def collada_square(semantic, names, corner_values):
-    """Two triangles on four vertices, with a value for each corner."""
-    import collada
+def dae(verts, polygons, corner_data=None, node="", libraries=""):
+    """One mesh of the material "oak". `corner_data` is a semantic, its parameters and its values."""
+    sources, corners = source("xyz", verts, "XYZ"), np.concatenate(polygons)
+    inputs = '<input semantic="VERTEX" source="#v" offset="0"/>'
+    if corner_data:
+        semantic, parameters, values = corner_data
+        sources += source("data", values, parameters)
+        inputs += f'<input semantic="{semantic}" source="#data" offset="1" set="0"/>'
+        corners = np.column_stack([corners, range(len(corners))]).ravel()
+    return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
+    <library_effects><effect id="e"><profile_COMMON><technique><phong/></technique></profile_COMMON></effect>
+    </library_effects><library_materials><material id="m" name="oak"><instance_effect url="#e"/></material>
+    </library_materials><library_geometries><geometry id="g"><mesh>{sources}
+    <vertices id="v"><input semantic="POSITION" source="#xyz"/></vertices><polylist material="s">{inputs}
+    <vcount>{" ".join(str(len(x)) for x in polygons)}</vcount><p>{" ".join(map(str, corners))}</p></polylist>
+    </mesh></geometry></library_geometries>{libraries}<library_visual_scenes><visual_scene id="all">
+    <node name="floor">{node}<instance_geometry url="#g"><bind_material><technique_common>
+    <instance_material symbol="s" target="#m"/></technique_common></bind_material></instance_geometry></node>
+    </visual_scene></library_visual_scenes><scene><instance_visual_scene url="#all"/></scene></COLLADA>"""
 
-    document = collada.Collada()
-    sources = [
-        collada.source.FloatSource("xyz", np.ravel(VERTS[:4]), "XYZ"),
-        collada.source.FloatSource("values", np.ravel(corner_values), names),
-    ]
-    inputs = collada.source.InputList()
-    inputs.addInput(0, "VERTEX", "#xyz")
-    inputs.addInput(1, semantic, "#values", set="0")
-    geometry = collada.geometry.Geometry(document, "square", "square", sources)
-    indices = np.column_stack([[0, 1, 2, 0, 2, 3], range(6)]).ravel()
-    geometry.primitives.append(geometry.createTriangleSet(indices, inputs, "paint"))
-    effect = collada.material.Effect("effect", [], "phong")
-    material = collada.material.Material("material", "paint", effect)
-    node = collada.scene.GeometryNode(geometry, [collada.scene.MaterialNode("paint", material, [])])
-    document.scene = collada.scene.Scene("scene", [collada.scene.Node("node", [node])])
-    document.scenes.append(document.scene)
-    document.geometries.append(geometry)
-    document.effects.append(effect)
-    document.materials.append(material)
-    document.write(file := io.BytesIO())
-    return file.getvalue()
+
+def test_a_concave_collada_polygon_is_covered_exactly(read):
+    outline = [(0, 0), (3, 0), (3, 2), (2, 2), (2, 1), (1, 1), (1, 2), (0, 2)]
+    mesh = read("dae", dae(np.pad(outline, [(0, 0), (0, 1)]), [range(8)]))
+    assert mesh.to_trimesh().area == 5
+    assert mesh.metadata == {"material": ("oak",), "object": ("floor",)}
+
+
+def test_georeferenced_collada_keeps_its_digits(read):
+    far = np.array([512_345.678, 5_403_210.123, 0])
+    moved = dae(VERTS, FACES, node=f"<translate>{rows([far])}</translate>")
+    for content in [dae(VERTS + far, FACES), moved]:
+        mesh = read("dae", content)
+        np.testing.assert_array_equal(mesh.verts[mesh.faces], CORNERS + far)
 
 
 def test_welding_collada_keeps_uv_seams_and_face_colors(read):
-    uv = np.arange(12).reshape(2, 3, 2) / 16
-    mesh = read("dae", collada_square("TEXCOORD", "ST", uv))
+    uv, square = np.arange(12).reshape(2, 3, 2) / 16, [[0, 1, 2], [0, 2, 3]]
+    mesh = read("dae", dae(VERTS, square, ("TEXCOORD", "ST", uv)))
     assert (len(mesh.verts), mesh.face_data["uv"].tolist()) == (4, uv.tolist())
-    assert mesh.metadata == {"object": ("square",)}
-    mesh = read("dae", collada_square("COLOR", "RGB", np.eye(3)[[0, 0, 0, 2, 2, 2]]))
+    mesh = read("dae", dae(VERTS, square, ("COLOR", "RGB", np.eye(3)[[0, 0, 0, 2, 2, 2]])))
     assert mesh.face_data["colors"].tolist() == [[1, 0, 0], [0, 0, 1]]
+    mesh = read("dae", dae(VERTS, square, ("COLOR", "RGB", np.eye(3)[[0, 1, 2, 0, 2, 1]])))
+    assert mesh.vertex_data["colors"].tolist() == np.eye(3)[[0, 1, 2, 1]].tolist()
+
+
+def test_collada_that_would_lose_parts_is_refused(refusal):
+    morph = """<library_controllers><controller id="c"><morph source="#g">
+    <source id="t"><IDREF_array>g</IDREF_array><technique_common><accessor><param name="MORPH_TARGET"/>
+    </accessor></technique_common></source>{}<targets><input semantic="MORPH_TARGET" source="#t"/>
+    <input semantic="MORPH_WEIGHT" source="#w"/></targets></morph></controller></library_controllers>"""
+    controller = morph.format(source("w", [1], ["MORPH_WEIGHT"]))
+    refusal("dae", dae(VERTS, FACES, node='<instance_controller url="#c"/>', libraries=controller), "morphed")
+    holes = dae(VERTS, FACES[:1]).replace("polylist", "polygons").replace("</p>", "</p><ph/>")
+    refusal("dae", holes, "holes")

@@ -100,7 +100,7 @@ def _is_color(name: str, values: np.ndarray, width: int) -> bool:
     return re.fullmatch(r"colors(_\d+)?", name) is not None and values.shape[1:] == (width,)
 
 
-def _with_alpha(data: Arrays) -> Arrays:
+def _with_alpha(data: Mapping[str, np.ndarray]) -> Arrays:
     """Colors with four channels, so that opaque and transparent parts can be joined."""
     return {
         name: np.pad(x, [(0, 0), (0, 1)], constant_values=1) if _is_color(name, x, 3) else widened(x)

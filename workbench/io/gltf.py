@@ -80,7 +80,7 @@ def _draws(document: Document, shown: list[int], world: dict[int, np.ndarray]) -
         for primitive in filter(_is_read, mesh["primitives"]):
             document.reserve(_BYTES_PER_COPY * len(users[index]))
             for copy, (node, matrix) in enumerate(users[index]):
-                weights = node.get("weights", mesh.get("weights", []))
+                weights = node.get("weights") or mesh.get("weights") or []
                 draw = _Draw(primitive, matrix, weights, node.get("name") or mesh.get("name"))
                 sharing[copy, _vertex_key(document, draw)].append(draw)
     return list(sharing.values())

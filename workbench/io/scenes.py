@@ -1,4 +1,4 @@
-"""The scene formats that trimesh reads: COLLADA, 3DXML and XAML."""
+"""The XML formats that other libraries parse: COLLADA, 3DXML and XAML."""
 
 import re
 import zipfile
@@ -12,21 +12,18 @@ from workbench.errors import FileFormatError
 from workbench.io.assembly import Names, joined, placed, size_of
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
+from workbench.io.dae import read_dae
 from workbench.io.source import Source, blaming_the_file, check_unpacked
 from workbench.io.text import as_utf8
 from workbench.io.unpacking import Archive
 
-# For each format, the modules that trimesh needs, and the packages that provide them. STEP is not
+# For each format, the modules that it needs, and the packages that provide them. STEP is not
 # here: its converter is native code, which a damaged file crashes along with the process.
 NEEDED_PACKAGES = {
     ".3dxml": {"lxml": "lxml", "networkx": "networkx"},
     ".xaml": {"lxml": "lxml"},
     ".dae": {"collada": "pycollada"},
     ".zae": {"collada": "pycollada"},
-}
-_OPTIONS: dict[str, dict[str, bool]] = {
-    ".dae": {"ignore_broken": False},
-    ".zae": {"ignore_broken": False},
 }
 ENTITIES = "it declares XML entities, which can name other files or expand without limit"
 _EBCDIC_ENTITY = "ENTITY".encode("cp037")
@@ -38,15 +35,16 @@ _COLLADA_NUMBERS = re.compile(rb"<float_array[^<>]*>([^<]*)")
 def read_scene(source: Source) -> Contents:
     if missing := [name for module, name in NEEDED_PACKAGES[source.suffix].items() if not find_spec(module)]:
         raise FileFormatError(f"reading {source.suffix} files needs `pip install {' '.join(missing)}`")
-    from trimesh.exchange.load import mesh_loaders
+    kind, limit = source.suffix[1:], source.limit + 8 * len(source.data)
+    with blaming_the_file(f"it cannot be read as {kind.upper()}; it may be damaged or truncated"):
+        if kind in ("dae", "zae"):
+            return read_dae(_screened(source), limit)
+        from trimesh.exchange.load import mesh_loaders
 
-    kind = source.suffix[1:]
-    with blaming_the_file(f"trimesh cannot read it as {kind.upper()}; it may be damaged or truncated"):
         # trimesh's loaders give plain arrays, before it merges or drops anything. Without a resolver they
         # open no other file.
-        file, options = BytesIO(_screened(source)), _OPTIONS.get(source.suffix, {})
-        scene = mesh_loaders[kind](file_obj=file, file_type=kind, resolver=None, **options)
-        return _assembled(scene, source.limit + 8 * len(source.data))
+        scene = mesh_loaders[kind](file_obj=BytesIO(_screened(source)), file_type=kind, resolver=None)
+        return _assembled(scene, limit)
 
 
 def _assembled(scene: dict[str, Any], limit: int) -> Contents:
@@ -77,21 +75,13 @@ def _part(found: dict[str, Any], label: int) -> Contents:
     """One of the geometries that a loader of trimesh returns."""
     verts = np.array(found["vertices"], np.float64)
     faces = np.array(found["faces"], np.int64) if len(found["faces"]) else no_faces()
-    vertex_data, face_data = {}, {"object": np.full(len(faces), label)}
-    if (colors := as_colors(found.get("vertex_colors"))) is not None and len(colors) == len(verts):
-        corner_colors = colors.take(faces, axis=0, mode="clip")
-        # Welding would blur colors that change from face to face.
-        if len(faces) and (corner_colors == corner_colors[:, :1]).all() and (colors != colors[0]).any():
-            face_data["colors"] = corner_colors[:, 0]
-        else:
-            vertex_data["colors"] = colors
-    if (uv := getattr(found.get("visual"), "uv", None)) is not None and len(uv) == len(verts):
-        face_data["uv"] = np.float32(uv).take(faces, axis=0, mode="clip")  # Welding would lose them at seams.
-    return Contents(verts, faces, vertex_data, face_data)
+    colors = as_colors(found.get("vertex_colors"))
+    vertex_data = {} if colors is None or len(colors) != len(verts) else {"colors": colors}
+    return Contents(verts, faces, vertex_data, {"object": np.full(len(faces), label)})
 
 
 def _screened(source: Source) -> bytes:
-    """The file, checked. trimesh unpacks archives without a limit, so it gets them unpacked."""
+    """The file, checked. The libraries unpack archives without a limit, so they get them unpacked."""
     if not (source.data.startswith(b"PK") or zipfile.is_zipfile(BytesIO(source.data))):
         return _checked(source.data)
     archive, stored = Archive(source.data, source.limit), BytesIO()
@@ -115,10 +105,6 @@ def _checked(data: bytes) -> bytes:
     text = _markup(data)
     if b"<!ENTITY" in text or _EBCDIC_ENTITY in text:
         raise FileFormatError(ENTITIES)
-    if b"<instance_controller" in text:
-        raise FileFormatError(
-            "it has a skinned or morphed mesh, which the COLLADA reader would leave out; export it as glTF"
-        )
     if any(b"nan" in numbers.lower() for numbers in _COLLADA_NUMBERS.findall(text)):
         raise FileFormatError(
             "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"

@@ -50,8 +50,8 @@ class Object:
     name: str
     kind: str
     default: tuple[Key, int]
-    coordinates: "array[float]" = field(default_factory=partial(array, "d"))
-    corners: "array[int]" = field(default_factory=partial(array, "q"))
+    coordinates: "array[float]" = field(default_factory=lambda: array("d"))
+    corners: "array[int]" = field(default_factory=lambda: array("q"))
     components: list[Use] = field(default_factory=list)
     properties: "dict[Key, array[int]]" = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
