@@ -1,13 +1,10 @@
 """Triangles from polygons and strips, in the file's order and with its orientation."""
 
-from collections import deque
-
 import numpy as np
 
+from workbench.io.concave import STRAIGHT, concave_cuts
 from workbench.io.ragged import Ragged, row_starts, runs
 
-# A corner whose sine is below this is straight. Cutting it off would make a degenerate face.
-_STRAIGHT = 1e-6
 # Fans are tried for all polygons of a size at once, so a few tries cost less than clipping ears one by one.
 _FAN_APEXES = 8
 
@@ -61,12 +58,12 @@ def _cuts(corners: np.ndarray) -> np.ndarray:
         spokes = np.roll(outlines[pending], -apex, axis=1)
         spokes = spokes[:, 1:] - spokes[:, :1]
         turns = spokes[:, :-1].conj() * spokes[:, 1:]
-        covered = (turns.imag > _STRAIGHT * abs(turns)).all(1)
+        covered = (turns.imag > STRAIGHT * abs(turns)).all(1)
         cuts[pending[covered]] = (fan + apex) % size
         pending = pending[~covered]
     if size > 4:  # A quadrilateral has no triangulations but fans.
         for polygon in pending:
-            cuts[polygon] = _clip_ears(outlines[polygon])
+            cuts[polygon] = concave_cuts(outlines[polygon])
     return cuts
 
 
@@ -83,37 +80,3 @@ def _flatten(corners: np.ndarray) -> np.ndarray:
     normal /= np.linalg.norm(normal, axis=1, keepdims=True)
     across = np.cross(normal, np.eye(3)[abs(normal).argmin(1)])
     return np.einsum("pnd,pd->pn", local, across + 1j * np.cross(normal, across))
-
-
-def _clip_ears(outline: np.ndarray) -> np.ndarray:
-    """Triangles (n - 2, 3) for one anticlockwise outline (n,), by cutting off corners that hold no other."""
-    points = outline.tolist()
-    ring = deque(range(len(points)))
-    # If any corner lies in an ear then one that is not convex does, and clipping makes no new ones.
-    sides = np.roll(outline, -1) - outline
-    turns = np.roll(sides, 1).conj() * sides
-    is_obstacle = turns.imag <= _STRAIGHT * abs(turns)
-    triangles, misses = [], 0
-    while len(ring) > 3 and misses < len(ring):
-        ear = [ring[-1], ring[0], ring[1]]
-        if _is_ear(points[ear[0]], points[ear[1]], points[ear[2]], outline[is_obstacle]):
-            triangles.append(ear)
-            is_obstacle[ring.popleft()] = False
-            misses = 0
-        else:
-            misses += 1
-        ring.rotate(-1)
-    # More than one triangle is left only if the outline crosses itself, and then no answer is right.
-    return np.array([*triangles, *np.array(ring)[_fan(len(ring))]])
-
-
-def _is_ear(a: complex, b: complex, c: complex, obstacles: np.ndarray) -> bool:
-    turn = (b - a).conjugate() * (c - b)
-    if turn.imag <= _STRAIGHT * abs(turn):
-        return False
-    # An outline that bridges to a hole visits some points twice, and those are no obstacle to themselves.
-    inside = obstacles[(obstacles != a) & (obstacles != b) & (obstacles != c)]
-    for start, end in [(c, a), (a, b), (b, c)]:
-        side = (end - start).conjugate() * (inside - start)
-        inside = inside[side.imag >= -_STRAIGHT * abs(side)]
-    return len(inside) == 0
