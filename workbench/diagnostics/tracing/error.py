@@ -8,6 +8,7 @@ from torch import Tensor
 
 from workbench.checks import preview
 from workbench.diagnostics.tracing.origin import Origin
+from workbench.diagnostics.tracing.sites import Site
 
 _ROOT = "A square root's slope is infinite at 0. Clamp its argument, or use squared values."
 _ANGLE = "Its slope is infinite at -1 and 1. Clamp the argument strictly inside them, or use atan2."
@@ -18,6 +19,14 @@ _MASKED = "A row that is -inf throughout has no softmax. Leave at least one entr
 _EIGEN = "It has no derivative where two eigenvalues or singular values are equal, as on a flat patch."
 _FEW = "The spread of one value, or of none, is undefined. Check the count first, or pass correction=0."
 _EMPTY = "It was given no values, as happens when a mask selects none. Divide a sum by count.clamp_min(1)."
+_MISSING = "A missing neighbor's distance is inf. Lower k, or mask the distances where idx is -1."
+
+UNSEEN_NAN = (
+    "It dates from before the block, from NumPy, a file, torch.empty or an untraced backward pass, "
+    "or was written on purpose. If it is the NaN that you are after, start tracing earlier."
+)
+
+_SEARCHES = ("knn", "ball_query", "PointIndex.knn", "PointIndex.ball_query")
 
 # By operator, or by autograd node without its number.
 _HINTS = {
@@ -69,13 +78,8 @@ def error_for(origin: Origin, made: Tensor, inputs: Sequence[Any], infinity: Ori
     if made.ndim:
         lines.append(f"NaN at {len(indices):,} of its {tuple(made.shape)} elements: {preview(places)}")
     lines.append(f"It computed {origin.example}.")
-    if isinstance(infinity, Origin):
-        lines += [
-            f"The infinity came from {infinity.node or infinity.op}, which computed {infinity.example}."
-        ]
-        lines += _trail(infinity, callers=False) if infinity.site != origin.site else []
-    elif infinity:
-        lines.append("The infinity was there before tracing began.")
+    if infinity:
+        lines += _source_of(infinity if isinstance(infinity, Origin) else None, shown=origin.site)
     causes = [origin, infinity] if isinstance(infinity, Origin) else [origin]
     lines += [hint for cause in causes if (hint := _hint(cause))][-1:] or _count_hint(origin.op, inputs)
 
@@ -91,17 +95,36 @@ def error_for(origin: Origin, made: Tensor, inputs: Sequence[Any], infinity: Ori
     return error
 
 
+def infinity_in_words(origin: Origin | None) -> list[str]:
+    """Where an infinity came from, and what to do about it."""
+    hint = origin and _hint(origin)
+    return [*_source_of(origin), *([hint] if hint else [])]
+
+
 def inherited_nan(origin: Origin) -> str:
     """The warning for a NaN that is computed with, but was made out of the tracer's sight."""
     opening = f"trace_nan: {origin.node or origin.op} was given a NaN that no traced operator made."
-    sources = (
-        "It dates from before the block, from NumPy, a file, torch.empty or an untraced backward pass, "
-        "or was written on purpose. If it is the NaN that you are after, start tracing earlier."
-    )
-    return "\n".join([opening, *_trail(origin), sources])
+    return "\n".join([opening, *_trail(origin), UNSEEN_NAN])
+
+
+def _source_of(infinity: Origin | None, shown: Site | None = None) -> list[str]:
+    """`shown` is a site that the message has given already."""
+    if infinity is None:
+        return ["The infinity was there before tracing began."]
+    maker = _search_behind(infinity) or f"{infinity.node or infinity.op}, which computed {infinity.example}"
+    trail = [] if infinity.site == shown else _trail(infinity, callers=False)
+    return [f"The infinity came from {maker}.", *trail]
+
+
+def _search_behind(origin: Origin) -> str | None:
+    """The search that the user called, whose inner operators would mean nothing to them."""
+    function = origin.running.function
+    return f"wb.{function}" if origin.node is None and function in _SEARCHES else None
 
 
 def _hint(origin: Origin) -> str | None:
+    if _search_behind(origin):
+        return _MISSING
     name = (
         origin.node.rstrip("0123456789") if origin.node else origin.op.removeprefix("_foreach_").rstrip("_")
     )

@@ -97,6 +97,6 @@ class _Operators(TorchDispatchMode):
         if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
             return NotImplemented  # The subclass unwraps itself, and its plain tensors come back here.
         with torch._C.DisableTorchFunction():
-            if not isinstance(func, torch._ops.OpOverload) or is_tracing():
+            if not isinstance(func, torch._ops.OpOverload | torch._ops.HigherOrderOperator) or is_tracing():
                 return func(*args, **kwargs)
-            return self._tracer.run(func, operator_of(func), args, kwargs)
+            return self._tracer.run(operator_of(func), args, kwargs)

@@ -44,18 +44,20 @@ class Site(NamedTuple):
         ours: Whether it came through this package, which has its own ways with the NaN that it is given.
         exempt: Whether a NaN made there is no fault: it inspects bad values, or tracing is switched off.
         scaler: Whether it came through a gradient scaler.
+        function: The operator of this package that the user called, such as "knn", if any.
     """
 
     lines: tuple[Line, ...]
     ours: bool
     exempt: bool
     scaler: bool
+    function: str | None
 
     @staticmethod
     def here(*, exempt: bool) -> "Site":
         lines: list[Line] = []
         passed: list[_Owner] = []
-        seen_user = False
+        seen_user, function = False, None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and len(lines) < _MOST_LINES:
             code = frame.f_code
@@ -67,9 +69,11 @@ class Site(NamedTuple):
                 seen_user = owner == "user"
             elif not seen_user and owner in ("scaler", "operator", "inspector"):
                 passed.append(owner)
+                function = code.co_qualname if owner == "operator" else function
             frame = frame.f_back
         ours = [owner for owner in passed if owner != "scaler"]
-        return Site(tuple(lines), bool(ours), exempt or ours[:1] == ["inspector"], "scaler" in passed)
+        exempt = exempt or ours[:1] == ["inspector"]
+        return Site(tuple(lines), bool(ours), exempt, "scaler" in passed, function)
 
     def line(self) -> Line | None:
         """The one line to look at first."""

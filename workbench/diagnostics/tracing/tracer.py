@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.autograd.graph import Node
 
-from workbench.diagnostics.tracing.calls import Operand, Operator, floats_of
+from workbench.diagnostics.tracing.calls import Call, Operand, Operator, floats_of
 from workbench.diagnostics.tracing.error import NaNOriginError, error_for, inherited_nan
 from workbench.diagnostics.tracing.origin import (
     Origin,
@@ -27,7 +27,9 @@ from workbench.diagnostics.tracing.origin import (
     operands_in_words,
     values_at,
 )
+from workbench.diagnostics.tracing.refusals import Refusals
 from workbench.diagnostics.tracing.sites import NodeSites, Site
+from workbench.errors import GeometryError
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Tracer:
         self._suspects: list[_Suspect] = []
         self._infinities: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
         self._harmless: WeakSet[UntypedStorage] = WeakSet()  # Memory whose NaN needs no word.
+        self._refusals = Refusals()
         self._scaling = self._warned = False
 
     def note_new_nodes(self) -> None:
@@ -69,23 +72,29 @@ class Tracer:
             self._scaling |= site.scaler
             self._node_sites.claim(site)
 
-    def run(self, func: Callable[..., Any], op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Call an operator, and look at what it wrote."""
         node = torch._C._current_autograd_node()
         if node is not None:
             self.note_new_nodes()
             self.settle(node)
         if not op.computes or (node is not None and not self.backward):
-            return func(*args, **kwargs)
-        before = op.before(args, kwargs)
-        returned = func(*args, **kwargs)
-        for position, result in enumerate(op.results(args, kwargs, returned)):
+            return op.func(*args, **kwargs)
+        call = Call(op, args, kwargs)
+        try:
+            returned = call.run()
+        except GeometryError as error:
+            if op.name == "workbench::refuse":
+                self._refusals.explain(error, args[0], self._infinities)
+            raise
+        self._refusals.follow(call, returned)
+        for position, result in enumerate(call.results(returned)):
             # A sum is the quickest pass that no NaN or infinity gets through.
-            if (values := floats_of(result)) is not None and not cmath.isfinite(values.sum().item()):
-                operands = op.operands(args, kwargs, before, position)
+            if (values := floats_of(result.value)) is not None and not cmath.isfinite(values.sum().item()):
+                operands = call.operands(result)
                 # NaN first: it asks where its operands' infinities came from, which in place is overwritten.
                 if (mask := values.isnan()).any():
-                    self._follow_nan(op, node, operands, values, mask)
+                    self._follow_nan(op, node, operands, values, mask, partial(call.own_nan, position))
                 if (mask := values.isinf()).any():
                     self._follow_infinity(op, node, operands, values, mask)
         return returned
@@ -115,7 +124,13 @@ class Tracer:
         self._suspects = []
 
     def _follow_nan(
-        self, op: Operator, node: Node | None, operands: list[Operand], result: Tensor, made: Tensor
+        self,
+        op: Operator,
+        node: Node | None,
+        operands: list[Operand],
+        result: Tensor,
+        made: Tensor,
+        own_nan: Callable[[Tensor], Tensor],
     ) -> None:
         # A NaN constant is only a marker where a forward pass fills with it. Otherwise it starts here.
         marks = op.moves and node is None
@@ -127,8 +142,13 @@ class Tracer:
         harmless = any(storage in self._harmless for storage in storages)
 
         elementwise = op.is_elementwise(operands, result.shape)
-        for source in sources:
-            made = made & ~torch.as_tensor(source.mask("nan") if elementwise else True, device=made.device)
+        if elementwise:
+            for source in sources:
+                made = made & ~torch.as_tensor(source.mask("nan"), device=made.device)
+        elif sources:
+            # Only a second run can tell which NaN the operands do not account for.
+            is_expected = (harmless and self._scaling) or self._handles_nan(op, node, made)
+            made = torch.zeros_like(made) if is_expected else own_nan(made)
         culprit: _Suspect | None = None
         if made.any():
             origin, values = self._origin(op, node, operands, made)
@@ -141,14 +161,20 @@ class Tracer:
                 inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x, _ in operands]
                 culprit = _Suspect(origin, node, partial(error_for, origin, made, inputs, infinity))
         elif not (harmless or carried or op.moves or self._warned):
-            origin, _ = self._origin(op, node, [], result.isnan())
-            harmless = origin.harmless or (origin.site or origin.running).ours
-            culprit = None if harmless else _Suspect(origin, node, None)
+            harmless = self._handles_nan(op, node, result.isnan())
+            culprit = (
+                None if harmless else _Suspect(self._origin(op, node, [], result.isnan())[0], node, None)
+            )
         if culprit is not None:
             culprit.follow(result)
             self._suspects.append(culprit)
         if harmless:
             self._harmless.add(result.untyped_storage())
+
+    def _handles_nan(self, op: Operator, node: Node | None, nan: Tensor) -> bool:
+        """Whether the running code is exempt, or is this package's, which has its own ways with NaN."""
+        origin, _ = self._origin(op, node, [], nan)
+        return origin.harmless or (origin.site or origin.running).ours
 
     def _follow_infinity(
         self, op: Operator, node: Node | None, operands: list[Operand], result: Tensor, made: Tensor
