@@ -1,6 +1,7 @@
 """NaN and infinity that `trace_nan` could overlook: in arguments, beside other NaN, and in a refusal."""
 
 import math
+import warnings
 
 import pytest
 import torch
@@ -63,12 +64,12 @@ def test_a_batch_norm_names_the_channel_and_the_source_of_the_infinity():
     assert "came from exp" in str(error)
 
 
-@pytest.mark.filterwarnings("ignore:trace_nan")  # The old one may get its warning first.
 @pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW, torch.optim.Adagrad])
 @pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
 def test_an_old_nan_in_one_parameter_hides_no_new_one_in_another(optimizer, options):
     parameters = [nn.Parameter(torch.tensor(values)) for values in ([NAN, 1], [1.0, 1, 1])]
     parameters[0].grad, parameters[1].grad = torch.ones(2), torch.tensor([1.0, 1, INF])
+    warnings.filterwarnings("ignore", "trace_nan")  # The old one may get its warning first.
     assert traced(optimizer(parameters, **options).step).indices.tolist() == [[2]]
 
 
