@@ -141,8 +141,10 @@ def noisy(mesh: MeshLike | None = None, *, amount: float = 0.2, seed: int = 0) -
     start, end = mesh.verts[edges[edges[:, 0] != edges[:, 1]]].unbind(1)
     mean_length = (end - start).norm(dim=-1).mean() if len(start) else 0.0
     generator = torch.Generator().manual_seed(seed)
-    noise = torch.randn(mesh.verts.shape, generator=generator, dtype=torch.float64)
-    return mesh.with_verts(mesh.verts + amount * mean_length * noise.to(mesh.verts))
+    noise = torch.randn(mesh.verts.shape, generator=generator, dtype=torch.float64).to(mesh.verts)
+    if mesh.seams is not None:
+        noise = noise[mesh.seams]
+    return mesh.with_verts(mesh.verts + amount * mean_length * noise)
 
 
 def damaged(mesh: MeshLike | None = None, *, seed: int = 0) -> Mesh:
@@ -168,7 +170,15 @@ def damaged(mesh: MeshLike | None = None, *, seed: int = 0) -> Mesh:
     verts = mesh.verts.index_fill(0, lost, math.nan)
     broken = torch.cat([faces, faces[collapsed][:, [0, 1, 1]], faces[repeated]])
     broken[misnumbered, 2] = len(verts) + torch.arange(each, device=faces.device)
-    return Mesh(verts, broken, vertex_data=mesh.vertex_data)
+    sources = torch.cat([torch.arange(len(faces), device=faces.device), collapsed, repeated])
+    return Mesh(
+        verts,
+        broken,
+        vertex_data=mesh.vertex_data,
+        face_data={name: values[sources] for name, values in mesh.face_data.items()},
+        metadata=mesh.metadata,
+        seams=mesh.seams,
+    )
 
 
 def __dir__() -> list[str]:

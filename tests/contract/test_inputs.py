@@ -197,3 +197,22 @@ def test_containers_pass_through_vmap_and_grad(op):
     if op.differentiable:
         loss = torch.func.grad(lambda mesh: total(_pytree.tree_leaves(op.call(mesh, other[0]))))
         assert_close(loss(op.subject(verts[0])).verts, results(op, verts[0], other[0])[-2])
+
+
+@every_mesh_operator
+@pytest.mark.parametrize("index", [0, 55], ids=["item before", "item after"])
+def test_face_edited_to_point_into_another_item_follows_the_policy(op, index):
+    verts, other = batch_inputs(3)
+    meshes = ragged(op, verts[1])
+    batch = wb.MeshBatch(meshes)
+    clean = op.call(batch, other)
+    batch.faces[80 + 17, 1] = index
+    with pytest.raises(wb.GeometryError, match=r"mesh 1 of 3 has 1 face with an index out of range \(17\)"):
+        op.call(batch, other)
+    expected = public_leaves(op.call(wb.Mesh(verts[1], FACES[:17]), other[1]))
+    assert_close(item_of(public(op.call(batch, other, nan_policy="omit")), 1, expected), expected)
+    spoilt = public(op.call(batch, other, nan_policy="propagate"))
+    assert all(is_marked(x) for x in item_of(spoilt, 1, expected))
+    for i in 0, 2:
+        alone = public_leaves(op.call(meshes[i], other[i]))
+        assert_close(item_of(spoilt, i, alone), item_of(public(clean), i, alone))

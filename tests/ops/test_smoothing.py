@@ -18,6 +18,7 @@ from tests.ops.shapes import (
     tetrahedron,
     with_extra,
 )
+from workbench.ops import nearest
 
 every_weighting = pytest.mark.parametrize("weighting", WEIGHTINGS)
 
@@ -290,3 +291,19 @@ def test_the_container_its_faces_and_its_vertex_data_are_kept(function):
         assert torch.equal(result.faces, mesh.faces)
         assert result.vertex_data["label"].tolist() == [4, 5, 6, 7]
     assert batch[0].vertex_data == {}
+
+
+def test_a_batch_of_very_different_clouds_is_searched_without_much_padding(monkeypatch):
+    sizes = [3, 700, 0, 12, 40, 1, 33, 12, 300] + [12] * 50
+    clouds = [torch.rand(size, 3, dtype=torch.float64) for size in sizes]
+    expected = [wb.taubin_smooth(cloud, k=4, steps=1).verts for cloud in clouds]
+    searched, search = [], nearest.find
+
+    def counting(cloud, *args, **options):
+        searched.append(cloud.raw.shape[:-1].numel())
+        return search(cloud, *args, **options)
+
+    monkeypatch.setattr(nearest, "find", counting)
+    smooth = wb.taubin_smooth(wb.MeshBatch(clouds), k=4, steps=1)
+    torch.testing.assert_close([item.verts for item in smooth], expected)
+    assert sum(sizes) <= sum(searched) <= 2 * sum(sizes)

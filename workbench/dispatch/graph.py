@@ -108,6 +108,40 @@ def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
     return numbers.clone() if traced else numbers
 
 
+def joined_faces(faces: Tensor, seams: Tensor) -> Tensor:
+    """`faces` on the first copies of their corners; the same tensor as long as both are. Eager only."""
+    count = len(seams)
+
+    def derive() -> Tensor:
+        in_range = (faces >= 0) & (faces < count)
+        return torch.where(in_range, seams[faces * in_range], faces) if count else faces.clone()
+
+    by_seams = derived(faces, count, "by seams", WeakIdKeyDictionary)
+    return _connectivity(seams, count, by_seams).get("faces", derive)
+
+
+@operator(
+    "joined_graph(Tensor faces, Tensor seams, bool traced) -> (Tensor, Tensor, Tensor, Tensor)",
+    fake=lambda faces, seams, traced: _empty_graph(faces, seams.shape[0], traced),
+    core_dims=(None, None),
+    capturable=False,
+)
+def joined_graph(faces: Tensor, seams: Tensor, traced: bool) -> tuple[Tensor, ...]:
+    """`mesh_graph` of the `joined_faces`. As one operator, it reaches the cache from a compiled graph."""
+    return mesh_graph(joined_faces(faces, seams), len(seams), traced)
+
+
+@operator(
+    "joined_face_edges(Tensor faces, Tensor seams, bool traced) -> Tensor",
+    fake=lambda faces, *_: faces.new_empty(faces.shape),
+    core_dims=(None, None),
+    capturable=False,
+)
+def joined_face_edges(faces: Tensor, seams: Tensor, traced: bool) -> Tensor:
+    """`face_edges` of the `joined_faces`."""
+    return face_edges(joined_faces(faces, seams), len(seams), traced)
+
+
 def derived(faces: Tensor, num_verts: int, name: Hashable, derive: Callable[[], T]) -> T:
     """What `derive` gives, kept with the edges of `faces`. It must not hold that tensor. Eager only."""
     return _connectivity(faces, num_verts).get(name, derive)
@@ -140,8 +174,8 @@ class _Connectivity:
         return self.get("edges", lambda: kernels.mesh_edges(faces, self._num_verts))
 
 
-def _connectivity(faces: Tensor, num_verts: int) -> _Connectivity:
-    known = _cache.get(faces)
+def _connectivity(faces: Tensor, num_verts: int, cache: WeakIdKeyDictionary = _cache) -> _Connectivity:
+    known = cache.get(faces)
     if known is None or not known.is_of(faces, num_verts):
-        known = _cache[faces] = _Connectivity(faces, num_verts)
+        known = cache[faces] = _Connectivity(faces, num_verts)
     return known

@@ -34,16 +34,29 @@ class LossTables(NamedTuple):
     num_used: Tensor
 
 
-def loss_tables(
-    faces: Tensor, num_verts: int, dtype: torch.dtype, counts: tuple[int, ...] | None, owners: Tensor | None
-) -> LossTables | None:
-    """None if some face has no edge: it has an index out of range, or names one vertex three times.
+class Packing(NamedTuple):
+    """How a MeshBatch divides: its items' numbers of vertices and of faces, and the item of each row."""
 
-    A MeshBatch gives the `counts` of its items' vertices, and the `owners` of those. Numbers are in `dtype`.
+    counts: tuple[tuple[int, ...], ...]
+    vertex_owners: Tensor
+    face_owners: Tensor
+
+
+def loss_tables(
+    faces: Tensor, num_verts: int, dtype: torch.dtype, packing: Packing | None
+) -> LossTables | None:
+    """None if some face has no edge: it has an index outside its item, or names one vertex three times.
+
+    Numbers are in `dtype`.
     """
+    owners = None if packing is None else packing.vertex_owners
 
     def derive() -> LossTables | None:
-        if (invalid_faces(faces, num_verts) | (faces == faces[:, :1]).all(1)).any():
+        if invalid_faces(faces, num_verts).any():
+            return None
+        if packing is not None and (packing.vertex_owners[faces] != packing.face_owners[:, None]).any():
+            return None
+        if (faces == faces[:, :1]).all(1).any():
             return None
         edges, offsets, neighbours, edge_ids = graph.mesh_graph(faces, num_verts, False)
         (starts, ends), degrees = edges.unbind(1), offsets.diff()
@@ -51,9 +64,9 @@ def loss_tables(
         mark_constant(copy)
 
         def by_item(values: Tensor) -> Tensor:
-            if counts is None or owners is None:
+            if packing is None:
                 return values.sum()
-            return values.new_zeros(len(counts)).index_add_(0, owners, values)
+            return values.new_zeros(len(packing.counts[0])).index_add_(0, packing.vertex_owners, values)
 
         return LossTables(
             copy,
@@ -67,7 +80,7 @@ def loss_tables(
             by_item(degrees.clamp(max=1)).to(dtype),
         )
 
-    return graph.derived(faces, num_verts, ("loss tables", dtype, counts), derive)
+    return graph.derived(faces, num_verts, ("loss tables", dtype, packing and packing.counts), derive)
 
 
 def side_edges(faces: Tensor, num_verts: int) -> Tensor:

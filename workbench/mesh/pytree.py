@@ -46,11 +46,10 @@ class _Structure(NamedTuple):
 
 def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
     topology = mesh._topology
-    traced = _is_traced(topology.anchor(), topology.seams, *mesh.face_data.values())
     leaves = [mesh.verts, *[_as_leaf(mesh, "vertex", values) for values in mesh.vertex_data.values()]]
     face_fields = []
     for name, values in mesh.face_data.items():
-        is_structure = not traced and _are_labels(mesh, values)
+        is_structure = not _is_traced(values) and _are_labels(mesh, values)
         face_fields.append((name, _Labels(values) if is_structure else None))
         if not is_structure:
             leaves.append(_as_leaf(mesh, "face", values))

@@ -15,7 +15,8 @@ from torch import Tensor
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import requested, requesting
 from workbench.dispatch.batching import flatten, flatten_optional, reshaped
-from workbench.dispatch.loss_tables import LossTables, loss_tables, side_edges
+from workbench.dispatch.graph import joined_faces
+from workbench.dispatch.loss_tables import LossTables, Packing, loss_tables, side_edges
 from workbench.dispatch.modes import is_plain_autograd, may_need_derivative
 from workbench.mesh.topology import Topology
 from workbench.ops.numerics import dot, nonzero
@@ -36,11 +37,19 @@ Rule: TypeAlias = Callable[[Surface, LossTables, bool], Terms]
 
 def tables_for(surface: Surface) -> LossTables | None:
     """None where `fused_loss` does not apply: under a transform, and to an empty or a broken topology."""
-    verts, items = surface.verts, surface.topology.vertex_items
+    verts, topology = surface.verts, surface.topology
     if not is_plain_autograd(verts) or verts.numel() == 0 or surface.has_empty_items:
         return None
-    packing = (None, None) if items is None else (items.counts, items.owners)
-    return loss_tables(surface.faces, verts.shape[-2], verts.dtype, *packing)
+    packing = None
+    if topology.vertex_items is not None and topology.face_items is not None:
+        owners = topology.vertex_items.owners, topology.face_items.owners
+        packing = Packing(tuple(topology.item_counts()), *owners)
+    return loss_tables(_joined_faces(surface), verts.shape[-2], verts.dtype, packing)
+
+
+def _joined_faces(surface: Surface) -> Tensor:
+    seams = surface.topology.seams
+    return surface.faces if seams is None else joined_faces(surface.faces, seams)
 
 
 def fused_loss(
@@ -63,7 +72,7 @@ def fused_loss(
             count = total.clamp(count, count)  # The count, or NaN where the sum is.
     if not differentiable:
         return total / count
-    topology = replace(surface.topology, faces=tables.faces)
+    topology = replace(surface.topology, faces=tables.faces, seams=None)
     return _MeshLoss.apply(verts, total, count, gradient, topology, formula)
 
 
@@ -125,7 +134,7 @@ def laplacian_terms(surface: Surface, tables: LossTables, differentiate: bool) -
 
 def bending_terms(surface: Surface, tables: LossTables, differentiate: bool) -> Terms:
     """The kernel gives the gradient in any case."""
-    sides = side_edges(surface.faces, surface.verts.shape[-2])
+    sides = side_edges(_joined_faces(surface), surface.verts.shape[-2])
     terms, gradient = kernels.bending(surface.verts, tables.corners, sides, len(tables.starts) + 1)
     total, pairs = surface.sum_over_faces(terms).unbind()
     return Terms(total, pairs.clamp(min=1), gradient)

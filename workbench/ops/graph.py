@@ -10,11 +10,11 @@ from workbench.dispatch import graph as connectivity
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_rows
 from workbench.dispatch.smoothing import edge_vectors, laplacian
-from workbench.ops.cloud import Cloud, pad
-from workbench.ops.neighbours import Neighbors, find
+from workbench.ops.nearest import nearest_others
 from workbench.ops.numerics import cross, dot
 from workbench.ops.options import Weighting
 from workbench.ops.screen import both, keep
+from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
 
 
@@ -53,16 +53,19 @@ class Graph:
 
 
 class MeshGraph(Graph):
-    """The edges of a mesh's valid faces."""
+    """The edges of a mesh's valid faces. Across a seam they join the first copies of their ends."""
 
     def __init__(self, surface: Surface) -> None:
         faces = surface.faces if surface.topology.faces is None else surface.topology.faces
-        self._given = faces, surface.verts.shape[-2], is_tracing()
-        edges, offsets, neighbours, edge_ids = connectivity.mesh_graph(*self._given)
+        seams = surface.topology.seams
+        self._given = faces, surface.verts.shape[-2] if seams is None else seams, is_tracing()
+        find_edges = connectivity.mesh_graph if seams is None else connectivity.joined_graph
+        edges, offsets, neighbours, edge_ids = find_edges(*self._given)
         self._sides: Tensor | None = None
         super().__init__(edges, (offsets, neighbours, edge_ids))
         self._surface = surface
-        if surface.bad_verts is not None and surface.sound is not None:
+        # The kernel itself leaves out the faces that point past all the vertices, and no others.
+        if surface.sound is not None and (surface.bad_verts is not None or surface.packed):
             self.alive = (
                 self.sum_over_sides(surface.sound.long()[..., None].expand(*surface.sound.shape, 3)) > 0
             )
@@ -71,7 +74,9 @@ class MeshGraph(Graph):
     def _face_edges(self) -> Tensor:
         """(F, 3) the edge along each side of each face, or -1. Most smoothing does without them."""
         if self._sides is None:
-            self._sides = connectivity.face_edges(*self._given)
+            seamless = self._surface.topology.seams is None
+            find_sides = connectivity.face_edges if seamless else connectivity.joined_face_edges
+            self._sides = find_sides(*self._given)
         return self._sides
 
     def sum_over_sides(self, values: Tensor) -> Tensor:
@@ -112,7 +117,10 @@ def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Ten
 
 def neighbour_graph(surface: Surface, k: int) -> Graph:
     """An edge wherever either vertex is among the other's k nearest, within the same item."""
-    dists, idx = _nearest(surface, k)
+    valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
+    if seams is not None:
+        valid = both(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
+    dists, idx = nearest_others(surface.verts.detach(), valid, surface.topology.vertex_items, k)
     own = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
     others = torch.where(idx >= 0, idx, own)
 
@@ -125,18 +133,3 @@ def neighbour_graph(surface: Surface, k: int) -> Graph:
     edges = torch.stack([own, torch.where(mutual & (others < own), own, others)], -1).flatten(-3, -2)
     offsets, neighbours, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
     return Graph(edges, (offsets, neighbours, edge_ids))
-
-
-def _nearest(surface: Surface, k: int) -> Neighbors:
-    """(..., V, k) each vertex's nearest others, numbered as the vertices are."""
-    verts, items = surface.verts.detach(), surface.topology.vertex_items
-    sound = None if surface.bad_verts is None else ~surface.bad_verts
-    if items is None:
-        cloud = Cloud(verts, sound)
-        return find(cloud, cloud, min(k, max(verts.shape[-2] - 1, 1)), exclude_self=True)
-    rows, real = items.padded_rows()
-    cloud = Cloud(pad(verts, items), real if sound is None else real & sound[..., rows])
-    dists, idx = find(cloud, cloud, min(k, max(rows.shape[1] - 1, 1)), exclude_self=True)
-    starts, places = items.offsets[items.owners], items.padded_places()
-    dists, idx = (values.flatten(-3, -2).index_select(-2, places) for values in (dists, idx))
-    return Neighbors(dists, torch.where(idx >= 0, idx + starts[:, None], -1))

@@ -1,4 +1,7 @@
-"""Regularisers of a mesh's shape. Vertices that no face uses add nothing, to the sums or to the counts."""
+"""Regularisers of a mesh's shape.
+
+Vertices that no face uses add nothing, to the sums or to the counts. The copies along a seam count once.
+"""
 
 from functools import partial
 
@@ -151,7 +154,9 @@ def _evaluate(
     surface = as_surface(mesh)
     tables = None if rule is None else tables_for(surface)
     unchecked = tables is not None and screen.propagates_unchecked(surface.verts)
-    if not unchecked:
+    if unchecked:
+        surface = surface.joined()
+    else:
         with screen.deferring():
             surface = screen_surface(screen, surface, in_range=tables is not None)
             reject_faceless(screen, surface)

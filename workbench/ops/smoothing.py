@@ -10,7 +10,7 @@ from torch import Tensor
 
 from workbench.dispatch.batching import batch_of
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.rows import sum_into
+from workbench.dispatch.rows import sum_into, take_rows
 from workbench.dispatch.smoothing import smooth
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
@@ -26,12 +26,14 @@ from workbench.ops.options import (
     check_choice,
     compute_dtype,
 )
+from workbench.ops.origin import recentered
 from workbench.ops.screen import Screen, keep, poison
+from workbench.ops.seams import any_copy, mean_of_copies
 from workbench.ops.surface import Surface, require_faces, screen_mesh
 
 Rate: TypeAlias = float | TensorLike
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
-# Called with the number of steps done and the vertices that they have led to.
+# Called with the number of steps done, and the tensor through which all later gradients then pass.
 StepHook: TypeAlias = Callable[[int, Tensor], None]
 
 
@@ -65,6 +67,9 @@ def taubin_smooth(
     with Laplacian eigenvalue e, from 0 to 2, is scaled by `((1 - lam e) (1 - mu e)) ** steps`. Numbers that
     would amplify the finest waves give a RuntimeWarning. Differentiable in the vertices, through the weights
     too, and in `lam` and `mu`.
+
+    The copies of a vertex along a mesh's `seams` move as one. Pinning any pins them all, and their `lam` and
+    `mu` are averaged.
 
     Args:
         lam: A number, or a tensor that broadcasts against (..., V, 1).
@@ -167,15 +172,27 @@ def _smooth(
     if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
         screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbour.
 
-    x = surface.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
+    seams, local = surface.topology.seams, recentered(surface.verts, surface.topology.vertex_items)
+    if seams is not None:
+        rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]
+        pinned = None if pinned is None else any_copy(pinned, seams)
+    x = local.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
     if after_step is not None or may_need_derivative(x, *rates):
         x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
     else:
         x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
+    x = local.restored(x)
+    if seams is not None:
+        x = take_rows(x, seams)
+        x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
     if surface.bad_verts is not None:
         x = torch.where(surface.bad_verts[..., None], mesh.verts.detach().to(dtype), x)
     return mesh.with_verts(x if screen.spoilt is None else poison(x, surface.for_verts(screen.spoilt), 1))
+
+
+def _mean_rate(rate: Tensor, seams: Tensor) -> Tensor:
+    return mean_of_copies(rate[..., None], seams)[..., 0]
 
 
 def _iterate(

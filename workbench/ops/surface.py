@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from workbench.checks import invalid_faces, nonfinite_points, unit_sides, widest_float
+from workbench.checks import invalid_faces, item_margins, nonfinite_points, unit_sides, widest_float
 from workbench.dispatch.batching import Shape
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
@@ -14,6 +14,7 @@ from workbench.mesh.topology import Segments, Topology
 from workbench.ops.numerics import cross
 from workbench.ops.options import compute_dtype
 from workbench.ops.screen import Screen, both, keep, poison, with_trailing
+from workbench.ops.seams import mean_of_copies
 
 
 @dataclass
@@ -21,7 +22,8 @@ class Surface:
     """A screened mesh. The items of a MeshBatch count as a last batch dimension, S, in per-item results.
 
     Attributes:
-        verts: (..., V, 3) in the dtype of the computation, with zeros in place of bad values.
+        verts: (..., V, 3) in the dtype of the computation, with zeros in place of bad values. The copies
+            of a vertex along a seam are all at their mean.
         faces: (F, 3) with zeros in place of invalid ones, so that indexing is always safe.
         topology: The faces as given, and how vertices and faces divide among items.
         sound: (..., F) the faces to use; None for all.
@@ -58,6 +60,26 @@ class Surface:
         if is_tracing() or count == 0:  # A range cannot step by 0, nor by a size that is a symbol.
             return torch.arange(2, device=device) * count
         return torch.arange(0, 2 * count, count, device=device)
+
+    def margins(self) -> Tensor:
+        """(F, 3) how far each index of a MeshBatch lies inside its own item's range; negative if outside."""
+        vertex_items, face_items = self.topology.vertex_items, self.topology.face_items
+        assert vertex_items is not None
+        assert face_items is not None
+        return item_margins(self.faces, vertex_items.offsets, face_items.owners)
+
+    def invalid_faces(self) -> Tensor:
+        """(F,) the faces that name a vertex which their own item does not have."""
+        if self.packed:
+            return (self.margins() < 0).any(-1)
+        return invalid_faces(self.faces, self.verts.shape[-2])
+
+    def joined(self) -> "Surface":
+        """With the copies of each vertex at their mean, leaving out any bad ones."""
+        if self.topology.seams is None:
+            return self
+        valid = None if self.bad_verts is None else ~self.bad_verts
+        return replace(self, verts=mean_of_copies(self.verts, self.topology.seams, valid))
 
     def clamped(self) -> "Surface":
         """With faces that are safe to index with, for a surface whose own have not been checked."""
@@ -139,11 +161,11 @@ def reject_faceless(screen: Screen, surface: Surface) -> None:
 
 def spoil_unsound(screen: Screen, surface: Surface) -> Surface:
     """A short `screen_surface` for "propagate". Bad vertices stay in, so only kernels may read the result."""
-    clamped = surface.clamped()
+    clamped = surface.joined().clamped()
     with torch.no_grad():
-        finite = torch.linalg.vector_norm(surface.verts, torch.inf, -1) < torch.inf
-    # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
-    unsound = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
+        finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
+    out_of_range = surface.margins() < 0 if surface.packed else surface.faces != clamped.faces
+    unsound = finite[..., clamped.faces] <= out_of_range  # On masks, a <= b is ~a | b in one operator.
     screen.spoil(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
     return clamped
 
@@ -158,33 +180,36 @@ def screen_mesh(
 def screen_surface(
     screen: Screen, surface: Surface, *, spread: bool = False, in_range: bool = False
 ) -> Surface:
-    """Apply the policy. A face is sound if its indices are in range and its corners are finite.
+    """Apply the policy, and join any seams. A face is sound if its indices and its corners are valid.
 
     Under "propagate" a face that is not spoils its item. With `spread`, only a bad index does; a bad vertex
     stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects. Faces that
     are known to be `in_range` are not checked again.
     """
-    verts, faces, topology, count = surface.verts, surface.faces, surface.topology, surface.verts.shape[-2]
+    verts, faces, topology, given = surface.verts, surface.faces, surface.topology, surface
 
     def refuse_verts() -> None:
         screen.refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
 
     def refuse_faces() -> None:
-        screen.refuse(invalid_faces(faces, count), "invalid_index_faces", "mesh", items=topology.face_items)
+        screen.refuse(given.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
 
     finite = screen.assumes_within(verts, refuse_verts)
-    in_range = in_range or screen.assumes_within(faces, refuse_faces, -1, count)
+    if not in_range and surface.packed:
+        in_range = screen.assumes_within(surface.margins(), refuse_faces, -1)
+    elif not in_range:
+        in_range = screen.assumes_within(faces, refuse_faces, -1, verts.shape[-2])
     if screen.policy == "raise":
         if not finite:
             refuse_verts()
         if not in_range:
             refuse_faces()
         if not is_tracing():  # A compiled graph may run the kernel before the check.
-            return surface
+            return surface.joined()
 
     surface = Surface(verts, faces, topology)
     bad_verts = None if finite else nonfinite_points(verts)
-    invalid = None if in_range else invalid_faces(faces, count)
+    invalid = None if in_range else given.invalid_faces()
     if invalid is not None:
         surface.sound, surface.faces = ~invalid, keep(faces, ~invalid, 1)
     if bad_verts is not None and spread and screen.policy == "propagate":
@@ -199,7 +224,7 @@ def screen_surface(
         surface.verts = keep(poison(surface.verts, tainted, 1), ~tainted, 1)
     if bad_verts is not None:
         surface.verts, surface.bad_verts = keep(surface.verts, ~bad_verts, 1), bad_verts
-    return surface
+    return surface.joined()
 
 
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:

@@ -1,0 +1,32 @@
+"""Reading the copies of a vertex as one. `seams` (V,) is the first copy of each vertex, as in `Mesh.seams`.
+
+Nothing is renumbered. Edges join first copies, so the others take no part until they are given the result.
+"""
+
+import torch
+from torch import Tensor
+
+from workbench.dispatch.rows import sum_into, take_rows
+from workbench.ops.numerics import nonzero
+from workbench.ops.screen import keep
+
+
+def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -> Tensor:
+    """`values` (..., V, C), with the mean of each vertex's `valid` (..., V) copies in the rows of them all.
+
+    Copies that agree keep their value to the last bit, and their gradients are equal to the last bit. So an
+    optimizer never opens a seam.
+    """
+    weights = torch.ones_like(seams) if valid is None else valid.long()
+    anchors = take_rows(values.detach(), seams)
+    sums = sum_into(keep(values - anchors, valid, 1).mT, seams, len(seams)).mT
+    return take_rows(anchors + sums / nonzero(sum_into(weights, seams, len(seams)))[..., None], seams)
+
+
+def any_copy(mask: Tensor, seams: Tensor) -> Tensor:
+    """(..., V) whether `mask` (..., V) is set for any copy of each vertex."""
+    return sum_into(mask.long(), seams, len(seams)).index_select(-1, seams) > 0
+
+
+def is_first_copy(seams: Tensor) -> Tensor:
+    return seams == torch.arange(len(seams), device=seams.device)
