@@ -116,6 +116,16 @@ def test_a_loaded_recorder_goes_on_as_if_it_had_never_stopped():
     assert (recorder.spikes, recorder.first_bad) == ([12], 22)
 
 
+def test_an_index_whose_points_have_become_nan_does_not_spoil_its_checkpoint():
+    points = torch.eye(3)
+    index = wb.PointIndex(points)
+    points[0] = math.nan
+    loaded = torch.load(saved({"index": index, "step": 7}))
+    assert loaded["step"] == 7
+    with pytest.raises(wb.GeometryError, match="changed in place"):
+        loaded["index"].knn(torch.eye(3), 1)
+
+
 def test_a_part_of_a_result_is_saved_without_the_whole():
     verts = torch.rand(50, 2000, 3)
     verts[:, ::2] = math.nan

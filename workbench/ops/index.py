@@ -8,6 +8,7 @@ from torch import Tensor
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.neighbours import Prebuilt
 from workbench.dispatch.snapshot import Snapshot
+from workbench.errors import GeometryError
 from workbench.mesh import MeshBatch
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, screen_points
@@ -92,7 +93,12 @@ class PointIndex:
         return {"points": points, "lengths": lengths, "nan_policy": self._policy}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        PointIndex.__init__(self, **state)
+        try:
+            PointIndex.__init__(self, **state)
+        except GeometryError:
+            # They became NaN after they were indexed. Let a search say so, and the rest of a checkpoint load.
+            PointIndex.__init__(self, state["points"], lengths=state["lengths"], nan_policy="propagate")
+            self._policy, self._snapshot, self._copy = state["nan_policy"], None, torch.zeros_like(self._copy)
 
     def _source(self) -> Tensor:
         return self._cloud.raw if self._packed is None else self._packed.verts
