@@ -97,7 +97,7 @@ class Verdict:
         """Go on from the kept steps of a run, and its last good, first bad and first skipped one."""
         self._good, self._previous = good, kept[-1] if kept else None
         if bad is None:
-            self._skip = skip and Turn(good, skip)
+            self._skip = None if skip is None else Turn(good, skip)
             return
         self.turn, self._bad_steps = Turn(good, bad), _CALM_STEPS
         self._last_bad = max(frame.step for frame in kept if frame.fault)

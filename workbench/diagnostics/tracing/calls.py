@@ -65,19 +65,22 @@ class Operator:
     """
 
     def __init__(self, func: torch._ops.OperatorBase) -> None:
-        is_overload = isinstance(func, torch._ops.OpOverload)
-        tags, arguments = (func.tags, func._schema.arguments) if is_overload else ([], [])
         self.func = func
-        self.name = func._schema.name.removeprefix("aten::") if is_overload else func.name()
+        if isinstance(func, torch._ops.OpOverload):
+            self.name = func._schema.name.removeprefix("aten::")
+            tags, arguments = func.tags, func._schema.arguments
+            is_view = func.is_view or torch.Tag.inplace_view in tags
+            self.repeatable = func.namespace == "aten"
+        else:
+            self.name, tags, arguments = func.name(), [], []
+            is_view = self.repeatable = False
         family = self.name.removeprefix("_foreach_").removesuffix("_")
-        is_view = (is_overload and func.is_view) or torch.Tag.inplace_view in tags
         is_forward = "backward" not in self.name
         self.computes = not (is_view or family in _UNWRITTEN)
         self.moves = family in _MOVING
         self.listwise = self.name.startswith("_foreach_") or family in _FUSED_OPTIMIZERS
         self.pointwise = torch.Tag.pointwise in tags or self.listwise or family in ("_to_copy", "copy")
         self.has_workspace = is_forward and any(word in self.name for word in _WITH_WORKSPACE)
-        self.repeatable = is_overload and func.namespace == "aten"
         self.names = [argument.name for argument in arguments]
         self.written = [
             a.name
