@@ -15,6 +15,7 @@ from workbench.diagnostics.diagnosis import diagnose
 from workbench.diagnostics.discovery import Paths, discover, strays
 from workbench.diagnostics.rows import Audit, AuditRow
 from workbench.errors import FileFormatError
+from workbench.forking import postponing_forks
 from workbench.io.source import found_no_geometry
 
 
@@ -43,7 +44,8 @@ def audit(paths: Paths, *, executor: Executor | None = None, progress: bool = Tr
         >>> [(row.ok, row.defects) for row in wb.audit(folder, progress=False)]
         [(False, {'nonfinite_vertices': 1}), (False, {})]
     """
-    from tqdm.auto import tqdm  # In a notebook it loads the widget libraries.
+    with postponing_forks():
+        from tqdm.auto import tqdm  # In a notebook it loads the widget libraries.
 
     if executor is not None and not isinstance(executor, Executor):
         hint = " Pass client.get_executor()." if hasattr(executor, "get_executor") else ""

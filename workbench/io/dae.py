@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import FileFormatError
+from workbench.forking import postponing_forks
 from workbench.io.assembly import Names, joined, placed, size_of
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
@@ -24,7 +25,8 @@ _BYTES_PER_COPY = 1024  # About what placing a node takes, however small its mes
 
 def read_dae(data: bytes, limit: int) -> Contents:
     """The polygons of the scene, in their places. Each corner has its own vertex; `load` welds them."""
-    import collada
+    with postponing_forks():
+        import collada
 
     materials, objects = Names(), Names()
     positions: dict[int, np.ndarray] = {}

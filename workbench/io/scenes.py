@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import FileFormatError
+from workbench.forking import postponing_forks
 from workbench.io.assembly import Names, joined, placed, size_of
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
@@ -39,7 +40,8 @@ def read_scene(source: Source) -> Contents:
     with blaming_the_file(f"it cannot be read as {kind.upper()}; it may be damaged or truncated"):
         if kind in ("dae", "zae"):
             return read_dae(_screened(source), limit)
-        from trimesh.exchange.load import mesh_loaders
+        with postponing_forks():
+            from trimesh.exchange.load import mesh_loaders
 
         # trimesh's loaders give plain arrays, before it merges or drops anything. Without a resolver they
         # open no other file.
