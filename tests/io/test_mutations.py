@@ -24,8 +24,11 @@ PIECES = [
 ]
 OUTLINE = [(0, 0), (3, 0), (3, 2), (2, 2), (2, 1), (1, 1), (1, 2), (0, 2)]
 OBJ = rows(OUTLINE, "v {} {} 0.5 1 0 0\nvn 0 0 1") + (
-    "g part # note\nf 1//1 2//2 3//3 4//4 5//5 6//6 7//7 8//8\nf -1//-1 -2//-2 \\\n-3//-3\n"
-    '# vertex_data {"name": "pair", "dtype": "int16", "shape": [2]}\n' + rows(OUTLINE, "#: {} {}")
+    "vt 0 1\nusemtl a\ns 1\ng part # note\n"
+    "f 1/1/1 2//2 3//3 4//4 5//5 6//6 7//7 8//8\nf -1//-1 -2//-2 \\\n-3//-3\n"
+    '# vertex_data {"name": "pair", "dtype": "int16", "shape": [2]}\n'
+    + rows(OUTLINE, "#: {} {}")
+    + '# metadata {"name": "group", "text": "part"}\n'
 )
 FIELDS = dict(zip("xyz", np.float32(VERTS).T, strict=True)) | {
     "rgb": np.ones(5, "f4"),

@@ -72,3 +72,41 @@ def test_the_keyword_says_what_follows_the_position(read, keyword, values, expec
 )
 def test_a_broken_file_names_the_line_and_the_cause(refusal, content, line, cause):
     refusal("off", content, cause, line)
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 5, 7, 100])
+def test_values_may_wrap_over_lines(read, width):
+    text = "".join(word + (" " if (k + 1) % width else "\n") for k, word in enumerate(OFF.split()))
+    mesh = read("off", text)
+    assert (mesh.verts.tolist(), mesh.faces.tolist(), mesh.face_data) == (VERTS, FACES, {})
+
+
+def test_wrapped_rows_keep_their_colors(read):
+    text = "COFF\n5 6\n" + rows(VERTS, "{} {} {}\n255 0 0 255") + rows(FACES, "3 {}\n{} {} 0 0 255")
+    mesh = read("off", text)
+    assert (mesh.verts.tolist(), mesh.faces.tolist()) == (VERTS, FACES)
+    assert mesh.vertex_data["colors"].tolist() == [[1, 0, 0]] * 5
+    assert mesh.face_data["colors"].tolist() == [[0, 0, 1]] * 6
+
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("quad", "triangle", "name", "expected"),
+    [
+        ("255 51 0", "1 0 0", "colors", [[1, 0.2, 0], [1 / 255, 0, 0]]),
+        ("1 0 0", "0 0 1 1", "colors", [[1.0, 0, 0], [0, 0, 1]]),
+        ("255 0 0", "1 0.5 0 0.5", "colors", [[1, 0, 0, 1], [1, 0.5, 0, 0.5]]),
+        ("", "0 0 255 51", "colors", [[NAN] * 4, [0, 0, 1, 0.2]]),
+        ("7", "", "color_index", [7, NAN]),
+    ],
+)
+def test_face_colors_follow_their_triangles(read, quad, triangle, name, expected):
+    mesh = read("off", f"OFF\n5 2 0\n{rows(VERTS)}4 0 1 2 3 {quad}\n3 0 1 4 {triangle}\n")
+    torch.testing.assert_close(mesh.face_data, {name: torch.tensor(expected)[[0, 0, 1]]}, equal_nan=True)
+
+
+def test_a_binary_file_has_face_colors_too(read):
+    expected = torch.tensor([[NAN] * 3] * 5 + [[1, 0, 0]])
+    torch.testing.assert_close(read("off", binary_off()).face_data["colors"], expected, equal_nan=True)

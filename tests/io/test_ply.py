@@ -144,3 +144,61 @@ def test_a_broken_file_names_the_line_and_the_cause(read, text, line, cause):
     with pytest.raises(wb.FileFormatError, match=cause) as error:
         read("ply", text)
     assert error.value.line == line
+
+
+def test_face_properties_follow_their_triangles(read, ply):
+    properties = f"uchar red, uchar green, uchar blue, {CORNERS}, list uchar float texcoord, ushort label, "
+    properties += "list uchar double pair, float nx, float ny, float nz"
+    rows = [
+        [255, 51, 0, [3, 2, 1, 0], [0, 1, 1, 1, 1, 0, 0, 0], 7, [1, 2], 0, 0, -1],
+        [0, 0, 255, [0, 1, 2], [], 8, [3, 4], 0, 0, 1],
+    ]
+    mesh = read("ply", ply(vertex=SQUARE, face=(properties, rows)))
+    expected = {
+        "colors": torch.tensor([[1, 0.2, 0], [1, 0.2, 0], [0, 0, 1]]),
+        "uv": mesh.verts[mesh.faces][..., :2].index_fill(0, torch.tensor(2), math.nan),
+        "label": torch.tensor([7, 7, 8], dtype=torch.int32),
+        "pair": torch.tensor([[1, 2], [1, 2], [3, 4]], dtype=torch.float64),
+        "normals": torch.tensor([[[0.0, 0, z]] * 3 for z in (-1, -1, 1)]),
+    }
+    torch.testing.assert_close(mesh.face_data, expected, equal_nan=True)
+
+
+def test_faces_are_saved_with_the_properties_that_they_came_with(read, ply, tmp_path):
+    properties = f"{CORNERS}, list uchar float texcoord, int texnumber, list uchar float weights"
+    content = ply(vertex=SQUARE, face=(properties, [[[0, 1, 2], [0, 0, 1, 0, 1, 1], 0, [1, 2]]]))
+    comments = ["comment TextureFile a b.png", "comment Zürich, EPSG:2056", "obj_info num_cols 512"]
+    content = content.replace(b"comment end_header is below", "\n".join(comments).encode())
+    wb.save(read("ply", content), tmp_path / "mesh.ply")
+    before, after = (data.split(b"end_header")[0] for data in (content, (tmp_path / "mesh.ply").read_bytes()))
+    assert after.splitlines()[2:] == before.splitlines()[2:]
+
+
+def test_bool_is_a_type(read, ply):
+    content = ply(
+        vertex=(f"{XYZ}, uchar seen, list uchar uchar pair", [[0, 0, 0, n, [0, n]] for n in (0, 1, 2)])
+    )
+    data = read(
+        "ply", content.replace(b"uchar seen", b"bool seen").replace(b"uchar pair", b"bool pair")
+    ).vertex_data
+    seen = torch.tensor([False, True, True])
+    torch.testing.assert_close(data, {"seen": seen, "pair": torch.stack([seen & False, seen], 1)})
+    words = read(
+        "ply", f"{HEADER}property bool a\nproperty bool b\nend_header\n0 0 0 True false\n"
+    ).vertex_data
+    assert (words["a"].item(), words["b"].item()) == (True, False)
+
+
+WRAPPED_HEADER = FACE.replace("vertex 1", "vertex 4").replace("face 1", "face 2").removesuffix("0 0 0\n")
+WRAPPED_VALUES = [*np.ravel(SQUARE[1]), 4, 0, 1, 2, 3, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 7, 100])
+def test_values_may_wrap_over_lines(read, width):
+    body = "".join(f"{value}{' ' if (k + 1) % width else chr(10)}" for k, value in enumerate(WRAPPED_VALUES))
+    mesh = read("ply", WRAPPED_HEADER + body)
+    assert (mesh.verts.tolist(), mesh.faces.tolist()) == (SQUARE[1], [[0, 1, 2], [0, 2, 3], [2, 1, 0]])
+
+
+def test_a_wrapped_file_that_is_cut_short_is_called_so(refusal):
+    refusal("ply", WRAPPED_HEADER + "\n".join(map(str, WRAPPED_VALUES[:-1])), "2 faces.*ends after 1", 7)

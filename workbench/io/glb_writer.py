@@ -16,6 +16,7 @@ from workbench.io.precision import float32_distorts
 _TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
 _CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
+_REMARKS = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
 _MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
 
 
@@ -27,7 +28,7 @@ def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
     dropped = {
         "vertex_data": [name for name in contents.vertex_data if name not in vertex_data],
         "face_data": [name for name in contents.face_data if name not in corner_data | labels],
-        "metadata": [name for name in contents.metadata if name not in LABELS],
+        "metadata": [name for name in contents.metadata if name not in (*LABELS, *_REMARKS)],
     }
     losses = [
         f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names

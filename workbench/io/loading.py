@@ -12,6 +12,7 @@ from workbench.dispatch.copies import first_copies
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
 from workbench.io.formats import READERS, WELDED_SUFFIXES
+from workbench.io.linked_files import with_folder
 from workbench.io.opening import opened
 from workbench.io.paths import expand_user
 from workbench.io.precision import with_precision
@@ -82,7 +83,7 @@ def load(
             found = READERS[source.suffix](source._replace(encoding=encoding))
         except FileFormatError as error:
             raise FileFormatError(error.cause, path, error.line) from error.__cause__
-        items = found if isinstance(found, list) else [found]
+        items = found if isinstance(found, list) else [with_folder(found, source.folder)]
         weld = source.suffix in WELDED_SUFFIXES if weld is None else weld
         if weld:
             if items[0].verts.ndim > 2:

@@ -1,6 +1,8 @@
 """From a path to the bytes of one model, through compression and archives."""
 
 import posixpath
+import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
 
@@ -30,11 +32,21 @@ def opened(path: Path, key: str | None, limit: int) -> Source:
     if compression or (data.startswith(_GZIP_START) and suffix != ".stl"):  # An STL may start with anything.
         data = _checked(unpacked(data, compression or ".gz", limit))
     if suffix != ".zip":
-        return Source(data, suffix, key, limit, partial(_in_folder, path.parent))
+        return Source(data, suffix, key, limit, partial(_in_folder, path.parent), folder=path.parent)
     archive = Archive(data, limit)
     name = _only_model(archive.names, key)
     beside = partial(_in_archive, archive, posixpath.dirname(name))
-    return Source(_checked(archive.read(name)), split_suffix(name)[0], None, limit, beside)
+    folder = path / posixpath.dirname(name).lstrip("/")
+    return Source(_checked(archive.read(name)), split_suffix(name)[0], None, limit, beside, folder=folder)
+
+
+def folder_reader(folder: Path) -> Callable[[str], bytes]:
+    """The `beside` of a source that was opened earlier, from its `folder`."""
+    for path in [folder, *folder.parents]:
+        if path.is_file():
+            archive = Archive(path.read_bytes(), sys.maxsize)  # `load` has checked its size.
+            return partial(_in_archive, archive, folder.relative_to(path).as_posix())
+    return partial(_in_folder, folder)
 
 
 def _checked(data: bytes) -> bytes:

@@ -60,6 +60,8 @@ class _Body:
         return columns
 
     def _values(self, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if dtype.kind == "b":  # Any byte but 0 is true, and torch takes only 0 and 1.
+            return self._values(offsets, np.dtype(np.uint8)) != 0
         # A view with a value at every byte, so that any offsets can be gathered in one step.
         count = len(self.data) - dtype.itemsize + 1
         view = np.ndarray(count, dtype.newbyteorder(self.byte_order), self.data, strides=(1,))

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.notes import Note, read_note
+from workbench.io.ply_comments import read_comments
 from workbench.io.ragged import Ragged
 from workbench.io.source import too_short
 from workbench.io.text import decoded_name, plain_text, quoted
@@ -26,6 +27,7 @@ _C_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "
 _TYPES: dict[str, np.dtype] = {
     **{name: np.dtype(code) for name, code in {**_C_TYPES, "float": "f4", "double": "f8"}.items()},
     **{np.dtype(code).name: np.dtype(code) for code in [*_C_TYPES.values(), "i8", "u8", "f2", "f4", "f8"]},
+    "bool": np.dtype(bool),
 }
 _EXPECTED = {
     "format": f"expected one format line, with one of {', '.join(_BYTE_ORDERS)}",
@@ -64,6 +66,7 @@ class Header(NamedTuple):
     size: int
     lines: int
     notes: list[Note]
+    metadata: dict[str, tuple[str, ...]]
 
 
 def read_header(data: bytes) -> Header:
@@ -96,14 +99,15 @@ def read_header(data: bytes) -> Header:
             case ["property", value_type, _, *_] if elements and value_type != "list":
                 name = decoded_name(b" ".join(line.split()[2:]), number)
                 _add(elements[-1], Property(name, _dtype(value_type, number)), number)
-            case ["comment", "vertex_data", '{"name":', *_]:
-                notes.append(read_note(line, number))
+            case ["comment", "vertex_data" | "face_data" as kind, '{"name":', *_]:
+                notes.append(read_note(kind, line, number))
             # Exporters leave free text in headers, so only what looks like a declaration is an error.
             case [first, *_] if keyword := re.search("|".join(_EXPECTED), first):
                 raise FileFormatError(f"cannot read {quoted(line)}; {_EXPECTED[keyword[0]]}", line=number)
     if not formats:
         raise FileFormatError("the header has no 'format' line")
-    return Header(_BYTE_ORDERS[formats[0]], elements, size, len(lines), notes)
+    metadata = read_comments(data[: end.start(1)].replace(b"\r\r\n", b"\n").splitlines())
+    return Header(_BYTE_ORDERS[formats[0]], elements, size, len(lines), notes, metadata)
 
 
 def _dtype(name: str, line: int) -> np.dtype:
@@ -113,7 +117,7 @@ def _dtype(name: str, line: int) -> np.dtype:
 
 
 def _add(element: Element, column: Property, line: int) -> None:
-    if column.size_dtype is not None and column.size_dtype.kind == "f":
+    if column.size_dtype is not None and column.size_dtype.kind in "fb":
         raise FileFormatError(f"the length of the list {column.name!r} must have an integer type", line=line)
     if any(column.name == earlier.name for earlier in element.properties):
         raise FileFormatError(f"the property {column.name!r} is declared twice", line=line)

@@ -1,4 +1,4 @@
-"""Vertex data from columns that have names, whichever format they come from."""
+"""Vertex and face data from columns that have names, whichever format they come from."""
 
 import numpy as np
 
@@ -21,16 +21,31 @@ _WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 
 def grouped(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Columns (V, ...) as vertex data: "colors", "normals" and "uv" put together, the rest as it is."""
-    columns, groups = dict(columns), {}
+    columns = dict(columns)
+    groups = _take_colors_and_normals(columns)
+    is_velocity = {"u", "v", "w"} <= {name.lower() for name in columns}
+    if not is_velocity and (uv := take(columns, _UV)) is not None:
+        groups["uv"] = uv
+    return {name: widened(values) for name, values in (columns | groups).items()}
+
+
+def grouped_for_faces(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Columns (F, ...) as face data: "colors" put together, and a normal given to each corner (F, 3, 3)."""
+    columns = dict(columns)
+    groups = _take_colors_and_normals(columns)
+    if "normals" in groups:
+        groups["normals"] = groups["normals"][:, None].repeat(3, axis=1)
+    return {name: widened(values) for name, values in (columns | groups).items()}
+
+
+def _take_colors_and_normals(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    groups = {}
     if (rgb := take(columns, _RGB)) is not None:
         alpha = take(columns, _ALPHA)
         groups["colors"] = unit_colors(rgb, None if alpha is None else alpha[:, 0])
     if (normals := take(columns, _NORMALS)) is not None:
         groups["normals"] = normals
-    is_velocity = {"u", "v", "w"} <= {name.lower() for name in columns}
-    if not is_velocity and (uv := take(columns, _UV)) is not None:
-        groups["uv"] = uv
-    return {name: widened(values) for name, values in (columns | groups).items()}
+    return groups
 
 
 def take(columns: dict[str, np.ndarray], spellings: list[str]) -> np.ndarray | None:

@@ -15,12 +15,13 @@ from workbench.io.atomic import write_atomically
 from workbench.io.contents import Contents, no_faces
 from workbench.io.glb_layout import LABELS
 from workbench.io.glb_writer import encode_glb
+from workbench.io.linked_files import relinked, write_copies
 from workbench.io.obj_writer import encode_obj
 from workbench.io.paths import expand_user
 from workbench.io.ply_writer import encode_ply
 from workbench.io.precision import float32_distorts
 from workbench.io.replacing import check_replaceable, remember_written
-from workbench.io.stl_writer import encode_stl, stl_losses
+from workbench.io.stl_writer import encode_stl, stl_face_data, stl_losses
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
 _SUFFIXES = (".obj", ".ply", ".stl", ".glb")
@@ -69,12 +70,14 @@ def save(mesh: MeshLike, path: str | os.PathLike[str], *, overwrite: bool = Fals
     target = Path(expand_user(path))
     if not overwrite:
         check_replaceable(target)
-    contents = _contents(mesh)
+    contents, copies = _contents(mesh), {}
+    if suffix in (".obj", ".ply"):
+        contents, copies = relinked(contents, target.parent)
     with np.errstate(all="ignore"):
         if suffix in (".stl", ".glb"):
             _check_fit(mesh, contents, suffix)
         chunks, losses = _encoded(contents, suffix)
-    notices = _defects(mesh) + _unstorable(mesh)
+    notices = defect_notices(mesh) + _unstorable(mesh)
     if losses:
         notices.append(f"{suffix[1:].upper()} {'; it '.join(losses)}. {_EXACT_FORMATS}")
     # Before writing, so that a warning which is made an error leaves the old file alone.
@@ -82,6 +85,7 @@ def save(mesh: MeshLike, path: str | os.PathLike[str], *, overwrite: bool = Fals
         warnings.warn(f"save: {os.fspath(path)}: {notice}", stacklevel=2)
     write_atomically(chunks, target)
     remember_written(target)
+    write_copies(copies)
 
 
 def _contents(mesh: Mesh) -> Contents:
@@ -107,6 +111,7 @@ def _encoded(contents: Contents, suffix: str) -> tuple[list[bytes], list[str]]:
 def _stl_losses(contents: Contents) -> list[str]:
     # A label that all faces share tells nothing apart.
     face_data = [name for name, x in contents.face_data.items() if name not in LABELS or (x != x[:1]).any()]
+    face_data = [name for name in face_data if name != stl_face_data(contents)]
     dropped = {"vertex_data": list(contents.vertex_data), "face_data": face_data}
     verts = contents.verts if float32_distorts(contents.verts) else contents.verts.astype(np.float32)
     return stl_losses(contents._replace(verts=verts)) + [
@@ -145,7 +150,7 @@ def _invalid_faces(mesh: Mesh) -> tuple[str, list[int]]:
     return _which(mask, "face with an index out of range", "faces with an index out of range")
 
 
-def _defects(mesh: Mesh) -> list[str]:
+def defect_notices(mesh: Mesh) -> list[str]:
     nonfinite = _which(nonfinite_points(mesh.verts), "non-finite vertex", "non-finite vertices")
     return [
         f"the mesh has {which}, saved unchanged. Other programs may refuse the file."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from workbench.checks import counted
@@ -17,6 +18,7 @@ class Source(NamedTuple):
         limit: The most bytes that anything in it may unpack to.
         beside: Gives the bytes of a file that it refers to.
         encoding: That of its text, unless a byte order mark gives another.
+        folder: Where `beside` looks. It may be inside an archive, as "model.zip/scene" is.
     """
 
     data: bytes
@@ -25,6 +27,7 @@ class Source(NamedTuple):
     limit: int
     beside: Callable[[str], bytes]
     encoding: str = "utf-8"
+    folder: Path = Path()
 
 
 class NoGeometryError(FileFormatError):

@@ -7,13 +7,17 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
+from workbench.io.corners import Triangulation
+from workbench.io.names import read_names
 from workbench.io.numerals import floats
-from workbench.io.polygons import triangulate
 from workbench.io.ragged import Ragged
 from workbench.io.source import Source, check_end, too_short
+from workbench.io.stl_colors import facet_colors
 from workbench.io.text import COMMENT, Lines, Text, blanked, plain_text, quoted
 
 FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+# Metadata which says that the objects of a mesh are the solids of an STL, and are saved as such
+AS_SOLIDS = {"stl": ("solids",)}
 _HEADER_SIZE = 84
 
 # Each statement, with those that may follow it. A file starts as if after "endsolid".
@@ -30,11 +34,12 @@ _GRAMMAR = {
 _KEYWORDS = list(_GRAMMAR)
 _MAY_FOLLOW = np.array([[after in _GRAMMAR[before] for after in _KEYWORDS] for before in _KEYWORDS])
 _RESPELLED = re.compile(rb"end +(?:loop|facet|solid)|outerloop", re.IGNORECASE)
+_WHOLE_FACET = re.compile(rb"outer ?loop vertex [-+.\d]")
 _FACET_START = re.compile(rb"facet\s+normal|outer\s+loop", re.IGNORECASE)
 
 
 def read_stl(source: Source) -> Contents:
-    """The facets of an ASCII or binary file, without their normals and colours."""
+    """The facets of an ASCII or binary file, with their colors or their solids, and without their normals."""
     data = source.data
     count = int.from_bytes(data[_HEADER_SIZE - 4 : _HEADER_SIZE], "little")
     end = _HEADER_SIZE + count * FACET.itemsize
@@ -49,8 +54,16 @@ def read_stl(source: Source) -> Contents:
         present = (len(data) - _HEADER_SIZE) // FACET.itemsize
         raise too_short(counted(count, "facet"), f"it ends after {present:,} of them")
     check_end(data, end)
-    verts = np.frombuffer(data, FACET, count, _HEADER_SIZE)["corners"].astype(np.float32).reshape(-1, 3)
-    return Contents(verts, np.arange(len(verts)).reshape(-1, 3), {})
+    facets = np.frombuffer(data, FACET, count, _HEADER_SIZE)
+    verts = facets["corners"].astype(np.float32).reshape(-1, 3)
+    contents = Contents(verts, np.arange(len(verts)).reshape(-1, 3), {})
+    attributes = facets["attribute"]
+    if (colors := facet_colors(data[: _HEADER_SIZE - 4], attributes)) is not None:
+        return contents._replace(face_data={"colors": colors})
+    # One value throughout is only filling.
+    return (
+        contents._replace(omitted=("facet attributes",)) if (attributes != attributes[:1]).any() else contents
+    )
 
 
 def _start_as_text(source: Source) -> bytes:
@@ -61,10 +74,11 @@ def _start_as_text(source: Source) -> bytes:
 
 
 def _read_ascii(source: Source) -> Contents:
-    text = blanked(COMMENT, plain_text(source.data, source.encoding))
+    text = plain_text(source.data, source.encoding)
     lines, kinds = _statements(text)
     if (kinds < 0).any():
-        lines, kinds = _statements(_RESPELLED.sub(_respelled, text))
+        text = _RESPELLED.sub(_respelled, text)
+        lines, kinds = _statements(text)
     opening = np.isin(kinds, [_KEYWORDS.index(keyword) for keyword in ("solid", "facet", "vertex")])
     if not opening.any():
         raise FileFormatError("no line starts with 'solid' or 'facet', so this text is not an STL file")
@@ -82,12 +96,21 @@ def _read_ascii(source: Source) -> Contents:
     if (short := sizes < 3).any():
         found = counted(sizes[short.argmax()], "vertex", "vertices")
         raise lines.error(loop_ends[short.argmax()], f"this facet has {found}, and needs 3")
-    return Contents(verts, triangulate(verts, Ragged(np.arange(len(verts)), sizes)), {})
+    triangles = Triangulation(verts, Ragged(np.arange(len(verts)), sizes))
+    omitted = ("the colors of solids",) if (kinds == _KEYWORDS.index("color")).any() else ()
+    contents = Contents(verts, triangles.faces, {}, omitted=omitted)
+
+    solids = np.flatnonzero(kinds == _KEYWORDS.index("solid"))
+    if len(solids) < 2 or len(sizes) == 0:
+        return contents
+    names = read_names(source, text, lines.select(solids).columns(0, 1).starts)
+    objects = triangles.of_polygons(solids.searchsorted(loop_ends) - 1)
+    return contents._replace(face_data={"object": objects}, metadata={"object": tuple(names), **AS_SOLIDS})
 
 
 def _statements(text: bytes) -> tuple[Lines, np.ndarray]:
     """The lines, and each one's place among the keywords, or -1."""
-    lines = Text(text).lines()
+    lines = Text(blanked(COMMENT, text)).lines()
     firsts = lines.columns(0, 1).lowered(8)
     kinds = np.full(len(firsts), -1)
     for kind, keyword in enumerate(_KEYWORDS):
@@ -102,7 +125,9 @@ def _respelled(match: re.Match[bytes]) -> bytes:
 def _check_order(lines: Lines, kinds: np.ndarray) -> None:
     # Words beyond a statement's own would be skipped, and may be whole facets.
     for row in np.flatnonzero(lines.sizes > 5):
-        if b"vertex" in [word.lower() for word in lines.row(row)[1:]]:
+        rest = b" ".join([b"", *lines.row(row)[1:], b""]).lower()
+        is_named = kinds[row] in (_KEYWORDS.index("solid"), _KEYWORDS.index("endsolid"))
+        if _WHOLE_FACET.search(rest) if is_named else b" vertex " in rest:
             raise lines.error(row, "this line holds several statements; each needs a line of its own")
     before = np.append(_KEYWORDS.index("endsolid"), kinds[:-1])
     wrong = (kinds < 0) | ~_MAY_FOLLOW[before, kinds]
