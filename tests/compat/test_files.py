@@ -2,9 +2,11 @@ import gzip
 import io
 import tempfile
 
+import numpy as np
 import pytest
 import torch
 import trimesh
+from PIL import Image
 from torch.testing import assert_close
 
 import workbench as wb
@@ -83,23 +85,92 @@ def test_what_an_obj_lacks_is_none_or_minus_one():
     assert load_obj(io.StringIO(SQUARE), device="meta")[0].device != verts.device
 
 
+PAINTED = (
+    f"mtllib my paint.mtl\n{SQUARE}vt 0 0\nvt 1 0 0\nvt 0 0\nvt 0.5 0.5\n vn 0 0 1\nvn 0 0 -1\n"
+    "f 1 2 3\nusemtl wood\nf 1/3/1 2/2/1 3/1/1 4/-1/-1\n"
+    "usemtl red\nf 3//2 2//2 1//2\nusemtl wood\nf 1/1 2/2 4/4\n"
+)
+PAINT = "newmtl unused\nnewmtl red\nKd 1 0 0 # note\nKa 0 0.5 0\nKs 0 0 0\nNs 10\n"
+PAINT += "\nnewmtl wood\n map_Kd a b.png \n"
+PIXELS = torch.arange(18, dtype=torch.uint8).reshape(2, 3, 3) * 15
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_what_an_obj_has_but_is_not_read_refuses_to_be_used(encoding):
-    text = f"mtllib a.mtl\n{SQUARE}vt 0 0\n vn 0 0 1\nusemtl a\nf 1/1/1 2/1/1 3/1/1\n"
-    verts, faces, aux = load_obj(io.BytesIO(text.encode(encoding)))
-    assert faces.verts_idx.tolist() == [[0, 1, 2]]
-    for unread in [*faces[1:], *aux[:4]]:
-        for use in lambda x: x[None], lambda x: x.to("cpu"), len, lambda x: torch.cat([x]), verts.__getitem__:
-            with pytest.raises(NotImplementedError, match="does not read"):
-                use(unread)
-    assert load_obj(io.StringIO(text), load_textures=False)[2].texture_images is None
+def test_normals_and_uv_keep_the_files_numbering(encoding):
+    _, faces, aux = load_obj(io.BytesIO(PAINTED.encode(encoding)), load_textures=False)
+    none = [-1] * 3
+    assert faces.verts_idx.tolist() == [[0, 1, 2], [0, 1, 2], [0, 2, 3], [2, 1, 0], [0, 1, 3]]
+    assert faces.textures_idx.tolist() == [none, [2, 1, 0], [2, 0, 3], none, [0, 1, 3]]
+    assert faces.normals_idx.tolist() == [none, [0, 0, 0], [0, 0, 1], [1, 1, 1], none]
+    assert faces.materials_idx.tolist() == [-1, 0, 0, 1, 0]
+    assert {indices.dtype for indices in faces} == {torch.int64}
+    assert_close(aux.verts_uvs, torch.tensor([[0, 0], [1, 0], [0, 0], [0.5, 0.5]]))
+    assert_close(aux.normals, torch.tensor([[0.0, 0, 1], [0, 0, -1]]))
+    assert aux[2:] == (None, None, None)
+
+
+def test_materials_come_from_the_library_beside_the_file(tmp_path):
+    (path := tmp_path / "mesh.obj").write_text(PAINTED)
+    with pytest.warns(UserWarning, match="Mtl file does not exist"):
+        assert load_obj(path)[2].material_colors is None
+    (tmp_path / "my paint.mtl").write_text(PAINT)
+    with pytest.warns(UserWarning, match=r"Texture file does not exist: .*a b\.png"):
+        assert load_obj(path)[2].texture_images == {}
+    Image.fromarray(PIXELS.numpy()).convert("RGBA").save(tmp_path / "a b.png")
+    aux = load_obj(str(path))[2]
+    red = {"diffuse_color": [1.0, 0, 0], "ambient_color": [0, 0.5, 0], "specular_color": [0.0] * 3}
+    red = {name: torch.tensor(values) for name, values in (red | {"shininess": [10.0]}).items()}
+    assert list(aux.material_colors) == ["wood", "red"]
+    assert_close(aux.material_colors, {"wood": {}, "red": red})
+    assert_close(aux.texture_images, {"wood": PIXELS / 255})
+
+
+def test_without_usemtl_the_only_material_is_every_faces(tmp_path):
+    (path := tmp_path / "mesh.obj").write_text(f"mtllib a.mtl\n{SQUARE}f 1 2 3 4\n")
+    (tmp_path / "a.mtl").write_text("newmtl only\nKd 1 1 1\n")
+    _, faces, aux = load_obj(path)
+    assert (faces.materials_idx.tolist(), list(aux.material_colors)) == ([0, 0], ["only"])
+    (tmp_path / "a.mtl").write_text(PAINT)
+    with pytest.raises(ValueError, match="Multiple materials but no usemtl"):
+        load_obj(path)
+
+
+def test_what_load_obj_gives_is_saved_with_the_same_numbering():
+    verts, faces, aux = load_obj(io.StringIO(PAINTED), load_textures=False)
+    normals = {"normals": aux.normals.requires_grad_(), "faces_normals_idx": faces.normals_idx}
+    uv = {"verts_uvs": aux.verts_uvs, "faces_uvs": faces.textures_idx}
+    save_obj(text := io.StringIO(), verts, faces.verts_idx, **normals, **uv)
+    assert "f 1/3/1 2/2/1 3/1/1\n" in text.getvalue()
+    _, new_faces, new_aux = load_obj(io.StringIO(text.getvalue()))
+    assert_close((new_faces[:3], new_aux[:2]), (faces[:3], aux[:2]), rtol=0, atol=0)
+
+
+def test_a_texture_is_saved_beside_the_file_over_any_old_one(tmp_path):
+    for name in ["cow.obj", "cow.mtl", "cow.png"]:
+        (tmp_path / name).write_text(SQUARE + "l 1 2\n")
+    uv = {"verts_uvs": VERTS[:, :2], "faces_uvs": TETRAHEDRON}
+    save_obj(tmp_path / "cow.obj", VERTS, TETRAHEDRON, 2, texture_map=(PIXELS + 0.9) / 255, **uv)
+    assert (tmp_path / "cow.mtl").read_text() == "newmtl mesh\nmap_Kd cow.png\n"
+    assert "vt 0.12 0.0\n" in (tmp_path / "cow.obj").read_text()
+    theirs = trimesh.load_mesh(tmp_path / "cow.obj", process=False)
+    assert np.array(theirs.visual.material.image).tolist() == PIXELS.tolist()
+    assert_close(load_obj(tmp_path / "cow.obj")[2].texture_images, {"mesh": PIXELS / 255})
+    with pytest.warns(UserWarning, match="without both verts_uvs and faces_uvs"):
+        save_obj(io.StringIO(), VERTS, TETRAHEDRON, texture_map=PIXELS / 255)
+
+
+def save_textured(f, verts_uvs=VERTS[:, :2], faces_uvs=TETRAHEDRON, texture_map=PIXELS):
+    save_obj(f, VERTS, TETRAHEDRON, verts_uvs=verts_uvs, faces_uvs=faces_uvs, texture_map=texture_map)
 
 
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda f: save_obj(f, VERTS, TETRAHEDRON, verts_uvs=VERTS), NotImplementedError, "verts_uvs"),
-        (lambda f: save_obj(f, VERTS, TETRAHEDRON, normals=VERTS), NotImplementedError, "support normals"),
+        (lambda f: save_textured(f, verts_uvs=VERTS), ValueError, r"verts_uvs .* \(T, 2\)"),
+        (lambda f: save_textured(f, faces_uvs=TETRAHEDRON[:2]), ValueError, r"faces_uvs .* \(4, 3\)"),
+        (lambda f: save_textured(f, texture_map=PIXELS[None]), ValueError, r"\(H, W, 3\)"),
+        (lambda f: save_textured(io.StringIO()), ValueError, "must be a path"),
+        (lambda f: save_obj(f, VERTS, TETRAHEDRON, normals=VERTS), ValueError, "both be None or neither"),
         (lambda f: save_ply(f, VERTS, ascii=True), NotImplementedError, "ascii"),
         (lambda f: save_ply(f, VERTS, path_manager=object()), NotImplementedError, "path_manager"),
         (lambda f: load_obj(f, create_texture_atlas=True), NotImplementedError, "create_texture_atlas"),

@@ -1,4 +1,4 @@
-"""`pytorch3d.io`: the geometry in OBJ and PLY files."""
+"""`pytorch3d.io`: OBJ and PLY files."""
 
 from workbench.compat.io.obj_io import load_obj, load_objs_as_meshes, save_obj
 from workbench.compat.io.ply_io import load_ply, save_ply

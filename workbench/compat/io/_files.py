@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TypeAlias
@@ -11,7 +13,7 @@ from torch import Tensor
 
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.errors import FileFormatError
-from workbench.io import load, save
+from workbench.io import save
 from workbench.io.atomic import write_atomically
 from workbench.io.paths import expand_user
 from workbench.mesh import Mesh
@@ -20,38 +22,40 @@ from workbench.ops.options import as_count
 File: TypeAlias = str | os.PathLike[str] | IO[Any]
 
 
-def contents_of(function: str, f: File) -> bytes:
-    if isinstance(f, str | os.PathLike):
-        return Path(expand_user(f)).read_bytes()
-    _check_open(function, f, "read")
-    data = f.read()
-    return data.encode() if isinstance(data, str) else data
-
-
-def read(function: str, f: File, suffix: str, data: bytes | None = None) -> tuple[Tensor, Tensor]:
-    """Vertices and faces, which are (0, 3) for a cloud. `data` is the contents, if they have been read."""
-    if isinstance(f, str | os.PathLike) and Path(f).suffix.lower() == suffix:
-        mesh = load(f)
-    else:
+@contextmanager
+def as_path(function: str, f: File, suffix: str) -> Iterator[Path]:
+    """The file's path, or a copy's, ending in `suffix`. Errors name the file as the caller knows it."""
+    path = path_of(f)
+    try:
+        if path and path.suffix.lower() == suffix:
+            yield path
+            return
         with TemporaryDirectory() as folder:
             copy = Path(folder, f"mesh{suffix}")
-            copy.write_bytes(contents_of(function, f) if data is None else data)
-            try:
-                mesh = load(copy)
-            except FileFormatError as error:
-                name = f if isinstance(f, str | os.PathLike) else str(getattr(f, "name", "the open file"))
-                raise FileFormatError(error.cause, name, error.line) from None
-    return mesh.verts, torch.empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
+            copy.write_bytes(_contents_of(function, f))
+            yield copy
+    except FileFormatError as error:
+        name = f if isinstance(f, str | os.PathLike) else str(getattr(f, "name", "the open file"))
+        raise FileFormatError(error.cause, name, error.line) from None
+
+
+def path_of(f: File) -> Path | None:
+    """None for an open file."""
+    return Path(expand_user(f)) if isinstance(f, str | os.PathLike) else None
 
 
 def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
-    if isinstance(f, str | os.PathLike) and Path(f).suffix.lower() == suffix:
-        save(mesh, f, overwrite=True)  # As PyTorch3D does
+    if (path := path_of(f)) and path.suffix.lower() == suffix:
+        save(mesh, path, overwrite=True)  # As PyTorch3D does
         return
     with TemporaryDirectory() as folder:
         copy = Path(folder, f"mesh{suffix}")
         save(mesh, copy)
         data = copy.read_bytes()
+    write_bytes(function, f, suffix, data)
+
+
+def write_bytes(function: str, f: File, suffix: str, data: bytes) -> None:
     if isinstance(f, str | os.PathLike):
         write_atomically([data], Path(expand_user(f)))
         return
@@ -67,7 +71,6 @@ def write(function: str, f: File, suffix: str, mesh: Mesh) -> None:
 
 
 def as_stored(function: str, verts: Tensor, faces: Tensor | None, decimal_places: int | None) -> Mesh:
-    """Rounded vertices are float64, in which their digits are the ones that get written."""
     check_tensor(function, "verts", verts, "V", 3)
     if isinstance(faces, Tensor) and faces.numel() == 0:
         faces = None
@@ -75,10 +78,15 @@ def as_stored(function: str, verts: Tensor, faces: Tensor | None, decimal_places
         check_tensor(function, "faces", faces, "F", 3)
         faces = as_faces(function, faces, torch.device("cpu"))
     mesh = Mesh(verts.detach().cpu(), faces)
+    return mesh.with_verts(rounded(function, mesh.verts, decimal_places))
+
+
+def rounded(function: str, values: Tensor, decimal_places: int | None) -> Tensor:
+    """Rounded values are float64, in which their digits are the ones that get written."""
     if decimal_places is None:
-        return mesh
-    rounded = mesh.verts.double().round(decimals=as_count(function, "decimal_places", decimal_places, 0))
-    return mesh.with_verts(torch.where(rounded.isfinite(), rounded, mesh.verts.double()))
+        return values
+    result = values.double().round(decimals=as_count(function, "decimal_places", decimal_places, 0))
+    return torch.where(result.isfinite(), result, values.double())
 
 
 def refuse_given(function: str, advice: str, **options: Any) -> None:
@@ -90,6 +98,14 @@ def refuse_given(function: str, advice: str, **options: Any) -> None:
 
 def refuse_path_manager(function: str, path_manager: Any) -> None:
     refuse_given(function, "Pass the file that path_manager.open gives.", path_manager=path_manager)
+
+
+def _contents_of(function: str, f: File) -> bytes:
+    if isinstance(f, str | os.PathLike):
+        return Path(expand_user(f)).read_bytes()
+    _check_open(function, f, "read")
+    data = f.read()
+    return data.encode() if isinstance(data, str) else data
 
 
 def _check_open(function: str, f: Any, method: str) -> None:

@@ -1,65 +1,58 @@
-"""The vertices and faces of OBJ files."""
+"""OBJ files, with their normals, texture coordinates and materials in PyTorch3D's indexed form."""
 
-import re
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat.io._files import (
     File,
+    as_path,
     as_stored,
-    contents_of,
-    read,
+    path_of,
     refuse_given,
     refuse_path_manager,
+    rounded,
     write,
+    write_bytes,
+)
+from workbench.compat.io._materials import (
+    TEXTURED_MATERIAL,
+    library_beside,
+    read_images,
+    read_materials,
+    write_texture,
 )
 from workbench.compat.structures import Meshes
-from workbench.io.text import plain_text
+from workbench.io.contents import Contents, no_faces
+from workbench.io.obj import Table, read_indexed_obj
+from workbench.io.obj_writer import encode_obj
+from workbench.io.opening import opened
+from workbench.io.precision import with_precision
+from workbench.io.saving import defect_notices
 
-_ADVICE = 'wb.load and wb.save keep "normals", "uv" and "colors" that belong to vertices, in vertex_data.'
+_ATLAS_ADVICE = "Use aux.verts_uvs, faces.textures_idx and aux.texture_images."
+_UNPACKED_BYTES = 2**30
 
 
 class Faces(NamedTuple):
     verts_idx: Tensor
-    normals_idx: Any
-    textures_idx: Any
-    materials_idx: Any
+    normals_idx: Tensor
+    textures_idx: Tensor
+    materials_idx: Tensor
 
 
 class Properties(NamedTuple):
-    normals: Any
-    verts_uvs: Any
-    material_colors: Any
-    texture_images: Any
+    normals: Tensor | None
+    verts_uvs: Tensor | None
+    material_colors: dict[str, dict[str, Tensor]] | None
+    texture_images: dict[str, Tensor] | None
     texture_atlas: None
-
-
-class _Unread:
-    """Stands for something that the file has and we do not read, where None would say that it has none."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __repr__(self) -> str:
-        return f"<{self._name}: not read by workbench.compat>"
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"load_obj: workbench.compat does not read {self._name}. {_ADVICE}")
-
-    __getitem__ = __len__ = __bool__ = __array__ = _refuse
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self._refuse()
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        cls("normals, texture coordinates or materials")._refuse()
 
 
 def load_obj(
@@ -71,35 +64,45 @@ def load_obj(
     device: torch.device | str = "cpu",
     path_manager: None = None,
 ) -> tuple[Tensor, Faces, Properties]:
-    """`wb.load` of a path or an open file: verts (V, 3), faces with `verts_idx` (F, 3), and aux.
+    """Read a path or an open file. Asking for an atlas raises NotImplementedError.
 
-    The other fields are for normals, texture coordinates and materials. Where the file has none, they are
-    None or -1. Otherwise they raise NotImplementedError when used, as asking for an atlas does at once.
+    Returns:
+        verts: (V, 3).
+        faces: `verts_idx`, `normals_idx` and `textures_idx` (F, 3), and `materials_idx` (F,), which counts
+            materials in the order of their first use. An index that the file does not give is -1.
+        aux: `normals` (N, 3) and `verts_uvs` (T, 2). With `load_textures`, also `material_colors` and
+            `texture_images` (H, W, 3) by material, from the library beside the file, or for an open file
+            in the working directory. What the file lacks is None.
     """
-    refuse_given("load_obj", _ADVICE, create_texture_atlas=create_texture_atlas or None)
+    refuse_given("load_obj", _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
     refuse_path_manager("load_obj", path_manager)
-    data = contents_of("load_obj", f)
-    verts, faces = (part.to(device) for part in read("load_obj", f, ".obj", data))
-    text = b"\n" + plain_text(data)
+    verts, contents, tables = _read("load_obj", f)
+    names = contents.metadata.get("material", ())
+    materials_idx = contents.face_data["material"] if names and "material" in contents.face_data else -1
+    folder = path.parent if (path := path_of(f)) else Path()
+    colors, images = None, None
+    materials = read_materials(folder, contents.metadata.get("mtllib", ()), names) if load_textures else None
+    if materials is not None:
+        colors = {
+            name: {key: values.to(device) for key, values in material.colors.items()}
+            for name, material in materials.items()
+        }
+        images = read_images(folder, materials)
+        if materials and not names:  # The library's only material is that of every face.
+            materials_idx = 0
 
-    def field(name: str, keyword: bytes, absent: Tensor | None = None) -> Any:
-        present = keyword in text and re.search(rb"\n *" + keyword + b" ", text)
-        return _Unread(name) if present else absent
+    def on_device(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(device)
 
-    indices = Faces(
-        faces,
-        field("normals_idx", b"vn", torch.full_like(faces, -1)),
-        field("textures_idx", b"vt", torch.full_like(faces, -1)),
-        field("materials_idx", b"usemtl", faces.new_full((len(faces),), -1)),
-    )
-    colors, images = (
-        field(name, b"mtllib") if load_textures else None for name in ("material_colors", "texture_images")
-    )
-    return (
-        verts,
-        indices,
-        Properties(field("normals", b"vn"), field("verts_uvs", b"vt"), colors, images, None),
-    )
+    rows = {name: on_device(table.rows) for name, table in tables.items()}
+    indices = [
+        tables[name].indices if name in tables else np.full_like(contents.faces, -1)
+        for name in ("normals", "uv")
+    ]
+    if any(table.indices.max(initial=0) >= len(table.rows) for table in tables.values()):
+        warnings.warn("Faces have invalid indices", stacklevel=2)
+    faces = Faces(*map(on_device, [contents.faces, *indices, np.full(len(contents.faces), materials_idx)]))
+    return verts.to(device), faces, Properties(rows.get("normals"), rows.get("uv"), colors, images, None)
 
 
 def load_objs_as_meshes(
@@ -118,16 +121,20 @@ def load_objs_as_meshes(
     name = "load_objs_as_meshes"
     if isinstance(files, str) or hasattr(files, "read") or not isinstance(files, Iterable):
         raise TypeError(f"{name}: files must be a list. For one file, pass [file].")
-    refuse_given(name, _ADVICE, create_texture_atlas=create_texture_atlas or None)
+    refuse_given(name, _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
     refuse_path_manager(name, path_manager)
-    loaded = [load_obj(f, load_textures, device="cpu" if device is None else device) for f in files]
-    if any(aux.material_colors is not None for _, _, aux in loaded):
+    loaded = [_read(name, f) for f in files]
+    if load_textures and any("mtllib" in contents.metadata for _, contents, _ in loaded):
         warnings.warn(
-            f"{name}: workbench.compat reads no materials, so these meshes have no textures. "
-            "Pass load_textures=False, or use PyTorch3D's own function if you render them.",
+            f"{name}: the Meshes of workbench.compat have no textures. Pass load_textures=False, "
+            "get the textures from load_obj, or use PyTorch3D's own function if you render them.",
             stacklevel=2,
         )
-    return Meshes([verts for verts, _, _ in loaded], [faces.verts_idx for _, faces, _ in loaded])
+    device = "cpu" if device is None else device
+    return Meshes(
+        [verts.to(device) for verts, _, _ in loaded],
+        [torch.from_numpy(contents.faces).to(device) for _, contents, _ in loaded],
+    )
 
 
 def save_obj(
@@ -137,17 +144,71 @@ def save_obj(
     decimal_places: int | None = None,
     path_manager: None = None,
     *,
-    normals: None = None,
-    faces_normals_idx: None = None,
-    verts_uvs: None = None,
-    faces_uvs: None = None,
-    texture_map: None = None,
+    normals: Tensor | None = None,
+    faces_normals_idx: Tensor | None = None,
+    verts_uvs: Tensor | None = None,
+    faces_uvs: Tensor | None = None,
+    texture_map: Tensor | None = None,
 ) -> None:
-    """`wb.save` of verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless rounded.
+    """Write verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless rounded.
 
-    Normals and textures raise NotImplementedError.
+    Args:
+        normals: (N, 3), which `faces_normals_idx` (F, 3) indexes. A face with -1 has none.
+        verts_uvs: (T, 2), which `faces_uvs` (F, 3) indexes likewise.
+        texture_map: (H, W, 3) from 0 to 1. It becomes a .png and a .mtl with the file's name, which
+            replace any that are there.
     """
-    refuse_given("save_obj", _ADVICE, normals=normals, faces_normals_idx=faces_normals_idx)
-    refuse_given("save_obj", _ADVICE, verts_uvs=verts_uvs, faces_uvs=faces_uvs, texture_map=texture_map)
     refuse_path_manager("save_obj", path_manager)
-    write("save_obj", f, ".obj", as_stored("save_obj", verts, faces, decimal_places))
+    mesh = as_stored("save_obj", verts, faces, decimal_places)
+    corners = no_faces() if mesh.faces is None else mesh.faces.numpy()
+    if (normals is None) != (faces_normals_idx is None):
+        raise ValueError("save_obj: 'normals' and 'faces_normals_idx' must both be None or neither.")
+    tables = {}
+    if normals is not None and faces_normals_idx is not None:
+        check_tensor("save_obj", "normals", normals, "N", 3)
+        check_tensor("save_obj", "faces_normals_idx", faces_normals_idx, len(corners), 3)
+        tables["normals"] = _table(normals, faces_normals_idx, decimal_places)
+    if verts_uvs is not None and faces_uvs is not None:
+        check_tensor("save_obj", "verts_uvs", verts_uvs, "T", 2)
+        check_tensor("save_obj", "faces_uvs", faces_uvs, len(corners), 3)
+        tables["uv"] = _table(verts_uvs, faces_uvs, decimal_places)
+    elif any(given is not None for given in (verts_uvs, faces_uvs, texture_map)):
+        warnings.warn("save_obj: no texture is saved without both verts_uvs and faces_uvs.", stacklevel=2)
+    if not tables:
+        write("save_obj", f, ".obj", mesh)
+        return
+
+    contents, library = Contents(mesh.verts.double().numpy(), corners, {}), None
+    if texture_map is not None and "uv" in tables:
+        library = _library_for(f, texture_map)
+        contents = contents._replace(
+            face_data={"material": np.zeros(len(corners), np.int64)},
+            metadata={"mtllib": (library.name,), "material": (TEXTURED_MATERIAL,)},
+        )
+    for notice in defect_notices(mesh):
+        warnings.warn(f"save_obj: {notice}", stacklevel=2)
+    write_bytes("save_obj", f, ".obj", b"".join(encode_obj(contents, tables)))
+    if library and texture_map is not None:
+        write_texture(library, texture_map)
+
+
+def _read(function: str, f: File) -> tuple[Tensor, Contents, dict[str, Table]]:
+    """The vertices as `wb.load` gives them, and the rest as the reader does."""
+    with as_path(function, f, ".obj") as path, np.errstate(all="ignore"):
+        contents, tables = read_indexed_obj(opened(path, None, _UNPACKED_BYTES))
+        return with_precision([contents.verts], None)[0], contents, tables
+
+
+def _table(rows: Tensor, indices: Tensor, decimal_places: int | None) -> Table:
+    rows = rows.detach().cpu().to(torch.promote_types(rows.dtype, torch.float32))
+    indices = as_faces("save_obj", indices.detach(), torch.device("cpu"))
+    return Table(rounded("save_obj", rows, decimal_places).numpy(), indices.numpy())
+
+
+def _library_for(f: File, texture_map: Tensor) -> Path:
+    check_tensor("save_obj", "texture_map", texture_map, "H", "W", 3)
+    if texture_map.numel() == 0:
+        raise ValueError("save_obj: texture_map has no pixels.")
+    if (path := path_of(f)) is None:
+        raise ValueError("save_obj: texture_map is saved beside the file, so f must be a path.")
+    return path.with_name(library_beside(path))

@@ -4,14 +4,17 @@ import torch
 from torch import Tensor
 
 from workbench.compat._arguments import check_tensor
-from workbench.compat.io._files import File, as_stored, read, refuse_given, refuse_path_manager, write
+from workbench.compat.io._files import File, as_path, as_stored, refuse_given, refuse_path_manager, write
+from workbench.io import load
 from workbench.mesh import Mesh
 
 
 def load_ply(f: File, *, path_manager: None = None) -> tuple[Tensor, Tensor]:
     """`wb.load` of a path or an open file: verts (V, 3) and faces (F, 3), of which a cloud has none."""
     refuse_path_manager("load_ply", path_manager)
-    return read("load_ply", f, ".ply")
+    with as_path("load_ply", f, ".ply") as path:
+        mesh = load(path)
+    return mesh.verts, torch.empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
 
 
 def save_ply(
