@@ -1,6 +1,7 @@
 """GLB files that `save` writes, as trimesh and `load` read them."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,14 @@ def test_face_colors_beside_vertex_colors_become_the_second_set(path):
     torch.testing.assert_close(loaded.vertex_data["colors_1"][loaded.faces[:, 0]], faces)
 
 
+def test_face_colors_come_before_one_color_on_all_vertices(path):
+    white, faces = torch.ones(5, 3), torch.rand(6, 3)
+    mesh = wb.Mesh(VERTS, FACES, vertex_data={"colors": white}, face_data={"colors": faces})
+    loaded = round_trip(mesh, path)
+    torch.testing.assert_close(loaded.vertex_data["colors"][loaded.faces[:, 0]], faces)
+    assert (loaded.vertex_data["colors_1"] == 1).all()
+
+
 def test_labels_masks_and_odd_shapes_keep_their_names_and_dtypes(path):
     data = {
         "label": torch.arange(5),
@@ -165,3 +174,15 @@ def test_other_face_data_is_announced_and_splits_nothing(path):
     with pytest.warns(UserWarning, match="no place for face_data 'quality'"):
         loaded = round_trip(wb.Mesh(VERTS, FACES, face_data={"quality": torch.rand(6)}), path)
     assert loaded.faces.tolist() == FACES
+
+
+@pytest.mark.parametrize(("name", "key"), [("spot_control_mesh.obj", "uv"), ("cycloidal.ply", "colors")])
+def test_real_models_keep_their_data_and_their_surface(shared_data, path, name, key):
+    mesh = wb.load(shared_data / "models" / name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "save.*has no place")
+        loaded = round_trip(mesh, path)
+    expected = mesh.face_data[key].reshape(len(mesh.faces), -1, mesh.face_data[key].shape[-1])
+    torch.testing.assert_close(loaded.vertex_data[key][loaded.faces], expected.expand(-1, 3, -1))
+    joined = [x.faces if x.seams is None else x.seams[x.faces] for x in (loaded, mesh)]
+    assert torch.equal(*joined)

@@ -65,6 +65,14 @@ def test_a_file_with_more_than_can_be_written_stays(tmp_path, content, reason):
     assert_protected(path, reason)
 
 
+def test_obj_lines_and_ply_edges_stay(tmp_path, ply):
+    (tmp_path / "wire.obj").write_text(OBJ + "l 1 2 3\n")
+    assert_protected(tmp_path / "wire.obj", "lines")
+    graph = ply(vertex=("float x, float y, float z", VERTS), edge=("int vertex1, int vertex2", [[0, 1]]))
+    (tmp_path / "graph.ply").write_bytes(graph)
+    assert_protected(tmp_path / "graph.ply", "'edge' elements")
+
+
 @pytest.mark.parametrize("name", ["assimp/BoxTextured.gltf", "assimp/quad_skin.glb", "trimesh/nested.glb"])
 def test_real_assets_stay(shared_data, tmp_path, name):
     assert_protected(

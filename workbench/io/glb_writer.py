@@ -34,6 +34,11 @@ def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
         f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
     ]
 
+    for name in corner_data:
+        # Programs show only the first set. One value on all vertices is a filler, as PLY's white often is.
+        if name in vertex_data and (vertex_data[name] == vertex_data[name][0]).all():
+            vertex_data[_free_name(name, vertex_data)] = vertex_data[name]
+            del vertex_data[name]
     corner_data = {_free_name(name, vertex_data): values for name, values in corner_data.items()}
     split = split_corners(contents._replace(vertex_data=vertex_data), corner_data)
     arranged, primitives, changes = into_primitives(split, labels)
