@@ -70,7 +70,8 @@ def save(mesh: MeshLike, path: str | os.PathLike[str], *, overwrite: bool = Fals
     target = Path(expand_user(path))
     if not overwrite:
         check_replaceable(target)
-    contents, copies = _contents(mesh), {}
+    contents = _contents(mesh)
+    copies: dict[Path, bytes] = {}
     if suffix in (".obj", ".ply"):
         contents, copies = relinked(contents, target.parent)
     with np.errstate(all="ignore"):
