@@ -56,6 +56,10 @@ def test_a_dip_does_not_end_an_explosion_and_a_spike_does_not_excuse_one():
     assert verdict(replay(losses=losses)) == ([10], 39, 40)
 
 
+def test_a_spike_among_the_first_values_does_not_hide_a_later_jump():
+    assert replay(losses=[2.0, 1e9] + [1.0] * 28 + [1e3] * 5).first_bad == 30
+
+
 def test_a_run_recovers_by_coming_back_near_its_earlier_level():
     assert replay(losses=[1.0] * 10 + [1e4] + [90.0] * 10).first_bad == 10
     growing = [1e9 if step == 60 else step**3.0 for step in range(70)]

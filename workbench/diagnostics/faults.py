@@ -71,7 +71,7 @@ class Judge:
                 growth.settle()
             return self._blamed(frame, exploded[0], measures), None
         for name, value in measures.items():
-            self._growth[name].accept(value)
+            self._growth[name].accept(value, self._explosion)
         surging = [name for name in measures if self._growth[name].surging]
         return frame, self._blamed(frame, surging[0], measures) if surging else None
 

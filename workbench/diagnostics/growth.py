@@ -78,12 +78,13 @@ class Growth:
         self.exploded = self.surging = False
         self.ratio = 0.0
         self._yardstick, self._rise = Yardstick(), Rise(0.0, 0.0)
-        self._settling, self._least, self._latest_good = noisy, math.inf, 0.0
+        self._settling, self._latest_good = noisy, 0.0
+        self._first: list[float] = []
 
     def resume(self, count: int, largest: float) -> None:
         """Go on from so many good values, of which only the largest is known."""
         self._yardstick.count, self._yardstick.value = count, largest
-        self._settling, self._least = self._settling and count < _SETTLING, 0.0
+        self._settling = self._settling and count < _SETTLING
 
     def look(self, value: float, explosion: float) -> None:
         yardstick, was_surging = self._yardstick, self.surging
@@ -110,12 +111,20 @@ class Growth:
         self._yardstick.lift(abs(value))
         self._rise = Rise(value, self._yardstick.value)
 
-    def accept(self, value: float) -> None:
-        yardstick, size = self._yardstick, abs(value)
-        yardstick.add(size)
-        self._latest_good = size
-        if self._settling and yardstick.count:
-            yardstick.lift(size)
-            self._least = min(self._least, size)
-            is_steady = yardstick.count >= _STEADY and yardstick.value <= _STEADY_SPREAD * self._least
-            self._settling = yardstick.count < _SETTLING and not is_steady
+    def accept(self, value: float, explosion: float) -> None:
+        self._latest_good = size = abs(value)
+        self._yardstick.add(size)
+        if self._settling and self._yardstick.count:
+            self._yardstick.lift(size)
+            self._first.append(size)
+            self._end_settling(explosion)
+
+    def _end_settling(self, explosion: float) -> None:
+        first = sorted(self._first)
+        if len(first) >= _STEADY and first[-1] <= _STEADY_SPREAD * first[0]:
+            self._settling = False
+        elif len(first) == _SETTLING:
+            self._settling = False
+            # A lone spike among them would hide every later jump below it.
+            if first[-1] > explosion * first[-2] and first[-1] not in (self._first[0], self._first[-1]):
+                self._yardstick.lower(first[-2])
