@@ -39,7 +39,13 @@ _PROBLEMS = {
     "nonfinite_values": _Problem("{item} has {which}.", "non-finite value"),
     "index": _Problem("{item} has {which} for {size} rows.", "entry out of range", "entries out of range"),
     "gathered_index": _Problem(
-        "{item} has {which} for {size} rows.\nCheck that batch_dims counts the dimensions before the rows.",
+        "{item} has {which} for {size} rows.\nCheck that batch_dims counts the dimensions before the rows. "
+        "For values that are packed as a MeshBatch's verts are, pass packed_as=batch.",
+        "entry out of range",
+        "entries out of range",
+    ),
+    "item_index": _Problem(
+        "{item} has {which} for that item's rows.\nIndices into a MeshBatch count within their own item.",
         "entry out of range",
         "entries out of range",
     ),

@@ -176,6 +176,23 @@ def check_a_bad_index_beyond_float32s_integers(device):
         wb.closest_point(verts[:1], (verts, torch.tensor([[0, 1, count]]).to(device)))
 
 
+def searches(points, unit):
+    """Results that do not depend on the unit."""
+    x = points * unit
+    found = wb.knn(x, x[:9], 3), wb.PointIndex(x[:9]).knn(x, 3), wb.ball_query(x, x, 0.3 * unit, 3)
+    scores = wb.chamfer(x[:9], x[9:], metric="euclidean") / unit, wb.f_score(x[:9], x[9:], 0.3 * unit)
+    results = [(dists / unit, idx) for dists, idx in found], scores, wb.farthest_points(x, 4)
+    return [result.cpu() for result in tree_leaves(results)]
+
+
+def check_extreme_scales(device):
+    """The bounds that are read back anyway send such clouds to the host."""
+    points = rand(20, 3).float().to(device)
+    expected = searches(points, 1)
+    for unit in (2.0**-80, 2.0**73):
+        torch.testing.assert_close(searches(points, unit), expected)
+
+
 def main(backend):
     torch.manual_seed(0)
     bad, good, counts = bad_calls(), good_calls(), {}
@@ -186,6 +203,7 @@ def main(backend):
             assert error_of(*moved(item, remote.DEVICE)) == error, error
         check_propagation(remote.DEVICE)
         check_a_bad_index_beyond_float32s_integers(remote.DEVICE)
+        check_extreme_scales(remote.DEVICE)
         good = moved(good, remote.DEVICE)
         points, lengths = moved((rand(2, 6, 3), torch.tensor([6, 4])), remote.DEVICE)
         good["PointIndex, knn"] = call(wb.PointIndex(points).knn, points, 1, query_lengths=lengths)

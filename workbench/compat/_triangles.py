@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.checks import is_flat
+from workbench.checks import is_flat, unit_sides
 from workbench.compat._arguments import check_tensor, speaking_as
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
@@ -18,26 +18,32 @@ class Triangles(NamedTuple):
     """A degenerate face has area 0 and a normal of 0, and neither has a gradient.
 
     Attributes:
-        sides: (F, 3, 3) from each corner to the next.
+        corners: (F, 3, 3).
         areas: (F,).
         normals: (F, 3) of length 1, by the right-hand rule.
     """
 
-    sides: Tensor
+    corners: Tensor
     areas: Tensor
     normals: Tensor
 
     def cotangents(self) -> Tensor:
         """(F, 3) of the angle opposite each side; 0 in a face without area."""
-        products = -dot(self.sides.roll(-1, -2), self.sides.roll(1, -2))
-        return keep(products / nonzero(2 * self.areas)[..., None], self.areas != 0, 1)
+        sides = unit_sides(self.corners)
+        products = -dot(sides.roll(-1, -2), sides.roll(1, -2))
+        twice_areas = dot(cross(sides[..., 0, :], sides[..., 1, :]), self.normals)
+        return keep(products / nonzero(twice_areas)[..., None], twice_areas != 0, 1)
+
+    def have_area(self) -> Tensor:
+        """(F,) the faces that are not degenerate, even if their area underflows."""
+        return (self.normals != 0).any(-1)
 
 
 def triangles_of(surface: Surface) -> Triangles:
     corners = surface.triangles()
     sides, scaled = corners.roll(-1, -2) - corners, area_normals(corners)
     normals = unit(keep(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
-    return Triangles(sides, dot(cross(sides[..., 0, :], sides[..., 1, :]), normals) / 2, normals)
+    return Triangles(corners, dot(cross(sides[..., 0, :], sides[..., 1, :]), normals) / 2, normals)
 
 
 def sum_at_verts(surface: Surface, values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from workbench.dispatch import kernels
+from workbench.dispatch import kernels, scaling
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
 from workbench.dispatch.neighbours import radius_limit, search
@@ -45,8 +45,14 @@ def first_inside(
     nearest, query = questions.group(nearest, 2), questions.group(query, 2)
     points, sound = flatten(points, clouds, 2), flatten_optional(sound, clouds, 1)
 
-    total, limit = points.shape[1], radius_limit(radius, False, query.dtype)
+    total, limits = points.shape[1], scaling.RANGES[query.dtype]
     pending = nearest[..., 0 if total <= _SHORT * count else -1] >= 0
+    if not limits.least <= radius <= limits.most:  # The scan compares squares with the radius's.
+        scale = limits.step if radius < limits.least else 1 / limits.step
+        if scale > 1:
+            pending &= scaling.can_magnify(query)
+        query, points, radius = scaling.scaled(query, scale), scaling.scaled(points, scale), radius * scale
+    limit = radius_limit(radius, False, query.dtype)
     route = kernels.first_inside.route(query, pending, points, sound, count, limit)
     stop: int = kernels.first_inside.module(route).LONGEST_SCAN * count
 

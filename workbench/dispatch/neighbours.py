@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.dispatch import kernels
-from workbench.dispatch.backends import backend_for
+from workbench.dispatch import kernels, scaling
+from workbench.dispatch.backends import backend_for, requesting
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
-from workbench.dispatch.host import mark_constant
+from workbench.dispatch.host import mark_constant, run_on_host
 from workbench.dispatch.library import operator
 from workbench.dispatch.memory import check_room
 from workbench.dispatch.routing import Route
@@ -91,7 +91,11 @@ def search(
     metric: str,
     radius: float | None,
 ) -> tuple[Tensor, Tensor]:
-    """`portable.neighbours.search` in the query's dtype, over batch dimensions that broadcast."""
+    """`portable.neighbours.search` in the query's dtype, over batch dimensions that broadcast.
+
+    On the CPU it is exact at any scale. Finding the squares that left their range would synchronize a device,
+    so there a caller that knows of an extreme cloud uses `search_on_host`.
+    """
     shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
     check_room(prod(shape) * (query.element_size() + 8), query.device, f"Neighbours of shape {shape}")
     if prod(shape) == 0 or points.shape[-2] == 0:
@@ -101,14 +105,34 @@ def search(
     cloud = prebuilt and prebuilt.for_search(query.dtype)
     points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
     cityblock = metric == "cityblock"
-    limit = torch.inf if radius is None else radius_limit(radius, cityblock, query.dtype)
+    limit = radius_limit(radius, cityblock, query.dtype)
     wanted = None if wanted is None else questions.group(wanted, 1)
-    args = questions.group(query, 2), wanted, points, sound, k, cityblock, limit
+    query = questions.group(query, 2)
+    args = query, wanted, points, sound, k, cityblock, limit
     route = kernels.search.route(*args, cloud)  # It asks only whether there is an index.
     dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
+
+    def again(query: Tensor, rows: Tensor, points: Tensor, radius: float | None) -> tuple[Tensor, Tensor]:
+        return kernels.search(query, rows, points, sound, k, False, radius_limit(radius, False, query.dtype))
+
+    corrections = []
+    if query.is_cpu and not cityblock:
+        corrections = scaling.corrections(again, query, wanted, points, radius, dists, idx)
     if metric == "euclidean":
         _take_roots(dists)
+    for exact, exact_idx, scale, mask in corrections:
+        if metric == "euclidean":
+            _take_roots(exact)
+        else:
+            exact /= scale
+        dists, idx = torch.where(mask, exact / scale, dists), torch.where(mask, exact_idx, idx)
     return questions.ungroup(dists), questions.ungroup(idx)
+
+
+def search_on_host(query: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    """`search` on the CPU, for tensors of another device."""
+    with requesting(None):
+        return run_on_host(search, (query, *args))
 
 
 def _take_roots(squared: Tensor) -> None:
@@ -120,8 +144,10 @@ def _take_roots(squared: Tensor) -> None:
         squared.sqrt_()
 
 
-def radius_limit(radius: float, cityblock: bool, dtype: torch.dtype) -> float:
+def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> float:
     """The largest kernel distance whose length, as the caller will see it rounded, is below `radius`."""
+    if radius is None:
+        return torch.inf
     if radius == 0:
         return -1.0
     with np.errstate(over="ignore", under="ignore"):
@@ -144,6 +170,19 @@ def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int)
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(
-        flatten(points, batch, 2), flatten_optional(sound, batch, 1), flatten(start, batch, 0), n
+        flatten(_in_range(points), batch, 2), flatten_optional(sound, batch, 1), flatten(start, batch, 0), n
     )
     return idx.view(*batch, n)
+
+
+def _in_range(points: Tensor) -> Tensor:
+    """The clouds at a scale at which the squares of their distances neither overflow nor underflow."""
+    # A cloud that was expanded over the batch stays one cloud.
+    points = points[tuple(slice(None) if stride else slice(1) for stride in points.stride()[:-2])]
+    rescaled = scaling.rescaled(points)
+    if rescaled is points or not points.is_cpu:
+        return rescaled
+    # Beside a far enough stray point no one scale serves, but float64 holds the square of any float32.
+    if points.dtype == torch.float32 and rescaled.abs().amax() > 2 * scaling.RANGES[torch.float32].most:
+        return points.double()
+    return rescaled

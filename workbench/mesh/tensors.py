@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.checks import widest_float
+from workbench.mesh.digits import needs_float64
+
 TensorLike: TypeAlias = Tensor | np.ndarray | Sequence[Any]
 
 
@@ -36,11 +39,26 @@ def as_tensor(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Ten
 
 
 def as_floats(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Tensor:
-    """`value` as a floating-point tensor. Integers and Python numbers take `dtype`, or torch's default."""
+    """`value` as a floating-point tensor that has lost no digits.
+
+    Integers and Python numbers take `dtype`, or torch's default, if that is known to hold them, and otherwise
+    float64.
+    """
     dtype = dtype or torch.get_default_dtype()
-    tensor = as_tensor(value, name, dtype=dtype)
-    if tensor.is_complex() or tensor.dtype == torch.bool:
-        raise TypeError(f"{name} must hold real numbers, not {tensor.dtype}.")
+    tensor = _as_real(value, name, dtype)
+    if isinstance(value, Tensor) and value.is_floating_point():
+        return value
+    wide = widest_float(tensor.device)
+    if not needs_float64(value, dtype, name):
+        return tensor if tensor.is_floating_point() else tensor.to(dtype)
+    if isinstance(value, list | tuple) and _holds_arrays(value):
+        return joined([as_floats(item, name, dtype=wide)[None] for item in value])
+    return as_tensor(value, name, dtype=wide).to(wide)
+
+
+def as_factors(value: Any, name: str, dtype: torch.dtype) -> Tensor:
+    """As `as_floats`, for values of which no differences are taken, so that `dtype` is always enough."""
+    tensor = _as_real(value, name, dtype)
     return tensor if tensor.is_floating_point() else tensor.to(dtype)
 
 
@@ -73,6 +91,13 @@ def row_axis(
     raise ValueError(
         f"{name} needs a row for each {element}, of shape {expected}, not {tuple(values.shape)}."
     )
+
+
+def _as_real(value: Any, name: str, dtype: torch.dtype) -> Tensor:
+    tensor = as_tensor(value, name, dtype=dtype)
+    if tensor.is_complex() or tensor.dtype == torch.bool:
+        raise TypeError(f"{name} must hold real numbers, not {tensor.dtype}.")
+    return tensor
 
 
 def _holds_arrays(value: Any) -> bool:

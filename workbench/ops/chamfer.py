@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.modes import is_plain_autograd
-from workbench.mesh.tensors import TensorLike, as_floats
+from workbench.mesh.tensors import TensorLike, as_factors
 from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, screen_points
 from workbench.ops.fused_chamfer import fused_chamfer
 from workbench.ops.neighbours import find, measure
@@ -96,12 +96,12 @@ def chamfer(
         a, b = _screen_both(screen, pair)
         x_factors = _as_weights(screen, x_weights, "x_weights", a, b, point_reduction)
         y_factors = _as_weights(screen, y_weights, "y_weights", b, a, point_reduction)
-    if fusable and a.sound is None and b.sound is None:
+    if fusable and a.sound is None and b.sound is None and not screen.saw_extremes:
         return screen.reduce(fused(propagate=False), reduction)
-    there = _one_way(a, b, metric, point_reduction, x_factors)
+    there = _one_way(screen, a, b, metric, point_reduction, x_factors)
     if one_way:
         return screen.finish(there, 1) if point_reduction == "none" else screen.reduce(there, reduction)
-    back = _one_way(b, a, metric, point_reduction, y_factors)
+    back = _one_way(screen, b, a, metric, point_reduction, y_factors)
     if point_reduction == "none":
         return screen.finish(there, 1), screen.finish(back, 1)
     return screen.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
@@ -131,7 +131,7 @@ def f_score(
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
     with screen.deferring():
         a, b = _screen_both(screen, as_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths)))
-    precision, recall = _share_within(a, b, threshold), _share_within(b, a, threshold)
+    precision, recall = _share_within(screen, a, b, threshold), _share_within(screen, b, a, threshold)
     return screen.reduce(2 * precision * recall / nonzero(precision + recall), reduction)
 
 
@@ -150,8 +150,8 @@ def _screen_both(screen: Screen, pair: tuple[Points, Points]) -> list[Cloud]:
     return clouds
 
 
-def _one_way(a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
-    found = find(a, b, 1, metric)
+def _one_way(screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
+    found = find(a, b, 1, metric, on_host=screen.saw_extremes)
     dists = keep(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.sound)
     if factors is not None:
         dists = dists * factors
@@ -172,7 +172,7 @@ def _as_weights(
     if weights is None:
         return None
     shape = (*broadcast(cloud.batch, other.batch), cloud.raw.shape[-2])
-    given = as_floats(weights, f"chamfer: {name}", dtype=cloud.raw.dtype)
+    given = as_factors(weights, f"chamfer: {name}", cloud.raw.dtype)
     if not fits(given.shape, shape):
         raise ValueError(
             f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(given.shape)}."
@@ -189,6 +189,6 @@ def _as_weights(
     return factors
 
 
-def _share_within(a: Cloud, b: Cloud, threshold: float) -> Tensor:
-    near = find(a, b, 1, radius=threshold).mask[..., 0]
+def _share_within(screen: Screen, a: Cloud, b: Cloud, threshold: float) -> Tensor:
+    near = find(a, b, 1, radius=threshold, on_host=screen.saw_extremes).mask[..., 0]
     return near.sum(-1).to(a.raw.dtype) / nonzero(a.mask().sum(-1))

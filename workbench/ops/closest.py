@@ -8,16 +8,19 @@ from torch.utils import _pytree
 
 from workbench.checks import widest_float
 from workbench.dispatch.batching import broadcast
+from workbench.dispatch.scaling import magnitudes, power_of_two, scaled
 from workbench.dispatch.surface import closest_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, screen_points
-from workbench.ops.numerics import cross, dot, nonzero, root
+from workbench.ops.numerics import cross, dot, length, nonzero, size_of
 from workbench.ops.options import NanPolicy, check_choice, compute_dtype
 from workbench.ops.screen import Screen, keep
-from workbench.ops.surface import reject_faceless, require_faces, screen_mesh
+from workbench.ops.surface import Surface, reject_faceless, require_faces, screen_mesh
+from workbench.ops.units import item_scales
 
 _INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
+_REACH = 2.0**150  # The sixth power of any length within it fits in float64.
 
 
 class ClosestPoints(NamedTuple):
@@ -78,13 +81,11 @@ def closest_point(
 
     coords = cloud.coords()
     coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)
-    asked = coords.detach()
+    asked, verts = _within_reach(coords.detach(), surface)
     if cloud.sound is not None:  # As zeros, they might lie where every face is equally near.
         asked = torch.where(cloud.sound[..., None], asked, torch.inf)
     asked = asked if surface.packed else asked[..., None, :, :]
-    face, region = closest_faces(
-        asked, surface.verts.detach(), surface.faces, surface.sound, surface.face_offsets()
-    )
+    face, region = closest_faces(asked, verts, surface.faces, surface.sound, surface.face_offsets())
     if not surface.packed:
         face, region = face[..., 0, :], region[..., 0, :]
 
@@ -92,8 +93,9 @@ def closest_point(
     turn, first = torch.arange(3, device=face.device), (region % 3)[..., None]
     triangles = surface.at_corners(surface.corners_of(face).gather(-1, (turn + first) % 3))
     wide, found = widest_float(face.device), face >= 0
-    points, squared, bary = _project(keep(coords, found, 1).to(wide), triangles.to(wide), region)
-    dists = torch.where(found, root(squared) if metric == "euclidean" else squared, torch.inf)
+    rescale = wide == dtype  # float64 holds the powers of any float32 lengths as they are.
+    points, gaps, bary = _project(keep(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
+    dists = torch.where(found, length(gaps) if metric == "euclidean" else dot(gaps, gaps), torch.inf)
     bary = keep(bary.gather(-1, (turn - first) % 3), found, 1)
     return ClosestPoints(
         screen.finish(points.to(dtype), 2, cloud.tainted),
@@ -103,16 +105,42 @@ def closest_point(
     )
 
 
-def _project(query: Tensor, triangles: Tensor, region: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Onto the first corner, the first side's line or the plane: points, squared distances and weights."""
+def _within_reach(query: Tensor, surface: Surface) -> tuple[Tensor, Tensor]:
+    """The queries and the vertices for the kernel, in units in which it neither overflows nor underflows."""
+    verts = surface.verts.detach()
+    if verts.dtype != torch.float64:
+        return query, verts
+    if (scales := item_scales(surface)) is not None:
+        query, verts = scaled(query, scales[..., None, None]), scaled(verts, surface.for_coordinates(scales))
+
+    def pulled_in(points: Tensor) -> Tensor:
+        """Of a point so far out, the rest of the mesh can tell only the direction."""
+        return points * (_REACH / magnitudes(points)).clamp(max=1)[..., None]
+
+    return pulled_in(query), pulled_in(verts)
+
+
+def _project(
+    query: Tensor, triangles: Tensor, region: Tensor, rescale: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Onto the first corner, the first side's line or the plane: points, gaps and weights.
+
+    A gap (..., 3) is as long as the distance. Over the plane it is the height alone, which is more accurate.
+    """
     a, b, c = triangles.unbind(-2)
     inside = region >= _INSIDE
     # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.
     ab, ac, ap = keep(b - a, region >= 3, 1), keep(c - a, inside, 1), query - a
+    if rescale:  # Sides of about length 1 keep the products in range at any scale.
+        size_b, size_c = power_of_two(size_of(ab)), power_of_two(size_of(ac))
+        ab, ac = ab / size_b, ac / size_c
     normal = cross(ab, ac)
     squared = nonzero(dot(normal, normal))
     at_b = torch.where(inside, dot(cross(ap, ac), normal) / squared, dot(ap, ab) / nonzero(dot(ab, ab)))
     at_c = dot(cross(ab, ap), normal) / squared
     offset = at_b[..., None] * ab + at_c[..., None] * ac
-    distance = torch.where(inside, dot(ap, normal).square() / squared, dot(ap - offset, ap - offset))
-    return a + offset, distance, torch.stack([1 - at_b - at_c, at_b, at_c], -1)
+    height = torch.nn.functional.pad((dot(ap, normal) / squared.sqrt())[..., None], (0, 2))
+    gaps = torch.where(inside[..., None], height, ap - offset)
+    if rescale:
+        at_b, at_c = at_b / size_b[..., 0], at_c / size_c[..., 0]
+    return a + offset, gaps, torch.stack([1 - at_b - at_c, at_b, at_c], -1)

@@ -9,7 +9,7 @@ from torch import Tensor
 from workbench.checks import nonfinite_points
 from workbench.dispatch.batching import Shape, batch_of, broadcast
 from workbench.dispatch.modes import is_tracing
-from workbench.mesh import MeshBatch, MeshLike, as_mesh
+from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
@@ -69,12 +69,7 @@ def as_points(
     if isinstance(thing, Samples):
         thing = thing.points
     elif is_mesh(thing):
-        mesh = as_mesh(thing)
-        if mesh.faces is not None and len(mesh.faces):
-            raise TypeError(
-                f"{function}: {name} must be points, but it is a mesh with faces. Pass mesh.verts for its "
-                "vertices, or wb.sample_surface(mesh, n) for its surface."
-            )
+        mesh = as_cloud(function, name, thing)
         thing = mesh.verts
         if isinstance(mesh, MeshBatch):
             if lengths is not None:
@@ -98,6 +93,19 @@ def as_points(
                 f"{tuple(coords.shape[:-2])}, not {tuple(lengths.shape)}."
             )
     return Points(name, coords, lengths, lengths_name)
+
+
+def as_cloud(function: str, name: str, thing: MeshLike) -> Mesh | MeshBatch:
+    """A mesh or batch that must have no faces."""
+    mesh = as_mesh(thing)
+    if mesh.faces is not None and len(mesh.faces):
+        # A batch's own verts are packed, so they would pass for one cloud.
+        verts = "wb.MeshBatch(mesh.verts for mesh in batch)" if isinstance(mesh, MeshBatch) else "mesh.verts"
+        raise TypeError(
+            f"{function}: {name} must be points, but it is a mesh with faces. Pass {verts} for its "
+            "vertices, or wb.sample_surface(mesh, n) for its surface."
+        )
+    return mesh
 
 
 def as_pair(

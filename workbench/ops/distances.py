@@ -8,7 +8,7 @@ from torch import Tensor
 from workbench.dispatch.memory import check_room
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.dispatch.rows import flat_rows, take_rows
-from workbench.ops.numerics import nonzero, root
+from workbench.ops.numerics import direction, length
 from workbench.ops.options import Metric
 from workbench.ops.screen import keep
 
@@ -29,8 +29,10 @@ def differentiable(
         return _Distances.apply(*given, mask, metric, found)
     ends = take_rows(points, chosen.flatten(-2)).unflatten(-2, idx.shape[-2:])
     gaps = keep(query[..., None, :] - ends, mask, 1)
-    dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
-    dists = root(dists) if metric == "euclidean" else dists
+    if metric == "euclidean":
+        dists = length(gaps)
+    else:
+        dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
     # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
     return dists + (found - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
 
@@ -51,13 +53,15 @@ class _Distances(torch.autograd.Function):
         metric: Metric,
         dists: Tensor,
     ) -> Tensor:
-        ctx.save_for_backward(query, points, idx, mask)
+        # A copy, as the caller is free to edit the result.
+        divisors = dists.masked_fill(dists == 0, torch.inf) if metric == "euclidean" else None
+        ctx.save_for_backward(query, points, idx, mask, divisors)
         ctx.metric = metric
         return dists.detach()  # Not a view, which autograd would not let the caller edit in place.
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        query, points, idx, mask = ctx.saved_tensors
+        query, points, idx, mask, divisors = ctx.saved_tensors
         dims = points.shape[-1]
         shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
         check_room(3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}")
@@ -65,8 +69,8 @@ class _Distances(torch.autograd.Function):
         starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
         gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)
         if ctx.metric == "euclidean":
-            squared = (gaps * gaps).sum(0)
-            pulls = gaps * keep(grad / nonzero(squared).sqrt(), squared != 0)
+            # The saved distances have no derivative, which only a higher one would miss.
+            pulls = (direction(gaps, 0) if torch.is_grad_enabled() else gaps / divisors) * grad
         else:
             pulls = gaps.sign() * grad if ctx.metric == "cityblock" else gaps * (2 * grad)
         grad_query = grad_points = None

@@ -23,6 +23,7 @@ def farthest_points(
 
     Exact, with ties going to the lower index. No index repeats, even among copies of one point, and -1
     follows the last point. `wb.gather(points, idx, batch_dims=idx.ndim - 1)` gives the points themselves.
+    For a MeshBatch, indices count within their item, so give `gather` the batch, and not its packed `verts`.
 
     Args:
         points: (..., P, D).

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbours import search
-from workbench.ops.numerics import dot, nonzero
+from workbench.ops.numerics import direction
 from workbench.ops.options import Metric
-from workbench.ops.screen import keep, nan_where, with_trailing
+from workbench.ops.screen import nan_where, with_trailing
 
 
 def fused_chamfer(x: Tensor, y: Tensor, metric: Metric, *, mean: bool, propagate: bool) -> Tensor:
@@ -99,8 +99,7 @@ def _direction(query: Tensor, points: Tensor, nearest: Tensor, metric: Metric, m
         return _Direction(gaps, 2 * scale, rows)
     if metric == "cityblock":
         return _Direction(gaps.sign(), scale, rows)
-    squared = dot(gaps, gaps)
-    return _Direction(keep(gaps / nonzero(squared).sqrt()[..., None], squared != 0, 1), scale, rows)
+    return _Direction(direction(gaps), scale, rows)
 
 
 def _gradient(

@@ -42,6 +42,7 @@ class PointIndex:
         self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
         with screen.deferring():
             self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
+        self._is_extreme = screen.saw_extremes
         # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
         self._packed = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
@@ -109,6 +110,7 @@ class PointIndex:
         check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
         if self._spoilt is not None:
             screen.spoil(self._spoilt)
+        screen.saw_extremes = self._is_extreme
         dtype = compute_dtype(given.coords, points)
         with screen.deferring():
             self._check_unchanged(screen, points)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.neighbours import search
+from workbench.dispatch.neighbours import search, search_on_host
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
 from workbench.ops.distances import differentiable
@@ -126,7 +126,7 @@ def neighbours_of(
             f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
         )
     searched = points if indexed is None else Cloud(indexed, points.sound)
-    found = find(query, searched, k, metric, exclude_self, radius)
+    found = find(query, searched, k, metric, exclude_self, radius, on_host=screen.saw_extremes)
     complete = radius is None and k + exclude_self <= points.raw.shape[-2]
     dists = measure(query, points, found, metric, complete)
     return Neighbors(screen.finish(dists, 2, query.tainted), screen.finish(found.idx, 2))
@@ -139,9 +139,14 @@ def find(
     metric: Metric = "sqeuclidean",
     exclude_self: bool = False,
     radius: float | None = None,
+    *,
+    on_host: bool = False,
 ) -> Neighbors:
-    """The kernel's answer: indices, and distances that have no derivative."""
-    dists, idx = search(
+    """The kernel's answer: indices, and distances that have no derivative.
+
+    `on_host` is for the clouds of a `Screen` that `saw_extremes`.
+    """
+    dists, idx = (search_on_host if on_host else search)(
         query.raw.detach(),
         query.sound,
         points.raw.detach(),

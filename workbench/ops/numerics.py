@@ -26,3 +26,21 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
 def unit(vectors: Tensor) -> Tensor:
     """Vectors (..., D) at length 1; zero vectors stay zero."""
     return vectors / nonzero(dot(vectors, vectors)).sqrt()[..., None]
+
+
+def length(vectors: Tensor) -> Tensor:
+    """The lengths of vectors (..., D) at any scale, with derivative 0 at 0."""
+    size = size_of(vectors)
+    return root((vectors / size).square().sum(-1)) * size[..., 0]
+
+
+def direction(vectors: Tensor, dim: int = -1) -> Tensor:
+    """`unit` at any scale, with derivative 0 at 0."""
+    scaled = vectors / size_of(vectors, dim)
+    squared = scaled.square().sum(dim, keepdim=True)
+    return scaled * torch.where(squared == 0, 0, nonzero(squared).sqrt().reciprocal())
+
+
+def size_of(vectors: Tensor, dim: int = -1) -> Tensor:
+    """Each vector's largest coordinate, without its sign: a constant to divide by before squaring."""
+    return nonzero(vectors.detach().abs().amax(dim, keepdim=True)).clamp(max=torch.finfo(vectors.dtype).max)

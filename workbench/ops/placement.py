@@ -11,6 +11,7 @@ from workbench.ops.numerics import unit
 from workbench.ops.samples import blend
 from workbench.ops.screen import nan_where
 from workbench.ops.surface import Surface, area_normals, values_at
+from workbench.ops.units import scaled_verts
 
 
 class Placement(NamedTuple):
@@ -39,15 +40,21 @@ def place(surface: Surface, face_idx: Tensor, draws: Tensor) -> Placement:
 
 
 def fused_place(
-    surface: Surface, offsets: Tensor, face_idx: Tensor, draws: Tensor, spoilt: Tensor | None = None
+    surface: Surface,
+    scales: Tensor | None,
+    offsets: Tensor,
+    face_idx: Tensor,
+    draws: Tensor,
+    spoilt: Tensor | None = None,
 ) -> Placement:
     """`place` for draws in the surface's own batch shape, with NaN for face -1.
 
+    `scales` are the `item_scales` at which the faces were drawn.
     `spoilt` is for a surface whose values nobody has checked. All vertices of those items get NaN gradients.
     """
     # A copy, as the caller is free to edit the original before the backward pass.
     verts = surface.verts.clone() if may_need_derivative(surface.verts) else surface.verts
-    return Placement(*_Place.apply(verts, surface, offsets, face_idx, draws, spoilt))
+    return Placement(*_Place.apply(verts, surface, scales, offsets, face_idx, draws, spoilt))
 
 
 class _Place(torch.autograd.Function):
@@ -58,12 +65,16 @@ class _Place(torch.autograd.Function):
         ctx: Any,
         verts: Tensor,
         surface: Surface,
+        scales: Tensor | None,
         offsets: Tensor,
         face_idx: Tensor,
         draws: Tensor,
         spoilt: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        points, bary, normals, corners = kernels.place(verts, surface.faces, offsets, face_idx, draws)
+        given = scaled_verts(surface, scales), surface.faces, offsets, face_idx, draws
+        points, bary, normals, corners = kernels.place(*given)
+        if scales is not None:
+            points /= scales[..., None, None]
         marker = None
         if spoilt is not None:
             # `trace_nan` sees only torch's operators, and warns of a NaN that none of ours has written.
@@ -87,7 +98,7 @@ class _Place(torch.autograd.Function):
             gradient = turning if gradient is None else gradient + turning
         if gradient is not None and marker is not None:
             gradient = gradient * marker
-        return gradient, None, None, None, None, None
+        return gradient, None, None, None, None, None, None
 
 
 def _through_points(verts: Tensor, bary: Tensor, corners: Tensor, grad: Tensor) -> Tensor:

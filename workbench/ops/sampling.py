@@ -19,6 +19,7 @@ from workbench.ops.placement import Placement, fold_onto_triangle, fused_place, 
 from workbench.ops.samples import Samples, blend
 from workbench.ops.screen import Screen
 from workbench.ops.surface import Surface, as_surface, require_faces, screen_surface, spoil_unsound
+from workbench.ops.units import item_scales, scaled_verts
 
 _CANDIDATES = 8  # For each even sample. More spread the samples little better.
 _PLASTIC = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
@@ -58,22 +59,26 @@ def sample_surface(
     # After choosing even samples, the kernel would save too little to repay its compilation.
     fused = not even and _is_fusable(surface, n, given)
     offsets = surface.face_offsets()
+    scales = item_scales(surface) if surface.verts.dtype == torch.float64 else None
     if fused and screen.propagates_unchecked(surface.verts):
         # Masks would take more operators than all the rest, so the kernel makes the NaN, from faces of -1.
         surface = spoil_unsound(screen, surface)
         draws = _make_draws(screen, surface, n, even, generator, given)
-        face_idx = screen.finish(_pick(surface, offsets, draws), 1)
-        return _as_samples(surface, face_idx, fused_place(surface, offsets, face_idx, draws, screen.spoilt))
+        face_idx = screen.finish(_pick(surface, scales, offsets, draws), 1)
+        placed = fused_place(surface, scales, offsets, face_idx, draws, screen.spoilt)
+        return _as_samples(surface, face_idx, placed)
     with screen.deferring():
         surface = screen_surface(screen, surface)
         if screen.defers(surface.faces):
             surface = surface.clamped()
         draws = _make_draws(screen, surface, n, even, generator, given)
-        face_idx = _pick(surface, offsets, draws)
+        face_idx = _pick(surface, scales, offsets, draws)
         _reject_without_area(screen, face_idx)
     if even:
         face_idx, draws = _spread_out(surface, face_idx, draws, n)
-    placed = fused_place(surface, offsets, face_idx, draws) if fused else place(surface, face_idx, draws)
+    placed = (
+        fused_place(surface, scales, offsets, face_idx, draws) if fused else place(surface, face_idx, draws)
+    )
     points, bary, normals = (screen.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
     return _as_samples(surface, screen.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
 
@@ -165,8 +170,8 @@ def _with_candidates(draws: Tensor) -> Tensor:
     return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
 
 
-def _pick(surface: Surface, offsets: Tensor, draws: Tensor) -> Tensor:
-    verts = surface.verts
+def _pick(surface: Surface, scales: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+    verts = scaled_verts(surface, scales)
     if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.
         draws, verts = draws.detach(), verts.detach()
     along = draws[..., 0] if surface.packed else draws[..., None, :, 0]
@@ -176,6 +181,8 @@ def _pick(surface: Surface, offsets: Tensor, draws: Tensor) -> Tensor:
 
 def _spread_out(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tuple[Tensor, Tensor]:
     triangles = surface.at_corners(surface.corners_of(face_idx)).detach()
+    # Measured from a corner, so that far from the origin the candidates do not round onto a coarse grid.
+    triangles = triangles - triangles[..., :1, :1, :]
     candidates = blend(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
     kept = farthest_points(candidates.nan_to_num(), None, face_idx.new_zeros(()), n)

@@ -14,17 +14,22 @@ from torch import Tensor
 
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing
 from workbench.dispatch.refusal import refuse
+from workbench.dispatch.scaling import is_extreme
 from workbench.mesh.topology import Segments
 from workbench.ops.options import NAN_POLICIES, Reduction, check_choice
 
 
 class _Deferred(NamedTuple):
-    """A scalar on a device that must lie strictly between two bounds, and what raises if it does not."""
+    """A scalar on a device that must lie strictly between two bounds, and what raises if it does not.
+
+    `ends_range` marks the largest of some floats, whose least is the check before it.
+    """
 
     value: Tensor
     low: float
     high: float
     refuse: Callable[[], None]
+    ends_range: bool = False
 
 
 class Screen:
@@ -32,12 +37,16 @@ class Screen:
 
     Every result must leave through `finish`. That turns spoilt items into NaN, and it ties the result to the
     checks, which a compiler would otherwise delete as unused.
+
+    Attributes:
+        saw_extremes: Whether a device has shown coordinates at a scale that only the host can search.
     """
 
     def __init__(self, function: str, nan_policy: str) -> None:
         check_choice(function, "nan_policy", nan_policy, NAN_POLICIES)
         self.function, self.policy = function, nan_policy
         self.spoilt: Tensor | None = None
+        self.saw_extremes = False
         self._deferred: list[_Deferred] | None = None
 
     @contextmanager
@@ -53,9 +62,11 @@ class Screen:
         finally:  # After another error too, since a check that came before it takes precedence.
             self._deferred = None
             values = torch.stack([check.value for check in checks]).tolist() if checks else []
-            for check, value in zip(checks, values, strict=True):
+            for i, (check, value) in enumerate(zip(checks, values, strict=True)):
                 if not check.low < value < check.high:
                     check.refuse()
+                if check.ends_range:
+                    self._note_range(values[i - 1], value, check.value)
 
     def defers(self, tensor: Tensor) -> bool:
         """Whether checks of this tensor wait for the end of a `deferring` block."""
@@ -79,6 +90,7 @@ class Screen:
         bounds = _bounds(tensor)
         # Each read waits for a device, so there the two come back together.
         least, most = [x.item() for x in bounds] if tensor.is_cpu else torch.stack(bounds).tolist()
+        self._note_range(least, most, tensor)
         return low < least and most < high
 
     def assumes_within(
@@ -92,7 +104,7 @@ class Screen:
         least, most = _bounds(tensor)
         self._deferred.append(_Deferred(least, low, torch.inf, refuse))
         if tensor.is_floating_point():
-            self._deferred.append(_Deferred(most, low, high, refuse))
+            self._deferred.append(_Deferred(most, low, high, refuse, ends_range=True))
         elif high < torch.inf:  # An index may be read back beside floats, which keep only its sign exactly.
             self._deferred.append(_Deferred(most - high, -torch.inf, 0, refuse))
         return True
@@ -148,6 +160,10 @@ class Screen:
         if reduction == "none" or losses.ndim == 0:
             return losses
         return losses.sum() if reduction == "sum" else losses.mean()
+
+    def _note_range(self, least: float, most: float, tensor: Tensor) -> None:
+        if not tensor.is_cpu and is_extreme(max(-least, most), tensor.dtype):
+            self.saw_extremes = True
 
 
 def _bounds(tensor: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from workbench.compat._arguments import (
 )
 from workbench.dispatch.rows import take_or_zero
 from workbench.ops import knn
-from workbench.ops.numerics import dot, nonzero, unit
+from workbench.ops.numerics import direction, dot, nonzero
 from workbench.ops.options import Metric, compute_dtype
 from workbench.ops.screen import Screen, keep
 
@@ -108,7 +108,7 @@ def _as_side(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor 
     if normals is not None:
         check_tensor(_NAME, f"{name}_normals", normals, *points.shape[:2], "D")
         normals = normals.to(compute_dtype(points, normals))
-        normals = unit(keep(normals, within(lengths, points.shape[1]), 1))
+        normals = direction(keep(normals, within(lengths, points.shape[1]), 1))
     return _Side(name, points, lengths, normals)
 
 

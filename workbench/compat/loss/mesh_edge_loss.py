@@ -12,7 +12,7 @@ from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshBatch
 from workbench.ops import edge_loss
 from workbench.ops.graph import MeshGraph
-from workbench.ops.numerics import dot, nonzero, root
+from workbench.ops.numerics import length, nonzero
 from workbench.ops.screen import keep
 
 _NAME = "mesh_edge_loss"
@@ -41,6 +41,6 @@ def _towards(batch: MeshBatch, lengths: Tensor) -> Tensor:
     if lengths.numel() != 1:
         check_tensor(_NAME, "target_length", lengths, len(edges))
     vectors, real = edge_vectors(surface.verts, edges), edges[:, 0] != edges[:, 1]
-    errors = keep((root(dot(vectors, vectors)) - lengths.to(vectors).flatten()).square(), real)
+    errors = keep((length(vectors) - lengths.to(vectors).flatten()).square(), real)
     totals, counts = (surface.sum_over_verts(sum_into(x, edges[:, 0], count)) for x in (errors, real.long()))
     return screen.finish(totals / nonzero(counts), 0).mean(-1)

@@ -7,7 +7,7 @@ from torch import Tensor
 from workbench.compat._batches import as_batch, no_loss, occupied
 from workbench.compat._triangles import reciprocal, screened, sum_at_verts, triangles_of
 from workbench.ops.graph import MeshGraph
-from workbench.ops.numerics import dot, nonzero, root
+from workbench.ops.numerics import length, nonzero
 from workbench.ops.options import check_choice
 
 _NAME = "mesh_laplacian_smoothing"
@@ -36,5 +36,5 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
         weights = graph.sum_over_sides(triangles.cotangents()).detach()
         totals = graph.totals(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
     offsets = graph.pulls(surface.verts, weights) * reciprocal(totals.detach())[..., None]
-    losses = surface.sum_over_verts(root(dot(offsets, offsets))) / nonzero(batch.num_verts)
+    losses = surface.sum_over_verts(length(offsets)) / nonzero(batch.num_verts)
     return screen.finish(losses, 0).mean(-1)

@@ -38,6 +38,6 @@ def mesh_normal_consistency(meshes: Any) -> Tensor:
     sums = graph.sum_over_sides(triangles.normals.mT[..., None] * torch.sign(following - faces))
     sharing = count_at_edges((following != faces).all(-1))
     pairs = sharing * (sharing - 1) // 2
-    costs = (2 * pairs - count_at_edges(triangles.areas != 0) + sums.square().sum(-2)) / 2
+    costs = (2 * pairs - count_at_edges(triangles.have_area()) + sums.square().sum(-2)) / 2
     losses = sum_over_edges(torch.where(pairs > 0, costs, 0)) / nonzero(sum_over_edges(pairs))
     return screen.finish(losses, 0).mean(-1)

@@ -6,8 +6,8 @@ from torch import Tensor
 from workbench.checks import nonfinite_points
 from workbench.compat._arguments import check_tensor, speaking_as
 from workbench.compat._triangles import as_single, reciprocal, screened, sum_at_verts, triangles_of
-from workbench.mesh.tensors import as_indices
-from workbench.ops.numerics import dot, root
+from workbench.mesh.tensors import as_floats, as_indices
+from workbench.ops.numerics import dot, length
 from workbench.ops.options import as_number, compute_dtype
 from workbench.ops.screen import Screen
 
@@ -31,8 +31,9 @@ def norm_laplacian(verts: Tensor, edges: Tensor, eps: float = _DEFAULT_EPS) -> T
     eps = as_number("norm_laplacian", "eps", eps, least=0)
     with speaking_as("norm_laplacian", None):
         Screen("norm_laplacian", "raise").refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh")
+    verts = as_floats(verts, "norm_laplacian: verts")
     first, second = verts.to(compute_dtype(verts))[edges].unbind(1)
-    weights = reciprocal(root(dot(second - first, second - first)) + eps)
+    weights = reciprocal(length(second - first) + eps)
     return _matrix(_both_ways(edges), weights.repeat(2), len(verts))
 
 
@@ -49,12 +50,15 @@ def cot_laplacian(verts: Tensor, faces: Tensor, eps: float = _DEFAULT_EPS) -> tu
     eps = as_number("cot_laplacian", "eps", eps, least=0)
     _, surface = screened("cot_laplacian", as_single("cot_laplacian", verts, faces))
     triangles = triangles_of(surface)
-    if eps != _DEFAULT_EPS:
-        triangles = triangles._replace(areas=triangles.areas.clamp(min=eps**0.5))
+    areas, cotangents = triangles.areas, triangles.cotangents()
+    if eps != _DEFAULT_EPS and eps > 0:
+        areas, corners = areas.clamp(min=eps**0.5), triangles.corners
+        vectors = corners.roll(-1, -2) - corners
+        cotangents = -dot(vectors.roll(-1, -2), vectors.roll(1, -2)) / (2 * areas[:, None])
     sides = torch.stack([surface.faces, surface.faces.roll(-1, 1)], -1)
     real = sides[..., 0] != sides[..., 1]
-    matrix = _matrix(_both_ways(sides[real]), triangles.cotangents()[real].repeat(2), len(verts))
-    return matrix, reciprocal(sum_at_verts(surface, triangles.areas))[:, None]
+    matrix = _matrix(_both_ways(sides[real]), cotangents[real].repeat(2), len(verts))
+    return matrix, reciprocal(sum_at_verts(surface, areas))[:, None]
 
 
 def _as_edges(function: str, verts: Tensor, edges: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from workbench.compat._arguments import check_tensor
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import as_floats, joined
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import pad
 from workbench.ops.options import as_count
@@ -39,6 +39,8 @@ def packed(given: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
     """The rows of `items`, which came from `given`."""
     if isinstance(given, Tensor):
         return given.flatten(0, 1)
+    if any(item.is_floating_point() for item in items):
+        items = [_floats(item) for item in items]
     return items[0] if len(items) == 1 else joined(items) if items else torch.empty(0, 3)
 
 
@@ -65,6 +67,8 @@ def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
     """Rows (T, 3) moved by (T, 3), or all by (3,)."""
     if getattr(offsets, "shape", None) != (3,):
         check_tensor(function, "the offsets", offsets, rows.shape[-2], 3)
+    if rows.is_floating_point() != offsets.is_floating_point():
+        rows, offsets = _floats(rows), _floats(offsets)
     return rows + offsets
 
 
@@ -76,7 +80,8 @@ def scaled_rows(function: str, rows: Tensor, items: Segments, scale: float | Ten
             check_tensor(function, "scale", scale, size)
         scale = scale.to(rows.device)[items.owners]
         scale = scale[:, None] if scale.ndim == 1 else scale
-    return rows * scale
+    is_whole = not scale.is_floating_point() if isinstance(scale, Tensor) else isinstance(scale, int)
+    return (rows if is_whole else _floats(rows)) * scale
 
 
 def bounding_boxes(items: list[Tensor]) -> Tensor:
@@ -107,3 +112,8 @@ def chosen(index: Any, size: int) -> list[int]:
         if not hasattr(item, "__index__") or not -size <= item < size:
             raise IndexError(f"There is no item {item!r} in a batch of {size}.")
     return [operator.index(item) % size for item in wanted]
+
+
+def _floats(rows: Tensor) -> Tensor:
+    """Beside float32, torch's own promotion would round large integers."""
+    return rows if rows.dtype == torch.bool else as_floats(rows, "rows")

@@ -1,6 +1,7 @@
 """A batch of meshes behind PyTorch3D's accessors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -29,8 +30,9 @@ from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments
-from workbench.ops.numerics import unit
+from workbench.ops.numerics import direction
 from workbench.ops.options import as_count
+from workbench.ops.units import item_scales, scaled_verts
 
 _NO_TEXTURES = (
     "The Meshes of workbench.compat has no textures. Keep PyTorch3D's own Meshes for its renderer: "
@@ -197,9 +199,9 @@ class Meshes(BatchHolder):
     def verts_normals_packed(self) -> Tensor:
         """(V, 3) the mean of the faces' normals by area, at length 1; zeros at an unused vertex."""
         screen, surface = screened("verts_normals_packed", self._batch)
-        triangles = triangles_of(surface)
+        triangles = triangles_of(replace(surface, verts=scaled_verts(surface, item_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
-        return screen.finish(unit(sums).contiguous(), 2)
+        return screen.finish(direction(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
         return listed(self.verts_normals_packed(), self._vertex_items().counts)
