@@ -77,8 +77,8 @@ def test_a_term_chosen_before_the_loss_has_run_is_shown_or_warned_of(ball):
         )
 
 
-def test_a_target_gives_the_chamfer_distance(ball):
-    target = wb.examples.torus(resolution=8)
+def test_a_target_cloud_gives_the_chamfer_distance(ball):
+    target = wb.Mesh(wb.examples.torus(resolution=8).verts)
 
     def loss(mesh):
         squares = (mesh.verts[:, None] - target.verts).square().sum(-1)
@@ -104,7 +104,9 @@ def test_a_clouds_roughness_is_over_its_k_nearest(ball):
     assert_shows(lab, 2 * laplacian.T @ laplacian @ ball.verts / 162)
 
 
-@pytest.mark.parametrize(("cloud", "loss"), [(False, height), (False, "chamfer"), (True, "laplacian")])
+@pytest.mark.parametrize(
+    ("cloud", "loss"), [(False, height), (False, "chamfer"), (True, "chamfer"), (True, "laplacian")]
+)
 def test_the_code_gives_the_gradient_that_is_shown(ball, cloud, loss):
     scope = {
         "wb": wb,

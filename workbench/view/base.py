@@ -7,6 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 from IPython import get_ipython
 
+from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects, markup
 from workbench.view.canvas import Canvas, scene_state
 from workbench.view.controls import Controls, Widget, close_all, column, row
@@ -113,8 +114,10 @@ class BaseViewer(Redrawing):
     def _item_options(self) -> Spec:
         items = self._items
         places = sorted({*items.places(_LISTED_ITEMS), items.place(self.item)}) if items.shape else [()]
-        bad = set(items.bad) if items.shape else set()
-        return {f"Item {public(place)}{' · errors' * (place in bad)}": public(place) for place in places}
+        remarks = dict.fromkeys(items.bad, " · errors") if items.shape else {}
+        for place, (key, *more) in items.warned.items():
+            remarks[place] = f" · warning: {DEFECTS[key].label[1]}{', ...' if more else ''}"
+        return {f"Item {public(place)}{remarks.get(place, '')}": public(place) for place in places}
 
     # Clicks. An action, such as "walk", goes to the method of that name, `_on_walk`.
 

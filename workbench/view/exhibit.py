@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,15 +16,21 @@ from workbench.view.gradient import Gradient, Term
 from workbench.view.items import Items, Place, read
 from workbench.view.scene import Element
 
+_ELEMENTS: tuple[Literal["vertex", "face"], ...] = ("vertex", "face")
+
 
 @dataclass(frozen=True)
 class Quantity:
-    """A row for each vertex or face of a whole batch: (..., N), or with a `width` (..., N, width)."""
+    """A row for each vertex or face of a whole batch: (..., N), or with a `width` (..., N, width).
+
+    It `is_stored` if it is the vertex or face data of that name.
+    """
 
     name: str
     rows: Tensor
     element: Element
     width: int = 0
+    is_stored: bool = False
 
     def of(self, items: Items, place: Place) -> Floats:
         return as_array(items.rows(self.rows, self.element, place, width=self.width))
@@ -90,10 +96,12 @@ def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, show
         whole = whole._mapped(_copy)
     whole = read(function, whole)[0]
 
-    if values is None and extras.get("grad") is None and _has_colours(whole):
-        values = "colors"
     if values is not None:
         extras["values"] = _quantity(function, "values", values, whole, per)
+    elif extras.get("grad") is None:
+        painted = next((element for element in _ELEMENTS if _has_colours(whole, element)), None)
+        if painted is not None:
+            extras["values"] = _quantity(function, "values", "colors", whole, painted)
     if vectors is not None:
         extras["vectors"] = _quantity(function, "vectors", vectors, whole, per)
     return Exhibit(whole, name, **extras)
@@ -103,23 +111,36 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone()
 
 
-def _has_colours(whole: Mesh | MeshBatch) -> bool:
+def _has_colours(whole: Mesh | MeshBatch, element: Literal["vertex", "face"]) -> bool:
     """White throughout is an exporter's filler, and would vanish into a light page."""
-    colours = whole.vertex_data.get("colors")
-    if colours is None or colours.shape[whole._row_axis("vertex", "colors") + 1 :] not in {(3,), (4,)}:
+    if "colors" not in whole._data(element):
+        return False
+    colours = _named_rows(whole, element, "colors")
+    if colours.shape[whole._row_axis(element, "colors") + 1 :] not in {(3,), (4,)}:
         return False
     return not (_as_colours("show", colours[..., :3], named=True) > 0.9).all()
 
 
+def _named_rows(whole: Mesh | MeshBatch, element: Literal["vertex", "face"], name: str) -> Tensor:
+    """Some vertex or face data. A face whose corners have a row each gets their mean."""
+    rows = whole._data(element)[name]
+    own_shape = rows.shape[whole._row_axis(element, name) + 1 :]
+    is_per_corner = element == "face" and len(own_shape) == 2 and own_shape[0] == 3
+    return rows.double().mean(-2) if is_per_corner else rows
+
+
 def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch, per: Any) -> Quantity:
-    name = argument
-    if isinstance(given, str):
-        if given not in whole.vertex_data:
-            known = ", ".join(map(repr, whole.vertex_data)) or "none"
+    name, is_stored = argument, isinstance(given, str)
+    if is_stored:
+        holders = [element for element in _ELEMENTS if given in whole._data(element)]
+        if not holders:
+            vertex, face = (", ".join(map(repr, whole._data(element))) or "none" for element in _ELEMENTS)
             raise ValueError(
-                f"{function}: {argument}={given!r} is not in the mesh's vertex_data, which has {known}."
+                f"{function}: {argument}={given!r} is not in the mesh's vertex_data, which has {vertex}, "
+                f"or its face_data, which has {face}."
             )
-        name, given, per = given, whole.vertex_data[given], "vertex"
+        per = per if per in holders else holders[0]
+        name, given = given, _named_rows(whole, per, given)
     exact = torch.float64 if isinstance(given, list | tuple) else None
     rows = as_tensor(given, f"{function}: {argument}", dtype=exact).detach()
     if rows.is_complex() or rows.is_meta:
@@ -149,8 +170,8 @@ def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch,
     if tail == (1,):
         rows, tail = rows[..., 0], ()
     if argument == "values" and tail:
-        rows = _as_colours(function, rows[..., :3], named=name != argument)
-    return Quantity(name, _copy(rows), element, 3 if tail else 0)
+        rows = _as_colours(function, rows[..., :3], named=is_stored)
+    return Quantity(name, _copy(rows), element, 3 if tail else 0, is_stored)
 
 
 def _as_colours(function: str, rows: Tensor, *, named: bool) -> Tensor:

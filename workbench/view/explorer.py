@@ -31,6 +31,7 @@ from workbench.view.placement import Placement
 from workbench.view.reduction import MAX_FACES
 from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
+from workbench.view.target import Target
 from workbench.view.traits import Checked, Choice, Count, Finite, report_keys
 
 # These end a look at the input that the user did not ask for.
@@ -47,11 +48,12 @@ def explore(
     The mesh may be broken. Operators run on its sound part (`nan_policy="omit"`), and the rest is marked.
 
     Args:
-        mesh: A mesh, a point cloud, a batch or a path. A batch opens on its first item with errors.
+        mesh: A mesh, a point cloud, a batch or a path. A batch opens on its first item with errors, or
+            else with warnings.
         loss: Takes the smoothed `Mesh` and returns a scalar, or a dict of scalars that are summed. Its
             gradient flows back through the smoothing to the input's vertices.
-        target: A mesh, points or a path. Offers the chamfer distance to its vertices as a loss, and a button
-            that tunes `lam` and `mu` to it.
+        target: A mesh, points or a path. Offers the chamfer distance to it as a loss, and a button that
+            tunes `lam` and `mu` to it. A target with faces counts as its surface.
         max_faces: A mesh with more faces, or a cloud with over a quarter as many points, is drawn reduced.
 
     Example:
@@ -187,11 +189,11 @@ class Explorer(BaseViewer):
                 )
             if self.steps == 0:
                 raise ValueError("tune: with steps=0, lam and mu change nothing. Set steps first.")
-            mesh, points, progress = self._subject.mesh, self._target.points, self._smoothing.tuning
+            mesh, target, progress = self._subject.mesh, self._target, self._smoothing.tuning
             best = self._smoother
-            start = least = tuning.distance(best, mesh, points)
+            start = least = tuning.distance(best, mesh, target)
             try:
-                for done, (smoother, distance) in enumerate(tuning.descend(best, mesh, points), 1):
+                for done, (smoother, distance) in enumerate(tuning.descend(best, mesh, target), 1):
                     if distance < least:
                         best, least = smoother, distance
                     progress.html = markup.note(f"Round {done} of {tuning.ROUNDS}")
@@ -239,11 +241,11 @@ class Explorer(BaseViewer):
             done = f"Fixed: {changes}." if changes else "Nothing needed fixing."
             self._repairing.repaired.html = markup.note(done)
         self._subject = Subject(mesh, self._max_faces, repaired=repaired)
-        self._target: losses.Target | None = None
+        self._target: Target | None = None
         if (targets := self._targets) is not None:
             target = targets[place if targets.shape else ()]
-            code = f"target{index if targets.shape else ''}{'' if target.faces is None else '.verts'}"
-            self._target = losses.Target(target.verts.to(device), code)
+            code = f"target{index if targets.shape else ''}"
+            self._target = Target(target.to(device), code, mesh)
 
     def _react(self, changed: set[str]) -> None:
         if changed & {"item", "repairs"}:

@@ -92,7 +92,7 @@ def _surface(layer: Surface, frame: Frame) -> Spec:
     by_face, shades = layer.element == "face", layer.shades
     colour: Spec = {"color": layer.colour}
     if shades is not None and shades.ndim == 2:
-        colour, by_face = {"facecolor" if by_face else "vertexcolor": _bytes(shades)}, False
+        colour = {"facecolor" if by_face else "vertexcolor": _bytes(shades)}
     elif shades is not None:
         colour = {"intensity": shades.astype(np.float32), "coloraxis": "coloraxis"}
     elif by_face:

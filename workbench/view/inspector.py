@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from workbench.checks import preview
 from workbench.diagnostics.defects import DEFECTS
@@ -117,8 +118,7 @@ def describe(
     with np.errstate(all="ignore"):
         if element == "vertex":
             facts = [("Position", numbers(points[0], digits))]
-            data = list(subject.mesh.vertex_data.items())[:_MOST_FIELDS]
-            facts += [(str(name), numbers(values[ids[0]].flatten()[:5].tolist())) for name, values in data]
+            facts += _stored(subject.mesh.vertex_data, ids[0])
         elif element == "edge":
             facts = [("Length", numbers(lengths(points[1:] - points[:1])))]
         else:
@@ -128,9 +128,15 @@ def describe(
             facts = [("Corners", numbers(named.tolist()))]
             if corners.min() >= 0:
                 facts.append(("Area", numbers(area)))
+            facts += _stored(subject.mesh.face_data, ids[0])
     return facts + [
         (each.label, numbers(each.values[ids[0]])) for each in readings if each.element == element
     ]
+
+
+def _stored(data: dict[str, Tensor], row: int) -> list[Fact]:
+    fields = list(data.items())[:_MOST_FIELDS]
+    return [(str(name), numbers(values[row].flatten()[:5].tolist())) for name, values in fields]
 
 
 def numbers(values: Any, digits: int = 3) -> str:

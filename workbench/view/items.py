@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces, nonfinite_points
+from workbench.diagnostics import diagnose
 from workbench.diagnostics.copies import snapshot
+from workbench.diagnostics.defects import DEFECTS
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.view.traits import as_integer
@@ -87,10 +89,23 @@ class Items:
             bad = spoilt.any(-1) | invalid.any()
         return [tuple(place) for place in bad.nonzero().tolist()]
 
+    @cached_property
+    def warned(self) -> dict[Place, list[str]]:
+        """Among several items, those with warnings but no errors, and the report keys of those warnings."""
+        if not self.are_several:
+            return {}
+        report, bad = diagnose(self.whole), set(self.bad)
+        warnings = [key for key, defect in DEFECTS.items() if defect.severity == "warning"]
+        places = (place for place in np.ndindex(self.shape) if place not in bad)
+        found = {place: [key for key in warnings if len(report[place][key])] for place in places}
+        return {place: keys for place, keys in found.items() if keys}
+
     @property
     def first(self) -> Place:
-        """The item to open on: the first bad one, or else the first."""
-        return self.bad[0] if self.shape and self.bad else (0,) * len(self.shape)
+        """The item to open on: the first with errors, or else with warnings, or else the first."""
+        if self.shape and self.bad:
+            return self.bad[0]
+        return next(iter(self.warned), (0,) * len(self.shape))
 
     def place(self, item: Any) -> Place:
         """The place that a user's index stands for. Raises IndexError or TypeError if there is none."""
@@ -103,9 +118,11 @@ class Items:
         return tuple(i % n for i, n in zip(place, self.shape, strict=True))
 
     def places(self, most: int) -> list[Place]:
-        """The first so many items, and the first so many bad ones."""
+        """The first so many items, and as many with errors and with warnings."""
         first = np.unravel_index(np.arange(min(math.prod(self.shape), most)), self.shape)
-        return sorted({*map(tuple, np.stack(first, -1).tolist()), *self.bad[:most]})
+        return sorted(
+            {*map(tuple, np.stack(first, -1).tolist()), *self.bad[:most], *list(self.warned)[:most]}
+        )
 
     def rows(self, values: Tensor, element: str, place: Place, *, width: int = 0) -> Tensor:
         """One item's part of values (..., N) or, with a `width`, (..., N, width) for every vertex or face."""

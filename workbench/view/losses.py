@@ -1,13 +1,13 @@
 """The losses that the explorer offers by name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from workbench.mesh import Mesh
-from workbench.ops import chamfer, edge_loss, laplacian_loss, laplacian_smooth, normal_consistency_loss
+from workbench.ops import edge_loss, laplacian_loss, laplacian_smooth, normal_consistency_loss
 from workbench.view.backflow import Loss
+from workbench.view.target import Target
 
 LABELS = {
     "chamfer": "Chamfer to the target",
@@ -22,14 +22,6 @@ _OF_FACES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@dataclass(frozen=True)
-class Target:
-    """The points (P, 3) to compare with, and the expression for them in `lab.code`."""
-
-    points: Tensor
-    code: str
-
-
 def offered(*, cloud: bool, target: bool) -> list[str]:
     return ["chamfer"] * target + (["laplacian"] if cloud else list(_OF_FACES))
 
@@ -38,11 +30,7 @@ def built_in(name: str, k: int | None, target: Target | None, policy: str) -> tu
     """A loss, and the lines of Python that compute it from `smoothed`. Only a cloud has a `k`."""
     if name == "chamfer":
         assert target is not None
-        points = target.points
-        return lambda mesh: {
-            "to target": chamfer(mesh.verts, points, one_way=True, nan_policy="omit"),
-            "from target": chamfer(points, mesh.verts, one_way=True, nan_policy="omit"),
-        }, [f'return wb.chamfer(smoothed.verts, {target.code}, nan_policy="omit")']
+        return target.terms, target.lines()
     if k is None:
         function = _OF_FACES[name]
         return lambda mesh: function(mesh, nan_policy="omit"), [

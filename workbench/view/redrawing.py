@@ -85,9 +85,10 @@ class Redrawing(Settings):
         if not items.are_several:
             return [self._subject.size]
         bad = f"{len(items.bad):,}" if items.bad else "none"
+        warned = f", {len(items.warned):,} with warnings" if items.warned else ""
         return [
             self._subject.size,
-            f"item {self.item} of {' x '.join(map(str, items.shape))}, {bad} with errors",
+            f"item {self.item} of {' x '.join(map(str, items.shape))}, {bad} with errors{warned}",
         ]
 
     # Drawing.

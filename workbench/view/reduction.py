@@ -44,15 +44,15 @@ class Body:
 
 
 class Reduction:
-    """The drawable part of faces (F, 3), given which vertices (V,) can be `shown`.
+    """The drawable part of faces (F, 3), given which vertices (V,) can be `shown`, and the mesh's seams.
 
     Attributes:
         corners: The faces, with -1 for each invalid index.
         broken: Those of them that cannot be drawn.
     """
 
-    def __init__(self, faces: Indices, shown: Mask, max_faces: int) -> None:
-        self.shown, self._budget = shown, max_faces
+    def __init__(self, faces: Indices, shown: Mask, max_faces: int, seams: Indices | None = None) -> None:
+        self.shown, self._budget, self._seams = shown, max_faces, seams
         self.corners = np.where((faces >= 0) & (faces < len(shown)), faces, -1)
         whole = all_of_three(np.append(shown, False)[self.corners])
         self.broken = self.corners[~whole]
@@ -100,7 +100,13 @@ class Reduction:
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = np.where(self.shown, lengths(verts - verts[spot]), np.inf)
         count = min(self._share(_DETAIL), int(self.shown.sum()))
-        return np.argpartition(gaps, count - 1)[:count]
+        return self._with_copies(np.argpartition(gaps, count - 1)[:count])
+
+    def _with_copies(self, ids: Indices) -> Indices:
+        """A vertex that stayed while its copy merged into another would open a crack."""
+        if self._seams is None:
+            return ids
+        return np.flatnonzero(mask_of(self._seams[ids], len(self._seams))[self._seams] & self.shown)
 
     def _leaders_but_for(self, detail: Indices, verts: Floats, frame: Frame) -> Indices:
         """The vertex (V,) that each merges into. Those of the `detail` and at holes stay themselves."""
@@ -114,7 +120,7 @@ class Reduction:
                 if len(_merged(self._faces, self._leaders)[0]) <= 1.5 * target:
                     break
                 cell *= 1.4
-            rims = thinned(np.unique(self.broken[self.broken >= 0]), self._share(_RIMS))
+            rims = self._with_copies(thinned(np.unique(self.broken[self.broken >= 0]), self._share(_RIMS)))
             self._leaders[rims] = rims
         leaders = self._leaders.copy()
         leaders[detail] = detail

@@ -37,6 +37,7 @@ class Subject:
         self.mesh, self._max_faces = mesh, max_faces
         self.verts = as_array(mesh.verts)
         self.faces: Indices = np.empty((0, 3), np.int64) if mesh.faces is None else mesh.faces.cpu().numpy()
+        self._seams = None if mesh.seams is None else mesh.seams.cpu().numpy()
         self.earlier: Floats | None = None
         self._connectivity = connectivity_of(mesh)
         self._reduction: Reduction | None = None
@@ -85,7 +86,7 @@ class Subject:
             frame = Frame.around(verts)
             shown = frame.holds(verts)
         if self._reduction is None or not np.array_equal(shown, self._reduction.shown):
-            self._reduction = Reduction(self.faces, shown, self._max_faces)
+            self._reduction = Reduction(self.faces, shown, self._max_faces, self._seams)
         return Placement(verts, frame, self._reduction, spot, self.earlier)
 
     def original(self, element: str, ids: Any) -> Indices:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from workbench.mesh import Mesh
-from workbench.ops import chamfer
 from workbench.view.smoother import Smoother, least_stable_mu
+from workbench.view.target import Target
 
 ROUNDS = 40
 # Adam's steps for lambda and for lambda + mu. The result is far more sensitive to the sum.
@@ -17,14 +16,14 @@ _RATES = 0.06, 0.012
 _USUAL = 0.5, -0.53
 
 
-def distance(smoother: Smoother, mesh: Mesh, target: Tensor) -> float:
+def distance(smoother: Smoother, mesh: Mesh, target: Target) -> float:
     """The chamfer distance from the smoothed mesh to the target; infinite for an unstable filter."""
     if smoother.is_unstable:
         return math.inf
-    return chamfer(smoother(mesh).verts, target, nan_policy="omit").item()
+    return target.distance(smoother(mesh)).item()
 
 
-def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Smoother, float]]:
+def descend(smoother: Smoother, mesh: Mesh, target: Target) -> Iterator[tuple[Smoother, float]]:
     """Each setting that is tried, with its chamfer distance to the target. All are stable."""
     taubin = smoother.mu is not None
     # Far from the usual settings the mesh is a tangle or a speck, and its gradient points nowhere useful.
@@ -40,7 +39,7 @@ def descend(smoother: Smoother, mesh: Mesh, target: Tensor) -> Iterator[tuple[Sm
     for _ in range(ROUNDS):
         with torch.inference_mode(False), torch.enable_grad():
             rates = {"lam": factors[0], **({"mu": factors[1] - factors[0]} if taubin else {})}
-            loss = chamfer(smoother(mesh, **rates).verts, target, nan_policy="omit")
+            loss = target.distance(smoother(mesh, **rates))
             optimiser.zero_grad()
             # The logarithm makes the gradient the same at any scale, so Adam's epsilon never swamps it.
             if 0 < loss.item() < math.inf:

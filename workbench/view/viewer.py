@@ -16,7 +16,7 @@ from workbench.view.arrays import finite_rows
 from workbench.view.base import BaseViewer
 from workbench.view.canvas import Canvas
 from workbench.view.controls import Controls, Readout, Widget, column, row
-from workbench.view.exhibit import Exhibit, exhibit
+from workbench.view.exhibit import Exhibit, Quantity, exhibit
 from workbench.view.figure import Spec
 from workbench.view.gradient import Gradient
 from workbench.view.inspector import Reading
@@ -43,9 +43,9 @@ def show(
     Args:
         thing: A batch opens on its first bad item, and a recorder, with a timeline, on its first bad step.
         values: To colour it by: a number (N,) or a colour (N, 3) from 0 to 1 for each vertex or each face, or
-            a name in `vertex_data`. By default its "colors", if it has any.
-        vectors: (N, 3) to draw as lines, for each vertex or each face, or a name in `vertex_data`.
-        per: "vertex" or "face", for a mesh that has as many of one as of the other.
+            a name in `vertex_data` or `face_data`. By default its "colors", if it has any.
+        vectors: (N, 3) to draw as lines, for each vertex or each face, or such a name.
+        per: "vertex" or "face", for a mesh that has as many of one as of the other, or a name in both.
         max_faces: A mesh with more faces, or a cloud with over a quarter as many points, is drawn reduced.
 
     Example:
@@ -193,12 +193,12 @@ class Viewer(BaseViewer):
         if self._gradient is not None:
             added = self._gradient.draw(placement, self.term, lines=self.lines and shown.vectors is None)
             self._table.html = self._gradient.table(self.term) if shown.terms else ""
-        if (quantity := shown.values) is not None:
+        if (quantity := shown.values) is not None and self._has(quantity):
             values = quantity.of(self._items, place)
             added.paint = Paint.linear(quantity.name, values, quantity.element)
-            if quantity.name not in shown.whole.vertex_data:
+            if not quantity.is_stored:
                 added.readings.append(Reading("Value", quantity.element, values))
-        if (quantity := shown.vectors) is not None:
+        if (quantity := shown.vectors) is not None and self._has(quantity):
             vectors = quantity.of(self._items, place)
             added.readings.append(Reading("Vector", quantity.element, vectors))
             if self.lines:
@@ -208,6 +208,12 @@ class Viewer(BaseViewer):
                 marks = placement.marks(label, quantity.element, broken, marker)
                 added.drawing += Drawing([marks], [Key(marker, label, f"{len(broken):,}")])
         return added
+
+    def _has(self, quantity: Quantity) -> bool:
+        """False for data that only other items of a batch have. Their NaN filler is no fault of this one."""
+        mesh = self._subject.mesh
+        stored = mesh.face_data if quantity.element == "face" else mesh.vertex_data
+        return not quantity.is_stored or quantity.name in stored
 
     def _terms(self) -> list[str]:
         return [] if self._gradient is None else list(self._gradient.terms)

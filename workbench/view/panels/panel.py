@@ -7,13 +7,13 @@ from typing import Protocol
 from workbench.mesh import Mesh
 from workbench.view.controls import Controls, Readout, Widget
 from workbench.view.inspector import Fact, Reading
-from workbench.view.losses import Target
 from workbench.view.outcome import Notices
 from workbench.view.paint import Paint
 from workbench.view.placement import Placement
 from workbench.view.scene import Drawing
 from workbench.view.smoother import Smoother
 from workbench.view.subject import Subject
+from workbench.view.target import Target
 
 
 @dataclass(frozen=True)
