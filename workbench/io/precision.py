@@ -1,5 +1,7 @@
 """The dtype that a file's vertices get."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,8 +9,14 @@ from torch import Tensor
 # The share of a shape's radius by which rounding may move a vertex. float32 moves one by up to 6e-8 of its
 # distance from the origin, so this is reached a few hundred radii out.
 _VISIBLE_SHIFT = 2e-5
+# Points are too close for float32 if more than `_NEIGHBORS` share a cell of this many times their rounding.
+# With fewer neighbors, the near copies along a seam would count.
+_CELL_SIZE = 500
+_NEIGHBORS = 8
+_CROWDED_SHARE = 0.1
 _SAMPLE_SIZE = 20_000
 _SAMPLE_ITEMS = 64
+_MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
 def with_precision(items: list[np.ndarray], dtype: torch.dtype | None) -> list[Tensor]:
@@ -32,11 +40,82 @@ def float32_distorts(verts: np.ndarray) -> bool:
         return any(map(float32_distorts, items[:: len(items) // _SAMPLE_ITEMS + 1]))
     sample = verts[:: len(verts) // _SAMPLE_SIZE + 1]
     # Scanners write (0, 0, 0) for a missing return, and that can be most of a file.
-    sample = sample[np.isfinite(sample).all(1) & sample.any(1)]
-    if len(sample) == 0:
+    sample = sample[(abs(sample) <= np.finfo(np.float32).max).all(1) & sample.any(1)]
+    if not _shifts(sample).any():
         return False
-    # Medians, so that a stray vertex neither sets the size nor decides by its own rounding.
-    distances = np.abs(sample - np.median(sample, axis=0)).max(1)
-    radius = np.median(distances) or distances.max() or np.abs(sample).max()
-    bulk = sample[distances <= 4 * radius]
-    return bool(np.abs(bulk - bulk.astype(np.float32)).max(initial=0) > _VISIBLE_SHIFT * radius)
+    if _loses_integers(sample) or _blurs_shape(sample):
+        return True
+    if verts.shape[1] != 3:
+        return _merges_values(verts)
+    # Degrees and meters do not compare, so longitude and latitude are judged apart from the height.
+    if _may_be_degrees(sample) and (
+        _blurs_shape(sample[:, :2]) or _blurs_detail(verts[:, :2], sample[:, :2])
+    ):
+        return True
+    return _blurs_detail(verts, sample)
+
+
+def _shifts(points: np.ndarray) -> np.ndarray:
+    """How far rounding moves each of the points (N, D)."""
+    return abs(points - points.astype(np.float32)).max(1)
+
+
+def _loses_integers(sample: np.ndarray) -> bool:
+    """Whole numbers are counts of some unit, and exact. Beyond 2^53 every float is whole."""
+    return bool((sample == sample.round()).all() and _shifts(sample[(abs(sample) < 2**53).all(1)]).any())
+
+
+def _spread(sample: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each point's distance from the middle, and a typical one. Medians, so that strays do not count."""
+    distances = abs(sample - np.median(sample, axis=0)).max(1)
+    return distances, np.median(distances) or distances.max()
+
+
+def _blurs_shape(sample: np.ndarray) -> bool:
+    distances, radius = _spread(sample)
+    radius = radius or abs(sample).max()
+    return bool(_shifts(sample[distances <= 4 * radius]).max(initial=0) > _VISIBLE_SHIFT * radius)
+
+
+def _may_be_degrees(sample: np.ndarray) -> bool:
+    """Whether x and y lie in a small part of the globe, and vary less than the height does."""
+    smaller, larger = np.sort(abs(np.median(sample[:, :2], axis=0)))
+    radius = _spread(sample[:, :2])[1]
+    return bool(smaller <= 90 and 10 * radius < larger <= 360 and _spread(sample[:, 2:])[1] > 2 * radius)
+
+
+def _blurs_detail(points: np.ndarray, sample: np.ndarray) -> bool:
+    """Whether the rounding is large for the spacing of the points, however far apart their groups are.
+
+    Only the points far from the origin are counted, since they are rounded the most.
+    """
+    sizes = abs(sample).max(1)
+    top = np.quantile(sizes, 0.99, method="lower")
+    shift = np.quantile(_shifts(sample[(sizes >= top / 2) & (sizes <= 2 * top)]), 0.9)
+    if shift == 0:
+        return False
+    sizes = reduce(np.maximum, map(abs, points.T))
+    far = points[(sizes >= top / 2) & (sizes <= 2 * top)]
+    counts = _distinct_points_by_cell(far, _CELL_SIZE * shift)
+    crowded = counts[counts > np.clip(counts.sum() // _NEIGHBORS, 1, _NEIGHBORS)].sum()
+    return bool(crowded >= max(3, _CROWDED_SHARE * counts.sum()))
+
+
+def _distinct_points_by_cell(points: np.ndarray, size: float) -> np.ndarray:
+    """The count for each occupied cell of a grid, by one sort of hashes: the cell's above the position's."""
+    bits = (points.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns -0 into 0.
+    cells = _hashed(np.floor(points / size).astype(np.int64).view(np.uint64))
+    keys = np.sort(cells >> 24 << 24 | _hashed(bits ^ bits >> 32) >> 40)
+    cells = keys[np.append(True, keys[1:] != keys[:-1])] >> 24
+    return np.diff(np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1], [True]])))
+
+
+def _hashed(rows: np.ndarray) -> np.ndarray:
+    return rows @ _MIXERS[: rows.shape[1]]
+
+
+def _merges_values(values: np.ndarray) -> bool:
+    """Whether most values would become equal to others, as the time stamps of a survey do."""
+    with np.errstate(over="ignore"):
+        distinct = np.unique(values[np.isfinite(values)])
+        return 2 * len(np.unique(distinct.astype(np.float32))) <= len(distinct) > _NEIGHBORS
