@@ -154,3 +154,72 @@ def test_a_broken_or_ambiguous_file_names_the_line_and_the_cause(refusal, text, 
 def test_a_log_with_three_columns_is_not_taken_for_points(refusal):
     refusal("csv", "epoch,loss,accuracy\n1,0.5,0.1\n2,0.4,0.3\n", "cannot tell the positions", 1)
     refusal("txt", "\nstep 1 loss 0.5 lr 0.1\nstep 2 loss 0.4 lr 0.1\n", "no three columns of numbers", 2)
+
+
+TRIANGLE = [[0, 0, 0], [1, 0, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", "|"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["A", "#2", "C"],
+        ["#1", "B", "%3"],
+        ["#ff0000", "#00ff00", "#0000ff"],
+        ["1", "//b", "C"],
+        ['"peg # 1"', '"peg # 2"', '"peg # 3"'],
+        ['"a\nb"', "B", '"c\n\n# d\n""e"", 9,9,9\n"'],
+    ],
+    ids=lambda labels: labels[0],
+)
+def test_what_is_in_a_label_never_ends_its_row(read, separator, labels):
+    lines = [["name", *"xyz"], *([label, *map(str, p)] for label, p in zip(labels, TRIANGLE, strict=True))]
+    text = "".join(separator.join(line) + "\n" for line in lines)
+    assert read("csv", text).verts.tolist() == TRIANGLE
+    comments = '# "a\n#remark,,,\n# D,5,5,5\n# b"\n'
+    assert read("csv", comments + text + comments).verts.tolist() == TRIANGLE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,z\n0,0,0\n#5,5,5\n1,0,0\n0,1,0\n",
+        "id,x,y,z\n1,0,0,0\n#2,5,5,5\n3,1,0,0 # a,b\n4,0,1,0\n",
+        "Pt # 1,0,0,0\nB,1,0,0 # note\nPt # 3,0,1,0\n",
+        "x,y,z,note,n\n0,0,0,a,1\n1,0,0,peg # 4,2\n0,1,0,c,3\n",
+        '"x","y","z","long\r\nname"\r\n0,0,0,"a\r\n5,5,5,b"\r\n1,0,0,\r\n0,1,0,""\r\n',
+        'x,y,z,code\n0,0,0,"\n1,0,0,"\n0,1,0,"\n',
+        'x,y,z,code\n0,0,0,5" pipe\n1,0,0,"a\n0,1,0,6" pipe\n',
+    ],
+)
+def test_comments_and_quotes_take_no_row_that_is_not_theirs(read, text):
+    assert read("csv", text).verts.tolist() == TRIANGLE
+
+
+def test_lines_are_counted_through_quoted_line_breaks(refusal):
+    refusal("csv", 'x,y,z,"a\nb"\n0,0,0,"c\n\nd"\n1,0,oops,e\n', "'oops' is not a number", 6)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+def test_a_row_of_empty_cells_means_the_same_with_every_separator(read, refusal, separator):
+    for text, line in [
+        ("x,y,z\n0.5,0.5,0.5\n,,\n1.5,1.5,1.5\n", 3),
+        ('x,y,z\n"","",""\n1.5,1.5,1.5\n', 2),
+    ]:
+        refusal("csv", text.replace(",", separator), "blank or a NaN point", line)
+    assert read("csv", "x,y,z\n0,0,0\n,,\n1,0,0\n0,1,0\n".replace(",", separator)).verts.tolist() == TRIANGLE
+
+
+@pytest.mark.parametrize(("row", "missing"), [("A,,,", 3), ("A,1,,", 2), ("A,NA,,2", 2)])
+def test_a_first_point_with_missing_coordinates_keeps_its_place(read, row, missing):
+    cloud = read("csv", f"name,x,y,z\n,m,m,m\n{row}\nB,1,2,3\n")
+    assert cloud.verts.isnan().sum(1).tolist() == [missing, 0]
+
+
+def test_rows_with_differing_tags_are_refused(read, refusal):
+    text = "d 1 1 1\ns 1 1 1\np 0.5 0.4 0.3\n"
+    refusal("pts", text, "differing tags, 'd' and 's'.*columns=", 2)
+    refusal("txt", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n", "differing tags, 'v' and 'f'", 4)
+    assert len(read("pts", text, columns="_ x y z ...").verts) == 3
+    assert read("pts", rows(VERTS, "p {} {} {}")).verts.tolist() == VERTS
+    assert read("xyz", "3\nwater\nO 0 0 0\nH 1 0 0\nH 0 1 0\n").verts.tolist() == TRIANGLE

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from workbench.errors import FileFormatError
+from workbench.io.contents import Contents, no_faces
 from workbench.io.source import (
     NoGeometryError,
     Source,
@@ -29,7 +30,7 @@ _CHECKPOINT_MARK = re.compile(rb"torch\.nn\.modules|state_dict|\w\.weight")
 
 
 def read_tree(source: Source) -> Any:
-    """An array, or dicts and lists of arrays. None stands for anything else."""
+    """An array, a Mesh's `Contents`, or dicts and lists of them. None stands for anything else."""
     data = source.data
     if data.startswith(_NPY_START):
         if (array := _npy(data)) is None:
@@ -96,12 +97,24 @@ class _Converter:
         with blaming_the_file("its tensors cannot be read"):
             return self._converted(thing)
 
+    def _contents(self, mesh: Mesh) -> Contents:
+        vertex_data, face_data = (
+            {name: array for name, array in self._converted(data).items() if array is not None}
+            for data in (mesh.vertex_data, mesh.face_data)
+        )
+        verts = self._converted(mesh.verts)
+        faces = no_faces() if mesh.faces is None else self._converted(mesh.faces)
+        seams = self._converted(mesh.seams)
+        # A pickle sets a mesh's fields without a check.
+        Mesh(verts, faces, vertex_data=vertex_data, face_data=face_data, metadata=mesh.metadata, seams=seams)
+        return Contents(verts, faces, vertex_data, face_data, mesh.metadata, seams=seams)
+
     def _converted(self, thing: Any) -> Any:
         self._nodes += 1
         if self._nodes > _MOST_NODES:
             raise FileFormatError(f"it holds more than {_MOST_NODES:,} Python objects; save tensors instead")
         if isinstance(thing, Mesh):
-            thing = {**thing.vertex_data, "verts": thing.verts, "faces": thing.faces}
+            return self._contents(thing)
         if isinstance(thing, Mapping):
             return {str(name): self._converted(value) for name, value in thing.items()}
         if isinstance(thing, list | tuple) and thing and all(type(item) is int for item in thing):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from workbench.io.numerals import floats, integers, is_number
+from workbench.io.numerals import THOUSANDS, floats, integers, is_number
 from workbench.io.text import Lines, Text, Words, blanked
 
 # Only at the start of a cell, and within a line: an inch mark must not swallow the rows after it.
@@ -25,14 +25,17 @@ _MISSING = [
 ]
 
 
-def split_cells(data: bytes, separator: bytes, first_line: int = 1) -> Lines:
+def split_cells(data: bytes, separator: bytes, first_line: int = 1, original: bytes | None = None) -> Lines:
     """The cells of each line that is not blank, without the quotes and blanks around them.
 
-    A space as `separator` stands for any run of blanks. Any other can leave a cell empty.
+    A space as `separator` stands for any run of blanks. Any other can leave a cell empty. Lines are numbered
+    as `Text` does it.
     """
     if separator == b" ":
         data = _QUOTED.sub(lambda match: match[0].replace(b" ", b"_"), data.replace(b"\t", b" "))
-        return Text(data.replace(b'""', b"NA").replace(b'"', b" "), first_line=first_line).lines()
+        return Text(
+            data.replace(b'""', b"NA").replace(b'"', b" "), original=original, first_line=first_line
+        ).lines()
     data += b"\n"
     unquoted = np.frombuffer(blanked(_QUOTED, data), np.uint8)
     ends = np.flatnonzero((unquoted == ord(separator)) | (unquoted == ord("\n")))
@@ -40,9 +43,9 @@ def split_cells(data: bytes, separator: bytes, first_line: int = 1) -> Lines:
     if any(blank in data for blank in {b" ", b"\t", b'"'} - {separator}):
         chars = np.frombuffer(data.replace(b"\t", b" ").replace(b'"', b" "), np.uint8).copy()
         chars[ends[~is_last]] = ord(" ")
-        cells = _trimmed(Text(chars.tobytes(), first_line=first_line), ends)
+        cells = _trimmed(Text(chars.tobytes(), original=original, first_line=first_line), ends)
     else:
-        text = Text(data.replace(separator, b" "), first_line=first_line)
+        text = Text(data.replace(separator, b" "), original=original, first_line=first_line)
         cells = Words(text, np.append(0, ends[:-1] + 1), ends)
     lasts = np.flatnonzero(is_last)
     sizes = np.diff(lasts, prepend=-1)
@@ -68,6 +71,23 @@ def split_line(line: bytes, separator: bytes) -> list[bytes]:
 def is_value(cell: bytes) -> bool:
     """Whether a cell holds a number, or says that one is missing."""
     return is_number(cell) or cell.lower() in _MISSING
+
+
+def row_separator(line: bytes) -> bytes | None:
+    """What makes a row of numbers of this line, if anything does. Blanks go first: commas may be decimal."""
+    for separator in (b";", b"|", b"\t", b" ", b","):
+        if separator not in line and separator != b" ":
+            continue
+        cells = split_line(line, separator)
+        if len(cells) >= 3 and not any(cells):
+            return None
+        if separator in b" \t" and any(cell.startswith(b",") or cell.endswith(b",") for cell in cells):
+            continue
+        # Numbers with thousands separators are not read, but they make a row data rather than a title.
+        values = sum(bool(cell and (is_value(cell) or THOUSANDS.fullmatch(cell))) for cell in cells)
+        if values >= 3 or (values and values + cells.count(b"") == len(cells) >= 3):
+            return separator
+    return None
 
 
 def cell_values(cells: Words) -> np.ndarray:

@@ -17,6 +17,7 @@ class Contents(NamedTuple):
         face_data: Likewise (F, ...), or (F, 3, C) for the corners.
         metadata: Lists of text, such as the names of materials.
         omitted: What else the file holds, in short phrases such as "texture images".
+        seams: Those (V,) of a stored Mesh, whose copies may have moved apart.
     """
 
     verts: np.ndarray
@@ -25,6 +26,7 @@ class Contents(NamedTuple):
     face_data: Mapping[str, np.ndarray] = MappingProxyType({})
     metadata: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     omitted: tuple[str, ...] = ()
+    seams: np.ndarray | None = None
 
 
 def no_faces() -> np.ndarray:

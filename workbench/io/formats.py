@@ -18,6 +18,7 @@ from workbench.io.table import read_table
 from workbench.io.three_mf import read_3mf
 from workbench.io.unpacking import STREAMS
 
+TABLE_SUFFIXES = (".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts")
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 # Formats that hold much else besides geometry
 GENERAL_SUFFIXES = (".txt", ".csv", ".tsv", ".asc", *ARRAY_SUFFIXES, ".zip")
@@ -31,7 +32,7 @@ READERS: dict[str, Callable[[Source], Contents | list[Contents]]] = {
     ".stl": read_stl,
     **dict.fromkeys([".off", ".coff", ".noff"], read_off),
     ".pcd": read_pcd,
-    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts"], read_table),
+    **dict.fromkeys(TABLE_SUFFIXES, read_table),
     **dict.fromkeys(ARRAY_SUFFIXES, read_arrays),
     **dict.fromkeys([".glb", ".gltf"], read_gltf),
     ".3mf": read_3mf,

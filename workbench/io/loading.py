@@ -10,16 +10,18 @@ import torch
 
 from workbench.dispatch.copies import first_copies
 from workbench.errors import FileFormatError
+from workbench.io.column_choice import ColumnsLike, as_column_choice
 from workbench.io.contents import Contents
-from workbench.io.formats import READERS, WELDED_SUFFIXES
+from workbench.io.formats import ARRAY_SUFFIXES, READERS, TABLE_SUFFIXES, WELDED_SUFFIXES
 from workbench.io.linked_files import with_folder
 from workbench.io.opening import opened
 from workbench.io.paths import expand_user
 from workbench.io.precision import with_precision
-from workbench.io.text import checked_encoding
+from workbench.io.source import Source
+from workbench.io.text import checked_encoding, encoding_hint
 from workbench.io.welding import welded
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.tensors import as_tensor
+from workbench.mesh.tensors import TensorLike, as_tensor
 
 
 def load(
@@ -29,6 +31,7 @@ def load(
     weld: bool | None = None,
     key: str | None = None,
     encoding: str | None = None,
+    columns: ColumnsLike | None = None,
     max_unpacked_bytes: int = 2**30,
 ) -> Mesh:
     """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
@@ -47,11 +50,15 @@ def load(
             of a ZIP archive to read.
         encoding: That of the file's text, by any of Python's names, such as "cp1251". The default is UTF-8,
             and a byte order mark comes first. Only names that the mesh keeps have to decode.
+        columns: The names of a table's or an array's columns, in place of its own: `["id", "x", "y", "z"]`
+            or "id x y z". None or "_" skips a column, and a last `...` stands for all the rest. Three
+            indices or three of the header's names choose x, y and z, as does `{"x": 1, "y": 2, "z": "H"}`.
         max_unpacked_bytes: A file that would unpack to more than this is refused. The default is 1 GiB.
 
     Returns:
         A mesh with verts (V, 3) and faces (F, 3) or None. Its `vertex_data` has the file's "colors" (V, 3)
         or (V, 4) from 0 to 1, "normals" (V, 3), "uv" (V, 2), and other properties under their own names.
+        `face_data` has the same for faces and corners, and `metadata` the names of materials and groups.
         Arrays with a batch dimension give verts (N, V, 3), or a MeshBatch if the items differ in topology.
 
     Raises:
@@ -76,11 +83,12 @@ def load(
     if not isinstance(max_unpacked_bytes, numbers.Real) or not max_unpacked_bytes > 0:
         raise ValueError(f"load: max_unpacked_bytes must be a positive number, not {max_unpacked_bytes!r}.")
     encoding = checked_encoding("load", encoding)
+    choice = as_column_choice("load", columns)
     # NaN, infinity and overflow are data here, not events to warn of.
     with np.errstate(all="ignore"):
         try:
             source = opened(Path(expand_user(path)), key, int(min(max_unpacked_bytes, 2**62)))
-            found = READERS[source.suffix](source._replace(encoding=encoding))
+            found = _read(source._replace(encoding=encoding, columns=choice))
         except FileFormatError as error:
             raise FileFormatError(error.cause, path, error.line) from error.__cause__
         items = found if isinstance(found, list) else [with_folder(found, source.folder)]
@@ -99,10 +107,26 @@ def load(
     return cast(Mesh, MeshBatch(meshes)) if isinstance(found, list) else meshes[0]
 
 
+def _read(source: Source) -> Contents | list[Contents]:
+    if source.columns is not None and source.suffix not in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES):
+        raise ValueError(
+            f"load: columns names the columns of a table or an array. A {source.suffix} file says itself "
+            "what its values mean, so leave columns out."
+        )
+    try:
+        return READERS[source.suffix](source)
+    except FileFormatError as error:
+        if source.suffix not in ARRAY_SUFFIXES:
+            error.cause += encoding_hint(source.data, error.cause)
+        raise
+
+
 def _as_mesh(contents: Contents, verts: torch.Tensor, has_copies: bool) -> Mesh:
     """`verts` may be rounded, so copies are looked for among the file's own positions."""
     faces = contents.faces if len(contents.faces) else None
-    seams = first_copies(as_tensor(contents.verts, "verts")) if has_copies and faces is not None else None
+    seams: TensorLike | None = None
+    if has_copies and faces is not None:
+        seams = first_copies(as_tensor(contents.verts, "verts")) if contents.seams is None else contents.seams
     return Mesh(
         verts,
         faces,

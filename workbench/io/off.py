@@ -226,7 +226,7 @@ def _vertices(flags: str, table: np.ndarray) -> tuple[np.ndarray, dict[str, np.n
     verts, rest = table[:, :3].copy(), table[:, 3:]
     if not flags and rest.size:
         vertex_data = unnamed_data(
-            list(table.T), "start the file with the keyword for its columns, as in COFF"
+            list(table.T), "start the file with the keyword for its columns, as in COFF", suffix=".off"
         )
         return verts, {name: values.astype(np.float32) for name, values in vertex_data.items()}
     vertex_data = {}

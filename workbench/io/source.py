@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
+from workbench.io.column_choice import ColumnChoice
 
 
 class Source(NamedTuple):
@@ -19,6 +20,7 @@ class Source(NamedTuple):
         beside: Gives the bytes of a file that it refers to.
         encoding: That of its text, unless a byte order mark gives another.
         folder: Where `beside` looks. It may be inside an archive, as "model.zip/scene" is.
+        columns: What the caller says about the columns of a table or an array.
     """
 
     data: bytes
@@ -28,6 +30,7 @@ class Source(NamedTuple):
     beside: Callable[[str], bytes]
     encoding: str = "utf-8"
     folder: Path = Path()
+    columns: ColumnChoice | None = None
 
 
 class NoGeometryError(FileFormatError):

@@ -7,6 +7,7 @@ from workbench.errors import FileFormatError
 from workbench.io.cells import split_line
 from workbench.io.numerals import is_number
 from workbench.io.source import NoGeometryError
+from workbench.io.text import quoted
 
 COMMENT_MARK = re.compile(rb"[ \t]*(//|%|#(?!N/A|NUM!|DIV/0!|VALUE!|REF!))")
 _PREFACE = re.compile(rb"^[ \t]*[#/%]+[ \t]*([A-Za-z ]+: )?")  # As in "# columns: x y z"
@@ -56,13 +57,14 @@ def find_header(
         if is_numbered and not heading.is_comment and (len(readings[0]) == len(filled) - 1 or is_indented):
             readings = [["", *readings[0]]]
         for names in readings:
-            if (aligned := _aligned(names, filled)) and (positions := _positions(aligned, heading.line)):
+            if (aligned := _aligned(names, filled)) and (
+                positions := position_columns(aligned, heading.line)
+            ):
                 return Header(aligned, positions, heading.line)
         for names in readings:
             _check_partial(names, heading, filled)
         aligned = _aligned(readings[0], filled)
-        digits = [name.encode() for name in readings[0] if name.isdigit()]
-        is_heading = not heading.is_comment and (not digits or are_column_numbers(digits))
+        is_heading = not heading.is_comment and _may_be_names(readings[0])
         if unnamed is None and aligned and is_heading and sum(map(bool, aligned)) >= 3:
             unnamed = Header(aligned, None, heading.line)
     if unnamed is not None:
@@ -73,6 +75,22 @@ def find_header(
     return unnamed
 
 
+def possible_headers(headings: list[Heading], separator: bytes, filled: list[bool]) -> list[Header]:
+    """Every line with a name for each column, whatever the names are. The likeliest is first."""
+    return [
+        Header(aligned, None, heading.line)
+        for heading in sorted(headings, key=lambda heading: (heading.is_comment, heading.line))
+        for mark in dict.fromkeys([separator, b",", b";", b"\t", b" "])
+        if (aligned := _aligned(_names(heading.text, mark), filled)) and _may_be_names(aligned)
+        if sum(map(bool, aligned)) >= 3
+    ]
+
+
+def _may_be_names(names: list[str]) -> bool:
+    digits = [name.encode() for name in names if name.isdigit()]
+    return not digits or are_column_numbers(digits)
+
+
 def are_column_numbers(cells: list[bytes]) -> bool:
     return len(cells) >= 3 and cells == [b"%d" % number for number in range(len(cells))]
 
@@ -80,11 +98,11 @@ def are_column_numbers(cells: list[bytes]) -> bool:
 def _names(text: bytes, separator: bytes) -> list[str]:
     cells = split_line(_UNIT.sub(b"", _PREFACE.sub(b"", text)), separator)
     # pandas has no name for its index, and makes one up when it reads that back.
-    return [re.sub(r"^Unnamed: \d+$", "", cell.decode(errors="replace")) for cell in cells]
+    return [re.sub(r"^Unnamed: \d+$", "", cell.decode(errors="surrogateescape")) for cell in cells]
 
 
 def _aligned(names: list[str], filled: list[bool]) -> list[str] | None:
-    if not names or any(is_number(name.encode()) and not name.isdigit() for name in names):
+    if not names or any(is_number(name.encode(errors="replace")) and not name.isdigit() for name in names):
         return None
     if len(names) == len(filled):
         return names
@@ -94,7 +112,8 @@ def _aligned(names: list[str], filled: list[bool]) -> list[str] | None:
     return [given.pop(0) if is_filled else "" for is_filled in filled]
 
 
-def _positions(names: list[str], line: int) -> list[int] | None:
+def position_columns(names: list[str], line: int | None = None) -> list[int] | None:
+    """Which of some named columns are x, y and z, if their names say."""
     lowered = [name.lower() for name in names]
     groups = [[*plane, up] for plane in ["xy", ("easting", "northing"), ("east", "north")] for up in _HEIGHTS]
     found = [group for group in groups if set(group) <= set(lowered)][:1] or _affixed_groups(lowered)
@@ -102,7 +121,8 @@ def _positions(names: list[str], line: int) -> list[int] | None:
         return None
     if len(found) > 1 or any(lowered.count(name) > 1 for name in found[0]):
         raise FileFormatError(
-            "several sets of columns may be the positions; name just one x, y and z", line=line
+            "several sets of columns may be the positions; name just one x, y and z, or choose with columns=",
+            line=line,
         )
     return [lowered.index(name) for name in found[0]]
 
@@ -136,5 +156,5 @@ def _check_partial(names: list[str], heading: Heading, filled: list[bool]) -> No
 
 
 def _no_positions(names: list[str]) -> str:
-    listed = ", ".join(repr(name[:40]) for name in names[:12])
-    return f"cannot tell the positions among the columns {listed}; name them x, y and z"
+    listed = ", ".join(quoted(name.encode(errors="surrogateescape")) for name in names[:12])
+    return f"cannot tell the positions among the columns {listed}; name them x, y and z, or pass columns="

@@ -7,15 +7,15 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.cells import is_value, split_cells, split_line
-from workbench.io.numerals import THOUSANDS, integers, is_number
+from workbench.io.cells import row_separator, split_cells, split_line
+from workbench.io.numerals import integers, is_number
 from workbench.io.source import NoGeometryError, too_short
-from workbench.io.table_header import COMMENT_MARK, Heading, are_column_numbers
+from workbench.io.table_header import Heading, are_column_numbers
+from workbench.io.table_marks import COMMENT, with_labels_unmarked, with_quoted_lines_joined
 from workbench.io.text import Lines, blanked, quoted
 
 _MOST_HEADINGS = 1000
 _SAMPLE_SIZE = 100
-_COMMENT = re.compile(rb"(?<=\n)" + COMMENT_MARK.pattern + rb"[^\n]*|(?<=[ \t])# [^\n]*")
 _COUNT = re.compile(rb"[ \t]*(\d{1,30})[ \t,;]*")
 
 
@@ -32,17 +32,23 @@ class Table(NamedTuple):
         return [self.rows.row(row) for row in np.linspace(0, count - 1, min(count, _SAMPLE_SIZE), dtype=int)]
 
 
-def find_table(text: bytes) -> Table:
-    """The table in some `plain_text` with its tabs."""
-    headings, start, line, separator = _headings(text)
+def find_table(original: bytes, first_row: tuple[int, bytes] | None = None) -> Table:
+    """The table in some `plain_text` with its tabs.
+
+    Args:
+        first_row: Its line and its separator, where it has too few numbers to be found.
+    """
+    text = with_labels_unmarked(with_quoted_lines_joined(original))
+    headings, start, line, separator = _headings(text, original, first_row)
     body = b"\n" + text[start:]
+    numbered = None if text is original else b"\n" + original[start:]
     if any(mark in body for mark in (b"#", b"%", b"/")):
-        body = blanked(_COMMENT, body)
-    rows = split_cells(body, separator, line - 1)
+        body = blanked(COMMENT, body)
+    rows = split_cells(body, separator, line - 1, numbered)
     if (
         separator == b"\t"
         and np.ptp(rows.sizes)
-        and not np.ptp((spaced := split_cells(body, b" ", line - 1)).sizes)
+        and not np.ptp((spaced := split_cells(body, b" ", line - 1, numbered)).sizes)
     ):
         rows, separator = spaced, b" "  # The tabs only line the columns up.
 
@@ -61,19 +67,23 @@ def find_table(text: bytes) -> Table:
     return _with_numbered_header(table, line)
 
 
-def _headings(text: bytes) -> tuple[list[Heading], int, int, bytes]:
+def _headings(
+    text: bytes, original: bytes, first_row: tuple[int, bytes] | None
+) -> tuple[list[Heading], int, int, bytes]:
     """The lines above the first row of numbers; that row's offset and line; and its separator."""
     headings: list[Heading] = []
     line, offset, tried = 1, 0, 0
     for match in re.finditer(rb"[^\n]+", text):
-        line, offset = line + text.count(b"\n", offset, match.start()), match.start()
+        line, offset = line + original.count(b"\n", offset, match.start()), match.start()
         heading = Heading(match[0], line)
         if not heading.text.strip(b" "):
             continue
+        if first_row and line == first_row[0]:
+            return headings[-_MOST_HEADINGS:], offset, *first_row
         if not heading.is_comment:
             # "0,,," is no count, but pandas' index before a point that is NaN.
             is_count = _COUNT.fullmatch(heading.text) and not heading.text.startswith(b"0,")
-            if not is_count and (separator := _separator(blanked(_COMMENT, heading.text))):
+            if not is_count and (separator := row_separator(blanked(COMMENT, heading.text))):
                 return headings[-_MOST_HEADINGS:], offset, line, separator
             if (tried := tried + 1) > _MOST_HEADINGS:
                 break
@@ -83,21 +93,6 @@ def _headings(text: bytes) -> tuple[list[Heading], int, int, bytes]:
     if numeric:
         raise NoGeometryError(f"{cause}; this row is {quoted(numeric[0].text)}", line=numeric[0].line)
     raise NoGeometryError(cause)
-
-
-def _separator(line: bytes) -> bytes | None:
-    """What makes a row of numbers of this line, if anything does. Blanks go first: commas may be decimal."""
-    for separator in (b";", b"|", b"\t", b" ", b","):
-        if separator not in line and separator != b" ":
-            continue
-        cells = split_line(line, separator)
-        if separator in b" \t" and any(cell.startswith(b",") or cell.endswith(b",") for cell in cells):
-            continue
-        # Numbers with thousands separators are not read, but they make a row data rather than a title.
-        values = sum(bool(cell and (is_value(cell) or THOUSANDS.fullmatch(cell))) for cell in cells)
-        if values >= 3 or (values and values + cells.count(b"") == len(cells) >= 3):
-            return separator
-    return None
 
 
 def _without_counts(rows: Lines, first: Heading) -> Lines:
@@ -130,8 +125,8 @@ def _column_spellings(rows: list[list[bytes]]) -> list[set[bool]]:
 def _check_empty_rows(table: Table, empty: Lines) -> None:
     """Bare separators are a spreadsheet's blank row, but pandas' point that is all NaN."""
     above = table.headings[-1:]
-    is_above = bool(above) and above[0].text == table.separator * (table.rows.sizes[0] - 1)
-    if table.separator == b";" or not (len(empty.sizes) or is_above):
+    is_above = bool(above) and split_line(above[0].text, table.separator) == [b""] * table.rows.sizes[0]
+    if not (len(empty.sizes) or is_above):
         return
     spellings = _column_spellings(table.sample())
     if {False} in spellings and {False, True} not in spellings:

@@ -31,6 +31,7 @@ _PLAIN = bytes(
 _PLAIN_WITH_TABS = _PLAIN[:9] + b"\t" + _PLAIN[10:]
 # Windows writes NaN as "1.#IND", which is no comment.
 COMMENT = re.compile(rb"#(?!(?<=1[.,]#)[IJQRSijqrs])[^\n]*")
+_WIDE_WITHOUT_MARK = re.compile(rb"\0{0,3}([\t-~]\0{1,3}){4}|\xff\xfe\0\0[\t-~]|\0\0\xfe\xff")
 _HAS_POINT = re.compile(rb"(?<!\S)[-+]?\d*\.\d+([eE][-+]?\d+)?(?!\S)")
 _SURELY_DECIMAL_COMMA = re.compile(rb"(?<!\S)(?![-+]?[1-9]\d{0,2},\d{3}(?!\S))[-+]?\d*,\d")
 
@@ -84,6 +85,15 @@ def decoded_name(name: bytes, line: int | None = None) -> str:
         raise FileFormatError(
             f"the name {quoted(name)} does not decode; {ENCODING_ADVICE}", line=line
         ) from None
+
+
+def encoding_hint(data: bytes, cause: str) -> str:
+    """What to add to the cause of an error if the file may only have been read in the wrong encoding."""
+    if "encoding=" in cause:
+        return ""
+    if _WIDE_WITHOUT_MARK.match(data):
+        return '; if it is UTF-16 or UTF-32 without a byte order mark, pass that, as in encoding="utf-16-le"'
+    return f"; if it is text, {ENCODING_ADVICE}" if "\ufffd" in cause else ""
 
 
 def plain_text(data: bytes, encoding: str = "utf-8", *, keep_tabs: bool = False) -> bytes:
