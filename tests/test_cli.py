@@ -72,8 +72,39 @@ def test_a_stray_file_is_named_but_fails_nothing(capsys):
     assert errors == "Skipped 1 file without geometry: 'other.txt'\n"
 
 
+def test_every_output_says_what_was_passed_over(capsys):
+    for name in "one.las", "other.las", "old.vtk":
+        Path(name).write_text("?")
+    note = "Passed over, since their formats are not read: 2 .las, 1 .vtk\n"
+    assert main(["check", "o*"]) == 0
+    output = capsys.readouterr().out
+    assert (note in output, "1 file; 3 other files not checked" in output) == (True, True)
+    main(["check", "--json", "o*"])
+    output, errors = capsys.readouterr()
+    assert (len(json.loads(output)), errors) == (1, note)
+    main(["check", "--json-report", "o*"])
+    report = json.loads(capsys.readouterr().out)
+    assert report["passed_over"] == {".las": ["one.las", "other.las"], ".vtk": ["old.vtk"]}
+    assert report["files"] == json.loads(output)
+
+
+def test_an_encoding_and_columns_can_be_given():
+    Path("a.csv").write_text("826,0.1,0.2,0.3\n", encoding="utf-16-le")
+    assert main(["check", "a.csv", "--encoding", "utf-16-le"]) == 1
+    assert main(["check", "a.csv", "--encoding", "utf-16-le", "--columns", "id,x,y,z"]) == 0
+
+
 @pytest.mark.parametrize(
-    "arguments", [[], ["mend"], ["check"], ["check", ".", "--jobs", "0"], ["check", ".", "--str"]]
+    "arguments",
+    [
+        [],
+        ["mend"],
+        ["check"],
+        ["check", ".", "--jobs", "0"],
+        ["check", ".", "--str"],
+        ["check", ".", "--encoding", "klingon"],
+        ["check", ".", "--columns", "x,y"],
+    ],
 )
 def test_misuse_prints_the_usage(arguments, capsys):
     with pytest.raises(SystemExit) as stop:

@@ -6,9 +6,9 @@ import json
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +16,8 @@ from urllib.parse import quote
 from workbench.diagnostics import audit
 from workbench.diagnostics.rows import files_table, kinds_table, severity, skipped_note
 from workbench.info import info
+from workbench.io.column_choice import ColumnChoice, as_column_choice
+from workbench.io.text import checked_encoding
 from workbench.lab import copy_tutorials, notebook_for
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for these two signals.
@@ -97,7 +99,15 @@ def _info(_: argparse.Namespace) -> int:
 def _add_check(commands: Any) -> None:
     parser = _command(commands, "check", _check)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder to search, or a pattern")
-    parser.add_argument("--json", action="store_true", help="print a JSON list with one object for each file")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print a JSON list with one object for each file")
+    output.add_argument(
+        "--json-report", action="store_true", help="print a JSON object that also lists the unchecked files"
+    )
+    parser.add_argument("--encoding", type=_encoding, help="that of text files, if it is not UTF-8")
+    parser.add_argument(
+        "--columns", type=_columns, metavar="NAMES", help="of tables and arrays, as in id,x,y,z"
+    )
     parser.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
     parser.add_argument("-j", "--jobs", type=_positive, metavar="N", help="check in N worker processes")
 
@@ -109,11 +119,21 @@ def _check(options: argparse.Namespace) -> int:
     """
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) if options.jobs else None
     with pool or nullcontext():
-        rows = audit(options.paths, executor=pool, progress=sys.stderr.isatty())
-    if options.json:
-        print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
-        if rows.skipped:
-            print(skipped_note(rows), file=sys.stderr)
+        rows = audit(
+            options.paths,
+            executor=pool,
+            progress=sys.stderr.isatty(),
+            encoding=options.encoding,
+            columns=options.columns,
+        )
+    files = [dataclasses.asdict(row) for row in rows]
+    if options.json_report:
+        report = {"ok": rows.ok, "files": files, "skipped": rows.skipped, "passed_over": rows.passed_over}
+        print(json.dumps(report, indent=2))
+    elif options.json:
+        print(json.dumps(files, indent=2))
+        if note := skipped_note(rows):
+            print(note, file=sys.stderr)
     else:
         kinds = kinds_table(rows)
         _print(files_table(rows).text() + (f"\n\n{kinds.text()}" if kinds.rows else ""))
@@ -125,6 +145,24 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
     return int(text)
+
+
+def _encoding(text: str) -> str:
+    with _as_usage_error():
+        return checked_encoding("check", text)
+
+
+def _columns(text: str) -> ColumnChoice | None:
+    with _as_usage_error():
+        return as_column_choice("check", text)
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("check: ")) from None
 
 
 def _print(text: str) -> None:

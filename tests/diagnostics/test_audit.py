@@ -231,3 +231,37 @@ def test_a_file_that_should_have_been_geometry_is_never_skipped(tmp_path):
     for name, text in (damaged | {"1.txt": "1 2 3\n"}).items():
         (tmp_path / "scans" / name).write_text(text)
     assert failing(tmp_path) == set(damaged)
+
+
+def test_files_of_other_formats_are_counted_by_extension(tmp_path):
+    others = {".las": ["a.las", "sub/b.LAS"], ".vtk": ["c.vtk"], ".vtk.gz": ["d.vtk.gz"], ".<b\n": ["e.<b\n"]}
+    if os.name == "nt":
+        del others[".<b\n"]
+    (tmp_path / "sub").mkdir()
+    for name in [*(name for names in others.values() for name in names), "Makefile", ".hidden"]:
+        (tmp_path / name).write_text("?")
+    alone = quiet(tmp_path)
+    assert (alone.ok, "2 .las" in str(alone)) == (False, True)
+    (tmp_path / "open.obj").write_text(TRIANGLE)
+    expected = {suffix: [str(tmp_path / name) for name in names] for suffix, names in others.items()}
+    for paths in tmp_path, tmp_path / "*", [tmp_path, tmp_path / "**" / "*"]:
+        rows = quiet(paths)
+        assert (rows.ok, len(rows)) == (True, 1)
+        assert rows.passed_over == {**expected, "": [str(tmp_path / "Makefile")]}
+        for shown in str(rows), rows._repr_html_():
+            assert all(part in shown for part in ["other files not checked", "2 .las, 1 without", "1 .vtk,"])
+        assert ".<b" not in rows._repr_html_()
+    named = quiet([tmp_path, tmp_path / "c.vtk"])
+    assert (named.ok, ".vtk" in named.passed_over) == (False, False)
+
+
+def test_an_encoding_and_columns_reach_the_files_that_they_apply_to(tmp_path):
+    (tmp_path / "ids.csv").write_text("826,0.1,0.2,0.3\n17,0.4,0.5,0.6\n")
+    (tmp_path / "wide.obj").write_text(TRIANGLE, encoding="utf-16-le")
+    assert [row.ok for row in quiet(tmp_path)] == [False, False]
+    (tmp_path / "ids.csv").write_text("826,0.1,0.2,0.3\n17,0.4,0.5,0.6\n", encoding="utf-16-le")
+    with ThreadPoolExecutor(1) as pool:
+        rows = wb.audit(tmp_path, executor=pool, progress=False, encoding="utf-16-le", columns="id x y z")
+    assert [row.num_verts for row in rows] == [2, 3]
+    with pytest.raises(ValueError, match="audit: encoding must name"):
+        wb.audit(tmp_path, encoding="klingon")

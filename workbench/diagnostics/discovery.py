@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +23,14 @@ class Found(NamedTuple):
     named: bool = False
 
 
-def discover(paths: Paths) -> list[Found]:
+class Search(NamedTuple):
+    """The files to check, and by extension those that were passed over for their format."""
+
+    found: list[Found]
+    passed_over: dict[str, list[str]]
+
+
+def discover(paths: Paths) -> Search:
     """Each path once, in order."""
     given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else paths
     found: dict[str, Found] = {}
@@ -32,8 +40,20 @@ def discover(paths: Paths) -> list[Found]:
         for entry in _expand(expand_user(path)):
             place = os.path.abspath(entry.path)
             first = found.get(place, entry)
-            found[place] = first._replace(named=first.named or entry.named)
-    return list(found.values())
+            found[place] = first._replace(
+                problem=first.problem or entry.problem, named=first.named or entry.named
+            )
+    checked, passed_over = [], defaultdict(list)
+    for entry in found.values():
+        if _is_checked(entry):
+            checked.append(entry)
+        else:
+            passed_over["".join(split_suffix(entry.path))].append(entry.path)
+    return Search(checked, dict(sorted(passed_over.items())))
+
+
+def _is_checked(entry: Found) -> bool:
+    return entry.named or entry.problem is not None or is_readable(entry.path)
 
 
 def strays(found: list[Found], without_geometry: Collection[str]) -> set[str]:
@@ -57,14 +77,20 @@ def _kind(path: str) -> tuple[str, str]:
 
 def _expand(path: str) -> list[Found]:
     if os.path.isdir(path):
-        return list(_walk(path)) or [Found(path, "This folder holds no file of a format that can be read")]
+        return _or_problem(
+            list(_walk(path)), Found(path, "This folder holds no file of a format that can be read")
+        )
     if not os.path.lexists(path) and glob.escape(path) != path:
         matches = sorted(glob.glob(path, recursive=True))
         entries = [
             entry for match in matches for entry in (_walk(match) if os.path.isdir(match) else _file(match))
         ]
-        return entries or [Found(path, "No file of a format that can be read matches this pattern")]
+        return _or_problem(entries, Found(path, "No file of a format that can be read matches this pattern"))
     return [Found(path, _irregular(path), named=True)]
+
+
+def _or_problem(entries: list[Found], problem: Found) -> list[Found]:
+    return entries if any(map(_is_checked, entries)) else [*entries, problem]
 
 
 def _walk(folder: str) -> Iterator[Found]:
@@ -85,8 +111,9 @@ def _walk(folder: str) -> Iterator[Found]:
 
 
 def _file(path: str) -> list[Found]:
-    wanted = is_readable(path) and os.path.basename(path).lower() not in _PROSE
-    return [Found(path, _irregular(path))] if wanted else []
+    if os.path.basename(path).lower() in _PROSE:
+        return []
+    return [Found(path, _irregular(path) if is_readable(path) else None)]
 
 
 def _irregular(path: str) -> str | None:

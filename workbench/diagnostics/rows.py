@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import overload
+from typing import Any, overload
 
 from workbench.checks import counted, preview
 from workbench.diagnostics.defects import DEFECTS, SEVERITIES, by_severity, summary, worst
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.table import Table, printable
 
 _SHOWN_FILES = 20
+_SHOWN_EXTENSIONS = 40
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Audit(Sequence[AuditRow]):
     Attributes:
         skipped: The text, array and ZIP files that a search came across and that hold no geometry, each with
             the reason why `load` refuses it. They have no row.
+        passed_over: The files that a search came across in formats that `load` does not read, by extension,
+            as in {".las": ["a.las", "b.las"]}. They were not checked.
 
     Example:
         >>> rows = wb.audit(["absent.obj"], progress=False)
@@ -50,9 +53,18 @@ class Audit(Sequence[AuditRow]):
         (False, ['absent.obj'])
     """
 
-    def __init__(self, rows: Sequence[AuditRow], skipped: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        rows: Sequence[AuditRow],
+        skipped: Mapping[str, str] | None = None,
+        passed_over: Mapping[str, list[str]] | None = None,
+    ) -> None:
         self._rows = list(rows)
         self.skipped = dict(skipped or {})
+        self.passed_over = dict(passed_over or {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"passed_over": {}, **state})  # Release 0.1.0 did not store it.
 
     @property
     def ok(self) -> bool:
@@ -70,7 +82,7 @@ class Audit(Sequence[AuditRow]):
         return len(self._rows)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Audit) and (self._rows, self.skipped) == (other._rows, other.skipped)
+        return isinstance(other, Audit) and vars(self) == vars(other)
 
     def __repr__(self) -> str:
         return files_table(self, _SHOWN_FILES).text()
@@ -88,6 +100,8 @@ def files_table(audit: Audit, limit: int | None = None) -> Table:
     """The files with defects, gravest first."""
     graded = [(grade, row) for row in audit if (grade := severity(row))]
     size, bad = counted(len(audit), "file"), sum(not row.ok for row in audit)
+    if unchecked := sum(map(len, audit.passed_over.values())):
+        size += f"; {counted(unchecked, 'other file')} not checked"
     if not graded:
         return Table(f"OK: no defects found in {size}", footer=skipped_note(audit))
     graded.sort(key=lambda pair: SEVERITIES.index(pair[0]))
@@ -103,9 +117,16 @@ def files_table(audit: Audit, limit: int | None = None) -> Table:
 
 
 def skipped_note(audit: Audit) -> str:
-    """A line about the files that have no row, if there are any."""
-    names = preview([repr(path) for path in audit.skipped])
-    return f"Skipped {counted(len(audit.skipped), 'file')} without geometry: {names}" if audit.skipped else ""
+    """Lines about the files that have no row, if there are any."""
+    lines = []
+    if audit.passed_over:
+        counts = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
+        kinds = [f"{len(paths):,} {printable(suffix) or 'without an extension'}" for suffix, paths in counts]
+        lines.append(f"Passed over, since their formats are not read: {preview(kinds, _SHOWN_EXTENSIONS)}")
+    if audit.skipped:
+        names = preview([repr(path) for path in audit.skipped])
+        lines.append(f"Skipped {counted(len(audit.skipped), 'file')} without geometry: {names}")
+    return "\n".join(lines)
 
 
 def kinds_table(audit: Audit) -> Table:

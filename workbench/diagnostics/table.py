@@ -20,7 +20,7 @@ class Table:
 
     def text(self) -> str:
         split = len(self.header) - self.prose
-        rows = [[*map(_printable, row)] for row in [self.header[:split], *self.rows]] if self.rows else []
+        rows = [[*map(printable, row)] for row in [self.header[:split], *self.rows]] if self.rows else []
         widths = [max((len(row[column]) for row in rows), default=0) for column in range(split)]
         lines = [self.title]
         for row in rows:
@@ -40,9 +40,9 @@ class Table:
 def _html_row(tag: str, cells: Sequence[str]) -> str:
     # Jupyter's style sheet aligns cells to the right, which suits numbers but not sentences.
     opening = f'<{tag} style="text-align:left;vertical-align:top">'
-    return "<tr>" + "".join(f"{opening}{escape(_printable(cell))}</{tag}>" for cell in cells) + "</tr>"
+    return "<tr>" + "".join(f"{opening}{escape(printable(cell))}</{tag}>" for cell in cells) + "</tr>"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A file's or a term's name may hold line breaks, terminal escapes, or bytes that are not Unicode."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
