@@ -14,6 +14,7 @@ KEYS = [
     "unreferenced_vertices",
     "duplicate_vertices",
     "nonmanifold_vertices",
+    "nonfinite_data",
     "invalid_index_faces",
     "nonfinite_faces",
     "degenerate_faces",
@@ -57,7 +58,8 @@ def with_every_defect():
     sliver = torch.tensor([[2, 0, 0], [3, 0, 0], [2.5, 0.002, 0]])
     verts = torch.cat([verts, sliver, torch.tensor([[0, 0, 1000]]), verts[5:6]])
     extra = [[n, n + 1, n + 2], [7, n, n + 1], [1, 2, n + 9], [3, 3, 4], faces[100].tolist()]
-    return wb.Mesh(verts, torch.cat([faces, torch.tensor(extra)]), vertex_data={"id": torch.arange(n + 5)})
+    data = {"id": torch.arange(n + 5), "heat": torch.ones(n + 5).index_fill(0, torch.tensor(n + 3), math.inf)}
+    return wb.Mesh(verts, torch.cat([faces, torch.tensor(extra)]), vertex_data=data)
 
 
 def by_loops(verts, faces):

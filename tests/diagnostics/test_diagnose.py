@@ -170,7 +170,7 @@ def test_each_defect_is_found_in_every_dtype(dtype):
     [(1e-30, 0, torch.float32), (1e30, 0, torch.float32), (1, 5e6, torch.float64)],
 )
 def test_size_and_position_do_not_change_the_report(scale, shift, dtype):
-    for mesh, kinds in (wb.examples.sphere(2), 0), (with_every_defect(), 13):
+    for mesh, kinds in (wb.examples.sphere(2), 0), (with_every_defect(), 14):
         expected, mesh = found(wb.diagnose(mesh)), mesh.to(dtype)
         assert len(expected) == kinds
         assert found(wb.diagnose(mesh.with_verts(mesh.verts * scale + shift))) == expected
@@ -215,7 +215,7 @@ def test_empty_input_has_no_defects(shape):
 def test_text_and_html_say_what_each_defect_breaks_and_how_to_fix_it():
     report = wb.diagnose(with_every_defect())
     severities = re.findall(r"^  (error|warning|info) ", str(report), re.MULTILINE)
-    assert severities == 3 * ["error"] + 9 * ["warning"] + ["info"]
+    assert severities == 3 * ["error"] + 10 * ["warning"] + ["info"]
     for key, defect in DEFECTS.items():
         assert all(part in str(report) for part in (key, defect.breaks, defect.fix))
         assert f">{key}</td>" in report._repr_html_()

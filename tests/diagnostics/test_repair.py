@@ -21,16 +21,20 @@ DEFAULT = [
 
 
 def assert_maps_hold(mesh, repaired):
-    """Every new vertex is the old one that the map names, and every valid face has its old corners."""
+    """Every new vertex is the old one that the map names, and no face becomes valid or invalid."""
     old = mesh.verts.reshape(-1, 3)
     torch.testing.assert_close(repaired.mesh.verts, old[repaired.vertex_map], rtol=0, atol=0, equal_nan=True)
     count = mesh.verts.shape[-2]
+    actions = repaired.actions if isinstance(repaired.actions, list) else [repaired.actions]
+    reshaped = {"collapsed", "flipped"} & {
+        name for item in actions for done in item.values() for name in done
+    }
     for face, before in zip(
         repaired.mesh.faces.tolist(), mesh.faces[repaired.face_map].tolist(), strict=True
     ):
         valid = all(0 <= corner < count for corner in before)
         assert valid == all(0 <= corner < len(repaired.vertex_map) for corner in face)
-        if valid and mesh.verts.ndim == 2:
+        if valid and mesh.verts.ndim == 2 and not reshaped:
             corners = repaired.mesh.verts[face].nan_to_num(), old[before].nan_to_num()
             assert sorted(corners[0].tolist()) == sorted(corners[1].tolist())
 
@@ -61,11 +65,13 @@ def test_each_key_alone_removes_what_the_report_lists(key):
 
 
 @given(small_meshes())
-def test_fixing_everything_leaves_only_boundaries_and_split_copies(parts):
+def test_fixing_everything_leaves_only_boundaries_and_what_it_lists(parts):
     mesh = wb.Mesh(*parts)
     repaired = wb.repair(mesh, fix=FIXABLE)
     left = by_loops(repaired.mesh.verts.tolist(), repaired.mesh.faces.tolist())
-    assert {key for key, ids in left.items() if ids} <= {"boundary_edges", "duplicate_vertices"}
+    listed = {key: ids.tolist() for key, ids in repaired.remaining.items() if key in left}
+    assert {key: ids for key, ids in left.items() if ids and key != "boundary_edges"} == listed
+    assert listed.keys() <= {"duplicate_vertices", "duplicate_faces", "degenerate_faces", "sliver_faces"}
     assert_maps_hold(mesh, repaired)
 
 

@@ -52,7 +52,9 @@ def test_results_come_back(release):
 def test_diagnoses_come_back(release):
     stored = load(release)
     assert (stored["report"].ok, stored["report"]["nonfinite_vertices"].tolist()) == (False, [3])
+    assert stored["report"].keys() == wb.diagnose(stored["mesh"]).keys()
     assert stored["repaired"].vertex_map.tolist() == [0, 1, 2]
+    assert str(stored["repaired"]) == str(wb.repair(stored["mesh"]))
     assert stored["flow"].terms["size"].tolist() == (2 * torch.tensor(VERTS[:3])).tolist()
     recorder = stored["recorder"]
     recorder.log(VERTS[:3], 1.0)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_SPARSE = 8
+
 
 def components(count: int, a: Tensor, b: Tensor) -> Tensor:
     """For each of `count` nodes, the lowest node that the links from `a` to `b` (L,) connect it with."""
@@ -37,6 +39,18 @@ def two_colouring(count: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         labels.scatter_reduce_(0, here.maximum(there) >> 1, lower, "amin")
         while not torch.equal(labels, above := labels[labels >> 1] ^ (labels & 1)):
             labels = above
+
+
+def first_of(labels: Tensor) -> Tensor:
+    """For each of the labels (N,), the position of the first one that equals it."""
+    positions = torch.arange(len(labels), device=labels.device)
+    if len(labels) == 0:
+        return positions
+    # Labels that lie close together index a table as they are, which saves a sort.
+    if labels.min() < 0 or labels.max() > _SPARSE * len(labels):
+        labels = labels.unique(return_inverse=True)[1]
+    firsts = positions.new_full((int(labels.max()) + 1,), len(labels))
+    return firsts.scatter_reduce_(0, labels, positions, "amin")[labels]
 
 
 def narrowest(count: int) -> torch.dtype:

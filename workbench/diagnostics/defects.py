@@ -46,7 +46,7 @@ DEFECTS: dict[str, Defect] = {
         severity="warning",
         label=("far vertex", "far vertices"),
         breaks="They dominate bounding boxes and squared distances, and shrink a plot to a dot.",
-        fix="Look for a diverging step or a no-data value, or drop them with "
+        fix="Look for a diverging step or a no-data value, or remove them with "
         'wb.repair(mesh, fix="far_vertices").',
         find=lambda survey: survey.far,
     ),
@@ -56,14 +56,15 @@ DEFECTS: dict[str, Defect] = {
         label=("unreferenced vertex", "unreferenced vertices"),
         breaks="Surface losses give them no gradient, yet they count wherever mesh.verts is used as points.",
         fix='Drop them with wb.repair(mesh, fix="unreferenced_vertices").',
-        find=lambda survey: indices(survey.connectivity.unreferenced),
+        find=lambda survey: survey.unreferenced,
     ),
     "duplicate_vertices": Defect(
         element="vertex",
         severity="warning",
         label=("duplicate vertex", "duplicate vertices"),
-        breaks="Seams tear open in smoothing, and a square root of their zero distance has a NaN gradient.",
-        fix='Weld each to the first vertex at its position with wb.repair(mesh, fix="duplicate_vertices").',
+        breaks="A square root of their zero distance has a NaN gradient. Where they are not in mesh.seams, "
+        "smoothing tears them apart.",
+        fix='Seams need no fix. To weld copies together, use wb.repair(mesh, fix="duplicate_vertices").',
         find=lambda survey: survey.copies[0],
     ),
     "nonmanifold_vertices": Defect(
@@ -73,6 +74,14 @@ DEFECTS: dict[str, Defect] = {
         breaks="Separate sheets touch there, so there is no one normal, and smoothing ties them together.",
         fix='Give each sheet its own copy with wb.repair(mesh, fix="nonmanifold_vertices").',
         find=lambda survey: indices(survey.connectivity.pinched),
+    ),
+    "nonfinite_data": Defect(
+        element="vertex",
+        severity="warning",
+        label=("vertex with non-finite data", "vertices with non-finite data"),
+        breaks="NaN or infinity in their data spreads to whatever is interpolated or learned from it.",
+        fix='Replace the values, or drop such points of a cloud with wb.repair(mesh, fix="nonfinite_data").',
+        find=lambda survey: indices(survey.bad_data),
     ),
     "invalid_index_faces": Defect(
         element="face",
@@ -95,7 +104,7 @@ DEFECTS: dict[str, Defect] = {
         severity="warning",
         label=("degenerate face", "degenerate faces"),
         breaks="They have no area, so their normals and angles are undefined and may give NaN in your code.",
-        fix="Drop them with wb.repair(mesh), or move their corners apart.",
+        fix="Collapse or flip them away with wb.repair(mesh), or move their corners apart.",
         find=lambda survey: survey.degenerate,
     ),
     "sliver_faces": Defect(
@@ -103,7 +112,8 @@ DEFECTS: dict[str, Defect] = {
         severity="warning",
         label=("sliver", "slivers"),
         breaks="Their normals swing at the smallest move, which makes huge cotangent weights and gradients.",
-        fix='Remesh, or add wb.edge_loss in training. wb.repair(mesh, fix="sliver_faces") drops them.',
+        fix='Collapse or flip them away with wb.repair(mesh, fix="sliver_faces"). In training, add '
+        "wb.edge_loss.",
         find=lambda survey: survey.slivers,
     ),
     "duplicate_faces": Defect(
@@ -111,7 +121,7 @@ DEFECTS: dict[str, Defect] = {
         severity="warning",
         label=("duplicate face", "duplicate faces"),
         breaks="Their area counts more than once, so sampling favours them.",
-        fix="Drop them with wb.repair(mesh); the first copy of each face stays.",
+        fix="Drop the spare copies with wb.repair(mesh).",
         find=lambda survey: indices(survey.connectivity.repeats),
     ),
     "flipped_faces": Defect(
@@ -128,7 +138,7 @@ DEFECTS: dict[str, Defect] = {
         label=("boundary edge", "boundary edges"),
         breaks="The surface is open, so it has no volume, and smoothing pulls its rim inwards.",
         fix='If that is intended, smooth with pin="boundary". If it is a seam, weld the duplicate vertices.',
-        find=lambda survey: survey.connectivity.edges[survey.connectivity.edge_uses == 1],
+        find=lambda survey: survey.connectivity.edges_where(survey.connectivity.edge_uses == 1),
     ),
     "nonmanifold_edges": Defect(
         element="edge",
@@ -136,7 +146,7 @@ DEFECTS: dict[str, Defect] = {
         label=("non-manifold edge", "non-manifold edges"),
         breaks="More than two faces meet there, so the surface has no inside, and no one angle across them.",
         fix='Drop any duplicate faces, then cut the rest with wb.repair(mesh, fix="nonmanifold_edges").',
-        find=lambda survey: survey.connectivity.edges[survey.connectivity.edge_uses > 2],
+        find=lambda survey: survey.connectivity.edges_where(survey.connectivity.edge_uses > 2),
     ),
 }
 

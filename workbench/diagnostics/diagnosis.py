@@ -1,22 +1,27 @@
 """Finding the defects of a mesh, a batch or a file."""
 
 import os
-
-import torch
+from collections.abc import Iterator
 
 from workbench.diagnostics.connectivity import Connectivity
 from workbench.diagnostics.copies import snapshot
 from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.fields import bad_fields, bad_vertices
+from workbench.diagnostics.packing import Pack, faces_of, items_of, singles_of
 from workbench.diagnostics.report import Findings, Report
 from workbench.diagnostics.survey import Survey
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
+# Up to this many vertices, a pass for each item costs more than sharing their connectivity saves.
+_SMALL = 3000
+
 
 def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
     """Find the defects of a mesh, a point cloud, a batch of either, or a file.
 
-    No values make it raise: NaN, invalid indices and empty meshes are what it is for.
+    No values make it raise: NaN, invalid indices and empty meshes are what it is for. A mesh that knows
+    its seams is judged as the surface that they join.
 
     Args:
         mesh: Vertices (..., V, 3) with or without faces (F, 3), a `MeshBatch`, or a path for `load`.
@@ -30,20 +35,35 @@ def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
         (tensor([3]), tensor([2]), tensor([3]))
     """
     mesh = (load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)).detach()
-    return _report(mesh, snapshot(mesh))
+    return _nested(_findings(mesh), snapshot(mesh))
 
 
 def connectivity_of(mesh: Mesh) -> Connectivity:
-    faces = mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
-    return Connectivity(faces, mesh.verts.shape[-2])
+    return Connectivity(faces_of(mesh), mesh.verts.shape[-2], mesh.seams)
 
 
-def _report(mesh: Mesh | MeshBatch, copy: Mesh | MeshBatch, shared: Connectivity | None = None) -> Report:
-    if isinstance(mesh, MeshBatch):
-        return Report([_report(mesh[i], copy[i]) for i in range(len(mesh))], copy)
-    shared = shared or connectivity_of(mesh)
-    if mesh.verts.ndim > 2:
-        return Report([_report(mesh[i], copy[i], shared) for i in range(len(mesh.verts))], copy)
-    survey = Survey(mesh.verts, shared)
-    indices = {key: defect.find(survey) for key, defect in DEFECTS.items()}
-    return Report(Findings(indices, len(mesh.verts), len(shared.faces)), copy)
+def survey_of(mesh: Mesh, connectivity: Connectivity) -> Survey:
+    """The survey of one mesh, which may share its connectivity with others."""
+    return Survey(mesh.verts, connectivity, bad_vertices(mesh, bad_fields(mesh)))
+
+
+def _findings(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
+    """For each of the `singles_of` a mesh, in order."""
+    if isinstance(mesh, Mesh) and (mesh.verts.ndim == 2 or mesh.verts.shape[-2] > _SMALL):
+        shared = connectivity_of(mesh)
+        for single in singles_of(mesh):
+            survey = survey_of(single, shared)
+            found = {key: defect.find(survey) for key, defect in DEFECTS.items()}
+            yield Findings(found, len(single.verts), len(shared.faces), bad_fields(single))
+        return
+    pack = Pack(singles_of(mesh), mesh.verts.device)
+    survey = pack.survey()
+    found_by_item = pack.by_item({key: defect.find(survey) for key, defect in DEFECTS.items()})
+    yield from map(Findings, found_by_item, pack.num_verts, pack.num_faces, pack.bad_fields)
+
+
+def _nested(findings: Iterator[Findings], copy: Mesh | MeshBatch) -> Report:
+    """A report in the shape of the batch."""
+    if isinstance(copy, Mesh) and copy.verts.ndim == 2:
+        return Report(next(findings), copy)
+    return Report([_nested(findings, item) for item in items_of(copy)], copy)

@@ -34,6 +34,38 @@ def far_points(points: Tensor) -> Tensor:
     return spread > inner[beyond][0] if beyond.any() else nothing
 
 
+def far_points_by_item(points: Tensor, owners: Tensor) -> Tensor:
+    """`far_points` for many packed clouds at once. `owners` (P,) is the item of each point."""
+    halves = points / 2
+    medians = []
+    for axis in halves.T:
+        order, start, count = _ranked(axis, owners)
+        medians.append(axis[order][start + (count - 1) // 2])
+    spread = (halves - torch.stack(medians, 1)).abs().amax(1)
+
+    ids = (spread > 0).nonzero()[:, 0]
+    order, start, count = _ranked(spread[ids], owners[ids])
+    rank = torch.arange(len(ids), device=ids.device) - start[order]
+    ids, start, count = ids[order], start[order], count[order]
+    outer = spread[ids]
+    inner = outer.roll(1)
+    tenth, quarter = (count - (count // share).clamp(min=1) for share in (10, 4))
+    rest = outer[(start + tenth - 1).clamp(min=0)]
+    beyond = (rank >= quarter) & (outer / _GULF > inner)
+    beyond |= (rank >= tenth) & ((outer / _GAP > inner) | (outer / _RATIO > rest))
+    beyond &= count >= 3
+    # All that lies outside a far point is far too.
+    passed = beyond.cumsum(0)
+    return torch.zeros_like(spread, dtype=torch.bool).index_put_((ids,), passed > passed[start])
+
+
+def _ranked(values: Tensor, owners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The order by owner and then by value; and for each value, the start and length of its owner's run."""
+    order = values.argsort()
+    counts = owners.bincount()
+    return order[owners[order].argsort(stable=True)], (counts.cumsum(0) - counts)[owners], counts[owners]
+
+
 def exploding(norms: Tensor, peers: Tensor) -> Tensor:
     """Mask of the finite gradient norms that dwarf their `peers`, or whose square overflows in float32."""
     finite = norms.isfinite()

@@ -1,6 +1,7 @@
 """Removing defects, with a record of what changed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
-from workbench.checks import counted
-from workbench.diagnostics.defects import DEFECTS, first_few, summary
-from workbench.diagnostics.diagnosis import connectivity_of
-from workbench.diagnostics.fixes import FIXES, Draft
+from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.fixes import FIXES, apply_fixes, in_order
+from workbench.diagnostics.mending.assembly import Plan, assemble
+from workbench.diagnostics.mending.draft import Actions, Draft
+from workbench.diagnostics.outcome import batch_table, mesh_table
+from workbench.diagnostics.packing import Pack, divided, singles_of, slices
+from workbench.diagnostics.survey import Survey
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+from workbench.mesh.topology import Segments
 
 DEFAULT_FIXES = (
     *(key for key, defect in DEFECTS.items() if defect.severity == "error"),
@@ -21,31 +26,57 @@ DEFAULT_FIXES = (
     "duplicate_faces",
 )
 
-_SHOWN_ITEMS = 10
+_CPU = torch.device("cpu")
+
+# The one action under each key that a result from release 0.1.0 stands for, where it is not "dropped".
+_STORED_ACTIONS = {
+    "duplicate_vertices": "welded",
+    "nonmanifold_edges": "cut",
+    "nonmanifold_vertices": "split",
+    "flipped_faces": "turned over",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repaired:
-    """The result of `repair`. Print it to see what changed.
+    """The result of `repair`. Print it to see what was done, and what is left and why.
+
+    For a batch, `changes`, `actions` and `remaining` are lists with one dict for each item.
 
     Attributes:
         mesh: A `Mesh` for one mesh. A `MeshBatch` for any batch, since its items may now differ in size.
         vertex_map: (V,) for each new vertex, its row in the input's `verts.reshape(-1, 3)`.
-        face_map: (F,) for each new face, its row in the input's `faces`.
-        changes: For each report key under which something changed, the vertices, faces or edges concerned,
-            in the input's numbering. For a batch, a list with one such dict for each item.
+        face_map: (F,) for each new face, the row in the input's `faces` of the face whose surface it covers.
+        changes: For each report key under which something was fixed, the vertices, faces or edges concerned,
+            in the input's numbering.
+        actions: The same indices by what was done to them, as in `actions["sliver_faces"]["collapsed"]`.
+        remaining: For each key that was asked for and that `mesh` still has, what `diagnose` lists there.
+        opened: How many more boundary edges there are than before.
 
     Example:
-        >>> wb.repair(([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2], [1, 2, 0]]))
+        >>> wb.repair(([[0, 0, 0], [1, 0, 0], [0, 1, 0], [2, 0, 0]], [[0, 1, 2], [1, 0, 3]]))
         Repaired 1 kind of defect (now 3 vertices, 1 face)
-          Defect           Count  Change   Indices before
-          duplicate_faces  1      dropped  1
+          Defect            Count  Change   Indices before
+          degenerate_faces  1      dropped  1
     """
 
     mesh: Mesh | MeshBatch
     vertex_map: Tensor
     face_map: Tensor
     changes: dict[str, Tensor] | list[dict[str, Tensor]]
+    actions: dict[str, Actions] | list[dict[str, Actions]]
+    remaining: dict[str, Tensor] | list[dict[str, Tensor]]
+    opened: int
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "actions" not in state:
+            is_batch = isinstance(state["changes"], list)
+            items = state["changes"] if is_batch else [state["changes"]]
+            actions = [{k: {_STORED_ACTIONS.get(k, "dropped"): x} for k, x in item.items()} for item in items]
+            remaining: list[dict[str, Tensor]] = [{} for _ in items]
+            added: dict[str, list[Any]] = {"actions": actions, "remaining": remaining}
+            state = state | {"opened": 0} | {name: x if is_batch else x[0] for name, x in added.items()}
+        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -54,29 +85,20 @@ class Repaired:
         return self._table().html()
 
     def _table(self) -> Table:
-        size = f"{counted(len(self.vertex_map), 'vertex', 'vertices')}, {counted(len(self.face_map), 'face')}"
-        if isinstance(self.changes, dict):
-            subject, footer = f"{counted(len(self.changes), 'kind')} of defect", ""
-            header = ["Defect", "Count", "Change", "Indices before"]
-            rows = [[key, f"{len(x):,}", FIXES[key].done, first_few(x)] for key, x in self.changes.items()]
-        else:
-            changed = [(item, changes) for item, changes in enumerate(self.changes) if changes]
-            subject, header = f"{len(changed):,} of {counted(len(self.changes), 'item')}", ["Item", "Fixed"]
-            rows = [
-                [str(item), summary({key: len(ids) for key, ids in changes.items()})]
-                for item, changes in changed[:_SHOWN_ITEMS]
-            ]
-            hidden = len(changed) - len(rows)
-            footer = f"Not shown: {counted(hidden, 'more item')}. See .changes." if hidden else ""
-        if not rows:
-            return Table(f"Nothing to repair ({size})")
-        return Table(f"Repaired {subject} (now {size})", header, rows, footer)
+        size = len(self.vertex_map), len(self.face_map)
+        if isinstance(self.actions, dict):
+            assert isinstance(self.remaining, dict)
+            return mesh_table(self.actions, self.remaining, self.opened, size)
+        assert isinstance(self.remaining, list)
+        return batch_table(self.actions, self.remaining, self.opened, size)
 
 
 def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaired:
-    """A mesh without its defects. Differentiable in the vertices that it keeps, and in their `vertex_data`.
+    """A mesh without its defects, as far as they can be removed without harm. The rest is left and counted.
 
-    No vertex moves and no face is invented. What is kept stays in order; copies made by a split come last.
+    No vertex moves. A closed surface stays closed, unless it has non-finite vertices, or "nonmanifold_edges"
+    is asked for and its faces cannot be paired. What is kept stays in order; new copies of vertices come
+    last. Differentiable in the vertices that it keeps, and in `vertex_data` and `face_data`.
 
     Args:
         mesh: A mesh, a point cloud, or a batch of either.
@@ -91,20 +113,42 @@ def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaire
         {'nonfinite_faces': tensor([0]), 'nonfinite_vertices': tensor([1])}
     """
     keys, whole = _chosen(fix), as_mesh(mesh)
+    # The edits are worked out on the CPU: they branch on values at every step, and need float64.
+    with nullcontext() if torch.get_default_device() == _CPU else _CPU:
+        return _repair(whole, keys)
+
+
+def _repair(whole: Mesh | MeshBatch, keys: list[str]) -> Repaired:
+    singles, device = singles_of(whole), whole.verts.device
+    draft = Draft(Pack(singles, _CPU), keys)
+    done = apply_fixes(draft)
+    old, new = (draft.pack.vertex_items, draft.pack.face_items), _sort_by_item(draft)
+
+    actions: list[dict[str, Actions]] = [{} for _ in singles]
+    changes: list[dict[str, Tensor]] = [{} for _ in singles]
+    remaining: list[dict[str, Tensor]] = [{} for _ in singles]
+    for key, by_action in done.items():
+        for action, ids in by_action.items():
+            for item, own in _by_item(key, ids, old, device):
+                actions[item].setdefault(key, {})[action] = own
+        for item, own in _by_item(key, in_order(*by_action.values()), old, device):
+            changes[item][key] = own
+    for key in keys:
+        for item, own in _by_item(key, DEFECTS[key].find(draft.survey), new, device):
+            remaining[item][key] = own
+    opened = 0
+    if done:
+        before, after = _open_edges(draft.input, old[0]), _open_edges(draft.survey, new[0])
+        opened = int((after - before).clamp(min=0).sum())
+
+    vertex_rows, face_rows = _input_rows(whole)
+    maps = vertex_rows[draft.vertex_map].to(device), face_rows[draft.face_map].to(device)
+    rows = list(zip(*map(slices, (*new, *old)), strict=True))
     if isinstance(whole, Mesh) and whole.verts.ndim == 2:
-        return _repair_one(whole, keys)
-    shape = whole.verts.shape[:-1]
-    rows = torch.arange(shape.numel(), device=whole.verts.device).view(shape)
-    nothing = rows.new_empty(0)
-    meshes, vertex_maps, face_maps, changes = [], [nothing], [nothing], []
-    for item, vertex_rows, first_face in _items(whole, rows):
-        repaired = _repair_one(item, keys)
-        assert isinstance(repaired.changes, dict)
-        meshes.append(repaired.mesh)
-        vertex_maps.append(vertex_rows[repaired.vertex_map])
-        face_maps.append(repaired.face_map + first_face)
-        changes.append(repaired.changes)
-    return Repaired(MeshBatch(meshes), torch.cat(vertex_maps), torch.cat(face_maps), changes)
+        mesh = assemble(whole, Plan.of(draft, *rows[0]))
+        return Repaired(mesh, *maps, changes[0], actions[0], remaining[0], opened)
+    meshes = [assemble(x, Plan.of(draft, *rows[i])) if changes[i] else x for i, x in enumerate(singles)]
+    return Repaired(MeshBatch(meshes), *maps, changes, actions, remaining, opened)
 
 
 def _chosen(fix: str | Iterable[str] | None) -> list[str]:
@@ -122,40 +166,56 @@ def _chosen(fix: str | Iterable[str] | None) -> list[str]:
     return [key for key in FIXES if key in asked]
 
 
-def _items(mesh: Mesh | MeshBatch, rows: Tensor, first_face: int = 0) -> Iterator[tuple[Mesh, Tensor, int]]:
-    """Each single mesh, with the rows that its vertices have in the whole, and the row of its first face."""
-    if isinstance(mesh, MeshBatch):
-        for item, own in zip(mesh, rows.split(mesh.num_verts.tolist(), -1), strict=False):
-            yield from _items(item, own, first_face)
-            first_face += 0 if item.faces is None else len(item.faces)
-    elif mesh.verts.ndim > 2:
-        for i, own in enumerate(rows):
-            yield from _items(mesh[i], own, first_face)
-    else:
-        yield mesh, rows, first_face
+def _sort_by_item(draft: Draft) -> tuple[Segments, Segments]:
+    """Put each item's vertices and faces together, and return how they then divide."""
+    vertex_items, face_items = draft.pack.vertex_items, draft.pack.face_items
+    if (draft.face_map.diff() < 0).any():
+        draft.keep_faces(draft.face_map.argsort(stable=True))
+    owners = vertex_items.owners[draft.vertex_map]
+    if (owners.diff() < 0).any():
+        draft.keep_vertices(owners.argsort(stable=True))
+    num_verts, num_faces = (
+        rows.bincount(minlength=len(face_items.counts)).tolist()
+        for rows in (owners, face_items.owners[draft.face_map])
+    )
+    return Segments.of(num_verts, owners.device), Segments.of(num_faces, owners.device)
 
 
-def _repair_one(mesh: Mesh, keys: list[str]) -> Repaired:
-    draft, changes = Draft(mesh.verts, connectivity_of(mesh).faces), {}
-    was_cloud = len(draft.faces) == 0
-    for key in keys:
-        found = DEFECTS[key].find(draft.survey)
-        if key == "unreferenced_vertices" and len(draft.faces) == 0 and not was_cloud:
-            found = torch.arange(len(draft.vertex_map), device=found.device)
-        if len(found):
-            before = (draft.face_map if DEFECTS[key].element == "face" else draft.vertex_map)[found]
-            changes[key] = before.unique() if before.ndim == 1 else before
-            FIXES[key].apply(draft, found)
-    kept = draft.vertex_map
-    data = {name: values[kept] for name, values in mesh.vertex_data.items()}
-    faces = None if mesh.faces is None else draft.faces.clone()
-    return Repaired(Mesh(mesh.verts[kept], faces, vertex_data=data), kept, draft.face_map, changes)
+def _by_item(
+    key: str, ids: Tensor, items: tuple[Segments, Segments], device: torch.device
+) -> list[tuple[int, Tensor]]:
+    """The items that have some of these indices, each with its own."""
+    parts = divided(ids, items[DEFECTS[key].element == "face"]) if len(ids) else []
+    return [(item, own.to(device)) for item, own in enumerate(parts) if own.numel()]
 
 
-def _flatten(repaired: Repaired) -> tuple[list[Any], None]:
-    return [repaired.mesh, repaired.vertex_map, repaired.face_map, repaired.changes], None
+def _open_edges(survey: Survey, items: Segments) -> Tensor:
+    """How many (N,) each item has."""
+    edges = survey.connectivity.edges[survey.connectivity.edge_uses == 1]
+    return items.owners[edges[:, 0]].bincount(minlength=len(items.counts))
 
 
-register_pytree_node(
-    Repaired, _flatten, lambda children, _: Repaired(*children), serialized_type_name="workbench.Repaired"
-)
+def _input_rows(mesh: Mesh | MeshBatch) -> tuple[Tensor, Tensor]:
+    """The rows in `verts.reshape(-1, 3)` and in `faces` of the `singles_of` a mesh, end to end."""
+    shape = mesh.verts.shape[:-1]
+    vertices = torch.arange(shape.numel()).view(shape[:-1].numel(), shape[-1])
+    faces = torch.arange(0 if mesh.faces is None else len(mesh.faces)).expand(len(vertices), -1)
+    if isinstance(mesh, Mesh) or len(vertices) == 1 or len(mesh) == 0:
+        return vertices.flatten(), faces.flatten()
+    return (
+        torch.cat([own.flatten() for own in vertices.split(mesh.num_verts.tolist(), 1)]),
+        torch.cat([own.flatten() for own in faces.split(mesh.num_faces.tolist(), 1)]),
+    )
+
+
+def _flatten(repaired: Repaired) -> tuple[list[Any], int]:
+    maps = [repaired.vertex_map, repaired.face_map]
+    return [repaired.mesh, *maps, repaired.changes, repaired.actions, repaired.remaining], repaired.opened
+
+
+def _unflatten(children: Any, opened: int) -> Repaired:
+    mesh, vertex_map, face_map, changes, actions, remaining = children
+    return Repaired(mesh, vertex_map, face_map, changes, actions, remaining, opened)
+
+
+register_pytree_node(Repaired, _flatten, _unflatten, serialized_type_name="workbench.Repaired")

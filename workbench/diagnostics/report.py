@@ -8,20 +8,24 @@ from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
 from workbench.checks import counted
+from workbench.diagnostics.connectivity import indices
 from workbench.diagnostics.copies import Aside
 from workbench.diagnostics.defects import DEFECTS, SEVERITIES, by_severity, first_few, summary, worst
+from workbench.diagnostics.fields import Field, bad_fields, bad_vertices
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.attributes import standalone
 
 _SHOWN_ITEMS = 10
 
 
 class Findings(NamedTuple):
-    """The defects of one mesh, by report key, and its size."""
+    """The defects of one mesh, by report key, its size, and the names of its data that is not finite."""
 
     indices: dict[str, Tensor]
     num_verts: int
     num_faces: int
+    bad_fields: tuple[Field, ...] = ()
 
 
 class Report:
@@ -94,6 +98,23 @@ class Report:
     def __bool__(self) -> bool:
         raise TypeError("A report is neither true nor false. Use report.ok.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        content = self._content
+        if isinstance(content, Findings):
+            # An item's indices are views, which would be stored with those of its whole batch.
+            content = content._replace(indices={key: standalone(x) for key, x in content.indices.items()})
+        return {"_content": content, "_mesh": self._mesh}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(self._content, Findings) and "nonfinite_data" not in self._content.indices:
+            # The report is older than this key, but its snapshot has the data.
+            assert isinstance(self._mesh, Mesh)
+            found, fields = self._content.indices, bad_fields(self._mesh)
+            bad = indices(bad_vertices(self._mesh, fields))
+            found = found | {"nonfinite_data": bad.to(found["nonfinite_vertices"].device)}
+            self._content = self._content._replace(indices={k: found[k] for k in DEFECTS}, bad_fields=fields)
+
     def __repr__(self) -> str:
         return self._table().text()
 
@@ -118,7 +139,7 @@ def _item_name(item: tuple[int, ...]) -> int | tuple[int, ...]:
 
 
 def _present(findings: Findings) -> dict[str, Tensor]:
-    return {key: indices for key, indices in findings.indices.items() if len(indices)}
+    return {key: found for key, found in findings.indices.items() if found.numel()}
 
 
 def _has_error(findings: Findings) -> bool:
@@ -130,7 +151,10 @@ def _mesh_table(findings: Findings) -> Table:
     rows = []
     for key in by_severity(_present(findings)):
         defect, found = DEFECTS[key], findings.indices[key]
-        rows.append([defect.severity, key, f"{len(found):,}", first_few(found), defect.breaks, defect.fix])
+        effect = defect.breaks
+        if key == "nonfinite_data":
+            effect = f"In {', '.join(f'{kind}[{name!r}]' for kind, name in findings.bad_fields)}. {effect}"
+        rows.append([defect.severity, key, f"{len(found):,}", first_few(found), effect, defect.fix])
     if not rows:
         return Table(f"OK: no defects found ({size})")
     verdict = "Not OK" if _has_error(findings) else "OK"
@@ -162,13 +186,13 @@ def _batch_table(batch: dict[tuple[int, ...], Findings]) -> Table:
     )
 
 
-_Structure = tuple[tuple[int, int] | None, Aside]  # The size is None for a batch.
+_Structure = tuple[tuple[int, int, tuple[Field, ...]] | None, Aside]  # None for a batch.
 
 
 def _flatten(report: Report) -> tuple[list[Any], _Structure]:
     content = report._content
     if isinstance(content, Findings):
-        return [content.indices], ((content.num_verts, content.num_faces), Aside(report._mesh))
+        return [content.indices], (content[1:], Aside(report._mesh))
     return list(content), (None, Aside(report._mesh))
 
 

@@ -54,6 +54,7 @@ DEFECTS = {
     "unreferenced_vertices": Marker("#56b4e9", "circle-open", 13),
     "duplicate_vertices": Marker("#f7b6d9", "circle", 8),
     "nonmanifold_vertices": Marker("#0072b2", "diamond", 15),
+    "nonfinite_data": Marker("#c516ab", "square-open", 11),
     "invalid_index_faces": Marker("#f5a300", "diamond", 17),
     "nonfinite_faces": Marker("#f7a283", "circle", 0),
     "degenerate_faces": Marker("#f0e442", "square", 12),

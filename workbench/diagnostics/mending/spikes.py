@@ -1,0 +1,48 @@
+"""Removing far vertices without leaving a hole: a spike is collapsed onto its base."""
+
+import torch
+from torch import Tensor
+
+from workbench.diagnostics.components import first_of
+from workbench.diagnostics.connectivity import indices
+from workbench.diagnostics.mending.draft import Actions, Draft, mask_of
+from workbench.diagnostics.mending.editor import edit_away, loose_faces
+from workbench.diagnostics.mending.edits import Edits, Region, following
+from workbench.diagnostics.mending.thin import area_vectors
+from workbench.diagnostics.survey import DEGENERATE, thinness
+
+
+def remove_far_vertices(draft: Draft, found: Tensor) -> Actions:
+    """Drop the far vertices that no surface needs, and collapse each of the others into a near neighbor."""
+    far = draft.vertex_map[found]
+    was_far = mask_of(far, len(draft.input.verts))
+
+    def is_far(vertices: Tensor) -> Tensor:
+        return was_far[draft.vertex_map[vertices]] & (vertices >= 0)
+
+    def propose(region: Region, _: Tensor, targets: Tensor) -> Edits:
+        return Edits.cat([region.ears(targets), _flattest_collapses(region, is_far(region.named), targets)])
+
+    draft.drop_faces(indices(loose_faces(draft.survey.connectivity, is_far(draft.faces).any(1))))
+    draft.drop_vertices(indices(was_far[draft.vertex_map] & ~draft.referenced))
+    needed = torch.isin(far, draft.vertex_map)
+    if needed.any():
+        with draft.leaving_no_orphans():
+            edit_away(draft, lambda ids: is_far(draft.faces[ids]).any(1), propose)
+    return {"dropped": far[~needed], "collapsed": far[needed & ~torch.isin(far, draft.vertex_map)]}
+
+
+def _flattest_collapses(region: Region, is_far: Tensor, targets: Tensor) -> Edits:
+    """For each far vertex, the collapse that covers its base with the least area, and so does not fold."""
+    corners = (3 * targets[:, None] + torch.arange(3)).flatten()
+    sources, donors = corners.repeat(2), torch.cat([following(corners), following(corners, 2)])
+    inward = is_far.flatten()[sources] & ~is_far.flatten()[donors]
+    edits = region.collapses(sources[inward], donors[inward])
+
+    new, settled = edits.moved(region.points), edits.kept & ~edits.moved(is_far).any(1)
+    area = edits.total(torch.where(settled, area_vectors(new.double()).norm(dim=1), 0))
+    flat = edits.total((settled & (thinness(new) == DEGENERATE)).long())
+    order = area.argsort(stable=True)
+    order = order[flat[order].argsort(stable=True)]
+    edits = edits.rows(order[area[order].isfinite()])
+    return edits.rows(edits.edit == edits.edit[first_of(region.faces.flatten()[edits.corner])])
