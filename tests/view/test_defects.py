@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import workbench as wb
+from tests.diagnostics.solids import box, welded
 from tests.view.looking import MARKUP, click, names, press, text, trace, xyz
 from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects
@@ -21,7 +22,8 @@ def wreck():
     faces = torch.cat([ball.faces, added, ball.faces[300:301]])
     faces[100] = faces[100].flip(0)
     verts[[5, 9]] = torch.tensor([torch.nan, torch.inf])[:, None]
-    return wb.Mesh(verts, faces)
+    heat = torch.zeros(len(verts)).index_fill(0, torch.tensor(30), torch.nan)
+    return wb.Mesh(verts, faces, vertex_data={"heat": heat})
 
 
 def looked_at(viewer):
@@ -132,6 +134,18 @@ def test_the_repair_button_fixes_the_defaults_then_the_rest_and_can_be_undone(wr
     assert not len(wb.diagnose(lab.result)["flipped_faces"])
     press(lab, "Undo")
     assert torch.equal(lab.result.faces, wreck.faces)
+
+
+def test_the_button_cuts_nothing_and_does_not_call_fixed_what_is_left():
+    plate, fin = box([0, 0, 0], [1, 1, 0.005]), box([1, 1, 0], [1, 1, 0.005])
+    lab = wb.explore(welded(plate, fin))
+    lab.steps = 0
+    press(lab, "Repair the warnings")
+    assert lab.repairs == ("sliver_faces",)
+    assert "Left: 16 slivers" in text(lab)
+    assert "Fixed" not in text(lab)
+    report = wb.diagnose(lab.result)
+    assert (len(report["boundary_edges"]), len(report["nonmanifold_edges"])) == (0, 1)
 
 
 def test_indices_stay_those_of_the_input_after_a_repair(wreck):

@@ -7,7 +7,7 @@ import traitlets
 
 from workbench.diagnostics import repair
 from workbench.diagnostics.copies import snapshot
-from workbench.diagnostics.defects import summary, worst
+from workbench.diagnostics.defects import worst
 from workbench.diagnostics.fixes import FIXES
 from workbench.diagnostics.repairing import DEFAULT_FIXES
 from workbench.mesh import Mesh
@@ -20,7 +20,7 @@ from workbench.view.canvas import Canvas
 from workbench.view.controls import Controls, Readout, Widget, row
 from workbench.view.items import Items, Source, public, read
 from workbench.view.outcome import Latest, Notices, Outcome
-from workbench.view.panels.defects import DefectsPanel
+from workbench.view.panels.defects import DefectsPanel, next_repairs
 from workbench.view.panels.gradients import GradientsPanel
 from workbench.view.panels.neighbours import NeighboursPanel
 from workbench.view.panels.panel import Contribution, Panel, Situation
@@ -233,13 +233,10 @@ class Explorer(BaseViewer):
         if self.repairs:
             repaired = repair(mesh, fix=self.repairs)
             assert isinstance(repaired.mesh, Mesh)
-            assert isinstance(repaired.changes, dict)
             fix = "" if set(self.repairs) == set(DEFAULT_FIXES) else f", fix={list(self.repairs)}"
             self._preparing = [f"repaired = wb.repair({self._source}{fix}).mesh".replace("'", '"')]
             mesh, self._source = repaired.mesh, "repaired"
-            changes = summary({key: len(ids) for key, ids in repaired.changes.items()})
-            done = f"Fixed: {changes}." if changes else "Nothing needed fixing."
-            self._repairing.repaired.html = markup.note(done)
+            self._repairing.tell(repaired)
         self._subject = Subject(mesh, self._max_faces, repaired=repaired)
         self._target: Target | None = None
         if (targets := self._targets) is not None:
@@ -327,9 +324,7 @@ class Explorer(BaseViewer):
         return [row("body wb-tall", canvas, side), controls.readout(self._listing, "code")]
 
     def _next_repairs(self) -> tuple[str, ...]:
-        """What the button fixes: the defaults of `repair`, and once those are gone, whatever else it can."""
-        found = tuple(key for key in self._subject.found if key in FIXES and key not in self.repairs)
-        return DEFAULT_FIXES if set(found) & set(DEFAULT_FIXES) else found
+        return next_repairs(self._subject.found, self.repairs)
 
     def _on_fix(self, *keys: str) -> None:
         self.repairs = (*self.repairs, *(keys or self._next_repairs()))

@@ -9,8 +9,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.diagnostics import Repaired
 from workbench.diagnostics.defects import DEFECTS, by_severity
-from workbench.diagnostics.diagnosis import connectivity_of
-from workbench.diagnostics.survey import Survey
+from workbench.diagnostics.diagnosis import connectivity_of, survey_of
 from workbench.mesh import Mesh
 from workbench.view.arrays import Floats, Indices, as_array, finite_rows
 from workbench.view.frame import Frame
@@ -41,11 +40,11 @@ class Subject:
         self.earlier: Floats | None = None
         self._connectivity = connectivity_of(mesh)
         self._reduction: Reduction | None = None
-        if previous is not None and self.matches(previous):
+        if previous is not None and self.matches(previous) and mesh._topology == previous.mesh._topology:
             self._connectivity, self._reduction = previous._connectivity, previous._reduction
         maps = {} if repaired is None else {"vertex": repaired.vertex_map, "face": repaired.face_map}
         self._originals = {element: ids.cpu().numpy() for element, ids in maps.items()}
-        survey = Survey(mesh.verts, self._connectivity)
+        survey = survey_of(mesh, self._connectivity)
         found = {key: DEFECTS[key].find(survey).cpu().numpy() for key in by_severity(DEFECTS)}
         self.found: dict[str, Indices] = {key: ids for key, ids in found.items() if len(ids)}
 

@@ -1,14 +1,29 @@
 """The list of the input's defects, and the buttons that repair them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from workbench.diagnostics.repairing import DEFAULT_FIXES
+from workbench.diagnostics.fixes import FIXES
+from workbench.diagnostics.outcome import done_in_words, left_in_words
+from workbench.diagnostics.repairing import DEFAULT_FIXES, Repaired
+from workbench.view import markup
 from workbench.view.controls import Controls, Readout, Widget, row
 from workbench.view.panels.panel import Contribution, Situation
 
 if TYPE_CHECKING:
     from workbench.view.explorer import Explorer
+
+# A cut can open a surface, and a point may be sound apart from one value. These must be asked for by name.
+_BY_NAME_ONLY = ("nonmanifold_edges", "nonfinite_data")
+
+
+def next_repairs(found: Collection[str], asked: Collection[str]) -> tuple[str, ...]:
+    """What the button fixes: the defaults of `repair`, and after those, whatever else does no harm."""
+    skipped = {*asked, *_BY_NAME_ONLY}
+    if {"nonmanifold_edges", "nonmanifold_vertices"} & {*asked}:
+        skipped.add("duplicate_vertices")  # These make copies on purpose.
+    keys = tuple(key for key in found if key in FIXES and key not in skipped)
+    return DEFAULT_FIXES if set(keys) & set(DEFAULT_FIXES) else keys
 
 
 class DefectsPanel:
@@ -19,6 +34,15 @@ class DefectsPanel:
     ) -> None:
         self._lab, self._next_repairs = lab, next_repairs
         self.readout, self.repaired = readout, Readout()
+
+    def tell(self, repaired: Repaired) -> None:
+        """Say what was done to one mesh, and what is left."""
+        assert isinstance(repaired.actions, dict)
+        assert isinstance(repaired.remaining, dict)
+        verdict = "Partly repaired" if repaired.remaining else "Fixed"
+        lines = [f"{verdict}: {done_in_words(repaired.actions)}."] if repaired.actions else []
+        lines += left_in_words(repaired.remaining, repaired.opened)
+        self.repaired.html = "".join(map(markup.note, lines or ["Nothing needed fixing."]))
 
     def widgets(self, controls: Controls) -> list[Widget]:
         fix = controls.only_if(self._next_repairs, controls.button("Repair", "fix"))
