@@ -168,9 +168,8 @@ def test_a_cloud_survives_the_whole_job(name, form, shared_data, tmp_path):
     cloud, path = wb.load(shared_data / "models" / name), tmp_path / "cloud.ply"
     finite = cloud.verts[cloud.verts.isfinite().all(1)].double().numpy()
     if form == "glb":
-        path = tmp_path / "cloud.glb"
-        trimesh.PointCloud(finite).export(path)
-        cloud = wb.load(path)
+        trimesh.PointCloud(finite).export(tmp_path / "given.glb")
+        cloud, path = wb.load(tmp_path / "given.glb"), tmp_path / "cloud.glb"
     assert len(wb.diagnose(cloud)["nonfinite_vertices"]) == len(cloud.verts) - len(finite)
 
     repaired = wb.repair(cloud).mesh
@@ -181,7 +180,9 @@ def test_a_cloud_survives_the_whole_job(name, form, shared_data, tmp_path):
     np.testing.assert_allclose(near.dists, KDTree(finite).query(finite, 17)[0][:, 1:], rtol=1e-6)
     expected = taubin(finite, np.stack([np.arange(len(finite)).repeat(16), near.idx.flatten()], 1))
     spacing = np.spacing(np.abs(finite).max(0).astype(np.float32))
-    assert (np.abs(smooth.verts.numpy() - expected) <= np.maximum(0.501 * spacing, 2e-6 * np.ptp(finite, 0))).all()
+    assert (
+        np.abs(smooth.verts.numpy() - expected) <= np.maximum(0.501 * spacing, 2e-6 * np.ptp(finite, 0))
+    ).all()
 
     picks = wb.farthest_points(smooth, 200)
     spread = smooth.verts.double().numpy()

@@ -18,12 +18,6 @@ def invalid_faces(faces: Tensor, num_verts: int) -> Tensor:
     return ((faces < 0) | (faces >= num_verts)).any(-1)
 
 
-def item_margins(faces: Tensor, vertex_offsets: Tensor, face_owners: Tensor) -> Tensor:
-    """(F, 3) how far each packed index lies inside the range of its own item's vertices; negative outside."""
-    owners = face_owners[:, None]
-    return torch.minimum(faces - vertex_offsets[owners], (vertex_offsets[1:] - 1)[owners] - faces)
-
-
 def unit_sides(corners: Tensor) -> Tensor:
     """The sides (..., 3, 3) of triangles (..., 3, 3), each triangle scaled to a size of about 1.
 

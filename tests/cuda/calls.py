@@ -21,6 +21,7 @@ def warm_calls(device):
     """Each runs an operator under "propagate": without gradients, and then forward and backward."""
     mesh = wb.examples.noisy(wb.examples.sphere(0)).to(device)
     batch = wb.MeshBatch([wb.examples.sphere(0), wb.Mesh(torch.eye(3), [[0, 1, 2]])]).to(device)
+    split = wb.Mesh(mesh.verts, mesh.faces, seams=torch.arange(12).clamp(max=10).to(device))
     clouds, large = (
         wb.MeshBatch([torch.rand(5, 3), torch.rand(3, 3)]).to(device),
         torch.rand(2100, 3).to(device),
@@ -47,7 +48,7 @@ def warm_calls(device):
         "f_score": (padded, lambda x, **o: wb.f_score(x, uniforms, 0.1, **o)),
         "farthest_points": (padded, lambda x, **o: wb.farthest_points(x, 2, start=1, lengths=lengths, **o)),
     }
-    for kind, subject in (("mesh", mesh), ("batch", batch)):
+    for kind, subject in (("mesh", mesh), ("batch", batch), ("seams", split)):
         operators |= {
             f"{name}, {kind}": (subject, call)
             for name, call in {

@@ -34,6 +34,11 @@ def with_value(tensor, place, value):
     return copy
 
 
+def split(mesh):
+    corners = mesh.faces.flatten()
+    return wb.Mesh(mesh.verts[corners], torch.arange(len(corners)).view(-1, 3), seams=corners)
+
+
 def call(function, *args, **options):
     return function, args, options
 
@@ -65,6 +70,7 @@ def good_calls():
     for kind, subject in {
         "mesh": mesh,
         "stacked": stacked,
+        "seams": wb.MeshBatch([split(mesh), tetrahedron()]),
         "packed": wb.MeshBatch([mesh, tetrahedron()]),
     }.items():
         calls |= {
@@ -92,7 +98,15 @@ def bad_meshes():
         with_extra(mesh, [[NAN, 0, 0]], [[0, 1, 10]]),
     ]
     stacked = mesh.with_verts(torch.stack([mesh.verts, singles[1].verts]))
-    return [*singles, stacked, *(wb.MeshBatch([mesh, singles[i], tetrahedron()]) for i in (0, 3))]
+    crossed = wb.MeshBatch([mesh, tetrahedron()])
+    crossed.faces[0, 1] = len(mesh.verts)
+    return [
+        *singles,
+        stacked,
+        split(singles[0]),
+        crossed,
+        *(wb.MeshBatch([mesh, singles[i], tetrahedron()]) for i in (0, 3)),
+    ]
 
 
 def bad_calls():

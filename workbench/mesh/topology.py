@@ -1,11 +1,13 @@
 """Connectivity, apart from positions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
 from torch import Tensor
+
+from workbench.dispatch.modes import is_concrete
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,7 @@ class Topology:
     vertex_items: Segments | None = None
     face_items: Segments | None = None
     seams: Tensor | None = None
+    _bounds: list[tuple[Tensor, Tensor]] = field(default_factory=list, repr=False)
 
     @staticmethod
     def of(
@@ -87,6 +90,21 @@ class Topology:
             return self
         faces, seams = (None if part is None else part.to(device) for part in (self.faces, self.seams))
         return Topology.of(faces, seams, self.item_counts(), device)
+
+    def index_bounds(self) -> tuple[Tensor, Tensor]:
+        """(F, 1) the least and the greatest index that each face of a MeshBatch may have: its item's own."""
+        assert self.vertex_items is not None
+        assert self.face_items is not None
+        offsets, owners = self.vertex_items.offsets, self.face_items.owners
+        may_keep = is_concrete(offsets)
+        if may_keep and self._bounds:
+            return self._bounds[0]
+        # An item without vertices allows no index, but its greatest must still be safe to clamp to.
+        least, greatest = offsets[:-1] + (offsets.diff() == 0), (offsets[1:] - 1).clamp(min=0)
+        bounds = least[owners, None], greatest[owners, None]
+        if may_keep:
+            self._bounds.append(bounds)
+        return bounds
 
     def item_counts(self) -> list[tuple[int, ...]]:
         """Vertices and faces in each mesh of a MeshBatch; empty for a Mesh."""

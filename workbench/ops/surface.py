@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from workbench.checks import invalid_faces, item_margins, nonfinite_points, unit_sides, widest_float
+from workbench.checks import invalid_faces, nonfinite_points, unit_sides, widest_float
 from workbench.dispatch.batching import Shape
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
@@ -63,10 +63,8 @@ class Surface:
 
     def margins(self) -> Tensor:
         """(F, 3) how far each index of a MeshBatch lies inside its own item's range; negative if outside."""
-        vertex_items, face_items = self.topology.vertex_items, self.topology.face_items
-        assert vertex_items is not None
-        assert face_items is not None
-        return item_margins(self.faces, vertex_items.offsets, face_items.owners)
+        least, greatest = self.topology.index_bounds()
+        return torch.minimum(self.faces - least, greatest - self.faces)
 
     def invalid_faces(self) -> Tensor:
         """(F,) the faces that name a vertex which their own item does not have."""
@@ -83,6 +81,8 @@ class Surface:
 
     def clamped(self) -> "Surface":
         """With faces that are safe to index with, for a surface whose own have not been checked."""
+        if self.packed:
+            return replace(self, faces=self.faces.clamp(*self.topology.index_bounds()))
         return replace(self, faces=self.faces.clamp(0, max(self.verts.shape[-2] - 1, 0)))
 
     def sum_over_verts(self, values: Tensor) -> Tensor:
@@ -164,8 +164,8 @@ def spoil_unsound(screen: Screen, surface: Surface) -> Surface:
     clamped = surface.joined().clamped()
     with torch.no_grad():
         finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
-    out_of_range = surface.margins() < 0 if surface.packed else surface.faces != clamped.faces
-    unsound = finite[..., clamped.faces] <= out_of_range  # On masks, a <= b is ~a | b in one operator.
+    # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
+    unsound = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
     screen.spoil(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
     return clamped
 
