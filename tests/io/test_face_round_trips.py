@@ -46,6 +46,7 @@ def meshes_of_every_kind():
     yield wb.Mesh(VERTS, FACES, face_data={"material": labels})
     yield wb.Mesh(VERTS, FACES, face_data={"uv": holes[..., :2]}, vertex_data={"uv": torch.rand(5, 2)})
     yield wb.Mesh(VERTS, FACES, face_data={"uv": holes[..., :2]}, vertex_data={"normals": torch.rand(5, 3)})
+    yield wb.Mesh(VERTS, FACES, vertex_data={"colors": torch.rand(5, 4), "time": torch.arange(5) + 2**60})
     yield wb.Mesh(VERTS[:3], [[0, 1, 2]], face_data={"uv": torch.rand(1, 3, 2)})
     keys = ["material", "object", "comment", "obj_info", "texture_file", "mtllib", "", 'a"\n']
     metadata = dict.fromkeys(keys, ODD_TEXTS) | {"none": (), "group": ()}

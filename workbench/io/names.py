@@ -30,8 +30,7 @@ def read_names(source: Source, text: bytes, starts: np.ndarray) -> list[str]:
     if len(starts) == 0:
         return []
     if source.data.isascii():
-        ends = [text.find(b"\n", start) % (len(text) + 1) for start in starts.tolist()]
-        lines = [text[start:end] for start, end in zip(starts.tolist(), ends, strict=True)]
+        lines = [text[start : line_end(text, start)] for start in starts.tolist()]
     else:  # Plain text has ASCII in place of wide spaces and minus signs.
         rows = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")).searchsorted(starts)
         written = as_utf8(source.data, source.encoding).replace(b"\r\r\n", b"\n").splitlines()
@@ -43,6 +42,11 @@ def read_name(line: bytes) -> str:
     """What follows the keyword of a line."""
     statement = _COMMENT.split(decoded(line), maxsplit=1)[0]
     return "".join(statement.split(maxsplit=1)[1:]).strip()
+
+
+def line_end(text: bytes, offset: int) -> int:
+    end = text.find(b"\n", offset)
+    return len(text) if end < 0 else end
 
 
 def spelled(name: str) -> str:

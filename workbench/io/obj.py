@@ -13,7 +13,7 @@ from workbench.io.corners import Triangulation, rows_or_nan
 from workbench.io.names import read_names
 from workbench.io.numerals import floats, integers
 from workbench.io.obj_labels import KEYWORDS, Statements, library_names, read_labels
-from workbench.io.obj_notes import noted_data, noted_metadata
+from workbench.io.obj_notes import comments_end, noted_data, noted_metadata
 from workbench.io.ragged import Ragged, runs
 from workbench.io.source import Source
 from workbench.io.text import COMMENT, Lines, Text, Words, blanked, plain_text, quoted
@@ -24,6 +24,7 @@ _NAMING_KEYWORDS = [*KEYWORDS.values(), "mtllib"]
 # Skipping these like an unknown statement would lose a face, or renumber every later vertex.
 _GARBLED_STATEMENT = re.compile(rb"[^a-z\n]*[vf][^a-z_\d\n]*\d", re.IGNORECASE)
 _STRAY_DATA = re.compile(rb"[-+.,]?\d|\S*\x7f")
+_POLYPAINT = re.compile(rb"#MRGB [0-9a-f]{8}")
 _OMITTED = {
     b"l": "lines",
     b"p": "points",
@@ -81,7 +82,7 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
     face_rows = np.flatnonzero(is_face)
     statements, skipped = _statements(source, original, lines.select(others), face_rows.searchsorted(others))
     omitted = _omissions(skipped, lines.firsts[is_vertex.argmax()])
-    if b"#" in original and b"\n#MRGB " in original:
+    if _POLYPAINT.search(original, 0, comments_end(original)):
         omitted.append("ZBrush's vertex colors")
 
     verts, vertex_data, has_weights = _vertices(lines.select(is_vertex))

@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
+from workbench.io.names import line_end
 from workbench.io.notes import read_metadata, read_note
 from workbench.io.numerals import floats, integers
 from workbench.io.text import Text
@@ -40,10 +41,16 @@ def noted_metadata(text: bytes) -> dict[str, tuple[str, ...]]:
     return read_metadata((match[0], line) for match, line in _numbered(_METADATA, text))
 
 
+def comments_end(text: bytes) -> int:
+    """Where the last comment ends. Most files have theirs at the top, so searches can stop there."""
+    if (start := text.rfind(b"#")) < 0:
+        return 0
+    return line_end(text, start)
+
+
 def _numbered(pattern: re.Pattern[bytes], text: bytes) -> Iterator[tuple[re.Match[bytes], int]]:
     """Each match in the comments, with the number of its first line."""
     line, offset = 1, 0
-    # Searching for one byte is many times faster than for a pattern, and most files have only a few comments.
-    for match in pattern.finditer(text, 0, text.find(b"\n", text.rfind(b"#")) % (len(text) + 1)):
+    for match in pattern.finditer(text, 0, comments_end(text)):
         line, offset = line + text.count(b"\n", offset, match.start()), match.start()
         yield match, line

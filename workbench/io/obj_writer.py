@@ -38,7 +38,7 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
     read_vertex_data, read_face_data = {}, labels.face_data
 
     if (colors := as_colors(contents.vertex_data.get("colors"))) is not None:
-        read_vertex_data["colors"] = colors
+        read_vertex_data["colors"] = colors[:, :3]  # Open3D skips a vertex that has an alpha.
     # Positions get float64's digits even if they are float32, so that they are exact at either precision.
     table = np.column_stack([verts.astype(np.float64), *read_vertex_data.values()])
     chunks = [encoded(libraries), *_rows("v" + " %r" * 3 + _FLOAT32 * (table.shape[1] - 3), table)]
