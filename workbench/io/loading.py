@@ -49,7 +49,7 @@ def load(
         key: Where there is a choice, the array of an NPZ or PT file that holds the positions, or the member
             of a ZIP archive to read.
         encoding: That of the file's text, by any of Python's names, such as "cp1251". The default is UTF-8,
-            and a byte order mark comes first. Only names that the mesh keeps have to decode.
+            and a byte order mark comes first. Only the names of columns have to decode.
         columns: The names of a table's or an array's columns, in place of its own: `["id", "x", "y", "z"]`
             or "id x y z". None or "_" skips a column, and a last `...` stands for all the rest. Three
             indices or three of the header's names choose x, y and z, as does `{"x": 1, "y": 2, "z": "H"}`.

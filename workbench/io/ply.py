@@ -61,7 +61,8 @@ def _vertices(
         raise FileFormatError(f"vertices need the properties x, y and z, but have {names}", line=element.line)
     noted = _take_noted(arrays, [note for note in notes if note.kind == "vertex_data"])
     omitted = [f"the vertex property {name!r}" for name in columns]
-    return verts.astype(np.float64), grouped(_as_declared(element, arrays)) | noted, omitted
+    verts = verts if verts.dtype == np.float32 else verts.astype(np.float64)
+    return verts, grouped(_as_declared(element, arrays)) | noted, omitted
 
 
 def _take_face_data(
