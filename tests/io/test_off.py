@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import workbench as wb
 from tests.io.samples import FACES, OFF, VERTS, binary_off, rows
 
 SPELLINGS = {
@@ -110,3 +111,10 @@ def test_face_colors_follow_their_triangles(read, quad, triangle, name, expected
 def test_a_binary_file_has_face_colors_too(read):
     expected = torch.tensor([[NAN] * 3] * 5 + [[1, 0, 0]])
     torch.testing.assert_close(read("off", binary_off()).face_data["colors"], expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("counts", ["4 6", "3 7", "6 5", "9 3"])
+def test_wrong_counts_that_add_up_are_not_taken_for_wrapping(read, counts):
+    body = rows([[int(4 * x + 1) for x in vertex] for vertex in VERTS]) + rows(FACES, "3 {} {} {}")
+    with pytest.raises(wb.FileFormatError):
+        read("off", f"OFF\n{counts} 0\n{body}")

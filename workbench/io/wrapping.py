@@ -46,15 +46,25 @@ def row_ends(
 def as_lines(lines: Lines, start: int, sections: list[np.ndarray]) -> Lines | None:
     """Rows as if each had its own line, from the `row_ends` of each section of a file, such as its faces.
 
-    None unless they take up all the words from `start` on.
+    None unless they take up all the words from `start` on, and the file does look wrapped.
     """
     bounds = np.concatenate([[start], *sections])
-    if bounds[-1] != len(lines.words):
+    if len(bounds) < 2 or bounds[-1] != len(lines.words):
         return None
-    # With a line for each row, a section that ends inside a line means wrong counts that happen to add up.
-    line_ends = lines.firsts + lines.sizes
-    if (line_ends > start).sum() == len(bounds) - 1:
-        section_ends = [section[-1] for section in sections if len(section)]
-        if not np.isin(section_ends, line_ends).all():
-            return None
-    return Lines(lines.words, bounds[:-1], np.diff(bounds))
+    rows = Lines(lines.words, bounds[:-1], np.diff(bounds))
+    if _has_a_line_for_each_row(lines.select(lines.firsts >= start), rows):
+        return None
+    return rows
+
+
+def _has_a_line_for_each_row(lines: Lines, rows: Lines) -> bool:
+    """Whether the lines are vertices like the first row, and then faces like the last.
+
+    Then the counts in the header are wrong, even if they happen to add up to the number of values.
+    """
+    faces = lines.select(np.logical_or.accumulate(lines.sizes != rows.sizes[0]))
+    if len(faces.sizes) == 0 or not (last := rows.row(-1)[0]).isdigit() or len(last) > _LONGEST_LENGTH:
+        return False
+    corners = faces.sizes - (rows.sizes[-1] - int(last))
+    declared = faces.columns(0, 1).lowered(_LONGEST_LENGTH)
+    return bool((corners >= 3).all() and (declared == corners.astype(declared.dtype)).all())
