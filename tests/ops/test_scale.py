@@ -152,6 +152,7 @@ def test_compat(dtype, power):
             ops.ball_query(x, x, K=2, radius=0.5 * unit).idx,
             ops.sample_farthest_points(x, K=9)[1],
             ops.cot_laplacian(mesh.verts * unit, mesh.faces)[0].to_dense(),
+            ops.taubin_smoothing(meshes, num_iter=2).verts_packed() / unit,
             meshes.verts_normals_packed(),
             meshes.faces_normals_packed(),
             loss.mesh_normal_consistency(meshes),
