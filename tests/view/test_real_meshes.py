@@ -122,6 +122,15 @@ class TestSeams:
         assert result.metadata == mesh.metadata
         torch.testing.assert_close(result.face_data, mesh.face_data)
 
+    def test_the_volume_changes_as_that_of_the_welded_mesh(self, ball):
+        def volume(mesh):
+            lab = wb.explore(mesh)
+            lab.panel, lab.method = "smoothing", "laplacian"
+            assert "the surface is open" not in text(lab)
+            return text(lab).split("Volume ")[1].split()[0]
+
+        assert volume(flat_shaded(ball)) == volume(ball)
+
     @pytest.mark.parametrize("selected", [None, 0, 500])
     def test_the_reduced_view_has_no_cracks(self, selected):
         viewer = wb.show(flat_shaded(wb.examples.sphere(4)), max_faces=2000)
