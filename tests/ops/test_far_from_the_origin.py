@@ -31,6 +31,27 @@ def test_smoothing_is_only_rounded(smooth, options, grad):
     assert_only_rounded(smooth(mesh.with_verts(mesh.verts.requires_grad_(grad)), **options).verts, expected)
 
 
+@pytest.mark.parametrize("options", [{"weighting": "inverse_distance"}, {"weighting": "cotangent"}, {"k": 8}])
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [
+        (torch.float32, 2.0**-80),
+        (torch.float32, 2.0**73),
+        (torch.float64, 2.0**-700),
+        (torch.float64, 2.0**700),
+    ],
+)
+def test_smoothing_does_not_depend_on_the_unit(options, dtype, scale):
+    mesh = wb.examples.noisy(wb.examples.sphere(2)).to(dtype)
+    smooth = wb.taubin_smooth(mesh.with_verts(mesh.verts * scale), **options).verts
+    torch.testing.assert_close(smooth / scale, wb.taubin_smooth(mesh, **options).verts)
+
+
+def test_a_loss_that_overflows_is_not_zero():
+    mesh = wb.examples.sphere(1)
+    assert wb.laplacian_loss(mesh.with_verts(mesh.verts * 1e22), weighting="inverse_distance") == torch.inf
+
+
 def test_each_item_has_its_own_origin_also_under_vmap():
     ball = wb.examples.noisy(wb.examples.sphere(2))
     meshes = [remote(ball), ball, remote(ball, -UTM)]

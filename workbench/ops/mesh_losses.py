@@ -41,6 +41,7 @@ from workbench.ops.surface import (
     require_faces,
     screen_surface,
 )
+from workbench.ops.units import item_scales, scaled_verts
 
 
 def laplacian_loss(
@@ -67,11 +68,10 @@ def laplacian_loss(
 
 def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
     x, graph = surface.verts, MeshGraph(surface)
-    weights = (
-        graph.inverse_lengths(x)
-        if weighting == "inverse_distance"
-        else fixed_weights(graph, weighting, x.dtype)
-    )
+    if weighting == "inverse_distance":  # Only the weights' ratios matter, so any unit of length will do.
+        weights: Tensor | None = graph.inverse_lengths(scaled_verts(surface, item_scales(surface)))
+    else:
+        weights = fixed_weights(graph, weighting, x.dtype)
     offsets = graph.pulls(x, weights) / nonzero(graph.totals(weights))[..., None]
     used = surface.sum_over_verts((_degrees(graph) > 0).long())
     return surface.sum_over_verts(dot(offsets, offsets)) / nonzero(used)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
@@ -16,6 +17,7 @@ from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
 from workbench.ops.cloud import common_batch, fits
 from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbour_graph
+from workbench.ops.local_frame import local_frame
 from workbench.ops.numerics import nonzero
 from workbench.ops.options import (
     WEIGHTINGS,
@@ -26,7 +28,6 @@ from workbench.ops.options import (
     check_choice,
     compute_dtype,
 )
-from workbench.ops.origin import recentered
 from workbench.ops.screen import Screen, keep, poison
 from workbench.ops.seams import any_copy, mean_of_copies
 from workbench.ops.surface import Surface, require_faces, screen_mesh
@@ -168,11 +169,13 @@ def _smooth(
         rates = _as_rates(screen, given, surface)
         edges = MeshGraph(surface) if k is None else None
         pinned = _as_pinned(screen, pin, mesh, surface, edges)
-    graph = neighbour_graph(surface, as_count(screen.function, "k", k, 1)) if edges is None else edges
+    seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_items)
+    graph = edges or neighbour_graph(
+        replace(surface, verts=local.verts), as_count(screen.function, "k", k, 1)
+    )
     if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
         screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbour.
 
-    seams, local = surface.topology.seams, recentered(surface.verts, surface.topology.vertex_items)
     if seams is not None:
         rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]
         pinned = None if pinned is None else any_copy(pinned, seams)

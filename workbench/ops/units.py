@@ -16,7 +16,7 @@ _PROBES = 9  # Faces of each mesh that tell its size. The median of their corner
 def item_scales(surface: Surface) -> Tensor | None:
     """For each item, a power of two that brings its coordinates near 1. None if none is seen to need it."""
     verts, count = surface.verts.detach(), len(surface.faces)
-    bound, can_look = torch.finfo(verts.dtype).max ** 0.1, verts.is_cpu and is_concrete(verts)
+    bound, can_look = _moderate_bound(verts.dtype), verts.is_cpu and is_concrete(verts)
     if verts.numel() == 0 or count == 0:
         return None
     if can_look and not surface.packed:  # The usual case, in a fraction of the operators.
@@ -28,11 +28,18 @@ def item_scales(surface: Surface) -> Tensor | None:
     probes = (offsets[:-1, None] + offsets.diff()[:, None] * steps // _PROBES).clamp(max=count - 1)
     corners = surface.faces[probes if surface.packed else probes[0]].clamp(0, verts.shape[-2] - 1)
     sizes = magnitudes(values_at(verts, corners, surface.packed)).flatten(-2)
-    typical = median_size(sizes)
-    is_moderate = (typical < bound) & (typical > 1 / bound)
-    if can_look and is_moderate.all():
-        return None
-    return torch.where(is_moderate, 1, power_of_two(1 / typical))
+    scales = moderating_scale(median_size(sizes))
+    return None if can_look and (scales == 1).all() else scales
+
+
+def moderating_scale(sizes: Tensor) -> Tensor:
+    """A power of two that brings each of the sizes near 1, or 1 if the size is moderate already."""
+    bound = _moderate_bound(sizes.dtype)
+    return torch.where((sizes < bound) & (sizes > 1 / bound), 1, power_of_two(1 / sizes))
+
+
+def _moderate_bound(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).max ** 0.1
 
 
 def scaled_verts(surface: Surface, scales: Tensor | None) -> Tensor:

@@ -1,6 +1,7 @@
-"""A local origin for iterating on a shape that lies far from the global one, as georeferenced data does.
+"""A local origin and unit for iterating on a shape, so that its position and size do not matter.
 
-There, a step is rounded to the coarse spacing of the coordinates, and short steps are lost altogether.
+Far from the origin, as georeferenced data is, a step is rounded to the coarse spacing of the coordinates, and
+short steps are lost altogether. At extreme sizes, squared lengths overflow or underflow.
 """
 
 from typing import NamedTuple
@@ -10,39 +11,42 @@ from torch import Tensor
 
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.rows import take_rows
+from workbench.dispatch.scaling import magnitudes, median_size
 from workbench.mesh.topology import Segments
+from workbench.ops.units import moderating_scale
 
 _SAMPLES = 32
 _MOST_STRAYS = 4
 _REMOTENESS = 8  # Distance from the origin over size. Nearer than this, a shift gains less than three bits.
 
 
-class Recentered(NamedTuple):
-    """Vertices (..., V, 3) relative to `origin`, and what the subtraction rounded off any stray ones."""
+class LocalFrame(NamedTuple):
+    """`verts` (..., V, 3) are `(given - origin) * scale`, which rounds a `remainder` off strays."""
 
     verts: Tensor
     origin: Tensor | None = None
-    remainder: Tensor | None = None
+    scale: Tensor | float = 1.0
+    remainder: Tensor | float = 0.0
 
     def restored(self, moved: Tensor) -> Tensor:
         """Global positions again. A vertex that has not moved gets its own back."""
-        if self.origin is None or self.remainder is None:
-            return moved
-        return moved + self.origin + self.remainder
+        return moved if self.origin is None else moved / self.scale + self.origin + self.remainder
 
 
-def recentered(verts: Tensor, items: Segments | None) -> Recentered:
-    """Each item shifted by its median, along the axes on which it is remote."""
+def local_frame(verts: Tensor, items: Segments | None) -> LocalFrame:
+    """Each item shifted by its median along the axes on which it is remote, and scaled by a power of two."""
     if verts.numel() == 0:
-        return Recentered(verts)
+        return LocalFrame(verts)
     given = verts.detach()
-    origin = _remote_medians(take_rows(given, _sample_rows(given, items)).unflatten(-2, (-1, _SAMPLES)))
-    if origin.is_cpu and is_concrete(origin) and not origin.any():
-        return Recentered(verts)
+    samples = take_rows(given, _sample_rows(given, items)).unflatten(-2, (-1, _SAMPLES))
+    origin = _remote_medians(samples)
+    scale = moderating_scale(median_size(magnitudes(samples)))[..., None]
+    if origin.is_cpu and is_concrete(origin) and not origin.any() and (scale == 1).all():
+        return LocalFrame(verts)
     if items is not None:
-        origin = take_rows(origin, items.owners)
-    local = verts - origin
-    return Recentered(local, origin, given - (local.detach() + origin))
+        origin, scale = take_rows(origin, items.owners), take_rows(scale, items.owners)
+    local = (verts - origin) * scale
+    return LocalFrame(local, origin, scale, given - (local.detach() / scale + origin))
 
 
 def _sample_rows(verts: Tensor, items: Segments | None) -> Tensor:
