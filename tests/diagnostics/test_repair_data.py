@@ -57,6 +57,13 @@ def test_the_data_of_split_vertices_is_not_smeared_either():
     assert uv.grad.sum() == pytest.approx(2 * len(mesh.verts))
 
 
+def test_torch_func_takes_the_gradient_through_the_edits():
+    mesh = flat_shaded(damaged(2))
+    gradient = torch.func.grad(lambda verts: wb.repair(mesh.with_verts(verts)).mesh.verts.sum())(mesh.verts)
+    copies = wb.repair(mesh).vertex_map.bincount(minlength=len(mesh.verts))
+    assert torch.equal(gradient, copies[:, None].expand(-1, 3).double())
+
+
 def test_corner_data_turns_over_with_its_face_and_normals_face_the_front():
     ball = wb.examples.sphere(1)
     faces = torch.cat([ball.faces[:2].flip(1), ball.faces[2:]])

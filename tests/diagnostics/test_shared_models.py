@@ -27,7 +27,9 @@ def test_the_defects_written_into_the_pyramids_are_found(shared_data):
     for path, entry in entries(shared_data / "typed", "xyz"):
         if all(len(polygon) == 3 for polygon in entry["polygons"]):
             expected = by_loops([[float(x) for x in vertex] for vertex in entry["xyz"]], entry["polygons"])
-            report = wb.diagnose(wb.load(path, weld=False))
+            mesh = wb.load(path, weld=False)
+            # An STL file is all seams, which the loops know nothing of.
+            report = wb.diagnose((mesh.verts, mesh.faces) if path.suffix.lower() == ".stl" else mesh)
             assert {key: report[key].tolist() for key in expected} == expected, path
 
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from workbench.checks import invalid_faces
 from workbench.diagnostics.components import components, first_of, narrowest, two_colouring
 from workbench.dispatch import kernels
+from workbench.dispatch.backends import requested, requesting
+from workbench.dispatch.modes import is_transforming
 
 _LONGEST_WALK = 9
 
@@ -215,8 +217,10 @@ class Connectivity:
         if len(faces) == 0:
             return faces[:, :2], faces
         # Not the operators, which would also build an adjacency and cache it against the faces.
-        edges = kernels.mesh_edges(faces, self.num_verts)
-        return edges, kernels.face_edges(faces, edges, self.num_verts)
+        # Inside a `torch.func` transform, tensors have no memory that a compiled kernel could read.
+        with requesting("portable" if is_transforming() else requested()):
+            edges = kernels.mesh_edges(faces, self.num_verts)
+            return edges, kernels.face_edges(faces, edges, self.num_verts)
 
     @cached_property
     def rising(self) -> Tensor:

@@ -17,6 +17,7 @@ from workbench.diagnostics.outcome import batch_table, mesh_table
 from workbench.diagnostics.packing import Pack, divided, singles_of, slices
 from workbench.diagnostics.survey import Survey
 from workbench.diagnostics.table import Table
+from workbench.dispatch.backends import requested, requesting
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.topology import Segments
 
@@ -114,7 +115,8 @@ def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaire
     """
     keys, whole = _chosen(fix), as_mesh(mesh)
     # The edits are worked out on the CPU: they branch on values at every step, and need float64.
-    with nullcontext() if torch.get_default_device() == _CPU else _CPU:
+    backend = None if requested() == "cuda" else requested()
+    with nullcontext() if torch.get_default_device() == _CPU else _CPU, requesting(backend):
         return _repair(whole, keys)
 
 
