@@ -93,7 +93,12 @@ def test_a_clouds_own_labels_are_not_faces(read):
 def test_arrays_with_a_row_for_each_face_become_face_data(read):
     uv = CORNERS[SQUARES][..., :2]
     data = npz(
-        verts=CORNERS, faces=SQUARES, face_colors=np.uint8([[255, 51, 0]] * 6), uv=uv, other=np.ones(7)
+        verts=CORNERS,
+        faces=SQUARES,
+        face_colors=np.uint8([[255, 51, 0]] * 6),
+        uv=uv,
+        other=np.ones(7),
+        empty=np.ones((6, 4, 0)),
     )
     mesh = read("npz", data)
     expected = {"colors": torch.tensor([[1, 0.2, 0]] * 12), "uv": mesh.verts[mesh.faces][..., :2].double()}

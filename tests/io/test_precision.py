@@ -67,6 +67,12 @@ def test_ordinary_models_are_float32(read, name):
     assert read("npy", npy(ORDINARY[name])).verts.dtype == torch.float32
 
 
+def test_a_large_file_is_judged_whatever_the_order_of_its_points(read):
+    sites = cube(10_000, 1)[:, None] * [4e5, 4e5, 100] + UTM
+    points = (sites + cube(120_000).reshape(-1, 12, 3) * 5).reshape(-1, 3)
+    assert read("npy", npy(points)).verts.dtype == torch.float64
+
+
 def test_integer_arrays_and_the_items_of_a_batch_are_judged_too(read):
     points = np.int32([[410_000_000, 0, 0], [410_000_003, 0, 0], [-410_000_010, 7, 0]])
     assert read("npy", npy(points)).verts.tolist() == points.tolist()

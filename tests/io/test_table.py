@@ -136,6 +136,7 @@ def test_unnamed_columns_get_a_meaning_only_from_clear_signs(read, suffix, value
         ("x y z i\n" + SPACES, 1, "names 4 columns, but the rows have 3"),
         ("0.5 0.25\n" + SPACES, 1, "not a row of three numbers"),
         ("x y z\n0.5 O.25 0\n" + SPACES, 2, "not a row of three numbers"),
+        ("A,1,,\nB,4,5,6\n", 1, "not a row of three numbers"),
         ("l,2,3\n4,5,6\n", 1, "not a row of three numbers"),
         ("0,1,2,name\n" + rows(FLOATS, "{},{},{},a"), 1, "a point or the numbers of the columns"),
         (SPACES + "1 2\n", 6, "2 values"),
@@ -223,3 +224,16 @@ def test_rows_with_differing_tags_are_refused(read, refusal):
     assert len(read("pts", text, columns="_ x y z ...").verts) == 3
     assert read("pts", rows(VERTS, "p {} {} {}")).verts.tolist() == VERTS
     assert read("xyz", "3\nwater\nO 0 0 0\nH 1 0 0\nH 0 1 0\n").verts.tolist() == TRIANGLE
+
+
+def test_a_spreadsheets_blank_rows_are_skipped_where_they_cannot_be_points(read):
+    for text in [
+        "name;x;y;z\n" + rows(FLOATS, "P;{};{};{}") + ";;;\n",
+        "x,y,z,count\n" + rows(FLOATS, "{},{},{},7") + ",,,\n",
+        "Report,,\n,,\n" + rows(FLOATS, "{},{},{}"),
+    ]:
+        assert read("csv", text).verts.tolist() == VERTS
+
+
+def test_a_row_of_totals_is_not_a_point(refusal):
+    refusal("csv", "name,x,y,z\n" + rows(VERTS, "P,{},{},{}") + "Total,5,3.75,1.5\n", "sum up the others", 7)

@@ -53,7 +53,7 @@ def with_faces(cloud: Contents, faces: FaceArray | None, others: Mapping[str, np
     face_data = {}
     for name, values in others.items():
         axis = len(batch_shape) if values.shape[: len(batch_shape) + 1] == (*batch_shape, count) else 0
-        if values.shape[axis : axis + 1] != (count,):
+        if values.shape[axis : axis + 1] != (count,) or values.size == 0:
             continue
         name, values = _face_field(name, values, axis)
         is_per_corner = values.ndim == 3 and axis == 0 and (cells.sizes == values.shape[1]).all()

@@ -252,12 +252,12 @@ def _cloud(array: np.ndarray, others: Named, choice: ColumnChoice | None) -> Con
         verts, vertex_data = _chosen_columns(array, choice)
     elif array.dtype.names and array.ndim == 1:
         columns = {name: array[name] for name in array.dtype.names if _is_numeric(array[name])}
-        if (verts := take(columns, ["x y z"])) is None:
+        if (positions := take(columns, ["x y z"])) is None:
             raise FileFormatError(
                 f"the array needs the fields x, y and z, but has {preview(array.dtype.names, 10)}; "
                 "choose among them with columns="
             )
-        vertex_data = grouped(columns)
+        verts, vertex_data = positions, grouped(columns)
     else:
         verts, vertex_data = _split_columns(array)
     rows = verts.shape[:-1]

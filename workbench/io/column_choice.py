@@ -64,7 +64,9 @@ def as_column_choice(function: str, columns: ColumnsLike | None) -> ColumnChoice
         return _from_names(function, _split(columns))
     if not isinstance(columns, Iterable) or isinstance(columns, bytes | Set):
         raise TypeError(f"{function}: columns must be a list of names, {_EXAMPLE}, not {columns!r}.")
-    items = columns.tolist() if hasattr(columns, "tolist") else list(columns)
+    items = [
+        str(item) if isinstance(item, str) else item for item in columns
+    ]  # NumPy has strings of its own.
     if items and all(map(_is_index, items)):
         if len(items) != 3:
             raise ValueError(

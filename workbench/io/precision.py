@@ -40,7 +40,11 @@ def float32_distorts(verts: np.ndarray) -> bool:
         return any(map(float32_distorts, items[:: len(items) // _SAMPLE_ITEMS + 1]))
     sample = verts[:: len(verts) // _SAMPLE_SIZE + 1]
     # Scanners write (0, 0, 0) for a missing return, and that can be most of a file.
-    sample = sample[(abs(sample) <= np.finfo(np.float32).max).all(1) & sample.any(1)]
+    sample = sample[np.isfinite(sample).all(1) & sample.any(1)]
+    overflows = (abs(sample) > np.finfo(np.float32).max).any(1)
+    if 2 * overflows.sum() > len(sample):
+        return True
+    sample = sample[~overflows]
     if not _shifts(sample).any():
         return False
     if _loses_integers(sample) or _blurs_shape(sample):
@@ -94,9 +98,17 @@ def _blurs_detail(points: np.ndarray, sample: np.ndarray) -> bool:
     shift = np.quantile(_shifts(sample[(sizes >= top / 2) & (sizes <= 2 * top)]), 0.9)
     if shift == 0:
         return False
-    sizes = reduce(np.maximum, map(abs, points.T))
-    far = points[(sizes >= top / 2) & (sizes <= 2 * top)]
-    counts = _distinct_points_by_cell(far, _CELL_SIZE * shift)
+
+    def counts_among(some: np.ndarray) -> np.ndarray:
+        sizes = reduce(np.maximum, map(abs, some.T))
+        return _distinct_points_by_cell(some[(sizes >= top / 2) & (sizes <= 2 * top)], _CELL_SIZE * shift)
+
+    # If many points are crowded then some of a random few share a cell, so most large files end here.
+    if len(points) > 5 * _SAMPLE_SIZE:
+        few = np.random.default_rng(0).integers(len(points), size=max(len(points) // 25, _SAMPLE_SIZE))
+        if counts_among(points[few]).max() < 2:
+            return False
+    counts = counts_among(points)
     crowded = counts[counts > np.clip(counts.sum() // _NEIGHBORS, 1, _NEIGHBORS)].sum()
     return bool(crowded >= max(3, _CROWDED_SHARE * counts.sum()))
 
@@ -106,7 +118,7 @@ def _distinct_points_by_cell(points: np.ndarray, size: float) -> np.ndarray:
     bits = (points.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns -0 into 0.
     cells = _hashed(np.floor(points / size).astype(np.int64).view(np.uint64))
     keys = np.sort(cells >> 24 << 24 | _hashed(bits ^ bits >> 32) >> 40)
-    cells = keys[np.append(True, keys[1:] != keys[:-1])] >> 24
+    cells = keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]] >> 24
     return np.diff(np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1], [True]])))
 
 

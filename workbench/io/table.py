@@ -17,6 +17,8 @@ from workbench.io.table_rows import Table, find_table
 from workbench.io.text import Words, decoded_name, plain_text, quoted
 
 _MOST_COLUMNS = 4096
+_LAST_ROWS = 5
+_TOTAL = re.compile(rb"((grand.|sub)?totals?|sum|summe|gesamt|mean|average|avg):?", re.IGNORECASE)
 # How a number starts, damaged or not. Dates and times start like that too.
 _NUMBER_START = re.compile(rb"(?!\d+([-/.])\d+\1\d|\d+:\d\d)[-+]?[.,]?\d")
 
@@ -35,6 +37,7 @@ def read_table(source: Source) -> Contents:
     used = [index for index, name in enumerate(header.names) if name] if header else _unpadded(table)
     positions = header.positions if header and header.positions else _first_numbers(table, used, samples)
     _check_titles(table, header, positions)
+    _check_totals(table, positions)
     if header is None and positions[0] != used[0]:
         _check_tags(cells[used[0]], source.suffix)
 
@@ -107,6 +110,16 @@ def _row_among_titles(table: Table, header: Header | None) -> Heading | None:
     return None
 
 
+def _check_totals(table: Table, positions: list[int]) -> None:
+    """Refuse a spreadsheet's row of sums or means below the points."""
+    count = len(table.rows.sizes)
+    for row in range(max(count - _LAST_ROWS, 2), count):
+        for label in table.rows.row(row)[: min(positions)]:
+            if _TOTAL.fullmatch(label) and not any(map(_TOTAL.fullmatch, table.rows.row(0))):
+                cause = f"the row {quoted(label)} seems to sum up the others; delete or rename it"
+                raise table.rows.error(row, cause)
+
+
 def _check_tags(tags: Words, suffix: str) -> None:
     """Refuse rows of several kinds. In some PTS files only the `p` rows are points, and in OBJ only `v`."""
     kinds = tags.lowered(16)
@@ -153,7 +166,9 @@ def _check_titles(table: Table, header: Header | None, positions: list[int]) -> 
         cells = [row[index] for index in positions if index < len(row)]
         numeric = [bool(is_number(cell) or _NUMBER_START.match(cell)) for cell in cells]
         starts_with_fraction = bool(cells) and is_number(cells[0]) and not cells[0].isdigit()
-        if starts_with_fraction or (sum(numeric) >= 2 and (numeric[0] or len(row) == table.rows.sizes[0])):
+        is_whole_row = len(row) == table.rows.sizes[0]
+        has_gaps = is_whole_row and positions[0] > 0 and any(numeric) and all(map(is_value, cells))
+        if starts_with_fraction or has_gaps or (sum(numeric) >= 2 and (numeric[0] or is_whole_row)):
             cause = f"{quoted(heading.text)} is not a row of three numbers; if it is a title, start it with #"
             raise FileFormatError(cause, line=heading.line)
 

@@ -59,11 +59,11 @@ def with_labels_unmarked(text: bytes) -> bytes:
     Such a line has the cells of the other rows, with numbers where they have numbers. In a table that starts
     with numbers, "#1,0,0" is a point that was commented out.
     """
-    if not any(mark in text for mark in (b"#", b"%", b"//")) or not (model := _model_rows(text)):
+    if not (b"#" in text or b"%" in text or b"//" in text) or not (model := _model_rows(text)):
         return text
     separator, rows = model
     has_labels = not all(is_value(row[0]) for row in rows)
-    if not has_labels and b"# " not in text:
+    if not has_labels and b" # " not in text and b"\t# " not in text:
         return text
     lines = [line for line in _marked_lines(text, has_labels) if line[0].strip(b' \t"')]
     if not lines:

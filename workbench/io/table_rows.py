@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.cells import row_separator, split_cells, split_line
+from workbench.io.cells import is_value, row_separator, split_cells, split_line
 from workbench.io.numerals import integers, is_number
 from workbench.io.source import NoGeometryError, too_short
 from workbench.io.table_header import Heading, are_column_numbers
@@ -128,10 +128,20 @@ def _check_empty_rows(table: Table, empty: Lines) -> None:
     is_above = bool(above) and split_line(above[0].text, table.separator) == [b""] * table.rows.sizes[0]
     if not (len(empty.sizes) or is_above):
         return
-    spellings = _column_spellings(table.sample())
-    if {False} in spellings and {False, True} not in spellings:
+    if _may_be_from_pandas(table):
         cause = "this row of empty cells may be blank or a NaN point; delete it, or write nan in its cells"
         raise FileFormatError(cause, line=above[0].line) if is_above else empty.error(0, cause)
+
+
+def _may_be_from_pandas(table: Table) -> bool:
+    """pandas writes no titles, a label even for a NaN point, and floats for integers beside a NaN."""
+    sample = table.sample()
+    spellings = _column_spellings(sample)
+    has_labels = any(not any(map(is_value, cells)) for cells in zip(*sample, strict=True))
+    titles = (split_line(heading.text, table.separator) for heading in table.headings)
+    has_title = any(len(row) == len(sample[0]) and sum(map(bool, row)) == 1 for row in titles)
+    has_integers = any(True in spelling for spelling in spellings)
+    return {False} in spellings and not (has_integers or has_labels or has_title)
 
 
 def _check_split_decimals(table: Table) -> None:
