@@ -102,6 +102,17 @@ every_differentiable = pytest.mark.parametrize(
 )
 
 
+class Wrapped(torch.nn.Module):
+    """A function as the module that `torch.export` wants."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
 def inputs(*batch, seed=0, dtype=torch.float64, grad=False):
     """A dented icosahedron's vertices (*batch, 12, 3), and points (*batch, QUERIES, 3) in and around it."""
     verts = sphere(0).verts + 0.3 * _random(*batch, 12, 3, seed=2 * seed + 2) - 0.15

@@ -11,6 +11,7 @@ import workbench as wb
 from tests.contract.operators import (
     FACES,
     OPERATORS,
+    Wrapped,
     assert_close,
     every_differentiable,
     every_operator,
@@ -27,15 +28,6 @@ def _fresh_compiler():
 
 def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, fullgraph=True, backend=backend, **options)
-
-
-class Wrapped(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def assert_matches_eager(op, run):

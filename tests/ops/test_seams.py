@@ -8,7 +8,7 @@ import trimesh
 from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 import workbench as wb
-from tests.contract.operators import DEVICE, assert_close, assert_identical, sphere
+from tests.contract.operators import DEVICE, Wrapped, assert_close, assert_identical, sphere
 
 WELDED = wb.Mesh(sphere(0, noisy=True).verts, sphere(0).faces[:-2])  # Open, so that there is a boundary.
 SOURCES = WELDED.faces.flatten().roll(4)  # For each vertex of the split mesh, that of the welded one.
@@ -82,15 +82,6 @@ def test_gradients_are_true_for_each_copy_alone(name):
     verts = SPLIT.verts.clone().requires_grad_()
     assert torch.autograd.gradcheck(call, verts, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(call, verts, fast_mode=True)
-
-
-class Wrapped(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 @pytest.mark.slow

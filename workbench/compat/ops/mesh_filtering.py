@@ -7,8 +7,6 @@ from workbench.compat._arguments import speaking_as
 from workbench.compat._batches import AnyMeshes, as_batch, like
 from workbench.ops import taubin_smooth
 from workbench.ops.options import compute_dtype
-from workbench.ops.surface import as_surface
-from workbench.ops.units import item_scales, scaled_verts
 
 
 def taubin_smoothing(
@@ -21,11 +19,6 @@ def taubin_smoothing(
     batch = as_batch("taubin_smoothing", meshes)
     if isinstance(mu, int | float) and mu > 0:  # PyTorch3D allows it, and we do for a tensor.
         mu = torch.tensor(mu, dtype=compute_dtype(batch.verts))
-    surface = as_surface(batch)
-    if (scales := item_scales(surface)) is not None:  # The weights come from squared lengths.
-        batch = batch.with_verts(scaled_verts(surface, scales))
     with speaking_as("taubin_smoothing", "taubin_smooth", lam="lambd", steps="num_iter"):
         smoothed = taubin_smooth(batch, lam=lambd, mu=mu, steps=num_iter, weighting="inverse_distance")
-    if scales is not None:
-        smoothed = smoothed.with_verts(smoothed.verts / surface.for_coordinates(scales))
     return like(meshes, smoothed)
