@@ -61,10 +61,11 @@ def _backends(device: torch.device) -> list[str]:
     for kernel in kernels.registered():
         reason = kernel.fallback_reason(device) if backend_for(device) == "cuda" else None
         reasons[kernel.work] = reasons.get(kernel.work) or reason
+    plain = {kernel.work for kernel in kernels.registered() if kernel.check is None}
+    choices = {work: _choice(device, reason, work in plain) for work, reason in reasons.items()}
     lines = []
-    for reason in dict.fromkeys(reasons.values()):
-        backend, why = _choice(device, reason)
-        work = ", ".join(work for work in reasons if reasons[work] == reason)
+    for backend, why in dict.fromkeys(choices.values()):
+        work = ", ".join(work for work in choices if choices[work] == (backend, why))
         lines.append(f"  backend {backend} for {work}, because {why}")
     if any(reasons.values()) and not requested():
         lines.append(
@@ -73,9 +74,11 @@ def _backends(device: torch.device) -> list[str]:
     return lines
 
 
-def _choice(device: torch.device, fallback_reason: str | None) -> tuple[str, str]:
+def _choice(device: torch.device, fallback_reason: str | None, is_plain_torch: bool) -> tuple[str, str]:
     if fallback_reason:
         return "none" if requested() else '"cpu", through the host,', fallback_reason
+    if is_plain_torch and backend_for(device) == "cuda":
+        return '"portable"', "that work is written in plain torch"
     if name := requested():
         return f'"{name}"', "it was asked for by name"
     if device.type == "cpu":

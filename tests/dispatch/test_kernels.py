@@ -75,6 +75,8 @@ def test_twins_have_the_signatures_of_portable(backend):
     if backend == "cuda":
         pytest.importorskip("triton")
     for kernel in kernels.registered():
+        if backend == "cuda" and kernel.check is None:  # A GPU runs `portable` itself.
+            continue
         assert differences(getattr(kernel.module(backend), kernel.name), kernel.portable) == [], kernel.name
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from workbench.ops.eigen import jacobi
+from workbench.portable.eigen import jacobi
 
 
 @pytest.mark.parametrize("dims", [2, 3])

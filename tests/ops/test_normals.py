@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -28,11 +30,52 @@ def test_plane_eps_replaces_the_variances_as_gicp_does():
 
 @pytest.mark.parametrize("grad", [False, True])
 @pytest.mark.parametrize("dims", [2, 3, 5])
-def test_normals_are_the_least_axes_and_face_away_from_the_centroid(grad, dims):
+def test_normals_are_the_least_axes_and_can_face_away_from_the_centroid(backend, grad, dims):
     points = rand(50, dims)
     axes = np.linalg.eigh(oracles.covariances(points, 10)).eigenvectors[..., 0]
     signs = np.sign((axes * (points - points.mean(0)).numpy()).sum(1, keepdims=True))
-    assert_near(wb.estimate_normals(points.requires_grad_(grad), 10), axes * signs, 1e-10)
+    assert_near(wb.estimate_normals(points.requires_grad_(grad), 10, orient="centroid"), axes * signs, 1e-10)
+
+
+@pytest.mark.parametrize("orient", ["consistent", None])
+def test_orienting_changes_only_the_signs_of_values_and_gradients(orient):
+    points, weights = crumpled().verts.requires_grad_(), torch.randn_like(crumpled().verts)
+    normals, reference = (wb.estimate_normals(points, 8, orient=way) for way in (orient, "centroid"))
+    signs = (normals * reference).detach().sum(-1, keepdim=True).sign()
+    assert torch.equal(normals, signs * reference)
+    gradients = [torch.autograd.grad(x, points, weights)[0] for x in (normals, signs * reference)]
+    assert torch.equal(*gradients)
+
+
+def test_an_unknown_orientation_is_refused():
+    with pytest.raises(ValueError, match=r"orient must be one of .*'centroid'.*not 'outward'"):
+        wb.estimate_normals(rand(5, 3), orient="outward")
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_viewpoint_just_off_a_georeferenced_wall_decides(side):
+    wall = (grid(6).verts[:, [0, 2, 1]] + doubles([5e5, 5.4e6, 300])).float()
+    normals = wb.estimate_normals(wall, 9, viewpoint=[5e5, 5.4e6 + 1.5 * side, 300])
+    assert_near(normals[:, 1], np.full(36, side))
+
+
+def test_far_from_the_origin_only_the_inputs_rounding_matters():
+    far = (100 * rand(200, 3) + doubles([5e5, 5.4e6, 300])).float()
+    near = far.double() - far[0]
+    assert_near(wb.estimate_normals(far), wb.estimate_normals(near), 1e-6)
+    assert_near(wb.estimate_covariances(far) / 100, wb.estimate_covariances(near) / 100, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "power"),
+    [(torch.float32, -80), (torch.float32, 73), (torch.float64, -450), (torch.float64, 450)],
+)
+def test_normals_and_their_gradients_hold_at_any_scale(backend, dtype, power):
+    points = rand(40, 3).to(dtype).requires_grad_()
+    for estimate in (wb.estimate_normals, partial(wb.estimate_covariances, plane_eps=0.01)):
+        results = estimate(points * 2.0**power, 8), estimate(points, 8)
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(x.sum(), points) for x in results))
 
 
 def test_normals_face_one_viewpoint_or_one_for_each_item_or_point():
@@ -44,9 +87,10 @@ def test_normals_face_one_viewpoint_or_one_for_each_item_or_point():
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 0), (torch.float64, 0), (torch.float64, 5e6)])
-def test_on_a_plane_through_the_centroid_all_take_one_side(dtype, offset):
+@pytest.mark.parametrize("orient", ["consistent", "centroid"])
+def test_on_a_plane_through_the_centroid_all_take_one_side(dtype, offset, orient):
     for turn in torch.from_numpy(Rotation.random(12, rng=0).as_matrix()):
-        normals = wb.estimate_normals((grid(9).verts @ turn.T + offset).to(dtype), 9)
+        normals = wb.estimate_normals((grid(9).verts @ turn.T + offset).to(dtype), 9, orient=orient)
         assert_near((normals.double() @ turn[:, 2]).mean().abs(), 1, 1e-6)
 
 

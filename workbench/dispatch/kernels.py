@@ -13,7 +13,19 @@ from torch import Tensor
 
 from workbench.dispatch.routing import Dispatcher
 from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, by_first_argument
-from workbench.portable import balls, closest, farthest, graph, neighbours, samples, smoothing, surface
+from workbench.portable import (
+    balls,
+    closest,
+    farthest,
+    graph,
+    neighbours,
+    patches,
+    planes,
+    samples,
+    smoothing,
+    surface,
+    votes,
+)
 from workbench.portable.bending import bending as portable_bending
 
 _FEW_DIFFERENCES = 3 << 20  # Of coordinates: 1,024 queries among 1,024 points in 3D.
@@ -257,6 +269,15 @@ bending = Dispatcher(
     is_small=lambda verts, corners, *_: verts.shape[:-2].numel() * len(corners) <= _FEW_ELEMENTS,
     check=SelfCheck(_bending_arguments, slack=_SUM_SLACK),
 )
+
+
+def _few_neighbors(first: Tensor, second: Tensor, *_: Any) -> bool:
+    return max(first.numel(), second.numel()) <= _FEW_ELEMENTS
+
+
+fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_few_neighbors, check=None)
+cast_votes = Dispatcher(votes.cast_votes, "normals", is_small=_few_neighbors, check=None)
+merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_few_neighbors, check=None)
 
 
 def registered() -> list[Dispatcher[..., Any]]:

@@ -34,11 +34,12 @@ class Dispatcher(Generic[P, R]):
         work: What it is for, in the words of `workbench info`.
         is_small: From a call's arguments, whether `portable` answers it in a few small launches.
             On a device that cannot run the Triton kernel, such a call stays; any other goes to the host.
-        check: What the Triton kernel must pass first.
+        check: What the Triton kernel must pass first. None if there is none, because `portable` never
+            synchronizes and suits a GPU at any size.
     """
 
     def __init__(
-        self, portable: Callable[P, R], work: str, *, is_small: Callable[..., bool], check: SelfCheck
+        self, portable: Callable[P, R], work: str, *, is_small: Callable[..., bool], check: SelfCheck | None
     ) -> None:
         self.portable, self.work, self.is_small, self.check = portable, work, is_small, check
         self.name, self.module_name = portable.__name__, portable.__module__.rpartition(".")[2]
@@ -54,7 +55,9 @@ class Dispatcher(Generic[P, R]):
             return backend
         reason = self._obstacle(device)
         if reason is None:
-            reason = self._fault(device, self.check.variant(self.module("cuda"), *arguments))
+            if self.check is None:
+                return "portable"
+            reason = self._fault(self.check, device, self.check.variant(self.module("cuda"), *arguments))
         if reason is None:
             return "cuda"
         if requested():
@@ -79,22 +82,23 @@ class Dispatcher(Generic[P, R]):
     def fallback_reason(self, device: torch.device) -> str | None:
         """Why the usual calls cannot use the Triton kernel on a device. This runs their self-checks."""
         reason = self._obstacle(device)
-        for variant in self.check.usual:
-            reason = reason or self._fault(device, variant)
+        if self.check is not None:
+            for variant in self.check.usual:
+                reason = reason or self._fault(self.check, device, variant)
         return reason
 
     def _obstacle(self, device: torch.device) -> str | None:
         status = gpu.status(device)
         reason = status.obstacle if requested() else status.unsupported or status.obstacle
-        if reason is None and not _has_triton_twin(self.module_name):
+        if reason is None and self.check is not None and not _has_triton_twin(self.module_name):
             return f"there is no Triton kernel for {self.work}"
         return reason
 
-    def _fault(self, device: torch.device, variant: Variant | None) -> str | None:
+    def _fault(self, check: SelfCheck, device: torch.device, variant: Variant | None) -> str | None:
         status = gpu.status(device)
         if variant is not None:
-            portable = self.check.through or self.portable
-            passes = partial(self_check.passes, self.check, portable, self.module("cuda"), variant, device)
+            portable = check.through or self.portable
+            passes = partial(self_check.passes, check, portable, self.module("cuda"), variant, device)
             status.self_check(self.module_name, portable.__name__, variant, passes)
         return status.faults.get(self.module_name)
 

@@ -1,18 +1,25 @@
 """Covariances and normals of each point's neighbourhood."""
 
+from typing import Literal, TypeAlias
+
 import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
 from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.normals import fit_planes, graph_width, outer_sides
+from workbench.dispatch.outside import oblique
 from workbench.dispatch.rows import take_rows
+from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
 from workbench.ops.eigen import least_axes
 from workbench.ops.neighbours import find
 from workbench.ops.numerics import dot, nonzero
-from workbench.ops.options import NanPolicy, as_count, as_number
+from workbench.ops.options import NanPolicy, as_count, as_number, check_choice
 from workbench.ops.screen import Screen, keep
+
+Orient: TypeAlias = Literal["consistent", "centroid"] | None
 
 _NEIGHBOURS_AT_ONCE = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
 
@@ -40,10 +47,12 @@ def estimate_covariances(
     screen = Screen("estimate_covariances", nan_policy)
     with screen.deferring():
         cloud = _screened(screen, points, lengths, needs_normal=plane_eps is not None)
-    covariances = _covariances(screen, cloud, k)
-    if plane_eps is not None:
+    idx = _neighbors(cloud, as_count(screen.function, "k", k, 1))
+    if plane_eps is None:
+        covariances = _covariances(cloud, idx)
+    else:
         flattening = 1 - as_number(screen.function, "plane_eps", plane_eps, least=0)
-        normals = least_axes(covariances)
+        normals = _differentiable(cloud, idx, *fit_planes(cloud.coords().detach(), idx))
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
         covariances = keep(
             identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.sound, 2
@@ -56,37 +65,52 @@ def estimate_normals(
     k: int = 16,
     *,
     viewpoint: TensorLike | None = None,
+    orient: Orient = "consistent",
     lengths: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
     """Unit normals (..., P, D): where each point's k nearest, itself included, have the least variance.
 
-    Gradients are finite on flat patches. Where no one direction is least (on a line, say), the normal is one
-    of those that are, and has no gradient.
+    Gradients are finite on flat patches, and hold each normal's sign fixed. Where no one direction is least
+    (on a line, say), the normal is one of those that are, and has no gradient.
 
     Args:
         points: (..., P, D).
-        viewpoint: Normals face this: (D,), (..., D) for each item, or (..., P, D) for each point. Without it
-            they face away from the centroid. On a plane through either, they all take the same side.
+        viewpoint: Normals face this, whatever `orient` is: (D,), (..., D) for each item, or (..., P, D) for
+            each point. On a plane through it, they all take the same side.
+        orient: "consistent" puts neighboring normals on the same side of the surface. That is the outside of
+            each closed part, and the top (+z, or the last axis) of a sheet that has no outside, such as a
+            terrain. "centroid" faces away from the cloud's centroid. None is quickest, and gives either sign.
         lengths: (...) how many of each item's points are real. Padding and omitted points get zeros.
 
     Example:
         >>> square = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]]
+        >>> wb.estimate_normals(square, k=4)[:, 2]
+        tensor([1., 1., 1., 1.])
         >>> wb.estimate_normals(square, k=4, viewpoint=[0, 0, -5])[:, 2]
         tensor([-1., -1., -1., -1.])
     """
     screen = Screen("estimate_normals", nan_policy)
+    k = as_count(screen.function, "k", k, 1)
+    if orient is not None:
+        check_choice(screen.function, "orient", orient, ("consistent", "centroid"))
     with screen.deferring():
         cloud = _screened(screen, points, lengths, needs_normal=True)
         eye = None if viewpoint is None else _as_viewpoint(screen, viewpoint, cloud)
-    normals = least_axes(_covariances(screen, cloud, k))
-    coords = cloud.coords().detach().to(normals.dtype)
-    if eye is None:
-        outward = coords - coords.sum(-2, keepdim=True) / nonzero(cloud.mask().sum(-1))[..., None, None]
-    else:
-        outward = eye.to(coords.dtype) - coords
-    signed = normals * _signs(normals.detach(), outward, coords, cloud.raw.dtype)[..., None]
-    return screen.finish(keep(signed, cloud.sound, 1).to(cloud.raw.dtype), 2)
+    is_consistent = eye is None and orient == "consistent"
+    graph = _neighbors(cloud, graph_width(k) if is_consistent else k)
+    coords, idx = cloud.coords().detach(), graph[..., :k]
+    axes, variances = fit_planes(coords, idx)
+    normals = _differentiable(cloud, idx, axes, variances)
+    if is_consistent:
+        sides = outer_sides(coords, graph, axes, variances, k)
+        normals = normals * _signs(axes, dot(axes, sides), _is_across(axes, sides, coords.dtype))
+    elif eye is not None:
+        normals = normals * _signs_facing(axes, eye - coords, coords)
+    elif orient == "centroid":
+        centroid = coords.sum(-2, dtype=axes.dtype) / nonzero(cloud.mask().sum(-1, keepdim=True))
+        normals = normals * _signs_facing(axes, coords - centroid[..., None, :], coords)
+    return screen.finish(keep(normals, cloud.sound, 1).to(cloud.raw.dtype), 2)
 
 
 def _screened(screen: Screen, points: PointsLike, lengths: TensorLike | None, *, needs_normal: bool) -> Cloud:
@@ -97,8 +121,9 @@ def _screened(screen: Screen, points: PointsLike, lengths: TensorLike | None, *,
 
 
 def _as_viewpoint(screen: Screen, viewpoint: TensorLike, cloud: Cloud) -> Tensor:
-    given = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=cloud.raw.dtype)
-    eye = given.detach().to(cloud.raw.device)
+    dtype = widest_float(cloud.raw.device)
+    given = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
+    eye = given.detach().to(cloud.raw.device, dtype)
     if 0 < eye.ndim < cloud.raw.ndim:
         eye = eye[..., None, :]
     if eye.shape[-1:] != cloud.raw.shape[-1:] or not fits(eye.shape, cloud.raw.shape):
@@ -113,33 +138,62 @@ def _as_viewpoint(screen: Screen, viewpoint: TensorLike, cloud: Cloud) -> Tensor
     return eye
 
 
-def _covariances(screen: Screen, cloud: Cloud, k: int) -> Tensor:
+def _neighbors(cloud: Cloud, k: int) -> Tensor:
+    """Found at a scale at which the squared distances neither overflow nor underflow."""
+    scaled = Cloud(rescaled(keep(cloud.raw.detach(), cloud.sound, 1)), cloud.sound)
+    return find(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
+
+
+def _differentiable(cloud: Cloud, idx: Tensor, axes: Tensor, variances: Tensor) -> Tensor:
+    """The normals that `fit_planes` found, with their derivatives if anyone could ask for them."""
+    if not may_need_derivative(cloud.raw):
+        return axes
+    covariances = _covariances(cloud, idx, at_unit_size=True)
+    return least_axes(covariances, axes, variances[..., 1] - variances[..., 0])
+
+
+def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Tensor:
     """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
-    k = min(as_count(screen.function, "k", k, 1), max(cloud.raw.shape[-2], 1))
-    idx = find(cloud, cloud, k).idx
-    coords, complete = cloud.coords().to(widest_float(idx.device)).contiguous(), cloud.sound is None
+    coords = cloud.coords().to(widest_float(idx.device)).contiguous()
+    options = cloud.sound is None, at_unit_size
     if may_need_derivative(coords) or idx.numel() <= _NEIGHBOURS_AT_ONCE:
-        return _covariances_around(coords, coords, idx, complete)
+        return _covariances_around(coords, coords, idx, *options)
     rows = max(_NEIGHBOURS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
     parts = zip(coords.split(rows, -2), idx.split(rows, -2), strict=True)
-    return torch.cat([_covariances_around(centres, coords, own, complete) for centres, own in parts], -3)
+    return torch.cat([_covariances_around(centres, coords, own, *options) for centres, own in parts], -3)
 
 
-def _covariances_around(centres: Tensor, coords: Tensor, idx: Tensor, complete: bool) -> Tensor:
-    """Of the rows of `coords` at `idx` (..., M, k), which is `complete` if it has no -1."""
+def _covariances_around(
+    centres: Tensor, coords: Tensor, idx: Tensor, complete: bool, at_unit_size: bool
+) -> Tensor:
+    """Of the rows of `coords` at `idx` (..., M, k), which is `complete` if it has no -1.
+
+    `at_unit_size` scales each neighborhood by a constant, so that no square underflows or overflows.
+    """
     mask = None if complete else idx >= 0
     neighbours = take_rows(coords, keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
     offsets = keep(neighbours - centres[..., None, :], mask, 1)
+    if at_unit_size:
+        offsets = offsets / nonzero(offsets.detach().abs().amax((-2, -1), keepdim=True))
     count = idx.shape[-1] if mask is None else nonzero(mask.sum(-1))[..., None, None]
     centred = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
     return centred.mT @ centred / count
 
 
-def _signs(normals: Tensor, outward: Tensor, coords: Tensor, dtype: torch.dtype) -> Tensor:
-    """+1 or -1, to agree with `outward` or, where rounding would decide, with a fixed oblique direction."""
-    facing, eps = dot(normals, outward), torch.finfo(dtype).eps
-    # Rounding tilts the normal and shifts the point. At the centroid, `outward` is nothing but rounding.
-    reach = torch.nn.functional.pad(dot(coords.abs(), normals.abs()), (0, 1)).amax(-1, keepdim=True)
-    tied = (facing.square() <= eps * dot(outward, outward)) | (facing.abs() <= 4 * eps * reach)
-    oblique = torch.linspace(0, 1, normals.shape[-1], dtype=normals.dtype, device=normals.device).exp()
-    return torch.where(torch.where(tied, dot(normals, oblique), facing) < 0, -1, 1)
+def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:
+    """The signs that make normals agree with `outward`, a difference between `coords` and other positions."""
+    facing = dot(normals, outward)
+    # Rounding shifts both positions. At the centroid, `outward` is nothing but rounding.
+    largest = torch.nn.functional.pad(coords.abs(), (0, 0, 0, 1)).amax(-2, keepdim=True)
+    is_rounding = facing.abs() <= torch.finfo(coords.dtype).eps * dot(largest, normals.abs())
+    return _signs(normals, facing, is_rounding | _is_across(normals, outward, coords.dtype))
+
+
+def _is_across(normals: Tensor, directions: Tensor, dtype: torch.dtype) -> Tensor:
+    """Where the two are at right angles, to within the tilt that rounding to `dtype` gives a normal."""
+    return dot(normals, directions).abs() <= torch.finfo(dtype).eps ** 0.5 * directions.abs().amax(-1)
+
+
+def _signs(normals: Tensor, facing: Tensor, tied: Tensor) -> Tensor:
+    """(..., P, 1) the signs of `facing` or, where it is `tied`, those that face a fixed direction."""
+    return torch.where(torch.where(tied, dot(normals, oblique(normals)), facing) < 0, -1, 1)[..., None]

@@ -35,3 +35,8 @@ def has_area(squared_cross: Tensor, ab: Tensor, ac: Tensor, flatness: float) -> 
     """Whether the triangles with these two sides are more than lines, to within `flatness`."""
     size = flatness * torch.maximum(dot(ab, ab), dot(ac, ac))
     return squared_cross > size * size
+
+
+def at_neighbors(values: Tensor, idx: Tensor) -> Tensor:
+    """The rows (N, M, k, ...) of `values` (N, P, ...) at `idx` (N, M, k). An index of -1 reads any row."""
+    return values[torch.arange(len(idx), device=idx.device)[:, None, None], idx.clamp(min=0)]
