@@ -61,3 +61,24 @@ def test_the_normals_are_the_operators(ball, k):
     start, end = segments(trace(lab, "Normals"))
     expected = scope["normals"][torch.arange(162) != 3]
     np.testing.assert_allclose((end - start) / stated_factor(lab), expected, atol=1e-4)
+
+
+def test_the_normals_of_a_ring_are_the_operators_and_face_out_of_its_hole():
+    ring = wb.examples.torus(resolution=12)
+    lab = wb.explore(ring.verts)
+    lab.panel, lab.normals, lab.before, lab.k = "neighbors", True, True, 9
+    start, end = segments(trace(lab, "Normals"))
+    np.testing.assert_allclose(
+        (end - start) / stated_factor(lab), wb.estimate_normals(ring.verts, 9), atol=1e-4
+    )
+    core = 0.7 * torch.nn.functional.normalize(ring.verts * torch.tensor([1, 1, 0]))
+    assert ((end - start) * (ring.verts - core).numpy()).sum(1).min() > 0
+
+
+def test_normals_from_too_many_neighbours_come_from_a_share_of_the_cloud_and_say_so(monkeypatch):
+    monkeypatch.setattr("workbench.view.panels.neighbours._NORMALS_WORK", 100_000)
+    lab = wb.explore(wb.examples.sphere(5).verts)
+    lab.panel, lab.normals, lab.before, lab.k = "neighbors", True, True, 200
+    start, end = segments(trace(lab, "Normals"))
+    np.testing.assert_allclose((end - start) / stated_factor(lab), start, atol=0.2)
+    assert "of the 10,242 vertices." in text(lab)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import preview
-from workbench.ops import Neighbors, PointIndex, farthest_points, gather, knn
+from workbench.ops import Neighbors, PointIndex, estimate_normals, farthest_points, knn
 from workbench.view import inspector, markup, needles, palette
 from workbench.view.arrays import Floats, Indices, as_array, finite_rows
 from workbench.view.chart import spread
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # The most neighbours that one redraw looks up for the colours, and that are held in memory at once.
 _WORK, _AT_ONCE = 2_000_000, 500_000
+# The most neighbours behind the normals, and the least K to which thinning the cloud reduces a larger one.
+_NORMALS_WORK, _THINNED_K = 1 << 24, 16
 _NORMAL_LENGTH = 0.12
 
 
@@ -37,7 +39,7 @@ class NeighboursPanel:
         self._index: Latest[PointIndex] = Latest()
         self._near: Latest[tuple[Indices, Floats]] = Latest()
         self._reach: Latest[tuple[Floats, int]] = Latest()
-        self._normals: Latest[tuple[Indices, Floats]] = Latest()
+        self._normals: Latest[tuple[Indices, Floats, int]] = Latest()
         self.readout = Readout()
 
     def widgets(self, controls: Controls) -> list[Widget]:
@@ -98,28 +100,30 @@ class NeighboursPanel:
             if exact < len(subject.verts) - len(now.placement.lost):
                 text.append(markup.note(f"Measured at {exact:,} vertices, against all {count:,}."))
         if lab.normals:
-            contribution.drawing = self._draw_normals(now, index, min(lab.k, count))
+            contribution.drawing = self._draw_normals(now, min(lab.k, count))
             contribution.code.append(f"normals = wb.estimate_normals({points}, {lab.k}{now.policy})")
         self.readout.html = "".join([*text, markup.note("Click a vertex to see its neighbours.")])
         return contribution
 
-    def _draw_normals(self, now: Situation, index: PointIndex, k: int) -> Drawing:
+    def _draw_normals(self, now: Situation, k: int) -> Drawing:
         subject, placement = now.subject, now.placement
 
-        def estimate() -> tuple[Indices, Floats]:
+        def estimate() -> tuple[Indices, Floats, int]:
             ids = placement.body.vertices
             ids = ids[subject.frame.holds(subject.verts[ids])]
             ids = ids[needles.spaced_out(subject.frame, subject.verts[ids])]
-            return ids, _normals(index, subject, ids, k)
+            return ids, *_normals(subject, ids, k)
 
         found = now.notices.take("The normals", self._normals.get((subject, placement.body, k), estimate))
         if found is None:
             return Drawing()
-        ids, normals = found
+        ids, normals, used = found
         length = needles.round_down(_NORMAL_LENGTH * placement.frame.radius)
         drawing = needles.needles("Normals", "unit normal", placement.at(ids), normals, length)
         if len(ids) < (count := int(placement.shown.sum())):
             drawing.notes.append(f"{len(ids):,} of {count:,} normals.")
+        if used < (count := int(finite_rows(subject.verts).sum())):
+            drawing.notes.append(f"They are estimated from {used:,} of the {count:,} vertices.")
         return drawing
 
 
@@ -155,13 +159,16 @@ def _reach(index: PointIndex, subject: Subject, ids: Indices, k: int) -> tuple[F
     return as_array((weights * reach[nearest]).sum(-1) / weights.sum(-1)), count
 
 
-def _normals(index: PointIndex, subject: Subject, ids: Indices, k: int) -> Floats:
-    """`estimate_normals` at a few vertices. For all of them, a K in the thousands would fill the memory."""
-    verts, covariances = subject.mesh.verts, []
-    for found in _searches(index, verts[torch.from_numpy(ids)], k):
-        patches = subject.frame.normalised(as_array(gather(verts, found.idx)))
-        patches -= patches.mean(1, keepdims=True)
-        covariances.append(patches.transpose(0, 2, 1) @ patches)
-    normals = np.linalg.eigh(np.nan_to_num(np.concatenate(covariances))).eigenvectors[..., 0]
-    outward = subject.verts[ids] - subject.verts[finite_rows(subject.verts)].mean(0, dtype=np.float64)
-    return np.where((normals * outward).sum(-1, keepdims=True) < 0, -normals, normals)
+def _normals(subject: Subject, ids: Indices, k: int) -> tuple[Floats, int]:
+    """`estimate_normals` at some vertices, and how many vertices it was given.
+
+    For all of them, a K in the thousands would fill the memory. So a random share stands in for a large
+    cloud, with K smaller by that share, which keeps the size of the neighborhoods.
+    """
+    finite, least_k = finite_rows(subject.verts), min(k, _THINNED_K)
+    count = int(finite.sum())
+    share = min(1, (_NORMALS_WORK / (count * k)) ** 0.5, _NORMALS_WORK / (count * least_k))
+    kept = finite & (np.random.default_rng(0).random(len(finite)) < share)
+    kept[ids] = True
+    normals = estimate_normals(subject.mesh.verts[torch.from_numpy(kept)], max(round(share * k), least_k))
+    return as_array(normals)[kept.cumsum()[ids] - 1], int(kept.sum())
