@@ -10,6 +10,7 @@ from benchmarks.harness import ABSENT, Row
 
 _TOPICS = {
     "neighbours": "Neighbours",
+    "normals": "Normals",
     "closest": "Closest point",
     "sampling": "Sampling",
     "smoothing": "Smoothing",
