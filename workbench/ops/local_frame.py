@@ -6,6 +6,7 @@ short steps are lost altogether. At extreme sizes, squared lengths overflow or u
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.rows import take_rows
 from workbench.dispatch.scaling import magnitudes, median_size
 from workbench.mesh.topology import Segments
-from workbench.ops.units import moderating_scale
+from workbench.ops.units import moderate_bound, moderating_scale
 
 _SAMPLES = 32
 _MOST_STRAYS = 4
@@ -38,15 +39,26 @@ def local_frame(verts: Tensor, items: Segments | None) -> LocalFrame:
     if verts.numel() == 0:
         return LocalFrame(verts)
     given = verts.detach()
+    can_look = given.is_cpu and is_concrete(given)
+    if can_look and items is None and _is_plainly_ordinary(given):
+        return LocalFrame(verts)
     samples = take_rows(given, _sample_rows(given, items)).unflatten(-2, (-1, _SAMPLES))
     origin = _remote_medians(samples)
     scale = moderating_scale(median_size(magnitudes(samples)))[..., None]
-    if origin.is_cpu and is_concrete(origin) and not origin.any() and (scale == 1).all():
+    if can_look and not origin.any() and (scale == 1).all():
         return LocalFrame(verts)
     if items is not None:
         origin, scale = take_rows(origin, items.owners), take_rows(scale, items.owners)
     local = (verts - origin) * scale
     return LocalFrame(local, origin, scale, given - (local.detach() / scale + origin))
+
+
+def _is_plainly_ordinary(verts: Tensor) -> bool:
+    """A quick test for the usual case: of moderate size, and on both sides of the origin on each axis."""
+    count, bound = verts.shape[-2], moderate_bound(verts.dtype)
+    samples = np.sort(verts.numpy()[..., np.arange(_SAMPLES) * count // _SAMPLES, :], -2)
+    low, high = samples[..., _MOST_STRAYS, :], samples[..., -1 - _MOST_STRAYS, :]
+    return bool(((low < -1 / bound) & (high > 1 / bound)).all() and np.abs(samples).max() < bound)
 
 
 def _sample_rows(verts: Tensor, items: Segments | None) -> Tensor:

@@ -16,7 +16,7 @@ _PROBES = 9  # Faces of each mesh that tell its size. The median of their corner
 def item_scales(surface: Surface) -> Tensor | None:
     """For each item, a power of two that brings its coordinates near 1. None if none is seen to need it."""
     verts, count = surface.verts.detach(), len(surface.faces)
-    bound, can_look = _moderate_bound(verts.dtype), verts.is_cpu and is_concrete(verts)
+    bound, can_look = moderate_bound(verts.dtype), verts.is_cpu and is_concrete(verts)
     if verts.numel() == 0 or count == 0:
         return None
     if can_look and not surface.packed:  # The usual case, in a fraction of the operators.
@@ -34,11 +34,12 @@ def item_scales(surface: Surface) -> Tensor | None:
 
 def moderating_scale(sizes: Tensor) -> Tensor:
     """A power of two that brings each of the sizes near 1, or 1 if the size is moderate already."""
-    bound = _moderate_bound(sizes.dtype)
+    bound = moderate_bound(sizes.dtype)
     return torch.where((sizes < bound) & (sizes > 1 / bound), 1, power_of_two(1 / sizes))
 
 
-def _moderate_bound(dtype: torch.dtype) -> float:
+def moderate_bound(dtype: torch.dtype) -> float:
+    """Sizes between this and its inverse need no scaling."""
     return torch.finfo(dtype).max ** 0.1
 
 
