@@ -1,8 +1,10 @@
 """Materials and textures are still found after a mesh is saved into another folder."""
 
 import io
+from pathlib import Path
 
 import pytest
+import torch
 import trimesh
 from PIL import Image
 
@@ -90,6 +92,57 @@ def test_a_file_cannot_choose_the_folder_that_is_copied_from(tmp_path):
     mesh = wb.load(write(tmp_path / "old", {"a.obj": MODEL["a.obj"] + note}) / "a.obj")
     wb.save(mesh, (new := write(tmp_path / "new", {})) / "b.obj")
     assert files_in(new).keys() == {"b.obj"}
+
+
+def test_the_name_of_an_archives_member_cannot_choose_it(tmp_path):
+    write(tmp_path / "other", MODEL)
+    write(tmp_path, {"model.zip": zipped({"../other/a.obj": MODEL["a.obj"]})})
+    wb.save(wb.load(tmp_path / "model.zip"), (new := write(tmp_path / "new", {})) / "b.obj")
+    assert files_in(new).keys() == {"b.obj"}
+
+
+def test_a_stored_batch_cannot_choose_it(tmp_path):
+    mesh = wb.load(write(tmp_path / "other", MODEL) / "a.obj")
+    torch.save(wb.MeshBatch([mesh, mesh]), tmp_path / "batch.pt")
+    wb.save(wb.load(tmp_path / "batch.pt")[0], (new := write(tmp_path / "new", {})) / "b.obj")
+    assert files_in(new).keys() == {"b.obj"}
+
+
+@pytest.mark.parametrize("obstacle", ["link", "file"])
+def test_a_texture_stays_where_it_is_if_its_folders_name_is_taken(tmp_path, obstacle):
+    mesh = wb.load(write(tmp_path / "old", MODEL) / "a.obj")
+    new, elsewhere = write(tmp_path / "new", {}), write(tmp_path / "elsewhere", {})
+    if obstacle == "link":
+        (new / "maps").symlink_to(elsewhere)
+    else:
+        (new / "maps").write_text("notes")
+    wb.save(mesh, new / "b.obj")
+    assert not files_in(elsewhere)
+    assert (new / "a.mtl").read_text() == "newmtl wood\nmap_Kd ../old/maps/a b.png\n"
+
+
+@pytest.mark.parametrize("target", ["../other/a.mtl", "a.mtl"])
+def test_a_link_that_leaves_the_folder_or_loops_is_not_copied(tmp_path, target):
+    write(tmp_path / "other", MODEL)
+    old = write(tmp_path / "old", {"a.obj": MODEL["a.obj"]})
+    (old / "a.mtl").symlink_to(target)
+    wb.save(wb.load(old / "a.obj"), (new := write(tmp_path / "new", {})) / "b.obj")
+    assert files_in(new).keys() == {"b.obj"}
+
+
+def test_names_may_be_in_quotes(tmp_path):
+    files = MODEL | {"a.obj": OBJ.format('"a.mtl"'), "a.mtl": 'newmtl wood\nmap_Kd "maps/a b.png"\n'}
+    wb.save(wb.load(write(tmp_path / "old", files) / "a.obj"), (new := write(tmp_path / "new", {})) / "a.obj")
+    assert files_in(new).keys() == files.keys()
+    assert (new / "a.mtl").read_text() == files["a.mtl"]
+
+
+def test_a_texture_that_materials_share_is_read_once(tmp_path, monkeypatch):
+    mesh = wb.load(write(tmp_path / "old", MODEL | {"a.mtl": MODEL["a.mtl"] * 100}) / "a.obj")
+    read, names = Path.read_bytes, []
+    monkeypatch.setattr(Path, "read_bytes", lambda path: names.append(path.name) or read(path))
+    wb.save(mesh, tmp_path / "b.obj")
+    assert names.count("a b.png") == 1
 
 
 def test_the_texture_of_a_ply_comes_along(tmp_path, ply):

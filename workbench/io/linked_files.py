@@ -66,14 +66,17 @@ class _Move:
     def __init__(self, origin: Path, destination: Path) -> None:
         self._origin, self._destination = origin, destination
         self.copies: dict[Path, bytes] = {}
+        self._textures: dict[tuple[str, str], str] = {}  # A thousand materials may share one large image.
 
     def link(self, name: str, base: str = "", *, is_library: bool = False) -> str:
         """What a file in the subfolder `base` must call the file that it called `name`."""
+        if quoted := re.fullmatch(r'"([^"]+)"', name):
+            return f'"{self.link(quoted[1], base, is_library=is_library)}"'
         if PureWindowsPath(name).anchor:  # It is absolute, on either system.
             return name
         written = PurePosixPath(name.replace("\\", "/"))
         path = posixpath.normpath(posixpath.join(base, written))
-        if (data := self._read(path)) is None:
+        if (data := self._read(path)) is None or not self._has_room(path):
             return self._pointing_back(path, base) or (self.link(name) if base else name)
         if is_library:
             data = TEXTURE_STATEMENT.sub(partial(self._relink_texture, posixpath.dirname(path)), data)
@@ -90,6 +93,12 @@ class _Move:
                 return self._reader(path)
         return None
 
+    def _has_room(self, path: str) -> bool:
+        """Whether a copy can be written there, and would be inside the destination despite any links."""
+        nearest = next(filter(os.path.lexists, (self._destination / path).parents))
+        is_writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+        return is_writable and nearest.resolve().is_relative_to(self._destination)
+
     def _pointing_back(self, path: str, base: str) -> str | None:
         """A name for a file that is not copied, where it is. None if there is no such file."""
         if not os.path.isfile(self._origin / path):
@@ -100,7 +109,10 @@ class _Move:
             return str(self._origin / path)
 
     def _relink_texture(self, base: str, statement: re.Match[bytes]) -> bytes:
-        return statement[1] + encoded(self.link(decoded(statement[2]), base))
+        name = decoded(statement[2])
+        if (name, base) not in self._textures:
+            self._textures[name, base] = self.link(name, base)
+        return statement[1] + encoded(self._textures[name, base])
 
     def _place(self, wanted: Path, data: bytes) -> Path:
         """The first of a.png, a_2.png and so on that is free, or holds this data already."""

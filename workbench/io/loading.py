@@ -91,7 +91,7 @@ def load(
             found = _read(source._replace(encoding=encoding, columns=choice))
         except FileFormatError as error:
             raise FileFormatError(error.cause, path, error.line) from error.__cause__
-        items = found if isinstance(found, list) else [with_folder(found, source.folder)]
+        items = [with_folder(item, source.folder) for item in (found if isinstance(found, list) else [found])]
         weld = source.suffix in WELDED_SUFFIXES if weld is None else weld
         if weld:
             if items[0].verts.ndim > 2:

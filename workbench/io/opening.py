@@ -1,5 +1,6 @@
 """From a path to the bytes of one model, through compression and archives."""
 
+import os
 import posixpath
 import sys
 from collections.abc import Callable
@@ -36,7 +37,8 @@ def opened(path: Path, key: str | None, limit: int) -> Source:
     archive = Archive(data, limit)
     name = _only_model(archive.names, key)
     beside = partial(_in_archive, archive, posixpath.dirname(name))
-    folder = path / posixpath.dirname(name).lstrip("/")
+    # Whatever the member is called, its folder lies inside the archive.
+    folder = Path(f"{path}{posixpath.normpath(f'/{name}')}").parent
     return Source(_checked(archive.read(name)), split_suffix(name)[0], None, limit, beside, folder=folder)
 
 
@@ -75,7 +77,7 @@ def _only_model(names: list[str], key: str | None) -> str:
 
 
 def _in_folder(folder: Path, name: str) -> bytes:
-    path = (folder / name).resolve()
+    path = Path(os.path.realpath(folder / name))  # Path.resolve raises RuntimeError for a loop of links.
     if not path.is_relative_to(folder.resolve()):
         raise FileFormatError(f"it refers to {name!r}, and nothing outside its own folder is read")
     if not path.is_file():
