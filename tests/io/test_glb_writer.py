@@ -186,3 +186,39 @@ def test_real_models_keep_their_data_and_their_surface(shared_data, path, name, 
     torch.testing.assert_close(loaded.vertex_data[key][loaded.faces], expected.expand(-1, 3, -1))
     joined = [x.faces if x.seams is None else x.seams[x.faces] for x in (loaded, mesh)]
     assert torch.equal(*joined)
+
+
+def test_sets_are_listed_in_order_and_without_gaps_as_assimp_needs(path):
+    colors = torch.rand(2, 6, 3, generator=torch.Generator().manual_seed(0))
+    colors[0, :3] = torch.nan
+    mesh = wb.Mesh(
+        torch.arange(18.0).view(6, 3).square(),
+        [[0, 1, 2], [3, 4, 5]],
+        vertex_data={"colors_1": colors[1], "colors": colors[0]},
+        face_data={"object": [0, 1]},
+        metadata={"object": ("bare", "painted")},
+    )
+    assert_same(round_trip(mesh, path), mesh)
+    for part in tree_of(path)["meshes"]:
+        attributes = part["primitives"][0]["attributes"]
+        assert [name for name in attributes if name.startswith("COLOR")] == ["COLOR_0", "COLOR_1"]
+
+
+@pytest.mark.parametrize(("name", "width"), [("uv", 2), ("colors", 3), ("normals", 3)])
+def test_faces_without_data_put_no_nan_in_the_file(path, name, width):
+    sphere = wb.examples.sphere(1)
+    values = sphere.verts[sphere.faces][..., :width].abs()
+    values[:30] = torch.nan
+    loaded = round_trip(wb.Mesh(sphere.verts, sphere.faces, face_data={name: values}), path)
+    assert loaded.vertex_data.keys() == {name}
+    torch.testing.assert_close(loaded.vertex_data[name][loaded.faces], values, equal_nan=True)
+    assert np.isfinite(
+        np.frombuffer(path.read_bytes()[-tree_of(path)["buffers"][0]["byteLength"] :], "<f4")
+    ).all()
+
+
+def test_other_programs_get_the_surfaces_normal_where_one_is_missing(path):
+    normals = torch.tensor([[0, 0, 1], [torch.nan] * 3, [0, 0, 1]])
+    wb.save(wb.Mesh([[0, 0, 0], [0, 2.0, 0], [0, 0, 2]], [[0, 1, 2]], vertex_data={"normals": normals}), path)
+    (part,) = trimesh.load_scene(path, process=False).geometry.values()
+    assert part.vertex_normals.tolist() == [[0, 0, 1], [1, 0, 0], [0, 0, 1]]

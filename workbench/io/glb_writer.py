@@ -2,6 +2,7 @@
 
 import json
 import struct
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -9,12 +10,19 @@ import numpy as np
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.glb_layout import LABELS, Primitive, into_primitives, split_corners
-from workbench.io.gltf_attributes import POSITION_REMAINDER, attribute_names, flipped_v, linear_from_srgb
+from workbench.io.gltf_attributes import (
+    MISSING,
+    POSITION_REMAINDER,
+    attribute_names,
+    flipped_v,
+    linear_from_srgb,
+)
 from workbench.io.gltf_document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
 from workbench.io.precision import float32_distorts
 
 _TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
 _CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
+_FILLERS = {"COLOR": 1, "TEXCOORD": 0, "TANGENT": (1, 0, 0, 1)}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
 _REMARKS = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
 _MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
@@ -49,7 +57,7 @@ def _fits(attribute: str, values: np.ndarray) -> bool:
     """Whether an attribute can hold some vertex data. It has up to four float32 for a vertex."""
     if not attribute.startswith("_"):
         return True
-    if values.shape[1:] not in _TYPES or attribute == POSITION_REMAINDER:
+    if values.shape[1:] not in _TYPES or attribute == POSITION_REMAINDER or attribute.startswith(MISSING):
         return False
     rounded = values.astype(np.float32)
     if values.dtype.kind != "f":
@@ -104,22 +112,48 @@ def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
     return {"POSITION": local, POSITION_REMAINDER: remainder}, {"translation": center.tolist()}
 
 
+def _set_of(attribute: str) -> tuple[str, int]:
+    """("COLOR", 1) for COLOR_1, ("NORMAL", 0) for NORMAL, and ("", 0) for a custom attribute."""
+    semantic, _, number = attribute.partition("_")
+    return semantic, int(number) if semantic and number else 0
+
+
+def _next_set(attribute: str) -> str:
+    semantic, number = _set_of(attribute)
+    return f"{semantic}_{number + 1}"
+
+
+def _vertex_normals(contents: Contents) -> np.ndarray:
+    """Unit normals (V, 3) weighted by area, and +z where there is none."""
+    corners = contents.verts[contents.faces].astype(np.float64)
+    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    sums = np.zeros(contents.verts.shape)
+    np.add.at(sums, contents.faces, areas[:, None])
+    normals = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    return np.where(np.isfinite(normals).all(1, keepdims=True), normals, [0, 0, 1])
+
+
 class _Builder:
     """Collects a file's accessors and their arrays."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._attributes, self._placement = _positions(contents.verts)
-        for name, attribute in attribute_names(contents.vertex_data).items():
+        names = attribute_names(contents.vertex_data)
+        # Assimp, and so Open3D, refuses a file that lists a set before a lower one.
+        for name, attribute in sorted(names.items(), key=lambda pair: _set_of(pair[1])[1]):
             values = contents.vertex_data[name]
             if attribute.startswith("COLOR_") and (colors := as_colors(values)) is not None:
                 values = linear_from_srgb(colors)
             elif attribute.startswith("TEXCOORD_"):
                 values = flipped_v(values)
             self._attributes[attribute] = values
-        # A part that lacked an attribute of the others has NaN for it, which glTF forbids.
-        self._optional = {name for name, x in self._attributes.items() if not np.isnan(x).all()} - {
-            "POSITION"
+        # A part that has only NaN for one of these goes without it. Sets are numbered without gaps.
+        self._optional = {
+            attribute
+            for attribute in names.values()
+            if not np.isnan(self._attributes[attribute]).all()
+            and _next_set(attribute) not in self._attributes
         }
         self._written: dict[tuple[int, int], dict[str, int]] = {}
         self._accessors: list[Json] = []
@@ -189,6 +223,11 @@ class _Builder:
             stored = values[start:stop].astype("<f4")
             if attribute in self._optional and np.isnan(stored).all():
                 continue
+            semantic = _set_of(attribute)[0]
+            if semantic not in ("", "POSITION") and (is_missing := np.isnan(stored)).any():
+                filler = self._normals[start:stop] if semantic == "NORMAL" else _FILLERS[semantic]
+                stored = np.where(is_missing, filler, stored).astype("<f4")
+                indices[MISSING + attribute] = self._add(is_missing.astype("<f4"), FLOAT, _VERTEX_BUFFER)
             indices[attribute] = self._add(stored, FLOAT, _VERTEX_BUFFER)
             if attribute == "POSITION":
                 finite = stored[np.isfinite(stored).all(1)]
@@ -197,6 +236,10 @@ class _Builder:
             elif attribute.startswith("_") and values.dtype.kind != "f":
                 self._accessors[-1]["extras"] = {"dtype": values.dtype.name}
         return indices
+
+    @cached_property
+    def _normals(self) -> np.ndarray:
+        return _vertex_normals(self._contents)
 
     def _add(self, array: np.ndarray, component: int, target: int) -> int:
         index, kind = len(self._accessors), _TYPES[array.shape[1:]]

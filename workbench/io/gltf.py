@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import FileFormatError
 from workbench.io.assembly import Names, joined, placed
 from workbench.io.contents import Contents, no_faces
-from workbench.io.gltf_attributes import POSITION_REMAINDER, data_name, flipped_v, srgb_from_linear
+from workbench.io.gltf_attributes import MISSING, POSITION_REMAINDER, data_name, flipped_v, srgb_from_linear
 from workbench.io.gltf_document import FAN, POINTS, STRIP, TRIANGLES, UINT, Document, Json, unread_extension
 from workbench.io.gltf_nodes import joint_matrices, shown_nodes, skin_matrices, world_matrices
 from workbench.io.gltf_omissions import omissions
@@ -143,6 +143,8 @@ def _vertices(
         if len(values) != len(verts):
             raise FileFormatError(f"it has {len(values):,} values of {attribute} for {len(verts):,} vertices")
     verts = verts.astype(np.float64) + attributes.pop(POSITION_REMAINDER, -0.0)
+    for attribute in [name for name in attributes if name[:1] != "_" and MISSING + name in attributes]:
+        attributes[attribute] = np.where(attributes.pop(MISSING + attribute), np.nan, attributes[attribute])
 
     vertex_data, transforms = {}, _uv_transforms(document, primitive)
     for attribute, values in attributes.items():

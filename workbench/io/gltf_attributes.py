@@ -6,6 +6,8 @@ import numpy as np
 
 # Holds what float32 positions lost in rounding, for meshes that need float64.
 POSITION_REMAINDER = "_POSITION_REMAINDER"
+# Before the name of an attribute, that of one which is 1 where a filler stands for NaN, which glTF forbids.
+MISSING = "_WORKBENCH_NAN_"
 
 _NAMES = {"COLOR": "colors", "NORMAL": "normals", "TANGENT": "tangents", "TEXCOORD": "uv"}
 _SHAPES = {"COLOR": [(3,), (4,)], "NORMAL": [(3,)], "TANGENT": [(4,)], "TEXCOORD": [(2,)]}
