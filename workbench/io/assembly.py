@@ -76,9 +76,8 @@ def joined(parts: list[Contents], names: Mapping[str, Iterable[str]]) -> Content
 
 def _times(linear: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     # Not a matrix product, which may round a row by its place in the array and so part a seam's copies.
-    return (linear[..., 0] * vectors[:, :1] + linear[..., 1] * vectors[:, 1:2]) + linear[..., 2] * vectors[
-        :, 2:3
-    ]
+    x, y, z = (linear[..., axis] * vectors[:, axis, None] for axis in range(3))
+    return x + y + z
 
 
 def _turned(vertex_data: Arrays, linear: np.ndarray, handedness: int) -> Arrays:

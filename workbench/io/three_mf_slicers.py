@@ -34,9 +34,8 @@ class SlicerSettings:
         self._package = package
         self._names: dict[Key, str] = {}
         self._volumes: dict[Key, list[_Volume]] = defaultdict(list)
-        self._parts: dict[Key, list[tuple[str, bool]]] = defaultdict(
-            list
-        )  # A component's id, and if it is solid
+        # Each component's id, and whether it is solid
+        self._parts: dict[Key, list[tuple[str, bool]]] = defaultdict(list)
         self._key = (package.root, "")
         self._owner = ""  # The element that the next metadata describes
         for name in _SETTINGS:
