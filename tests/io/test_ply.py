@@ -29,6 +29,15 @@ def test_rows_that_only_average_the_first_rows_length_are_not_taken_as_equal(rea
     assert mesh.faces.tolist() == [[0, 1, 2], [0, 2, 3], [0, 1, 2], [4, 5, 6], [4, 6, 7], [4, 7, 8]]
 
 
+def test_lists_of_one_length_may_be_empty_or_lie_between_other_properties(read, ply):
+    rows = [[[], row, [row, -row], 7, 9] for row in range(3)]
+    mesh = read(
+        "ply", ply(vertex=("list uchar double none, float x, list int char pair, int y, float z", rows))
+    )
+    assert mesh.verts.tolist() == [[0, 7, 9], [1, 7, 9], [2, 7, 9]]
+    assert {name: x.tolist() for name, x in mesh.vertex_data.items()} == {"pair": [[0, 0], [1, -1], [2, -2]]}
+
+
 def test_double_coordinates_keep_every_digit(read, ply):
     verts = [[512700.501, 5403500.251, 0.1], [512701.501, 5403501.251, 0.2]]
     mesh = read("ply", ply(vertex=("double x, double y, double z", verts)))

@@ -37,18 +37,19 @@ def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
     shift = len(rows).bit_length()
     keys = _hashes(rows) >> shift << shift | first_copy.view(np.uint64)
     keys.sort()
-    repeats = np.flatnonzero(keys[1:] ^ keys[:-1] < 1 << shift) + 1
-    if len(repeats) == 0:
+    is_new = keys[1:] ^ keys[:-1] >= 1 << shift
+    if is_new.all():
         return first_copy
     order = (keys & (1 << shift) - 1).view(np.int64)
-    copies = order[repeats]
-    heads = order[_run_heads(repeats, repeats[1:] != repeats[:-1] + 1) - 1]
-    values = rows.take(copies, axis=0)
-    finite = np.isfinite(values).all(1)
-    equal = (values == rows.take(heads, axis=0)).all(1)
-    first_copy[copies] = np.where(equal & finite, heads, copies)
+    first_copy[order] = _run_heads(order, is_new)
+    # Column by column and in the rows' own order, which is several times faster than row by row
+    finite, differs = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+    for column in rows.T:
+        finite &= np.isfinite(column)
+        differs |= column[first_copy] != column
+    first_copy[~finite] = np.flatnonzero(~finite)
 
-    others = copies[finite & ~equal]
+    others = np.flatnonzero(finite & differs)
     others = others[np.lexsort(rows[others].T)]
     first_copy[others] = _run_heads(others, (rows[others[1:]] != rows[others[:-1]]).any(1))
     return first_copy
@@ -66,5 +67,5 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
 
 def _run_heads(values: np.ndarray, breaks: np.ndarray) -> np.ndarray:
     """For each of the values (N,), the first of its run. `breaks` (N - 1,) says where a new run follows."""
-    is_head = np.append(True, breaks)[: len(values)]
-    return values[is_head][is_head.cumsum() - 1]
+    heads = np.flatnonzero(np.append(True, breaks)[: len(values)])
+    return values[heads].repeat(np.diff(heads, append=len(values)))

@@ -18,8 +18,8 @@ def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Column
     offset = header.size
     for element in header.elements:
         if element.properties:
-            starts, offset = body.find_rows(element, offset)
-            yield element, body.columns(element, starts), None
+            columns, offset = body.read(element, offset)
+            yield element, columns, None
     check_end(data, offset)
 
 
@@ -28,23 +28,42 @@ class _Body:
         self.data = data
         self.byte_order = byte_order
 
-    def find_rows(self, element: Element, offset: int) -> tuple[np.ndarray, int]:
-        """The offset (rows,) of each row of an element that starts at `offset`, and that of its end."""
+    def read(self, element: Element, offset: int) -> tuple[Columns, int]:
+        """The columns of an element that starts at `offset`, and the offset of its end."""
         left = len(self.data) - offset
         least = sum((column.size_dtype or column.dtype).itemsize for column in element.properties)
         if element.rows * least > left:
             raise element.missing(f"they need {element.rows * least:,} bytes or more, and {left:,} are left")
-        if element.rows == 0:
-            return np.empty(0, np.int64), offset
-        # Nearly always every row is as long as the first, which can be confirmed without a loop.
-        stride = self._walk(element, offset, 1)[1] - offset
-        if element.rows * stride <= left:
-            starts = offset + stride * np.arange(element.rows)
-            if self._same_list_sizes(element, starts):
-                return starts, offset + element.rows * stride
-        return self._walk(element, offset, element.rows)
+        if element.rows:
+            # Nearly always every row is as long as the first, which can be confirmed without a loop.
+            end = offset + element.rows * (self._walk(element, offset, 1)[1] - offset)
+            if end <= len(self.data):
+                table = np.frombuffer(self.data, np.uint8, end - offset, offset).reshape(element.rows, -1)
+                if (columns := self._even_columns(element, table)) is not None:
+                    return columns, end
+        starts, end = self._walk(element, offset, element.rows)
+        return self._uneven_columns(element, starts), end
 
-    def columns(self, element: Element, cursor: np.ndarray) -> Columns:
+    def _even_columns(self, element: Element, table: np.ndarray) -> Columns | None:
+        """The columns in the bytes (rows, n) of an element, or None if the lists of one differ in length."""
+        columns: Columns = {}
+        for column in element.properties:
+            if column.size_dtype is None:
+                columns[column.name], table = self._cut(table, column.dtype, 1)
+                continue
+            sizes, table = self._cut(table, column.size_dtype, 1)
+            if (sizes != sizes[0]).any():
+                return None
+            values, table = self._cut(table, column.dtype, int(sizes[0]))
+            columns[column.name] = Ragged(values, sizes.astype(np.int64))
+        return columns
+
+    def _cut(self, table: np.ndarray, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first `count` values of each row of bytes, end to end, and the bytes that are left."""
+        width = count * dtype.itemsize
+        return table[:, :width].view(self._stored(dtype)).astype(dtype).ravel(), table[:, width:]
+
+    def _uneven_columns(self, element: Element, cursor: np.ndarray) -> Columns:
         """Walk along all the rows together, one property at a time."""
         columns: Columns = {}
         for column in element.properties:
@@ -60,28 +79,17 @@ class _Body:
         return columns
 
     def _values(self, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if dtype.kind == "b":  # Any byte but 0 is true, and torch takes only 0 and 1.
-            return self._values(offsets, np.dtype(np.uint8)) != 0
         # A view with a value at every byte, so that any offsets can be gathered in one step.
         count = len(self.data) - dtype.itemsize + 1
-        view = np.ndarray(count, dtype.newbyteorder(self.byte_order), self.data, strides=(1,))
+        view = np.ndarray(count, self._stored(dtype), self.data, strides=(1,))
         return view[offsets].astype(dtype, copy=False)
 
-    def _same_list_sizes(self, element: Element, starts: np.ndarray) -> bool:
-        offset = 0
-        for column in element.properties:
-            count = 1
-            if column.size_dtype is not None:
-                sizes = self._values(starts + offset, column.size_dtype)
-                if (sizes != sizes[0]).any():
-                    return False
-                count = int(sizes[0])
-                offset += column.size_dtype.itemsize
-            offset += count * column.dtype.itemsize
-        return True
+    def _stored(self, dtype: np.dtype) -> np.dtype:
+        # Any byte but 0 is true, and torch takes only 0 and 1.
+        return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder(self.byte_order)
 
     def _walk(self, element: Element, offset: int, rows: int) -> tuple[np.ndarray, int]:
-        """`find_rows` for the first `rows` rows, one after another."""
+        """The offsets (rows,) of the first rows of an element, one after another, and that of their end."""
         # For each list: the bytes before it, its length's reader and width, a value's width
         lists, gap = [], 0
         for column in element.properties:
@@ -105,4 +113,4 @@ class _Body:
             offset += gap
             if offset > end:
                 raise element.missing(f"it ends after {row:,} of them")
-        return np.array(starts), offset
+        return np.array(starts, np.int64), offset

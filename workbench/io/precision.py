@@ -23,12 +23,17 @@ def with_precision(items: list[np.ndarray], dtype: torch.dtype | None) -> list[T
     """Each item's vertices (..., V, 3) as `dtype`, or else as float32 if that keeps all their shapes."""
     exact = [torch.from_numpy(verts) for verts in items]
     rounded = [verts.to(dtype or torch.float32) for verts in exact]
-    overflows = any((new.isinf() & old.isfinite()).any() for old, new in zip(exact, rounded, strict=True))
+    overflows = any(map(_overflows, exact, rounded))
     if dtype is None and (overflows or any(map(float32_distorts, items))):
         return [verts.double() for verts in exact]
     if overflows:
         raise ValueError(f"load: some coordinates are too large for {dtype}. Leave dtype out, or widen it.")
     return rounded
+
+
+def _overflows(exact: Tensor, rounded: Tensor) -> bool:
+    # An infinity would show in the sum, which is far quicker to look at.
+    return not rounded.float().sum().isfinite() and bool((rounded.isinf() & exact.isfinite()).any())
 
 
 def float32_distorts(verts: np.ndarray) -> bool:
@@ -40,8 +45,9 @@ def float32_distorts(verts: np.ndarray) -> bool:
         return any(map(float32_distorts, items[:: len(items) // _SAMPLE_ITEMS + 1]))
     sample = verts[:: len(verts) // _SAMPLE_SIZE + 1]
     # Scanners write (0, 0, 0) for a missing return, and that can be most of a file.
-    sample = sample[np.isfinite(sample).all(1) & sample.any(1)]
-    overflows = (abs(sample) > np.finfo(np.float32).max).any(1)
+    sizes = _sizes(sample)
+    sample = sample[np.isfinite(sizes) & (sizes > 0)]
+    overflows = _sizes(sample) > np.finfo(np.float32).max
     if 2 * overflows.sum() > len(sample):
         return True
     sample = sample[~overflows]
@@ -59,19 +65,24 @@ def float32_distorts(verts: np.ndarray) -> bool:
     return _blurs_detail(verts, sample)
 
 
+def _sizes(points: np.ndarray) -> np.ndarray:
+    """The largest magnitude in each row (N, D). NumPy's own reduction is slow along short rows."""
+    return reduce(np.maximum, map(abs, points.T))
+
+
 def _shifts(points: np.ndarray) -> np.ndarray:
     """How far rounding moves each of the points (N, D)."""
-    return abs(points - points.astype(np.float32)).max(1)
+    return _sizes(points - points.astype(np.float32))
 
 
 def _loses_integers(sample: np.ndarray) -> bool:
     """Whole numbers are counts of some unit, and exact. Beyond 2^53 every float is whole."""
-    return bool((sample == sample.round()).all() and _shifts(sample[(abs(sample) < 2**53).all(1)]).any())
+    return bool((sample == sample.round()).all() and _shifts(sample[_sizes(sample) < 2**53]).any())
 
 
 def _spread(sample: np.ndarray) -> tuple[np.ndarray, float]:
     """Each point's distance from the middle, and a typical one. Medians, so that strays do not count."""
-    distances = abs(sample - np.median(sample, axis=0)).max(1)
+    distances = _sizes(sample - np.median(sample, axis=0))
     return distances, np.median(distances) or distances.max()
 
 
@@ -93,14 +104,14 @@ def _blurs_detail(points: np.ndarray, sample: np.ndarray) -> bool:
 
     Only the points far from the origin are counted, since they are rounded the most.
     """
-    sizes = abs(sample).max(1)
+    sizes = _sizes(sample)
     top = np.quantile(sizes, 0.99, method="lower")
     shift = np.quantile(_shifts(sample[(sizes >= top / 2) & (sizes <= 2 * top)]), 0.9)
     if shift == 0:
         return False
 
     def counts_among(some: np.ndarray) -> np.ndarray:
-        sizes = reduce(np.maximum, map(abs, some.T))
+        sizes = _sizes(some)
         return _distinct_points_by_cell(some[(sizes >= top / 2) & (sizes <= 2 * top)], _CELL_SIZE * shift)
 
     # If many points are crowded then some of a random few share a cell, so most large files end here.
