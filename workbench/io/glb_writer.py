@@ -22,7 +22,7 @@ from workbench.io.precision import float32_distorts
 
 _TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
 _CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
-_FILLERS = {"COLOR": 1, "TEXCOORD": 0, "TANGENT": (1, 0, 0, 1)}
+_FILLERS = {"COLOR": (1,), "TEXCOORD": (0,), "TANGENT": (1, 0, 0, 1)}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
 _REMARKS = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
 _MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
