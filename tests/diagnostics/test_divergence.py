@@ -159,3 +159,15 @@ def test_healthy_runs_have_no_bad_step(name):
 
 def test_steady_growth_is_not_blamed_for_a_later_nan():
     assert replay(losses=[1e-9 + step**2 for step in range(100)] + [math.nan], max_steps=3).first_bad == 100
+
+
+@pytest.mark.parametrize(("step", "jump"), [(2, 1e7), (4, 1e4), (6, 200)])
+@pytest.mark.parametrize("measure", ["losses", "grads"])
+def test_a_jump_that_noise_cannot_explain_is_bad_among_the_first_values(measure, step, jump):
+    values = [0.7**i for i in range(step)] + [jump] * 20
+    assert replay(**{measure: values}).first_bad == step
+
+
+def test_a_first_step_that_throws_the_mesh_far_out_is_bad():
+    recorder = fit(partial(Adam, lr=30), offset=0.1, steps=4)
+    assert (recorder.last_good, recorder.first_bad) == (0, 1)

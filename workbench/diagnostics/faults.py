@@ -64,6 +64,8 @@ class Judge:
             return dataclasses.replace(frame, fault=_nonfinite_gradient(frame.mesh, frame.grad)), None
         measures = self._measures(frame)
         self._make_allowances(frame, measures)
+        if self._growth[_SIZE].has_grown(measures.get(_SIZE, 0.0), math.sqrt(self._explosion)):
+            self._growth[_LOSS].settle()  # A loss that leaps together with the mesh was not small by chance.
         for name, value in measures.items():
             self._growth[name].look(value, self._explosion)
         if exploded := [name for name in measures if self._growth[name].exploded]:

@@ -4,6 +4,7 @@ import math
 
 _SETTLING = 8  # Values. The chance that `randn() ** 2` passes 100 times the largest of so many is 2e-7.
 _STEADY, _STEADY_SPREAD = 3, 1.25  # Fewer will do if they are this close together.
+_FLUKE = 6  # Till then, n values allow `explosion` to this power over n, which such noise passes as rarely.
 _NOTABLE = 1.1  # A new largest value is noted once it is this much above the last.
 _LEAPS = 3  # An unbroken rise by `explosion` to this power is no accident, however early it comes.
 
@@ -65,7 +66,8 @@ class Growth:
     """Follows one measure. Each value is given to `look`, and then to `accept` if the step was a good one.
 
     Args:
-        noisy: Whether the first values may be small by chance. They then set the yardstick, unjudged.
+        noisy: Whether the first values may be small by chance. They then set the yardstick, and are judged
+            only for vast jumps.
 
     Attributes:
         exploded: Whether it has passed `explosion` times the yardstick, and not come down again.
@@ -94,13 +96,17 @@ class Growth:
         limit = explosion * yardstick.value
         if self.exploded:  # It has to come well down again, not just dip below the limit.
             limit = min(limit, math.sqrt(explosion) * max(yardstick.value, self._latest_good))
-        is_high = not self._settling and value > limit > 0
+        is_high = value > limit > 0 and (not self._settling or self._is_past_chance(value, explosion))
         self.exploded = is_high or (self.surging and self._rise.is_runaway(explosion))
         if self.exploded and self.surging and was_surging:  # The steps of the surge were not good after all.
             yardstick.lower(self._rise.base)
             self._latest_good = min(self._latest_good, self._rise.base)
         if self.exploded or self.surging:
             self.ratio = value / (yardstick.value if self.exploded else self._rise.base)
+
+    def has_grown(self, value: float, factor: float) -> bool:
+        """Whether a value is over `factor` times the yardstick."""
+        return value > factor * self._yardstick.value > 0
 
     def settle(self) -> None:
         """Judge by the values so far, if there are any. Those that follow an explosion are no yardstick."""
@@ -118,6 +124,13 @@ class Growth:
             self._yardstick.lift(size)
             self._first.append(size)
             self._end_settling(explosion)
+
+    def _is_past_chance(self, value: float, explosion: float) -> bool:
+        """Whether the few values so far rule out noise, and a good start that is being left in leaps."""
+        level = self._yardstick.value
+        if len(self._first) < 2 or level > explosion * self._first[0]:
+            return False
+        return len(self._first) * math.log(value / level, explosion) > _FLUKE
 
     def _end_settling(self, explosion: float) -> None:
         first = sorted(self._first)
