@@ -155,3 +155,15 @@ def test_iterating_runs_the_same_operators_for_any_number_of_items():
         return sum(event.cpu_parent is None for event in profile.events())
 
     assert 0 < operators_run(2) == operators_run(50)
+
+
+def test_an_item_without_materials_is_not_packed_with_the_first_one():
+    triangle = torch.eye(3), [[0, 1, 2]]
+    wooden = wb.Mesh(*triangle, face_data={"material": [0]}, metadata={"material": ["wood"]})
+    assert wb.MeshBatch([wooden, triangle]).face_data["material"].tolist() == [0, -1]
+
+
+def test_names_from_numpy_do_not_spoil_a_checkpoint(tmp_path):
+    mesh = wb.Mesh(torch.eye(3), metadata={"material": list(np.array(["wood", "steel"]))})
+    torch.save(mesh, tmp_path / "mesh.pt")
+    assert torch.load(tmp_path / "mesh.pt").metadata == {"material": ("wood", "steel")}

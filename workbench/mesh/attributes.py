@@ -36,7 +36,8 @@ def as_metadata(metadata: Mapping[str, Sequence[str]] | None) -> Metadata:
     for name, texts in (metadata or {}).items():
         if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in (name, *texts)):
             raise TypeError(f"metadata[{name!r}] must be a list of strings under a string, not {texts!r}.")
-    return {name: tuple(texts) for name, texts in (metadata or {}).items()}
+    # Plain strings, because `torch.load` refuses NumPy's.
+    return {str(name): tuple([str(text) for text in texts]) for name, texts in (metadata or {}).items()}
 
 
 def standalone(tensor: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ class MeshBatch(Geometry):
     cloud packed beside meshes has empty faces rather than None.
 
     Vertex or face data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
+    Indices into `metadata`, such as "material", are packed with -1.
     RGB colors are packed with an alpha of 1 beside RGBA ones. `metadata` stays with each item.
 
     Example:

@@ -45,7 +45,11 @@ def _pack_field(meshes: list[Mesh], element: Element, name: str) -> Tensor:
     if name == "colors" and any(x is not None and x.shape[1:] == (4,) for x in given):
         given = [None if x is None else _with_alpha(x) for x in given]
     model = next(values for values in given if values is not None)
-    filler = torch.nan if model.is_floating_point() else 0
+    filler: float = 0
+    if model.is_floating_point():
+        filler = torch.nan
+    elif model.dtype.is_signed and any(name in mesh.metadata for mesh in meshes):
+        filler = -1  # These are indices into the metadata, where 0 would be the first name.
     parts = []
     for i, (mesh, values) in enumerate(zip(meshes, given, strict=True)):
         if values is None:
