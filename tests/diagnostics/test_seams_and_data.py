@@ -31,6 +31,19 @@ class TestSeams:
             assert (flat[key][:, 0] // 3 == flat[key][:, 1] // 3).all(), "not the side of a face"
             assert sorted(mesh.faces.flatten()[flat[key]].sort().values.tolist()) == welded[key].tolist()
 
+    def test_copies_that_have_moved_apart_are_a_crack_until_they_are_joined_again(self):
+        mesh = flat_shaded(box())
+        lid = (mesh.verts[mesh.faces, 2] == 1).all(1).repeat_interleave(3)
+        lifted = mesh.with_verts(mesh.verts + lid[:, None] * torch.tensor([0, 0, 0.1]))
+        assert {key: len(ids) for key, ids in surface_defects(lifted).items()} == {"boundary_edges": 8}
+        assert not surface_defects(wb.laplacian_smooth(lifted, steps=0))
+        rounded = mesh.with_verts(
+            mesh.verts * (1 + torch.finfo(mesh.verts.dtype).eps * lid[:, None].to(mesh.verts))
+        )
+        stacked = mesh.with_verts(torch.stack([rounded.verts, lifted.verts]))
+        for report in wb.diagnose(stacked), wb.diagnose(wb.MeshBatch([rounded, lifted])):
+            assert [len(report[item]["boundary_edges"]) for item in (0, 1)] == [0, 8]
+
     def test_a_face_that_is_repeated_by_index_leaves_no_hole(self):
         mesh = flat_shaded(box())
         twice = wb.Mesh(mesh.verts, mesh.faces[[*range(12), 5]], seams=True)

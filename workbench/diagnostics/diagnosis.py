@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from workbench.diagnostics.connectivity import Connectivity
 from workbench.diagnostics.copies import snapshot
+from workbench.diagnostics.cracks import has_cracks, without_open_seams
 from workbench.diagnostics.defects import DEFECTS
 from workbench.diagnostics.fields import bad_fields, bad_vertices
 from workbench.diagnostics.packing import Pack, faces_of, items_of, singles_of
@@ -49,14 +50,17 @@ def survey_of(mesh: Mesh, connectivity: Connectivity) -> Survey:
 
 def _findings(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
     """For each of the `singles_of` a mesh, in order."""
-    if isinstance(mesh, Mesh) and (mesh.verts.ndim == 2 or mesh.verts.shape[-2] > _SMALL):
+    singles = singles_of(mesh)
+    if has_cracks(mesh):
+        singles = [without_open_seams(single) for single in singles]
+    elif isinstance(mesh, Mesh) and (mesh.verts.ndim == 2 or mesh.verts.shape[-2] > _SMALL):
         shared = connectivity_of(mesh)
-        for single in singles_of(mesh):
+        for single in singles:
             survey = survey_of(single, shared)
             found = {key: defect.find(survey) for key, defect in DEFECTS.items()}
             yield Findings(found, len(single.verts), len(shared.faces), bad_fields(single))
         return
-    pack = Pack(singles_of(mesh), mesh.verts.device)
+    pack = Pack(singles, mesh.verts.device)
     survey = pack.survey()
     found_by_item = pack.by_item({key: defect.find(survey) for key, defect in DEFECTS.items()})
     yield from map(Findings, found_by_item, pack.num_verts, pack.num_faces, pack.bad_fields)
