@@ -14,7 +14,7 @@ from workbench.diagnostics.mending.draft import Actions, Draft
 from workbench.diagnostics.mending.duplicates import spare_faces
 from workbench.diagnostics.mending.spikes import remove_far_vertices
 from workbench.diagnostics.mending.thin import remove_thin_faces
-from workbench.diagnostics.mending.turning import turnable
+from workbench.diagnostics.mending.turning import faces_to_turn
 from workbench.diagnostics.mending.welding import joined_by_position, weld
 from workbench.diagnostics.survey import DEGENERATE, SLIVER, Survey
 
@@ -61,7 +61,7 @@ def _split(draft: Draft, found: Tensor) -> Actions:
 
 
 def _turn_over(draft: Draft, found: Tensor) -> Actions:
-    found = turnable(draft.survey.connectivity, found)
+    found = faces_to_turn(draft.survey, found)
     draft.turn_over(found)
     return {"turned over": draft.face_ids[found]}
 
