@@ -170,6 +170,15 @@ def test_a_fault_in_a_batch_names_the_item_and_its_own_vertices(contain):
     assert recorder[41].fault == "1 non-finite vertex (9) of item 0, and more in 1 other item"
 
 
+def test_a_nan_in_a_batch_of_very_different_sizes_is_located_without_padding():
+    batch = wb.MeshBatch([torch.rand(5000, 3), *torch.rand(200, 1, 3), torch.full((1, 3), math.nan)])
+    recorder = wb.Recorder()
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        recorder.log(batch)
+    assert recorder[0].fault == "1 non-finite vertex (0) of item 201"
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 5 * batch.verts.nbytes
+
+
 def test_a_watching_recorder_survives_pickling():
     recorder, verts = replay(sizes=[1.0, math.nan]), torch.eye(3, requires_grad=True)
     recorder.watch(verts)

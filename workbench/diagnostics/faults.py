@@ -9,6 +9,7 @@ from torch import Tensor
 from workbench.checks import counted, nonfinite_points, preview
 from workbench.diagnostics.growth import Growth, Yardstick
 from workbench.diagnostics.history import RecordedStep
+from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
 
 _SIZE, _LOSS, _GRADIENT = "the mesh's size", "the loss", "the gradient"
@@ -151,10 +152,14 @@ def _located(mesh: Mesh | MeshBatch, values: Tensor, singular: str, plural: str)
     """The non-finite rows of `values` (..., V, 3) in the first item that has any, in its own numbering."""
     bad = nonfinite_points(values)
     if isinstance(mesh, MeshBatch):
-        rows, real = mesh._segments()[0].padded_rows()
-        bad = (bad[..., rows] & real).movedim(-2, 0)
-    item, *others = bad.any(-1).nonzero().tolist()
-    ids = bad[tuple(item)].nonzero()[:, 0]
+        items = mesh._segments()[0]
+        counts = sum_into(bad.long(), items.owners, len(items.counts))
+        item, *others = counts.movedim(-1, 0).nonzero().tolist()
+        own = bad[tuple(item[1:])].narrow(0, *items.span(item[0]))
+    else:
+        item, *others = bad.any(-1).nonzero().tolist()
+        own = bad[tuple(item)]
+    ids = own.nonzero()[:, 0]
     where = f" of item {item[0] if len(item) == 1 else tuple(item)}" if item else ""
     where += f", and more in {counted(len(others), 'other item')}" if others else ""
     return f"{counted(len(ids), singular, plural)} ({preview(ids[:4].tolist())}){where}"
