@@ -7,6 +7,17 @@ from torch import Tensor
 from workbench.dispatch.library import operator
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
+_ROUNDED_ZERO = 2.0**-48  # Of a vertex's largest coordinate. sin(2 pi) comes out as 2^-52 in float64.
+
+
+def find_seams(verts: Tensor) -> Tensor:
+    """The `first_copies` of vertices (..., V, 3), with a coordinate that is only rounding error taken as 0.
+
+    Generated spheres, tubes and rings begin at sin(0) and end at sin(2 pi), which no dtype rounds together.
+    """
+    verts = verts.detach()
+    sizes = verts.abs()
+    return first_copies(verts.masked_fill(sizes < _ROUNDED_ZERO * sizes.amax(-1, keepdim=True), 0))
 
 
 @operator(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces
-from workbench.dispatch.copies import first_copies
+from workbench.dispatch.copies import find_seams, first_copies
 from workbench.dispatch.modes import is_concrete
 from workbench.mesh.attributes import Data, Element, Metadata, as_data, as_metadata
 from workbench.mesh.geometry import Geometry, as_verts
@@ -154,7 +154,7 @@ def _as_seams(seams: bool | TensorLike | None, verts: Tensor) -> Tensor | None:
     if seams is None or seams is False:
         return None
     with torch.inference_mode(False):  # Or the result could not be saved for a later backward pass.
-        labels = first_copies(verts.detach()) if seams is True else as_indices(seams, "seams", verts.device)
+        labels = find_seams(verts) if seams is True else as_indices(seams, "seams", verts.device)
         if labels.shape != verts.shape[-2:-1]:
             raise ValueError(
                 f"seams must be True, False or an integer for each vertex, of shape ({verts.shape[-2]},), "
