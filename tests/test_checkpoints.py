@@ -1,5 +1,6 @@
 """`torch.load` opens every result with its defaults, after nothing but `import workbench`."""
 
+import copyreg
 import io
 import math
 import re
@@ -79,7 +80,11 @@ def test_the_results_here_are_of_every_public_class_but_the_widgets(results):
     assert classes - set(map(type, results)) == {wb.Explorer, wb.Viewer}
 
 
-def test_a_new_process_opens_them_and_those_of_every_release(results, tmp_path):
+def test_a_new_process_opens_them_and_those_of_every_release(results, tmp_path, monkeypatch):
+    # Importing dask, as an earlier test may have, makes tblib take over the pickling of every exception.
+    for result in results:
+        if isinstance(result, Exception):
+            monkeypatch.delitem(copyreg.dispatch_table, type(result), raising=False)
     torch.save(results, tmp_path / "results.pt")
     paths = [str(path) for path in [*HERE.glob("stored/*/*.pt"), tmp_path / "results.pt"]]
     script = f"""
