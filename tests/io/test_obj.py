@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import trimesh
 
 import workbench as wb
 
@@ -125,3 +126,31 @@ def test_a_broken_file_names_the_line_and_the_cause(read, text, line, cause):
         read("obj", text)
     assert error.value.line == line
     assert "mesh.obj" in str(error.value)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_the_comments_at_the_top_survive_saving_in_place(tmp_path, ending):
+    lines = [
+        "# © 2020, CC BY 4.0",
+        "#",
+        "",
+        "#EPSG:32632",
+        "v 0 0 0",
+        "# later",
+        "v 1 0 0",
+        "v 0 1 0",
+        "f 1 2 3",
+    ]
+    path = tmp_path / "a.obj"
+    path.write_bytes(ending.join(lines).encode("utf-8-sig"))
+    wb.save(wb.load(path), path)
+    assert path.read_text(encoding="utf-8").startswith("# © 2020, CC BY 4.0\n# EPSG:32632\nv ")
+    assert wb.load(path).metadata == {"comment": ("© 2020, CC BY 4.0", "EPSG:32632")}
+
+
+def test_no_comment_becomes_a_statement_or_a_note(tmp_path):
+    note = 'metadata {"name": "x", "values": ["y"]}'
+    comments = ("a\nv 9 9 9", "C:\\", note, f"see # {note}", " padded ", "", "plain")
+    wb.save(wb.Mesh(np.eye(3), [[0, 1, 2]], metadata={"comment": comments}), tmp_path / "a.obj")
+    assert wb.load(tmp_path / "a.obj").metadata == {"comment": comments}
+    assert trimesh.load_mesh(tmp_path / "a.obj", process=False).vertices.tolist() == np.eye(3).tolist()

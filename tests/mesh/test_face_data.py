@@ -10,6 +10,7 @@ import trimesh
 from torch.utils import _pytree
 
 import workbench as wb
+from tests.contract.operators import Wrapped
 
 VERTS = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0], [-0.0, 1, 0]])
 FACES = torch.tensor([[0, 1, 2], [3, 4, 5]])
@@ -167,3 +168,11 @@ def test_names_from_numpy_do_not_spoil_a_checkpoint(tmp_path):
     mesh = wb.Mesh(torch.eye(3), metadata={"material": list(np.array(["wood", "steel"]))})
     torch.save(mesh, tmp_path / "mesh.pt")
     assert torch.load(tmp_path / "mesh.pt").metadata == {"material": ("wood", "steel")}
+
+
+def test_meshes_that_differ_only_in_metadata_match_as_pytrees():
+    a, b = (wb.Mesh(VERTS * n, FACES, metadata={"comment": [f"frame {n}"]}) for n in (1, 2))
+    total = _pytree.tree_map(torch.add, a, b)
+    assert (total.verts.tolist(), total.metadata) == ((3 * VERTS).tolist(), a.metadata)
+    program = torch.export.export(Wrapped(wb.edge_loss), (a,)).module()
+    assert program(b).item() == pytest.approx(4 * wb.edge_loss(a).item())

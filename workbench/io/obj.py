@@ -13,7 +13,7 @@ from workbench.io.corners import Triangulation, rows_or_nan
 from workbench.io.names import read_names
 from workbench.io.numerals import floats, integers
 from workbench.io.obj_labels import KEYWORDS, Statements, library_names, read_labels
-from workbench.io.obj_notes import comments_end, noted_data, noted_metadata
+from workbench.io.obj_notes import comments_end, heading_metadata, noted_data, noted_metadata
 from workbench.io.ragged import Ragged, runs
 from workbench.io.source import Source
 from workbench.io.text import COMMENT, Lines, Text, Words, blanked, plain_text, quoted
@@ -108,7 +108,7 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
                 chosen = _from_zero(_numbers_or_zero(numbers), rows.searchsorted(face_rows), sizes)
                 tables[name] = Table(values.astype(np.float32), triangles.of_corners(chosen))
 
-    metadata = noted_metadata(original)
+    metadata = heading_metadata(source) | noted_metadata(original)
     labels = read_labels(statements, len(sizes), metadata)
     if libraries := [name for names in statements["mtllib"].names for name in library_names(names)]:
         metadata = {"mtllib": tuple(libraries)} | metadata

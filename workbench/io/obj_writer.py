@@ -12,6 +12,7 @@ from workbench.io.names import encoded
 from workbench.io.notes import Note, is_same, metadata_notes
 from workbench.io.obj import Table
 from workbench.io.obj_labels import label_statements, library_statements
+from workbench.io.obj_notes import heading_lines
 
 _BLOCK = 1 << 14  # Rows formatted at once
 _FLOAT32 = " %.9g"  # The fewest digits that always give the same float32 back
@@ -33,6 +34,7 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
         raise ValueError("save: a face index is too large for OBJ. Save as .ply to keep it.")
     # A negative index counts back from the last vertex, so one before the first is written as further back.
     vertex_numbers = np.where(faces < 0, faces - len(verts), faces + 1)
+    heading, read_heading = heading_lines(contents.metadata)
     libraries, read_metadata = library_statements(contents.metadata)
     statements, labels = label_statements(contents.face_data, contents.metadata, len(faces))
     read_vertex_data, read_face_data = {}, labels.face_data
@@ -41,7 +43,7 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
         read_vertex_data["colors"] = colors[:, :3]  # Open3D skips a vertex that has an alpha.
     # Positions get float64's digits even if they are float32, so that they are exact at either precision.
     table = np.column_stack([verts.astype(np.float64), *read_vertex_data.values()])
-    chunks = [encoded(libraries), *_rows("v" + " %r" * 3 + _FLOAT32 * (table.shape[1] - 3), table)]
+    chunks = [encoded(heading + libraries), *_rows("v" + " %r" * 3 + _FLOAT32 * (table.shape[1] - 3), table)]
 
     numbers = {}
     for name, (keyword, width) in _ATTRIBUTES.items():
@@ -62,7 +64,7 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
 
     chunks += _noted_rows("vertex_data", contents.vertex_data, read_vertex_data)
     chunks += _noted_rows("face_data", contents.face_data, read_face_data)
-    notes = metadata_notes(contents.metadata, read_metadata | labels.metadata)
+    notes = metadata_notes(contents.metadata, read_heading | read_metadata | labels.metadata)
     return [*chunks, "".join(f"# {note}\n" for note in notes).encode()]
 
 

@@ -43,6 +43,20 @@ class _Structure(NamedTuple):
     face_fields: tuple[tuple[str, _Labels | None], ...]  # None for a leaf
     items: tuple[tuple[Any, ...], ...]  # The fields of each `Item`. A Mesh has one.
 
+    def __eq__(self, other: object) -> bool:
+        """Metadata is carried but not compared, or two files that differ in a comment would not match."""
+        return isinstance(other, _Structure) and _compared(self) == _compared(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(_compared(self))
+
+
+def _compared(structure: _Structure) -> tuple[Any, ...]:
+    return *structure[:-1], *[Item(*item)._replace(metadata=()) for item in structure.items]
+
 
 def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
     topology = mesh._topology
