@@ -232,6 +232,16 @@ class TestFarVertices:
         repaired = wb.repair(side_by_side(wb.examples.sphere(2), box((1e4, 0, 0))), fix="far_vertices")
         assert counts(repaired) == {"far_vertices": {"dropped": 8}}
 
+    @pytest.mark.parametrize("shading", [lambda mesh: mesh, flat_shaded], ids=["smooth", "flat"])
+    def test_a_ground_plane_stays(self, shading):
+        corners = [[-90.0, -90, -1], [110, -90, -1], [110, 90, -1], [-90, 90, -1]]
+        scene = shading(side_by_side(wb.examples.sphere(2), wb.Mesh(corners, [[0, 1, 2], [0, 2, 3]])))
+        repaired = wb.repair(scene, fix="far_vertices")
+        assert torch.equal(repaired.mesh.verts[repaired.mesh.faces], scene.verts[scene.faces])
+        assert repaired.mesh.verts[repaired.remaining["far_vertices"]].unique(dim=0).tolist() == sorted(
+            corners
+        )
+
 
 def turned_over(mesh, mask):
     return wb.Mesh(mesh.verts, torch.where(mask[:, None], mesh.faces.flip(1), mesh.faces))

@@ -223,13 +223,16 @@ def test_noise_moves_copies_together():
     assert_identical(noisy.verts[SPLIT.seams], noisy.verts)
 
 
-def test_a_generated_sphere_closes_although_sin_2_pi_is_not_zero():
+def test_a_generated_sphere_closes_although_sin_2_pi_is_not_zero(tmp_path):
     down, around = torch.meshgrid(*[torch.arange(n).double() * torch.pi / 4 for n in (5, 9)], indexing="ij")
     verts = torch.stack([down.sin() * around.cos(), down.sin() * around.sin(), down.cos()], -1).view(-1, 3)
     corners = torch.arange(45).view(5, 9)[:-1, :-1].reshape(-1, 1, 1)
     faces = (corners + torch.tensor([[0, 9, 1], [1, 9, 10]])).view(-1, 3)
     sphere = trimesh.Trimesh(verts, faces, process=False)
-    for given in sphere, wb.Mesh(verts.float(), faces, seams=True):
+    sphere.export(tmp_path / "sphere.glb")
+    sphere.export(tmp_path / "sphere.stl")
+    assert len(wb.diagnose(tmp_path / "sphere.stl")["boundary_edges"]) == 0
+    for given in sphere, wb.Mesh(verts.float(), faces, seams=True), wb.load(tmp_path / "sphere.glb"):
         grid = wb.taubin_smooth(given).verts.view(5, 9, 3)
         assert torch.equal(grid[:, 0], grid[:, -1])
         assert (grid[[0, -1]] == grid[[0, -1], :1]).all()

@@ -81,7 +81,8 @@ FIXES = {
     "far_vertices": Fix(
         remove_far_vertices,
         "dropped, or collapsed into a neighbor",
-        "The surface cannot close without them, or they only stand out now that farther ones are gone.",
+        "The surface cannot close without them, they are a large part such as a ground plane, or they only "
+        "stand out now that farther ones are gone.",
     ),
     "duplicate_vertices": Fix(
         lambda draft, _: {"welded": weld(draft)},

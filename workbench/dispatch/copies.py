@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.library import operator
+from workbench.dispatch.modes import is_concrete
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
 _ROUNDED_ZERO = 2.0**-48  # Of a vertex's largest coordinate. sin(2 pi) comes out as 2^-52 in float64.
@@ -17,6 +18,10 @@ def find_seams(verts: Tensor) -> Tensor:
     """
     verts = verts.detach()
     sizes = verts.abs()
+    if verts.numel() and verts.is_cpu and is_concrete(verts):  # Most meshes have no such coordinate.
+        tiny = sizes < _ROUNDED_ZERO * sizes.nan_to_num(0).max()
+        if not sizes[tiny].any():
+            return first_copies(verts)
     return first_copies(verts.masked_fill(sizes < _ROUNDED_ZERO * sizes.amax(-1, keepdim=True), 0))
 
 

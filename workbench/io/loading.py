@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from workbench.dispatch.copies import first_copies
+from workbench.dispatch.copies import find_seams
 from workbench.errors import FileFormatError
 from workbench.io.column_choice import ColumnsLike, as_column_choice
 from workbench.io.contents import Contents
@@ -100,7 +100,7 @@ def load(
                 )
             items = [welded(item) for item in items]
         meshes = [
-            _as_mesh(item, verts, has_copies=not weld)
+            _as_mesh(item, verts)
             for item, verts in zip(items, with_precision([item.verts for item in items], dtype), strict=True)
         ]
     # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
@@ -121,12 +121,12 @@ def _read(source: Source) -> Contents | list[Contents]:
         raise
 
 
-def _as_mesh(contents: Contents, verts: torch.Tensor, has_copies: bool) -> Mesh:
+def _as_mesh(contents: Contents, verts: torch.Tensor) -> Mesh:
     """`verts` may be rounded, so copies are looked for among the file's own positions."""
     faces = contents.faces if len(contents.faces) else None
     seams: TensorLike | None = None
-    if has_copies and faces is not None:
-        seams = first_copies(as_tensor(contents.verts, "verts")) if contents.seams is None else contents.seams
+    if faces is not None:
+        seams = find_seams(as_tensor(contents.verts, "verts")) if contents.seams is None else contents.seams
     return Mesh(
         verts,
         faces,

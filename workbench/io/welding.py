@@ -19,4 +19,4 @@ def welded(contents: Contents) -> Contents:
         renumbered = (kept.cumsum() - 1)[first_copy].take(faces, mode="clip")
         faces = np.where((faces >= 0) & (faces < len(verts)), renumbered, faces)
     vertex_data = {name: values[kept] for name, values in contents.vertex_data.items()}
-    return contents._replace(verts=verts[kept], faces=faces, vertex_data=vertex_data)
+    return contents._replace(verts=verts[kept], faces=faces, vertex_data=vertex_data, seams=None)
