@@ -176,11 +176,16 @@ def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int)
 
 
 def _in_range(points: Tensor) -> Tensor:
-    """The clouds at a scale at which the squares of their distances neither overflow nor underflow."""
+    """The clouds at a scale at which the squares of their distances neither overflow nor underflow.
+
+    On a device that takes many launches, so there the caller rescales, unless it knows the scale to be safe.
+    """
+    if not points.is_cpu:
+        return points
     # A cloud that was expanded over the batch stays one cloud.
     points = points[tuple(slice(None) if stride else slice(1) for stride in points.stride()[:-2])]
     rescaled = scaling.rescaled(points)
-    if rescaled is points or not points.is_cpu:
+    if rescaled is points:
         return rescaled
     # Beside a far enough stray point no one scale serves, but float64 holds the square of any float32.
     if points.dtype == torch.float32 and rescaled.abs().amax() > 2 * scaling.RANGES[torch.float32].most:

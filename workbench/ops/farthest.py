@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import neighbours
-from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_indices
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
 from workbench.ops.options import NanPolicy, as_count
@@ -42,7 +43,11 @@ def farthest_points(
     with screen.deferring():
         cloud = screen_points(screen, given)
         first = _as_start(screen, start, cloud, given.lengths)
-    return screen.finish(neighbours.farthest_points(cloud.coords().detach(), cloud.sound, first, n), 1)
+    coords = cloud.coords().detach()
+    is_known_safe = cloud.sound is None and is_concrete(coords) and not screen.saw_extremes
+    if not coords.is_cpu and not is_known_safe:
+        coords = rescaled(coords)
+    return screen.finish(neighbours.farthest_points(coords, cloud.sound, first, n), 1)
 
 
 def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:

@@ -10,6 +10,7 @@ from workbench.dispatch.memory import allocate, check_room
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
 from workbench.dispatch.neighbours import farthest_points
 from workbench.dispatch.rows import take_rows
+from workbench.dispatch.scaling import rescaled
 from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
@@ -185,5 +186,8 @@ def _spread_out(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tu
     triangles = triangles - triangles[..., :1, :1, :]
     candidates = blend(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
-    kept = farthest_points(candidates.nan_to_num(), None, face_idx.new_zeros(()), n)
+    candidates = candidates.nan_to_num()
+    kept = farthest_points(
+        candidates if candidates.is_cpu else rescaled(candidates), None, face_idx.new_zeros(()), n
+    )
     return face_idx.gather(-1, kept), take_rows(draws, kept)
