@@ -101,6 +101,7 @@ def test_seams_are_exact_finite_copies_in_every_item():
     pair = torch.stack([VERTS, VERTS + (torch.arange(6) == 3)[:, None]])
     assert wb.Mesh(pair, FACES, seams=True).seams.tolist() == [0, 1, 2, 3, 4, 2]
     assert wb.Mesh(VERTS, FACES, seams=[9, -4, 7, 9, 0, 1]).seams.tolist() == [0, 1, 2, 0, 4, 5]
+    assert wb.Mesh(VERTS, FACES, seams=[0, 0, 1, 1, 2, 5]).seams.tolist() == [0, 0, 2, 2, 4, 5]
     for mesh in wb.Mesh(VERTS, FACES), wb.Mesh(VERTS, seams=True), wb.Mesh(VERTS[:3], FACES[:1], seams=True):
         assert mesh.seams is None
 

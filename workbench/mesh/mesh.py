@@ -164,8 +164,20 @@ def _as_seams(seams: bool | TensorLike | None, verts: Tensor) -> Tensor | None:
             return None
         if seams is True:
             return labels
+        if _are_first_copies(labels):
+            return labels.clone()
         first = first_copies(labels[:, None])
         return None if _has_no_copies(first) else first
+
+
+def _are_first_copies(labels: Tensor) -> bool:
+    """True if each label can be seen to be the first vertex that has it, as in another mesh's `seams`."""
+    if not is_concrete(labels):
+        return False
+    places = torch.arange(len(labels), device=labels.device)
+    if ((labels < 0) | (labels > places)).any():
+        return False
+    return torch.equal(labels.index_select(0, labels), labels)
 
 
 def _has_no_copies(labels: Tensor) -> bool:
