@@ -24,7 +24,7 @@ def run() -> Iterator[Row]:
 
     def check(ours: tuple[Tensor, Tensor], theirs: tuple[Tensor, Tensor]) -> None:
         torch.testing.assert_close(ours[0], theirs[0])
-        # cdist expands the square, which swaps a few nearly tied neighbours.
+        # cdist expands the square, which swaps a few nearly tied neighbors.
         assert (ours[1] - theirs[1]).norm() < 0.01 * theirs[1].norm(), "the gradients differ"
 
     yield race(

@@ -142,7 +142,7 @@ def _without_kernels() -> Iterator[Mock]:
         "tests.cuda.remote.run": run_zeroed,
         "workbench.cuda.launch.Kernel.launch": launch,
         "workbench.cuda.launch.INTERPRETED": False,
-        "workbench.cuda.neighbours.processors": lambda _: _PROCESSORS,
+        "workbench.cuda.neighbors.processors": lambda _: _PROCESSORS,
         "workbench.cuda.scan.processors": lambda _: _PROCESSORS,
         "workbench.dispatch.self_check.passes": lambda *_: True,
         # Edges have to be real, as their number is a shape. Only the first step derives them.

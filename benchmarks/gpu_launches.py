@@ -128,7 +128,7 @@ def _as_on_a_gpu(kernels: Counter[str], watchdog: bool) -> Iterator[None]:
         (launch, "has_watchdog", lambda device: watchdog),
         *(
             (import_module(f"workbench.cuda.{name}"), "processors", lambda device: _PROCESSORS)
-            for name in ("launch", "neighbours", "scan", "schedule")
+            for name in ("launch", "neighbors", "scan", "schedule")
         ),
     ]
     with ExitStack() as stack:

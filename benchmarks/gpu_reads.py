@@ -67,9 +67,9 @@ def count_reads(query: Tensor, points: Tensor, k: int) -> tuple[float, float]:
     """The points and the boxes that a search of an index loads for each query. Every lane's load counts."""
     from triton.runtime.interpreter import interpreter_builder
 
-    from workbench.cuda import neighbours
+    from workbench.cuda import neighbors
 
-    index = neighbours.build_index(points[None], None)
+    index = neighbors.build_index(points[None], None)
     assert index is not None
     arrays, loads, load = (index[0].coords, index[0].boxes), [0, 0], interpreter_builder.create_masked_load
 
@@ -81,7 +81,7 @@ def count_reads(query: Tensor, points: Tensor, k: int) -> tuple[float, float]:
         return load(pointers, mask, *rest)
 
     with patch.object(interpreter_builder, "create_masked_load", counting_load):
-        _, idx = neighbours.search(query[None], None, points[None], None, k, False, torch.inf, index)
+        _, idx = neighbors.search(query[None], None, points[None], None, k, False, torch.inf, index)
     if not torch.equal(idx[0], wb.knn(query, points, k).idx) or loads[0] < k * query.numel():
         raise AssertionError("The search that was counted did not find the nearest points in the index.")
     # A point is a value for each axis, and a box two. Each box's first index is in an array of its own.

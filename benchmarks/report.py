@@ -19,7 +19,7 @@ _PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 _LIBRARIES = (
     "torch numba numpy scipy pykdtree pynanoflann faiss-cpu fpsample open3d open3d-cpu trimesh plotly"
 )
-_GREY, _BLUE, _ORANGE = "#7d8590", "#4a9ad9", "#e8890c"  # Each reads on light and on dark pages.
+_GRAY, _BLUE, _ORANGE = "#7d8590", "#4a9ad9", "#e8890c"  # Each reads on light and on dark pages.
 
 
 def conditions() -> str:
@@ -60,7 +60,7 @@ def _draw(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     style: Any = dict.fromkeys(
-        ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _GREY
+        ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _GRAY
     )
     with matplotlib.rc_context({**style, "svg.fonttype": "none", "svg.hashsalt": "fixed", "font.size": 9}):
         figure = Figure(figsize=(9, 0.8 + 0.27 * len(rows)), layout="constrained")
@@ -78,7 +78,7 @@ def _draw(rows: list[Row], path: Path) -> None:
         axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
         axes.set(xlim=(0.5, 4 * max(row.ratio for row in rows)), ylim=(len(rows) - 0.4, -0.6))
         axes.minorticks_off()
-        axes.axvline(1, color=_GREY, linewidth=0.8)
+        axes.axvline(1, color=_GRAY, linewidth=0.8)
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
         figure.savefig(path, transparent=True, metadata={"Date": None})

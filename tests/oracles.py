@@ -94,7 +94,7 @@ def edge_matrix(num_verts, faces):
     return matrix
 
 
-def neighbour_matrix(points, k):
+def neighbor_matrix(points, k):
     """(P, P) with 1 where either point is among the other's k nearest."""
     matrix = np.zeros((len(points), len(points)))
     for i, row in enumerate(nearest(points, points, k, exclude_self=True)[1]):
@@ -117,7 +117,7 @@ def graph_matrix(verts, faces, weighting):
 
 
 def offsets_to_mean(verts, matrix, weighting):
-    """(V, 3) from each vertex to its neighbours' weighted mean."""
+    """(V, 3) from each vertex to its neighbors' weighted mean."""
     if weighting == "inverse_distance":
         lengths = distance_table(verts, verts, "euclidean")
         matrix = np.divide(matrix, lengths, out=np.zeros_like(matrix), where=lengths > 0)

@@ -33,21 +33,12 @@ from workbench.ops import (
 )
 
 if TYPE_CHECKING:
-    from workbench.diagnostics import (
-        Audit,
-        AuditRow,
-        GradientFlow,
-        NaNOriginError,
-        RecordedStep,
-        Recorder,
-        Repaired,
-        Report,
-        audit,
-        diagnose,
-        gradient_flow,
-        repair,
-        trace_nan,
-    )
+    from workbench.diagnostics.audit import Audit, AuditRow, audit
+    from workbench.diagnostics.defects import Report, diagnose
+    from workbench.diagnostics.gradient_flow import GradientFlow, gradient_flow
+    from workbench.diagnostics.recorder import RecordedStep, Recorder
+    from workbench.diagnostics.repair import Repaired, repair
+    from workbench.diagnostics.tracing import NaNOriginError, trace_nan
     from workbench.io import load, save
     from workbench.view import Explorer, Viewer, explore, show
 
@@ -101,18 +92,27 @@ __all__ = [
     "use_backend",
 ]
 
+# Files, diagnostics and viewers load on first use, so that a training script does not wait for them.
+_LAZY = {
+    "io": ("load", "save"),
+    "diagnostics.audit": ("Audit", "AuditRow", "audit"),
+    "diagnostics.defects": ("Report", "diagnose"),
+    "diagnostics.gradient_flow": ("GradientFlow", "gradient_flow"),
+    "diagnostics.recorder": ("RecordedStep", "Recorder"),
+    "diagnostics.repair": ("Repaired", "repair"),
+    "diagnostics.tracing": ("NaNOriginError", "trace_nan"),
+    "view": ("Explorer", "Viewer", "explore", "show"),
+}
+
 _checkpoints.allow_our_classes()
 
 
 def __getattr__(name: str) -> Any:
-    # Files, diagnostics and viewers load on first use, so that a training script does not wait for them.
     if name == "compat":
         return _load("compat")
-    if name in __all__:
-        for part in ("io", "diagnostics", "view"):
-            module = _load(part)
-            if name in module.__all__:
-                return getattr(module, name)
+    for package, names in _LAZY.items():
+        if name in names:
+            return getattr(_load(package), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 

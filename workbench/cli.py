@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from workbench.diagnostics import audit
-from workbench.diagnostics.rows import files_table, kinds_table, severity, skipped_note
+from workbench.diagnostics.audit import audit
+from workbench.diagnostics.audit.result import files_table, kinds_table, severity, skipped_note
 from workbench.info import info
 from workbench.io.column_choice import ColumnChoice, as_column_choice
 from workbench.io.text import checked_encoding

@@ -1,6 +1,6 @@
 """Generated shapes to try things on: clean, noisy and damaged.
 
-Every shape is float32, about two units across, centred on the origin with z up, and has outward-facing
+Every shape is float32, about two units across, centered on the origin with z up, and has outward-facing
 triangles. Nothing is downloaded, and torch's global random generator is never used.
 """
 
@@ -84,14 +84,14 @@ def knot(*, resolution: int = 36) -> Mesh:
     arc = _running_sum(_trefoil(fine).diff(dim=0).norm(dim=-1))
     rings = _ring_count(float(arc[-1]) / (math.tau * tube_radius), resolution)
     progress = torch.arange(rings, dtype=torch.float64) / rings
-    centres = _trefoil(_interpolate(progress * arc[-1], arc, fine))
-    normals, binormals = _untwisted_frames(centres)
+    centers = _trefoil(_interpolate(progress * arc[-1], arc, fine))
+    normals, binormals = _untwisted_frames(centers)
 
     along, around = math.tau * progress[:, None], _ring_angles(rings, resolution)
     swell = 1 + 0.1 * torch.cos(3 * along)
     relief = 1 + 0.075 * torch.cos(strands * around - twists * along)
     outward = around.cos()[..., None] * normals[:, None] + around.sin()[..., None] * binormals[:, None]
-    return _tube(centres[:, None] + (tube_radius * swell * relief)[..., None] * outward, closed=True)
+    return _tube(centers[:, None] + (tube_radius * swell * relief)[..., None] * outward, closed=True)
 
 
 def garment(*, resolution: int = 160) -> Mesh:
@@ -212,15 +212,15 @@ def _spread(corners: Tensor, kinds: int, each: int, seed: int) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
     axes = torch.linalg.qr(torch.randn(kinds, 3, 3, generator=generator, dtype=torch.float64)).Q
     views = torch.cat([axes, -axes], 1)[:, :each].reshape(-1, 3)
-    centres = corners.mean(1) - corners.mean((0, 1))
+    centers = corners.mean(1) - corners.mean((0, 1))
     normals = _unit(torch.linalg.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]))
     # A triangle is likely to be seen from where it faces, if it also lies on that side of the mesh.
-    exposure = (normals + 0.5 * centres / centres.abs().max()).nan_to_num()
-    chosen, gap = [], torch.full_like(centres[:, 0], math.inf)
+    exposure = (normals + 0.5 * centers / centers.abs().max()).nan_to_num()
+    chosen, gap = [], torch.full_like(centers[:, 0], math.inf)
     for view in views:
         visible = (exposure @ view).masked_fill(gap < 0, -math.inf).topk(len(gap) // 10 + 1).indices
         site = visible[gap[visible].argmax()]
-        gap = gap.minimum((centres - centres[site]).norm(dim=-1)).index_fill(0, site, -1)
+        gap = gap.minimum((centers - centers[site]).norm(dim=-1)).index_fill(0, site, -1)
         chosen.append(site)
     return torch.stack(chosen).reshape(kinds, each)
 
@@ -258,7 +258,7 @@ def _ring_angles(rings: int, resolution: int) -> Tensor:
 
 
 def _tube(verts: Tensor, *, closed: bool) -> Mesh:
-    """Join staggered rings (rings, resolution, 3), which turn anticlockwise about the tube's direction."""
+    """Join staggered rings (rings, resolution, 3), which turn counterclockwise about the tube's direction."""
     index = torch.arange(verts[..., 0].numel()).reshape(verts.shape[:2])
     above = index.roll(-1, 0)
     above[1::2] = above[1::2].roll(-1, 1)
@@ -272,12 +272,12 @@ def _trefoil(t: Tensor) -> Tensor:
     return torch.stack([reach * torch.cos(2 * t), reach * torch.sin(2 * t), 0.3 * torch.sin(3 * t)], -1)
 
 
-def _untwisted_frames(centres: Tensor) -> tuple[Tensor, Tensor]:
+def _untwisted_frames(centers: Tensor) -> tuple[Tensor, Tensor]:
     """Normals and binormals (N, 3) along a closed, never vertical curve, with as little twist as closes up.
 
-    Twist between neighbouring rings would shear the triangles that join them.
+    Twist between neighboring rings would shear the triangles that join them.
     """
-    tangents = _unit(centres.roll(-1, 0) - centres.roll(1, 0))
+    tangents = _unit(centers.roll(-1, 0) - centers.roll(1, 0))
     level = _unit(torch.linalg.cross(tangents, tangents.new_tensor([[0, 0, 1]])))
     upright = torch.linalg.cross(tangents, level)
     following = level.roll(-1, 0)

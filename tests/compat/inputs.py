@@ -31,7 +31,7 @@ def assert_same(actual, expected, inputs):
 
 
 class TheirMeshes:
-    """As much of PyTorch3D's Meshes as compat relies on, with a colour for each vertex as its textures."""
+    """As much of PyTorch3D's Meshes as compat relies on, with a color for each vertex as its textures."""
 
     def __init__(self, verts, faces, textures=None):
         self._verts, self._faces, self.textures = verts, faces, textures

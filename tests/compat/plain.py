@@ -10,7 +10,7 @@ def distances(point, cloud, norm=2):
     return (point - cloud).abs().pow(norm).sum(-1)
 
 
-def neighbours(p1, p2, lengths1, lengths2, K, *, norm=2, radius=None):
+def neighbors(p1, p2, lengths1, lengths2, K, *, norm=2, radius=None):
     """The nearest K padded with 0 or, given a radius, the first K inside it padded with -1."""
     dists = p1.new_zeros(*p1.shape[:2], K)
     idx = torch.full(dists.shape, 0 if radius is None else -1)

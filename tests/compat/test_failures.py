@@ -32,7 +32,7 @@ def test_gauss_newton_through_knn_recovers_a_pose():
     assert_close(poses, truth.expand(3, 6))
 
 
-def test_four_thousand_neighbours_among_200_000_points_are_exact_and_differentiable():
+def test_four_thousand_neighbors_among_200_000_points_are_exact_and_differentiable():
     sensors, points = torch.rand(16, 8, 3, requires_grad=True), torch.rand(16, 200_000, 3)
     found = knn_points(sensors, points, K=4000)
     (gradient,) = torch.autograd.grad(found.dists.mean(-1).sum(), sensors)

@@ -189,14 +189,14 @@ def test_in_place_changes_show_in_every_layout():
 
 
 @pytest.mark.parametrize("layout", ["list", "padded"])
-def test_an_optimisers_step_on_the_callers_tensor_shows_in_the_mesh(layout):
+def test_an_optimizers_step_on_the_callers_tensor_shows_in_the_mesh(layout):
     verts = rand(4, 3)
     meshes = Meshes([verts], [TETRAHEDRON]) if layout == "list" else Meshes(verts[None], TETRAHEDRON[None])
-    start, optimiser = verts.detach().clone(), torch.optim.SGD([verts], lr=0.25)
+    start, optimizer = verts.detach().clone(), torch.optim.SGD([verts], lr=0.25)
     for _ in range(2):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         meshes.verts_padded().square().sum().backward()
-        optimiser.step()
+        optimizer.step()
     assert_close(meshes.verts_packed(), start / 4)
 
 

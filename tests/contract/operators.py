@@ -49,7 +49,7 @@ class Operator:
         return tuple(x for x in self(verts, other, **options) if x.is_floating_point())
 
     def vector(self, verts, other, **options):
-        """The floating-point results end to end, with 0 for a missing neighbour's inf."""
+        """The floating-point results end to end, with 0 for a missing neighbor's inf."""
         values = torch.cat([x.flatten() for x in self.floats(verts, other, **options)])
         return torch.where(values.isinf(), 0, values)
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests import oracles
 from tests.ops.shapes import CLOUDS, cloud
-from workbench.cpu import graph, neighbours, tree
+from workbench.cpu import graph, neighbors, tree
 from workbench.cpu.jit import mask_array
 from workbench.portable import graph as portable_graph
 
@@ -37,7 +37,7 @@ def test_the_tree_is_exact_at_the_ends_of_the_float_range(scale):
     points = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (1, 200, 3)) * scale)
     with np.errstate(over="ignore"):
         expected = oracles.nearest(points[0], points[0], 5, "cityblock")[1]
-    assert neighbours.search(points, None, points, None, 5, True, np.inf)[1][0].tolist() == expected.tolist()
+    assert neighbors.search(points, None, points, None, 5, True, np.inf)[1][0].tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("backend", [graph, portable_graph], ids=["cpu", "portable"])
@@ -86,14 +86,14 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
     items, queries, k = 2, 2**15 + 1, 2**16
     rng, rows = np.random.default_rng(0), items * queries
     query, points = rng.random((rows, 3), np.float32), rng.random((items, 40, 3), np.float32)
-    job = neighbours.Job(
+    job = neighbors.Job(
         query, False, np.float32(np.inf), unbacked((rows, k), np.float32), unbacked((rows, k), np.int64)
     )
     if by_tree:
-        neighbours._search_by_tree(job, np.arange(rows) == rows - 1, points, mask_array(None), None)
+        neighbors._search_by_tree(job, np.arange(rows) == rows - 1, points, mask_array(None), None)
     else:
-        monkeypatch.setattr(neighbours, "in_parallel", lambda work, total, _: work(total - 1, total))
-        neighbours._search_by_scan(job, points, mask_array(None))
+        monkeypatch.setattr(neighbors, "in_parallel", lambda work, total, _: work(total - 1, total))
+        neighbors._search_by_scan(job, points, mask_array(None))
     dists, idx = oracles.nearest(query[-1:], points[1], k, "sqeuclidean")
     np.testing.assert_array_equal(job.idx[-1], idx[0])
     np.testing.assert_array_equal(job.dists[-1], dists[0])
@@ -119,13 +119,13 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     files = [f"tests/ops/test_{name}.py" for name in ("searches", "sampling", "smoothing", "mesh_losses")]
     options = ["-q", "-x", "-m", "not slow", "-k", "not portable", "-p", "no:cacheprovider"]
     run = python(
-        "-m", "pytest", *options, *files, "tests/cpu/test_kernels.py", "tests/compat/test_neighbours.py"
+        "-m", "pytest", *options, *files, "tests/cpu/test_kernels.py", "tests/compat/test_neighbors.py"
     )
     assert run.returncode == 0, run.stdout[-4000:]
 
 
 def test_a_result_that_is_faulted_in_first_is_the_same(monkeypatch):
-    monkeypatch.setattr(neighbours, "_HUGE", 0)
+    monkeypatch.setattr(neighbors, "_HUGE", 0)
     points = torch.rand(1, 700, 3)
-    idx = neighbours.search(points, None, points, None, 9, False, np.inf)[1]
+    idx = neighbors.search(points, None, points, None, 9, False, np.inf)[1]
     assert idx[0].tolist() == oracles.nearest(points[0], points[0], 9)[1].tolist()

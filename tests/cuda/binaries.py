@@ -24,7 +24,7 @@ from workbench.cuda import (
     closest,
     farthest,
     graph,
-    neighbours,
+    neighbors,
     probe,
     samples,
     scan,
@@ -51,7 +51,7 @@ class StubDriver:
 
 
 def ask_for_kernels(dtypes, all_dims, ks, odd=False):
-    """With `odd`, in the forms that Triton would like to specialise on: sizes of 1, and unaligned tensors."""
+    """With `odd`, in the forms that Triton would like to specialize on: sizes of 1, and unaligned tensors."""
     items, queries, count = (1, 1, 4097) if odd else (2, 2, 32768)
 
     def zeros(*shape, dtype):
@@ -65,7 +65,7 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         cloud = query, mask(items, queries), points, mask(items, count)
         for k, method in itertools.product(ks, ("scan", "sorted walk", "table")):
             if k <= {"scan": scan.LARGEST_K, "sorted walk": shortlist.LONGEST, "table": count}[method]:
-                neighbours.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
+                neighbors.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
         balls.first_inside(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
         for method in ("passes", "rounds"):
             start = zeros(items, dtype=torch.int64)

@@ -48,5 +48,5 @@ def new_gpu(monkeypatch):
 @pytest.fixture
 def cuda():
     pytest.importorskip("triton")
-    names = ("launch", "balls", "farthest", "graph", "neighbours", "smoothing", "surface")
+    names = ("launch", "balls", "farthest", "graph", "neighbors", "smoothing", "surface")
     return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})

@@ -60,7 +60,7 @@ def test_without_a_c_compiler(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "function", "reason"),
     [
-        ("neighbours", "search_by", "search kernel"),
+        ("neighbors", "search_by", "search kernel"),
         ("farthest", "farthest_points_by", "farthest_points kernel"),
         ("surface", "pick_faces", "pick_faces kernel"),
         ("smoothing", "smooth", "smooth kernel"),
@@ -118,7 +118,7 @@ def test_the_devices_that_triton_serves(cuda, monkeypatch, device, capability, h
 
 def test_no_tree_is_built_by_kernels_that_fail_the_self_check_of_the_walk(cuda, monkeypatch):
     monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
-    monkeypatch.setattr(cuda.neighbours, "build_index", failing(AssertionError("it was built")))
+    monkeypatch.setattr(cuda.neighbors, "build_index", failing(AssertionError("it was built")))
     points = torch.rand(2100, 3, device=DEVICE)
     with pytest.warns(RuntimeWarning, match=r"search kernel \(walk\)"):
         index = wb.PointIndex(points)
@@ -197,7 +197,7 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
 )
 def test_a_self_check_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
     search, variant = kernels.search, Variant(dtype, 2, method, k)
-    assert self_check.passes(search.check, search.portable, cuda.neighbours, variant, DEVICE)
+    assert self_check.passes(search.check, search.portable, cuda.neighbors, variant, DEVICE)
     building = {"_sort_keys", "_halve_blocks", "_fill_leaves", "_join_boxes"}
     names = {
         "scan": {"_scan", "_merge"},
@@ -209,10 +209,10 @@ def test_a_self_check_runs_every_kernel_of_its_method(cuda, watch, dtype, method
 
 
 def test_a_self_check_has_as_many_slots_as_the_search_that_it_is_for(cuda):
-    depth_for = cuda.neighbours.shortlist.depth_for
+    depth_for = cuda.neighbors.shortlist.depth_for
     points = torch.zeros((), device=DEVICE).expand(1, 10**6, 3)
     for k in (1, 32, 33, 128, 129, 512, 513, 1024):
-        assert depth_for(cuda.neighbours.variant(points, points, k, True)[2]) == depth_for(k)
+        assert depth_for(cuda.neighbors.variant(points, points, k, True)[2]) == depth_for(k)
 
 
 @pytest.mark.slow
@@ -239,9 +239,9 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
     text = info.info()
     assert f"torch {torch.__version__.partition('+')[0]}" in text
-    assert 'backend "cpu" for neighbours, compat\'s ball query, farthest points, surface sampling' in text
+    assert 'backend "cpu" for neighbors, compat\'s ball query, farthest points, surface sampling' in text
     assert "cuda:0: Example, compute capability 8.6, 12 GiB" in text
-    assert "through the host, for neighbours, because the search kernel (walk) gave a wrong result" in text
+    assert "through the host, for neighbors, because the search kernel (walk) gave a wrong result" in text
     assert "the route through the host synchronizes" in text
     assert '"cuda" for compat\'s ball query, farthest points, surface sampling' in text
     assert "edges, smoothing, normal consistency, because the kernels passed" in text

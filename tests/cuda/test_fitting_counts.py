@@ -8,7 +8,7 @@ import torch
 from benchmarks import fitting_counts
 from benchmarks.fitting_counts import MOST_OPERATORS, POLICIES, PUBLIC_CALLS, OperatorLog, fitting_step
 from tests.cuda.support import interpreter_only
-from workbench.dispatch.neighbours import search
+from workbench.dispatch.neighbors import search
 
 # Batches need some more views and sums, but no number of them that grows with the batch.
 MOST_OF_EVERYTHING = {"a Mesh": MOST_OPERATORS, "batched vertices": 160, "a MeshBatch": 180}

@@ -9,11 +9,11 @@ import torch
 import workbench as wb
 from tests.cuda.support import DEVICE, ON_GPU, gpu_only, interpreter_only, lattice
 from workbench.dispatch import graph
-from workbench.portable.neighbours import search as brute_force
+from workbench.portable.neighbors import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import closest, farthest, launch, neighbours, probe, readback, scan, schedule
+from workbench.cuda import closest, farthest, launch, neighbors, probe, readback, scan, schedule
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def planned(monkeypatch, gpu_shapes):
         real(SimpleNamespace(jitted=Recorder(self.jitted.fn.__name__)), programs, work, *args, **options)
 
     monkeypatch.setattr(launch.Kernel, "launch", record)
-    for module in (launch, neighbours, scan, schedule):
+    for module in (launch, neighbors, scan, schedule):
         monkeypatch.setattr(module, "processors", lambda device: 100)
     monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
     monkeypatch.setattr(readback.Readback, "__init__", lambda self, tensor: None)
@@ -45,7 +45,7 @@ def planned(monkeypatch, gpu_shapes):
 
 def plan_search(items, queries, count, dims, k):
     query, points = (torch.empty(items, size, dims, device="meta") for size in (queries, count))
-    dists, idx = neighbours.search(query, None, points, None, k, False, torch.inf)
+    dists, idx = neighbors.search(query, None, points, None, k, False, torch.inf)
     assert dists.shape == idx.shape == (items, queries, k)
 
 
@@ -120,9 +120,7 @@ def test_no_grid_has_more_threads_than_rocm_can_count(planned):
 def test_a_launch_in_pieces_gives_the_same(method, monkeypatch, gpu_shapes):
     monkeypatch.setattr(launch, "programs_per_launch", lambda device, work: 1)
     query, points = lattice(2, 2, 3), lattice(2, 40, 3)
-    actual = neighbours.search_by(
-        method, query.to(DEVICE), None, points.to(DEVICE), None, 2, False, torch.inf
-    )
+    actual = neighbors.search_by(method, query.to(DEVICE), None, points.to(DEVICE), None, 2, False, torch.inf)
     assert torch.equal(actual[1].cpu(), brute_force(query, None, points, None, 2, False, torch.inf)[1])
 
 
@@ -131,7 +129,7 @@ def test_a_launch_in_pieces_gives_the_same(method, monkeypatch, gpu_shapes):
 @pytest.mark.parametrize("method", ["walk", "scan"])
 def test_results_beyond_two_billion_entries_land_in_place(method, monkeypatch, gpu_shapes):
     """Only the last program runs, on an output whose other pages are never touched."""
-    queries, k, jitted = 2**26 + 5, 32, {"walk": neighbours.walk._walk, "scan": scan._scan}[method]
+    queries, k, jitted = 2**26 + 5, 32, {"walk": neighbors.walk._walk, "scan": scan._scan}[method]
 
     def run_the_last(programs, work, *args, **constants):
         jitted.jitted[(1,)](programs - 1, *args, **constants)
@@ -140,7 +138,7 @@ def test_results_beyond_two_billion_entries_land_in_place(method, monkeypatch, g
     try:
         query, points = torch.empty(1, queries, 1), torch.rand(1, 40, 1)
         query[0, -1] = 0.5
-        _, idx = neighbours.search_by(method, query, None, points, None, k, False, torch.inf)
+        _, idx = neighbors.search_by(method, query, None, points, None, k, False, torch.inf)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise

@@ -11,11 +11,11 @@ import workbench as wb
 from tests.cuda.support import DEVICE, assert_twins, gpu_only, interpreter_only, moved, waiting_forbidden
 from workbench.portable.closest import closest_faces
 from workbench.portable.farthest import farthest_points
-from workbench.portable.neighbours import search
+from workbench.portable.neighbors import search
 
 pytest.importorskip("triton")
 
-from workbench.cuda import closest, farthest, launch, neighbours, schedule
+from workbench.cuda import closest, farthest, launch, neighbors, schedule
 from workbench.cuda.readback import Readback
 
 # No box rules anything out for the sphere's center.
@@ -39,7 +39,7 @@ def test_only_a_hard_query_is_walked_again(one_query_to_a_launch, arrives, launc
         monkeypatch.setattr(Readback, "poll", lambda self: None)
     points = torch.nn.functional.normalize(torch.randn(1, 1500, 3), dim=-1)
     args = QUERY[None], None, points, None, 2, False, torch.inf
-    assert_twins(lambda *args: neighbours.search_by("walk", *args), search, *args)
+    assert_twins(lambda *args: neighbors.search_by("walk", *args), search, *args)
     assert watch is None or count(watch, "_walk") == launches
 
 

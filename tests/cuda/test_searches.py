@@ -1,4 +1,4 @@
-"""All methods of the neighbour search give `portable/`'s results bit for bit."""
+"""All methods of the neighbor search give `portable/`'s results bit for bit."""
 
 from functools import partial
 
@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests import oracles
 from tests.cuda.support import DEVICE, assert_twins, both_dtypes, gpu_only, lattice, moved
-from workbench.portable.neighbours import search as brute_force
+from workbench.portable.neighbors import search as brute_force
 
 pytest.importorskip("triton")
 
-from workbench.cuda import neighbours, scan, schedule, table, traversal
+from workbench.cuda import neighbors, scan, schedule, table, traversal
 
 METHODS = ["walk", "sorted walk", "scan", "table"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -26,7 +26,7 @@ def _select_from_short_rows_too(monkeypatch):
 
 
 def check(method, query, points, k, *, wanted=None, sound=None, cityblock=False, limit=torch.inf):
-    search = partial(neighbours.search_by, method)
+    search = partial(neighbors.search_by, method)
     return assert_twins(search, brute_force, query, wanted, points, sound, k, cityblock, limit)
 
 
@@ -65,7 +65,7 @@ def test_k_beyond_the_cloud(method, count):
 
 
 @every_method
-def test_an_overflowed_distance_is_still_a_neighbour(method):
+def test_an_overflowed_distance_is_still_a_neighbor(method):
     points = torch.tensor([[[3e38, 0, 0], [0, 0, 0], [-3e38, 0, 0], [1e30, 0, 0], [2, 0, 0]]])
     _, idx = check(method, points, points, 5, sound=torch.tensor([[True, True, True, False, True]]))
     assert idx[0, 1].tolist() == [1, 4, 0, 2, -1]
@@ -76,7 +76,7 @@ def test_values_that_were_promised_finite_and_are_not_end_within_bounds(method):
     points = torch.rand(1, 200, 3)
     points[0, ::3, 0], points[0, ::5, 1], points[0, ::7, 2] = torch.nan, torch.inf, -torch.inf
     points = points.to(DEVICE)
-    _, idx = neighbours.search_by(method, points[:, :16], None, points, None, 3, False, torch.inf)
+    _, idx = neighbors.search_by(method, points[:, :16], None, points, None, 3, False, torch.inf)
     assert -1 <= idx.min() <= idx.max() < 200
 
 
@@ -89,7 +89,7 @@ def test_strided_and_broadcast_arguments(method):
 
 @every_method
 def test_a_huge_cloud_is_searched_in_slices(method, monkeypatch):
-    monkeypatch.setattr(neighbours, "_SLICE", 40)
+    monkeypatch.setattr(neighbors, "_SLICE", 40)
     points = lattice(2, 83, 3, side=3)
     points[:, ::2] *= 1e30
     check(method, lattice(2, 4, 3), points, 3, sound=torch.rand(2, 83) > 0.2)
@@ -150,7 +150,7 @@ def test_an_index_serves_many_searches():
 )
 def test_the_choice_of_method(queries, count, dims, k, indexed, method):
     query, points = (torch.zeros((), device=DEVICE).expand(16, size, dims) for size in (queries, count))
-    assert neighbours.choose(query, points, k, indexed) == method
+    assert neighbors.choose(query, points, k, indexed) == method
 
 
 @pytest.mark.parametrize("method", ["walk", "sorted walk"])
@@ -164,11 +164,11 @@ def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, watch):
 def test_a_cloud_that_queries_itself_needs_no_sorting(indexed, monkeypatch):
     """Nor is a point left out of the tree's order because it is left out of the tree."""
     monkeypatch.delattr(traversal, "in_tree_order")
-    monkeypatch.setattr(neighbours, "_FEWEST_TREE_POINTS", 0)
+    monkeypatch.setattr(neighbors, "_FEWEST_TREE_POINTS", 0)
     points, sound = lattice(2, 100, 3), torch.rand(2, 100) > 0.3
     cloud = moved((points, sound))
-    index = neighbours.build_index(*cloud) if indexed else None
-    actual = neighbours.search_by("sorted walk", cloud[0], None, *cloud, 2, False, torch.inf, index)
+    index = neighbors.build_index(*cloud) if indexed else None
+    actual = neighbors.search_by("sorted walk", cloud[0], None, *cloud, 2, False, torch.inf, index)
     expected = brute_force(points, None, points, sound, 2, False, torch.inf)
     torch.testing.assert_close(moved(actual, "cpu"), expected, rtol=0, atol=0)
 

@@ -36,7 +36,7 @@ def test_steps_with_pins_coincident_vertices_and_every_shape_of_rate(dtype, inve
     assert torch.equal(smoothed[pinned], x[pinned])
 
 
-def test_nan_reaches_exactly_the_neighbours():
+def test_nan_reaches_exactly_the_neighbors():
     x = torch.rand(1, 50, 3)
     x[0, 7, 1] = x[0, 49, 0] = torch.nan
     arguments = x, random_graph(1, 50, 60), None, False, [torch.ones(1, 1) / 2], None, 2

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.runtime.errors import InterpreterError
 
-from workbench.cuda import neighbours, tree
+from workbench.cuda import neighbors, tree
 
 pytestmark = interpreter_only
 
@@ -44,7 +44,7 @@ def test_an_overrun_planted_in_the_real_search_trips():
     index = tree.build(points, None)
     short = index._replace(coords=index.coords.flatten()[:-1])
     with pytest.raises(InterpreterError, match="load out of bounds"):
-        neighbours.search_by("walk", points, None, points, None, 1, False, torch.inf, [short])
+        neighbors.search_by("walk", points, None, points, None, 1, False, torch.inf, [short])
 
 
 def test_a_null_pointer_trips():

@@ -121,12 +121,12 @@ def check_an_edit_that_skips_the_version_counter():
 
 
 def check_that_an_index_is_built_and_copied_once(count):
-    from workbench.cpu import neighbours
+    from workbench.cpu import neighbors
 
     points, query = torch.rand(count, 3), torch.rand(400, 3)
     expected, on_device = wb.knn(query, points, 3).idx, query.to(DEVICE)
     with (
-        patch.object(neighbours, "point_forest", wraps=neighbours.point_forest) as build,
+        patch.object(neighbors, "point_forest", wraps=neighbors.point_forest) as build,
         recording_copies() as copies,
         recording_routes() as routes,
     ):
@@ -139,11 +139,11 @@ def check_that_an_index_is_built_and_copied_once(count):
 
 
 def check_that_a_self_query_is_copied_and_sorted_once():
-    from workbench.cpu import neighbours
+    from workbench.cpu import neighbors
 
     points = torch.rand(2, 3000, 3)
     expected, on_device = wb.knn(points, points, 3).idx, points.to(DEVICE)
-    with patch.object(neighbours, "partition", wraps=neighbours.partition) as sort_queries:
+    with patch.object(neighbors, "partition", wraps=neighbors.partition) as sort_queries:
         with recording_copies() as copies:
             found = wb.knn(on_device, on_device, 3)
         assert sort_queries.call_count == 0

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench.diagnostics import auditing
+from workbench.diagnostics.audit import auditing
 
 TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n"
 FILES = {
@@ -143,7 +143,7 @@ def test_an_interrupt_cancels_what_has_not_started(folder):
 
     with pytest.raises(KeyboardInterrupt):
         quiet(folder, executor=Stalled())
-    assert [future.cancelled() for future in futures] == [True] * 3
+    assert [future.canceled() for future in futures] == [True] * 3
 
 
 @pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 import workbench as wb
 from tests.diagnostics.broken import KEYS, by_loops, found, mangled, small_meshes, with_every_defect
-from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.defects.kinds import DEFECTS
 
 SQUARE = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]]
 

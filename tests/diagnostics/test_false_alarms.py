@@ -132,7 +132,7 @@ def test_comparing_printing_and_cleaning_bad_values():
 @pytest.mark.parametrize(
     "fill", [torch.Tensor.normal_, torch.Tensor.zero_, lambda x: torch.add(torch.ones(8), 1, out=x)]
 )
-def test_uninitialised_memory(fill):
+def test_uninitialized_memory(fill):
     def run():
         buffer = torch.empty(2, 8)
         fill(buffer[0])
@@ -162,17 +162,17 @@ def test_training_a_transformer(make):
         model = nn.ModuleList(
             [nn.Embedding(5, 8), nn.TransformerEncoderLayer(8, 2, 8), nn.LSTM(8, 4), nn.BatchNorm1d(2)]
         )
-        optimiser, padding = make(model.parameters()), torch.tensor([[0, 0, 0, -math.inf]] * 2)
+        optimizer, padding = make(model.parameters()), torch.tensor([[0, 0, 0, -math.inf]] * 2)
 
         def closure():
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             x = model[1](model[0](torch.randint(5, (4, 2))), CAUSAL, padding)
             loss = model[3](model[2](x)[0]).sin().sum()
             loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             return loss
 
-        return [optimiser.step(closure).detach() for _ in range(2)]
+        return [optimizer.step(closure).detach() for _ in range(2)]
 
     assert_undisturbed(train)
 
@@ -182,16 +182,16 @@ def test_training_a_transformer(make):
 def test_a_gradient_scaler_backing_off(first_scale, fused):
     def train():
         model = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.LayerNorm(8), nn.Linear(8, 4))
-        optimiser = torch.optim.Adam(model.parameters(), fused=fused)
+        optimizer = torch.optim.Adam(model.parameters(), fused=fused)
         scaler, overflows = torch.amp.GradScaler("cpu", first_scale, backoff_factor=2.0**-30), []
         for _ in range(6):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             with torch.autocast("cpu", torch.float16):
                 loss = F.mse_loss(model(torch.randn(5, 4)), torch.ones(5, 4))
             scaler.scale(loss).backward()
-            scaler.unscale_(optimiser)
+            scaler.unscale_(optimizer)
             overflows.append(bool(nn.utils.clip_grad_norm_(model.parameters(), 1.0).isnan()))
-            scaler.step(optimiser)
+            scaler.step(optimizer)
             scaler.update()
         return overflows, [p.detach() for p in model.parameters()]
 

@@ -101,7 +101,7 @@ def test_nonfinite_zero_and_exploding_gradients_are_flagged_at_any_scale(scale):
     assert "Exploding at 1 vertex" in repr(flow)
 
 
-def test_a_gradient_that_an_optimiser_cannot_square_is_exploding_everywhere():
+def test_a_gradient_that_an_optimizer_cannot_square_is_exploding_everywhere():
     assert wb.gradient_flow(lambda mesh: 1e25 * mesh.verts.sum(), torch.eye(3)).flags["exploding"].all()
 
 

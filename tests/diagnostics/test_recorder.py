@@ -8,7 +8,7 @@ import torch
 
 import workbench as wb
 from tests.diagnostics.runs import BALL, replay
-from workbench.diagnostics.history import size_in_bytes
+from workbench.diagnostics.recorder.history import size_in_bytes
 
 
 def held_bytes(recorder):
@@ -19,7 +19,7 @@ def held_bytes(recorder):
 @pytest.mark.parametrize("watch_every_step", [False, True])
 def test_a_parameters_steps_are_copied_with_their_gradients(watch_every_step):
     verts, recorder, seen = BALL.verts.clone().requires_grad_(), wb.Recorder(), []
-    optimiser = torch.optim.SGD([verts], lr=0.1)
+    optimizer = torch.optim.SGD([verts], lr=0.1)
     recorder.watch(verts)
     for _ in range(5):
         if watch_every_step:
@@ -29,8 +29,8 @@ def test_a_parameters_steps_are_copied_with_their_gradients(watch_every_step):
         seen.append(verts.detach().clone())
         torch.nn.utils.clip_grad_norm_(verts, 1.0)
         recorder.log(BALL.with_verts(verts), {"size": loss})
-        optimiser.step()
-        optimiser.zero_grad(set_to_none=False)
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
     assert (recorder.steps, recorder.first_bad, recorder.last_good) == ([0, 1, 2, 3, 4], None, 4)
     for step, expected in zip(recorder, seen, strict=True):
         torch.testing.assert_close((step.mesh.verts, step.grad), (expected, 2 * expected))
@@ -121,15 +121,15 @@ def test_a_long_loss_curve_is_thinned_but_keeps_its_spikes():
 
 def scaled_run(loss_fn, scaler, steps, log_after_update=False):
     verts, recorder = BALL.verts.clone().requires_grad_(), wb.Recorder(max_steps=50)
-    optimiser = torch.optim.SGD([verts], lr=0.0)
+    optimizer = torch.optim.SGD([verts], lr=0.0)
     for _ in range(steps):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         recorder.watch(verts)
         loss = loss_fn(verts)
         scaler.scale(loss).backward()
         if not log_after_update:
             recorder.log(verts, loss, scaler=scaler)
-        scaler.step(optimiser)
+        scaler.step(optimizer)
         scaler.update()
         if log_after_update:
             recorder.log(verts, loss, scaler=scaler)

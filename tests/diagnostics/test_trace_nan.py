@@ -173,11 +173,11 @@ def test_the_line_is_found_under_any_transform(differentiate):
 
 
 @pytest.mark.parametrize("options", [{"foreach": False}, {"foreach": True}, {"fused": True}])
-def test_an_optimiser_that_divides_zero_by_zero_is_blamed(options):
+def test_an_optimizer_that_divides_zero_by_zero_is_blamed(options):
     parameters = [torch.nn.Parameter(torch.ones(3)) for _ in range(2)]
     parameters[0].grad, parameters[1].grad = torch.ones(3), torch.tensor([1.0, 0, 1])
-    optimiser = torch.optim.Adam(parameters, eps=0, **options)
-    error = traced(lambda: optimiser.step())
+    optimizer = torch.optim.Adam(parameters, eps=0, **options)
+    error = traced(lambda: optimizer.step())
     assert "optimiser.step()" in blamed(error)
     assert error.indices.tolist() == [[1]]
 

@@ -16,7 +16,7 @@ BACKENDS = ("cpu", "cuda", "portable")
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
     "cpu": set(),
-    "cuda": {"probe.probe", "neighbours.variant"},
+    "cuda": {"probe.probe", "neighbors.variant"},
     "portable": set(),
 }
 

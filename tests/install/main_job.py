@@ -22,13 +22,13 @@ def main():
 
     sphere = wb.examples.sphere(3)
     verts = sphere.verts.clone().requires_grad_()
-    optimiser, losses = torch.optim.Adam([verts], lr=0.02), []
+    optimizer, losses = torch.optim.Adam([verts], lr=0.02), []
     for _ in range(40):
         smooth = wb.taubin_smooth(sphere.with_verts(verts), steps=2)
         loss = wb.chamfer(wb.sample_surface(smooth, 2000), wb.sample_surface(target, 2000))
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
         losses.append(loss.item())
     assert losses[-1] < losses[0] / 5, losses
 

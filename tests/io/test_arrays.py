@@ -157,10 +157,10 @@ def test_a_broken_or_ambiguous_file_names_the_cause(refusal, extension, content,
 
 def test_the_weights_in_a_checkpoint_are_not_taken_for_points(read, refusal):
     layer = torch.nn.Linear(3, 8)
-    optimiser = torch.optim.Adam(layer.parameters())
+    optimizer = torch.optim.Adam(layer.parameters())
     layer(V).sum().backward()
-    optimiser.step()
-    checkpoint = {"model": torch.nn.Sequential(layer).state_dict(), "optimiser": optimiser.state_dict()}
+    optimizer.step()
+    checkpoint = {"model": torch.nn.Sequential(layer).state_dict(), "optimiser": optimizer.state_dict()}
     for content in checkpoint, checkpoint["model"], torch.nn.Conv2d(3, 4, 3, bias=False).state_dict():
         refusal("pt", pt(content), "no array that looks like positions")
     assert torch.equal(read("pt", pt(checkpoint), key="model/0.weight").verts, layer.weight)

@@ -11,7 +11,7 @@ import trimesh
 
 import workbench as wb
 from tests.io.samples import CORNERS, FACES, PYRAMID, VERTS, glb, gltf
-from workbench.io import glb_layout
+from workbench.io.formats.gltf import layout as glb_layout
 
 pytestmark = pytest.mark.filterwarnings("error:save")
 

@@ -71,7 +71,7 @@ def test_points_strips_and_unindexed_triangles(read):
     assert mesh.to_trimesh().face_normals.tolist() == [[0, 0, 1]] * 3
 
 
-def test_quantised_and_interleaved_attributes_are_decoded(read):
+def test_quantized_and_interleaved_attributes_are_decoded(read):
     table = np.int16([[32767, 0, -32768, 0, 0, 32767]] * 3)
     tree, buffer = gltf({"POSITION": table, "COLOR_0": np.uint16([[65535, 13107, 1]] * 3)})
     tree["bufferViews"][0]["byteStride"] = 12

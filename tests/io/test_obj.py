@@ -85,7 +85,7 @@ def test_many_numbers_of_every_size_are_read_exactly(read):
         ("", "0 0 1", [[math.nan] * 3, [0, 0, 1]]),
     ],
 )
-def test_colours_run_from_zero_to_one(read, first, second, colors):
+def test_colors_run_from_zero_to_one(read, first, second, colors):
     mesh = read("obj", f"v 0 0 0 {first}\nv 1 1 1 {second}\n")
     torch.testing.assert_close(mesh.vertex_data["colors"], torch.tensor(colors), equal_nan=True)
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.io.samples import VERTS, lzf, pcd
-from workbench.io.lzf import unpack_lzf
+from workbench.io.formats.lzf import unpack_lzf
 
 XYZ = dict(zip("xyz", np.float32(VERTS).T, strict=True))
 ASCII = pcd("ascii", **XYZ)
@@ -41,12 +41,12 @@ def test_fields_become_vertex_data_of_their_own_type(read, encoding):
         ("rgba", 0x00FF3300, np.int32, [1, 0.2, 0]),
     ],
 )
-def test_packed_colours_are_unpacked(read, encoding, name, bits, dtype, color):
+def test_packed_colors_are_unpacked(read, encoding, name, bits, dtype, color):
     cloud = read("pcd", pcd(encoding, **XYZ, **{name: np.full(5, bits, np.uint32).view(dtype)}))
     torch.testing.assert_close(cloud.vertex_data, {"colors": torch.tensor([color] * 5)})
 
 
-def test_a_float_colour_keeps_bits_that_mean_nan_or_are_written_as_an_integer(read):
+def test_a_float_color_keeps_bits_that_mean_nan_or_are_written_as_an_integer(read):
     bits = np.full(5, 0xFF993300, np.uint32)
     for data in [
         pcd("binary", **XYZ, rgb=bits.view(np.float32)),

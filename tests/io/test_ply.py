@@ -14,7 +14,7 @@ HEADER = "ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty fl
 FACE = f"{HEADER}element face 1\nproperty {CORNERS}\nend_header\n0 0 0\n"
 
 
-def test_faces_are_found_among_colours_and_other_lists(read, ply):
+def test_faces_are_found_among_colors_and_other_lists(read, ply):
     rows = [[9, [0.5], [0, 1, 2], 7], [9, [], [3, 2, 1, 0], 7], [9, [1, 2], [1, 2, 3], 7]]
     face = (f"uchar red, list int float texcoord, {CORNERS}, ushort flags", rows)
     mesh = read("ply", ply(camera=("double focal", [[2.5]]), face=face, vertex=SQUARE, edge=("int a", [[1]])))
@@ -82,7 +82,7 @@ def test_vertex_properties_become_vertex_data(read, ply):
         ("float", [255, 51, 0, 255], [1, 0.2, 0]),
     ],
 )
-def test_colours_run_from_zero_to_one(read, ply, kind, stored, color):
+def test_colors_run_from_zero_to_one(read, ply, kind, stored, color):
     properties = ", ".join([XYZ, *(f"{kind} {name}" for name in ["red", "green", "blue", "alpha"])])
     mesh = read("ply", ply(vertex=(properties, [[0, 0, 0, *stored]])))
     torch.testing.assert_close(mesh.vertex_data, {"colors": torch.tensor([color])})

@@ -82,7 +82,7 @@ def test_nan_and_bad_indices_are_saved_as_they_are_with_a_warning(tmp_path, name
 
 
 @pytest.mark.parametrize("suffix", ["obj", "ply", "glb"])
-def test_trimesh_sees_the_geometry_and_the_colours(tmp_path, suffix):
+def test_trimesh_sees_the_geometry_and_the_colors(tmp_path, suffix):
     colors = torch.rand(5, 3)
     wb.save(wb.Mesh(VERTS, FACES, vertex_data={"colors": colors}), tmp_path / f"mesh.{suffix}")
     theirs = trimesh.load_mesh(tmp_path / f"mesh.{suffix}", process=False)

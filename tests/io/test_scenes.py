@@ -5,7 +5,7 @@ import pytest
 import trimesh
 
 from tests.io.samples import CORNERS, FACES, VERTS, rows, zipped
-from workbench.io import scenes
+from workbench.io.formats import via_trimesh as scenes
 
 
 def exported(kind):

@@ -100,7 +100,7 @@ def test_scenes_are_placed_as_trimesh_places_them(shared_data, name):
     assert ours.volume == pytest.approx(theirs.volume, rel=1e-5)
 
 
-def test_georeferenced_tables_keep_their_digits_and_colours(shared_data):
+def test_georeferenced_tables_keep_their_digits_and_colors(shared_data):
     for name in ["points_agisoft.xyz", "points_cloudcompare.xyz"]:
         path = shared_data / "formats" / "trimesh" / name
         cloud, table = wb.load(path), np.loadtxt(path)

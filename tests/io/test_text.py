@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.io.samples import ASCII_STL, VERTS, rows
 from workbench.compat.io import load_obj, save_obj
-from workbench.io import scenes
+from workbench.io.formats import via_trimesh as scenes
 from workbench.lab import notebook_for
 
 PLY = "ply\nformat ascii 1.0\ncomment {note}\nelement vertex 5\n" + "".join(

@@ -44,7 +44,7 @@ def test_errors_name_the_line_of_the_unpacked_file(refusal):
     refusal("obj.gz", gzip.compress(b"v 0 0 0\nv 0 0\n"), "2 coordinates", 2)
 
 
-def test_gzip_is_recognised_without_its_suffix(read):
+def test_gzip_is_recognized_without_its_suffix(read):
     assert read("obj", gzip.compress(OBJ.encode())).faces.tolist() == FACES
 
 

@@ -20,8 +20,8 @@ def test_items_are_packed_end_to_end():
 
 def test_items_come_back_as_they_went_in_even_empty_or_broken():
     broken = with_extra(tetrahedron(), [[torch.nan, 0, 0]], [[0, 1, 5], [-1, 0, 2**62]])
-    labelled = wb.Mesh(broken.verts, broken.faces, vertex_data={"label": range(5), "colors": rand(5, 3)})
-    meshes = [broken, wb.Mesh(rand(0, 3), []), labelled, crumpled()]
+    labeled = wb.Mesh(broken.verts, broken.faces, vertex_data={"label": range(5), "colors": rand(5, 3)})
+    meshes = [broken, wb.Mesh(rand(0, 3), []), labeled, crumpled()]
     batch = wb.MeshBatch(iter(meshes))
     for actual, expected in zip(batch, meshes, strict=True):
         assert_same(actual, expected)

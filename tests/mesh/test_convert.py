@@ -39,7 +39,7 @@ def test_to_trimesh_copies_and_refuses_a_batch():
         mesh.with_verts(rand(2, 4, 3)).to_trimesh()
 
 
-def test_a_plain_trimesh_gains_no_colours():
+def test_a_plain_trimesh_gains_no_colors():
     assert converted(trimesh.creation.box()).vertex_data == {}
 
 
@@ -97,7 +97,7 @@ def test_collate_leaves_what_is_beside_a_mesh_to_torch():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
-def test_collate_does_not_take_a_target_or_colours_for_faces(dtype):
+def test_collate_does_not_take_a_target_or_colors_for_faces(dtype):
     points, beside = wb.collate([(rand(5, 3), torch.ones(5, 3, dtype=dtype))] * 2)
     assert points.shape == beside.shape == (2, 5, 3)
 

@@ -72,7 +72,7 @@ def assert_near(actual, expected, tolerance=1e-12):
 
 
 class Meshes:
-    """The part of PyTorch3D's class by which it is recognised."""
+    """The part of PyTorch3D's class by which it is recognized."""
 
     def __init__(self, verts, faces):
         self._verts, self._faces = verts, faces

@@ -11,7 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import workbench as wb
 from tests import oracles
 from tests.ops.shapes import METRICS, assert_near, crumpled, doubles, rand, tetrahedron, with_extra
-from workbench.ops.screen import Screen
+from workbench.ops.guard import Screen
 
 UNIFORMS = torch.from_numpy(np.random.default_rng(0).random((7, 3)))
 TARGET = torch.from_numpy(np.random.default_rng(1).random((9, 3)) * 3)

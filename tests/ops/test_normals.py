@@ -113,7 +113,7 @@ def test_without_a_least_axis_the_normal_is_still_a_finite_unit_vector(step):
 
 
 @pytest.mark.parametrize("estimate", [wb.estimate_normals, wb.estimate_covariances])
-def test_padding_gets_zeros_and_is_nobodys_neighbour(estimate):
+def test_padding_gets_zeros_and_is_nobodys_neighbor(estimate):
     points = rand(1, 12, 3)
     points[0, 7:] = torch.nan
     for options in ({"lengths": [7]}, {"nan_policy": "omit"}):

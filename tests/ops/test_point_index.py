@@ -12,7 +12,7 @@ from tests.ops.shapes import assert_near, doubles, rand
 def test_the_tree_is_built_once(monkeypatch):
     points, query = rand(200, 3), rand(100, 3)
     index = wb.PointIndex(points)
-    monkeypatch.setattr("workbench.cpu.neighbours.point_forest", lambda *_: pytest.fail("built again"))
+    monkeypatch.setattr("workbench.cpu.neighbors.point_forest", lambda *_: pytest.fail("built again"))
     assert index.knn(query, 3).idx.tolist() == oracles.nearest(query, points, 3)[1].tolist()
 
 

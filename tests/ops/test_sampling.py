@@ -17,7 +17,7 @@ def seeded(seed):
 
 
 @pytest.mark.parametrize("even", [False, True])
-def test_bary_sums_to_one_and_rebuilds_point_and_colour(backend, even):
+def test_bary_sums_to_one_and_rebuilds_point_and_color(backend, even):
     samples = wb.sample_surface(TRIANGLE, 200, even=even)
     assert samples.bary.min() >= 0
     assert_near(samples.bary.sum(-1), np.ones(200))

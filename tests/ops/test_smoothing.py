@@ -230,23 +230,23 @@ def test_memory_for_the_backward_pass_is_linear_in_the_mesh(weighting):
 @pytest.mark.parametrize(
     ("kind", "k"), [("uniform", 1), ("uniform", 6), ("uniform", 99), ("lattice", 5), ("duplicated", 5)]
 )
-def test_a_cloud_is_smoothed_over_its_symmetrised_neighbour_graph(smooth, weighting, kind, k):
+def test_a_cloud_is_smoothed_over_its_symmetrized_neighbor_graph(smooth, weighting, kind, k):
     points = cloud(kind, 70, 3, np.random.default_rng(0))
     # Copies that rounding parts would get enormous inverse weights, so those take just one half step.
     rates = (0.5, -0.53) if weighting == "uniform" or kind == "uniform" else (0.5, 0)
     result = smooth(wb.Mesh(points), k=k, weighting=weighting, steps=1, mu=rates[1])
-    assert_near(result, oracles.smooth(points, oracles.neighbour_matrix(points, k), rates, 1, weighting))
+    assert_near(result, oracles.smooth(points, oracles.neighbor_matrix(points, k), rates, 1, weighting))
 
 
-def test_packed_clouds_that_overlap_never_share_neighbours(smooth):
+def test_packed_clouds_that_overlap_never_share_neighbors(smooth):
     clouds = [rand(20, 3), rand(1, 3), rand(0, 3), rand(4, 3)]
-    alone = [oracles.smooth(x.numpy(), oracles.neighbour_matrix(x, 5), (0.5, -0.53), 10) for x in clouds]
+    alone = [oracles.smooth(x.numpy(), oracles.neighbor_matrix(x, 5), (0.5, -0.53), 10) for x in clouds]
     assert_near(smooth(wb.MeshBatch(clouds), k=5), np.concatenate(alone))
 
 
 def test_k_replaces_a_meshs_edges_but_not_its_boundary():
     mesh = crumpled()
-    matrix, border = oracles.neighbour_matrix(mesh.verts, 3), oracles.boundary(mesh.faces)
+    matrix, border = oracles.neighbor_matrix(mesh.verts, 3), oracles.boundary(mesh.faces)
     result = wb.laplacian_smooth(mesh, k=3, pin="boundary")
     assert_near(result.verts, oracles.smooth(mesh.verts.numpy(), matrix, [0.5], 10, pinned=border))
 

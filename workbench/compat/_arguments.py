@@ -13,7 +13,7 @@ from workbench.errors import GeometryError
 from workbench.mesh.tensors import as_indices
 from workbench.ops.options import Metric
 
-# A padded tensor or a Pointclouds, ours or PyTorch3D's, which is recognised by its methods.
+# A padded tensor or a Pointclouds, ours or PyTorch3D's, which is recognized by its methods.
 Clouds: TypeAlias = Any
 
 # PyTorch3D's names for the arguments of our searches.

@@ -67,7 +67,7 @@ def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
         return given._of(batch)
     textures = getattr(meshes, "textures", None)
     return type(given)(
-        verts=list(batch.verts.split(batch._segments()[0].counts)),
+        verts=list(batch.verts.split(batch.segments()[0].counts)),
         faces=given.faces_list(),
         **({} if textures is None else {"textures": textures}),
     )
@@ -75,7 +75,7 @@ def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
 
 def occupied(batch: MeshBatch) -> list[bool]:
     """Which meshes have faces, known without asking the device. PyTorch3D calls the others empty."""
-    return [count > 0 for count in batch._segments()[1].counts]
+    return [count > 0 for count in batch.segments()[1].counts]
 
 
 def with_stand_ins(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:

@@ -9,8 +9,8 @@ from workbench.checks import is_flat, unit_sides
 from workbench.compat._arguments import check_tensor, speaking_as
 from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
+from workbench.ops.guard import Screen, keep
 from workbench.ops.numerics import cross, dot, nonzero, unit
-from workbench.ops.screen import Screen, keep
 from workbench.ops.surface import Surface, area_normals, screen_mesh
 
 

@@ -23,16 +23,16 @@ def closest_faces(
     positions, corners, mask = array(verts), array(faces), mask_array(sound)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
     starts = np.append(np.arange(batch)[:, None] * count + array(offsets)[:-1], batch * count)
-    centres = np.empty((batch * count, 3), positions.dtype)
-    in_parallel(lambda a, b: _find_centres(a, b, positions, corners, centres), len(centres), 16384)
-    forest = partition(centres, starts, mask, _LEAF_SIZE)
-    triangles = np.empty((len(centres), 3, 3), positions.dtype)
+    centers = np.empty((batch * count, 3), positions.dtype)
+    in_parallel(lambda a, b: _find_centers(a, b, positions, corners, centers), len(centers), 16384)
+    forest = partition(centers, starts, mask, _LEAF_SIZE)
+    triangles = np.empty((len(centers), 3, 3), positions.dtype)
 
     def finish(start: int, stop: int) -> None:
         _arrange(start, stop, positions, corners, forest, triangles)
         fit_boxes(start, stop, forest, triangles.reshape(-1), 3, None, None)
 
-    in_parallel(finish, items, 8192 * items // len(centres))
+    in_parallel(finish, items, 8192 * items // len(centers))
     rows = array(query).reshape(-1, 3)
     order = partition(rows, np.arange(items + 1) * query.shape[-2], mask_array(None), BLOCK)
     exact, depth = rows.astype(np.float64), int(forest.depths.max())
@@ -49,11 +49,11 @@ def closest_faces(
 
 
 @kernel
-def _find_centres(start: int, stop: int, verts: np.ndarray, faces: np.ndarray, centres: np.ndarray) -> None:
+def _find_centers(start: int, stop: int, verts: np.ndarray, faces: np.ndarray, centers: np.ndarray) -> None:
     for row in range(start, stop):
         cloud, face = verts[row // len(faces)], faces[row % len(faces)]
         for axis in range(3):
-            centres[row, axis] = (
+            centers[row, axis] = (
                 cloud[face[0], axis] / 4 + cloud[face[1], axis] / 4 + cloud[face[2], axis] / 4
             )
 

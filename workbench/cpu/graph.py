@@ -48,15 +48,15 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
     pairs = array(edges)
     items, count, _ = pairs.shape
     offsets = np.zeros((items, num_verts + 1), np.int64)
-    neighbours, edge_ids = np.zeros((items, 2 * count), np.int32), np.zeros((items, 2 * count), np.int32)
+    neighbors, edge_ids = np.zeros((items, 2 * count), np.int32), np.zeros((items, 2 * count), np.int32)
     grain = 16384 // max(count, 1)
     in_parallel(partial(_count_ends, pairs, offsets), items, grain)
     fills = [
         partial(_link, pairs, offsets.astype(np.uint32), out, out is edge_ids)
-        for out in (neighbours, edge_ids)
+        for out in (neighbors, edge_ids)
     ]
     side_by_side(*[partial(in_parallel, fill, items, grain) for fill in fills], worthwhile=count > 50_000)
-    return torch.from_numpy(offsets), torch.from_numpy(neighbours), torch.from_numpy(edge_ids)
+    return torch.from_numpy(offsets), torch.from_numpy(neighbors), torch.from_numpy(edge_ids)
 
 
 @inline
@@ -202,7 +202,7 @@ def _count_ends(edges: np.ndarray, offsets: np.ndarray, start: int, stop: int) -
 def _link(
     edges: np.ndarray, cursors: np.ndarray, out: np.ndarray, numbers: bool, start: int, stop: int
 ) -> None:
-    """Fill each vertex's row with its neighbours, or with the `numbers` of the edges to them."""
+    """Fill each vertex's row with its neighbors, or with the `numbers` of the edges to them."""
     for item in range(start, stop):
         pairs, slots, rows = edges[item], cursors[item], out[item]
         for edge in range(len(pairs)):

@@ -100,7 +100,7 @@ def write_out(
 
 @intrinsic
 def _insert(_: Any, dists: Any, ids: Any, vectors: Any, distance: Any, index: Any) -> Any:
-    """Insert into a short list: every slot that the pair beats takes the pair, or its better neighbour."""
+    """Insert into a short list: every slot that the pair beats takes the pair, or its better neighbor."""
     signature = types.void(dists, ids, types.intp, dists.dtype, types.uint32)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -113,13 +113,13 @@ def _insert(_: Any, dists: Any, ids: Any, vectors: Any, distance: Any, index: An
             start = builder.mul(number, vectors.type(_WIDTH))
             own_dists, own_ids = (simd.load(builder, array, start, _WIDTH) for array in (dists, ids))
             beaten = simd.beats(builder, distance, index, own_dists, own_ids)
-            neighbours = []
+            neighbors = []
             for own, slot in zip(
                 (own_dists, own_ids, builder.sext(beaten, index.type)), carried, strict=True
             ):
-                neighbours.append(simd.shuffle(builder, own, builder.load(slot), [*range(1, _WIDTH + 1)]))
+                neighbors.append(simd.shuffle(builder, own, builder.load(slot), [*range(1, _WIDTH + 1)]))
                 builder.store(own, slot)
-            next_dists, next_ids, next_beaten = neighbours
+            next_dists, next_ids, next_beaten = neighbors
             shifts = builder.icmp_signed("<", next_beaten, ir.Constant(index.type, None))
             # In the other order, LLVM would make this a masked store, which stalls the next insertion.
             new_dists = simd.larger(builder, next_dists, simd.smaller(builder, own_dists, distance))

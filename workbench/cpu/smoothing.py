@@ -1,4 +1,4 @@
-"""Sums over each vertex's neighbours. One thread writes each vertex, so no result depends on their number."""
+"""Sums over each vertex's neighbors. One thread writes each vertex, so no result depends on their number."""
 
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ class _Graph(NamedTuple):
     """Each array has one row that the batch shares, or a row for each item."""
 
     offsets: np.ndarray
-    neighbours: np.ndarray
+    neighbors: np.ndarray
     edge_ids: np.ndarray
 
 
@@ -62,8 +62,8 @@ def smooth(
 
 
 def _as_graph(adjacency: tuple[Tensor, Tensor, Tensor]) -> _Graph:
-    offsets, neighbours, edge_ids = (array(part) for part in adjacency)
-    return _Graph(offsets.view(np.uint64), neighbours.view(np.uint32), edge_ids.view(np.uint32))
+    offsets, neighbors, edge_ids = (array(part) for part in adjacency)
+    return _Graph(offsets.view(np.uint64), neighbors.view(np.uint32), edge_ids.view(np.uint32))
 
 
 def _sweep(
@@ -76,7 +76,7 @@ def _sweep(
     out: np.ndarray,
 ) -> None:
     items, count, _ = x.shape
-    grain = 100_000 * count // max(graph.neighbours.shape[1], count)
+    grain = 100_000 * count // max(graph.neighbors.shape[1], count)
     tiny = np.finfo(x.dtype).tiny if inverse else None
     in_parallel(partial(_gather, x, graph, weights, tiny, rates, pinned, out), items * count, grain)
 
@@ -93,15 +93,15 @@ def _gather(
     start: int,
     stop: int,
 ) -> None:
-    """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean."""
+    """Weighted sums of the differences to the neighbors; given `rates`, a half step along their mean."""
     count, one, stepping = x.shape[1], x.dtype.type(1), rates.size > 0
     for item in range(start // count, (stop - 1) // count + 1):
         points, row = x[item], item % len(graph.offsets)
-        offsets, neighbours, edge_ids = graph.offsets[row], graph.neighbours[row], graph.edge_ids[row]
+        offsets, neighbors, edge_ids = graph.offsets[row], graph.neighbors[row], graph.edge_ids[row]
         skip = 0 if weights is None else item % len(weights) * weights.shape[1]
         item_rates, sums = rates[item % len(rates)], out[item]
         for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
-            sx, sy, sz, total = _pull(points, i, offsets, neighbours, edge_ids, weights, skip, tiny)
+            sx, sy, sz, total = _pull(points, i, offsets, neighbors, edge_ids, weights, skip, tiny)
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
             if stepping and len(pinned) and pinned[unsigned(item * count) + i]:
                 sx, sy, sz = px, py, pz
@@ -113,9 +113,9 @@ def _gather(
 
 @intrinsic
 def _pull(
-    _: Any, points: Any, i: Any, offsets: Any, neighbours: Any, ids: Any, weights: Any, skip: Any, tiny: Any
+    _: Any, points: Any, i: Any, offsets: Any, neighbors: Any, ids: Any, weights: Any, skip: Any, tiny: Any
 ) -> Any:
-    """Vertex i's weighted sum of the differences to its neighbours, then the sum of the weights.
+    """Vertex i's weighted sum of the differences to its neighbors, then the sum of the weights.
 
     Each point is one vector. Edge e weighs `weights.flat[skip + e]`, or 1 if there are none. Given `tiny`,
     the least squared length that counts, the weights are divided by the lengths.
@@ -123,7 +123,7 @@ def _pull(
     weighted, inverse = weights != types.none, tiny != types.none
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        points, offsets, neighbours, ids = simd.data(context, builder, signature, args, 0, 2, 3, 4)
+        points, offsets, neighbors, ids = simd.data(context, builder, signature, args, 0, 2, 3, 4)
         vertex, skip, tiny, real = args[1], args[6], args[7], points.type.pointee
 
         def number(values: Any, entry: Any) -> Any:
@@ -139,7 +139,7 @@ def _pull(
         first, last = (number(offsets, at) for at in (vertex, builder.add(vertex, vertex.type(1))))
         pull, total = (cgutils.alloca_once_value(builder, zero) for zero in (own.type(None), real(0)))
         with cgutils.for_range(builder, last, start=first) as loop:
-            side, weight = builder.fsub(point(number(neighbours, loop.index)), own), real(1)
+            side, weight = builder.fsub(point(number(neighbors, loop.index)), own), real(1)
             if weighted:
                 (values,) = simd.data(context, builder, signature, args, 5)
                 weight = builder.load(builder.gep(values, [builder.add(skip, number(ids, loop.index))]))
@@ -155,5 +155,5 @@ def _pull(
         return context.make_tuple(builder, signature.return_type, sums)
 
     return types.UniTuple(points.dtype, 4)(
-        points, types.intp, offsets, neighbours, ids, weights, types.intp, tiny
+        points, types.intp, offsets, neighbors, ids, weights, types.intp, tiny
     ), generate

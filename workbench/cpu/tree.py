@@ -1,4 +1,4 @@
-"""The bounding-box tree behind the neighbour, farthest-point and closest-point searches.
+"""The bounding-box tree behind the neighbor, farthest-point and closest-point searches.
 
 A node's points are counting-sorted into a grid of up to 2^12 cells over their own bounding box, in Morton
 order, and split on the bits of their cells' codes. A cell that is still too full gets a grid of its own.

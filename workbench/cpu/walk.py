@@ -32,7 +32,7 @@ class _Packet(NamedTuple):
 
 
 def walk(job: Job, forest: Forest, order: Forest, k: int) -> None:
-    """Answer the queries that are in the tree `order`, with up to k neighbours from `forest`."""
+    """Answer the queries that are in the tree `order`, with up to k neighbors from `forest`."""
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
 
     def work(start: int, stop: int) -> None:

@@ -56,10 +56,10 @@ def _fill_balls(
     item, own = program // groups, program % groups * ROWS + tl.arange(0, ROWS)[:, None]
     rows, lanes = item * queries + own, tl.arange(0, _TILE)[None, :]
     active = selected(query_mask, rows, own < queries)
-    centres, cloud = query + rows * dims, points + item * count * dims
+    centers, cloud = query + rows * dims, points + item * count * dims
     found, start = tl.where(active, 0, k), tl.zeros((), tl.int64)
     while (start < count) & (tl.min(found) < k):
-        dists, present = tile_distances(centres, active, cloud, start, lanes, count, dims, 0, DIMS)
+        dists, present = tile_distances(centers, active, cloud, start, lanes, count, dims, 0, DIMS)
         inside = selected(valid, item * count + start + lanes, present) & (as_keys(dists) <= limit)
         slots = found + tl.cumsum(inside.to(tl.int32), 1) - 1
         tl.store(idx + rows * k + slots, start + lanes, inside & (slots < k))

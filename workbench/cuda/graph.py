@@ -44,15 +44,15 @@ def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
     _key_ends.launch(_blocks(items * ends), _WORK, edges, rows, items * ends, num_verts, warps=4)
     rows, order = rows.sort(stable=True)
     offsets = order.new_empty((items, num_verts + 1))
-    neighbours, edge_ids = torch.empty_like(rows), torch.empty_like(rows)
+    neighbors, edge_ids = torch.empty_like(rows), torch.empty_like(rows)
     blocks = _blocks(max(ends, num_verts + 1))
     _link.launch(
         items * blocks,
         _WORK,
-        *(edges, rows, order, offsets, neighbours, edge_ids, ends, num_verts, blocks),
+        *(edges, rows, order, offsets, neighbors, edge_ids, ends, num_verts, blocks),
         warps=4,
     )
-    return offsets, neighbours, edge_ids
+    return offsets, neighbors, edge_ids
 
 
 def _blocks(count: int) -> int:
@@ -130,7 +130,7 @@ def _link(
     rows: tl.tensor,
     order: tl.tensor,
     offsets: tl.tensor,
-    neighbours: tl.tensor,
+    neighbors: tl.tensor,
     edge_ids: tl.tensor,
     ends: tl.int64,
     num_verts: tl.int64,
@@ -143,7 +143,7 @@ def _link(
     used = tl.load(rows + start + place, place < ends, 0x7FFFFFFF) < num_verts
     end = clamped(tl.load(order + start + place, used, 0), ends)
     tl.store(
-        neighbours + start + place, tl.load(edges + start + (end ^ 1), used, 0).to(tl.int32), place < ends
+        neighbors + start + place, tl.load(edges + start + (end ^ 1), used, 0).to(tl.int32), place < ends
     )
     tl.store(edge_ids + start + place, (end >> 1).to(tl.int32), place < ends)
 

@@ -1,4 +1,4 @@
-"""One neighbour search, as the three methods take it."""
+"""One neighbor search, as the three methods take it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ SCRATCH = 1 << 26
 
 
 class Request(NamedTuple):
-    """The arguments of `portable.neighbours.search`, with k at most the number of points."""
+    """The arguments of `portable.neighbors.search`, with k at most the number of points."""
 
     query: Tensor
     wanted: Tensor | None

@@ -1,4 +1,4 @@
-"""Sums over each vertex's neighbours. One lane writes each vertex, so results repeat bit for bit."""
+"""Sums over each vertex's neighbors. One lane writes each vertex, so results repeat bit for bit."""
 
 import torch
 import triton
@@ -74,7 +74,7 @@ def _gather(
     rate_rows: tl.int64,
     rate_columns: tl.int64,
     offsets: tl.tensor,
-    neighbours: tl.tensor,
+    neighbors: tl.tensor,
     edge_ids: tl.tensor,
     weights: tl.tensor,
     pinned: tl.tensor,
@@ -86,9 +86,9 @@ def _gather(
     inverse: tl.int32,
     TINY: tl.constexpr,
 ) -> None:
-    """Weighted sums of the differences to the neighbours; given `rates`, a half step along their mean.
+    """Weighted sums of the differences to the neighbors; given `rates`, a half step along their mean.
 
-    A lane adds up its own vertex's neighbours in order. A hub with more of them than there are lanes would
+    A lane adds up its own vertex's neighbors in order. A hub with more of them than there are lanes would
     keep the others waiting, so the whole block adds up each of those afterwards.
     """
     program, blocks, lanes = program_number(first), tl.cdiv(count, _BLOCK), tl.arange(0, _BLOCK)
@@ -96,7 +96,7 @@ def _gather(
     own, row = base + lanes, tl.minimum(item, graphs - 1)
     inside, points, starts = own < count, x + item * count * 3, offsets + row * (count + 1)
     graph = (
-        neighbours + row * entries,
+        neighbors + row * entries,
         edge_ids + row * entries,
         weights + tl.minimum(item, weight_rows - 1) * edges,
         given(weights),
@@ -115,10 +115,10 @@ def _gather(
     lane = tl.min(tl.where(hubs, lanes, _BLOCK), 0)
     while lane < _BLOCK:
         hub, shares = base + lane, (zero, zero, zero, zero)
-        centre, end = _position(points, hub, True), clamped(tl.load(starts + hub + 1), entries + 1)
+        center, end = _position(points, hub, True), clamped(tl.load(starts + hub + 1), entries + 1)
         for entry in range(clamped(tl.load(starts + hub), entries + 1), end, _BLOCK):
             places = entry + lanes.to(tl.int64)
-            shares = _add_pull(shares, points, centre, graph, places, places < end, inverse, TINY)
+            shares = _add_pull(shares, points, center, graph, places, places < end, inverse, TINY)
         sums = (
             tl.where(lanes == lane, tl.sum(shares[0], 0), sums[0]),
             tl.where(lanes == lane, tl.sum(shares[1], 0), sums[1]),
@@ -153,9 +153,9 @@ def _add_pull(
     inverse: tl.tensor,
     TINY: tl.constexpr,
 ) -> tl.tuple:
-    """`sums` of x, y, z and the weights, plus the neighbour at each of `places` in the adjacency."""
-    neighbours, edge_ids, weights, weighted, count, edges = graph
-    there = _position(points, clamped(tl.load(neighbours + places, live, 0), count), live)
+    """`sums` of x, y, z and the weights, plus the neighbor at each of `places` in the adjacency."""
+    neighbors, edge_ids, weights, weighted, count, edges = graph
+    there = _position(points, clamped(tl.load(neighbors + places, live, 0), count), live)
     edge = clamped(tl.load(edge_ids + places, live & weighted, 0), edges)
     weight = tl.load(weights + edge, live & weighted, 1)
     dx, dy, dz = there[0] - here[0], there[1] - here[1], there[2] - here[2]

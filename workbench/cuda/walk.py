@@ -1,4 +1,4 @@
-"""The k nearest neighbours, by a walk through the points' tree."""
+"""The k nearest neighbors, by a walk through the points' tree."""
 
 import torch
 import triton

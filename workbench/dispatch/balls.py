@@ -8,9 +8,9 @@ from torch import Tensor
 from workbench.dispatch import kernels, scaling
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.library import operator
-from workbench.dispatch.neighbours import radius_limit, search
+from workbench.dispatch.neighbors import radius_limit, search
 
-_TILE = 1 << 20  # Neighbours held at once.
+_TILE = 1 << 20  # Neighbors held at once.
 _SHORT = 64  # Times K. In a cloud this small, a scan is quicker even than sorting the nearest.
 _LAST = torch.iinfo(torch.int64).max
 

@@ -34,8 +34,8 @@ def _check_size(count: int) -> None:
 
 def _empty_adjacency(edges: Tensor, num_verts: int) -> Adjacency:
     batch, ends = edges.shape[:-2], 2 * edges.shape[-2]
-    neighbours = edges.new_empty((*batch, ends), dtype=torch.int32)
-    return edges.new_empty((*batch, num_verts + 1)), neighbours, torch.empty_like(neighbours)
+    neighbors = edges.new_empty((*batch, ends), dtype=torch.int32)
+    return edges.new_empty((*batch, num_verts + 1)), neighbors, torch.empty_like(neighbors)
 
 
 @operator(

@@ -18,7 +18,7 @@ from workbench.portable import (
     closest,
     farthest,
     graph,
-    neighbours,
+    neighbors,
     patches,
     planes,
     samples,
@@ -34,7 +34,7 @@ _FEW_PASSES = 8  # Picks or half steps, each of which takes about 16 launches.
 _FEW_TRIANGLE_TESTS = 1 << 16
 _FEW_ELEMENTS = 1 << 15  # For the kernels that are linear, or sort.
 
-_SUM_SLACK = 1000  # A Triton kernel may add up a vertex's neighbours in another order.
+_SUM_SLACK = 1000  # A Triton kernel may add up a vertex's neighbors in another order.
 
 
 def _few_pairs(query: Tensor, query_mask: Tensor | None, points: Tensor, *_: Any) -> bool:
@@ -62,8 +62,8 @@ def _search_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]
 
 
 search = Dispatcher(
-    neighbours.search,
-    "neighbours",
+    neighbors.search,
+    "neighbors",
     is_small=_few_pairs,
     check=SelfCheck(
         _search_arguments,
@@ -80,11 +80,11 @@ def _index_variant(module: ModuleType, points: Tensor, valid: Tensor | None) -> 
 
 
 build_index = Dispatcher(
-    neighbours.build_index,
-    "neighbours",
+    neighbors.build_index,
+    "neighbors",
     is_small=lambda points, _: points.numel() <= _FEW_ELEMENTS,
     check=SelfCheck(
-        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 12),), through=neighbours.search
+        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 12),), through=neighbors.search
     ),
 )
 

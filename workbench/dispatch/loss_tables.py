@@ -17,10 +17,10 @@ class LossTables(NamedTuple):
         faces: (F, 3) a copy that nobody edits; `corners` is the same, flattened.
         starts: (E,) each edge's first vertex; `ends` has its second.
         adjacency: For the kernels, with a leading dimension of 1.
-        degrees: (V, 1) each vertex's number of neighbours, or 1 if it has none.
+        degrees: (V, 1) each vertex's number of neighbors, or 1 if it has none.
         edge_items: (E,) the item of each edge; None for a single mesh.
         num_edges: () or (S,) the edges of each item.
-        num_used: () or (S,) its vertices that have a neighbour.
+        num_used: () or (S,) its vertices that have a neighbor.
     """
 
     faces: Tensor
@@ -58,7 +58,7 @@ def loss_tables(
             return None
         if (faces == faces[:, :1]).all(1).any():
             return None
-        edges, offsets, neighbours, edge_ids = graph.mesh_graph(faces, num_verts, False)
+        edges, offsets, neighbors, edge_ids = graph.mesh_graph(faces, num_verts, False)
         (starts, ends), degrees = edges.unbind(1), offsets.diff()
         copy = faces.clone(memory_format=torch.contiguous_format)
         mark_constant(copy)
@@ -73,7 +73,7 @@ def loss_tables(
             copy.flatten(),
             starts,
             ends,
-            (offsets[None], neighbours[None], edge_ids[None]),
+            (offsets[None], neighbors[None], edge_ids[None]),
             degrees.clamp(min=1).to(dtype)[:, None],
             None if owners is None else owners[starts],
             (by_item(degrees) // 2).to(dtype),

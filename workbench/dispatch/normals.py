@@ -7,7 +7,7 @@ from workbench.checks import widest_float
 from workbench.dispatch import kernels, outside
 from workbench.dispatch.batching import batch_of, flatten
 from workbench.dispatch.library import operator
-from workbench.dispatch.neighbours import search
+from workbench.dispatch.neighbors import search
 from workbench.dispatch.rows import flat_rows, take_rows
 from workbench.dispatch.scaling import power_of_two, rescaled
 from workbench.portable.votes import FULL_VOTE

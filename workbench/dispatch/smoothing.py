@@ -27,8 +27,8 @@ _SIGNATURE = (
 def _flat_graph(
     adjacency: Adjacency, weights: Tensor | None, batch: Shape
 ) -> tuple[Adjacency, Tensor | None]:
-    offsets, neighbours, edge_ids = (flatten(part, batch, 1, may_share=True) for part in adjacency)
-    return (offsets, neighbours, edge_ids), flatten_optional(weights, batch, 1, may_share=True)
+    offsets, neighbors, edge_ids = (flatten(part, batch, 1, may_share=True) for part in adjacency)
+    return (offsets, neighbors, edge_ids), flatten_optional(weights, batch, 1, may_share=True)
 
 
 def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) -> Tensor:
@@ -37,13 +37,13 @@ def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) ->
 
 @operator("raw_laplacian" + _SIGNATURE, fake=_empty_sums, core_dims=(2, 1, 2, 1, 1, 1))
 def _raw(
-    x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbours: Tensor, ids: Tensor
+    x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbors: Tensor, ids: Tensor
 ) -> Tensor:
     batch = batch_of((x, 2), (weights, 1), (edges, 2))
     shape = (*batch, *x.shape[-2:])
     if prod(shape) == 0:
         return x.new_empty(shape)
-    graph = _flat_graph((offsets, neighbours, ids), weights, batch)
+    graph = _flat_graph((offsets, neighbors, ids), weights, batch)
     # Detached, because autograd forbids in-place edits of a view that a Function returns.
     return kernels.laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
 
@@ -76,9 +76,9 @@ class _Laplacian(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        x: Tensor, weights: Any, edges: Tensor, offsets: Tensor, neighbours: Tensor, ids: Tensor
+        x: Tensor, weights: Any, edges: Tensor, offsets: Tensor, neighbors: Tensor, ids: Tensor
     ) -> Tensor:
-        return _raw(x, weights, edges, offsets, neighbours, ids)
+        return _raw(x, weights, edges, offsets, neighbors, ids)
 
     @staticmethod
     def jvp(ctx: Any, x_tangent: Tensor, weights_tangent: Tensor | None, *_: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""One scale for colours, however a file stores them."""
+"""One scale for colors, however a file stores them."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ _LARGEST_UNIT_VALUE = 2
 
 
 def unit_colors(rgb: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarray:
-    """Float32 colours from 0 to 1: (V, 3), or (V, 4) if `alpha` (V,) makes any vertex transparent."""
+    """Float32 colors from 0 to 1: (V, 3), or (V, 4) if `alpha` (V,) makes any vertex transparent."""
     colors = _unit(rgb)
     if alpha is not None and ((opacity := _unit(alpha)) < 1).any():
         return np.column_stack([colors, opacity])

@@ -5,8 +5,8 @@ import numpy as np
 from workbench.checks import preview
 from workbench.errors import FileFormatError
 from workbench.io.colors import unit_colors
+from workbench.io.formats.table.header import position_columns
 from workbench.io.properties import grouped, widened
-from workbench.io.table_header import position_columns
 
 # Normals are often written with only two or three decimals.
 _UNIT_TOLERANCE = 0.01

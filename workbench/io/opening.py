@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
-from workbench.io.formats import ARRAY_SUFFIXES, READERS, SUFFIXES, is_readable, split_suffix
+from workbench.io.registry import ARRAY_SUFFIXES, READERS, SUFFIXES, is_readable, split_suffix
 from workbench.io.source import NoGeometryError, Source
 from workbench.io.unpacking import STREAMS, Archive, unpacked
 
@@ -66,7 +66,7 @@ def _only_model(names: list[str], key: str | None) -> str:
     ]
     if key in models:
         return key
-    # Beside a mesh, a text file is its licence.
+    # Beside a mesh, a text file is its license.
     chosen = [name for name in models if not name.lower().endswith(".txt")] or models
     if key is None and len(chosen) == 1:
         return chosen[0]

@@ -73,7 +73,7 @@ def _fan(size: int) -> np.ndarray:
 
 
 def _flatten(corners: np.ndarray) -> np.ndarray:
-    """Polygons (N, n, 3) as anticlockwise outlines (N, n) in the complex plane; NaN if they have no area."""
+    """Polygons (N, n, 3) as counterclockwise outlines (N, n) in the complex plane; NaN if of zero area."""
     local = corners - corners[:, :1]
     local /= abs(local).max((1, 2), keepdims=True)
     normal = np.cross(local[:, 1:-1], local[:, 2:]).sum(1)

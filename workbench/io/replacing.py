@@ -8,8 +8,8 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
-from workbench.io.formats import READERS
 from workbench.io.opening import opened
+from workbench.io.registry import READERS
 
 _PLACEHOLDER_BYTES = 64  # Something shorter that cannot be read is no model.
 _UNPACKED_BYTES = 2**30

@@ -40,7 +40,7 @@ class MeshBatch(Geometry):
 
     `verts` (V, 3) and `faces` (F, 3) are the items' rows end to end, and `faces` indexes the packed
     vertices. An index that is out of range in its own mesh is out of range here too: it never reaches a
-    neighbour's vertices. `batch[i]` gives item i back as it went in, except that dtypes promote, and that a
+    neighbor's vertices. `batch[i]` gives item i back as it went in, except that dtypes promote, and that a
     cloud packed beside meshes has empty faces rather than None.
 
     Vertex or face data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
@@ -61,7 +61,7 @@ class MeshBatch(Geometry):
         vertex_items = Segments.of([item._count("vertex") for item in items], self._verts.device)
         face_items = Segments.of([item._count("face") for item in items], self._verts.device)
         faces = pack_faces(items, vertex_items, face_items)
-        self._topology = Topology(faces, vertex_items, face_items, pack_seams(items, vertex_items))
+        self.topology = Topology(faces, vertex_items, face_items, pack_seams(items, vertex_items))
         self._vertex_data, self._face_data = pack_data(items, "vertex"), pack_data(items, "face")
         self._items = tuple([self._describe_item(item) for item in items])
 
@@ -99,19 +99,19 @@ class MeshBatch(Geometry):
     @property
     def num_verts(self) -> Tensor:
         """(N,) the number of vertices in each item."""
-        return self._segments()[0].offsets.diff()
+        return self.segments()[0].offsets.diff()
 
     @property
     def num_faces(self) -> Tensor:
         """(N,) the number of faces in each item."""
-        return self._segments()[1].offsets.diff()
+        return self.segments()[1].offsets.diff()
 
     def __len__(self) -> int:
-        return len(self._segments()[0].counts)
+        return len(self.segments()[0].counts)
 
     def __iter__(self) -> Iterator[Mesh]:
         # Each tensor is split once. Slicing it for every item would make the backward pass quadratic.
-        vertex_items, face_items = self._segments()
+        vertex_items, face_items = self.segments()
         if len(self) == 0:
             return iter([])
         verts, absent = self._verts.split(vertex_items.counts, -2), [None] * len(self)
@@ -140,7 +140,7 @@ class MeshBatch(Geometry):
         if not -len(self) <= item < len(self):
             raise IndexError(f"There is no item {item} in a batch of {len(self)}.")
         item %= len(self)
-        vertex_items, face_items = self._segments()
+        vertex_items, face_items = self.segments()
         start, count = vertex_items.span(item)
         faces, seams = self.faces, self.seams
         if faces is not None:
@@ -154,7 +154,7 @@ class MeshBatch(Geometry):
         return self._describe(f"len={len(self)}")
 
     def __getstate__(self) -> dict[str, Any]:
-        num_verts, num_faces = self._topology.item_counts()
+        num_verts, num_faces = self.topology.item_counts()
         items = [tuple(item) for item in self._items]
         return {**self._stored_tensors(), "num_verts": num_verts, "num_faces": num_faces, "items": items}
 
@@ -165,15 +165,15 @@ class MeshBatch(Geometry):
             state = {**state, "items": items, "seams": None, "face_data": {}}
         self._verts, self._items = state["verts"], tuple(Item(*item) for item in state["items"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
-        self._topology = Topology.of(state["faces"], state["seams"], counts, self._verts.device)
+        self.topology = Topology.of(state["faces"], state["seams"], counts, self._verts.device)
 
-    def _segments(self) -> tuple[Segments, Segments]:
-        topology = self._topology
+    def segments(self) -> tuple[Segments, Segments]:
+        topology = self.topology
         assert topology.vertex_items is not None
         assert topology.face_items is not None
         return topology.vertex_items, topology.face_items
 
-    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "MeshBatch":
+    def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "MeshBatch":
         new = self._assemble(verts, topology, vertex_data, face_data)
         new._items = self._items
         return new
@@ -181,7 +181,7 @@ class MeshBatch(Geometry):
     def _describe_item(self, mesh: Mesh) -> Item:
         lacking, lacking_alpha = [], []
         for element in ELEMENTS:
-            own, packed = mesh._data(element), self._data(element)
+            own, packed = mesh.data_of(element), self.data_of(element)
             lacking += [(element, name) for name in packed if name not in own]
             if "colors" in own and own["colors"].shape[1:] != packed["colors"].shape[1:]:
                 lacking_alpha.append(element)
@@ -190,12 +190,12 @@ class MeshBatch(Geometry):
         )
 
     def _narrow(self, element: Element, start: int, count: int) -> Data:
-        data = self._data(element)
-        return {name: x.narrow(self._row_axis(element, name), start, count) for name, x in data.items()}
+        data = self.data_of(element)
+        return {name: x.narrow(self.row_axis(element, name), start, count) for name, x in data.items()}
 
     def _split(self, element: Element, items: Segments) -> list[Data]:
-        data = self._data(element)
-        parts = {name: x.split(items.counts, self._row_axis(element, name)) for name, x in data.items()}
+        data = self.data_of(element)
+        parts = {name: x.split(items.counts, self.row_axis(element, name)) for name, x in data.items()}
         return [{name: rows[i] for name, rows in parts.items()} for i in range(len(self))]
 
 

@@ -47,7 +47,7 @@ def _collate_field(samples: Sequence[Any]) -> Any:
 
 
 def _is_mesh_sample(parts: Sequence[Any]) -> bool:
-    """Whether a sample's parts are (verts, faces), rather than points beside a target or their colours."""
+    """Whether a sample's parts are (verts, faces), rather than points beside a target or their colors."""
     if len(parts) != 2 or not _is_coordinates(parts[0]):
         return False
     if parts[1] is None:

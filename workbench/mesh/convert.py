@@ -1,4 +1,4 @@
-"""Meshes from whatever users hold. Other libraries are recognised by their attributes, never imported."""
+"""Meshes from whatever users hold. Other libraries are recognized by their attributes, never imported."""
 
 import os
 from collections.abc import Sequence

@@ -13,10 +13,14 @@ from workbench.mesh.topology import Topology
 
 
 class Geometry:
-    """The base of `Mesh` and `MeshBatch`."""
+    """The base of `Mesh` and `MeshBatch`.
+
+    `topology`, `map_tensors`, `rebuild`, `data_of` and `row_axis` serve the other packages of workbench.
+    They are not in the manual, and may change.
+    """
 
     _verts: Tensor
-    _topology: Topology
+    topology: Topology
     _vertex_data: Data
     _face_data: Data
 
@@ -28,12 +32,12 @@ class Geometry:
     @property
     def faces(self) -> Tensor | None:
         """Triangles (F, 3) as int64 indices into `verts`, or None for points."""
-        return self._topology.faces
+        return self.topology.faces
 
     @property
     def seams(self) -> Tensor | None:
         """(V,) the first of the copies of each vertex, which may be itself; None if there are no seams."""
-        return self._topology.seams
+        return self.topology.seams
 
     @property
     def vertex_data(self) -> dict[str, Tensor]:
@@ -54,7 +58,7 @@ class Geometry:
                 f"{tuple(verts.shape)}. To drop vertices, use mesh.select(mask)."
             )
         vertex_data, face_data = self._data_beside(verts, "vertex"), self._data_beside(verts, "face")
-        return self._rebuilt(verts, self._topology.to(verts.device), vertex_data, face_data)
+        return self.rebuild(verts, self.topology.to(verts.device), vertex_data, face_data)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """As `Tensor.to`. A device applies to everything, a dtype to the vertices alone."""
@@ -65,25 +69,25 @@ class Geometry:
 
     def detach(self) -> Self:
         """The same values, cut off from the autograd graph."""
-        return self._mapped(Tensor.detach)
+        return self.map_tensors(Tensor.detach)
 
     def pin_memory(self) -> Self:
         """A copy in page-locked memory; `DataLoader(pin_memory=True)` calls this."""
-        return self._mapped(Tensor.pin_memory)
+        return self.map_tensors(Tensor.pin_memory)
 
     def __copy__(self) -> Self:
-        return self._mapped(lambda tensor: tensor)
+        return self.map_tensors(lambda tensor: tensor)
 
     def _repr_html_(self) -> str | None:
         data = {"Vertex data": self._vertex_data, "Face data": self._face_data}
-        return summary_html(type(self).__name__, self._verts, self._topology, data)
+        return summary_html(type(self).__name__, self._verts, self.topology, data)
 
-    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+    def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
         vertex_data = {name: function(values) for name, values in self._vertex_data.items()}
         face_data = {name: function(values) for name, values in self._face_data.items()}
-        return self._rebuilt(function(self._verts), self._topology, vertex_data, face_data)
+        return self.rebuild(function(self._verts), self.topology, vertex_data, face_data)
 
-    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
+    def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
         """With other tensors, and all that is not a tensor kept."""
         raise NotImplementedError
 
@@ -91,11 +95,11 @@ class Geometry:
     def _assemble(cls, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
         """An instance from its tensors, unchecked: a pytree's leaves need not even be tensors."""
         new = object.__new__(cls)
-        new._verts, new._topology = verts, topology
+        new._verts, new.topology = verts, topology
         new._vertex_data, new._face_data = vertex_data, face_data
         return new
 
-    def _data(self, element: Element) -> Data:
+    def data_of(self, element: Element) -> Data:
         return self._vertex_data if element == "vertex" else self._face_data
 
     def _count(self, element: Element) -> int:
@@ -103,15 +107,15 @@ class Geometry:
             return self._verts.shape[-2]
         return 0 if self.faces is None else self.faces.shape[0]
 
-    def _row_axis(self, element: Element, name: str) -> int:
-        values, label = self._data(element)[name], f"{element}_data[{name!r}]"
+    def row_axis(self, element: Element, name: str) -> int:
+        values, label = self.data_of(element)[name], f"{element}_data[{name!r}]"
         return row_axis(values, self._verts.shape[:-2], self._count(element), label, element)
 
     def _data_beside(self, verts: Tensor, element: Element) -> Data:
         """On the device of other vertices, and with their batch dimensions where it has any."""
         data = {}
-        for name, values in self._data(element).items():
-            axis = self._row_axis(element, name)
+        for name, values in self.data_of(element).items():
+            axis = self.row_axis(element, name)
             if axis and verts.shape[:-2] != self._verts.shape[:-2]:
                 values = _rebatch(values, axis, verts.shape[:-2], f"{element}_data[{name!r}]")
             data[name] = values.to(verts.device)
@@ -119,7 +123,7 @@ class Geometry:
 
     def _stored_tensors(self) -> dict[str, Any]:
         """Pickles hold the public parts alone, so that they outlive any change to the inside."""
-        own = self._mapped(standalone)
+        own = self.map_tensors(standalone)
         faces, seams = (None if part is None else standalone(part) for part in (self.faces, self.seams))
         data = {"vertex_data": own.vertex_data, "face_data": own.face_data}
         return {"verts": own.verts, "faces": faces, "seams": seams, **data}

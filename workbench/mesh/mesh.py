@@ -52,10 +52,10 @@ class Mesh(Geometry):
     ) -> None:
         self._verts = as_verts(verts)
         if faces is None:
-            self._topology = Topology(None)
+            self.topology = Topology(None)
         else:
             faces = _as_faces(faces, self._verts.device)
-            self._topology = Topology(faces, seams=_as_seams(seams, self._verts))
+            self.topology = Topology(faces, seams=_as_seams(seams, self._verts))
         self._vertex_data = as_data(vertex_data, "vertex", self._verts, self._count("vertex"))
         self._face_data = as_data(face_data, "face", self._verts, self._count("face"))
         self._metadata = as_metadata(metadata)
@@ -110,8 +110,8 @@ class Mesh(Geometry):
         index = index if isinstance(index, tuple) else (index,)
         torch.empty(self._verts.shape[:-2], device=self._verts.device)[index]  # Refuses an index too deep.
         verts = self._verts[(*index, slice(None), slice(None))]
-        return self._rebuilt(
-            verts, self._topology, self._batch_items("vertex", index), self._batch_items("face", index)
+        return self.rebuild(
+            verts, self.topology, self._batch_items("vertex", index), self._batch_items("face", index)
         )
 
     def __repr__(self) -> str:
@@ -122,21 +122,21 @@ class Mesh(Geometry):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = {"seams": None, "face_data": {}, "metadata": {}, **state}  # Format 1 lacks these.
-        self._verts, self._topology = state["verts"], Topology(state["faces"], seams=state["seams"])
+        self._verts, self.topology = state["verts"], Topology(state["faces"], seams=state["seams"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
         self._metadata = state["metadata"]
 
-    def _rebuilt(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "Mesh":
+    def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "Mesh":
         return assemble_mesh(verts, topology, vertex_data, face_data, dict(self._metadata))
 
     def _rows(self, element: Element, rows: Tensor) -> Data:
-        data = self._data(element)
-        return {name: x.index_select(self._row_axis(element, name), rows) for name, x in data.items()}
+        data = self.data_of(element)
+        return {name: x.index_select(self.row_axis(element, name), rows) for name, x in data.items()}
 
     def _batch_items(self, element: Element, index: tuple[Any, ...]) -> Data:
         data = {}
-        for name, values in self._data(element).items():
-            axis = self._row_axis(element, name)
+        for name, values in self.data_of(element).items():
+            axis = self.row_axis(element, name)
             data[name] = values[(*index, *[slice(None)] * (values.ndim - axis))] if axis else values
         return data
 

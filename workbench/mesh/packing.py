@@ -36,12 +36,12 @@ def pack_seams(meshes: list[Mesh], vertex_items: Segments) -> Tensor | None:
 
 def pack_data(meshes: list[Mesh], element: Element) -> Data:
     """Every field that any of the meshes has, with filler in the rows of the others."""
-    names = {name: None for mesh in meshes for name in mesh._data(element)}
+    names = {name: None for mesh in meshes for name in mesh.data_of(element)}
     return {name: _pack_field(meshes, element, name) for name in names}
 
 
 def _pack_field(meshes: list[Mesh], element: Element, name: str) -> Tensor:
-    given = [mesh._data(element).get(name) for mesh in meshes]
+    given = [mesh.data_of(element).get(name) for mesh in meshes]
     if name == "colors" and any(x is not None and x.shape[1:] == (4,) for x in given):
         given = [None if x is None else _with_alpha(x) for x in given]
     model = next(values for values in given if values is not None)

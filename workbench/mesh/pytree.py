@@ -59,7 +59,7 @@ def _compared(structure: _Structure) -> tuple[Any, ...]:
 
 
 def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
-    topology = mesh._topology
+    topology = mesh.topology
     leaves = [mesh.verts, *[_as_leaf(mesh, "vertex", values) for values in mesh.vertex_data.values()]]
     face_fields = []
     for name, values in mesh.face_data.items():

@@ -6,7 +6,7 @@ from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
 from workbench.ops.index import PointIndex
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
-from workbench.ops.neighbours import Neighbors, ball_query, knn
+from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface

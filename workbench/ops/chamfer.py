@@ -11,10 +11,10 @@ from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_factors
 from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, screen_points
 from workbench.ops.fused_chamfer import fused_chamfer
-from workbench.ops.neighbours import find, measure
+from workbench.ops.guard import Screen, keep
+from workbench.ops.neighbors import find, measure
 from workbench.ops.numerics import nonzero
 from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
-from workbench.ops.screen import Screen, keep
 
 PointReduction = Literal["mean", "sum", "max", "none"]
 

@@ -13,9 +13,9 @@ from workbench.dispatch.surface import closest_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, screen_points
+from workbench.ops.guard import Screen, keep
 from workbench.ops.numerics import cross, dot, length, nonzero, size_of
 from workbench.ops.options import NanPolicy, check_choice, compute_dtype
-from workbench.ops.screen import Screen, keep
 from workbench.ops.surface import Surface, reject_faceless, require_faces, screen_mesh
 from workbench.ops.units import item_scales
 

@@ -13,9 +13,9 @@ from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
+from workbench.ops.guard import Screen, both, keep, poison
 from workbench.ops.options import compute_dtype
 from workbench.ops.samples import Samples
-from workbench.ops.screen import Screen, both, keep, poison
 
 PointsLike: TypeAlias = TensorLike | Samples | MeshLike
 
@@ -76,7 +76,7 @@ def as_points(
                 raise ValueError(
                     f"{function}: {name} is a MeshBatch, which knows its {lengths_name} already."
                 )
-            thing, lengths = pad(mesh.verts, mesh._segments()[0]), mesh.num_verts
+            thing, lengths = pad(mesh.verts, mesh.segments()[0]), mesh.num_verts
     elif not isinstance(thing, Tensor) and isinstance(getattr(thing, "points", None), Tensor):
         thing = getattr(thing, "points", None)
     coords = as_floats(thing, f"{function}: {name}", dtype=None if beside is None else compute_dtype(beside))
@@ -168,7 +168,7 @@ def pad(packed: Tensor, items: Segments) -> Tensor:
 def screen_points(screen: Screen, points: Points, *, independent: bool = False) -> Cloud:
     """Apply the lengths and the policy.
 
-    Under "propagate" a bad point spoils its whole item, since it might have been anyone's neighbour. Points
+    Under "propagate" a bad point spoils its whole item, since it might have been anyone's neighbor. Points
     that are `independent`, as queries are, spoil only their own results.
     """
     coords, real = points.coords, None

@@ -1,4 +1,4 @@
-"""The distances to neighbours that a kernel has chosen, with their derivatives."""
+"""The distances to neighbors that a kernel has chosen, with their derivatives."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from torch import Tensor
 from workbench.dispatch.memory import check_room
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.dispatch.rows import flat_rows, take_rows
+from workbench.ops.guard import keep
 from workbench.ops.numerics import direction, length
 from workbench.ops.options import Metric
-from workbench.ops.screen import keep
 
-_MOST_COPIED = 256  # Coordinates for each neighbour. Few neighbours in a huge cloud are cheaper to recompute.
+_MOST_COPIED = 256  # Coordinates for each neighbor. Few neighbors in a huge cloud are cheaper to recompute.
 
 
 def differentiable(
@@ -20,7 +20,7 @@ def differentiable(
 ) -> Tensor:
     """The kernel's distances `found` (..., Q, k), as a function of `query` and of `points`.
 
-    `mask` marks the entries of `idx` that are neighbours; None for all.
+    `mask` marks the entries of `idx` that are neighbors; None for all.
     """
     chosen = keep(idx, mask)
     if is_plain_autograd(query, points) and 0 < points.numel() <= _MOST_COPIED * idx.numel():

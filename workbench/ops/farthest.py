@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from workbench.dispatch import neighbours
+from workbench.dispatch import neighbors
 from workbench.dispatch.modes import is_concrete, is_tracing
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_indices
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
+from workbench.ops.guard import Screen
 from workbench.ops.options import NanPolicy, as_count
-from workbench.ops.screen import Screen
 
 
 def farthest_points(
@@ -47,7 +47,7 @@ def farthest_points(
     is_known_safe = cloud.sound is None and is_concrete(coords) and not screen.saw_extremes
     if not coords.is_cpu and not is_known_safe:
         coords = rescaled(coords)
-    return screen.finish(neighbours.farthest_points(coords, cloud.sound, first, n), 1)
+    return screen.finish(neighbors.farthest_points(coords, cloud.sound, first, n), 1)
 
 
 def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:

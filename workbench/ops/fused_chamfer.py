@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.neighbours import search
+from workbench.dispatch.neighbors import search
+from workbench.ops.guard import nan_where, with_trailing
 from workbench.ops.numerics import direction
 from workbench.ops.options import Metric
-from workbench.ops.screen import nan_where, with_trailing
 
 
 def fused_chamfer(x: Tensor, y: Tensor, metric: Metric, *, mean: bool, propagate: bool) -> Tensor:
@@ -38,11 +38,11 @@ def _finite_copy(cloud: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Direction(NamedTuple):
-    """The derivative of each distance by its query is `slopes * scale`, and by its neighbour the opposite.
+    """The derivative of each distance by its query is `slopes * scale`, and by its neighbor the opposite.
 
     Attributes:
         slopes: (..., P, D).
-        rows: (..., P, D) each query's neighbour, once for each axis.
+        rows: (..., P, D) each query's neighbor, once for each axis.
     """
 
     slopes: Tensor
@@ -105,7 +105,7 @@ def _direction(query: Tensor, points: Tensor, nearest: Tensor, metric: Metric, m
 def _gradient(
     cloud: Tensor, own: _Direction, other: _Direction, grad: Tensor, marker: Tensor | None
 ) -> Tensor:
-    """For a cloud that is the query in its `own` direction, and holds the neighbours in the `other`."""
+    """For a cloud that is the query in its `own` direction, and holds the neighbors in the `other`."""
     sums = (own.slopes * own.scale).scatter_add(-2, other.rows, other.slopes * -other.scale)
     gradient = (sums * grad).sum_to_size(cloud.shape)
     return gradient if marker is None else gradient * with_trailing(marker, 2)

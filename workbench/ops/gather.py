@@ -12,10 +12,10 @@ from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor, row_axis
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import PointsLike, as_cloud
-from workbench.ops.neighbours import Neighbors
+from workbench.ops.guard import Screen, keep, poison
+from workbench.ops.neighbors import Neighbors
 from workbench.ops.options import NanPolicy, as_count, compute_dtype
 from workbench.ops.samples import Samples
-from workbench.ops.screen import Screen, keep, poison
 
 
 def gather(
@@ -110,7 +110,7 @@ def _as_table(
     return (
         table.unsqueeze(axis)[(None,) * (batch.verts.ndim - 2 - axis)],
         batch.verts.ndim - 1,
-        batch._segments()[0],
+        batch.segments()[0],
     )
 
 

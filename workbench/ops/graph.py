@@ -1,4 +1,4 @@
-"""The weighted graphs under smoothing and the mesh losses: a mesh's edges, or its nearest neighbours."""
+"""The weighted graphs under smoothing and the mesh losses: a mesh's edges, or its nearest neighbors."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,10 @@ from workbench.dispatch import graph as connectivity
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_rows
 from workbench.dispatch.smoothing import edge_vectors, laplacian
+from workbench.ops.guard import both, keep
 from workbench.ops.nearest import nearest_others
 from workbench.ops.numerics import cross, dot
 from workbench.ops.options import Weighting
-from workbench.ops.screen import both, keep
 from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
 
@@ -33,11 +33,11 @@ class Graph:
     alive: Tensor | None = None
 
     def pulls(self, x: Tensor, weights: Tensor | None) -> Tensor:
-        """(..., V, 3) each vertex's weighted sum of the differences to its neighbours."""
+        """(..., V, 3) each vertex's weighted sum of the differences to its neighbors."""
         return laplacian(x, weights, self.edges, *self.adjacency)
 
     def totals(self, weights: Tensor | None) -> Tensor:
-        """(..., V) each vertex's sum of weights or, without any, its number of neighbours."""
+        """(..., V) each vertex's sum of weights or, without any, its number of neighbors."""
         offsets = self.adjacency[0]
         if weights is None:
             return offsets[..., 1:] - offsets[..., :-1]
@@ -60,9 +60,9 @@ class MeshGraph(Graph):
         seams = surface.topology.seams
         self._given = faces, surface.verts.shape[-2] if seams is None else seams, is_tracing()
         find_edges = connectivity.mesh_graph if seams is None else connectivity.joined_graph
-        edges, offsets, neighbours, edge_ids = find_edges(*self._given)
+        edges, offsets, neighbors, edge_ids = find_edges(*self._given)
         self._sides: Tensor | None = None
-        super().__init__(edges, (offsets, neighbours, edge_ids))
+        super().__init__(edges, (offsets, neighbors, edge_ids))
         self._surface = surface
         # The kernel itself leaves out the faces that point past all the vertices, and no others.
         if surface.sound is not None and (surface.bad_verts is not None or surface.packed):
@@ -115,7 +115,7 @@ def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Ten
     return None if graph.alive is None else graph.alive.to(dtype)
 
 
-def neighbour_graph(surface: Surface, k: int) -> Graph:
+def neighbor_graph(surface: Surface, k: int) -> Graph:
     """An edge wherever either vertex is among the other's k nearest, within the same item."""
     valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
     if seams is not None:
@@ -131,5 +131,5 @@ def neighbour_graph(surface: Surface, k: int) -> Graph:
     last_dist, last_idx = of_others(dists[..., -1:]), of_others(idx[..., -1:])
     mutual = (last_idx < 0) | (dists < last_dist) | ((dists == last_dist) & (own <= last_idx))
     edges = torch.stack([own, torch.where(mutual & (others < own), own, others)], -1).flatten(-3, -2)
-    offsets, neighbours, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
-    return Graph(edges, (offsets, neighbours, edge_ids))
+    offsets, neighbors, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
+    return Graph(edges, (offsets, neighbors, edge_ids))

@@ -6,22 +6,22 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.modes import is_concrete
-from workbench.dispatch.neighbours import Prebuilt
+from workbench.dispatch.neighbors import Prebuilt
 from workbench.dispatch.snapshot import Snapshot
 from workbench.errors import GeometryError
 from workbench.mesh import MeshBatch
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, screen_points
-from workbench.ops.neighbours import Neighbors, as_radius, neighbours_of
+from workbench.ops.guard import Screen
+from workbench.ops.neighbors import Neighbors, as_radius, neighbors_of
 from workbench.ops.options import Metric, NanPolicy, compute_dtype
-from workbench.ops.screen import Screen
 
 
 class PointIndex:
     """`knn` and `ball_query` against fixed points (..., P, D), without rebuilding the search tree each time.
 
     Distances stay differentiable in the points. A search raises `GeometryError` if they have been changed in
-    place, as an optimiser's step does; on a GPU, "propagate" may give NaN instead. Build the index outside
+    place, as an optimizer's step does; on a GPU, "propagate" may give NaN instead. Build the index outside
     vmap and compile, and search it inside: one built inside gives the same results, but saves nothing.
 
     Args:
@@ -66,7 +66,7 @@ class PointIndex:
         """As `wb.knn(query, points, k, ...)`."""
         screen = Screen("PointIndex.knn", nan_policy or self._policy)
         asking, asked = self._clouds(screen, query, query_lengths)
-        return neighbours_of(screen, asking, asked, k, metric, exclude_self, None, self._copy)
+        return neighbors_of(screen, asking, asked, k, metric, exclude_self, None, self._copy)
 
     def ball_query(
         self,
@@ -82,7 +82,7 @@ class PointIndex:
         """As `wb.ball_query(query, points, radius, k, ...)`."""
         screen = Screen("PointIndex.ball_query", nan_policy or self._policy)
         asking, asked = self._clouds(screen, query, query_lengths)
-        return neighbours_of(
+        return neighbors_of(
             screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius), self._copy
         )
 
@@ -105,7 +105,7 @@ class PointIndex:
         return self._cloud.raw if self._packed is None else self._packed.verts
 
     def _clouds(self, screen: Screen, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
-        points = self._source() if self._packed is None else pad(self._source(), self._packed._segments()[0])
+        points = self._source() if self._packed is None else pad(self._source(), self._packed.segments()[0])
         given = as_points(screen.function, "query", query, lengths, "query_lengths", beside=points)
         check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
         if self._spoilt is not None:
@@ -123,7 +123,7 @@ class PointIndex:
         elif not self._snapshot.matches(self._source()):
             screen.refuse(torch.tensor([True], device="cpu"), "changed", "points")
         elif not points.is_cpu:
-            # There the snapshot goes by the version counter, which a fused optimiser and `.data` skip.
+            # There the snapshot goes by the version counter, which a fused optimizer and `.data` skip.
             screen.reject(self._differs(points), "changed", "points")
 
     def _differs(self, points: Tensor) -> Tensor:

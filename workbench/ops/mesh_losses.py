@@ -1,4 +1,4 @@
-"""Regularisers of a mesh's shape.
+"""Regularizers of a mesh's shape.
 
 Vertices that no face uses add nothing, to the sums or to the counts. The copies along a seam count once.
 """
@@ -22,6 +22,7 @@ from workbench.ops.fused_losses import (
     tables_for,
 )
 from workbench.ops.graph import MeshGraph, fixed_weights
+from workbench.ops.guard import Screen, keep
 from workbench.ops.numerics import dot, nonzero, root, unit
 from workbench.ops.options import (
     REDUCTIONS,
@@ -32,7 +33,6 @@ from workbench.ops.options import (
     as_number,
     check_choice,
 )
-from workbench.ops.screen import Screen, keep
 from workbench.ops.surface import (
     Surface,
     area_normals,
@@ -51,7 +51,7 @@ def laplacian_loss(
     reduction: Reduction = "mean",
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """Mean squared distance of a vertex from the mean of its neighbours.
+    """Mean squared distance of a vertex from the mean of its neighbors.
 
     `weighting` is as in `taubin_smooth`, and gradients flow through the weights. `reduction` is over the
     batch items, weighted equally.

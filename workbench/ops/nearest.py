@@ -9,8 +9,8 @@ from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import Cloud
-from workbench.ops.neighbours import Neighbors, find
-from workbench.ops.screen import keep
+from workbench.ops.guard import keep
+from workbench.ops.neighbors import Neighbors, find
 
 _GROWTH = 2  # The most by which padding may lengthen an item...
 _LEAST_WIDTH = 16  # ...unless it is tiny.

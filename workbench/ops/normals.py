@@ -1,4 +1,4 @@
-"""Covariances and normals of each point's neighbourhood."""
+"""Covariances and normals of each point's neighborhood."""
 
 from typing import Literal, TypeAlias
 
@@ -14,14 +14,14 @@ from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
 from workbench.ops.eigen import least_axes
-from workbench.ops.neighbours import find
+from workbench.ops.guard import Screen, keep
+from workbench.ops.neighbors import find
 from workbench.ops.numerics import dot, nonzero
 from workbench.ops.options import NanPolicy, as_count, as_number, check_choice
-from workbench.ops.screen import Screen, keep
 
 Orient: TypeAlias = Literal["consistent", "centroid"] | None
 
-_NEIGHBOURS_AT_ONCE = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
+_NEIGHBORS_AT_ONCE = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
 
 
 def estimate_covariances(
@@ -156,28 +156,28 @@ def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Te
     """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
     coords = cloud.coords().to(widest_float(idx.device)).contiguous()
     options = cloud.sound is None, at_unit_size
-    if may_need_derivative(coords) or idx.numel() <= _NEIGHBOURS_AT_ONCE:
+    if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_AT_ONCE:
         return _covariances_around(coords, coords, idx, *options)
-    rows = max(_NEIGHBOURS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
+    rows = max(_NEIGHBORS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
     parts = zip(coords.split(rows, -2), idx.split(rows, -2), strict=True)
-    return torch.cat([_covariances_around(centres, coords, own, *options) for centres, own in parts], -3)
+    return torch.cat([_covariances_around(centers, coords, own, *options) for centers, own in parts], -3)
 
 
 def _covariances_around(
-    centres: Tensor, coords: Tensor, idx: Tensor, complete: bool, at_unit_size: bool
+    centers: Tensor, coords: Tensor, idx: Tensor, complete: bool, at_unit_size: bool
 ) -> Tensor:
     """Of the rows of `coords` at `idx` (..., M, k), which is `complete` if it has no -1.
 
     `at_unit_size` scales each neighborhood by a constant, so that no square underflows or overflows.
     """
     mask = None if complete else idx >= 0
-    neighbours = take_rows(coords, keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
-    offsets = keep(neighbours - centres[..., None, :], mask, 1)
+    neighbors = take_rows(coords, keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
+    offsets = keep(neighbors - centers[..., None, :], mask, 1)
     if at_unit_size:
         offsets = offsets / nonzero(offsets.detach().abs().amax((-2, -1), keepdim=True))
     count = idx.shape[-1] if mask is None else nonzero(mask.sum(-1))[..., None, None]
-    centred = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
-    return centred.mT @ centred / count
+    centered = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
+    return centered.mT @ centered / count
 
 
 def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from workbench.dispatch import kernels
 from workbench.dispatch.modes import may_need_derivative
+from workbench.ops.guard import nan_where
 from workbench.ops.numerics import unit
 from workbench.ops.samples import blend
-from workbench.ops.screen import nan_where
 from workbench.ops.surface import Surface, area_normals, values_at
 from workbench.ops.units import scaled_verts
 

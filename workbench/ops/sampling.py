@@ -8,17 +8,17 @@ from torch import Tensor
 from workbench.checks import widest_float
 from workbench.dispatch.memory import allocate, check_room
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
-from workbench.dispatch.neighbours import farthest_points
+from workbench.dispatch.neighbors import farthest_points
 from workbench.dispatch.rows import take_rows
 from workbench.dispatch.scaling import rescaled
 from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import common_batch, fits
+from workbench.ops.guard import Screen
 from workbench.ops.options import NanPolicy, as_count
 from workbench.ops.placement import Placement, fold_onto_triangle, fused_place, place
 from workbench.ops.samples import Samples, blend
-from workbench.ops.screen import Screen
 from workbench.ops.surface import Surface, as_surface, require_faces, screen_surface, spoil_unsound
 from workbench.ops.units import item_scales, scaled_verts
 

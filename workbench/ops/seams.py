@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.rows import sum_into, take_rows
+from workbench.ops.guard import keep
 from workbench.ops.numerics import nonzero
-from workbench.ops.screen import keep
 
 
 def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -> Tensor:

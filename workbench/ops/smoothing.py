@@ -16,7 +16,8 @@ from workbench.dispatch.smoothing import smooth
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
 from workbench.ops.cloud import common_batch, fits
-from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbour_graph
+from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbor_graph
+from workbench.ops.guard import Screen, keep, poison
 from workbench.ops.local_frame import local_frame
 from workbench.ops.numerics import nonzero
 from workbench.ops.options import (
@@ -28,7 +29,6 @@ from workbench.ops.options import (
     check_choice,
     compute_dtype,
 )
-from workbench.ops.screen import Screen, keep, poison
 from workbench.ops.seams import any_copy, mean_of_copies
 from workbench.ops.surface import Surface, require_faces, screen_mesh
 
@@ -64,7 +64,7 @@ def taubin_smooth(
 ) -> Mesh | MeshBatch:
     """Remove noise without shrinking: `x += lam * (mean - x)`, then the same with `mu`, `steps` times.
 
-    `mean` is the weighted mean of a vertex's neighbours; a vertex without any stays where it is. A wave
+    `mean` is the weighted mean of a vertex's neighbors; a vertex without any stays where it is. A wave
     with Laplacian eigenvalue e, from 0 to 2, is scaled by `((1 - lam e) (1 - mu e)) ** steps`. Numbers that
     would amplify the finest waves give a RuntimeWarning. Differentiable in the vertices, through the weights
     too, and in `lam` and `mu`.
@@ -79,10 +79,10 @@ def taubin_smooth(
             and computed once from the input.
         pin: Vertices that stay exactly as they are: a mask (..., V), indices, or "boundary". For a MeshBatch,
             a mask and indices refer to its packed `verts`.
-        k: Smooth over the symmetrised k-nearest-neighbour graph of the input, not over edges. A point cloud
+        k: Smooth over the symmetrized k-nearest-neighbor graph of the input, not over edges. A point cloud
             needs this.
         nan_policy: "omit" smooths over the sound faces and leaves non-finite vertices as they are. Under
-            "propagate", NaN spreads by one ring of neighbours at each half step.
+            "propagate", NaN spreads by one ring of neighbors at each half step.
 
     Returns:
         A MeshBatch for a MeshBatch, and otherwise a Mesh, with the same faces and vertex data.
@@ -135,7 +135,7 @@ def smooth_with_hook(
 ) -> Mesh | MeshBatch:
     """For the viewers: `taubin_smooth` or, without `mu`, `laplacian_smooth`, under `nan_policy="omit"`.
 
-    A chain of single steps would not do, since each would rebuild the weights and neighbours of the input.
+    A chain of single steps would not do, since each would rebuild the weights and neighbors of the input.
     """
     screen = Screen("laplacian_smooth" if mu is None else "taubin_smooth", "omit")
     given: dict[str, Rate] = {"lam": lam} if mu is None else {"lam": lam, "mu": mu}
@@ -156,7 +156,7 @@ def _smooth(
     steps = as_count(screen.function, "steps", steps, 0)
     check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
     if k is None:
-        require_faces(screen.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbours.")
+        require_faces(screen.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbors.")
     elif weighting == "cotangent":
         raise ValueError(
             f"{screen.function}: cotangent weights come from faces, so they cannot be used with k."
@@ -170,11 +170,9 @@ def _smooth(
         edges = MeshGraph(surface) if k is None else None
         pinned = _as_pinned(screen, pin, mesh, surface, edges)
     seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_items)
-    graph = edges or neighbour_graph(
-        replace(surface, verts=local.verts), as_count(screen.function, "k", k, 1)
-    )
+    graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(screen.function, "k", k, 1))
     if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
-        screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbour.
+        screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbor.
 
     if seams is not None:
         rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]

@@ -11,9 +11,9 @@ from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments, Topology
+from workbench.ops.guard import Screen, both, keep, poison, with_trailing
 from workbench.ops.numerics import cross
 from workbench.ops.options import compute_dtype
-from workbench.ops.screen import Screen, both, keep, poison, with_trailing
 from workbench.ops.seams import mean_of_copies
 
 
@@ -150,7 +150,7 @@ def as_surface(mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None) -> Surf
     """The mesh as it is, before any screening."""
     verts = mesh.verts.to(dtype or compute_dtype(mesh.verts))
     faces = torch.zeros((0, 3), dtype=torch.int64, device=verts.device) if mesh.faces is None else mesh.faces
-    return Surface(verts, faces, mesh._topology)
+    return Surface(verts, faces, mesh.topology)
 
 
 def reject_faceless(screen: Screen, surface: Surface) -> None:

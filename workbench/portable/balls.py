@@ -13,7 +13,7 @@ def first_inside(
 ) -> Tensor:
     """(N, Q, k) the lowest indices of the points within the squared distance `limit`, padded with -1.
 
-    The arguments are as in `neighbours.search`, and none is empty. Rows that are not `wanted` are all -1.
+    The arguments are as in `neighbors.search`, and none is empty. Rows that are not `wanted` are all -1.
     """
     count = points.shape[1]
     idx = torch.full((*wanted.shape, k), -1, device=query.device)

@@ -30,15 +30,15 @@ def _sides(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:
 
 
 def adjacency(edges: Tensor, num_verts: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each vertex's neighbours along `edges` (N, E, 2), in the edges' order. E may be 0; loops are left out.
+    """Each vertex's neighbors along `edges` (N, E, 2), in the edges' order. E may be 0; loops are left out.
 
     Returns:
-        Offsets (N, V + 1) into two int32 arrays (N, 2 E), which are 0 past the last offset: the neighbours,
+        Offsets (N, V + 1) into two int32 arrays (N, 2 E), which are 0 past the last offset: the neighbors,
         and the edges that lead to them.
     """
     loops = (edges[..., :1] == edges[..., 1:]).expand_as(edges)
     rows, order = edges.masked_fill(loops, num_verts).flatten(1).sort(stable=True)
     vertices = torch.arange(num_verts + 1, device=edges.device).repeat(len(edges), 1)
     used = rows < num_verts
-    neighbours = edges.flip(-1).flatten(1).gather(1, order)
-    return torch.searchsorted(rows, vertices), (neighbours * used).int(), (order // 2 * used).int()
+    neighbors = edges.flip(-1).flatten(1).gather(1, order)
+    return torch.searchsorted(rows, vertices), (neighbors * used).int(), (order // 2 * used).int()

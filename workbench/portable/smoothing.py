@@ -1,4 +1,4 @@
-"""Sums over each vertex's neighbours."""
+"""Sums over each vertex's neighbors."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from workbench.portable.vectors import dot
 
 
 def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None) -> Tensor:
-    """For each vertex i of `x` (N, V, 3), the sum over its neighbours j of w_ij (x_j - x_i). NaN spreads.
+    """For each vertex i of `x` (N, V, 3), the sum over its neighbors j of w_ij (x_j - x_i). NaN spreads.
 
     Args:
         adjacency: From `graph.adjacency`, for one item that the batch shares or for all N.
@@ -25,7 +25,7 @@ def smooth(
     pinned: Tensor | None,
     steps: int,
 ) -> Tensor:
-    """`steps` times, for each of `rates`: move every vertex by that share of the way to its neighbours' mean.
+    """`steps` times, for each of `rates`: move every vertex by that share of the way to its neighbors' mean.
 
     Args:
         inverse_distance: Divide the weights by the edges' current lengths. An edge of no length has none.
@@ -44,15 +44,15 @@ def _entries(
     x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Flat rows, columns and weights. Entries past the last offset go to a spare vertex of their item."""
-    offsets, neighbours, edge_ids = adjacency
+    offsets, neighbors, edge_ids = adjacency
     items, count, _ = x.shape
-    places = torch.arange(neighbours.shape[1], device=x.device).repeat(len(offsets), 1)
+    places = torch.arange(neighbors.shape[1], device=x.device).repeat(len(offsets), 1)
     first = torch.arange(items, device=x.device)[:, None] * (count + 1)
     rows = first + torch.searchsorted(offsets.contiguous(), places, right=True) - 1
     if weights is None:
-        return rows.flatten(), (first + neighbours).flatten(), x.new_ones(rows.numel())
+        return rows.flatten(), (first + neighbors).flatten(), x.new_ones(rows.numel())
     entries = weights.expand(items, -1).gather(1, edge_ids.long().expand(items, -1))
-    return rows.flatten(), (first + neighbours).flatten(), entries.flatten()
+    return rows.flatten(), (first + neighbors).flatten(), entries.flatten()
 
 
 def _sums(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.diagnostics import GradientFlow, gradient_flow
+from workbench.diagnostics.gradient_flow import GradientFlow, gradient_flow
 from workbench.mesh import Mesh
 from workbench.view.arrays import Floats
 from workbench.view.smoother import Smoother

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.checks import counted
-from workbench.diagnostics.defects import DEFECTS
-from workbench.diagnostics.fixes import FIXES
+from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.repair.fixes import FIXES
 from workbench.view import markup, palette
 from workbench.view.arrays import NOTHING, Indices, mask_of
 from workbench.view.palette import Marker, Swatch

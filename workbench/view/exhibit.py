@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.diagnostics import GradientFlow, RecordedStep, Repaired, Report
+from workbench.diagnostics.defects import Report
+from workbench.diagnostics.gradient_flow import GradientFlow
+from workbench.diagnostics.recorder import RecordedStep
+from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import as_tensor
 from workbench.view.arrays import Floats, as_array
@@ -82,7 +85,7 @@ def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, show
     elif isinstance(thing, Report):
         whole, name = thing._mesh, ""
     elif isinstance(thing, Repaired):
-        whole, name = thing.mesh._mapped(_copy), ""
+        whole, name = thing.mesh.map_tensors(_copy), ""
     elif thing is None and shown is not None:
         whole, name = shown.whole, shown.name if shown.grad is None else ""
     else:
@@ -93,7 +96,7 @@ def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, show
             and thing.shape == shown.whole.verts.shape
         ):
             whole = shown.whole.with_verts(whole.verts)
-        whole = whole._mapped(_copy)
+        whole = whole.map_tensors(_copy)
     whole = read(function, whole)[0]
 
     if values is not None:
@@ -113,18 +116,18 @@ def _copy(tensor: Tensor) -> Tensor:
 
 def _has_colours(whole: Mesh | MeshBatch, element: Literal["vertex", "face"]) -> bool:
     """White throughout is an exporter's filler, and would vanish into a light page."""
-    if "colors" not in whole._data(element):
+    if "colors" not in whole.data_of(element):
         return False
     colours = _named_rows(whole, element, "colors")
-    if colours.shape[whole._row_axis(element, "colors") + 1 :] not in {(3,), (4,)}:
+    if colours.shape[whole.row_axis(element, "colors") + 1 :] not in {(3,), (4,)}:
         return False
     return not (_as_colours("show", colours[..., :3], named=True) > 0.9).all()
 
 
 def _named_rows(whole: Mesh | MeshBatch, element: Literal["vertex", "face"], name: str) -> Tensor:
     """Some vertex or face data. A face whose corners have a row each gets their mean."""
-    rows = whole._data(element)[name]
-    own_shape = rows.shape[whole._row_axis(element, name) + 1 :]
+    rows = whole.data_of(element)[name]
+    own_shape = rows.shape[whole.row_axis(element, name) + 1 :]
     is_per_corner = element == "face" and len(own_shape) == 2 and own_shape[0] == 3
     return rows.double().mean(-2) if is_per_corner else rows
 
@@ -132,9 +135,9 @@ def _named_rows(whole: Mesh | MeshBatch, element: Literal["vertex", "face"], nam
 def _quantity(function: str, argument: str, given: Any, whole: Mesh | MeshBatch, per: Any) -> Quantity:
     name, is_stored = argument, isinstance(given, str)
     if is_stored:
-        holders = [element for element in _ELEMENTS if given in whole._data(element)]
+        holders = [element for element in _ELEMENTS if given in whole.data_of(element)]
         if not holders:
-            vertex, face = (", ".join(map(repr, whole._data(element))) or "none" for element in _ELEMENTS)
+            vertex, face = (", ".join(map(repr, whole.data_of(element))) or "none" for element in _ELEMENTS)
             raise ValueError(
                 f"{function}: {argument}={given!r} is not in the mesh's vertex_data, which has {vertex}, "
                 f"or its face_data, which has {face}."

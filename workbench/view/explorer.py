@@ -5,11 +5,11 @@ from typing import Any
 
 import traitlets
 
-from workbench.diagnostics import repair
-from workbench.diagnostics.copies import snapshot
-from workbench.diagnostics.defects import worst
-from workbench.diagnostics.fixes import FIXES
-from workbench.diagnostics.repairing import DEFAULT_FIXES
+from workbench.diagnostics.defects.kinds import worst
+from workbench.diagnostics.repair import repair
+from workbench.diagnostics.repair.fixes import FIXES
+from workbench.diagnostics.repair.repairing import DEFAULT_FIXES
+from workbench.diagnostics.snapshots import snapshot
 from workbench.mesh import Mesh
 from workbench.ops.options import WEIGHTINGS
 from workbench.view import inspector, losses, markup, tuning

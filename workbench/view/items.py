@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces, nonfinite_points
-from workbench.diagnostics import diagnose
-from workbench.diagnostics.copies import snapshot
-from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.defects import diagnose
+from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.snapshots import snapshot
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.view.traits import as_integer

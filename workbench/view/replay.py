@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.diagnostics import RecordedStep, Recorder
+from workbench.diagnostics.recorder import RecordedStep, Recorder
 from workbench.view import markup, palette
 from workbench.view.arrays import Floats, as_array, finite_rows, thinned
 from workbench.view.chart import Axis, Band, Curve, chart

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from workbench.checks import counted
-from workbench.diagnostics import Repaired
-from workbench.diagnostics.defects import DEFECTS, by_severity
-from workbench.diagnostics.diagnosis import connectivity_of, survey_of
+from workbench.diagnostics.defects.diagnosis import connectivity_of, survey_of
+from workbench.diagnostics.defects.kinds import DEFECTS, by_severity
+from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh
 from workbench.view.arrays import Floats, Indices, as_array, finite_rows
 from workbench.view.frame import Frame
@@ -40,7 +40,7 @@ class Subject:
         self.earlier: Floats | None = None
         self._connectivity = connectivity_of(mesh)
         self._reduction: Reduction | None = None
-        if previous is not None and self.matches(previous) and mesh._topology == previous.mesh._topology:
+        if previous is not None and self.matches(previous) and mesh.topology == previous.mesh.topology:
             self._connectivity, self._reduction = previous._connectivity, previous._reduction
         maps = {} if repaired is None else {"vertex": repaired.vertex_map, "face": repaired.face_map}
         self._originals = {element: ids.cpu().numpy() for element, ids in maps.items()}

@@ -7,8 +7,8 @@ import numpy as np
 import traitlets
 from torch.utils._python_dispatch import _disable_current_modes
 
-from workbench.diagnostics import Recorder
-from workbench.diagnostics.defects import summary, worst
+from workbench.diagnostics.defects.kinds import summary, worst
+from workbench.diagnostics.recorder import Recorder
 from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.view import needles, palette

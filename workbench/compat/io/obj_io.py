@@ -30,11 +30,11 @@ from workbench.compat.io._materials import (
 )
 from workbench.compat.structures import Meshes
 from workbench.io.contents import Contents, no_faces
-from workbench.io.obj import Table, read_indexed_obj
-from workbench.io.obj_writer import encode_obj
+from workbench.io.formats.obj.reader import Table, read_indexed_obj
+from workbench.io.formats.obj.writer import encode_obj
 from workbench.io.opening import opened
 from workbench.io.precision import with_precision
-from workbench.io.saving import defect_notices
+from workbench.io.save import defect_notices
 
 _ATLAS_ADVICE = "Use aux.verts_uvs, faces.textures_idx and aux.texture_images."
 _UNPACKED_BYTES = 2**30

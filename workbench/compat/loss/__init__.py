@@ -1,4 +1,4 @@
-"""`pytorch3d.loss`: chamfer distance and the regularisers of a mesh."""
+"""`pytorch3d.loss`: chamfer distance and the regularizers of a mesh."""
 
 from workbench.compat.loss.chamfer import chamfer_distance
 from workbench.compat.loss.mesh_edge_loss import mesh_edge_loss

@@ -17,9 +17,9 @@ from workbench.compat._arguments import (
 )
 from workbench.dispatch.rows import take_or_zero
 from workbench.ops import knn
+from workbench.ops.guard import Screen, keep
 from workbench.ops.numerics import direction, dot, nonzero
 from workbench.ops.options import Metric, compute_dtype
-from workbench.ops.screen import Screen, keep
 
 _NAME = "chamfer_distance"
 

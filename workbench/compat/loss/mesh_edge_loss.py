@@ -1,4 +1,4 @@
-"""The regulariser of edge lengths."""
+"""The regularizer of edge lengths."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshBatch
 from workbench.ops import edge_loss
 from workbench.ops.graph import MeshGraph
+from workbench.ops.guard import keep
 from workbench.ops.numerics import length, nonzero
-from workbench.ops.screen import keep
 
 _NAME = "mesh_edge_loss"
 

@@ -1,4 +1,4 @@
-"""The regulariser of a mesh's Laplacian, unsquared."""
+"""The regularizer of a mesh's Laplacian, unsquared."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
     through the weights. An unused vertex counts as 0, and so does an empty mesh.
 
     Args:
-        method: "uniform" and "cot" measure from a vertex to the mean of its neighbours, plain or weighted by
+        method: "uniform" and "cot" measure from a vertex to the mean of its neighbors, plain or weighted by
             cotangents. "cotcurv" divides the weighted sum by four times the area of the vertex's faces.
     """
     check_choice(_NAME, "method", method, ("uniform", "cot", "cotcurv"))

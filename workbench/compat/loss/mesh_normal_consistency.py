@@ -1,4 +1,4 @@
-"""The regulariser of the angles between faces, blind to their winding."""
+"""The regularizer of the angles between faces, blind to their winding."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`pytorch3d.ops`: neighbours, sampling, smoothing and Laplacians."""
+"""`pytorch3d.ops`: neighbors, sampling, smoothing and Laplacians."""
 
 from workbench.compat.ops.ball_query import ball_query
 from workbench.compat.ops.knn import knn_gather, knn_points

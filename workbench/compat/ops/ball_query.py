@@ -7,9 +7,9 @@ from workbench.compat.ops.knn import KNN
 from workbench.dispatch.balls import first_inside
 from workbench.dispatch.rows import take_or_zero
 from workbench.ops import ball_query as nearest_inside
+from workbench.ops.guard import keep
 from workbench.ops.numerics import dot
 from workbench.ops.options import as_count, as_number
-from workbench.ops.screen import keep
 
 
 def ball_query(
@@ -24,7 +24,7 @@ def ball_query(
 ) -> KNN:
     """The K points of p2 (N, P2, D) with the lowest indices among those strictly inside `radius` of each p1.
 
-    Distances are squared. A missing neighbour has index -1, and zeros for its distance and position.
+    Distances are squared. A missing neighbor has index -1, and zeros for its distance and position.
     `wb.ball_query` keeps the nearest K instead, and is faster where a ball holds more than K.
 
     Args:
@@ -46,6 +46,6 @@ def ball_query(
         )
     p1, p2 = p1.to(nearest.dists.dtype), p2.to(nearest.dists.dtype)
     idx = first_inside(nearest.idx, p1.detach(), p2.detach(), within(lengths2, p2.shape[1]), radius)
-    neighbours = take_or_zero(p2, idx.flatten(1)).unflatten(1, idx.shape[1:])
-    gaps = keep(p1[:, :, None] - neighbours, idx >= 0, 1)
-    return KNN(dot(gaps, gaps), idx, neighbours if return_nn else None)
+    neighbors = take_or_zero(p2, idx.flatten(1)).unflatten(1, idx.shape[1:])
+    gaps = keep(p1[:, :, None] - neighbors, idx >= 0, 1)
+    return KNN(dot(gaps, gaps), idx, neighbors if return_nn else None)

@@ -1,4 +1,4 @@
-"""The K nearest neighbours, padded with zeros."""
+"""The K nearest neighbors, padded with zeros."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ from workbench.compat._arguments import (
 from workbench.dispatch.rows import take_or_zero
 from workbench.mesh.tensors import as_indices
 from workbench.ops import knn
-from workbench.ops.screen import Screen, keep
+from workbench.ops.guard import Screen, keep
 
 
 class KNN(NamedTuple):
-    """`dists` (N, P1, K), `idx` (N, P1, K), and `knn` (N, P1, K, D), the neighbours themselves, or None."""
+    """`dists` (N, P1, K), `idx` (N, P1, K), and `knn` (N, P1, K, D), the neighbors themselves, or None."""
 
     dists: Tensor
     idx: Tensor
@@ -44,7 +44,7 @@ def knn_points(
 ) -> KNN:
     """`wb.knn`: the K points of p2 (N, P2, D) nearest to each of p1 (N, P1, D).
 
-    A missing neighbour has distance 0 and index 0.
+    A missing neighbor has distance 0 and index 0.
 
     Args:
         norm: 2 for squared Euclidean distances, 1 for city-block ones.

@@ -7,9 +7,9 @@ from workbench.checks import nonfinite_points
 from workbench.compat._arguments import check_tensor, speaking_as
 from workbench.compat._triangles import as_single, reciprocal, screened, sum_at_verts, triangles_of
 from workbench.mesh.tensors import as_floats, as_indices
+from workbench.ops.guard import Screen
 from workbench.ops.numerics import dot, length
 from workbench.ops.options import as_number, compute_dtype
-from workbench.ops.screen import Screen
 
 _DEFAULT_EPS = 1e-12
 

@@ -10,7 +10,7 @@ from workbench.compat._arguments import speaking_as
 from workbench.compat._batches import as_batch, occupied, with_stand_ins
 from workbench.mesh import MeshBatch
 from workbench.ops import Samples, sample_surface
-from workbench.ops.screen import keep
+from workbench.ops.guard import keep
 
 _NAME = "sample_points_from_meshes"
 
@@ -48,8 +48,8 @@ def sample_points_from_meshes(
 
 
 def _textures_at(samples: Samples, meshes: Any, batch: MeshBatch, real: Tensor | None) -> Tensor:
-    """PyTorch3D looks textures up for a rasteriser's fragments. These are an image one pixel wide."""
-    faces = keep(samples.face_idx + batch._segments()[1].offsets[:-1, None], real, 1)[..., None, None]
+    """PyTorch3D looks textures up for a rasterizer's fragments. These are an image one pixel wide."""
+    faces = keep(samples.face_idx + batch.segments()[1].offsets[:-1, None], real, 1)[..., None, None]
     unused = torch.zeros_like(faces, dtype=samples.bary.dtype)
     fragments = SimpleNamespace(
         pix_to_face=faces, bary_coords=samples.bary[:, :, None, None], zbuf=unused, dists=unused

@@ -78,7 +78,7 @@ class Meshes(BatchHolder):
                 for v, f in zip(each_verts, each_faces, strict=True)
             ]
         )
-        # Where packing needs no copy, an optimiser's steps on the caller's tensor should show here.
+        # Where packing needs no copy, an optimizer's steps on the caller's tensor should show here.
         shares = isinstance(verts, Tensor) or len(verts) == 1
         self._hold(batch.with_verts(packed(verts, each_verts)) if shares else batch)
         if not wants_gradient(each_verts):
@@ -284,10 +284,10 @@ class Meshes(BatchHolder):
         return self._of(self._batch.with_verts(verts))
 
     def _vertex_items(self) -> Segments:
-        return self._batch._segments()[0]
+        return self._batch.segments()[0]
 
     def _face_items(self) -> Segments:
-        return self._batch._segments()[1]
+        return self._batch.segments()[1]
 
     def _triangles(self, function: str) -> Triangles:
         screen, surface = screened(function, self._batch)

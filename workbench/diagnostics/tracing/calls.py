@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-# Their results are uninitialised, or are memory that exists already.
+# Their results are uninitialized, or are memory that exists already.
 _UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _UNWRITTEN |= {"resize", "resize_as", "set", "_unsafe_view", "_reshape_alias", "record_stream"}
 # They do not read the tensor that they write to.
@@ -20,7 +20,7 @@ _MOVING |= {"topk", "full", "full_like", "new_full", "scalar_tensor", "lift_fres
 _MOVING |= {"index", "index_select", "index_put", "index_copy", "index_fill", "gather", "scatter", "take"}
 _MOVING |= {"masked_select", "masked_fill", "masked_scatter", "select_scatter", "slice_scatter"}
 _MOVING |= {"tril", "triu", "_pin_memory"}
-# Their further results are workspace, in part uninitialised.
+# Their further results are workspace, in part uninitialized.
 _WITH_WORKSPACE = ("attention", "ctc_loss", "rnn", "embedding_bag", "batch_norm")
 # Normalizations update these in training, and most of their schemas do not say so.
 _RUNNING = ("running_mean", "running_var")

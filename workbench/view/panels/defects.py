@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from workbench.diagnostics.fixes import FIXES
-from workbench.diagnostics.outcome import done_in_words, left_in_words
-from workbench.diagnostics.repairing import DEFAULT_FIXES, Repaired
+from workbench.diagnostics.repair.fixes import FIXES
+from workbench.diagnostics.repair.outcome import done_in_words, left_in_words
+from workbench.diagnostics.repair.repairing import DEFAULT_FIXES, Repaired
 from workbench.view import markup
 from workbench.view.controls import Controls, Readout, Widget, row
 from workbench.view.panels.panel import Contribution, Situation

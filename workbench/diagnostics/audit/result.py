@@ -1,0 +1,146 @@
+"""The result of `audit`, and how it prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from workbench.checks import counted, preview
+from workbench.diagnostics.defects.kinds import DEFECTS, SEVERITIES, by_severity, summary, worst
+from workbench.diagnostics.table import Table, printable
+
+_SHOWN_FILES = 20
+_SHOWN_EXTENSIONS = 40
+
+
+@dataclass(frozen=True)
+class AuditRow:
+    """What `audit` found in one file. For a file that holds a batch, the counts are totals.
+
+    Attributes:
+        path: The file, as it was given or found.
+        ok: Whether it could be read and has no errors.
+        error: Why it could not be read or checked, or None.
+        num_verts, num_faces: Its size, or None if it could not be read.
+        defects: The count for each report key that it has.
+        bad_items: The items with errors, if it holds a batch.
+
+    Example:
+        >>> wb.audit(["absent.obj"], progress=False)[0].error
+        'No such file or directory'
+    """
+
+    path: str
+    ok: bool = False
+    error: str | None = None
+    num_verts: int | None = None
+    num_faces: int | None = None
+    defects: dict[str, int] = field(default_factory=dict)
+    bad_items: list[int | tuple[int, ...]] = field(default_factory=list)
+
+
+class Audit(Sequence[AuditRow]):
+    """One `AuditRow` for each file, in order. Print it to see the worst files first.
+
+    Attributes:
+        skipped: The text, array and ZIP files that a search came across and that hold no geometry, each with
+            the reason why `load` refuses it. They have no row.
+        passed_over: The files that a search came across in formats that `load` does not read, by extension,
+            as in {".las": ["a.las", "b.las"]}. They were not checked.
+
+    Example:
+        >>> rows = wb.audit(["absent.obj"], progress=False)
+        >>> rows.ok, [row.path for row in rows if not row.ok]
+        (False, ['absent.obj'])
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[AuditRow],
+        skipped: Mapping[str, str] | None = None,
+        passed_over: Mapping[str, list[str]] | None = None,
+    ) -> None:
+        self._rows = list(rows)
+        self.skipped = dict(skipped or {})
+        self.passed_over = dict(passed_over or {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"passed_over": {}, **state})  # Release 0.1.0 did not store it.
+
+    @property
+    def ok(self) -> bool:
+        """Whether every file could be read and has no errors. Warnings do not count."""
+        return all(row.ok for row in self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> AuditRow: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Audit": ...
+    def __getitem__(self, index: int | slice) -> "AuditRow | Audit":
+        return Audit(self._rows[index]) if isinstance(index, slice) else self._rows[index]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Audit) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return files_table(self, _SHOWN_FILES).text()
+
+    def _repr_html_(self) -> str:
+        return files_table(self, _SHOWN_FILES).html()
+
+
+def severity(row: AuditRow) -> str | None:
+    """That of the file's gravest defect. A file that cannot be read is an error."""
+    return worst(row.defects) if row.ok else "error"
+
+
+def files_table(audit: Audit, limit: int | None = None) -> Table:
+    """The files with defects, gravest first."""
+    graded = [(grade, row) for row in audit if (grade := severity(row))]
+    size, bad = counted(len(audit), "file"), sum(not row.ok for row in audit)
+    if unchecked := sum(map(len, audit.passed_over.values())):
+        size += f"; {counted(unchecked, 'other file')} not checked"
+    if not graded:
+        return Table(f"OK: no defects found in {size}", footer=skipped_note(audit))
+    graded.sort(key=lambda pair: SEVERITIES.index(pair[0]))
+    rows = [[grade, row.path, _findings(row)] for grade, row in graded[:limit]]
+    hidden = len(graded) - len(rows)
+    more = f"Not shown: {counted(hidden, 'more file')} with defects." if hidden else ""
+    return Table(
+        f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
+        ["Severity", "File", "Findings"],
+        rows,
+        footer="\n".join(filter(None, [more, skipped_note(audit)])),
+    )
+
+
+def skipped_note(audit: Audit) -> str:
+    """Lines about the files that have no row, if there are any."""
+    lines = []
+    if audit.passed_over:
+        counts = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
+        kinds = [f"{len(paths):,} {printable(suffix) or 'without an extension'}" for suffix, paths in counts]
+        lines.append(f"Passed over, since their formats are not read: {preview(kinds, _SHOWN_EXTENSIONS)}")
+    if audit.skipped:
+        names = preview([repr(path) for path in audit.skipped])
+        lines.append(f"Skipped {counted(len(audit.skipped), 'file')} without geometry: {names}")
+    return "\n".join(lines)
+
+
+def kinds_table(audit: Audit) -> Table:
+    """What each kind of defect that was found breaks, and how to fix it."""
+    files = {key: sum(key in row.defects for row in audit) for key in DEFECTS}
+    rows = [
+        [DEFECTS[key].severity, key, f"{files[key]:,}", DEFECTS[key].breaks, DEFECTS[key].fix]
+        for key in by_severity(files)
+        if files[key]
+    ]
+    header = ["Severity", "Defect", "Files", "Effect", "Fix"]
+    return Table(f"{counted(len(rows), 'kind')} of defect", header, rows, prose=2)
+
+
+def _findings(row: AuditRow) -> str:
+    items = f"; bad items {preview(row.bad_items)}" if row.bad_items else ""
+    return row.error or summary(row.defects) + items

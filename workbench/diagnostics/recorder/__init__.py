@@ -1,0 +1,6 @@
+"""`Recorder`: keeping a training run, to see afterwards where it diverged."""
+
+from workbench.diagnostics.recorder.history import RecordedStep
+from workbench.diagnostics.recorder.recorder import Recorder
+
+__all__ = ["RecordedStep", "Recorder"]

@@ -1,0 +1,193 @@
+"""The neighbor search and farthest-point sampling, as operators without derivatives."""
+
+from math import prod
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.dispatch import kernels, scaling
+from workbench.dispatch.backends import backend_for, requesting
+from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
+from workbench.dispatch.host import mark_constant, run_on_host
+from workbench.dispatch.library import operator
+from workbench.dispatch.memory import check_room
+from workbench.dispatch.routing import Route
+
+
+class _IndexedCloud:
+    """Flat points and their mask, with an index for each route by which they have been searched."""
+
+    def __init__(self, points: Tensor, valid: Tensor | None) -> None:
+        self.points, self.valid = points, valid
+        self._indexes: dict[Route, object] = {}
+        mark_constant(points, valid)
+        # This runs the Triton build's self-check. If it fails, no search is sent to Triton either.
+        self.index(kernels.build_index.route(points, valid))
+
+    def index(self, route: Route) -> object:
+        if route not in self._indexes:
+            self._indexes[route] = kernels.build_index.run(route, self.points, self.valid)
+        return self._indexes[route]
+
+
+class Prebuilt:
+    """Keeps the backends' indexes of `points`, which must never change, for as long as it lives.
+
+    An operator's arguments are only tensors and numbers, so `search` finds this by the points' address.
+    """
+
+    def __init__(self, points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> None:
+        self._points, self._sound = points, sound
+        self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
+        if points.numel() and (sound is None or sound.numel()):
+            _prebuilt[_address(points)] = self
+            self.for_search(dtype)
+
+    def for_search(self, dtype: torch.dtype) -> _IndexedCloud:
+        """The cloud in a dtype, for the backend now in use."""
+        key = backend_for(self._points.device), dtype
+        if key not in self._clouds:
+            self._clouds[key] = _IndexedCloud(*_flat_cloud(self._points, self._sound, dtype))
+        return self._clouds[key]
+
+
+_prebuilt: WeakValueDictionary[tuple[int, int], Prebuilt] = WeakValueDictionary()
+
+
+def _address(points: Tensor) -> tuple[int, int]:
+    """In two parts, because on some devices a storage is a handle, to which an offset cannot be added."""
+    return points.untyped_storage().data_ptr(), int(points.storage_offset())
+
+
+def _flat_cloud(points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    batch = batch_of((points, 2), (sound, 1))
+    return flatten(points if points.dtype == dtype else points.to(dtype), batch, 2), flatten_optional(
+        sound, batch, 1
+    )
+
+
+def _empty_neighbors(
+    query: Tensor, wanted: Tensor | None, points: Tensor, sound: Tensor | None, k: int, *_: Any
+) -> tuple[Tensor, Tensor]:
+    shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
+    return query.new_empty(shape), query.new_empty(shape, dtype=torch.int64)
+
+
+@operator(
+    "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, str metric,"
+    " float? radius) -> (Tensor, Tensor)",
+    fake=_empty_neighbors,
+    core_dims=(2, 1, 2, 1),
+)
+def search(
+    query: Tensor,
+    wanted: Tensor | None,
+    points: Tensor,
+    sound: Tensor | None,
+    k: int,
+    metric: str,
+    radius: float | None,
+) -> tuple[Tensor, Tensor]:
+    """`portable.neighbors.search` in the query's dtype, over batch dimensions that broadcast.
+
+    On the CPU it is exact at any scale. Finding the squares that left their range would synchronize a device,
+    so there a caller that knows of an extreme cloud uses `search_on_host`.
+    """
+    shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
+    check_room(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
+    if prod(shape) == 0 or points.shape[-2] == 0:
+        return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
+    questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
+    prebuilt = _prebuilt.get(_address(points)) if _prebuilt else None
+    cloud = prebuilt and prebuilt.for_search(query.dtype)
+    points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
+    cityblock = metric == "cityblock"
+    limit = radius_limit(radius, cityblock, query.dtype)
+    wanted = None if wanted is None else questions.group(wanted, 1)
+    query = questions.group(query, 2)
+    args = query, wanted, points, sound, k, cityblock, limit
+    route = kernels.search.route(*args, cloud)  # It asks only whether there is an index.
+    dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
+
+    def again(query: Tensor, rows: Tensor, points: Tensor, radius: float | None) -> tuple[Tensor, Tensor]:
+        return kernels.search(query, rows, points, sound, k, False, radius_limit(radius, False, query.dtype))
+
+    corrections = []
+    if query.is_cpu and not cityblock:
+        corrections = scaling.corrections(again, query, wanted, points, radius, dists, idx)
+    if metric == "euclidean":
+        _take_roots(dists)
+    for exact, exact_idx, scale, mask in corrections:
+        if metric == "euclidean":
+            _take_roots(exact)
+        else:
+            exact /= scale
+        dists, idx = torch.where(mask, exact / scale, dists), torch.where(mask, exact_idx, idx)
+    return questions.ungroup(dists), questions.ungroup(idx)
+
+
+def search_on_host(query: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    """`search` on the CPU, for tensors of another device."""
+    with requesting(None):
+        return run_on_host(search, (query, *args))
+
+
+def _take_roots(squared: Tensor) -> None:
+    """In place, and correctly rounded, as `radius_limit` expects. On the CPU, torch's roots are not."""
+    if squared.is_cpu:
+        values = squared.numpy()
+        np.sqrt(values, out=values)
+    else:
+        squared.sqrt_()
+
+
+def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> float:
+    """The largest kernel distance whose length, as the caller will see it rounded, is below `radius`."""
+    if radius is None:
+        return torch.inf
+    if radius == 0:
+        return -1.0
+    with np.errstate(over="ignore", under="ignore"):
+        length = (np.float32 if dtype == torch.float32 else np.float64)(radius)
+        limit = length if cityblock else length * length
+        while limit > 0 and (limit if cityblock else np.sqrt(limit)) >= length:
+            limit = np.nextafter(limit, -limit)
+    return float(limit)
+
+
+@operator(
+    "farthest_points(Tensor points, Tensor? sound, Tensor start, SymInt n) -> Tensor",
+    fake=lambda points, sound, start, n: start.new_empty((*batch_of((points, 2), (sound, 1), (start, 0)), n)),
+    core_dims=(2, 1, 0),
+)
+def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+    """`portable.farthest.farthest_points` over batch dimensions that broadcast."""
+    batch = batch_of((points, 2), (sound, 1), (start, 0))
+    check_room(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
+    if prod(batch) * n == 0 or points.shape[-2] == 0:
+        return start.new_full((*batch, n), -1)
+    idx = kernels.farthest_points(
+        flatten(_in_range(points), batch, 2), flatten_optional(sound, batch, 1), flatten(start, batch, 0), n
+    )
+    return idx.view(*batch, n)
+
+
+def _in_range(points: Tensor) -> Tensor:
+    """The clouds at a scale at which the squares of their distances neither overflow nor underflow.
+
+    On a device that takes many launches, so there the caller rescales, unless it knows the scale to be safe.
+    """
+    if not points.is_cpu:
+        return points
+    # A cloud that was expanded over the batch stays one cloud.
+    points = points[tuple(slice(None) if stride else slice(1) for stride in points.stride()[:-2])]
+    rescaled = scaling.rescaled(points)
+    if rescaled is points:
+        return rescaled
+    # Beside a far enough stray point no one scale serves, but float64 holds the square of any float32.
+    if points.dtype == torch.float32 and rescaled.abs().amax() > 2 * scaling.RANGES[torch.float32].most:
+        return points.double()
+    return rescaled

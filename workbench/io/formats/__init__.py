@@ -1,0 +1,1 @@
+"""The readers and writers: one module or folder for each format."""

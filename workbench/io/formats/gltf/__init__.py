@@ -1,0 +1,1 @@
+"""glTF and its binary form, GLB."""

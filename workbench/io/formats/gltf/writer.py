@@ -1,0 +1,254 @@
+"""The GLB writer. trimesh's own rounds colors to bytes, and writes invalid JSON if a vertex is NaN."""
+
+import json
+import struct
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from workbench.io.colors import as_colors
+from workbench.io.contents import Contents
+from workbench.io.formats.gltf.attributes import (
+    MISSING,
+    POSITION_REMAINDER,
+    attribute_names,
+    flipped_v,
+    linear_from_srgb,
+)
+from workbench.io.formats.gltf.document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
+from workbench.io.formats.gltf.layout import LABELS, Primitive, into_primitives, split_corners
+from workbench.io.precision import float32_distorts
+
+_TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
+_CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
+_FILLERS = {"COLOR": (1,), "TEXCOORD": (0,), "TANGENT": (1, 0, 0, 1)}
+_VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
+_REMARKS = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
+_MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
+
+
+def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
+    """The file, and in words what it loses."""
+    standard = attribute_names(contents.vertex_data)
+    vertex_data = {name: x for name, x in contents.vertex_data.items() if _fits(standard[name], x)}
+    corner_data, labels = _corner_data(contents), _labels(contents)
+    dropped = {
+        "vertex_data": [name for name in contents.vertex_data if name not in vertex_data],
+        "face_data": [name for name in contents.face_data if name not in corner_data | labels],
+        "metadata": [name for name in contents.metadata if name not in (*LABELS, *_REMARKS)],
+    }
+    losses = [
+        f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
+    ]
+
+    for name in corner_data:
+        # Programs show only the first set. One value on all vertices is a filler, as PLY's white often is.
+        if name in vertex_data and (vertex_data[name] == vertex_data[name][0]).all():
+            vertex_data[_free_name(name, vertex_data)] = vertex_data[name]
+            del vertex_data[name]
+    corner_data = {_free_name(name, vertex_data): values for name, values in corner_data.items()}
+    split = split_corners(contents._replace(vertex_data=vertex_data), corner_data)
+    arranged, primitives, changes = into_primitives(split, labels)
+    return _Builder(arranged).chunks(primitives), losses + changes
+
+
+def _fits(attribute: str, values: np.ndarray) -> bool:
+    """Whether an attribute can hold some vertex data. It has up to four float32 for a vertex."""
+    if not attribute.startswith("_"):
+        return True
+    if values.shape[1:] not in _TYPES or attribute == POSITION_REMAINDER or attribute.startswith(MISSING):
+        return False
+    rounded = values.astype(np.float32)
+    if values.dtype.kind != "f":
+        return bool((rounded.astype(values.dtype) == values).all())
+    overflows = (np.isinf(rounded) != np.isinf(values)).any()
+    return not overflows and not float32_distorts(values.reshape(len(values), -1))
+
+
+def _corner_data(contents: Contents) -> dict[str, np.ndarray]:
+    """The colors, normals and UVs of the faces or their corners, for each corner (F, 3, C)."""
+    found = {}
+    for name, widths in _CORNER_WIDTHS.items():
+        values = contents.face_data.get(name)
+        if values is None or values.size == 0 or values.dtype == bool:
+            continue
+        if values.ndim == 2:
+            values = values[:, None].repeat(3, axis=1)
+        if values.shape[1:] in [(3, width) for width in widths]:
+            colors = as_colors(values.reshape(-1, values.shape[2])) if name == "colors" else None
+            found[name] = values if colors is None else colors.reshape(len(values), 3, -1)
+    return found
+
+
+def _labels(contents: Contents) -> dict[str, np.ndarray]:
+    return {
+        name: values.astype(np.int64).clip(min=-1)
+        for name in LABELS
+        if (values := contents.face_data.get(name)) is not None
+        and values.ndim == 1
+        and values.size > 0
+        and values.dtype.kind in "iu"
+        and int(values.max()) < len(contents.metadata.get(name, ())) + _MOST_UNNAMED
+    }
+
+
+def _free_name(name: str, taken: dict[str, np.ndarray]) -> str:
+    """The name itself, or that of the next set: "colors_1" beside "colors"."""
+    candidates = [name, *(f"{name}_{number + 1}" for number in range(len(taken)))]
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
+    """The attributes that hold the positions, and what a node needs to put them in their place."""
+    finite = verts[np.isfinite(verts).all(1)]
+    if not float32_distorts(verts) or len(finite) == 0:
+        return {"POSITION": verts}, {}
+    center = np.median(finite, axis=0).astype(np.float32)  # Some viewers round a translation.
+    local = verts - center
+    if np.isinf((finite - center).astype(np.float32)).any():
+        center, local = np.zeros_like(center), verts
+    remainder = np.nan_to_num(local - local.astype(np.float32))
+    return {"POSITION": local, POSITION_REMAINDER: remainder}, {"translation": center.tolist()}
+
+
+def _set_of(attribute: str) -> tuple[str, int]:
+    """("COLOR", 1) for COLOR_1, ("NORMAL", 0) for NORMAL, and ("", 0) for a custom attribute."""
+    semantic, _, number = attribute.partition("_")
+    return semantic, int(number) if semantic and number else 0
+
+
+def _next_set(attribute: str) -> str:
+    semantic, number = _set_of(attribute)
+    return f"{semantic}_{number + 1}"
+
+
+def _vertex_normals(contents: Contents) -> np.ndarray:
+    """Unit normals (V, 3) weighted by area, and +z where there is none."""
+    corners = contents.verts[contents.faces].astype(np.float64)
+    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    sums = np.zeros(contents.verts.shape)
+    np.add.at(sums, contents.faces, areas[:, None])
+    normals = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    return np.where(np.isfinite(normals).all(1, keepdims=True), normals, [0, 0, 1])
+
+
+class _Builder:
+    """Collects a file's accessors and their arrays."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._attributes, self._placement = _positions(contents.verts)
+        names = attribute_names(contents.vertex_data)
+        # Assimp, and so Open3D, refuses a file that lists a set before a lower one.
+        for name, attribute in sorted(names.items(), key=lambda pair: _set_of(pair[1])[1]):
+            values = contents.vertex_data[name]
+            if attribute.startswith("COLOR_") and (colors := as_colors(values)) is not None:
+                values = linear_from_srgb(colors)
+            elif attribute.startswith("TEXCOORD_"):
+                values = flipped_v(values)
+            self._attributes[attribute] = values
+        # A part that has only NaN for one of these goes without it. Sets are numbered without gaps.
+        self._optional = {
+            attribute
+            for attribute in names.values()
+            if not np.isnan(self._attributes[attribute]).all()
+            and _next_set(attribute) not in self._attributes
+        }
+        self._written: dict[tuple[int, int], dict[str, int]] = {}
+        self._accessors: list[Json] = []
+        self._views: list[Json] = []
+        self._arrays: list[bytes] = []
+        self._size = 0
+
+    def chunks(self, primitives: list[Primitive]) -> list[bytes]:
+        nodes: list[Json] = []
+        meshes: list[Json] = []
+        for label, run in groupby(primitives, lambda primitive: primitive.labels.get("object", -1)):
+            name = {"name": self._name("object", label)} if label >= 0 else {}
+            nodes.append({"mesh": len(meshes), **name, **self._placement})
+            meshes.append({"primitives": [self._primitive(primitive) for primitive in run], **name})
+        materials = self._materials([entry for mesh in meshes for entry in mesh["primitives"]])
+        tree = {
+            "asset": {"version": "2.0", "generator": "Mesh Workbench"},
+            "scene": 0,
+            "scenes": [{"nodes": list(range(len(nodes)))}],
+            "nodes": nodes,
+            "meshes": meshes,
+            **({"materials": materials} if materials else {}),
+            "accessors": self._accessors,
+            "bufferViews": self._views,
+            "buffers": [{"byteLength": self._size}],
+        }
+        text = json.dumps(tree).encode()
+        text += b" " * (-len(text) % 4)
+        if (total := 28 + len(text) + self._size) >= 2**32:
+            raise ValueError("save: the mesh is too large for GLB, which ends at 4 GiB. Save as .ply.")
+        header = struct.pack("<4sIII4s", b"glTF", 2, total, len(text), b"JSON")
+        return [header, text, struct.pack("<I4s", self._size, b"BIN\0"), *self._arrays]
+
+    def _materials(self, entries: list[Json]) -> list[Json]:
+        """The named materials, and an empty one that it gives to primitives with UVs and no material.
+
+        trimesh reads UVs only together with a material.
+        """
+        used = 1 + max(entry.get("material", -1) for entry in entries)
+        count = max(used, len(self._contents.metadata.get("material", ())))
+        materials = [{"name": self._name("material", label)} for label in range(count)]
+        bare = [entry for entry in entries if "material" not in entry and "TEXCOORD_0" in entry["attributes"]]
+        for entry in bare:
+            entry["material"] = count
+        return [*materials, {}] if bare else materials
+
+    def _name(self, kind: str, label: int) -> str:
+        names = self._contents.metadata.get(kind, ())
+        return names[label] if label < len(names) else f"{kind}_{label}"
+
+    def _primitive(self, primitive: Primitive) -> Json:
+        if primitive.verts not in self._written:
+            self._written[primitive.verts] = self._add_vertices(*primitive.verts)
+        entry: Json = {"attributes": self._written[primitive.verts], "mode": POINTS}
+        if len(faces := self._contents.faces[primitive.faces]):
+            indices = (faces.ravel() - primitive.verts[0]).astype("<u4")
+            entry |= {"indices": self._add(indices, UINT, _INDEX_BUFFER), "mode": TRIANGLES}
+        if (material := primitive.labels.get("material", -1)) >= 0:
+            entry["material"] = material
+        if (group := primitive.labels.get("group", -1)) >= 0:
+            entry["extras"] = {"group": self._name("group", group)}
+        return entry
+
+    def _add_vertices(self, start: int, stop: int) -> dict[str, int]:
+        indices = {}
+        for attribute, values in self._attributes.items():
+            stored = values[start:stop].astype("<f4")
+            if attribute in self._optional and np.isnan(stored).all():
+                continue
+            semantic = _set_of(attribute)[0]
+            if semantic not in ("", "POSITION") and (is_missing := np.isnan(stored)).any():
+                filler = self._normals[start:stop] if semantic == "NORMAL" else _FILLERS[semantic]
+                stored = np.where(is_missing, filler, stored).astype("<f4")
+                indices[MISSING + attribute] = self._add(is_missing.astype("<f4"), FLOAT, _VERTEX_BUFFER)
+            indices[attribute] = self._add(stored, FLOAT, _VERTEX_BUFFER)
+            if attribute == "POSITION":
+                finite = stored[np.isfinite(stored).all(1)]
+                bounded = finite if len(finite) else np.zeros((1, 3))
+                self._accessors[-1] |= {"min": bounded.min(0).tolist(), "max": bounded.max(0).tolist()}
+            elif attribute.startswith("_") and values.dtype.kind != "f":
+                self._accessors[-1]["extras"] = {"dtype": values.dtype.name}
+        return indices
+
+    @cached_property
+    def _normals(self) -> np.ndarray:
+        return _vertex_normals(self._contents)
+
+    def _add(self, array: np.ndarray, component: int, target: int) -> int:
+        index, kind = len(self._accessors), _TYPES[array.shape[1:]]
+        self._accessors.append(
+            {"bufferView": index, "componentType": component, "count": len(array), "type": kind}
+        )
+        self._views.append(
+            {"buffer": 0, "byteOffset": self._size, "byteLength": array.nbytes, "target": target}
+        )
+        self._arrays.append(array.tobytes())
+        self._size += array.nbytes
+        return index

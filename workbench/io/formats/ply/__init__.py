@@ -1,0 +1,1 @@
+"""PLY, in ASCII and binary."""

@@ -1,0 +1,150 @@
+"""The PLY reader: what the elements and their properties mean."""
+
+import numpy as np
+
+from workbench.checks import counted
+from workbench.errors import FileFormatError
+from workbench.io.contents import Contents, no_faces
+from workbench.io.corners import Triangulation
+from workbench.io.formats.ply.ascii import ascii_tables
+from workbench.io.formats.ply.binary import binary_tables
+from workbench.io.formats.ply.header import HEADER_END, Columns, Element, read_header
+from workbench.io.metadata import Note
+from workbench.io.polygons import unstrip
+from workbench.io.properties import grouped, grouped_for_faces, take
+from workbench.io.ragged import Ragged
+from workbench.io.source import Source
+from workbench.io.text import Lines, with_utf8_header
+
+CORNER_LISTS = ("vertex_indices", "vertex_index", "vertex_indexes")
+UV_LIST = "texcoord"
+
+
+def read_ply(source: Source) -> Contents:
+    """The vertices, faces and triangle strips of an ASCII or binary file, with their properties."""
+    data = with_utf8_header(source.data, HEADER_END, source.encoding)
+    header = read_header(data)
+    tables = list(binary_tables(data, header) if header.byte_order else ascii_tables(data, header))
+    vertices = [(element, columns) for element, columns, _ in tables if element.name == "vertex"]
+    if not vertices:
+        raise FileFormatError("the header declares no 'vertex' element with properties")
+    verts, vertex_data, omitted = _vertices(*vertices[0], header.notes)
+
+    faces, face_data = [no_faces()], {}
+    has_strips = any(element.name == "tristrips" and element.rows for element in header.elements)
+    for element, columns, lines in tables:
+        if element.name == "vertex" or element.rows == 0:
+            continue
+        if element.name not in ("face", "tristrips"):
+            omitted.append(f"{element.name!r} elements")
+            continue
+        corners = _take_corners(element, columns)
+        if element.name == "tristrips":
+            faces.append(unstrip(corners))
+        else:
+            _check_sizes(corners.sizes, lines)
+            triangles = Triangulation(verts, corners, has_corner_data=UV_LIST in columns)
+            faces.append(triangles.faces)
+            if not has_strips:  # Their triangles would have no values.
+                face_data = _take_face_data(element, columns, header.notes, corners.sizes, triangles)
+        omitted += [f"the {element.name} property {name!r}" for name in columns]
+    return Contents(verts, np.concatenate(faces), vertex_data, face_data, header.metadata, tuple(omitted))
+
+
+def _vertices(
+    element: Element, columns: Columns, notes: list[Note]
+) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
+    """The positions, the vertex data, and what is omitted."""
+    names = ", ".join(map(repr, columns))
+    arrays = _take_arrays(columns)
+    if (verts := take(arrays, ["x y z"])) is None:
+        raise FileFormatError(f"vertices need the properties x, y and z, but have {names}", line=element.line)
+    noted = _take_noted(arrays, [note for note in notes if note.kind == "vertex_data"])
+    omitted = [f"the vertex property {name!r}" for name in columns]
+    verts = verts if verts.dtype == np.float32 else verts.astype(np.float64)
+    return verts, grouped(_as_declared(element, arrays)) | noted, omitted
+
+
+def _take_face_data(
+    element: Element, columns: Columns, notes: list[Note], sizes: np.ndarray, triangles: Triangulation
+) -> dict[str, np.ndarray]:
+    """Remove the columns that tensors can hold, and give them a row for each triangle."""
+    uv = _take_uv(columns, sizes)
+    arrays = _take_arrays(columns)
+    noted = _take_noted(arrays, [note for note in notes if note.kind == "face_data"])
+    face_data = grouped_for_faces(_as_declared(element, arrays))
+    face_data = {name: triangles.of_polygons(values) for name, values in face_data.items()}
+    if uv is not None:
+        face_data["uv"] = triangles.of_corners(_as_declared(element, {UV_LIST: uv})[UV_LIST])
+    return face_data | {name: triangles.of_polygons(values) for name, values in noted.items()}
+
+
+def _take_uv(columns: Columns, sizes: np.ndarray) -> np.ndarray | None:
+    """Remove the list of u and v for each corner, and give those (sum(sizes), 2); NaN for an empty list."""
+    lists = columns.get(UV_LIST)
+    if not isinstance(lists, Ragged) or lists.values.dtype.kind != "f":
+        return None
+    is_given = lists.sizes > 0
+    if not is_given.any() or (lists.sizes != 2 * sizes * is_given).any():
+        return None
+    del columns[UV_LIST]
+    uv = np.full((sizes.sum(), 2), np.nan, lists.values.dtype)
+    uv[is_given.repeat(sizes)] = lists.values.reshape(-1, 2)
+    return uv
+
+
+def _take_arrays(columns: Columns) -> dict[str, np.ndarray]:
+    """Remove all columns but lists of differing lengths. Those that hold nothing are dropped."""
+    arrays = {}
+    for name, values in list(columns.items()):
+        if not isinstance(values, Ragged):
+            arrays[name] = values
+        elif (values.sizes != values.sizes[:1]).any():
+            continue
+        elif len(values.values):
+            arrays[name] = values.values.reshape(len(values.sizes), -1)
+        del columns[name]
+    return arrays
+
+
+def _take_noted(arrays: dict[str, np.ndarray], notes: list[Note]) -> dict[str, np.ndarray]:
+    """Remove the columns that notes describe, and give their data."""
+    noted = {}
+    for note in notes:
+        if note.stem in arrays and arrays[note.stem].shape[1:] == (note.width,):
+            noted[note.name] = note.restored(arrays.pop(note.stem))
+        # Other programs keep a file's comments when they drop its properties.
+        elif note.width <= len(arrays) and all(
+            name in arrays and arrays[name].ndim == 1 for name in note.columns
+        ):
+            noted[note.name] = note.restored(np.column_stack([arrays.pop(name) for name in note.columns]))
+    return noted
+
+
+def _as_declared(element: Element, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Text is read at full precision for the positions' sake. The rest gets the type that it declares."""
+    dtypes = {column.name: column.dtype for column in element.properties if column.dtype.kind in "fb"}
+    return {
+        name: values.astype(dtypes.get(name, values.dtype), copy=False) for name, values in arrays.items()
+    }
+
+
+def _check_sizes(sizes: np.ndarray, lines: Lines | None) -> None:
+    if (short := sizes < 3).any():
+        row = short.argmax()
+        cause = f"face {row:,} has {counted(sizes[row], 'corner')}, and needs at least 3"
+        raise FileFormatError(cause) if lines is None else lines.error(row, cause)
+
+
+def _take_corners(element: Element, columns: Columns) -> Ragged:
+    for name, corners in columns.items():
+        if isinstance(corners, Ragged) and name.lower() in CORNER_LISTS:
+            indices = corners.values.astype(np.int64)
+            if corners.values.dtype.kind == "f" and (indices != corners.values).any():
+                raise FileFormatError(f"{name!r} holds values that are not whole numbers", line=element.line)
+            del columns[name]
+            return Ragged(indices, corners.sizes)
+    cause = (
+        f"the element {element.name!r} needs a list 'vertex_indices', but has {', '.join(map(repr, columns))}"
+    )
+    raise FileFormatError(cause, line=element.line)

@@ -1,0 +1,1 @@
+"""STL, in ASCII and binary."""

@@ -1,0 +1,1 @@
+"""Point clouds in text tables: XYZ, CSV, TXT, PTS and their like."""

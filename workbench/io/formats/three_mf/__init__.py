@@ -1,0 +1,1 @@
+"""3MF, the zipped XML of 3D printing."""

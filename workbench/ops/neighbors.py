@@ -1,0 +1,173 @@
+"""The k nearest neighbors, with or without a radius."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.neighbors import search, search_on_host
+from workbench.mesh.tensors import TensorLike
+from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
+from workbench.ops.distances import differentiable
+from workbench.ops.guard import Screen
+from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
+
+
+class Neighbors(NamedTuple):
+    """Each query's neighbors, nearest first. A missing one has distance inf, index -1 and no gradient.
+
+    Attributes:
+        dists: (..., Q, k), differentiable in the queries and the points.
+        idx: (..., Q, k) int64 indices into the points.
+    """
+
+    dists: Tensor
+    idx: Tensor
+
+    @property
+    def mask(self) -> Tensor:
+        """(..., Q, k) true where there is a neighbor."""
+        return self.idx >= 0
+
+
+_pytree._register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
+torch.serialization.add_safe_globals([Neighbors])
+
+
+def knn(
+    query: PointsLike,
+    points: PointsLike,
+    k: int,
+    *,
+    metric: Metric = "euclidean",
+    query_lengths: TensorLike | None = None,
+    points_lengths: TensorLike | None = None,
+    exclude_self: bool = False,
+    nan_policy: NanPolicy = "raise",
+) -> Neighbors:
+    """The k points nearest to each query, exactly, with ties going to the lower index.
+
+    The result of `torch.cdist(query, points).topk(k, largest=False)`, without the Q x P table.
+
+    Args:
+        query: (..., Q, D).
+        points: (..., P, D). The batch dimensions of the two broadcast.
+        k: Any number from 1. Columns beyond the number of points are missing neighbors.
+        metric: "euclidean", "sqeuclidean" or "cityblock".
+        query_lengths: (...) how many of each item's queries are real. The rest get no neighbors.
+        points_lengths: (...) likewise. Padding may hold anything, even NaN.
+        exclude_self: Leave point i out of query i's neighbors; Q must equal P.
+        nan_policy: "omit" treats non-finite points and queries as padding.
+
+    Example:
+        >>> wb.knn([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0]], 3)
+        Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
+    """
+    screen = Screen("knn", nan_policy)
+    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
+    return neighbors_of(screen, asking, asked, k, metric, exclude_self)
+
+
+def ball_query(
+    query: PointsLike,
+    points: PointsLike,
+    radius: float,
+    k: int,
+    *,
+    metric: Metric = "euclidean",
+    query_lengths: TensorLike | None = None,
+    points_lengths: TensorLike | None = None,
+    exclude_self: bool = False,
+    nan_policy: NanPolicy = "raise",
+) -> Neighbors:
+    """The nearest k points that lie strictly inside `radius` of each query. Otherwise as `knn`.
+
+    `radius` is a plain length even when `metric` is "sqeuclidean".
+
+    Example:
+        >>> wb.ball_query([[0.0]], [[0.9], [0.1], [1.0]], 1.0, 3).idx
+        tensor([[ 1,  0, -1]])
+    """
+    screen = Screen("ball_query", nan_policy)
+    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
+    return neighbors_of(screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius))
+
+
+def as_radius(screen: Screen, radius: float) -> float:
+    return as_number(screen.function, "radius", radius, least=0, may_be_infinite=True)
+
+
+def _screen_pair(
+    screen: Screen, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
+) -> tuple[Cloud, Cloud]:
+    asking, asked = as_pair(screen.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
+    with screen.deferring():
+        return screen_points(screen, asking, independent=True), screen_points(screen, asked)
+
+
+def neighbors_of(
+    screen: Screen,
+    query: Cloud,
+    points: Cloud,
+    k: int,
+    metric: Metric,
+    exclude_self: bool,
+    radius: float | None = None,
+    indexed: Tensor | None = None,
+) -> Neighbors:
+    """The whole search, from screened clouds. `indexed` is a copy of the points that has a prebuilt index."""
+    k, exclude_self = as_count(screen.function, "k", k, 1), bool(exclude_self)
+    check_choice(screen.function, "metric", metric, METRICS)
+    if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
+        raise ValueError(
+            f"{screen.function}: exclude_self pairs query i with point i, but there are "
+            f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
+        )
+    searched = points if indexed is None else Cloud(indexed, points.sound)
+    found = find(query, searched, k, metric, exclude_self, radius, on_host=screen.saw_extremes)
+    complete = radius is None and k + exclude_self <= points.raw.shape[-2]
+    dists = measure(query, points, found, metric, complete)
+    return Neighbors(screen.finish(dists, 2, query.tainted), screen.finish(found.idx, 2))
+
+
+def find(
+    query: Cloud,
+    points: Cloud,
+    k: int,
+    metric: Metric = "sqeuclidean",
+    exclude_self: bool = False,
+    radius: float | None = None,
+    *,
+    on_host: bool = False,
+) -> Neighbors:
+    """The kernel's answer: indices, and distances that have no derivative.
+
+    `on_host` is for the clouds of a `Screen` that `saw_extremes`.
+    """
+    dists, idx = (search_on_host if on_host else search)(
+        query.raw.detach(),
+        query.sound,
+        points.raw.detach(),
+        points.sound,
+        k + exclude_self,
+        metric,
+        radius,
+    )
+    if not exclude_self:
+        return Neighbors(dists, idx)
+    # Close the gap that the point itself leaves. Among many copies it may not be there, and the last goes.
+    own = torch.arange(idx.shape[-2], device=idx.device)[:, None]
+    after = (idx[..., :-1] == own).cumsum(-1) > 0
+    return Neighbors(
+        torch.where(after, dists[..., 1:], dists[..., :-1]), torch.where(after, idx[..., 1:], idx[..., :-1])
+    )
+
+
+def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, complete: bool) -> Tensor:
+    """The distances of `found`, made differentiable. `complete`: sound clouds would miss none."""
+    if not may_need_derivative(query.raw, points.raw):
+        return found.dists
+    mask = None if complete and query.sound is None and points.sound is None else found.mask
+    return differentiable(query.coords(), points.coords(), found.dists, found.idx, mask, metric)

@@ -1,0 +1,67 @@
+"""Exact k nearest neighbors by brute force, a tile at a time."""
+
+import torch
+from torch import Tensor
+
+from workbench.portable.vectors import TILE, distances, tiles_at_once
+
+
+def build_index(points: Tensor, sound: Tensor | None) -> object:
+    """What `search` can reuse for `points` (N, P, D): here, nothing. Each backend has its own kind."""
+    return None
+
+
+def search(
+    query: Tensor,
+    wanted: Tensor | None,
+    points: Tensor,
+    sound: Tensor | None,
+    k: int,
+    cityblock: bool,
+    limit: float,
+    index: object = None,
+) -> tuple[Tensor, Tensor]:
+    """The k nearest of `points` (N, P, D) to each of `query` (N, Q, D), ties to the lower index.
+
+    Args:
+        wanted: (N, Q) the queries to answer; None for all. The others may hold anything.
+        sound: (N, P) the points to consider, likewise.
+        cityblock: City-block distances rather than squared Euclidean ones.
+        limit: The largest distance allowed.
+        index: From the same backend's `build_index(points, sound)`.
+
+    Returns:
+        Distances and indices, both (N, Q, k), nearest first and padded with inf and -1.
+    """
+    (items, queries, _), count = query.shape, points.shape[1]
+    dists = query.new_full((items, queries, k), torch.inf)
+    idx = torch.full_like(dists, -1, dtype=torch.int64)
+    rows = max(TILE * tiles_at_once(query.device) // count, 1)
+    group, k = max(rows // queries, 1), min(k, count)
+    for item in range(0, items, group):
+        batch = slice(item, item + group)
+        for row in range(0, queries, rows):
+            tile = batch, slice(row, row + rows)
+            table = distances(query[tile][:, :, None], points[batch, None], cityblock)
+            allowed = table <= limit
+            if sound is not None:
+                allowed &= sound[batch, None]
+            if wanted is not None:
+                allowed &= wanted[tile][..., None]
+            dists[tile][..., :k], idx[tile][..., :k] = _smallest(table, allowed, k)
+    return dists, idx
+
+
+def _smallest(table: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k smallest allowed entries. `topk` alone breaks ties as it likes."""
+    # Non-negative floats order as their bits do, and integers leave room above an overflowed distance.
+    keys = table.view(torch.int32 if table.dtype == torch.float32 else torch.int64)
+    keys = keys.masked_fill(~allowed, torch.iinfo(keys.dtype).max)
+    last = keys.topk(k, largest=False).values[..., -1:]
+    count = keys.shape[-1]
+    columns = torch.arange(count, device=keys.device)
+    rank = torch.where(keys < last, columns, torch.where(keys == last, columns + count, 2 * count))
+    idx = rank.topk(k, largest=False).indices
+    idx = idx.gather(-1, keys.gather(-1, idx).argsort(stable=True))
+    missing = ~allowed.gather(-1, idx)
+    return table.gather(-1, idx).masked_fill(missing, torch.inf), idx.masked_fill(missing, -1)
