@@ -5,7 +5,7 @@ import pytest
 import trimesh
 
 from tests.io.samples import CORNERS, FACES, VERTS, rows, zipped
-from workbench.io.formats import via_trimesh as scenes
+from workbench.io import xml_input
 
 
 def exported(kind):
@@ -53,7 +53,7 @@ def test_xml_that_would_be_misread_or_reach_other_files_is_refused(refusal):
 
 
 def test_a_missing_package_is_named(refusal, monkeypatch):
-    monkeypatch.setattr(scenes, "find_spec", lambda module: None)
+    monkeypatch.setattr(xml_input, "find_spec", lambda module: None)
     refusal("dae", "<COLLADA/>", "pip install pycollada")
 
 
@@ -97,6 +97,37 @@ def test_georeferenced_collada_keeps_its_digits(read):
     for content in [dae(VERTS + far, FACES), moved]:
         mesh = read("dae", content)
         np.testing.assert_array_equal(mesh.verts[mesh.faces], CORNERS + far)
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding", "argument"),
+    [
+        ("Shift_JIS", "sjis", None),
+        ("UTF-8", "utf-8", "sjis"),
+        ("UTF-16", "utf-16", None),
+        ("UTF-16", "utf-8", None),  # As .NET's StringWriter leaves it
+        ("UTF-32", "utf-32", "utf-32"),
+        (None, "sjis", "sjis"),
+    ],
+)
+def test_xml_is_decoded_by_its_mark_its_declaration_or_the_argument(read, declared, encoding, argument):
+    declaration = f'<?xml version="1.0" encoding="{declared}"?>' if declared else ""
+    data = (declaration + dae(VERTS, FACES).replace("floor", "床")).encode(encoding)
+    for suffix, content in [("dae", data), ("zae", zipped({"a.dae": data, "a.jpg": b"\xff\xd8\xff\0"}))]:
+        assert read(suffix, content, encoding=argument).metadata["object"] == ("床",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32-le", "cp037"])
+def test_entities_in_an_archive_are_refused_whether_or_not_they_decode(refusal, encoding):
+    document = '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "oak">]>' + dae(VERTS, FACES)
+    archive = zipped({"a.dae": document.encode(encoding)})
+    refusal("zae", archive, "cannot be checked for XML entities.*encoding=")
+    refusal("zae", archive, "declares XML entities", encoding=encoding)
+
+
+def test_a_second_declaration_cannot_change_the_encoding_after_the_check(refusal):
+    hidden = '<?xml version="1.0" encoding="utf-7"?><!DOCTYPE a [+ADwAIQBF-NTITY b "oak">]>'
+    refusal("dae", '<?xml version="1.0"?>' + hidden + dae(VERTS, FACES), "damaged")
 
 
 def test_welding_collada_keeps_uv_seams_and_face_colors(read):

@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.io.samples import ASCII_STL, VERTS, rows
 from workbench.compat.io import load_obj, save_obj
-from workbench.io.formats import via_trimesh as scenes
+from workbench.io.formats import via_trimesh
 from workbench.lab import notebook_for
 
 PLY = "ply\nformat ascii 1.0\ncomment {note}\nelement vertex 5\n" + "".join(
@@ -83,7 +83,7 @@ def test_a_wrong_encoding_is_explained(read):
     "encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32-le", "cp1251", "cp037", "utf-7"]
 )
 def test_xml_entities_are_refused_in_every_encoding(refusal, monkeypatch, encoding):
-    monkeypatch.setitem(scenes.NEEDED_PACKAGES, ".xaml", {})
+    monkeypatch.setitem(via_trimesh.REQUIRED_PACKAGES, ".xaml", {})
     document = f'<?xml version="1.0" encoding="{encoding}"?><!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'
     data = document.encode(encoding)
     if encoding == "utf-7":

@@ -1,4 +1,4 @@
-"""The `columns=` of `load`: the forms that it takes, and the name that it gives each column."""
+"""Parses the `columns=` argument of `load`, and matches it to the columns of a file."""
 
 import numbers
 import re
@@ -11,41 +11,47 @@ from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
 
 _AXES = ("x", "y", "z")
-_SKIPS = (None, "", "_", "-")
+_SKIP_NAMES = (None, "", "_", "-")
 _EXAMPLE = 'such as ["id", "x", "y", "z"]'
 
 
 class ColumnChoice(NamedTuple):
-    """Either `names` or `picks`.
+    """A parsed `columns=`. It has either `names` or a `mapping`.
 
     Attributes:
-        names: One for each column, in order. An empty one skips its column.
-        picks: For some names, the column by its index or by its name in the header.
-        has_more: Whether other columns may follow the `names`.
+        names: A name for each column, in order. An empty name skips its column.
+        mapping: Pairs of a new name and a column, which is given by its index or its name in the header.
+        has_ellipsis: Whether the names ended with `...`, so that more columns may follow.
     """
 
     names: tuple[str, ...] = ()
-    picks: tuple[tuple[str, int | str], ...] = ()
-    has_more: bool = False
+    mapping: tuple[tuple[str, int | str], ...] = ()
+    has_ellipsis: bool = False
 
     @property
-    def mentioned(self) -> set[str]:
-        """The names that may be those of a header."""
-        return {name for name in [*self.names, *dict(self.picks).values()] if isinstance(name, str) and name}
+    def referenced_names(self) -> set[str]:
+        """The names in the argument that may refer to columns of the file's header."""
+        return {
+            name for name in [*self.names, *dict(self.mapping).values()] if isinstance(name, str) and name
+        }
 
-    def names_for(self, count: int, header: list[str] | None = None) -> list[str]:
+    def column_names(self, count: int, header: list[str] | None = None) -> list[str]:
         """A name for each of a file's columns, or an empty one where it is skipped."""
-        own = header or [f"column_{index}" for index in range(count)]
-        if self.picks:
-            return _with_picks(own, self.picks, header)
-        names_axes = any(name.lower() in _AXES for name in self.names)
-        if len(self.names) == 3 and set(self.names) <= set(own) and not (names_axes or self.has_more):
-            return _with_picks(own, zip(_AXES, self.names, strict=True), header)
-        if len(self.names) == count or (self.has_more and len(self.names) < count):
-            return [*self.names, *own[len(self.names) :]]
-        if header and all(self.names) and self.mentioned <= set(header):
+        file_names = header or [f"column_{index}" for index in range(count)]
+        if self.mapping:
+            return _apply_mapping(file_names, self.mapping, header)
+        has_axis_name = any(name.lower() in _AXES for name in self.names)
+        if (
+            len(self.names) == 3
+            and set(self.names) <= set(file_names)
+            and not (has_axis_name or self.has_ellipsis)
+        ):
+            return _apply_mapping(file_names, zip(_AXES, self.names, strict=True), header)
+        if len(self.names) == count or (self.has_ellipsis and len(self.names) < count):
+            return [*self.names, *file_names[len(self.names) :]]
+        if header and all(self.names) and self.referenced_names <= set(header):
             return [name if name in self.names else "" for name in header]
-        found = f" ({_listed(header)})" if header else ""
+        found = f" ({_quote_names(header)})" if header else ""
         raise FileFormatError(
             f"columns= names {counted(len(self.names), 'column')}, but the file has {count:,}{found}; "
             "name each, with None for one to skip, or end the names with ..."
@@ -61,12 +67,10 @@ def as_column_choice(function: str, columns: ColumnsLike | None) -> ColumnChoice
     if isinstance(columns, Mapping):
         return _from_mapping(function, columns)
     if isinstance(columns, str):
-        return _from_names(function, _split(columns))
+        return _from_names(function, _split_names(columns))
     if not isinstance(columns, Iterable) or isinstance(columns, bytes | Set):
         raise TypeError(f"{function}: columns must be a list of names, {_EXAMPLE}, not {columns!r}.")
-    items = [
-        str(item) if isinstance(item, str) else item for item in columns
-    ]  # NumPy has strings of its own.
+    items = [str(item) if isinstance(item, str) else item for item in columns]  # Converts np.str_.
     if items and all(map(_is_index, items)):
         if len(items) != 3:
             raise ValueError(
@@ -77,7 +81,7 @@ def as_column_choice(function: str, columns: ColumnsLike | None) -> ColumnChoice
     return _from_names(function, items)
 
 
-def _split(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     """The names in "id x y z", in "id,x,y,z", or in letters such as "xyzrgb"."""
     if re.search("[,;]", text):
         return [name.strip() for name in re.split("[,;]", text)]
@@ -85,37 +89,37 @@ def _split(text: str) -> list[str]:
 
 
 def _from_names(function: str, items: list[Any]) -> ColumnChoice:
-    has_more = bool(items) and (items[-1] is ... or str(items[-1]) == "...")
-    items = items[:-1] if has_more else items
+    has_ellipsis = bool(items) and (items[-1] is ... or str(items[-1]) == "...")
+    items = items[:-1] if has_ellipsis else items
     for item in items:
         if not isinstance(item, str | None) or item == "...":
             raise TypeError(
                 f"{function}: columns must hold names, None for a column to skip, and ... only at its end, "
                 f"not {item!r}."
             )
-    names = tuple("" if item in _SKIPS else item for item in items)
+    names = tuple("" if item in _SKIP_NAMES else item for item in items)
     given = [name for name in names if name]
     if len(given) < 3:
         raise ValueError(f"{function}: columns must name x, y and z, {_EXAMPLE}, not only {given}.")
     _check_unique(function, given)
-    return ColumnChoice(names, has_more=has_more)
+    return ColumnChoice(names, has_ellipsis=has_ellipsis)
 
 
 def _from_mapping(function: str, columns: Mapping[Any, Any]) -> ColumnChoice:
-    """From new names to columns, or the other way round as in pandas' `rename`."""
-    picks = list(columns.items())
+    """Accepts {new name: column}, and also {column: new name} as pandas' `rename` does."""
+    mapping = list(columns.items())
     if not set(_AXES) <= columns.keys() and (set(_AXES) & set(map(str, columns.values()))):
-        picks = [(name, column) for column, name in picks]
-    for name, column in picks:
+        mapping = [(name, column) for column, name in mapping]
+    for name, column in mapping:
         if not isinstance(name, str) or not (isinstance(column, str) or _is_index(column)):
             raise TypeError(
                 f'{function}: columns must map names to indices or to the header\'s names, as in {{"x": 1}}, '
                 f"not {name!r} to {column!r}."
             )
-    if not picks:
+    if not mapping:
         raise ValueError(f"{function}: columns must name x, y and z, {_EXAMPLE}.")
-    _check_unique(function, [name for name, _ in picks])
-    return ColumnChoice(picks=tuple(picks))
+    _check_unique(function, [name for name, _ in mapping])
+    return ColumnChoice(mapping=tuple(mapping))
 
 
 def _is_index(item: object) -> bool:
@@ -128,29 +132,31 @@ def _check_unique(function: str, names: list[str]) -> None:
         raise ValueError(f"{function}: columns has the name {name!r} more than once.")
 
 
-def _with_picks(
-    own: list[str], picks: Iterable[tuple[str, int | str]], header: list[str] | None
+def _apply_mapping(
+    file_names: list[str], mapping: Iterable[tuple[str, int | str]], header: list[str] | None
 ) -> list[str]:
-    """The columns that are not picked keep their own names."""
-    picked: dict[int, str] = {}
-    for name, column in picks:
+    """Rename the columns that `mapping` lists. The others keep their names, numbered if those are taken."""
+    chosen: dict[int, str] = {}
+    for name, column in mapping:
         if isinstance(column, str):
-            if own.count(column) != 1:
-                found = f"the header has {_listed(header)}" if header else "no header has that name"
+            if file_names.count(column) != 1:
+                found = f"the header has {_quote_names(header)}" if header else "no header has that name"
                 raise FileFormatError(f"columns= asks for the one column {column!r}, but {found}")
-            index = own.index(column)
-        elif -len(own) <= column < len(own):
-            index = column % len(own)
+            index = file_names.index(column)
+        elif -len(file_names) <= column < len(file_names):
+            index = column % len(file_names)
         else:
-            raise FileFormatError(f"columns= asks for column {column}, but they run from 0 to {len(own) - 1}")
-        if index in picked:
-            raise FileFormatError(f"columns= takes column {column!r} for both {picked[index]!r} and {name!r}")
-        picked[index] = name
-    taken = {name.lower() for name in picked.values()}
-    kept = [f"{name}_{index}" if name.lower() in taken else name for index, name in enumerate(own)]
-    return [picked.get(index, name) for index, name in enumerate(kept)]
+            raise FileFormatError(
+                f"columns= asks for column {column}, but they run from 0 to {len(file_names) - 1}"
+            )
+        if index in chosen:
+            raise FileFormatError(f"columns= takes column {column!r} for both {chosen[index]!r} and {name!r}")
+        chosen[index] = name
+    taken = {name.lower() for name in chosen.values()}
+    kept = [f"{name}_{index}" if name.lower() in taken else name for index, name in enumerate(file_names)]
+    return [chosen.get(index, name) for index, name in enumerate(kept)]
 
 
-def _listed(names: list[str]) -> str:
+def _quote_names(names: list[str]) -> str:
     shown = [name[:40].encode(errors="surrogateescape").decode(errors="replace") for name in names]
     return preview([repr(name) for name in shown], 12)

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from workbench.io.contents import Contents
 from workbench.io.formats.arrays.reader import read_arrays
+from workbench.io.formats.dae import read_dae
 from workbench.io.formats.gltf.reader import read_gltf
 from workbench.io.formats.obj.reader import read_obj
 from workbench.io.formats.off import read_off
@@ -14,7 +15,7 @@ from workbench.io.formats.ply.reader import read_ply
 from workbench.io.formats.stl.reader import read_stl
 from workbench.io.formats.table.reader import read_table
 from workbench.io.formats.three_mf.reader import read_3mf
-from workbench.io.formats.via_trimesh import NEEDED_PACKAGES, read_scene
+from workbench.io.formats.via_trimesh import read_with_trimesh
 from workbench.io.source import Source
 from workbench.io.unpacking import STREAMS
 
@@ -36,7 +37,8 @@ READERS: dict[str, Callable[[Source], Contents | list[Contents]]] = {
     **dict.fromkeys(ARRAY_SUFFIXES, read_arrays),
     **dict.fromkeys([".glb", ".gltf"], read_gltf),
     ".3mf": read_3mf,
-    **dict.fromkeys(NEEDED_PACKAGES, read_scene),
+    **dict.fromkeys([".3dxml", ".xaml"], read_with_trimesh),
+    **dict.fromkeys([".dae", ".zae"], read_dae),
 }
 SUFFIXES = (*READERS, ".zip")
 

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.colors import as_colors
-from workbench.io.columns import are_normals, unnamed_data
+from workbench.io.columns import guess_vertex_data, has_unit_length
 from workbench.io.contents import Contents
 from workbench.io.corners import Triangulation
 from workbench.io.numerals import floats, integers, is_number
@@ -225,7 +225,7 @@ def _face_data(colors: Ragged) -> dict[str, np.ndarray]:
 def _vertices(flags: str, table: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     verts, rest = table[:, :3].copy(), table[:, 3:]
     if not flags and rest.size:
-        vertex_data = unnamed_data(
+        vertex_data = guess_vertex_data(
             list(table.T), "start the file with the keyword for its columns, as in COFF", suffix=".off"
         )
         return verts, {name: values.astype(np.float32) for name, values in vertex_data.items()}
@@ -236,7 +236,7 @@ def _vertices(flags: str, table: np.ndarray) -> tuple[np.ndarray, dict[str, np.n
         vertex_data["uv"], rest = rest[:, -2:], rest[:, :-2]
     if "N" in flags:
         # The format puts the normal before the color. MeshLab puts it after, and writes "NC" for "CN".
-        first, last = are_normals(list(rest.T[:3])), are_normals(list(rest.T[-3:]))
+        first, last = has_unit_length(list(rest.T[:3])), has_unit_length(list(rest.T[-3:]))
         is_last = "NC" in flags if first == last else last
         vertex_data["normals"], rest = (rest[:, -3:], rest[:, :-3]) if is_last else (rest[:, :3], rest[:, 3:])
     if rest.shape[1] == 1:

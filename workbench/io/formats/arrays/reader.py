@@ -9,7 +9,7 @@ from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
 from workbench.io.colors import as_colors
 from workbench.io.column_choice import ColumnChoice
-from workbench.io.columns import chosen_positions, named_data, unnamed_data
+from workbench.io.columns import guess_vertex_data, require_position_columns, vertex_data_from_names
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.arrays.faces import (
     CELLS,
@@ -280,13 +280,15 @@ def _chosen_columns(array: np.ndarray, choice: ColumnChoice) -> tuple[np.ndarray
         )
     if array.size == 0 and array.ndim > 2:
         raise NoGeometryError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
-    names = choice.names_for(len(fields or ()) or array.shape[-1], list(fields) if fields else None)
+    names = choice.column_names(len(fields or ()) or array.shape[-1], list(fields) if fields else None)
     columns = [array[field] for field in fields] if fields else list(array.reshape(-1, len(names)).T)
-    positions, rows = chosen_positions(names), array.shape if fields else array.shape[:-1]
+    positions, rows = require_position_columns(names), array.shape if fields else array.shape[:-1]
     if not all(_is_numeric(columns[index]) and columns[index].ndim == 1 for index in positions):
         raise FileFormatError("the columns that columns= names x, y and z must each hold one number")
     others = {name: columns[index] for index, name in enumerate(names) if name and index not in positions}
-    vertex_data = {name: x.reshape(*rows, *x.shape[1:]) for name, x in named_data(_numeric(others)).items()}
+    vertex_data = {
+        name: x.reshape(*rows, *x.shape[1:]) for name, x in vertex_data_from_names(_numeric(others)).items()
+    }
     return np.column_stack([columns[index] for index in positions]).reshape(*rows, 3), vertex_data
 
 
@@ -301,7 +303,7 @@ def _split_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]
         raise NoGeometryError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
     if array.shape[-1] == 3:
         return array, {}
-    vertex_data = unnamed_data(
+    vertex_data = guess_vertex_data(
         list(array.reshape(-1, array.shape[-1]).T), "name the columns, as in {example}"
     )
     return array[..., :3], {

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.errors import FileFormatError
-from workbench.io.assembly import Names, joined, placed
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.gltf.attributes import (
     MISSING,
@@ -28,10 +27,10 @@ from workbench.io.formats.gltf.document import (
 )
 from workbench.io.formats.gltf.nodes import joint_matrices, shown_nodes, skin_matrices, world_matrices
 from workbench.io.formats.gltf.omissions import omissions
+from workbench.io.scene_parts import BYTES_PER_COPY, NameTable, join_parts, transform_part
 from workbench.io.source import Source, blaming_the_file
 from workbench.io.text import decoded_name
 
-_BYTES_PER_COPY = 1024  # About what placing a primitive takes, however small it is
 _WHOLE_DTYPES = {np.dtype(code).name for code in "?bhiqBHIQ"}
 
 
@@ -55,10 +54,10 @@ def read_gltf(source: Source) -> Contents:
     with blaming_the_file("this is not a sound glTF 2 file"):
         document = Document(source)
         world, shown = world_matrices(document), shown_nodes(document)
-        objects, groups = Names(), Names()
+        objects, groups = NameTable(), NameTable()
         parts = [_part(document, draws, objects, groups) for draws in _draws(document, shown, world)]
         names = {"material": _material_names(document), "object": objects.indices, "group": groups.indices}
-        return joined(parts, names)._replace(omitted=omissions(document.tree, shown))
+        return join_parts(parts, names)._replace(omitted=omissions(document.tree, shown))
 
 
 def _material_names(document: Document) -> list[str]:
@@ -93,7 +92,7 @@ def _draws(document: Document, shown: list[int], world: dict[int, np.ndarray]) -
     for index in sorted(users):
         mesh = document.entry("mesh", index)
         for primitive in filter(_is_read, mesh["primitives"]):
-            document.reserve(_BYTES_PER_COPY * len(users[index]))
+            document.reserve(BYTES_PER_COPY * len(users[index]))
             for copy, (node, matrix) in enumerate(users[index]):
                 weights = node.get("weights") or mesh.get("weights") or []
                 draw = _Draw(primitive, matrix, weights, node.get("name") or mesh.get("name"))
@@ -117,7 +116,7 @@ def _vertex_key(document: Document, draw: _Draw) -> tuple[str, bytes]:
     return json.dumps(key, sort_keys=True), draw.matrix.tobytes()
 
 
-def _part(document: Document, draws: list[_Draw], objects: Names, groups: Names) -> Contents:
+def _part(document: Document, draws: list[_Draw], objects: NameTable, groups: NameTable) -> Contents:
     """The faces of draws that share their vertices, with one copy of those."""
     primitive, matrix, weights, _ = draws[0]
     verts, vertex_data = _vertices(document, primitive, weights)
@@ -132,7 +131,7 @@ def _part(document: Document, draws: list[_Draw], objects: Names, groups: Names)
     face_data = {name: np.repeat(np.array(values, np.int64), counts) for name, values in labels.items()}
     if matrix.ndim == 3:
         matrix = skin_matrices(document, primitive["attributes"], matrix)
-    part = placed(Contents(verts, np.concatenate(faces), vertex_data, face_data), matrix)
+    part = transform_part(Contents(verts, np.concatenate(faces), vertex_data, face_data), matrix)
     if primitive.get("mode") == POINTS and "indices" in primitive:
         return _chosen_points(part, _indices(document, primitive, len(verts)))
     return part

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from workbench.errors import FileFormatError
+from workbench.io.columns import find_position_columns
 from workbench.io.formats.table.cells import split_line
 from workbench.io.numerals import is_number
 from workbench.io.source import NoGeometryError
@@ -12,8 +13,6 @@ from workbench.io.text import quoted
 COMMENT_MARK = re.compile(rb"[ \t]*(//|%|#(?!N/A|NUM!|DIV/0!|VALUE!|REF!))")
 _PREFACE = re.compile(rb"^[ \t]*[#/%]+[ \t]*([A-Za-z ]+: )?")  # As in "# columns: x y z"
 _UNIT = re.compile(rb" *[(\[][^\d()\[\],;\t][^()\[\],;\t]*[)\]]")
-_HEIGHTS = ["z", "elevation", "elev", "height", "h", "altitude", "alt", "depth"]
-_POSITION_WORD = re.compile(r"p|pos|positions?|pts?|points?|coord(inate)?s?|verts?|vertex|vertices|xyz|loc")
 _SERIAL_NAME = re.compile(r"[a-z_.: ]*\d+")  # MATLAB's Var1, R's V1, pandas' 0
 _COUNTER_NAME = re.compile(r"(global_)?(epoch|step|iter|iteration|frame|id|idx|index)s?")
 
@@ -58,7 +57,7 @@ def find_header(
             readings = [["", *readings[0]]]
         for names in readings:
             if (aligned := _aligned(names, filled)) and (
-                positions := position_columns(aligned, heading.line)
+                positions := find_position_columns(aligned, heading.line)
             ):
                 return Header(aligned, positions, heading.line)
         for names in readings:
@@ -110,37 +109,6 @@ def _aligned(names: list[str], filled: list[bool]) -> list[str] | None:
     if len(given) != sum(filled) or (not names[0] and filled[0]):
         return None
     return [given.pop(0) if is_filled else "" for is_filled in filled]
-
-
-def position_columns(names: list[str], line: int | None = None) -> list[int] | None:
-    """Which of some named columns are x, y and z, if their names say."""
-    lowered = [name.lower() for name in names]
-    groups = [[*plane, up] for plane in ["xy", ("easting", "northing"), ("east", "north")] for up in _HEIGHTS]
-    found = [group for group in groups if set(group) <= set(lowered)][:1] or _affixed_groups(lowered)
-    if not found:
-        return None
-    if len(found) > 1 or any(lowered.count(name) > 1 for name in found[0]):
-        raise FileFormatError(
-            "several sets of columns may be the positions; name just one x, y and z, or choose with columns=",
-            line=line,
-        )
-    return [lowered.index(name) for name in found[0]]
-
-
-def _affixed_groups(names: list[str]) -> list[list[str]]:
-    """Names that differ only in their axis: pos_x, pos_y and pos_z, or Points:0, Points:1 and Points:2."""
-    groups, known = {}, set(names)
-    for name in names:
-        for pattern, axes in [(r"(.*)x()", "xyz"), (r"()x(.*)", "xyz"), (r"(.*)0(\]?)", "012")]:
-            if match := re.fullmatch(pattern, name):
-                group, word = (
-                    [match[1] + axis + match[2] for axis in axes],
-                    re.sub("[^a-z]", "", "".join(match.groups())),
-                )
-                is_position = _POSITION_WORD.fullmatch(word) is not None
-                if set(group) <= known and (is_position or (axes == "xyz" and word not in ("n", "normal"))):
-                    groups[tuple(group)] = is_position
-    return [list(group) for group, is_position in groups.items() if is_position or not any(groups.values())]
 
 
 def _check_partial(names: list[str], heading: Heading, filled: list[bool]) -> None:

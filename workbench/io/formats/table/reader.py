@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.column_choice import ColumnChoice
-from workbench.io.columns import chosen_positions, named_data, unnamed_data
+from workbench.io.columns import guess_vertex_data, require_position_columns, vertex_data_from_names
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.table.cells import cell_values, is_value, split_line
 from workbench.io.formats.table.header import Header, Heading, find_header, possible_headers
@@ -48,12 +48,14 @@ def read_table(source: Source) -> Contents:
         if index not in positions and (values := _data(cells[index], samples[index])) is not None
     }
     if header and header.positions:
-        vertex_data = named_data({_key(header, index): values for index, values in others.items()})
+        vertex_data = vertex_data_from_names(
+            {_key(header, index): values for index, values in others.items()}
+        )
     else:
         if len(table.rows.sizes) == 1 and len(others) > 9:
             raise table.rows.error(0, f"the only row has {len(cells):,} values; save the points one to a row")
         advice = "add a header line that names them, or pass their names, as in {example}"
-        vertex_data = unnamed_data([*coordinates, *others.values()], advice, suffix=source.suffix)
+        vertex_data = guess_vertex_data([*coordinates, *others.values()], advice, suffix=source.suffix)
     return Contents(np.stack(coordinates, 1, dtype=np.float64), no_faces(), vertex_data)
 
 
@@ -82,15 +84,15 @@ def _chosen_header(table: Table, choice: ColumnChoice) -> Header:
     filled = _filled(table)
     comments = {heading.line for heading in table.headings if heading.is_comment}
     headers = possible_headers(table.headings, table.separator, filled)
-    own = next((header for header in headers if choice.mentioned <= set(header.names)), None)
+    own = next((header for header in headers if choice.referenced_names <= set(header.names)), None)
     own = own or next((header for header in headers if header.line not in comments), None)
     # Empty margins need no names. Indices do count them, unless they are only tabs that line columns up.
-    counts_margins = len(choice.names) == len(filled) or (choice.picks and table.separator != b"\t")
+    counts_margins = len(choice.names) == len(filled) or (choice.mapping and table.separator != b"\t")
     used = list(range(len(filled))) if counts_margins else _unpadded(table)
-    given = choice.names_for(len(used), own and [own.names[index] for index in used])
+    given = choice.column_names(len(used), own and [own.names[index] for index in used])
     by_column = dict(zip(used, given, strict=True))
     names = [by_column.get(index, "") for index in range(len(filled))]
-    return Header(names, chosen_positions(names), own.line if own else 0)
+    return Header(names, require_position_columns(names), own.line if own else 0)
 
 
 def _key(header: Header, index: int) -> str:

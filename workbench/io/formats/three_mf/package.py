@@ -10,9 +10,9 @@ from xml.parsers import expat
 import numpy as np
 
 from workbench.errors import FileFormatError
-from workbench.io.formats.via_trimesh import ENTITIES
 from workbench.io.source import blaming_the_file
 from workbench.io.unpacking import Archive
+from workbench.io.xml_input import safe_xml
 
 Key = tuple[str, str]  # A resource's part of the archive, and its id there
 Attributes = dict[str, str]
@@ -60,8 +60,8 @@ class Object:
 class Package:
     """The resources of an archive. Parts other than the root are parsed when something refers to them."""
 
-    def __init__(self, archive: Archive) -> None:
-        self._archive = archive
+    def __init__(self, archive: Archive, encoding: str) -> None:
+        self._archive, self._encoding = archive, encoding
         self._unparsed = {_part_name(name): name for name in archive.names}
         self._object: Object | None = None
         self._group: Group | None = None
@@ -91,8 +91,8 @@ class Package:
         parser = self._parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler = start
         parser.StartNamespaceDeclHandler = self._namespaces.__setitem__
-        parser.EntityDeclHandler = _refuse_entities
-        data, self._object = self._archive.read(name), None
+        data = safe_xml(self._archive.read(name), self._encoding)
+        self._object = None
         with blaming_the_file(f"{name!r} in the archive is damaged or truncated"):
             try:
                 parser.Parse(data, True)
@@ -181,7 +181,3 @@ def _unread_extension(namespace: str) -> FileFormatError:
     return FileFormatError(
         f"it needs the extension {namespace[:200]!r}, which is not read; export it as a plain mesh"
     )
-
-
-def _refuse_entities(*_: object) -> None:
-    raise FileFormatError(ENTITIES)

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from workbench.io.assembly import Names
 from workbench.io.contents import Contents
 from workbench.io.formats.three_mf.package import Group, Key, Object
+from workbench.io.scene_parts import NameTable
 from workbench.io.source import blaming_the_file
 
 
@@ -16,7 +16,7 @@ class Properties:
     def __init__(self, groups: dict[Key, Group]) -> None:
         self._groups = groups
         self._tables: dict[Key, dict[str, np.ndarray]] = {}
-        self.materials = Names()
+        self.materials = NameTable()
 
     def applied(self, part: Contents, found: Object) -> Contents:
         """The object's mesh with its properties as data."""
