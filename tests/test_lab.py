@@ -1,6 +1,8 @@
 """`workbench lab` and `workbench info`."""
 
 import json
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -53,16 +55,17 @@ def test_a_file_gets_a_notebook_that_explores_it(name, tmp_path, launches, monke
     assert variables["lab"].result.faces.tolist() == [[0, 1, 2]]
 
 
-def test_a_files_own_notebook_is_reopened_and_another_is_left_alone(tmp_path, launches):
+@pytest.mark.parametrize("other", ["my work", "[]", '{"nbformat": 4}', '{"nbformat": 99, "cells": []}'])
+def test_a_files_own_notebook_is_reopened_and_another_is_left_alone(other, tmp_path, launches):
     (tmp_path / "scan.obj").write_text(TRIANGLE)
-    (tmp_path / "scan.ipynb").write_text("my work")
+    (tmp_path / "scan.ipynb").write_text(other)
     main(["lab", "scan.obj"])
     made = tmp_path / "scan-2.ipynb"
     edited = json.dumps(json.loads(made.read_text()) | {"metadata": {"title": "mine"}})
     made.write_text(edited)
     main(["lab", "scan.obj"])
     assert [arguments[0] for arguments in launches] == [str(made)] * 2
-    assert ((tmp_path / "scan.ipynb").read_text(), made.read_text()) == ("my work", edited)
+    assert ((tmp_path / "scan.ipynb").read_text(), made.read_text()) == (other, edited)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent.obj", "no file 'absent.obj'"), ("a.docx", "suffix")])
@@ -79,6 +82,11 @@ def test_other_options_reach_jupyter_and_none_turns_its_token_off(tmp_path, laun
     assert set(launches[0][1:]) - own == {"--no-browser", "--port=9999"}
     with pytest.raises(SystemExit):
         main(["info", "--no-browser"])
+
+
+def test_the_other_commands_do_not_import_nbformat():
+    script = "import sys, workbench.cli; assert 'nbformat' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, check=True)
 
 
 def test_info_gives_versions_and_the_backend(capsys):

@@ -1,53 +1,59 @@
-"""Large results: refusing one before the operating system ends the process over it, and allocating one."""
+"""Memory for large results: a check that one fits, before the system kills the process, and allocation."""
 
-import os
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
-_ALWAYS_FITS = 1 << 28
-_HUGE_PAGES_FROM = 1 << 22  # Bytes, as in NumPy.
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MAX_UNCHECKED_BYTES = 1 << 28
+_MIN_HUGE_PAGE_BYTES = 1 << 22  # NumPy's own threshold.
+_CGROUP_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_room(size: int, device: torch.device, what: str) -> None:
-    """Raise MemoryError if `size` bytes for `what` are more than the device could supply."""
-    if size <= _ALWAYS_FITS:
+def check_memory(size: int, device: torch.device, description: str) -> None:
+    """Raise MemoryError if `device` cannot supply `size` bytes. The message starts with `description`."""
+    if size <= _MAX_UNCHECKED_BYTES:
         return
-    room = _room(device)
-    if room is not None and size > room:
+    if device.type == "cuda":
+        limit = torch.cuda.get_device_properties(device).total_memory
+    elif device.type == "cpu":
+        limit = _host_limit(size)
+    else:
+        return
+    if size > limit:
         raise MemoryError(
-            f"{what} would take {size / 1e9:,.1f} GB, and {device} has room for {room / 1e9:,.1f} GB. "
+            f"{description} would take {size / 1e9:,.1f} GB, and {device} has room for {limit / 1e9:,.1f} GB. "
             "Ask for less, or work through the input in parts."
         )
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """`torch.empty` for eager code. NumPy asks for huge pages, which fault in several times quicker."""
+    """`torch.empty` for eager code. NumPy asks for huge pages, which fault in several times faster."""
     size = prod(shape) * dtype.itemsize
-    if device.type == "cpu" and size >= _HUGE_PAGES_FROM:
+    if device.type == "cpu" and size >= _MIN_HUGE_PAGE_BYTES:
         return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(tuple(shape))
     return torch.empty(tuple(shape), dtype=dtype, device=device)
 
 
-def _room(device: torch.device) -> int | None:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    if device.type != "cpu" or not hasattr(os, "sysconf"):
-        return None
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits += [int(text) for path in _CGROUP_LIMITS if (text := _read(path).strip()).isdigit()]
-    rows = [line.split() for line in _read("/proc/meminfo").splitlines()]
-    if free := [int(row[1]) * 1024 for row in rows if row[0] in ("MemAvailable:", "SwapFree:")]:
-        limits.append(sum(free))
+def _host_limit(size: int) -> int:
+    """The bytes of main memory that a request for `size` bytes can get."""
+    memory = psutil.virtual_memory()
+    limits = [memory.total, *_container_limits()]
+    # Other systems enlarge their swap on demand, so free memory is a limit only on Linux. Swap is read only
+    # when it is needed, because psutil warns in sandboxes that have no swap statistics.
+    if psutil.LINUX and size > memory.available:
+        limits.append(memory.available + psutil.swap_memory().free)
     return min(limits)
 
 
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except OSError:
-        return ""
+def _container_limits() -> list[int]:
+    """The memory limits of the cgroup in bytes. psutil reports the whole machine, even in a container."""
+    limits = []
+    for path in _CGROUP_LIMIT_FILES:
+        with suppress(OSError, ValueError):  # The file is absent, or it says "max".
+            limits.append(int(Path(path).read_text()))
+    return limits

@@ -13,7 +13,7 @@ from workbench.dispatch.backends import backend_for, requesting
 from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
 from workbench.dispatch.host import mark_constant, run_on_host
 from workbench.dispatch.library import operator
-from workbench.dispatch.memory import check_room
+from workbench.dispatch.memory import check_memory
 from workbench.dispatch.routing import Route
 
 
@@ -97,7 +97,7 @@ def search(
     so there a caller that knows of an extreme cloud uses `search_on_host`.
     """
     shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
-    check_room(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
+    check_memory(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
     if prod(shape) == 0 or points.shape[-2] == 0:
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
     questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
@@ -166,7 +166,7 @@ def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> f
 def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
     """`portable.farthest.farthest_points` over batch dimensions that broadcast."""
     batch = batch_of((points, 2), (sound, 1), (start, 0))
-    check_room(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
+    check_memory(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(

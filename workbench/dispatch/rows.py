@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.batching import broadcast
-from workbench.dispatch.memory import check_room
+from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_concrete, is_tracing, is_transforming
 
 
@@ -19,7 +19,7 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
         values = torch.nn.functional.pad(values, (0, 0, 0, 1))
     flat, idx, width = values.flatten(0, -2), flat_rows(values, idx), values.shape[-1]
     if not is_tracing():
-        check_room(
+        check_memory(
             idx.numel() * width * flat.element_size(), flat.device, f"Values of shape {(*idx.shape, width)}"
         )
     if is_transforming():

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.dispatch.memory import check_room
+from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.dispatch.rows import flat_rows, take_rows
 from workbench.ops.guard import keep
@@ -64,7 +64,7 @@ class _Distances(torch.autograd.Function):
         query, points, idx, mask, divisors = ctx.saved_tensors
         dims = points.shape[-1]
         shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
-        check_room(3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}")
+        check_memory(3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}")
         axes, rows = points.flatten(0, -2).T, flat_rows(points, idx.flatten(-2)).flatten().expand(dims, -1)
         starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
         gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.dispatch.memory import allocate, check_room
+from workbench.dispatch.memory import allocate, check_memory
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
 from workbench.dispatch.neighbors import farthest_points
 from workbench.dispatch.rows import take_rows
@@ -114,7 +114,7 @@ def _make_draws(
     if not is_tracing():
         values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
         size = values * surface.verts.element_size()
-        check_room(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
+        check_memory(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
     draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
     return _with_candidates(draws) if even else draws
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.compat.structures import Meshes
-from workbench.dispatch.memory import check_room
+from workbench.dispatch.memory import check_memory
 from workbench.ops.numerics import unit
 from workbench.ops.options import as_count
 
@@ -28,7 +28,7 @@ def ico_sphere(level: int = 0, device: torch.device | str | None = None) -> Mesh
         Meshes(len=1, verts=(162, 3), faces=(320, 3))
     """
     level = as_count("ico_sphere", "level", level, 0)
-    check_room(20 * 4 ** min(level, 32) * _BYTES_PER_FACE, torch.device("cpu"), f"ico_sphere({level})")
+    check_memory(20 * 4 ** min(level, 32) * _BYTES_PER_FACE, torch.device("cpu"), f"ico_sphere({level})")
     sphere = Meshes([_corners()], [torch.tensor(_BANDS, device="cpu").flatten(0, 1)])
     for _ in range(level):
         verts = sphere.verts_packed()
