@@ -1,5 +1,9 @@
 """A program written for PyTorch3D runs after one search and replace."""
 
+import sys
+from importlib.util import find_spec
+from operator import attrgetter
+
 import pytest
 import torch
 
@@ -44,20 +48,40 @@ def test_a_sphere_deforms_to_a_target_with_only_the_imports_changed(tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("path", "advice"),
     [
-        ("from pytorch3d.renderer.cameras import PerspectiveCameras", "renderer. If PyTorch3D does, keep"),
-        ("import pytorch3d.transforms", "transforms"),
-        ("from pytorch3d.ops import knn_points, SubdivideMeshes", "ops.SubdivideMeshes"),
-        (
-            "from pytorch3d.loss import point_mesh_face_distance",
-            "loss.point_mesh_face_distance.*wb.closest_point",
-        ),
+        ("renderer", "If PyTorch3D does, keep"),
+        ("transforms", "side by side.$"),
+        ("ops.SubdivideMeshes", "side by side.$"),
+        ("structures.Volumes", "side by side.$"),
+        ("loss.point_mesh_face_distance", "wb.closest_point"),
+        ("io.IO", "wb.load and wb.save"),
+        ("utils.torus", "wb.examples.torus"),
     ],
 )
-def test_importing_what_is_not_provided_says_what_to_do(line, message):
-    with pytest.raises(ImportError, match=f"workbench.compat does not provide {message}"):
+def test_using_what_is_not_provided_says_what_to_do(path, advice):
+    with pytest.raises(AttributeError, match=f"workbench.compat does not provide {path}.*{advice}"):
+        attrgetter(path)(wb.compat)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("from pytorch3d.renderer.cameras import PerspectiveCameras", "workbench.compat.renderer"),
+        ("import pytorch3d.transforms", "workbench.compat.transforms"),
+        ("from pytorch3d.ops import knn_points, SubdivideMeshes", "SubdivideMeshes"),
+        ("from pytorch3d.loss import point_mesh_face_distance", "point_mesh_face_distance"),
+    ],
+)
+def test_importing_what_is_not_provided_names_it(line, name):
+    with pytest.raises(ImportError, match=f"'{name}'"):
         exec(line.replace("pytorch3d", "workbench.compat"), {})
+
+
+def test_no_import_hook_is_installed():
+    assert wb.compat.ops
+    assert [finder for finder in sys.meta_path if finder.__module__.startswith("workbench")] == []
+    assert find_spec("workbench.compat.renderer") is None
 
 
 def test_probing_for_a_name_and_importing_other_packages_work_as_usual():

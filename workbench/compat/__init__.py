@@ -3,10 +3,8 @@
 The subpackages and their modules are named as PyTorch3D 0.7.9 names them. Those with an underscore are ours.
 """
 
-import sys as _sys
-
-from workbench.compat import _absent, io, loss, ops, structures, utils
+from workbench.compat import _missing, io, loss, ops, structures, utils
 
 __all__ = ["io", "loss", "ops", "structures", "utils"]
 
-_sys.meta_path.append(_absent.Absent)
+__getattr__ = _missing.missing_name_handler(__name__)

@@ -1,5 +1,6 @@
 """`pytorch3d.ops`: neighbors, sampling, smoothing and Laplacians."""
 
+from workbench.compat import _missing
 from workbench.compat.ops.ball_query import ball_query
 from workbench.compat.ops.knn import knn_gather, knn_points
 from workbench.compat.ops.laplacian_matrices import cot_laplacian, laplacian, norm_laplacian
@@ -20,3 +21,5 @@ __all__ = [
     "sample_points_from_meshes",
     "taubin_smoothing",
 ]
+
+__getattr__ = _missing.missing_name_handler(__name__)

@@ -1,5 +1,6 @@
 """`pytorch3d.structures`: batches of meshes and of clouds, as lists, packed or padded."""
 
+from workbench.compat import _missing
 from workbench.compat.structures.meshes import Meshes, join_meshes_as_batch, join_meshes_as_scene
 from workbench.compat.structures.pointclouds import (
     Pointclouds,
@@ -15,3 +16,5 @@ __all__ = [
     "join_pointclouds_as_batch",
     "join_pointclouds_as_scene",
 ]
+
+__getattr__ = _missing.missing_name_handler(__name__)
