@@ -26,8 +26,8 @@ def check_memory(size: int, device: torch.device, description: str) -> None:
         return
     if size > limit:
         raise MemoryError(
-            f"{description} would take {size / 1e9:,.1f} GB, and {device} has room for {limit / 1e9:,.1f} GB. "
-            "Ask for less, or work through the input in parts."
+            f"{description} would take {size / 1e9:,.1f} GB, and {device} has room for "
+            f"{limit / 1e9:,.1f} GB. Ask for less, or work through the input in parts."
         )
 
 

@@ -64,7 +64,9 @@ class _Distances(torch.autograd.Function):
         query, points, idx, mask, divisors = ctx.saved_tensors
         dims = points.shape[-1]
         shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
-        check_memory(3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}")
+        check_memory(
+            3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}"
+        )
         axes, rows = points.flatten(0, -2).T, flat_rows(points, idx.flatten(-2)).flatten().expand(dims, -1)
         starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
         gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)
