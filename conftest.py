@@ -21,8 +21,14 @@ def _seeded_namespace(doctest_namespace):
 
 
 @pytest.fixture(scope="session")
+def own_data():
+    """The folder of the test files and reference values that are kept in the repository."""
+    return Path(__file__).parent / "tests" / "data"
+
+
+@pytest.fixture(scope="session")
 def shared_data():
-    """The folder of public models and reference values, which is kept outside the repository."""
+    """The folder of other people's models and test files, which is kept outside the repository."""
     folder = Path(__file__).parent.parent / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the public test data (../shared/data) is absent")

@@ -32,8 +32,8 @@ def assert_matches(result, stored, label):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_recorded_call_matches_in_value_and_gradient(shared_data, dtype):
-    recorded = json.loads((shared_data / "pytorch3d_values.json").read_text())
+def test_every_recorded_call_matches_in_value_and_gradient(own_data, dtype):
+    recorded = json.loads((own_data / "pytorch3d_values.json").read_text())
     assert recorded["calls"]
     for case in recorded["calls"]:
         inputs = {name: torch.tensor(values) for name, values in recorded["inputs"].items()}

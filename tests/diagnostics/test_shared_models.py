@@ -23,8 +23,8 @@ def test_real_models_have_their_known_defects_and_no_outliers(shared_data):
         assert len(report["far_vertices"]) == 0, path
 
 
-def test_the_defects_written_into_the_pyramids_are_found(shared_data):
-    for path, entry in entries(shared_data / "typed", "xyz"):
+def test_the_defects_written_into_the_pyramids_are_found(own_data):
+    for path, entry in entries(own_data / "typed", "xyz"):
         if all(len(polygon) == 3 for polygon in entry["polygons"]):
             expected = by_loops([[float(x) for x in vertex] for vertex in entry["xyz"]], entry["polygons"])
             mesh = wb.load(path, weld=False)

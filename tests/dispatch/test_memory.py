@@ -11,7 +11,9 @@ from workbench.dispatch import memory
 @pytest.fixture
 def limit(tmp_path, monkeypatch):
     """A container's memory limit, as a file to write."""
-    monkeypatch.setattr(memory, "_CGROUP_LIMIT_FILES", (str(tmp_path / "absent"), str(tmp_path / "memory.max")))
+    monkeypatch.setattr(
+        memory, "_CGROUP_LIMIT_FILES", (str(tmp_path / "absent"), str(tmp_path / "memory.max"))
+    )
     return tmp_path / "memory.max"
 
 

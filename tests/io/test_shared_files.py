@@ -45,9 +45,11 @@ def outline(polygons):
     return sorted(sides)
 
 
-@pytest.mark.parametrize("folder", ["typed", "formats", "models"])
-def test_files_have_their_counts_and_defects(shared_data, folder):
-    for path, entry in entries(shared_data / folder):
+@pytest.mark.parametrize(
+    ("root", "folder"), [("own_data", "typed"), ("shared_data", "formats"), ("shared_data", "models")]
+)
+def test_files_have_their_counts_and_defects(request, root, folder):
+    for path, entry in entries(request.getfixturevalue(root) / folder):
         if "error" not in entry:
             mesh = wb.load(path, weld=False)
             assert (len(mesh.verts), len(faces_of(mesh))) == (entry["vertices"], entry["triangles"]), path
@@ -58,8 +60,8 @@ def test_files_have_their_counts_and_defects(shared_data, folder):
                 assert len(report[key]) == entry["defects"][key], (path, key)
 
 
-def test_the_pyramid_reads_the_same_however_it_was_saved(shared_data):
-    for path, entry in entries(shared_data / "typed"):
+def test_the_pyramid_reads_the_same_however_it_was_saved(own_data):
+    for path, entry in entries(own_data / "typed"):
         if "error" in entry:
             continue
         mesh = wb.load(path, weld=False)
@@ -72,8 +74,8 @@ def test_the_pyramid_reads_the_same_however_it_was_saved(shared_data):
             ), path
 
 
-def test_broken_files_name_the_line_and_the_cause(shared_data):
-    broken = [path for path, entry in entries(shared_data / "typed") if "error" in entry]
+def test_broken_files_name_the_line_and_the_cause(own_data):
+    broken = [path for path, entry in entries(own_data / "typed") if "error" in entry]
     assert {path.name for path in broken} == ERRORS.keys()
     for path in broken:
         line, cause = ERRORS[path.name]
