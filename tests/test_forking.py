@@ -104,7 +104,7 @@ def test_a_fork_while_a_cached_property_is_computed(monkeypatch):
 
 def test_a_thread_can_fork_inside_its_own_blocks():
     lock = forking.fork_safe_lock()
-    with forking.postponing_forks(), lock:
+    with forking.delay_forks(), lock:
         assert works_in_a_child(lock.release)
 
 

@@ -8,7 +8,7 @@ from workbench import checkpoints as _checkpoints
 from workbench import examples
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
-from workbench.forking import postponing_forks as _postponing_forks
+from workbench.forking import delay_forks as _delay_forks
 from workbench.mesh import Mesh, MeshBatch, collate
 from workbench.ops import (
     ClosestPoints,
@@ -117,7 +117,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _load(part: str) -> ModuleType:
-    with _postponing_forks():
+    with _delay_forks():
         return import_module(f"workbench.{part}")
 
 

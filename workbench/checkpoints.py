@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.serialization import add_safe_globals
 
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 
 # By module, under every name that a release has stored. A file chooses these classes' arguments and state,
 # so list only those that hold plain data: none may open a file, or call or import what it is given.
@@ -51,7 +51,7 @@ def _stand_in(module: str, name: str) -> type:
     """A class of the same full name. A pickle makes an object by calling either it or its `__new__`."""
 
     def real() -> Any:
-        with postponing_forks():
+        with delay_forks():
             cls = getattr(import_module(module), name)
         # torch checks the new object's own class before it restores its state.
         add_safe_globals([_aliased(cls, "itself")])

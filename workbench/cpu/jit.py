@@ -14,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
 
 from workbench.cpu.cache import CheckedCache
-from workbench.forking import hold_across_forks, postponing_forks
+from workbench.forking import delay_forks, hold_across_forks
 
 # Any thread may be compiling, for us or not. LLVM's lock is also taken when its objects are collected.
 hold_across_forks(global_compiler_lock, ffi.lib._lock)
@@ -43,7 +43,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     def call(*args: Any) -> None:
         if not compiled.overloads:
             # Apart from the run, which may be long. numba imports more of itself here, outside its lock.
-            with postponing_forks(), _without_collections():
+            with delay_forks(), _without_collections():
                 compiled.compile(tuple(numba.typeof(arg) for arg in args))
         compiled(*args)
 

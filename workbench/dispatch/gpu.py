@@ -10,7 +10,7 @@ from importlib import import_module
 import torch
 
 from workbench.dispatch.self_check import Variant
-from workbench.forking import fork_safe_lock, postponing_forks
+from workbench.forking import delay_forks, fork_safe_lock
 
 _OLDEST = (7, 0)  # The compute capability from which torch's Inductor uses Triton.
 
@@ -45,7 +45,7 @@ class DeviceStatus:
         """Why Triton cannot run here at all."""
         if self.device.type not in ("cuda", "cpu"):
             return f"the Triton kernels do not run on {self.device.type} devices"
-        with _may_synchronize(self.device), postponing_forks():
+        with _may_synchronize(self.device), delay_forks():
             try:
                 import_module("workbench.cuda.probe").probe(self.device)
             except torch.OutOfMemoryError:

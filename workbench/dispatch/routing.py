@@ -14,7 +14,7 @@ from workbench.dispatch import gpu, self_check
 from workbench.dispatch.backends import Backend, backend_for, requested
 from workbench.dispatch.host import run_on_host
 from workbench.dispatch.self_check import SelfCheck, Variant
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -109,7 +109,7 @@ class Dispatcher(Generic[P, R]):
 @cache
 def _load(backend: Backend, module: str) -> ModuleType:
     """On first use, because numba and Triton are slow to import."""
-    with postponing_forks():
+    with delay_forks():
         return import_module(f"workbench.{backend}.{module}")
 
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from io import BytesIO
 
 from workbench.errors import FileFormatError
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 from workbench.io.source import blaming_the_file, check_unpacked
 
 # Modules by name, since Python can be built without some of them
@@ -21,7 +21,7 @@ def unpacked(data: bytes, suffix: str, limit: int) -> bytes:
     No stream states its size reliably. A large one is unpacked twice, first only to measure it, so that
     one past the limit is refused without ever being held in memory.
     """
-    with postponing_forks():
+    with delay_forks():
         module = import_module(STREAMS[suffix])
     with blaming_the_file(f"this is not a sound {suffix} file; it may be truncated"):
         chunks, size = [], 0

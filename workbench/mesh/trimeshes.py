@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 from workbench.mesh.attributes import Data
 from workbench.mesh.tensors import TensorLike
 
@@ -18,7 +18,7 @@ def to_trimesh(
     verts: Tensor, faces: Tensor | None, vertex_data: Data, face_data: Data
 ) -> "trimesh.Trimesh | trimesh.PointCloud":
     """trimesh's `visual` holds one thing: vertex colors, or else face colors, or else UVs."""
-    with postponing_forks():
+    with delay_forks():
         import trimesh
 
     vertices, per_vertex, per_face = _as_array(verts.double()), _as_arrays(vertex_data), _as_arrays(face_data)

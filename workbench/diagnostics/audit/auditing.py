@@ -15,7 +15,7 @@ from workbench.diagnostics.audit.discovery import Paths, discover, strays
 from workbench.diagnostics.audit.result import Audit, AuditRow
 from workbench.diagnostics.defects.diagnosis import diagnose
 from workbench.errors import FileFormatError
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 from workbench.io import load
 from workbench.io.column_choice import ColumnChoice, ColumnsLike, as_column_choice
 from workbench.io.registry import ARRAY_SUFFIXES, TABLE_SUFFIXES, split_suffix
@@ -62,7 +62,7 @@ def audit(
         >>> [(row.ok, row.defects) for row in wb.audit(folder, progress=False)]
         [(False, {'nonfinite_vertices': 1}), (False, {})]
     """
-    with postponing_forks():
+    with delay_forks():
         from tqdm.auto import tqdm  # In a notebook it loads the widget libraries.
 
     if executor is not None and not isinstance(executor, Executor):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import FileFormatError
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.polygons import triangulate
@@ -38,7 +38,7 @@ def read_dae(source: Source) -> Contents:
     with blaming_the_file(
         f"it cannot be read as {source.suffix[1:].upper()}; it may be damaged or truncated"
     ):
-        with postponing_forks():
+        with delay_forks():
             import collada
 
         data = safe_xml_or_zip(source)  # An archive comes back uncompressed, so it can be searched too.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.forking import postponing_forks
+from workbench.forking import delay_forks
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
 from workbench.io.scene_parts import NameTable, byte_size, join_parts, transform_part
@@ -21,7 +21,7 @@ def read_with_trimesh(source: Source) -> Contents:
     require_packages(source.suffix, REQUIRED_PACKAGES[source.suffix])
     file_type = source.suffix[1:]
     with blaming_the_file(f"it cannot be read as {file_type.upper()}; it may be damaged or truncated"):
-        with postponing_forks():
+        with delay_forks():
             from trimesh.exchange.load import mesh_loaders
 
         # trimesh's loaders give plain arrays, before it merges or drops anything. Without a resolver they
