@@ -127,7 +127,7 @@ def _count_steps() -> dict[tuple[str, NanPolicy], Counts]:
 def _without_kernels() -> Iterator[Mock]:
     """The launch code runs as on a GPU, but its launches only go to the mock that this yields."""
     from tests.cuda import remote
-    from workbench.dispatch import gpu
+    from workbench.dispatch import device_status
     from workbench.portable import graph
 
     run_operator, launch = remote.run, Mock()
@@ -150,7 +150,7 @@ def _without_kernels() -> Iterator[Mock]:
         "workbench.cuda.graph.face_edges": graph.face_edges,
         "workbench.cuda.graph.adjacency": graph.adjacency,
     }
-    gpu.status(remote.DEVICE).obstacle = None
+    device_status.status(remote.DEVICE).obstacle = None
     with ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))

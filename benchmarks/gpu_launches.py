@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 import workbench as wb
 from benchmarks.harness import Row
-from workbench.dispatch.routing import Dispatcher
+from workbench.dispatch.dispatcher import Dispatcher
 
 _PROCESSORS = 132
 _MILLION = 1_000_000

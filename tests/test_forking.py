@@ -17,7 +17,7 @@ from numba.core import event
 import workbench as wb
 from workbench import forking
 from workbench.cpu.jit import kernel
-from workbench.dispatch import gpu
+from workbench.dispatch import device_status
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -80,10 +80,10 @@ def test_a_fork_while_a_kernel_compiles(earlier, monkeypatch):
 
 
 def test_a_fork_during_a_self_check():
-    status = gpu.DeviceStatus(torch.device("cpu"))
+    status = device_status.DeviceStatus(torch.device("cpu"))
 
     def check(passes):
-        status.self_check("module", "kernel", gpu.Variant(torch.float32), passes)
+        status.self_check("module", "kernel", device_status.Variant(torch.float32), passes)
         assert status.faults == {}
 
     assert works_during(check, lambda: check(lambda: True))
@@ -98,7 +98,7 @@ def test_a_fork_while_a_cached_property_is_computed(monkeypatch):
         def value(self):
             return self.compute()
 
-    monkeypatch.setattr(gpu, "Lazy", Lazy, raising=False)
+    monkeypatch.setattr(device_status, "Lazy", Lazy, raising=False)
     assert works_during(lambda pause: Lazy(pause).value, lambda: Lazy(int).value)
 
 

@@ -39,7 +39,8 @@ if TYPE_CHECKING:
     from workbench.diagnostics.recorder import RecordedStep, Recorder
     from workbench.diagnostics.repair import Repaired, repair
     from workbench.diagnostics.tracing import NaNOriginError, trace_nan
-    from workbench.io import load, save
+    from workbench.io.load import load
+    from workbench.io.save import save
     from workbench.view import Explorer, Viewer, explore, show
 
 __version__ = "0.1.0"

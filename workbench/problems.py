@@ -65,7 +65,7 @@ _PROBLEMS = {
 }
 
 
-def explain(
+def geometry_error(
     bad: Tensor,
     offsets: Tensor | None,
     labels: Tensor | None,

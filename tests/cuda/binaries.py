@@ -19,12 +19,12 @@ from triton.runtime.jit import JITFunction
 
 from tests.cuda.assembly import describe
 from workbench.cuda import (
-    balls,
-    bending,
     closest,
     farthest,
+    first_in_ball,
     graph,
     neighbors,
+    normal_consistency,
     probe,
     samples,
     scan,
@@ -66,7 +66,7 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         for k, method in itertools.product(ks, ("scan", "sorted walk", "table")):
             if k <= {"scan": scan.LARGEST_K, "sorted walk": shortlist.LONGEST, "table": count}[method]:
                 neighbors.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
-        balls.first_inside(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
+        first_in_ball.first_in_ball(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
         for method in ("passes", "rounds"):
             start = zeros(items, dtype=torch.int64)
             farthest.farthest_points_by(method, *cloud[2:], start, 2 if odd else 16)
@@ -77,8 +77,8 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         query = zeros(items, 1, queries, 3, dtype=dtype)
         closest.closest_faces_by("sorted walk", query, x, faces, mask(items, queries), offsets)
         picked, sides = zeros(*draws.shape, dtype=torch.int64), zeros(3 * queries, dtype=torch.int64)
-        samples.place(x, faces, offsets, picked, zeros(*draws.shape, 3, dtype=dtype))
-        bending.bending(x, sides, sides, queries)
+        samples.place_samples(x, faces, offsets, picked, zeros(*draws.shape, 3, dtype=dtype))
+        normal_consistency.normal_consistency(x, sides, sides, queries)
         ends = zeros(1, 2 * queries, dtype=torch.int32)
         links, weights = (zeros(1, count + 1, dtype=torch.int64), ends, ends), zeros(1, queries, dtype=dtype)
         smoothing.laplacian(x, links, weights if odd else None)

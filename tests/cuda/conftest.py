@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cuda.support import ON_GPU
-from workbench.dispatch import backends, gpu, routing
+from workbench.dispatch import backends, device_status, dispatcher
 
 # These are not for importing here: some need Triton, and some register a device for the whole process.
 collect_ignore = [
@@ -41,12 +41,14 @@ def gpu_shapes(monkeypatch):
 def new_gpu(monkeypatch):
     """No findings yet, and the kernels are the default for the tests' device."""
     known = {}
-    monkeypatch.setattr(gpu, "status", lambda device: known.setdefault(device, gpu.DeviceStatus(device)))
-    monkeypatch.setattr(routing, "backend_for", lambda device: backends.requested() or "cuda")
+    monkeypatch.setattr(
+        device_status, "status", lambda device: known.setdefault(device, device_status.DeviceStatus(device))
+    )
+    monkeypatch.setattr(dispatcher, "backend_for", lambda device: backends.requested() or "cuda")
 
 
 @pytest.fixture
 def cuda():
     pytest.importorskip("triton")
-    names = ("launch", "balls", "farthest", "graph", "neighbors", "smoothing", "surface")
+    names = ("launch", "first_in_ball", "farthest", "graph", "neighbors", "smoothing", "surface")
     return SimpleNamespace(**{name: import_module(f"workbench.cuda.{name}") for name in names})

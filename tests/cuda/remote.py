@@ -22,7 +22,7 @@ import workbench as wb
 from tests.cuda.calls import CONTROLS, warm_calls
 from tests.cuda.watch import watching
 from workbench.cuda.launch import Kernel
-from workbench.dispatch import gpu
+from workbench.dispatch import device_status
 
 _setup_privateuseone_for_python_backend("remote")
 DEVICE, CPU = torch.device("remote", 0), torch.device("cpu")
@@ -134,7 +134,7 @@ def interpreting():
         with torch._C._DisableTorchDispatch():
             launch(self, programs, work, *map(_local, args), **options)
 
-    gpu.status(DEVICE).obstacle = None
+    device_status.status(DEVICE).obstacle = None
     with patch.object(Kernel, "launch", launch_locally), watching():
         yield
 

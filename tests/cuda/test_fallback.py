@@ -20,7 +20,7 @@ from tests.cuda.fallbacks import (
 from tests.cuda.support import DEVICE, run_python
 from workbench import info
 from workbench.compat.ops import ball_query
-from workbench.dispatch import gpu, kernels, routing, self_check
+from workbench.dispatch import device_status, dispatcher, kernels, self_check
 from workbench.dispatch.self_check import Variant
 
 pytestmark = pytest.mark.usefixtures("new_gpu")
@@ -37,7 +37,7 @@ def test_sound_kernels_are_checked_once_and_quietly(cuda, monkeypatch):
         "farthest_points",
         "mesh_edges",
         "pick_faces",
-        "place",
+        "place_samples",
         "search",
         "smooth",
     ]
@@ -85,7 +85,7 @@ def test_one_wrong_value_is_caught(cuda, monkeypatch, module, function, reason):
 def test_a_kernel_that_does_not_compile_leaves_the_others_in_use(cuda, monkeypatch):
     monkeypatch.setattr(cuda.farthest._pick, "launch", failing(ValueError("at 3:4: ...\nptxas gave up")))
     assert_falls_back_once("ptxas gave up")
-    assert list(gpu.status(DEVICE).faults) == ["farthest"]
+    assert list(device_status.status(DEVICE).faults) == ["farthest"]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), KeyboardInterrupt()])
@@ -126,14 +126,14 @@ def test_no_tree_is_built_by_kernels_that_fail_the_self_check_of_the_walk(cuda, 
 
 
 def test_a_kernel_without_a_triton_twin(cuda, monkeypatch):
-    monkeypatch.setattr(routing, "_has_triton_twin", lambda module: module != "farthest")
+    monkeypatch.setattr(dispatcher, "_has_triton_twin", lambda module: module != "farthest")
     assert_falls_back_once("there is no Triton kernel for farthest points")
 
 
 def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monkeypatch):
-    loaded, load = set(), routing._load
+    loaded, load = set(), dispatcher._load
     monkeypatch.setattr(
-        routing, "_load", lambda backend, module: loaded.add(backend) or load(backend, module)
+        dispatcher, "_load", lambda backend, module: loaded.add(backend) or load(backend, module)
     )
     with wb.use_backend("cuda"):
         use_everything()
@@ -143,15 +143,17 @@ def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monke
 
 @pytest.mark.parametrize(("platform", "advice"), [("win32", "pip install triton-windows"), ("linux", "ROCm")])
 def test_the_message_says_where_to_get_triton(monkeypatch, platform, advice):
-    monkeypatch.setattr(gpu, "import_module", failing(ModuleNotFoundError(name="triton")))
-    monkeypatch.setattr(gpu, "sys", SimpleNamespace(platform=platform))
-    assert advice in gpu.status(DEVICE).obstacle
+    monkeypatch.setattr(device_status, "import_module", failing(ModuleNotFoundError(name="triton")))
+    monkeypatch.setattr(device_status, "sys", SimpleNamespace(platform=platform))
+    assert advice in device_status.status(DEVICE).obstacle
 
 
 def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
-    assert gpu.status(DEVICE).obstacle is None
-    together, may_synchronize, tried = threading.Barrier(3, timeout=60), gpu._may_synchronize, []
-    monkeypatch.setattr(gpu, "_may_synchronize", lambda device: (together.wait(), may_synchronize(device))[1])
+    assert device_status.status(DEVICE).obstacle is None
+    together, may_synchronize, tried = threading.Barrier(3, timeout=60), device_status._may_synchronize, []
+    monkeypatch.setattr(
+        device_status, "_may_synchronize", lambda device: (together.wait(), may_synchronize(device))[1]
+    )
     monkeypatch.setattr(self_check, "passes", lambda *args: not tried.append(args))
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(kernels.pick_faces.fallback_reason, [DEVICE] * 3)) == [None] * 3
@@ -182,7 +184,7 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
     monkeypatch.setattr(self_check, "passes", lambda *args: modes[-1] == 0)
     device = torch.device("cuda", 0)
-    gpu.status(device).unsupported = gpu.status(device).obstacle = None
+    device_status.status(device).unsupported = device_status.status(device).obstacle = None
     with pytest.raises(RuntimeError, match="once before the capture"):
         kernels.pick_faces.fallback_reason(device)
     capturing[0] = False
@@ -234,7 +236,7 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     monkeypatch.setattr(info, "_devices", lambda: [torch.device("cpu"), torch.device("cuda", 0)])
     card = SimpleNamespace(name="Example", major=8, minor=6, total_memory=12 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    known = gpu.status(torch.device("cuda", 0))
+    known = device_status.status(torch.device("cuda", 0))
     known.unsupported = known.obstacle = None
     monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
     text = info.info()
@@ -259,6 +261,6 @@ def test_info_on_windows_and_rocm(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     card = SimpleNamespace(name="Example", gcnArchName="gfx1100", total_memory=24 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    gpu.status(torch.device("cuda", 0)).obstacle = "it is broken"
+    device_status.status(torch.device("cuda", 0)).obstacle = "it is broken"
     lines = info.info().splitlines()
     assert {"triton-windows 3.7", "numba is not installed", "cuda:0: Example, gfx1100, 24 GiB"} <= set(lines)

@@ -6,12 +6,12 @@ import torch
 import workbench as wb
 from tests.cuda.support import assert_twins, both_dtypes, lattice, moved
 from workbench.portable import graph, surface
-from workbench.portable.bending import bending
-from workbench.portable.samples import place
+from workbench.portable.normal_consistency import normal_consistency
+from workbench.portable.samples import place_samples
 
 pytest.importorskip("triton")
 
-from workbench.cuda import bending as cuda_bending
+from workbench.cuda import normal_consistency as cuda_bending
 from workbench.cuda import samples as cuda_samples
 
 
@@ -27,8 +27,8 @@ def test_samples_of_several_meshes_one_of_them_empty(dtype, n):
     offsets, draws = torch.tensor([0, 20, 20, 60]), torch.rand(2, 3, n, 3, dtype=torch.float64)
     picked = surface.pick_faces(verts, faces, None, offsets, draws[..., 0])
     args = verts, faces, offsets, picked, draws
-    points, bary, _, corners = assert_twins(cuda_samples.place, place, *args, exact=False)
-    assert torch.equal(points[:, ::2], place(*args)[0][:, ::2])
+    points, bary, _, corners = assert_twins(cuda_samples.place_samples, place_samples, *args, exact=False)
+    assert torch.equal(points[:, ::2], place_samples(*args)[0][:, ::2])
     assert bary[:, 1].isnan().all()
     assert (corners[:, 1] == -1).all()
 
@@ -41,7 +41,7 @@ def test_bending_with_flat_faces_and_a_nan_in_one_item(dtype):
     verts[2, 7, 0] = torch.nan
     faces = torch.cat([mesh.faces, torch.tensor([[0, 162, 1], [0, 1, 163], [3, 3, 4], [5, 6, 5]])])
     (costs, partners), gradient = assert_twins(
-        cuda_bending.bending, bending, verts, *sides_of(faces, 164), exact=False
+        cuda_bending.normal_consistency, normal_consistency, verts, *sides_of(faces, 164), exact=False
     )
     assert partners[:2].tolist() == [[3] * 320 + [0] * 4] * 2
     assert costs.isnan().any(-1).tolist() == gradient.isnan().any((-2, -1)).tolist() == [False, False, True]
@@ -51,4 +51,4 @@ def test_bending_with_flat_faces_and_a_nan_in_one_item(dtype):
 def test_placing_stays_in_bounds_whatever_the_indices(index):
     faces, picked = torch.tensor([[0, 1, index]]), torch.tensor([[[0, 5]]])
     args = torch.eye(3)[None], faces, torch.tensor([0, 1]), picked, torch.rand(1, 1, 2, 3)
-    assert cuda_samples.place(*moved(args))[0].isfinite().all()
+    assert cuda_samples.place_samples(*moved(args))[0].isfinite().all()

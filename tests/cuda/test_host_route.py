@@ -12,7 +12,7 @@ from tests.cuda.fallbacks import (
     failing,
 )
 from tests.cuda.support import DEVICE, interpreter_only, run_python
-from workbench.dispatch import gpu, kernels, routing, self_check
+from workbench.dispatch import device_status, dispatcher, kernels, self_check
 
 pytestmark = pytest.mark.usefixtures("new_gpu")
 
@@ -50,8 +50,8 @@ def test_an_index_outlives_a_self_check_that_fails_after_it_was_built(cuda, monk
 
 
 def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
-    gpu.status(DEVICE).unsupported = "it is too old"
-    monkeypatch.setattr(gpu, "is_capturing", lambda device: True)
+    device_status.status(DEVICE).unsupported = "it is too old"
+    monkeypatch.setattr(device_status, "is_capturing", lambda device: True)
     points = torch.rand(2000, 3, device=DEVICE)
     with pytest.raises(RuntimeError, match=r"CUDA graph cannot capture.*host, because it is too old"):
         wb.knn(points, points, 1)
@@ -69,8 +69,14 @@ def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
 )
 @pytest.mark.filterwarnings("ignore:workbench falls back")
 def test_the_way_through_the_host_under_transforms(monkeypatch, under):
-    gpu.status(DEVICE).unsupported, names, run_on_host = "it is too old", set(), routing.run_on_host
-    monkeypatch.setattr(routing, "run_on_host", lambda f, args: names.add(f.__name__) or run_on_host(f, args))
+    device_status.status(DEVICE).unsupported, names, run_on_host = (
+        "it is too old",
+        set(),
+        dispatcher.run_on_host,
+    )
+    monkeypatch.setattr(
+        dispatcher, "run_on_host", lambda f, args: names.add(f.__name__) or run_on_host(f, args)
+    )
     on_cpu = wb.examples.noisy(wb.examples.sphere(5)).to(torch.float64), torch.rand(200, 3)
     mesh, uniforms = (part.to(DEVICE) for part in on_cpu)
 
@@ -89,7 +95,7 @@ def test_the_way_through_the_host_under_transforms(monkeypatch, under):
 
 
 def test_meta_tensors_reach_no_kernel(monkeypatch):
-    monkeypatch.setattr(routing.Dispatcher, "route", failing(AssertionError("a kernel was called")))
+    monkeypatch.setattr(dispatcher.Dispatcher, "route", failing(AssertionError("a kernel was called")))
     points = torch.empty(100_000, 3, device="meta")
     mesh = wb.Mesh(points, torch.empty(200_000, 3, dtype=torch.int64, device="meta"))
     assert wb.knn(points, points, 4).idx.shape == (100_000, 4)

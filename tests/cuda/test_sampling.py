@@ -11,21 +11,21 @@ pytest.importorskip("triton")
 from workbench.cuda import surface
 
 
-def check_faces(verts, faces, sound, offsets, draws):
+def check_faces(verts, faces, valid, offsets, draws):
     twins = surface.pick_faces, portable_surface.pick_faces
-    return assert_twins(*twins, verts, faces, sound, torch.tensor(offsets), draws)
+    return assert_twins(*twins, verts, faces, valid, torch.tensor(offsets), draws)
 
 
 @both_dtypes
 def test_faces_of_ragged_batches_with_empty_flat_and_unsound_meshes(dtype):
     verts, faces = lattice(2, 40, 3, dtype=dtype), torch.randint(40, (700, 3))
     faces[300:310, 1] = faces[300:310, 0]
-    sound = (faces != 5).all(1).repeat(2, 1)
-    sound[1, 310:] = False
+    valid = (faces != 5).all(1).repeat(2, 1)
+    valid[1, 310:] = False
     verts[:, 5] = torch.nan
     draws = torch.rand(2, 7, 260, dtype=torch.float64)
     draws[..., 0], draws[..., 1] = 0, 1 - 2**-53
-    picked = check_faces(verts, faces, sound, [0, 0, 1, 300, 310, 311, 700, 700], draws)
+    picked = check_faces(verts, faces, valid, [0, 0, 1, 300, 310, 311, 700, 700], draws)
     assert (picked[0] < 0).all(1).tolist() == [True, False, False, True, False, False, True]
 
 

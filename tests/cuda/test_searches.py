@@ -25,9 +25,9 @@ def _select_from_short_rows_too(monkeypatch):
     monkeypatch.setattr(table, "_SHORT_ROW", 0)
 
 
-def check(method, query, points, k, *, wanted=None, sound=None, cityblock=False, limit=torch.inf):
+def check(method, query, points, k, *, query_mask=None, valid=None, cityblock=False, limit=torch.inf):
     search = partial(neighbors.search_by, method)
-    return assert_twins(search, brute_force, query, wanted, points, sound, k, cityblock, limit)
+    return assert_twins(search, brute_force, query, query_mask, points, valid, k, cityblock, limit)
 
 
 @every_method
@@ -44,12 +44,12 @@ def test_equals_a_plain_sort_with_a_gpu_s_program_shapes(method, gpu_shapes):
 )
 def test_ties_in_ragged_batches_padded_with_nan(method, dtype, dims, cityblock):
     query, points = lattice(3, 7, dims, dtype=dtype), lattice(3, 300, dims, dtype=dtype)
-    wanted, sound = (
+    query_mask, valid = (
         torch.arange(7) < torch.tensor([[7], [2], [5]]),
         torch.arange(300) < torch.tensor([[300], [3], [0]]),
     )
-    query[~wanted], points[~sound] = -torch.nan, torch.nan
-    check(method, query, points, 5, wanted=wanted, sound=sound, cityblock=cityblock)
+    query[~query_mask], points[~valid] = -torch.nan, torch.nan
+    check(method, query, points, 5, query_mask=query_mask, valid=valid, cityblock=cityblock)
 
 
 @every_method
@@ -67,7 +67,7 @@ def test_k_beyond_the_cloud(method, count):
 @every_method
 def test_an_overflowed_distance_is_still_a_neighbor(method):
     points = torch.tensor([[[3e38, 0, 0], [0, 0, 0], [-3e38, 0, 0], [1e30, 0, 0], [2, 0, 0]]])
-    _, idx = check(method, points, points, 5, sound=torch.tensor([[True, True, True, False, True]]))
+    _, idx = check(method, points, points, 5, valid=torch.tensor([[True, True, True, False, True]]))
     assert idx[0, 1].tolist() == [1, 4, 0, 2, -1]
 
 
@@ -83,8 +83,8 @@ def test_values_that_were_promised_finite_and_are_not_end_within_bounds(method):
 @every_method
 def test_strided_and_broadcast_arguments(method):
     query, points = lattice(3, 8, 2).permute(2, 1, 0)[:, ::2], lattice(3, 90).T.expand(2, -1, -1)
-    wanted, sound = (torch.rand(4, 2) > 0.3).T, (torch.rand(90) > 0.3).expand(2, -1)
-    check(method, query, points, 2, wanted=wanted, sound=sound)
+    query_mask, valid = (torch.rand(4, 2) > 0.3).T, (torch.rand(90) > 0.3).expand(2, -1)
+    check(method, query, points, 2, query_mask=query_mask, valid=valid)
 
 
 @every_method
@@ -92,15 +92,15 @@ def test_a_huge_cloud_is_searched_in_slices(method, monkeypatch):
     monkeypatch.setattr(neighbors, "_SLICE", 40)
     points = lattice(2, 83, 3, side=3)
     points[:, ::2] *= 1e30
-    check(method, lattice(2, 4, 3), points, 3, sound=torch.rand(2, 83) > 0.2)
-    check("table", lattice(2, 4, 3), points, 75, sound=torch.rand(2, 83) > 0.2)
+    check(method, lattice(2, 4, 3), points, 3, valid=torch.rand(2, 83) > 0.2)
+    check("table", lattice(2, 4, 3), points, 75, valid=torch.rand(2, 83) > 0.2)
 
 
 @pytest.mark.parametrize(("method", "scratch"), [("table", 5000), ("table", 25000), ("scan", 50)])
 def test_scratch_memory_is_bounded_by_taking_queries_in_turn(method, scratch, monkeypatch):
     monkeypatch.setattr({"table": table, "scan": scan}[method], "SCRATCH", scratch)
-    wanted, sound = torch.rand(3, 5) > 0.2, torch.rand(3, 2100) > 0.2
-    check(method, lattice(3, 5, 3), lattice(3, 2100, 3), 2, wanted=wanted, sound=sound)
+    query_mask, valid = torch.rand(3, 5) > 0.2, torch.rand(3, 2100) > 0.2
+    check(method, lattice(3, 5, 3), lattice(3, 2100, 3), 2, query_mask=query_mask, valid=valid)
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,8 @@ def test_scratch_memory_is_bounded_by_taking_queries_in_turn(method, scratch, mo
     ],
 )
 def test_few_queries_share_out_the_cloud(dtype, k, parts, watch, gpu_shapes):
-    sound = torch.arange(4300) >= torch.tensor([[0], [4298]])
-    check("scan", lattice(2, 1, 3, dtype=dtype), lattice(2, 4300, 3, dtype=dtype), k, sound=sound)
+    valid = torch.arange(4300) >= torch.tensor([[0], [4298]])
+    check("scan", lattice(2, 1, 3, dtype=dtype), lattice(2, 4300, 3, dtype=dtype), k, valid=valid)
     assert watch is None or watch.launches == [("_scan", 2 * parts), ("_merge", 2)]
 
 
@@ -156,7 +156,7 @@ def test_the_choice_of_method(queries, count, dims, k, indexed, method):
 @pytest.mark.parametrize("method", ["walk", "sorted walk"])
 def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, watch):
     monkeypatch.setattr(schedule, "_run_length", lambda *_: 3)
-    check(method, lattice(2, 4, 3), lattice(2, 70, 3), 2, wanted=torch.rand(2, 4) > 0.3)
+    check(method, lattice(2, 4, 3), lattice(2, 70, 3), 2, query_mask=torch.rand(2, 4) > 0.3)
     assert watch is None or watch.launches[-1] == ("_walk", 4)
 
 
@@ -165,17 +165,17 @@ def test_a_cloud_that_queries_itself_needs_no_sorting(indexed, monkeypatch):
     """Nor is a point left out of the tree's order because it is left out of the tree."""
     monkeypatch.delattr(traversal, "in_tree_order")
     monkeypatch.setattr(neighbors, "_FEWEST_TREE_POINTS", 0)
-    points, sound = lattice(2, 100, 3), torch.rand(2, 100) > 0.3
-    cloud = moved((points, sound))
+    points, valid = lattice(2, 100, 3), torch.rand(2, 100) > 0.3
+    cloud = moved((points, valid))
     index = neighbors.build_index(*cloud) if indexed else None
     actual = neighbors.search_by("sorted walk", cloud[0], None, *cloud, 2, False, torch.inf, index)
-    expected = brute_force(points, None, points, sound, 2, False, torch.inf)
+    expected = brute_force(points, None, points, valid, 2, False, torch.inf)
     torch.testing.assert_close(moved(actual, "cpu"), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("k", [11, 32])
 def test_lists_that_are_filled_by_merging(k):
-    check("walk", lattice(1, 6, 3), lattice(1, 200, 3, side=4), k, sound=torch.rand(1, 200) > 0.2)
+    check("walk", lattice(1, 6, 3), lattice(1, 200, 3, side=4), k, valid=torch.rand(1, 200) > 0.2)
 
 
 @pytest.mark.slow
@@ -183,9 +183,12 @@ def test_lists_that_are_filled_by_merging(k):
 @both_dtypes
 @pytest.mark.parametrize(("dims", "k"), [(3, 32), (5, 33)])
 def test_every_variant_with_a_gpu_s_program_shapes(method, dtype, dims, k, gpu_shapes):
-    wanted, sound = torch.tensor([[True] * 5, [False, True, False, False, False]]), torch.rand(2, 1100) > 0.1
+    query_mask, valid = (
+        torch.tensor([[True] * 5, [False, True, False, False, False]]),
+        torch.rand(2, 1100) > 0.1,
+    )
     query, points = lattice(2, 5, dims, dtype=dtype), lattice(2, 1100, dims, dtype=dtype)
-    check(method, query, points, k, wanted=wanted, sound=sound, cityblock=dims == 5)
+    check(method, query, points, k, query_mask=query_mask, valid=valid, cityblock=dims == 5)
 
 
 @pytest.mark.slow
@@ -224,8 +227,8 @@ def test_random_searches(data):
         query,
         points,
         k,
-        wanted=data.draw(st.sampled_from([None, torch.rand(items, queries) > 0.3])),
-        sound=data.draw(st.sampled_from([None, torch.rand(items, count) > torch.rand(items, 1)])),
+        query_mask=data.draw(st.sampled_from([None, torch.rand(items, queries) > 0.3])),
+        valid=data.draw(st.sampled_from([None, torch.rand(items, count) > torch.rand(items, 1)])),
         cityblock=data.draw(st.booleans()),
         limit=data.draw(st.sampled_from([torch.inf, 0.25])),
     )

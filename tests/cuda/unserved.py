@@ -25,7 +25,7 @@ from tests.cuda.remote import DEVICE
 from tests.cuda.support import moved
 from workbench.checks import widest_float
 from workbench.compat import loss, ops, structures
-from workbench.dispatch.routing import Dispatcher
+from workbench.dispatch.dispatcher import Dispatcher
 
 
 def forbid_float64():

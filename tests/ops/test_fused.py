@@ -11,7 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import workbench as wb
 from tests import oracles
 from tests.ops.shapes import METRICS, assert_near, crumpled, doubles, rand, tetrahedron, with_extra
-from workbench.ops.guard import Screen
+from workbench.ops.guard import NanGuard
 
 UNIFORMS = torch.from_numpy(np.random.default_rng(0).random((7, 3)))
 TARGET = torch.from_numpy(np.random.default_rng(1).random((9, 3)) * 3)
@@ -38,8 +38,8 @@ every_loss = pytest.mark.parametrize(("name", "options"), LOSSES.values(), ids=L
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
     """Under "propagate" nothing looks at the values, so the bad ones reach the fused code too."""
-    can_look_at = Screen.can_look_at
-    monkeypatch.setattr(Screen, "can_look_at", lambda s, x: s.policy != "propagate" and can_look_at(s, x))
+    can_read = NanGuard.can_read
+    monkeypatch.setattr(NanGuard, "can_look_at", lambda s, x: s.policy != "propagate" and can_read(s, x))
 
 
 def awkward():

@@ -18,7 +18,7 @@ from tests.ops.shapes import (
     tetrahedron,
     with_extra,
 )
-from workbench.ops import nearest
+from workbench.ops import packed_knn
 
 every_weighting = pytest.mark.parametrize("weighting", WEIGHTINGS)
 
@@ -254,11 +254,11 @@ def test_k_replaces_a_meshs_edges_but_not_its_boundary():
 @every_weighting
 def test_omit_smooths_the_sound_faces_and_leaves_the_bad_vertex(smooth, weighting):
     mesh = crumpled()
-    sound = wb.Mesh(mesh.verts.clone(), mesh.faces[(mesh.faces != 14).all(1)])
+    valid = wb.Mesh(mesh.verts.clone(), mesh.faces[(mesh.faces != 14).all(1)])
     mesh.verts[14, 1] = torch.inf
     result, others = smooth(mesh, weighting=weighting, pin="boundary", nan_policy="omit"), np.arange(36) != 14
     assert_near(
-        result[others], expected(sound, weighting=weighting, pinned=oracles.boundary(sound.faces))[others]
+        result[others], expected(valid, weighting=weighting, pinned=oracles.boundary(valid.faces))[others]
     )
     assert torch.equal(result[14], mesh.verts[14])
 
@@ -297,13 +297,13 @@ def test_a_batch_of_very_different_clouds_is_searched_without_much_padding(monke
     sizes = [3, 700, 0, 12, 40, 1, 33, 12, 300] + [12] * 50
     clouds = [torch.rand(size, 3, dtype=torch.float64) for size in sizes]
     expected = [wb.taubin_smooth(cloud, k=4, steps=1).verts for cloud in clouds]
-    searched, search = [], nearest.find
+    searched, search = [], packed_knn.find
 
     def counting(cloud, *args, **options):
         searched.append(cloud.raw.shape[:-1].numel())
         return search(cloud, *args, **options)
 
-    monkeypatch.setattr(nearest, "find", counting)
+    monkeypatch.setattr(packed_knn, "find", counting)
     smooth = wb.taubin_smooth(wb.MeshBatch(clouds), k=4, steps=1)
     torch.testing.assert_close([item.verts for item in smooth], expected)
     assert sum(sizes) <= sum(searched) <= 2 * sum(sizes)

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
 from workbench.compat._arguments import check_tensor, speaking_as
-from workbench.dispatch.rows import sum_into
+from workbench.dispatch.indexing import sum_into
 from workbench.mesh import Mesh, MeshBatch
-from workbench.ops.guard import Screen, keep
-from workbench.ops.numerics import cross, dot, nonzero, unit
-from workbench.ops.surface import Surface, area_normals, screen_mesh
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
+from workbench.ops.numerics import cross, dot, safe_divisor, unit
+from workbench.ops.surface import Surface, area_normals, validate_mesh
 
 
 class Triangles(NamedTuple):
@@ -32,7 +33,7 @@ class Triangles(NamedTuple):
         sides = unit_sides(self.corners)
         products = -dot(sides.roll(-1, -2), sides.roll(1, -2))
         twice_areas = dot(cross(sides[..., 0, :], sides[..., 1, :]), self.normals)
-        return keep(products / nonzero(twice_areas)[..., None], twice_areas != 0, 1)
+        return masked(products / safe_divisor(twice_areas)[..., None], twice_areas != 0, 1)
 
     def have_area(self) -> Tensor:
         """(F,) the faces that are not degenerate, even if their area underflows."""
@@ -42,7 +43,7 @@ class Triangles(NamedTuple):
 def triangles_of(surface: Surface) -> Triangles:
     corners = surface.triangles()
     sides, scaled = corners.roll(-1, -2) - corners, area_normals(corners)
-    normals = unit(keep(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
+    normals = unit(masked(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
     return Triangles(corners, dot(cross(sides[..., 0, :], sides[..., 1, :]), normals) / 2, normals)
 
 
@@ -53,7 +54,7 @@ def sum_at_verts(surface: Surface, values: Tensor) -> Tensor:
 
 def reciprocal(values: Tensor) -> Tensor:
     """1 / values, and 0 for 0."""
-    return torch.where(values == 0, 0, 1 / nonzero(values))
+    return torch.where(values == 0, 0, 1 / safe_divisor(values))
 
 
 def as_single(function: str, verts: Any, faces: Any) -> Mesh:
@@ -62,8 +63,8 @@ def as_single(function: str, verts: Any, faces: Any) -> Mesh:
     return Mesh(verts, faces)
 
 
-def screened(function: str, mesh: Mesh | MeshBatch) -> tuple[Screen, Surface]:
+def validated(function: str, mesh: Mesh | MeshBatch) -> tuple[NanGuard, Surface]:
     """Refuse non-finite vertices and bad indices. Results must leave through the screen's `finish`."""
-    screen = Screen(function, "raise")
+    guard = NanGuard(function, "raise")
     with speaking_as(function, None):
-        return screen, screen_mesh(screen, mesh)
+        return guard, validate_mesh(guard, mesh)

@@ -17,10 +17,10 @@ _THIN, _LEAST_SINE, _SLACK = 2.0**-6, 2.0**-27, 1 - 1e-12  # As in `portable.clo
 
 
 def closest_faces(
-    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+    query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """See `portable.closest.closest_faces`."""
-    positions, corners, mask = array(verts), array(faces), mask_array(sound)
+    positions, corners, mask = array(verts), array(faces), mask_array(valid)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
     starts = np.append(np.arange(batch)[:, None] * count + array(offsets)[:-1], batch * count)
     centers = np.empty((batch * count, 3), positions.dtype)

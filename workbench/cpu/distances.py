@@ -89,7 +89,7 @@ def least_lanes(_: Any, block: Any, size: Any) -> Any:
     return types.int64(block, types.int32), generate
 
 
-def as_columns(points: np.ndarray, sound: np.ndarray) -> np.ndarray:
+def as_columns(points: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """`points` (N, P, D) axis by axis, in whole blocks. Padding and what the flat mask omits are NaN.
 
     NaN is within no bound.
@@ -99,8 +99,8 @@ def as_columns(points: np.ndarray, sound: np.ndarray) -> np.ndarray:
     columns = np.empty((items, dims, (-(-count // BLOCK) | 1) * BLOCK), points.dtype)
     columns[:, :, :count] = points.transpose(0, 2, 1)
     columns[:, :, count:] = np.nan
-    if len(sound):
-        np.copyto(columns[:, :, :count], np.nan, where=~sound.reshape(items, 1, count))
+    if len(valid):
+        np.copyto(columns[:, :, :count], np.nan, where=~valid.reshape(items, 1, count))
     return columns
 
 

@@ -27,11 +27,11 @@ class _State(NamedTuple):
     visited: np.ndarray  # scratch: the nodes that one pick touches
 
 
-def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """See `portable.farthest.farthest_points`."""
     cloud = array(points)
     items, count, dims = cloud.shape
-    forest = point_forest(cloud, mask_array(sound))
+    forest = point_forest(cloud, mask_array(valid))
     nodes, coords = len(forest.nodes), forest.rows.reshape(-1)
     state = _State(
         np.full((items, count + BLOCK), np.inf, cloud.dtype),

@@ -174,8 +174,8 @@ def _find_sides(
 
 
 @intrinsic
-def _matches(_: Any, values: Any, start: Any, wanted: Any) -> Any:
-    """A bit for each of the next few `values` that is the `wanted` one."""
+def _matches(_: Any, values: Any, start: Any, query_mask: Any) -> Any:
+    """A bit for each of the next few `values` that is the `query_mask` one."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (values,) = simd.data(context, builder, signature, args, 0)

@@ -18,16 +18,16 @@ _PAGE, _HUGE = 1 << 12, 1 << 28  # Bytes
 _TILE = 16  # Queries that share one pass over the points.
 
 
-def build_index(points: Tensor, sound: Tensor | None) -> Forest | None:
+def build_index(points: Tensor, valid: Tensor | None) -> Forest | None:
     """What `search` can reuse for `points` (N, P, D)."""
-    return point_forest(array(points), mask_array(sound)) if points.shape[2] <= _MOST_TREE_DIMS else None
+    return point_forest(array(points), mask_array(valid)) if points.shape[2] <= _MOST_TREE_DIMS else None
 
 
 def search(
     query: Tensor,
-    wanted: Tensor | None,
+    query_mask: Tensor | None,
     points: Tensor,
-    sound: Tensor | None,
+    valid: Tensor | None,
     k: int,
     cityblock: bool,
     limit: float,
@@ -42,11 +42,11 @@ def search(
     _touch(idx)
     job = Job(rows, cityblock, rows.dtype.type(limit), dists, idx)
     if index is None and (dims > _MOST_TREE_DIMS or queries < _FEWEST_TREE_QUERIES):
-        _search_by_scan(job, array(points), mask_array(sound))
+        _search_by_scan(job, array(points), mask_array(valid))
     else:
-        _search_by_tree(job, mask_array(wanted), array(points), mask_array(sound), index)
-    if wanted is not None:
-        unwanted = ~mask_array(wanted)
+        _search_by_tree(job, mask_array(query_mask), array(points), mask_array(valid), index)
+    if query_mask is not None:
+        unwanted = ~mask_array(query_mask)
         dists[unwanted], idx[unwanted] = np.inf, -1
     shape = items, queries, k
     return torch.from_numpy(dists.reshape(shape)), torch.from_numpy(idx.reshape(shape))
@@ -60,30 +60,30 @@ def _touch(result: np.ndarray) -> None:
 
 
 def _search_by_tree(
-    job: Job, wanted: np.ndarray, points: np.ndarray, sound: np.ndarray, index: Forest | None
+    job: Job, query_mask: np.ndarray, points: np.ndarray, valid: np.ndarray, index: Forest | None
 ) -> None:
     items, count, _ = points.shape
     queries, k = len(job.query) // items, min(job.idx.shape[1], count)
     built: dict[str, Forest] = {}
 
     def index_points() -> None:
-        built["points"] = index or point_forest(points, sound)
+        built["points"] = index or point_forest(points, valid)
 
     def order_queries() -> None:
-        built["queries"] = partition(job.query, np.arange(items + 1) * queries, wanted, BLOCK)
+        built["queries"] = partition(job.query, np.arange(items + 1) * queries, query_mask, BLOCK)
 
     same = queries == count and np.may_share_memory(job.query, points)  # Quicker to rule out.
-    if same and job.query.ctypes.data == points.ctypes.data and np.array_equal(wanted, sound):
+    if same and job.query.ctypes.data == points.ctypes.data and np.array_equal(query_mask, valid):
         index_points()
     else:
         side_by_side(index_points, order_queries, worthwhile=index is None and len(job.query) > 20_000)
     walk(job, built["points"], built.get("queries", built["points"]), k)
 
 
-def _search_by_scan(job: Job, points: np.ndarray, sound: np.ndarray) -> None:
+def _search_by_scan(job: Job, points: np.ndarray, valid: np.ndarray) -> None:
     items, count, dims = points.shape
     k = min(job.idx.shape[1], count)
-    columns = as_columns(points, sound)
+    columns = as_columns(points, valid)
     ids = np.arange(columns.shape[2], dtype=np.uint32)
 
     def work(start: int, stop: int) -> None:

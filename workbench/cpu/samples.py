@@ -19,10 +19,10 @@ class _Samples(NamedTuple):
     corners: np.ndarray
 
 
-def place(
+def place_samples(
     verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """See `portable.samples.place`."""
+    """See `portable.samples.place_samples`."""
     positions, shape = array(verts).reshape(-1, *verts.shape[-2:]), (picked.numel(), 3)
     out = _Samples(*(np.empty(shape, dtype) for dtype in (*[positions.dtype] * 3, np.int64)))
     given = positions, array(faces), array(offsets), array(picked).reshape(-1), array(draws).reshape(shape)

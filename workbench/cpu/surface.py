@@ -11,9 +11,9 @@ from workbench.cpu.threads import in_parallel
 from workbench.cpu.vectors import cross, dot, has_area, load, minus
 
 
-def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
     """See `portable.surface.pick_faces`."""
-    positions, corners, mask = array(verts), array(faces), mask_array(sound)
+    positions, corners, mask = array(verts), array(faces), mask_array(valid)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
     starts = np.append(np.arange(batch)[:, None] * count + array(offsets)[:-1], batch * count)
     areas, tolerance = np.empty(batch * count), flatness(verts.dtype)
@@ -40,7 +40,7 @@ def _measure(
     stop: int,
     verts: np.ndarray,
     faces: np.ndarray,
-    sound: np.ndarray,
+    valid: np.ndarray,
     tolerance: float,
     areas: np.ndarray,
 ) -> None:
@@ -48,7 +48,7 @@ def _measure(
     for item in range(start // count, (stop - 1) // count + 1):
         for row in range(max(start, item * count), min(stop, (item + 1) * count)):
             areas[row] = 0
-            if len(sound) == 0 or sound[row]:
+            if len(valid) == 0 or valid[row]:
                 face = faces[row - item * count]
                 a = load(verts[item, face[0]])
                 ab, ac = minus(load(verts[item, face[1]]), a), minus(load(verts[item, face[2]]), a)

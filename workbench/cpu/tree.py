@@ -49,8 +49,8 @@ def root(offsets: np.ndarray, item: int) -> int:
     return 2 * offsets[item] + item
 
 
-def partition(points: np.ndarray, offsets: np.ndarray, sound: np.ndarray, leaf_size: int) -> Forest:
-    """Trees, without boxes yet, over the rows of `points` (T, D) that the flat mask `sound` keeps."""
+def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_size: int) -> Forest:
+    """Trees, without boxes yet, over the rows of `points` (T, D) that the flat mask `valid` keeps."""
     (total, dims), items = points.shape, len(offsets) - 1
     forest = Forest(
         offsets,
@@ -77,17 +77,17 @@ def partition(points: np.ndarray, offsets: np.ndarray, sound: np.ndarray, leaf_s
             np.empty(most, np.uint32),
             np.empty((most, dims), points.dtype),
         )
-        given = start, stop, points, sound, leaf_size, generic_dims(dims), forest, grid, sorter
+        given = start, stop, points, valid, leaf_size, generic_dims(dims), forest, grid, sorter
         in_one_piece(lambda: _partition(*given, np.empty(most, np.uint16)), long=most >= _LONG_BUILD)
 
     in_parallel(work, items, 8192 * items // max(total, 1))
     return forest
 
 
-def point_forest(points: np.ndarray, sound: np.ndarray) -> Forest:
+def point_forest(points: np.ndarray, valid: np.ndarray) -> Forest:
     """Searchable trees over `points` (N, P, D). Each leaf's rows are stored axis by axis, as one block."""
     items, count, dims = points.shape
-    forest = partition(points.reshape(-1, dims), np.arange(items + 1) * count, sound, BLOCK)
+    forest = partition(points.reshape(-1, dims), np.arange(items + 1) * count, valid, BLOCK)
 
     def work(start: int, stop: int) -> None:
         spare = np.empty(BLOCK * dims, points.dtype)
@@ -120,7 +120,7 @@ def _partition(
     start: int,
     stop: int,
     points: np.ndarray,
-    sound: np.ndarray,
+    valid: np.ndarray,
     leaf_size: int,
     any_dims: int | None,
     forest: Forest,
@@ -135,7 +135,7 @@ def _partition(
         rows, ids = forest.rows[offset:], forest.ids[offset:]
         nodes, count = forest.nodes[root(forest.offsets, item) :], 0
         for i in range(forest.offsets[item + 1] - offset):
-            if len(sound) == 0 or sound[offset + i]:
+            if len(valid) == 0 or valid[offset + i]:
                 ids[count], codes[count] = i, 0
                 for axis in range(dims):
                     rows[count, axis] = points[offset + i, axis]

@@ -21,10 +21,10 @@ _FLAT = 1e-4
 _PLANARITY, _REACH, _VARIANCE, _BLUR, _THICKNESS, _LAYERED, _AREA, _MEAN_PLANARITY = range(8)
 
 
-def cast_votes(
+def orientation_votes(
     points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor, mirroring: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """See `portable.votes.cast_votes`."""
+    """See `portable.votes.orientation_votes`."""
     coords, given = (array(x.flatten(0, 1)).astype(np.float64, copy=False) for x in (points, normals))
     neighbors, count = array(idx.flatten(0, 1)), idx.shape[1]
     table, smoothed, votes = (

@@ -27,10 +27,10 @@ _WORK_PER_FACE = 160  # On a GPU with few float64 units.
 
 
 def closest_faces(
-    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+    query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """See `portable.closest.closest_faces`."""
-    return closest_faces_by(choose(query, faces), query, verts, faces, sound, offsets)
+    return closest_faces_by(choose(query, faces), query, verts, faces, valid, offsets)
 
 
 def choose(query: Tensor, faces: Tensor) -> Method:
@@ -39,7 +39,7 @@ def choose(query: Tensor, faces: Tensor) -> Method:
 
 
 def closest_faces_by(
-    method: Method, query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+    method: Method, query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """`closest_faces` by one method."""
     (batch, meshes, queries, _), device = query.shape, query.device
@@ -47,7 +47,7 @@ def closest_faces_by(
     if meshes > 1:
         places = torch.arange(len(faces), device=device)
         owners = torch.searchsorted(offsets, places, right=True, out_int32=True)
-    index = tree.build(verts[:, faces.clamp(0, verts.shape[1] - 1)], sound, owners)
+    index = tree.build(verts[:, faces.clamp(0, verts.shape[1] - 1)], valid, owners)
     order = traversal.in_tree_order(query, index) if method == "sorted walk" else None
     face, region = faces.new_empty(query.shape[:-1]), faces.new_empty(query.shape[:-1])
     schedule.launch_walks(

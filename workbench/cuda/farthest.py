@@ -16,9 +16,9 @@ _TILE = tl.constexpr(2048)
 _MOST_FOR_PASSES = 1 << 26  # Work that one block should do in about the time that the rounds take to launch.
 
 
-def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """See `portable.farthest.farthest_points`."""
-    return farthest_points_by(choose(points, n), points, sound, start, n)
+    return farthest_points_by(choose(points, n), points, valid, start, n)
 
 
 def choose(points: Tensor, n: int) -> Method:
@@ -28,14 +28,14 @@ def choose(points: Tensor, n: int) -> Method:
     return "rounds" if is_long and count > rounds.CANDIDATES.value else "passes"
 
 
-def farthest_points_by(method: Method, points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+def farthest_points_by(method: Method, points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """`farthest_points` by one method."""
     idx = start.new_full((len(points), n), -1)
     idx[:, 0] = start
     if method == "rounds":
-        rounds.pick(points.contiguous(), sound, start, idx)
+        rounds.pick(points.contiguous(), valid, start, idx)
     else:
-        _pick_by_passes(points.contiguous(), sound, idx)
+        _pick_by_passes(points.contiguous(), valid, idx)
     return idx
 
 

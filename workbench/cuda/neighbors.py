@@ -22,9 +22,9 @@ _FEWEST_TREE_QUERIES = 200  # Building a tree costs at least as much as this man
 _FEWEST_TREE_PAIRS = 1 << 22  # and its launches take as long as this many pairs for each multiprocessor.
 
 
-def build_index(points: Tensor, sound: Tensor | None) -> list[tree.Tree] | None:
+def build_index(points: Tensor, valid: Tensor | None) -> list[tree.Tree] | None:
     """What `search` can reuse for `points` (N, P, D): a tree for each of its `_slices`."""
-    return [tree.build(*cloud) for cloud in _slices(points, sound)] if _suits_a_tree(points) else None
+    return [tree.build(*cloud) for cloud in _slices(points, valid)] if _suits_a_tree(points) else None
 
 
 def _suits_a_tree(points: Tensor) -> bool:
@@ -33,9 +33,9 @@ def _suits_a_tree(points: Tensor) -> bool:
 
 def search(
     query: Tensor,
-    wanted: Tensor | None,
+    query_mask: Tensor | None,
     points: Tensor,
-    sound: Tensor | None,
+    valid: Tensor | None,
     k: int,
     cityblock: bool,
     limit: float,
@@ -43,7 +43,7 @@ def search(
 ) -> tuple[Tensor, Tensor]:
     """See `portable.neighbors.search`."""
     method = choose(query, points, k, index is not None)
-    return search_by(method, query, wanted, points, sound, k, cityblock, limit, index)
+    return search_by(method, query, query_mask, points, valid, k, cityblock, limit, index)
 
 
 def choose(query: Tensor, points: Tensor, k: int, indexed: bool) -> Method:
@@ -71,9 +71,9 @@ def variant(query: Tensor, points: Tensor, k: int, indexed: bool) -> tuple[int, 
 def search_by(
     method: Method,
     query: Tensor,
-    wanted: Tensor | None,
+    query_mask: Tensor | None,
     points: Tensor,
-    sound: Tensor | None,
+    valid: Tensor | None,
     k: int,
     cityblock: bool,
     limit: float,
@@ -81,8 +81,8 @@ def search_by(
 ) -> Found:
     """`search` by one method."""
     found = None
-    for i, cloud in enumerate(_slices(points, sound)):
-        request = Request(query, wanted, *cloud, min(k, cloud[0].shape[1]), cityblock, limit)
+    for i, cloud in enumerate(_slices(points, valid)):
+        request = Request(query, query_mask, *cloud, min(k, cloud[0].shape[1]), cityblock, limit)
         if method == "scan":
             part = scan.search(request)
         elif method == "table":
@@ -98,12 +98,12 @@ def search_by(
     return found
 
 
-def _slices(points: Tensor, sound: Tensor | None) -> list[tuple[Tensor, Tensor | None]]:
+def _slices(points: Tensor, valid: Tensor | None) -> list[tuple[Tensor, Tensor | None]]:
     """A huge cloud is searched a slice at a time, which bounds one warp's work and keeps ids in 32 bits."""
     if points.shape[1] <= _SLICE:
-        return [(points, sound)]
+        return [(points, valid)]
     clouds = points.split(_SLICE, 1)
-    masks = [None] * len(clouds) if sound is None else sound.split(_SLICE, 1)
+    masks = [None] * len(clouds) if valid is None else valid.split(_SLICE, 1)
     return list(zip(clouds, masks, strict=True))
 
 

@@ -18,9 +18,9 @@ class Request(NamedTuple):
     """The arguments of `portable.neighbors.search`, with k at most the number of points."""
 
     query: Tensor
-    wanted: Tensor | None
+    query_mask: Tensor | None
     points: Tensor
-    sound: Tensor | None
+    valid: Tensor | None
     k: int
     cityblock: bool
     limit: float
@@ -42,11 +42,11 @@ class Request(NamedTuple):
         group = max(rows // queries, 1)
         for item in range(0, items, group):
             batch = slice(item, item + group)
-            clouds = self._replace(points=self.points[batch], sound=_part(self.sound, batch))
+            clouds = self._replace(points=self.points[batch], valid=_part(self.valid, batch))
             for row in range(0, queries, rows):
                 tile = batch, slice(row, row + rows)
                 dists[tile], idx[tile] = answer(
-                    clouds._replace(query=self.query[tile], wanted=_part(self.wanted, tile))
+                    clouds._replace(query=self.query[tile], query_mask=_part(self.query_mask, tile))
                 )
         return dists, idx
 

@@ -21,10 +21,10 @@ _BLOCK = tl.constexpr(128)
 _WORK = 1024 * _BLOCK.value  # Some float64 arithmetic for each lane.
 
 
-def place(
+def place_samples(
     verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """See `portable.samples.place`."""
+    """See `portable.samples.place_samples`."""
     points, bary, normals = (verts.new_empty(draws.shape) for _ in range(3))
     corners, n = torch.empty_like(points, dtype=torch.int64), picked.shape[-1]
     _place.launch(

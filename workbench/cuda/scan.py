@@ -45,9 +45,9 @@ def _answer(request: Request, count: int, rows: int, span: int, work: int) -> Fo
         items * ceil_div(queries, rows) * parts,
         work,
         request.query.contiguous(),
-        request.mask(request.wanted),
+        request.mask(request.query_mask),
         request.points,
-        request.mask(request.sound),
+        request.mask(request.valid),
         *found,
         *(queries, count, dims, span, k, int(request.cityblock), limit),
         DIMS=fixed_dims(request.query),
@@ -73,9 +73,9 @@ def _answer(request: Request, count: int, rows: int, span: int, work: int) -> Fo
 def _scan(
     first: tl.int64,
     query: tl.tensor,
-    wanted: tl.tensor,
+    query_mask: tl.tensor,
     points: tl.tensor,
-    sound: tl.tensor,
+    valid: tl.tensor,
     dists: tl.tensor,
     idx: tl.tensor,
     queries: tl.int64,
@@ -97,7 +97,7 @@ def _scan(
     item, part = program // parts // groups, program % parts
     own = program // parts % groups * ROWS + tl.arange(0, ROWS)[:, None]
     rows, inside = item * queries + own, own < queries
-    asking = selected(wanted, rows, inside)
+    asking = selected(query_mask, rows, inside)
     found = shortlist.empty(asking, limit, k, dists, DEPTH)
     tiles = tl.cdiv(tl.minimum(span, count - part * span), _TILE)
     own_query, cloud, lanes = query + rows * dims, points + item * count * dims, tl.arange(0, _TILE)[None, :]
@@ -105,7 +105,7 @@ def _scan(
     for _ in range(tiles):
         start = part * span + tile * _TILE
         near, present = tile_distances(own_query, asking, cloud, start, lanes, count, dims, cityblock, DIMS)
-        present = selected(sound, item * count + start + lanes, present)
+        present = selected(valid, item * count + start + lanes, present)
         found = shortlist.offer(found, shortlist.unless(~present, as_keys(near)), start.to(tl.int32) + lanes)
         tile += tl.where(tile + stride < tiles, stride, stride - tiles)
     place = (rows * parts + part) * k

@@ -13,7 +13,7 @@ _BLOCK = tl.constexpr(256)
 _WORK = 1024 * _BLOCK.value  # Some float64 arithmetic and a binary search for each lane.
 
 
-def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
     """See `portable.surface.pick_faces`."""
     (batch, meshes, n), count, offsets = draws.shape, len(faces), offsets.contiguous()
     areas = verts.new_empty((batch, count), dtype=torch.float64)
@@ -22,7 +22,7 @@ def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tens
     _measure.launch(
         programs,
         _WORK,
-        *(verts.contiguous(), faces.contiguous(), optional(sound, torch.bool, verts.device), offsets),
+        *(verts.contiguous(), faces.contiguous(), optional(valid, torch.bool, verts.device), offsets),
         *(areas, largest, verts.shape[1], count, meshes),
         FLATNESS=flatness(verts.dtype),
         warps=8,
@@ -45,7 +45,7 @@ def _measure(
     first: tl.int64,
     verts: tl.tensor,
     faces: tl.tensor,
-    sound: tl.tensor,
+    valid: tl.tensor,
     offsets: tl.tensor,
     areas: tl.tensor,
     largest: tl.tensor,
@@ -56,7 +56,7 @@ def _measure(
 ) -> None:
     """Twice each face's area, and the bits of each mesh's largest. A maximum is the same in any order."""
     item, rows = _block_of(program_number(first), count)
-    using, positions = selected(sound, item * count + rows, rows < count), verts + item * num_verts * 3
+    using, positions = selected(valid, item * count + rows, rows < count), verts + item * num_verts * 3
     a = _corner(positions, faces + rows * 3, using, num_verts)
     ab = minus(_corner(positions, faces + rows * 3 + 1, using, num_verts), a)
     ac = minus(_corner(positions, faces + rows * 3 + 2, using, num_verts), a)

@@ -46,9 +46,9 @@ def _answer(request: Request, count: int) -> Found:
         items * ceil_div(queries, rows) * ceil_div(count, _TILE.value),
         cost(request.points, rows * _TILE.value * dims),
         request.query.contiguous(),
-        request.mask(request.wanted),
+        request.mask(request.query_mask),
         request.points,
-        request.mask(request.sound),
+        request.mask(request.valid),
         keys,
         *(queries, count, dims, int(request.cityblock), limit_key(request.limit, dtype), infinity + 1),
         DIMS=fixed_dims(request.query),
@@ -81,9 +81,9 @@ def _smallest(keys: Tensor, k: int) -> Found:
 def _tabulate(
     first: tl.int64,
     query: tl.tensor,
-    wanted: tl.tensor,
+    query_mask: tl.tensor,
     points: tl.tensor,
-    sound: tl.tensor,
+    valid: tl.tensor,
     keys: tl.tensor,
     queries: tl.int64,
     count: tl.int64,
@@ -103,7 +103,7 @@ def _tabulate(
     own_query, cloud = query + rows * dims, points + item * count * dims
     near, present = tile_distances(own_query, inside, cloud, start, lanes, count, dims, cityblock, DIMS)
     tile = as_keys(near)
-    allowed = selected(wanted, rows, inside) & selected(sound, item * count + start + lanes, present)
+    allowed = selected(query_mask, rows, inside) & selected(valid, item * count + start + lanes, present)
     tile = tl.where(allowed & (tile <= limit.to(tile.dtype)), tile, missing.to(tile.dtype))
     tl.store(keys + rows * count + start + lanes, tile, inside & present)
 

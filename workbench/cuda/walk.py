@@ -27,7 +27,7 @@ def search(request: Request, tree: Tree, sort: bool) -> Found:
         (items, queries),
         tree.ids.shape[1],
         (512 * k * (depth + 4), cost(points, LANES.value * padded_dims(dims))),
-        *(query, request.mask(request.wanted), optional(order, torch.int32, query.device)),
+        *(query, request.mask(request.query_mask), optional(order, torch.int32, query.device)),
         *(*found, *tree.arguments()),
         *(queries, 0 if order is None else order.shape[1], dims, k),
         *(int(request.cityblock), limit_key(request.limit, query.dtype)),

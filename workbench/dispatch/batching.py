@@ -48,7 +48,7 @@ def flatten_optional(
     return None if tensor is None else flatten(tensor, batch, core, may_share=may_share)
 
 
-class Questions:
+class QueryGroups:
     """Groups queries by the cloud or mesh that they ask about, so that each of those is indexed once.
 
     Batch dimensions along which the subject is shared fold into the query dimension.

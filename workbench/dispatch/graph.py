@@ -14,8 +14,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import flatten
+from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.host import mark_constant
-from workbench.dispatch.library import operator
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.snapshot import Snapshot
 
@@ -38,7 +38,7 @@ def _empty_adjacency(edges: Tensor, num_verts: int) -> Adjacency:
     return edges.new_empty((*batch, num_verts + 1)), neighbors, torch.empty_like(neighbors)
 
 
-@operator(
+@custom_op(
     "adjacency(Tensor edges, SymInt num_verts) -> (Tensor, Tensor, Tensor)",
     fake=_empty_adjacency,
     core_dims=(2,),
@@ -70,7 +70,7 @@ def _empty_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, .
     return edges, *_empty_adjacency(edges, num_verts)
 
 
-@operator(
+@custom_op(
     "mesh_graph(Tensor faces, SymInt num_verts, bool traced) -> (Tensor, Tensor, Tensor, Tensor)",
     fake=_empty_graph,
     core_dims=(None,),
@@ -95,7 +95,7 @@ def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...
     return tuple(part.clone() for part in parts) if traced else parts
 
 
-@operator(
+@custom_op(
     "face_edges(Tensor faces, SymInt num_verts, bool traced) -> Tensor",
     fake=lambda faces, *_: faces.new_empty(faces.shape),
     core_dims=(None,),
@@ -120,7 +120,7 @@ def joined_faces(faces: Tensor, seams: Tensor) -> Tensor:
     return _connectivity(seams, count, by_seams).get("faces", derive)
 
 
-@operator(
+@custom_op(
     "joined_graph(Tensor faces, Tensor seams, bool traced) -> (Tensor, Tensor, Tensor, Tensor)",
     fake=lambda faces, seams, traced: _empty_graph(faces, seams.shape[0], traced),
     core_dims=(None, None),
@@ -131,7 +131,7 @@ def joined_graph(faces: Tensor, seams: Tensor, traced: bool) -> tuple[Tensor, ..
     return mesh_graph(joined_faces(faces, seams), len(seams), traced)
 
 
-@operator(
+@custom_op(
     "joined_face_edges(Tensor faces, Tensor seams, bool traced) -> Tensor",
     fake=lambda faces, *_: faces.new_empty(faces.shape),
     core_dims=(None, None),

@@ -32,7 +32,7 @@ def run_on_host(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return _copy(tensor, _constant[storage] if storage in _constant else passed.setdefault(storage, {}))
 
     device = args[0].device
-    return _map(lambda tensor: tensor.to(device), kernel(*_map(to_host, args)))
+    return map_tensors(lambda tensor: tensor.to(device), kernel(*map_tensors(to_host, args)))
 
 
 def _copy(tensor: Tensor, copies: _Copies) -> Tensor:
@@ -47,8 +47,8 @@ def _copy(tensor: Tensor, copies: _Copies) -> Tensor:
     return copies[layout].view(compact.shape).expand(tensor.shape)
 
 
-def _map(move: Callable[[Tensor], Tensor], value: Any) -> Any:
+def map_tensors(move: Callable[[Tensor], Tensor], value: Any) -> Any:
     """Goes into plain tuples and lists only, so that the CPU's search tree stays as it is."""
     if type(value) in (tuple, list):
-        return type(value)(_map(move, part) for part in value)
+        return type(value)(map_tensors(move, part) for part in value)
     return move(value) if isinstance(value, Tensor) else value

@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.dispatch.routing import Dispatcher
+from workbench.dispatch.dispatcher import Dispatcher
 from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, by_first_argument
 from workbench.portable import (
-    balls,
     closest,
     farthest,
     graph,
@@ -26,7 +25,8 @@ from workbench.portable import (
     surface,
     votes,
 )
-from workbench.portable.bending import bending as portable_bending
+from workbench.portable.first_in_ball import first_in_ball as portable_first_in_ball
+from workbench.portable.normal_consistency import normal_consistency as portable_normal_consistency
 
 _FEW_DIFFERENCES = 3 << 20  # Of coordinates: 1,024 queries among 1,024 points in 3D.
 _FEW_AXES = 16  # Each takes three launches.
@@ -95,8 +95,8 @@ def _ball_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     return query, random.mask(2, 6), points, random.mask(2, 300), 7, 0.0625
 
 
-first_inside = Dispatcher(
-    balls.first_inside, "compat's ball query", is_small=_few_pairs, check=SelfCheck(_ball_arguments)
+first_in_ball = Dispatcher(
+    portable_first_in_ball, "compat's ball query", is_small=_few_pairs, check=SelfCheck(_ball_arguments)
 )
 
 
@@ -153,8 +153,8 @@ def _placement_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, .
     return verts, faces, offsets, surface.pick_faces(verts, faces, None, offsets, draws[..., 0]), draws
 
 
-place = Dispatcher(
-    samples.place,
+place_samples = Dispatcher(
+    samples.place_samples,
     "surface sampling",
     is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _FEW_ELEMENTS,
     check=SelfCheck(_placement_arguments, slack=2),  # On the CPU, torch's roots are not correctly rounded.
@@ -263,8 +263,8 @@ def _bending_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...
     return verts, faces.flatten(), graph.face_edges(faces, edges, 8).flatten() + 1, len(edges) + 1
 
 
-bending = Dispatcher(
-    portable_bending,
+normal_consistency = Dispatcher(
+    portable_normal_consistency,
     "normal consistency",
     is_small=lambda verts, corners, *_: verts.shape[:-2].numel() * len(corners) <= _FEW_ELEMENTS,
     check=SelfCheck(_bending_arguments, slack=_SUM_SLACK),
@@ -276,7 +276,7 @@ def _few_neighbors(first: Tensor, second: Tensor, *_: Any) -> bool:
 
 
 fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_few_neighbors, check=None)
-cast_votes = Dispatcher(votes.cast_votes, "normals", is_small=_few_neighbors, check=None)
+orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_few_neighbors, check=None)
 merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_few_neighbors, check=None)
 
 

@@ -2,20 +2,20 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from workbench.torch_internals import is_forward_ad_active, is_tracing_mode_active, is_transform_active
 
 
 def is_tracing() -> bool:
     """Whether the code is being recorded into a graph that will later run on other values."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
-    keys, mode = torch._C._TorchDispatchModeKey, torch._C._get_dispatch_mode
-    return mode(keys.PROXY) is not None or mode(keys.FAKE) is not None
+    return is_tracing_mode_active()
 
 
 def is_transforming() -> bool:
     """Whether a `torch.func` transform, such as vmap or grad, is running."""
-    return torch._C._are_functorch_transforms_active()
+    return is_transform_active()
 
 
 def is_concrete(*tensors: Tensor) -> bool:
@@ -25,7 +25,7 @@ def is_concrete(*tensors: Tensor) -> bool:
 
 def is_plain_autograd(*tensors: Tensor) -> bool:
     """Whether an ordinary backward pass is the only way to ask for a derivative."""
-    return is_concrete(*tensors) and forward_ad._current_level < 0
+    return is_concrete(*tensors) and not is_forward_ad_active()
 
 
 def may_need_derivative(*tensors: Tensor) -> bool:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from workbench.dispatch import kernels, scaling
 from workbench.dispatch.backends import backend_for, requesting
-from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
+from workbench.dispatch.batching import QueryGroups, batch_of, flatten, flatten_optional
+from workbench.dispatch.custom_op import custom_op
+from workbench.dispatch.dispatcher import Route
 from workbench.dispatch.host import mark_constant, run_on_host
-from workbench.dispatch.library import operator
 from workbench.dispatch.memory import check_memory
-from workbench.dispatch.routing import Route
 
 
 class _IndexedCloud:
@@ -39,10 +39,10 @@ class Prebuilt:
     An operator's arguments are only tensors and numbers, so `search` finds this by the points' address.
     """
 
-    def __init__(self, points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> None:
-        self._points, self._sound = points, sound
+    def __init__(self, points: Tensor, valid: Tensor | None, dtype: torch.dtype) -> None:
+        self._points, self._sound = points, valid
         self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
-        if points.numel() and (sound is None or sound.numel()):
+        if points.numel() and (valid is None or valid.numel()):
             _prebuilt[_address(points)] = self
             self.for_search(dtype)
 
@@ -62,21 +62,21 @@ def _address(points: Tensor) -> tuple[int, int]:
     return points.untyped_storage().data_ptr(), int(points.storage_offset())
 
 
-def _flat_cloud(points: Tensor, sound: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    batch = batch_of((points, 2), (sound, 1))
+def _flat_cloud(points: Tensor, valid: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    batch = batch_of((points, 2), (valid, 1))
     return flatten(points if points.dtype == dtype else points.to(dtype), batch, 2), flatten_optional(
-        sound, batch, 1
+        valid, batch, 1
     )
 
 
 def _empty_neighbors(
-    query: Tensor, wanted: Tensor | None, points: Tensor, sound: Tensor | None, k: int, *_: Any
+    query: Tensor, query_mask: Tensor | None, points: Tensor, valid: Tensor | None, k: int, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
+    shape = (*batch_of((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
     return query.new_empty(shape), query.new_empty(shape, dtype=torch.int64)
 
 
-@operator(
+@custom_op(
     "search(Tensor query, Tensor? wanted, Tensor points, Tensor? sound, SymInt k, str metric,"
     " float? radius) -> (Tensor, Tensor)",
     fake=_empty_neighbors,
@@ -84,9 +84,9 @@ def _empty_neighbors(
 )
 def search(
     query: Tensor,
-    wanted: Tensor | None,
+    query_mask: Tensor | None,
     points: Tensor,
-    sound: Tensor | None,
+    valid: Tensor | None,
     k: int,
     metric: str,
     radius: float | None,
@@ -96,28 +96,28 @@ def search(
     On the CPU it is exact at any scale. Finding the squares that left their range would synchronize a device,
     so there a caller that knows of an extreme cloud uses `search_on_host`.
     """
-    shape = (*batch_of((query, 2), (wanted, 1), (points, 2), (sound, 1)), query.shape[-2], k)
+    shape = (*batch_of((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
     check_memory(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
     if prod(shape) == 0 or points.shape[-2] == 0:
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
-    questions = Questions(batch_of((points, 2), (sound, 1)), shape[:-2], query.shape[-2])
+    questions = QueryGroups(batch_of((points, 2), (valid, 1)), shape[:-2], query.shape[-2])
     prebuilt = _prebuilt.get(_address(points)) if _prebuilt else None
     cloud = prebuilt and prebuilt.for_search(query.dtype)
-    points, sound = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, sound, query.dtype)
+    points, valid = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, valid, query.dtype)
     cityblock = metric == "cityblock"
     limit = radius_limit(radius, cityblock, query.dtype)
-    wanted = None if wanted is None else questions.group(wanted, 1)
+    query_mask = None if query_mask is None else questions.group(query_mask, 1)
     query = questions.group(query, 2)
-    args = query, wanted, points, sound, k, cityblock, limit
+    args = query, query_mask, points, valid, k, cityblock, limit
     route = kernels.search.route(*args, cloud)  # It asks only whether there is an index.
     dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
 
     def again(query: Tensor, rows: Tensor, points: Tensor, radius: float | None) -> tuple[Tensor, Tensor]:
-        return kernels.search(query, rows, points, sound, k, False, radius_limit(radius, False, query.dtype))
+        return kernels.search(query, rows, points, valid, k, False, radius_limit(radius, False, query.dtype))
 
     corrections = []
     if query.is_cpu and not cityblock:
-        corrections = scaling.corrections(again, query, wanted, points, radius, dists, idx)
+        corrections = scaling.corrections(again, query, query_mask, points, radius, dists, idx)
     if metric == "euclidean":
         _take_roots(dists)
     for exact, exact_idx, scale, mask in corrections:
@@ -158,19 +158,19 @@ def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> f
     return float(limit)
 
 
-@operator(
+@custom_op(
     "farthest_points(Tensor points, Tensor? sound, Tensor start, SymInt n) -> Tensor",
-    fake=lambda points, sound, start, n: start.new_empty((*batch_of((points, 2), (sound, 1), (start, 0)), n)),
+    fake=lambda points, valid, start, n: start.new_empty((*batch_of((points, 2), (valid, 1), (start, 0)), n)),
     core_dims=(2, 1, 0),
 )
-def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """`portable.farthest.farthest_points` over batch dimensions that broadcast."""
-    batch = batch_of((points, 2), (sound, 1), (start, 0))
+    batch = batch_of((points, 2), (valid, 1), (start, 0))
     check_memory(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(
-        flatten(_in_range(points), batch, 2), flatten_optional(sound, batch, 1), flatten(start, batch, 0), n
+        flatten(_in_range(points), batch, 2), flatten_optional(valid, batch, 1), flatten(start, batch, 0), n
     )
     return idx.view(*batch, n)
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.dispatch import kernels, outside
+from workbench.dispatch import kernels, patch_orientation
 from workbench.dispatch.batching import batch_of, flatten
-from workbench.dispatch.library import operator
+from workbench.dispatch.custom_op import custom_op
+from workbench.dispatch.indexing import flat_rows, take_rows
 from workbench.dispatch.neighbors import search
-from workbench.dispatch.rows import flat_rows, take_rows
 from workbench.dispatch.scaling import power_of_two, rescaled
 from workbench.portable.votes import FULL_VOTE
 
@@ -32,7 +32,7 @@ def _empty_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-@operator("fit_planes(Tensor points, Tensor idx) -> (Tensor, Tensor)", fake=_empty_planes, core_dims=(2, 2))
+@custom_op("fit_planes(Tensor points, Tensor idx) -> (Tensor, Tensor)", fake=_empty_planes, core_dims=(2, 2))
 def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     """`portable.planes.fit_planes` in the widest dtype, over batch dimensions that broadcast."""
     batch = batch_of((points, 2), (idx, 2))
@@ -43,7 +43,7 @@ def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     return normals.view(*batch, *normals.shape[1:]), variances.view(*batch, *variances.shape[1:])
 
 
-@operator(
+@custom_op(
     "outer_sides(Tensor points, Tensor idx, Tensor normals, Tensor variances, SymInt k) -> Tensor",
     fake=lambda points, idx, normals, *_: normals.new_empty(normals.shape),
     core_dims=(2, 2, 2, 2),
@@ -95,7 +95,7 @@ def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> 
 
     Where two objects touch, the few votes between them could otherwise turn one of them inside out.
     """
-    normals, votes, areas, planarity = kernels.cast_votes(
+    normals, votes, areas, planarity = kernels.orientation_votes(
         points, idx, normals, planarity, _mirroring(idx, planarity)
     )
     areas = areas * planarity.square()
@@ -103,20 +103,20 @@ def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> 
     def signed(flipped: Tensor) -> Tensor:
         return torch.where(flipped[..., None], -normals, normals)
 
-    def measure(patch: Tensor, flipped: Tensor) -> tuple[outside.Shapes, Tensor]:
+    def measure(patch: Tensor, flipped: Tensor) -> tuple[patch_orientation.Shapes, Tensor]:
         """The patches' shapes, and the row (N, P) of each point's patch among them."""
         rows, count = _numbered(flat_rows(points, patch).flatten())
         flat = points.flatten(0, 1), signed(flipped).flatten(0, 1), areas.flatten()
-        return outside.measure(*flat, rows, count), rows.view_as(patch)
+        return patch_orientation.measure(*flat, rows, count), rows.view_as(patch)
 
     alone = torch.arange(idx.shape[1], device=idx.device).expand_as(areas)
     none = torch.zeros_like(areas, dtype=torch.bool)
     patch, patch_flipped = kernels.merge_patches(idx, votes, alone, none, none, _SURE_VOTE)
     patches, patch_rows = measure(patch, patch_flipped)
-    closed = outside.is_closed(patches)[patch_rows]
+    closed = patch_orientation.is_closed(patches)[patch_rows]
     part, flipped = kernels.merge_patches(idx, votes, patch, patch_flipped, closed, 0)
     parts, part_rows = measure(part, flipped)
-    flips, facing = outside.choose_sides(parts)
+    flips, facing = patch_orientation.choose_sides(parts)
     flipped, facing = flipped ^ flips[part_rows], facing[part_rows]
 
     # On a sheet, what is doubtful takes the sheet's side: small loose patches, and rough spots such as trees.

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from workbench.dispatch.host import map_tensors
 
 
 class Variant(NamedTuple):
@@ -72,9 +73,13 @@ def passes(
     else:
         twin = getattr(module, portable.__name__)
     args = check.arguments(RandomInputs(variant.dtype), variant)
-    actual = tree_leaves(twin(*tree_map_only(Tensor, lambda tensor: tensor.to(device), args)))
-    expected = tree_leaves(portable(*args))
+    actual = _as_tuple(twin(*map_tensors(lambda tensor: tensor.to(device), args)))
+    expected = _as_tuple(portable(*args))
     return all(_agree(a.cpu(), b, check.slack) for a, b in zip(actual, expected, strict=True))
+
+
+def _as_tuple(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return (result,) if isinstance(result, Tensor) else result
 
 
 def _agree(actual: Tensor, expected: Tensor, slack: int) -> bool:

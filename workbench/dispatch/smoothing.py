@@ -15,9 +15,10 @@ from torch import Tensor
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import requested, requesting
 from workbench.dispatch.batching import Shape, batch_of, flatten, flatten_optional
+from workbench.dispatch.custom_op import LIBRARY, custom_op
 from workbench.dispatch.graph import Adjacency
-from workbench.dispatch.library import LIBRARY, operator
-from workbench.dispatch.rows import take_rows
+from workbench.dispatch.indexing import take_rows
+from workbench.torch_internals import BEFORE_TRANSFORMS_KEY
 
 _SIGNATURE = (
     "(Tensor x, Tensor? weights, Tensor edges, Tensor offsets, Tensor neighbours, Tensor edge_ids) -> Tensor"
@@ -35,7 +36,7 @@ def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) ->
     return x.new_empty((*batch_of((x, 2), (weights, 1), (edges, 2)), *x.shape[-2:]))
 
 
-@operator("raw_laplacian" + _SIGNATURE, fake=_empty_sums, core_dims=(2, 1, 2, 1, 1, 1))
+@custom_op("raw_laplacian" + _SIGNATURE, fake=_empty_sums, core_dims=(2, 1, 2, 1, 1, 1))
 def _raw(
     x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbors: Tensor, ids: Tensor
 ) -> Tensor:
@@ -113,8 +114,9 @@ class _Sum(torch.autograd.Function):
 
 torch.library.register_autograd("workbench::raw_laplacian", _backward, setup_context=_save, lib=LIBRARY)
 LIBRARY.define("laplacian" + _SIGNATURE)
-for _key in ("CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"):
-    LIBRARY.impl("laplacian", _Laplacian.apply, _key)
+LIBRARY.impl("laplacian", _Laplacian.apply, "CompositeImplicitAutograd")
+if BEFORE_TRANSFORMS_KEY is not None:
+    LIBRARY.impl("laplacian", _Laplacian.apply, BEFORE_TRANSFORMS_KEY)
 
 # laplacian(x, weights, edges, *adjacency): `portable.smoothing.laplacian`, with batches that broadcast.
 laplacian = torch.ops.workbench.laplacian.default

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.memory import allocate
+from workbench.torch_internals import version_counter
 
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -15,7 +16,7 @@ class Snapshot:
     def __init__(self, tensor: Tensor) -> None:
         with torch.inference_mode(False):
             self.values = allocate(tensor.shape, tensor.dtype, tensor.device).copy_(tensor.detach())
-        self._version = None if tensor.is_inference() else tensor._version
+        self._version = version_counter(tensor)
 
     def matches(self, tensor: Tensor) -> bool:
         """Whether the tensor that was copied is still the same.
@@ -27,7 +28,7 @@ class Snapshot:
         if (tensor.shape, tensor.dtype, tensor.device) != (values.shape, values.dtype, values.device):
             return False
         if tensor.device.type != "cpu" and self._version is not None:
-            return tensor._version == self._version
+            return version_counter(tensor) == self._version
         now, then = _as_bits(tensor), _as_bits(values)
         return (
             np.array_equal(now.numpy(), then.numpy()) if now.device.type == "cpu" else torch.equal(now, then)

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from workbench.dispatch.copies import find_seams
+from workbench.dispatch.seams import find_seams
 from workbench.errors import FileFormatError
 from workbench.io.column_choice import ColumnsLike, as_column_choice
 from workbench.io.contents import Contents

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.dispatch.copies import first_copies
+from workbench.dispatch.seams import first_copies
 from workbench.io.contents import Contents
 from workbench.mesh.tensors import as_tensor
 

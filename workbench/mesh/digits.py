@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.modes import is_tracing
+from workbench.torch_internals import numpy_view
 
 # Python floats nearly always round in float32. That matters where they lie far out, as survey data does.
 _FAR_OUT = 2.0**14  # From here on they round by a thousandth,
@@ -26,10 +27,9 @@ def needs_float64(value: Any, dtype: torch.dtype, name: str) -> bool:
     if isinstance(value, Tensor):
         if value.is_floating_point() or torch.iinfo(value.dtype).max <= _largest_integer(dtype):
             return False
-        if not value.is_cpu or is_tracing() or torch._C._functorch.is_functorch_wrapped_tensor(value):
+        value = numpy_view(value) if value.is_cpu and not is_tracing() else None
+        if value is None:
             return True
-        with torch._C._DisableFuncTorch():  # A transform would wrap even a tensor that it does not act on.
-            value = value.numpy()
     if isinstance(value, np.ndarray):
         is_whole = value.dtype.kind in "iu" and value.size > 0
         return is_whole and _integers_need_float64(int(value.min()), int(value.max()), dtype, name)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces
-from workbench.dispatch.copies import find_seams, first_copies
 from workbench.dispatch.modes import is_concrete
+from workbench.dispatch.seams import find_seams, first_copies
 from workbench.mesh.attributes import Data, Element, Metadata, as_data, as_metadata
 from workbench.mesh.geometry import Geometry, as_verts
 from workbench.mesh.tensors import TensorLike, as_indices, as_tensor

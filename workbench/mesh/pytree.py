@@ -12,13 +12,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
-from torch.utils import _pytree
 
 from workbench.mesh.attributes import Element
 from workbench.mesh.batch import Item, MeshBatch, items_from_format_1
 from workbench.mesh.mesh import Mesh, assemble_mesh
 from workbench.mesh.topology import Topology, are_equal
+from workbench.torch_internals import (
+    GetAttrKey,
+    is_dynamo_exporting,
+    is_fake,
+    is_vmapped,
+    register_pytree_node,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +89,15 @@ def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Structure]:
 
 def _is_traced(*tensors: Any) -> bool:
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler._is_exporting_flag  # Dynamo 2.11 takes `is_exporting()` to be always true.
-    return any(isinstance(tensor, FakeTensor) for tensor in tensors)
+        return is_dynamo_exporting()
+    return any(is_fake(tensor) for tensor in tensors)
 
 
 def _are_labels(mesh: Mesh | MeshBatch, values: Any) -> bool:
     """Whether face data is integers that all items of a batch have in common."""
     if not isinstance(values, Tensor) or values.is_floating_point() or values.is_complex():
         return False
-    if torch._C._functorch.is_batchedtensor(values):
+    if is_vmapped(values):
         return False
     return not _has_batch(mesh, "face", values)
 
@@ -119,7 +124,7 @@ def _flatten_with_keys(mesh: Mesh | MeshBatch) -> tuple[list[tuple[Any, Any]], _
     names = ["verts", *(f"vertex_data_{i}" for i in range(len(structure.names)))]
     names += [f"face_data_{i}" for i, (_, labels) in enumerate(structure.face_fields) if labels is None]
     names += ["faces", "seams"]
-    return [(_pytree.GetAttrKey(name), leaf) for name, leaf in zip(names, leaves, strict=False)], structure
+    return [(GetAttrKey(name), leaf) for name, leaf in zip(names, leaves, strict=False)], structure
 
 
 def _unflatten(cls: type[Mesh | MeshBatch], leaves: Any, structure: _Structure) -> Mesh | MeshBatch:
@@ -189,7 +194,7 @@ def _as_tuples(value: Any) -> Any:
 
 
 for _cls in (Mesh, MeshBatch):
-    _pytree.register_pytree_node(
+    register_pytree_node(
         _cls,
         _flatten,
         partial(_unflatten, _cls),

@@ -4,10 +4,10 @@ from workbench.ops.chamfer import chamfer, f_score
 from workbench.ops.closest import ClosestPoints, closest_point
 from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
-from workbench.ops.index import PointIndex
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
+from workbench.ops.point_index import PointIndex
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface
 from workbench.ops.smoothing import laplacian_smooth, taubin_smooth

@@ -9,11 +9,12 @@ from torch import Tensor
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_factors
-from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, screen_points
+from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, validate_points
 from workbench.ops.fused_chamfer import fused_chamfer
-from workbench.ops.guard import Screen, keep
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
 from workbench.ops.neighbors import find, measure
-from workbench.ops.numerics import nonzero
+from workbench.ops.numerics import safe_divisor
 from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
 
 PointReduction = Literal["mean", "sum", "max", "none"]
@@ -80,7 +81,7 @@ def chamfer(
         >>> wb.chamfer([[0.0, 0.0]], [[3.0, 4.0]], metric="euclidean")
         tensor(10.)
     """
-    screen = Screen("chamfer", nan_policy)
+    guard = NanGuard("chamfer", nan_policy)
     check_choice("chamfer", "metric", metric, METRICS)
     check_choice("chamfer", "point_reduction", point_reduction, ("mean", "sum", "max", "none"))
     check_choice("chamfer", "reduction", reduction, REDUCTIONS)
@@ -90,21 +91,21 @@ def chamfer(
     unweighted_sums = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
     fusable = unweighted_sums and not one_way and all(_is_whole(points) for points in pair)
     fused = partial(fused_chamfer, pair[0].coords, pair[1].coords, metric, mean=point_reduction == "mean")
-    if fusable and screen.propagates_unchecked(pair[0].coords):
-        return screen.reduce(fused(propagate=True), reduction)
-    with screen.deferring():
-        a, b = _screen_both(screen, pair)
-        x_factors = _as_weights(screen, x_weights, "x_weights", a, b, point_reduction)
-        y_factors = _as_weights(screen, y_weights, "y_weights", b, a, point_reduction)
-    if fusable and a.sound is None and b.sound is None and not screen.saw_extremes:
-        return screen.reduce(fused(propagate=False), reduction)
-    there = _one_way(screen, a, b, metric, point_reduction, x_factors)
+    if fusable and guard.skips_checks(pair[0].coords):
+        return guard.reduce(fused(propagate=True), reduction)
+    with guard.deferred_checks():
+        a, b = _screen_both(guard, pair)
+        x_factors = _as_weights(guard, x_weights, "x_weights", a, b, point_reduction)
+        y_factors = _as_weights(guard, y_weights, "y_weights", b, a, point_reduction)
+    if fusable and a.valid is None and b.valid is None and not guard.has_extreme_scale:
+        return guard.reduce(fused(propagate=False), reduction)
+    there = _one_way(guard, a, b, metric, point_reduction, x_factors)
     if one_way:
-        return screen.finish(there, 1) if point_reduction == "none" else screen.reduce(there, reduction)
-    back = _one_way(screen, b, a, metric, point_reduction, y_factors)
+        return guard.finish(there, 1) if point_reduction == "none" else guard.reduce(there, reduction)
+    back = _one_way(guard, b, a, metric, point_reduction, y_factors)
     if point_reduction == "none":
-        return screen.finish(there, 1), screen.finish(back, 1)
-    return screen.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
+        return guard.finish(there, 1), guard.finish(back, 1)
+    return guard.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
 
 
 def f_score(
@@ -126,13 +127,13 @@ def f_score(
         >>> wb.f_score([[0.0], [5.0]], [[0.1]], threshold=1.0)
         tensor(0.6667)
     """
-    screen = Screen("f_score", nan_policy)
+    guard = NanGuard("f_score", nan_policy)
     threshold = as_number("f_score", "threshold", threshold, least=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
-    with screen.deferring():
-        a, b = _screen_both(screen, as_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths)))
-    precision, recall = _share_within(screen, a, b, threshold), _share_within(screen, b, a, threshold)
-    return screen.reduce(2 * precision * recall / nonzero(precision + recall), reduction)
+    with guard.deferred_checks():
+        a, b = _screen_both(guard, as_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths)))
+    precision, recall = _share_within(guard, a, b, threshold), _share_within(guard, b, a, threshold)
+    return guard.reduce(2 * precision * recall / safe_divisor(precision + recall), reduction)
 
 
 def _is_whole(points: Points) -> bool:
@@ -140,19 +141,19 @@ def _is_whole(points: Points) -> bool:
     return is_plain_autograd(points.coords) and points.lengths is None and points.coords.numel() > 0
 
 
-def _screen_both(screen: Screen, pair: tuple[Points, Points]) -> list[Cloud]:
+def _screen_both(guard: NanGuard, pair: tuple[Points, Points]) -> list[Cloud]:
     clouds = []
     for points in pair:
-        cloud = screen_points(screen, points)
-        if cloud.sound is not None or cloud.raw.shape[-2] == 0:
-            screen.reject_items(~cloud.mask().any(-1), "no_points", points.name)
+        cloud = validate_points(guard, points)
+        if cloud.valid is not None or cloud.raw.shape[-2] == 0:
+            guard.raise_or_mark_items(~cloud.mask().any(-1), "no_points", points.name)
         clouds.append(cloud)
     return clouds
 
 
-def _one_way(screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
-    found = find(a, b, 1, metric, on_host=screen.saw_extremes)
-    dists = keep(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.sound)
+def _one_way(guard: NanGuard, a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
+    found = find(a, b, 1, metric, on_host=guard.has_extreme_scale)
+    dists = masked(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.valid)
     if factors is not None:
         dists = dists * factors
     if how == "none":
@@ -162,12 +163,12 @@ def _one_way(screen: Screen, a: Cloud, b: Cloud, metric: Metric, how: str, facto
     if how == "max":
         return dists.max(-1).values
     if factors is None:
-        return dists.mean(-1) if a.sound is None else dists.sum(-1) / nonzero(a.sound.sum(-1))
-    return dists.sum(-1) / nonzero(factors.sum(-1))
+        return dists.mean(-1) if a.valid is None else dists.sum(-1) / safe_divisor(a.valid.sum(-1))
+    return dists.sum(-1) / safe_divisor(factors.sum(-1))
 
 
 def _as_weights(
-    screen: Screen, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, how: str
+    guard: NanGuard, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, how: str
 ) -> Tensor | None:
     if weights is None:
         return None
@@ -178,17 +179,17 @@ def _as_weights(
             f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(given.shape)}."
         )
     factors = given.to(cloud.raw.device, torch.promote_types(given.dtype, cloud.raw.dtype))
-    factors = keep(factors.expand(*factors.shape[:-1], shape[-1]), cloud.sound)
-    if not screen.sees_within(factors, -5e-324):
+    factors = masked(factors.expand(*factors.shape[:-1], shape[-1]), cloud.valid)
+    if not guard.is_known_within(factors, -5e-324):
         finite = factors.detach().isfinite()
         negative = finite & (factors.detach() < 0)
-        screen.reject(negative if screen.policy == "omit" else negative | ~finite, "weights", name)
-        factors = keep(factors, finite)
+        guard.raise_or_mark(negative if guard.policy == "omit" else negative | ~finite, "weights", name)
+        factors = masked(factors, finite)
     if how == "mean" and shape[-1]:
-        screen.reject_items(factors.detach().sum(-1) == 0, "no_weight", name)
+        guard.raise_or_mark_items(factors.detach().sum(-1) == 0, "no_weight", name)
     return factors
 
 
-def _share_within(screen: Screen, a: Cloud, b: Cloud, threshold: float) -> Tensor:
-    near = find(a, b, 1, radius=threshold, on_host=screen.saw_extremes).mask[..., 0]
-    return near.sum(-1).to(a.raw.dtype) / nonzero(a.mask().sum(-1))
+def _share_within(guard: NanGuard, a: Cloud, b: Cloud, threshold: float) -> Tensor:
+    near = find(a, b, 1, radius=threshold, on_host=guard.has_extreme_scale).mask[..., 0]
+    return near.sum(-1).to(a.raw.dtype) / safe_divisor(a.mask().sum(-1))

@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from workbench.checks import widest_float
 from workbench.dispatch.batching import broadcast
@@ -12,12 +11,14 @@ from workbench.dispatch.scaling import magnitudes, power_of_two, scaled
 from workbench.dispatch.surface import closest_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, screen_points
-from workbench.ops.guard import Screen, keep
-from workbench.ops.numerics import cross, dot, length, nonzero, size_of
+from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, validate_points
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
+from workbench.ops.mesh_scale import mesh_scales
+from workbench.ops.numerics import cross, dot, length, safe_divisor, size_of
 from workbench.ops.options import NanPolicy, check_choice, compute_dtype
-from workbench.ops.surface import Surface, reject_faceless, require_faces, screen_mesh
-from workbench.ops.units import item_scales
+from workbench.ops.surface import Surface, check_has_valid_faces, require_faces, validate_mesh
+from workbench.torch_internals import register_namedtuple
 
 _INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
 _REACH = 2.0**150  # The sixth power of any length within it fits in float64.
@@ -39,7 +40,7 @@ class ClosestPoints(NamedTuple):
     bary: Tensor
 
 
-_pytree._register_namedtuple(ClosestPoints, serialized_type_name="workbench.ClosestPoints")
+register_namedtuple(ClosestPoints, serialized_type_name="workbench.ClosestPoints")
 torch.serialization.add_safe_globals([ClosestPoints])
 
 
@@ -67,25 +68,25 @@ def closest_point(
         tensor([[1., 1., 0.],
                 [0., 0., 0.]])
     """
-    screen = Screen("closest_point", nan_policy)
-    check_choice(screen.function, "metric", metric, ("euclidean", "sqeuclidean"))
+    guard = NanGuard("closest_point", nan_policy)
+    check_choice(guard.function, "metric", metric, ("euclidean", "sqeuclidean"))
     mesh = as_mesh(mesh)
-    require_faces(screen.function, mesh, "For the nearest of its points, use wb.knn.")
-    given = as_points(screen.function, "query", query, query_lengths, "query_lengths", beside=mesh.verts)
+    require_faces(guard.function, mesh, "For the nearest of its points, use wb.knn.")
+    given = as_points(guard.function, "query", query, query_lengths, "query_lengths", beside=mesh.verts)
     dtype = compute_dtype(given.coords, mesh.verts)
-    with screen.deferring():
-        surface = screen_mesh(screen, mesh, dtype)
-        check_compatible(screen.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
-        reject_faceless(screen, surface)
-        cloud = screen_points(screen, in_dtype(given, dtype), independent=True)
+    with guard.deferred_checks():
+        surface = validate_mesh(guard, mesh, dtype)
+        check_compatible(guard.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
+        check_has_valid_faces(guard, surface)
+        cloud = validate_points(guard, in_dtype(given, dtype), independent=True)
 
     coords = cloud.coords()
     coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)
     asked, verts = _within_reach(coords.detach(), surface)
-    if cloud.sound is not None:  # As zeros, they might lie where every face is equally near.
-        asked = torch.where(cloud.sound[..., None], asked, torch.inf)
+    if cloud.valid is not None:  # As zeros, they might lie where every face is equally near.
+        asked = torch.where(cloud.valid[..., None], asked, torch.inf)
     asked = asked if surface.packed else asked[..., None, :, :]
-    face, region = closest_faces(asked, verts, surface.faces, surface.sound, surface.face_offsets())
+    face, region = closest_faces(asked, verts, surface.faces, surface.valid, surface.face_offsets())
     if not surface.packed:
         face, region = face[..., 0, :], region[..., 0, :]
 
@@ -94,14 +95,14 @@ def closest_point(
     triangles = surface.at_corners(surface.corners_of(face).gather(-1, (turn + first) % 3))
     wide, found = widest_float(face.device), face >= 0
     rescale = wide == dtype  # float64 holds the powers of any float32 lengths as they are.
-    points, gaps, bary = _project(keep(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
+    points, gaps, bary = _project(masked(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
     dists = torch.where(found, length(gaps) if metric == "euclidean" else dot(gaps, gaps), torch.inf)
-    bary = keep(bary.gather(-1, (turn - first) % 3), found, 1)
+    bary = masked(bary.gather(-1, (turn - first) % 3), found, 1)
     return ClosestPoints(
-        screen.finish(points.to(dtype), 2, cloud.tainted),
-        screen.finish(dists.to(dtype), 1, cloud.tainted),
-        screen.finish(face, 1),
-        screen.finish(bary.to(dtype), 2, cloud.tainted),
+        guard.finish(points.to(dtype), 2, cloud.nan_rows),
+        guard.finish(dists.to(dtype), 1, cloud.nan_rows),
+        guard.finish(face, 1),
+        guard.finish(bary.to(dtype), 2, cloud.nan_rows),
     )
 
 
@@ -110,7 +111,7 @@ def _within_reach(query: Tensor, surface: Surface) -> tuple[Tensor, Tensor]:
     verts = surface.verts.detach()
     if verts.dtype != torch.float64:
         return query, verts
-    if (scales := item_scales(surface)) is not None:
+    if (scales := mesh_scales(surface)) is not None:
         query, verts = scaled(query, scales[..., None, None]), scaled(verts, surface.for_coordinates(scales))
 
     def pulled_in(points: Tensor) -> Tensor:
@@ -130,13 +131,13 @@ def _project(
     a, b, c = triangles.unbind(-2)
     inside = region >= _INSIDE
     # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.
-    ab, ac, ap = keep(b - a, region >= 3, 1), keep(c - a, inside, 1), query - a
+    ab, ac, ap = masked(b - a, region >= 3, 1), masked(c - a, inside, 1), query - a
     if rescale:  # Sides of about length 1 keep the products in range at any scale.
         size_b, size_c = power_of_two(size_of(ab)), power_of_two(size_of(ac))
         ab, ac = ab / size_b, ac / size_c
     normal = cross(ab, ac)
-    squared = nonzero(dot(normal, normal))
-    at_b = torch.where(inside, dot(cross(ap, ac), normal) / squared, dot(ap, ab) / nonzero(dot(ab, ab)))
+    squared = safe_divisor(dot(normal, normal))
+    at_b = torch.where(inside, dot(cross(ap, ac), normal) / squared, dot(ap, ab) / safe_divisor(dot(ab, ab)))
     at_c = dot(cross(ab, ap), normal) / squared
     offset = at_b[..., None] * ab + at_c[..., None] * ac
     height = torch.nn.functional.pad((dot(ap, normal) / squared.sqrt())[..., None], (0, 2))

@@ -13,7 +13,8 @@ from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
-from workbench.ops.guard import Screen, both, keep, poison
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import fill_nan, mask_and, masked
 from workbench.ops.options import compute_dtype
 from workbench.ops.samples import Samples
 
@@ -35,25 +36,27 @@ class Cloud:
 
     Attributes:
         raw: (..., P, D) as given, bad values and padding included.
-        sound: (..., P) the points to use; None for all.
-        tainted: (..., P) under "propagate", the points whose results and gradients must be NaN.
+        valid: (..., P) the points to use; None for all.
+        nan_rows: (..., P) under "propagate", the points whose results and gradients must be NaN.
     """
 
     raw: Tensor
-    sound: Tensor | None = None
-    tainted: Tensor | None = None
+    valid: Tensor | None = None
+    nan_rows: Tensor | None = None
 
     @property
     def batch(self) -> Shape:
-        return batch_of((self.raw, 2), (self.sound, 1))
+        return batch_of((self.raw, 2), (self.valid, 1))
 
     def coords(self) -> Tensor:
         """The points, with zeros in place of those that are not sound."""
-        return keep(self.raw if self.tainted is None else poison(self.raw, self.tainted, 1), self.sound, 1)
+        return masked(
+            self.raw if self.nan_rows is None else fill_nan(self.raw, self.nan_rows, 1), self.valid, 1
+        )
 
     def mask(self) -> Tensor:
-        """`sound`, as a tensor in every case."""
-        return self.raw.new_ones(self.raw.shape[:-1], dtype=torch.bool) if self.sound is None else self.sound
+        """`valid`, as a tensor in every case."""
+        return self.raw.new_ones(self.raw.shape[:-1], dtype=torch.bool) if self.valid is None else self.valid
 
 
 def as_points(
@@ -162,10 +165,10 @@ def in_dtype(points: Points, dtype: torch.dtype | None = None) -> Points:
 def pad(packed: Tensor, items: Segments) -> Tensor:
     """Packed rows (..., T, C) as (..., N, longest, C), padded with zeros."""
     rows, real = items.padded_rows()
-    return keep(packed.index_select(-2, rows.flatten()).unflatten(-2, rows.shape), real, 1)
+    return masked(packed.index_select(-2, rows.flatten()).unflatten(-2, rows.shape), real, 1)
 
 
-def screen_points(screen: Screen, points: Points, *, independent: bool = False) -> Cloud:
+def validate_points(guard: NanGuard, points: Points, *, independent: bool = False) -> Cloud:
     """Apply the lengths and the policy.
 
     Under "propagate" a bad point spoils its whole item, since it might have been anyone's neighbor. Points
@@ -175,23 +178,25 @@ def screen_points(screen: Screen, points: Points, *, independent: bool = False) 
     if points.lengths is not None:
         count = coords.shape[-2]
         lengths = points.lengths.expand(coords.shape[:-2])
-        screen.reject_items((lengths < 0) | (lengths > count), "length", points.lengths_name, size=count)
+        guard.raise_or_mark_items(
+            (lengths < 0) | (lengths > count), "length", points.lengths_name, size=count
+        )
         real = torch.arange(count, device=coords.device) < lengths[..., None]
 
     def refuse() -> None:
-        screen.refuse(both(real, nonfinite_points(coords)), "nonfinite_points", points.name)
+        guard.raise_if_any(mask_and(real, nonfinite_points(coords)), "nonfinite_points", points.name)
 
     # Padding may hold NaN, so there the bounds alone cannot refuse.
-    if screen.assumes_within(coords, refuse) if real is None else screen.sees_within(coords):
+    if guard.is_within_or_deferred(coords, refuse) if real is None else guard.is_known_within(coords):
         return Cloud(coords, real)
-    if screen.policy == "raise":
+    if guard.policy == "raise":
         refuse()
         if not is_tracing():  # A compiled graph may run the kernel before the check.
             return Cloud(coords, real)
-    bad = both(real, nonfinite_points(coords))
-    if screen.policy != "propagate":
-        return Cloud(coords, both(real, ~bad))
+    bad = mask_and(real, nonfinite_points(coords))
+    if guard.policy != "propagate":
+        return Cloud(coords, mask_and(real, ~bad))
     if not independent:
-        screen.spoil(bad.any(-1))
-        bad = both(real, bad.any(-1, keepdim=True).expand_as(bad))
-    return Cloud(coords, both(real, ~bad), bad)
+        guard.mark_nan(bad.any(-1))
+        bad = mask_and(real, bad.any(-1, keepdim=True).expand_as(bad))
+    return Cloud(coords, mask_and(real, ~bad), bad)

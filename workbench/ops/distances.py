@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.dispatch.indexing import flat_rows, take_rows
 from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_plain_autograd
-from workbench.dispatch.rows import flat_rows, take_rows
-from workbench.ops.guard import keep
+from workbench.ops.masks import masked
 from workbench.ops.numerics import direction, length
 from workbench.ops.options import Metric
 
@@ -22,13 +22,13 @@ def differentiable(
 
     `mask` marks the entries of `idx` that are neighbors; None for all.
     """
-    chosen = keep(idx, mask)
+    chosen = masked(idx, mask)
     if is_plain_autograd(query, points) and 0 < points.numel() <= _MOST_COPIED * idx.numel():
         # Copies, as the caller is free to edit the originals before the backward pass.
         given = query.clone(), points.clone(memory_format=torch.contiguous_format), chosen.clone()
         return _Distances.apply(*given, mask, metric, found)
     ends = take_rows(points, chosen.flatten(-2)).unflatten(-2, idx.shape[-2:])
-    gaps = keep(query[..., None, :] - ends, mask, 1)
+    gaps = masked(query[..., None, :] - ends, mask, 1)
     if metric == "euclidean":
         dists = length(gaps)
     else:
@@ -69,7 +69,7 @@ class _Distances(torch.autograd.Function):
         )
         axes, rows = points.flatten(0, -2).T, flat_rows(points, idx.flatten(-2)).flatten().expand(dims, -1)
         starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
-        gaps, grad = keep(starts[..., None] - axes.gather(1, rows).view(shape), mask), keep(grad, mask)
+        gaps, grad = masked(starts[..., None] - axes.gather(1, rows).view(shape), mask), masked(grad, mask)
         if ctx.metric == "euclidean":
             # The saved distances have no derivative, which only a higher one would miss.
             pulls = (direction(gaps, 0) if torch.is_grad_enabled() else gaps / divisors) * grad

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.ops.numerics import dot, nonzero, unit
+from workbench.ops.numerics import dot, safe_divisor, unit
 
 _SQUARINGS = 5
 
@@ -15,7 +15,7 @@ def least_axes(covariances: Tensor, axes: Tensor, gap: Tensor) -> Tensor:
     are equal. So the axes start an inverse iteration, which depends on the lowest `gap` (...) alone, given as
     a share of the trace. Each round shrinks the error ninefold, and 32 leave none in the derivatives.
     """
-    scaled = covariances / nonzero(covariances.detach().diagonal(0, -2, -1).sum(-1))[..., None, None]
+    scaled = covariances / safe_divisor(covariances.detach().diagonal(0, -2, -1).sum(-1))[..., None, None]
     identity = torch.eye(axes.shape[-1], dtype=axes.dtype, device=axes.device)
     distinct = (gap > torch.finfo(gap.dtype).eps ** 0.7)[..., None, None]
     margin = torch.where(distinct, gap[..., None, None] / 8, 1)

@@ -7,8 +7,8 @@ from workbench.dispatch import neighbors
 from workbench.dispatch.modes import is_concrete, is_tracing
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_indices
-from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
-from workbench.ops.guard import Screen
+from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, validate_points
+from workbench.ops.guard import NanGuard
 from workbench.ops.options import NanPolicy, as_count
 
 
@@ -37,24 +37,24 @@ def farthest_points(
         >>> wb.farthest_points([[0.0], [1.0], [2.0], [10.0]], 3, start=2)
         tensor([2, 3, 0])
     """
-    screen = Screen("farthest_points", nan_policy)
-    n = as_count(screen.function, "n", n, 0)
-    given = in_dtype(as_points(screen.function, "points", points, lengths))
-    with screen.deferring():
-        cloud = screen_points(screen, given)
-        first = _as_start(screen, start, cloud, given.lengths)
+    guard = NanGuard("farthest_points", nan_policy)
+    n = as_count(guard.function, "n", n, 0)
+    given = in_dtype(as_points(guard.function, "points", points, lengths))
+    with guard.deferred_checks():
+        cloud = validate_points(guard, given)
+        first = _as_start(guard, start, cloud, given.lengths)
     coords = cloud.coords().detach()
-    is_known_safe = cloud.sound is None and is_concrete(coords) and not screen.saw_extremes
+    is_known_safe = cloud.valid is None and is_concrete(coords) and not guard.has_extreme_scale
     if not coords.is_cpu and not is_known_safe:
         coords = rescaled(coords)
-    return screen.finish(neighbors.farthest_points(coords, cloud.sound, first, n), 1)
+    return guard.finish(neighbors.farthest_points(coords, cloud.valid, first, n), 1)
 
 
-def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
+def _as_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
     """(...) a sound point of each item, or -1 where there is none."""
     count, device = cloud.raw.shape[-2], cloud.raw.device
     if isinstance(start, int) and not isinstance(start, bool):
-        if cloud.sound is None and not is_tracing() and 0 <= start < count:  # No operator has to check it.
+        if cloud.valid is None and not is_tracing() and 0 <= start < count:  # No operator has to check it.
             return torch.full(cloud.batch, start, device=device)
         first = torch.full((), start, device=device)
     else:
@@ -66,10 +66,10 @@ def _as_start(screen: Screen, start: int | TensorLike, cloud: Cloud, lengths: Te
         )
     first = first.expand(cloud.batch)
     length = count if lengths is None else lengths
-    screen.reject_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
+    guard.raise_or_mark_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
     first = first.clamp(0, max(count - 1, 0))
-    if cloud.sound is not None and count:
-        usable = cloud.sound.gather(-1, first[..., None])[..., 0]
-        any_sound, first_sound = cloud.sound.to(torch.uint8).max(-1)
+    if cloud.valid is not None and count:
+        usable = cloud.valid.gather(-1, first[..., None])[..., 0]
+        any_sound, first_sound = cloud.valid.to(torch.uint8).max(-1)
         first = torch.where(usable, first, torch.where(any_sound > 0, first_sound, -1))
     return first

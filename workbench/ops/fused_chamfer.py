@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search
-from workbench.ops.guard import nan_where, with_trailing
+from workbench.ops.masks import nan_factor, unsqueeze_right
 from workbench.ops.numerics import direction
 from workbench.ops.options import Metric
 
@@ -67,20 +67,20 @@ class _Chamfer(torch.autograd.Function):
         there, back = reduce(there, dims), reduce(back, dims)
         if single:
             nearest_y, nearest_x = nearest_y[0], nearest_x[0]
-        spoilt = x_marker = y_marker = None
+        nan_items = x_marker = y_marker = None
         if bad is not None:
-            spoilt = bad[0] | bad[1]
-            there.masked_fill_(spoilt, torch.nan)
-            x_marker = nan_where(bad[0], x.dtype) if ctx.needs_input_grad[0] else None
-            y_marker = nan_where(bad[1], y.dtype) if ctx.needs_input_grad[1] else None
-        ctx.save_for_backward(x, y, nearest_y, nearest_x, spoilt, x_marker, y_marker)
+            nan_items = bad[0] | bad[1]
+            there.masked_fill_(nan_items, torch.nan)
+            x_marker = nan_factor(bad[0], x.dtype) if ctx.needs_input_grad[0] else None
+            y_marker = nan_factor(bad[1], y.dtype) if ctx.needs_input_grad[1] else None
+        ctx.save_for_backward(x, y, nearest_y, nearest_x, nan_items, x_marker, y_marker)
         ctx.metric, ctx.mean = metric, mean
         return there + back
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, y, nearest_y, nearest_x, spoilt, x_marker, y_marker = ctx.saved_tensors
-        grad = with_trailing(grad if spoilt is None else grad.masked_fill(spoilt, 0), 2)
+        x, y, nearest_y, nearest_x, nan_items, x_marker, y_marker = ctx.saved_tensors
+        grad = unsqueeze_right(grad if nan_items is None else grad.masked_fill(nan_items, 0), 2)
         there = _direction(x, y, nearest_y, ctx.metric, ctx.mean)
         back = _direction(y, x, nearest_x, ctx.metric, ctx.mean)
         grad_x = _gradient(x, there, back, grad, x_marker) if ctx.needs_input_grad[0] else None
@@ -108,4 +108,4 @@ def _gradient(
     """For a cloud that is the query in its `own` direction, and holds the neighbors in the `other`."""
     sums = (own.slopes * own.scale).scatter_add(-2, other.rows, other.slopes * -other.scale)
     gradient = (sums * grad).sum_to_size(cloud.shape)
-    return gradient if marker is None else gradient * with_trailing(marker, 2)
+    return gradient if marker is None else gradient * unsqueeze_right(marker, 2)

@@ -16,10 +16,10 @@ from workbench.dispatch import kernels
 from workbench.dispatch.backends import requested, requesting
 from workbench.dispatch.batching import flatten, flatten_optional, reshaped
 from workbench.dispatch.graph import joined_faces
-from workbench.dispatch.loss_tables import LossTables, Packing, loss_tables, side_edges
+from workbench.dispatch.loss_topology import LossTables, Packing, loss_tables, side_edges
 from workbench.dispatch.modes import is_plain_autograd, may_need_derivative
 from workbench.mesh.topology import Topology
-from workbench.ops.numerics import dot, nonzero
+from workbench.ops.numerics import dot, safe_divisor
 from workbench.ops.surface import Surface, sum_by_owner
 
 
@@ -111,7 +111,7 @@ def edge_terms(surface: Surface, tables: LossTables, differentiate: bool, *, tar
         lengths = dot(errors, errors).sqrt()
         errors = (lengths - target)[..., None]
         if differentiate:  # Not errors / lengths, which is NaN where a length overflows.
-            weights = 1 - target / nonzero(lengths)
+            weights = 1 - target / safe_divisor(lengths)
     total = _sum_of_squares(surface, errors, tables.edge_items)
     if not differentiate:
         return Terms(total, tables.num_edges, None)
@@ -135,7 +135,7 @@ def laplacian_terms(surface: Surface, tables: LossTables, differentiate: bool) -
 def bending_terms(surface: Surface, tables: LossTables, differentiate: bool) -> Terms:
     """The kernel gives the gradient in any case."""
     sides = side_edges(_joined_faces(surface), surface.verts.shape[-2])
-    terms, gradient = kernels.bending(surface.verts, tables.corners, sides, len(tables.starts) + 1)
+    terms, gradient = kernels.normal_consistency(surface.verts, tables.corners, sides, len(tables.starts) + 1)
     total, pairs = surface.sum_over_faces(terms).unbind()
     return Terms(total, pairs.clamp(min=1), gradient)
 

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from workbench.checks import nonfinite_points
-from workbench.dispatch.rows import take_or_zero
+from workbench.dispatch.indexing import take_or_zero
 from workbench.mesh import MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor, row_axis
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import PointsLike, as_cloud
-from workbench.ops.guard import Screen, keep, poison
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import fill_nan, masked
 from workbench.ops.neighbors import Neighbors
 from workbench.ops.options import NanPolicy, as_count, compute_dtype
 from workbench.ops.samples import Samples
@@ -49,7 +50,7 @@ def gather(
         tensor([[11, 10],
                 [22, 20]])
     """
-    screen = Screen("gather", nan_policy)
+    guard = NanGuard("gather", nan_policy)
     if isinstance(idx, Neighbors):
         raise TypeError("gather: idx must be indices, not a whole Neighbors. Pass its .idx.")
     table, known_rank, items = _as_table(values, packed_as, idx.device if isinstance(idx, Tensor) else None)
@@ -66,16 +67,16 @@ def gather(
     features = table.shape[rank + 1 :]
     rows = table.reshape(*table.shape[: rank + 1], prod(features))
     wanted = idx.reshape(*idx.shape[:rank], prod(idx.shape[rank:]))
-    with screen.deferring():
-        wanted, stray = _screen_indices(screen, rows, wanted, items)
+    with guard.deferred_checks():
+        wanted, stray = _screen_indices(guard, rows, wanted, items)
         places = wanted if items is None else torch.where(wanted < 0, -1, wanted + items.offsets[:-1, None])
         taken = take_or_zero(rows, places)
         if rows.is_floating_point():
-            taken = _screen_taken(screen, taken, wanted, stray)
-    if screen.spoilt is not None and not taken.is_floating_point():
-        taken = torch.where(screen.spoilt, taken.new_zeros(()), taken)
+            taken = _screen_taken(guard, taken, wanted, stray)
+    if guard.nan_items is not None and not taken.is_floating_point():
+        taken = torch.where(guard.nan_items, taken.new_zeros(()), taken)
     elif taken.is_floating_point():
-        taken = screen.finish(taken, 2)
+        taken = guard.finish(taken, 2)
     return taken.reshape((*taken.shape[:rank], *idx.shape[rank:], *features))
 
 
@@ -132,26 +133,26 @@ def _check_shapes(values: Tensor, idx: Tensor, rank: int, items: Segments | None
 
 
 def _screen_indices(
-    screen: Screen, rows: Tensor, wanted: Tensor, items: Segments | None
+    guard: NanGuard, rows: Tensor, wanted: Tensor, items: Segments | None
 ) -> tuple[Tensor, Tensor | None]:
     """The indices with -1 for those out of range, and their mask; None if there are known to be none."""
     count = rows.shape[-2]
-    if items is None and screen.sees_within(wanted, -2, count):
+    if items is None and guard.is_known_within(wanted, -2, count):
         return wanted, None
     stray = (wanted < -1) | (wanted >= (count if items is None else items.offsets.diff()[:, None]))
     # Integers have no NaN to propagate.
-    if screen.policy == "raise" or (screen.policy == "propagate" and not rows.is_floating_point()):
-        screen.refuse(stray, "gathered_index" if items is None else "item_index", "idx", size=count)
+    if guard.policy == "raise" or (guard.policy == "propagate" and not rows.is_floating_point()):
+        guard.raise_if_any(stray, "gathered_index" if items is None else "item_index", "idx", size=count)
     return torch.where(stray, -1, wanted), stray
 
 
-def _screen_taken(screen: Screen, taken: Tensor, wanted: Tensor, stray: Tensor | None) -> Tensor:
-    if stray is None and screen.sees_within(taken):
+def _screen_taken(guard: NanGuard, taken: Tensor, wanted: Tensor, stray: Tensor | None) -> Tensor:
+    if stray is None and guard.is_known_within(taken):
         return taken
     bad = nonfinite_points(taken)
-    if screen.policy == "omit":
-        return keep(taken, ~bad, 1)
-    if screen.policy == "propagate":
-        return poison(taken, bad if stray is None else bad | stray, 1)
-    screen.refuse(bad, "nonfinite_rows", "values", labels=wanted)
+    if guard.policy == "omit":
+        return masked(taken, ~bad, 1)
+    if guard.policy == "propagate":
+        return fill_nan(taken, bad if stray is None else bad | stray, 1)
+    guard.raise_if_any(bad, "nonfinite_rows", "values", labels=wanted)
     return taken

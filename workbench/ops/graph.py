@@ -7,13 +7,13 @@ from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
 from workbench.dispatch import graph as connectivity
+from workbench.dispatch.indexing import sum_into, take_rows
 from workbench.dispatch.modes import is_tracing
-from workbench.dispatch.rows import sum_into, take_rows
 from workbench.dispatch.smoothing import edge_vectors, laplacian
-from workbench.ops.guard import both, keep
-from workbench.ops.nearest import nearest_others
+from workbench.ops.masks import mask_and, masked
 from workbench.ops.numerics import cross, dot
 from workbench.ops.options import Weighting
+from workbench.ops.packed_knn import nearest_others
 from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
 
@@ -48,8 +48,8 @@ class Graph:
         """(..., E). An edge of no length has no direction to pull in, and gets no weight."""
         vectors = edge_vectors(x, self.edges)
         squared = dot(vectors, vectors)
-        usable = both(self.alive, ~(squared <= torch.finfo(x.dtype).tiny))
-        return keep(torch.where(usable, squared, 1).sqrt().reciprocal(), usable)
+        usable = mask_and(self.alive, ~(squared <= torch.finfo(x.dtype).tiny))
+        return masked(torch.where(usable, squared, 1).sqrt().reciprocal(), usable)
 
 
 class MeshGraph(Graph):
@@ -65,9 +65,9 @@ class MeshGraph(Graph):
         super().__init__(edges, (offsets, neighbors, edge_ids))
         self._surface = surface
         # The kernel itself leaves out the faces that point past all the vertices, and no others.
-        if surface.sound is not None and (surface.bad_verts is not None or surface.packed):
+        if surface.valid is not None and (surface.bad_verts is not None or surface.packed):
             self.alive = (
-                self.sum_over_sides(surface.sound.long()[..., None].expand(*surface.sound.shape, 3)) > 0
+                self.sum_over_sides(surface.valid.long()[..., None].expand(*surface.valid.shape, 3)) > 0
             )
 
     @property
@@ -92,7 +92,7 @@ class MeshGraph(Graph):
 
     def boundary(self) -> Tensor:
         """(..., V) the ends of the edges that belong to just one sound face with three distinct corners."""
-        proper = both(self._surface.sound, (self._face_edges >= 0).all(-1)).long()
+        proper = mask_and(self._surface.valid, (self._face_edges >= 0).all(-1)).long()
         uses = self.sum_over_sides(proper[..., None].expand(*proper.shape, 3))
         return self.totals((uses == 1).long()) > 0
 
@@ -104,7 +104,7 @@ class MeshGraph(Graph):
         squared = dot(normals, normals)
         usable = ~is_flat(squared, triangles)
         twice_area = torch.where(usable, squared, 1).sqrt()[..., None]
-        cotangents = keep(-dot(sides.roll(-1, -2), sides.roll(1, -2)) / twice_area, usable, 1)
+        cotangents = masked(-dot(sides.roll(-1, -2), sides.roll(1, -2)) / twice_area, usable, 1)
         return (self.sum_over_sides(cotangents) / 2).clamp(min=0)
 
 
@@ -119,7 +119,7 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     """An edge wherever either vertex is among the other's k nearest, within the same item."""
     valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
     if seams is not None:
-        valid = both(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
+        valid = mask_and(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
     dists, idx = nearest_others(surface.verts.detach(), valid, surface.topology.vertex_items, k)
     own = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
     others = torch.where(idx >= 0, idx, own)

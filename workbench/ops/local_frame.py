@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.modes import is_concrete
-from workbench.dispatch.rows import take_rows
 from workbench.dispatch.scaling import magnitudes, median_size
 from workbench.mesh.topology import Segments
-from workbench.ops.units import moderate_bound, moderating_scale
+from workbench.ops.mesh_scale import moderate_bound, moderating_scale
 
 _SAMPLES = 32
 _MOST_STRAYS = 4

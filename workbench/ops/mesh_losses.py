@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import is_flat
-from workbench.dispatch.rows import sum_into
+from workbench.dispatch.indexing import sum_into
 from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshLike, as_mesh
 from workbench.ops.fused_losses import (
@@ -22,8 +22,10 @@ from workbench.ops.fused_losses import (
     tables_for,
 )
 from workbench.ops.graph import MeshGraph, fixed_weights
-from workbench.ops.guard import Screen, keep
-from workbench.ops.numerics import dot, nonzero, root, unit
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
+from workbench.ops.mesh_scale import mesh_scales, scaled_verts
+from workbench.ops.numerics import dot, root, safe_divisor, unit
 from workbench.ops.options import (
     REDUCTIONS,
     WEIGHTINGS,
@@ -37,11 +39,10 @@ from workbench.ops.surface import (
     Surface,
     area_normals,
     as_surface,
-    reject_faceless,
+    check_has_valid_faces,
     require_faces,
-    screen_surface,
+    validate_surface,
 )
-from workbench.ops.units import item_scales, scaled_verts
 
 
 def laplacian_loss(
@@ -60,21 +61,21 @@ def laplacian_loss(
         >>> wb.laplacian_loss(([[0, 0, 0], [2, 0, 0], [0, 2, 0]], [[0, 1, 2]]))
         tensor(4.)
     """
-    screen = Screen("laplacian_loss", nan_policy)
-    check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
+    guard = NanGuard("laplacian_loss", nan_policy)
+    check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
     rule = laplacian_terms if weighting == "uniform" else None
-    return _evaluate(screen, mesh, reduction, partial(_laplacian_formula, weighting=weighting), rule)
+    return _evaluate(guard, mesh, reduction, partial(_laplacian_formula, weighting=weighting), rule)
 
 
 def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
     x, graph = surface.verts, MeshGraph(surface)
     if weighting == "inverse_distance":  # Only the weights' ratios matter, so any unit of length will do.
-        weights: Tensor | None = graph.inverse_lengths(scaled_verts(surface, item_scales(surface)))
+        weights: Tensor | None = graph.inverse_lengths(scaled_verts(surface, mesh_scales(surface)))
     else:
         weights = fixed_weights(graph, weighting, x.dtype)
-    offsets = graph.pulls(x, weights) / nonzero(graph.totals(weights))[..., None]
+    offsets = graph.pulls(x, weights) / safe_divisor(graph.totals(weights))[..., None]
     used = surface.sum_over_verts((_degrees(graph) > 0).long())
-    return surface.sum_over_verts(dot(offsets, offsets)) / nonzero(used)
+    return surface.sum_over_verts(dot(offsets, offsets)) / safe_divisor(used)
 
 
 def edge_loss(
@@ -92,10 +93,10 @@ def edge_loss(
         >>> wb.edge_loss(([[0, 0, 0], [3, 0, 0], [0, 4, 0]], [[0, 1, 2]]))
         tensor(16.6667)
     """
-    screen = Screen("edge_loss", nan_policy)
-    target = as_number(screen.function, "target_length", target_length, least=0)
+    guard = NanGuard("edge_loss", nan_policy)
+    target = as_number(guard.function, "target_length", target_length, least=0)
     formula, rule = partial(_edge_formula, target=target), partial(edge_terms, target=target)
-    return _evaluate(screen, mesh, reduction, formula, rule)
+    return _evaluate(guard, mesh, reduction, formula, rule)
 
 
 def _edge_formula(surface: Surface, target: float) -> Tensor:
@@ -104,10 +105,10 @@ def _edge_formula(surface: Surface, target: float) -> Tensor:
     squared = dot(vectors, vectors)
     first, second = graph.edges.unbind(-1)
     # The square itself is smooth where an edge has no length, and a root would lose its second derivative.
-    errors = squared if target == 0 else keep((root(squared) - target).square(), first != second)
-    at_verts = sum_into(keep(errors, graph.alive), first, surface.verts.shape[-2])
+    errors = squared if target == 0 else masked((root(squared) - target).square(), first != second)
+    at_verts = sum_into(masked(errors, graph.alive), first, surface.verts.shape[-2])
     count = surface.sum_over_verts(_degrees(graph)) // 2
-    return surface.sum_over_verts(at_verts) / nonzero(count)
+    return surface.sum_over_verts(at_verts) / safe_divisor(count)
 
 
 def normal_consistency_loss(
@@ -124,8 +125,8 @@ def normal_consistency_loss(
         >>> wb.normal_consistency_loss(hinge)
         tensor(1.)
     """
-    screen = Screen("normal_consistency_loss", nan_policy)
-    return _evaluate(screen, mesh, reduction, _bending_formula, bending_terms)
+    guard = NanGuard("normal_consistency_loss", nan_policy)
+    return _evaluate(guard, mesh, reduction, _bending_formula, bending_terms)
 
 
 def _bending_formula(surface: Surface) -> Tensor:
@@ -133,36 +134,36 @@ def _bending_formula(surface: Surface) -> Tensor:
     scaled = area_normals(triangles)
     usable = ~is_flat(dot(scaled, scaled).detach(), triangles)
     # (..., axis, F, 1): the same on a face's three sides.
-    normals = unit(keep(scaled, usable, 1)).mT[..., None]
+    normals = unit(masked(scaled, usable, 1)).mT[..., None]
     # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared deviations.
     # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
     sharing = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
     sums = graph.at_sides(graph.sum_over_sides(normals.expand(*normals.shape[:-1], 3)))
-    spread = (normals - sums / nonzero(sharing)[..., None, :, :]).square().sum(-3)
-    costs = surface.sum_over_faces(keep(spread * sharing, usable, 1).sum(-1))
-    pairs = surface.sum_over_faces(keep(sharing - 1, usable, 1).sum(-1))
-    return costs / nonzero(pairs)
+    spread = (normals - sums / safe_divisor(sharing)[..., None, :, :]).square().sum(-3)
+    costs = surface.sum_over_faces(masked(spread * sharing, usable, 1).sum(-1))
+    pairs = surface.sum_over_faces(masked(sharing - 1, usable, 1).sum(-1))
+    return costs / safe_divisor(pairs)
 
 
 def _evaluate(
-    screen: Screen, thing: MeshLike, reduction: Reduction, formula: Formula, rule: Rule | None
+    guard: NanGuard, thing: MeshLike, reduction: Reduction, formula: Formula, rule: Rule | None
 ) -> Tensor:
     """A loss by its fused `rule` where that applies, and otherwise by its `formula`."""
-    check_choice(screen.function, "reduction", reduction, REDUCTIONS)
+    check_choice(guard.function, "reduction", reduction, REDUCTIONS)
     mesh = as_mesh(thing)
-    require_faces(screen.function, mesh)
+    require_faces(guard.function, mesh)
     surface = as_surface(mesh)
     tables = None if rule is None else tables_for(surface)
-    unchecked = tables is not None and screen.propagates_unchecked(surface.verts)
+    unchecked = tables is not None and guard.skips_checks(surface.verts)
     if unchecked:
         surface = surface.joined()
     else:
-        with screen.deferring():
-            surface = screen_surface(screen, surface, in_range=tables is not None)
-            reject_faceless(screen, surface)
-    if rule is None or tables is None or surface.sound is not None:
-        return screen.reduce(formula(surface), reduction)
-    return screen.reduce(fused_loss(surface, tables, rule, formula, propagate=unchecked), reduction)
+        with guard.deferred_checks():
+            surface = validate_surface(guard, surface, in_range=tables is not None)
+            check_has_valid_faces(guard, surface)
+    if rule is None or tables is None or surface.valid is not None:
+        return guard.reduce(formula(surface), reduction)
+    return guard.reduce(fused_loss(surface, tables, rule, formula, propagate=unchecked), reduction)
 
 
 def _degrees(graph: MeshGraph) -> Tensor:

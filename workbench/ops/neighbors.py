@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search, search_on_host
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_pair, screen_points
+from workbench.ops.cloud import Cloud, PointsLike, as_pair, validate_points
 from workbench.ops.distances import differentiable
-from workbench.ops.guard import Screen
+from workbench.ops.guard import NanGuard
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
+from workbench.torch_internals import register_namedtuple
 
 
 class Neighbors(NamedTuple):
@@ -32,7 +32,7 @@ class Neighbors(NamedTuple):
         return self.idx >= 0
 
 
-_pytree._register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
+register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
 torch.serialization.add_safe_globals([Neighbors])
 
 
@@ -65,9 +65,9 @@ def knn(
         >>> wb.knn([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0]], 3)
         Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
     """
-    screen = Screen("knn", nan_policy)
-    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
-    return neighbors_of(screen, asking, asked, k, metric, exclude_self)
+    guard = NanGuard("knn", nan_policy)
+    asking, asked = _screen_pair(guard, query, points, query_lengths, points_lengths)
+    return neighbors_of(guard, asking, asked, k, metric, exclude_self)
 
 
 def ball_query(
@@ -90,25 +90,25 @@ def ball_query(
         >>> wb.ball_query([[0.0]], [[0.9], [0.1], [1.0]], 1.0, 3).idx
         tensor([[ 1,  0, -1]])
     """
-    screen = Screen("ball_query", nan_policy)
-    asking, asked = _screen_pair(screen, query, points, query_lengths, points_lengths)
-    return neighbors_of(screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius))
+    guard = NanGuard("ball_query", nan_policy)
+    asking, asked = _screen_pair(guard, query, points, query_lengths, points_lengths)
+    return neighbors_of(guard, asking, asked, k, metric, exclude_self, as_radius(guard, radius))
 
 
-def as_radius(screen: Screen, radius: float) -> float:
-    return as_number(screen.function, "radius", radius, least=0, may_be_infinite=True)
+def as_radius(guard: NanGuard, radius: float) -> float:
+    return as_number(guard.function, "radius", radius, least=0, may_be_infinite=True)
 
 
 def _screen_pair(
-    screen: Screen, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
+    guard: NanGuard, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
 ) -> tuple[Cloud, Cloud]:
-    asking, asked = as_pair(screen.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
-    with screen.deferring():
-        return screen_points(screen, asking, independent=True), screen_points(screen, asked)
+    asking, asked = as_pair(guard.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
+    with guard.deferred_checks():
+        return validate_points(guard, asking, independent=True), validate_points(guard, asked)
 
 
 def neighbors_of(
-    screen: Screen,
+    guard: NanGuard,
     query: Cloud,
     points: Cloud,
     k: int,
@@ -118,18 +118,18 @@ def neighbors_of(
     indexed: Tensor | None = None,
 ) -> Neighbors:
     """The whole search, from screened clouds. `indexed` is a copy of the points that has a prebuilt index."""
-    k, exclude_self = as_count(screen.function, "k", k, 1), bool(exclude_self)
-    check_choice(screen.function, "metric", metric, METRICS)
+    k, exclude_self = as_count(guard.function, "k", k, 1), bool(exclude_self)
+    check_choice(guard.function, "metric", metric, METRICS)
     if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
         raise ValueError(
-            f"{screen.function}: exclude_self pairs query i with point i, but there are "
+            f"{guard.function}: exclude_self pairs query i with point i, but there are "
             f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
         )
-    searched = points if indexed is None else Cloud(indexed, points.sound)
-    found = find(query, searched, k, metric, exclude_self, radius, on_host=screen.saw_extremes)
+    searched = points if indexed is None else Cloud(indexed, points.valid)
+    found = find(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
     complete = radius is None and k + exclude_self <= points.raw.shape[-2]
     dists = measure(query, points, found, metric, complete)
-    return Neighbors(screen.finish(dists, 2, query.tainted), screen.finish(found.idx, 2))
+    return Neighbors(guard.finish(dists, 2, query.nan_rows), guard.finish(found.idx, 2))
 
 
 def find(
@@ -144,13 +144,13 @@ def find(
 ) -> Neighbors:
     """The kernel's answer: indices, and distances that have no derivative.
 
-    `on_host` is for the clouds of a `Screen` that `saw_extremes`.
+    `on_host` is for the clouds of a `NanGuard` that `has_extreme_scale`.
     """
     dists, idx = (search_on_host if on_host else search)(
         query.raw.detach(),
-        query.sound,
+        query.valid,
         points.raw.detach(),
-        points.sound,
+        points.valid,
         k + exclude_self,
         metric,
         radius,
@@ -169,5 +169,5 @@ def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, compl
     """The distances of `found`, made differentiable. `complete`: sound clouds would miss none."""
     if not may_need_derivative(query.raw, points.raw):
         return found.dists
-    mask = None if complete and query.sound is None and points.sound is None else found.mask
+    mask = None if complete and query.valid is None and points.valid is None else found.mask
     return differentiable(query.coords(), points.coords(), found.dists, found.idx, mask, metric)

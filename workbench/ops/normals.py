@@ -6,17 +6,18 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
+from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.normals import fit_planes, graph_width, outer_sides
-from workbench.dispatch.outside import oblique
-from workbench.dispatch.rows import take_rows
+from workbench.dispatch.patch_orientation import oblique
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, screen_points
+from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, validate_points
 from workbench.ops.eigen import least_axes
-from workbench.ops.guard import Screen, keep
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
 from workbench.ops.neighbors import find
-from workbench.ops.numerics import dot, nonzero
+from workbench.ops.numerics import dot, safe_divisor
 from workbench.ops.options import NanPolicy, as_count, as_number, check_choice
 
 Orient: TypeAlias = Literal["consistent", "centroid"] | None
@@ -44,20 +45,20 @@ def estimate_covariances(
         tensor([[1., 0.],
                 [0., 0.]])
     """
-    screen = Screen("estimate_covariances", nan_policy)
-    with screen.deferring():
-        cloud = _screened(screen, points, lengths, needs_normal=plane_eps is not None)
-    idx = _neighbors(cloud, as_count(screen.function, "k", k, 1))
+    guard = NanGuard("estimate_covariances", nan_policy)
+    with guard.deferred_checks():
+        cloud = _screened(guard, points, lengths, needs_normal=plane_eps is not None)
+    idx = _neighbors(cloud, as_count(guard.function, "k", k, 1))
     if plane_eps is None:
         covariances = _covariances(cloud, idx)
     else:
-        flattening = 1 - as_number(screen.function, "plane_eps", plane_eps, least=0)
+        flattening = 1 - as_number(guard.function, "plane_eps", plane_eps, least=0)
         normals = _differentiable(cloud, idx, *fit_planes(cloud.coords().detach(), idx))
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
-        covariances = keep(
-            identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.sound, 2
+        covariances = masked(
+            identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.valid, 2
         )
-    return screen.finish(covariances.to(cloud.raw.dtype), 3)
+    return guard.finish(covariances.to(cloud.raw.dtype), 3)
 
 
 def estimate_normals(
@@ -90,13 +91,13 @@ def estimate_normals(
         >>> wb.estimate_normals(square, k=4, viewpoint=[0, 0, -5])[:, 2]
         tensor([-1., -1., -1., -1.])
     """
-    screen = Screen("estimate_normals", nan_policy)
-    k = as_count(screen.function, "k", k, 1)
+    guard = NanGuard("estimate_normals", nan_policy)
+    k = as_count(guard.function, "k", k, 1)
     if orient is not None:
-        check_choice(screen.function, "orient", orient, ("consistent", "centroid"))
-    with screen.deferring():
-        cloud = _screened(screen, points, lengths, needs_normal=True)
-        eye = None if viewpoint is None else _as_viewpoint(screen, viewpoint, cloud)
+        check_choice(guard.function, "orient", orient, ("consistent", "centroid"))
+    with guard.deferred_checks():
+        cloud = _screened(guard, points, lengths, needs_normal=True)
+        eye = None if viewpoint is None else _as_viewpoint(guard, viewpoint, cloud)
     is_consistent = eye is None and orient == "consistent"
     graph = _neighbors(cloud, graph_width(k) if is_consistent else k)
     coords, idx = cloud.coords().detach(), graph[..., :k]
@@ -108,19 +109,21 @@ def estimate_normals(
     elif eye is not None:
         normals = normals * _signs_facing(axes, eye - coords, coords)
     elif orient == "centroid":
-        centroid = coords.sum(-2, dtype=axes.dtype) / nonzero(cloud.mask().sum(-1, keepdim=True))
+        centroid = coords.sum(-2, dtype=axes.dtype) / safe_divisor(cloud.mask().sum(-1, keepdim=True))
         normals = normals * _signs_facing(axes, coords - centroid[..., None, :], coords)
-    return screen.finish(keep(normals, cloud.sound, 1).to(cloud.raw.dtype), 2)
+    return guard.finish(masked(normals, cloud.valid, 1).to(cloud.raw.dtype), 2)
 
 
-def _screened(screen: Screen, points: PointsLike, lengths: TensorLike | None, *, needs_normal: bool) -> Cloud:
-    given = in_dtype(as_points(screen.function, "points", points, lengths))
+def _screened(
+    guard: NanGuard, points: PointsLike, lengths: TensorLike | None, *, needs_normal: bool
+) -> Cloud:
+    given = in_dtype(as_points(guard.function, "points", points, lengths))
     if needs_normal and given.coords.shape[-1] < 2:
-        raise ValueError(f"{screen.function}: points need at least 2 coordinates to have a normal.")
-    return screen_points(screen, given)
+        raise ValueError(f"{guard.function}: points need at least 2 coordinates to have a normal.")
+    return validate_points(guard, given)
 
 
-def _as_viewpoint(screen: Screen, viewpoint: TensorLike, cloud: Cloud) -> Tensor:
+def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tensor:
     dtype = widest_float(cloud.raw.device)
     given = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
     eye = given.detach().to(cloud.raw.device, dtype)
@@ -131,16 +134,16 @@ def _as_viewpoint(screen: Screen, viewpoint: TensorLike, cloud: Cloud) -> Tensor
             f"estimate_normals: a viewpoint of shape {tuple(given.shape)} does not suit points of shape "
             f"{tuple(cloud.raw.shape)}. Give one position, one for each item or one for each point."
         )
-    if not screen.sees_within(eye):
-        screen.reject(
-            keep(eye, cloud.sound, 1).isfinite().all(-1).logical_not(), "nonfinite_values", "viewpoint"
+    if not guard.is_known_within(eye):
+        guard.raise_or_mark(
+            masked(eye, cloud.valid, 1).isfinite().all(-1).logical_not(), "nonfinite_values", "viewpoint"
         )
     return eye
 
 
 def _neighbors(cloud: Cloud, k: int) -> Tensor:
     """Found at a scale at which the squared distances neither overflow nor underflow."""
-    scaled = Cloud(rescaled(keep(cloud.raw.detach(), cloud.sound, 1)), cloud.sound)
+    scaled = Cloud(rescaled(masked(cloud.raw.detach(), cloud.valid, 1)), cloud.valid)
     return find(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
 
 
@@ -155,7 +158,7 @@ def _differentiable(cloud: Cloud, idx: Tensor, axes: Tensor, variances: Tensor) 
 def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Tensor:
     """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
     coords = cloud.coords().to(widest_float(idx.device)).contiguous()
-    options = cloud.sound is None, at_unit_size
+    options = cloud.valid is None, at_unit_size
     if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_AT_ONCE:
         return _covariances_around(coords, coords, idx, *options)
     rows = max(_NEIGHBORS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
@@ -171,12 +174,12 @@ def _covariances_around(
     `at_unit_size` scales each neighborhood by a constant, so that no square underflows or overflows.
     """
     mask = None if complete else idx >= 0
-    neighbors = take_rows(coords, keep(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
-    offsets = keep(neighbors - centers[..., None, :], mask, 1)
+    neighbors = take_rows(coords, masked(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
+    offsets = masked(neighbors - centers[..., None, :], mask, 1)
     if at_unit_size:
-        offsets = offsets / nonzero(offsets.detach().abs().amax((-2, -1), keepdim=True))
-    count = idx.shape[-1] if mask is None else nonzero(mask.sum(-1))[..., None, None]
-    centered = keep(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
+        offsets = offsets / safe_divisor(offsets.detach().abs().amax((-2, -1), keepdim=True))
+    count = idx.shape[-1] if mask is None else safe_divisor(mask.sum(-1))[..., None, None]
+    centered = masked(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
     return centered.mT @ centered / count
 
 

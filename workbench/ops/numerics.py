@@ -10,7 +10,7 @@ def root(squared: Tensor) -> Tensor:
     return torch.where(zero, 0, torch.where(zero, 1, squared).sqrt())
 
 
-def nonzero(divisor: Tensor) -> Tensor:
+def safe_divisor(divisor: Tensor) -> Tensor:
     """1 in place of 0, for a quotient whose numerator is then 0 too. NaN stays."""
     return torch.where(divisor == 0, 1, divisor)
 
@@ -25,7 +25,7 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
 
 def unit(vectors: Tensor) -> Tensor:
     """Vectors (..., D) at length 1; zero vectors stay zero."""
-    return vectors / nonzero(dot(vectors, vectors)).sqrt()[..., None]
+    return vectors / safe_divisor(dot(vectors, vectors)).sqrt()[..., None]
 
 
 def length(vectors: Tensor) -> Tensor:
@@ -38,9 +38,11 @@ def direction(vectors: Tensor, dim: int = -1) -> Tensor:
     """`unit` at any scale, with derivative 0 at 0."""
     scaled = vectors / size_of(vectors, dim)
     squared = scaled.square().sum(dim, keepdim=True)
-    return scaled * torch.where(squared == 0, 0, nonzero(squared).sqrt().reciprocal())
+    return scaled * torch.where(squared == 0, 0, safe_divisor(squared).sqrt().reciprocal())
 
 
 def size_of(vectors: Tensor, dim: int = -1) -> Tensor:
     """Each vector's largest coordinate, without its sign: a constant to divide by before squaring."""
-    return nonzero(vectors.detach().abs().amax(dim, keepdim=True)).clamp(max=torch.finfo(vectors.dtype).max)
+    return safe_divisor(vectors.detach().abs().amax(dim, keepdim=True)).clamp(
+        max=torch.finfo(vectors.dtype).max
+    )

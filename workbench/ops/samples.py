@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.ops.options import compute_dtype
 from workbench.ops.surface import values_at
+from workbench.torch_internals import GetAttrKey, register_pytree_node
 
 _LEAVES = ("points", "face_idx", "bary", "normals", "_corners")
 
@@ -73,10 +73,10 @@ def _flatten(samples: Samples) -> tuple[list[Any], list[Any]]:
 
 def _flatten_with_keys(samples: Samples) -> tuple[list[Any], list[Any]]:
     leaves, structure = _flatten(samples)
-    return [(_pytree.GetAttrKey(name), leaf) for name, leaf in zip(_LEAVES, leaves, strict=True)], structure
+    return [(GetAttrKey(name), leaf) for name, leaf in zip(_LEAVES, leaves, strict=True)], structure
 
 
-_pytree.register_pytree_node(
+register_pytree_node(
     Samples,
     _flatten,
     lambda leaves, structure: Samples(*leaves, *structure),

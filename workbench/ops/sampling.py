@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
+from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.memory import allocate, check_memory
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
 from workbench.dispatch.neighbors import farthest_points
-from workbench.dispatch.rows import take_rows
 from workbench.dispatch.scaling import rescaled
 from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import common_batch, fits
-from workbench.ops.guard import Screen
+from workbench.ops.guard import NanGuard
+from workbench.ops.mesh_scale import mesh_scales, scaled_verts
 from workbench.ops.options import NanPolicy, as_count
-from workbench.ops.placement import Placement, fold_onto_triangle, fused_place, place
+from workbench.ops.sample_placement import Placement, fold_onto_triangle, fused_place, place
 from workbench.ops.samples import Samples, blend
-from workbench.ops.surface import Surface, as_surface, require_faces, screen_surface, spoil_unsound
-from workbench.ops.units import item_scales, scaled_verts
+from workbench.ops.surface import Surface, as_surface, mark_invalid_items, require_faces, validate_surface
 
 _CANDIDATES = 8  # For each even sample. More spread the samples little better.
 _PLASTIC = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
@@ -51,37 +51,37 @@ def sample_surface(
         >>> samples.points.shape, round(samples.points.norm(dim=-1).mean().item(), 2)
         (torch.Size([1000, 3]), 1.0)
     """
-    screen = Screen("sample_surface", nan_policy)
-    n = as_count(screen.function, "n", n, 0)
+    guard = NanGuard("sample_surface", nan_policy)
+    n = as_count(guard.function, "n", n, 0)
     mesh = as_mesh(mesh)
-    require_faces(screen.function, mesh, "To thin out its points, use wb.farthest_points.")
+    require_faces(guard.function, mesh, "To thin out its points, use wb.farthest_points.")
     surface = as_surface(mesh)
     given = None if uniforms is None else _as_uniforms(surface, uniforms)
     # After choosing even samples, the kernel would save too little to repay its compilation.
     fused = not even and _is_fusable(surface, n, given)
     offsets = surface.face_offsets()
-    scales = item_scales(surface) if surface.verts.dtype == torch.float64 else None
-    if fused and screen.propagates_unchecked(surface.verts):
+    scales = mesh_scales(surface) if surface.verts.dtype == torch.float64 else None
+    if fused and guard.skips_checks(surface.verts):
         # Masks would take more operators than all the rest, so the kernel makes the NaN, from faces of -1.
-        surface = spoil_unsound(screen, surface)
-        draws = _make_draws(screen, surface, n, even, generator, given)
-        face_idx = screen.finish(_pick(surface, scales, offsets, draws), 1)
-        placed = fused_place(surface, scales, offsets, face_idx, draws, screen.spoilt)
+        surface = mark_invalid_items(guard, surface)
+        draws = _make_draws(guard, surface, n, even, generator, given)
+        face_idx = guard.finish(_pick(surface, scales, offsets, draws), 1)
+        placed = fused_place(surface, scales, offsets, face_idx, draws, guard.nan_items)
         return _as_samples(surface, face_idx, placed)
-    with screen.deferring():
-        surface = screen_surface(screen, surface)
-        if screen.defers(surface.faces):
+    with guard.deferred_checks():
+        surface = validate_surface(guard, surface)
+        if guard.is_deferred(surface.faces):
             surface = surface.clamped()
-        draws = _make_draws(screen, surface, n, even, generator, given)
+        draws = _make_draws(guard, surface, n, even, generator, given)
         face_idx = _pick(surface, scales, offsets, draws)
-        _reject_without_area(screen, face_idx)
+        _reject_without_area(guard, face_idx)
     if even:
         face_idx, draws = _spread_out(surface, face_idx, draws, n)
     placed = (
         fused_place(surface, scales, offsets, face_idx, draws) if fused else place(surface, face_idx, draws)
     )
-    points, bary, normals = (screen.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
-    return _as_samples(surface, screen.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
+    points, bary, normals = (guard.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
+    return _as_samples(surface, guard.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
 
 
 def _as_samples(surface: Surface, face_idx: Tensor, placed: Placement) -> Samples:
@@ -103,7 +103,7 @@ def _is_fusable(surface: Surface, n: int, uniforms: Tensor | None) -> bool:
 
 
 def _make_draws(
-    screen: Screen,
+    guard: NanGuard,
     surface: Surface,
     n: int,
     even: bool,
@@ -115,17 +115,17 @@ def _make_draws(
         values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
         size = values * surface.verts.element_size()
         check_memory(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
-    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(screen, surface, n, uniforms)
+    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(guard, surface, n, uniforms)
     return _with_candidates(draws) if even else draws
 
 
-def _reject_without_area(screen: Screen, face_idx: Tensor) -> None:
+def _reject_without_area(guard: NanGuard, face_idx: Tensor) -> None:
     firsts = face_idx[..., :1]
 
     def reject() -> None:
-        screen.reject_items((firsts < 0).any(-1), "no_area", "mesh")
+        guard.raise_or_mark_items((firsts < 0).any(-1), "no_area", "mesh")
 
-    if not screen.assumes_within(firsts, reject, -1):
+    if not guard.is_within_or_deferred(firsts, reject, -1):
         reject()
 
 
@@ -146,20 +146,20 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
     return torch.rand(shape, dtype=dtype, device=source, generator=generator).to(device)
 
 
-def _as_draws(screen: Screen, surface: Surface, n: int, draws: Tensor) -> Tensor:
+def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tensor:
     device = surface.verts.device
     if draws.ndim < 2 or draws.shape[-2] != n or draws.shape[-1] != 3:
         raise ValueError(f"sample_surface: uniforms must have shape (..., {n}, 3), not {tuple(draws.shape)}.")
-    batch = common_batch(screen.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
+    batch = common_batch(guard.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
     if surface.packed and batch[-1] != surface.batch[-1]:
         raise ValueError(f"sample_surface: uniforms has {batch[-1]} items, but the MeshBatch has 1.")
     draws = draws.to(device, widest_float(device))
-    if not screen.sees_within(draws, -5e-324, 1):
+    if not guard.is_known_within(draws, -5e-324, 1):
         clamped = draws.nan_to_num().clamp(0, 1 - torch.finfo(draws.dtype).eps / 2)
-        if screen.policy == "propagate":
-            screen.spoil((clamped != draws).any((-2, -1)))
+        if guard.policy == "propagate":
+            guard.mark_nan((clamped != draws).any((-2, -1)))
         else:
-            screen.refuse((clamped != draws).any(-1), "uniforms", "uniforms")
+            guard.raise_if_any((clamped != draws).any(-1), "uniforms", "uniforms")
         draws = clamped
     return draws if draws.shape[:-2] == batch else draws.expand(*batch, n, 3)
 
@@ -176,7 +176,7 @@ def _pick(surface: Surface, scales: Tensor | None, offsets: Tensor, draws: Tenso
     if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.
         draws, verts = draws.detach(), verts.detach()
     along = draws[..., 0] if surface.packed else draws[..., None, :, 0]
-    picked = pick_faces(along, verts, surface.faces, surface.sound, offsets)
+    picked = pick_faces(along, verts, surface.faces, surface.valid, offsets)
     return picked if surface.packed else picked[..., 0, :]
 
 

@@ -6,9 +6,9 @@ Nothing is renumbered. Edges join first copies, so the others take no part until
 import torch
 from torch import Tensor
 
-from workbench.dispatch.rows import sum_into, take_rows
-from workbench.ops.guard import keep
-from workbench.ops.numerics import nonzero
+from workbench.dispatch.indexing import sum_into, take_rows
+from workbench.ops.masks import masked
+from workbench.ops.numerics import safe_divisor
 
 
 def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -> Tensor:
@@ -19,8 +19,8 @@ def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -
     """
     weights = torch.ones_like(seams) if valid is None else valid.long()
     anchors = take_rows(values.detach(), seams)
-    sums = sum_into(keep(values - anchors, valid, 1).mT, seams, len(seams)).mT
-    return take_rows(anchors + sums / nonzero(sum_into(weights, seams, len(seams)))[..., None], seams)
+    sums = sum_into(masked(values - anchors, valid, 1).mT, seams, len(seams)).mT
+    return take_rows(anchors + sums / safe_divisor(sum_into(weights, seams, len(seams)))[..., None], seams)
 
 
 def any_copy(mask: Tensor, seams: Tensor) -> Tensor:

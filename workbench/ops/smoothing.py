@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.batching import batch_of
+from workbench.dispatch.indexing import sum_into, take_rows
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.rows import sum_into, take_rows
 from workbench.dispatch.smoothing import smooth
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
 from workbench.ops.cloud import common_batch, fits
 from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbor_graph
-from workbench.ops.guard import Screen, keep, poison
+from workbench.ops.guard import NanGuard
 from workbench.ops.local_frame import local_frame
-from workbench.ops.numerics import nonzero
+from workbench.ops.masks import fill_nan, masked
+from workbench.ops.numerics import safe_divisor
 from workbench.ops.options import (
     WEIGHTINGS,
     NanPolicy,
@@ -30,7 +31,7 @@ from workbench.ops.options import (
     compute_dtype,
 )
 from workbench.ops.seams import any_copy, mean_of_copies
-from workbench.ops.surface import Surface, require_faces, screen_mesh
+from workbench.ops.surface import Surface, require_faces, validate_mesh
 
 Rate: TypeAlias = float | TensorLike
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
@@ -94,7 +95,7 @@ def taubin_smooth(
         (True, 1.0)
     """
     return _smooth(
-        Screen("taubin_smooth", nan_policy), mesh, {"lam": lam, "mu": mu}, steps, weighting, pin, k
+        NanGuard("taubin_smooth", nan_policy), mesh, {"lam": lam, "mu": mu}, steps, weighting, pin, k
     )
 
 
@@ -119,7 +120,7 @@ def laplacian_smooth(
         >>> wb.laplacian_smooth(triangle, lam=0.5, steps=1).verts[0]
         tensor([1., 1., 0.])
     """
-    return _smooth(Screen("laplacian_smooth", nan_policy), mesh, {"lam": lam}, steps, weighting, pin, k)
+    return _smooth(NanGuard("laplacian_smooth", nan_policy), mesh, {"lam": lam}, steps, weighting, pin, k)
 
 
 def smooth_with_hook(
@@ -137,13 +138,13 @@ def smooth_with_hook(
 
     A chain of single steps would not do, since each would rebuild the weights and neighbors of the input.
     """
-    screen = Screen("laplacian_smooth" if mu is None else "taubin_smooth", "omit")
+    guard = NanGuard("laplacian_smooth" if mu is None else "taubin_smooth", "omit")
     given: dict[str, Rate] = {"lam": lam} if mu is None else {"lam": lam, "mu": mu}
-    return _smooth(screen, mesh, given, steps, weighting, pin, k, after_step)
+    return _smooth(guard, mesh, given, steps, weighting, pin, k, after_step)
 
 
 def _smooth(
-    screen: Screen,
+    guard: NanGuard,
     thing: MeshLike,
     given: dict[str, Rate],
     steps: int,
@@ -153,26 +154,26 @@ def _smooth(
     after_step: StepHook | None = None,
 ) -> Mesh | MeshBatch:
     mesh = as_mesh(thing)
-    steps = as_count(screen.function, "steps", steps, 0)
-    check_choice(screen.function, "weighting", weighting, WEIGHTINGS)
+    steps = as_count(guard.function, "steps", steps, 0)
+    check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
     if k is None:
-        require_faces(screen.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbors.")
+        require_faces(guard.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbors.")
     elif weighting == "cotangent":
         raise ValueError(
-            f"{screen.function}: cotangent weights come from faces, so they cannot be used with k."
+            f"{guard.function}: cotangent weights come from faces, so they cannot be used with k."
         )
     dtype = compute_dtype(
         mesh.verts, *[rate for rate in given.values() if isinstance(rate, Tensor) and rate.ndim]
     )
-    with screen.deferring():
-        surface = screen_mesh(screen, mesh, dtype, spread=k is None)
-        rates = _as_rates(screen, given, surface)
+    with guard.deferred_checks():
+        surface = validate_mesh(guard, mesh, dtype, spread=k is None)
+        rates = _as_rates(guard, given, surface)
         edges = MeshGraph(surface) if k is None else None
-        pinned = _as_pinned(screen, pin, mesh, surface, edges)
+        pinned = _as_pinned(guard, pin, mesh, surface, edges)
     seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_items)
-    graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(screen.function, "k", k, 1))
-    if k is not None and screen.policy == "propagate" and surface.bad_verts is not None:
-        screen.spoil(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbor.
+    graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(guard.function, "k", k, 1))
+    if k is not None and guard.policy == "propagate" and surface.bad_verts is not None:
+        guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbor.
 
     if seams is not None:
         rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]
@@ -189,7 +190,9 @@ def _smooth(
         x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
     if surface.bad_verts is not None:
         x = torch.where(surface.bad_verts[..., None], mesh.verts.detach().to(dtype), x)
-    return mesh.with_verts(x if screen.spoilt is None else poison(x, surface.for_verts(screen.spoilt), 1))
+    return mesh.with_verts(
+        x if guard.nan_items is None else fill_nan(x, surface.for_verts(guard.nan_items), 1)
+    )
 
 
 def _mean_rate(rate: Tensor, seams: Tensor) -> Tensor:
@@ -208,13 +211,13 @@ def _iterate(
 ) -> Tensor:
     """What the `smooth` kernel computes, one differentiable half step at a time."""
     if not inverse_distance:
-        totals = nonzero(graph.totals(weights))
+        totals = safe_divisor(graph.totals(weights))
         factors = [(rate / totals)[..., None] for rate in rates]
     for step in range(steps):
         for half, rate in enumerate(rates):
             if inverse_distance:
                 weights = graph.inverse_lengths(x)
-                factor = (rate / nonzero(graph.totals(weights)))[..., None]
+                factor = (rate / safe_divisor(graph.totals(weights)))[..., None]
             else:
                 factor = factors[half]
             moved = x + factor * graph.pulls(x, weights)
@@ -224,46 +227,46 @@ def _iterate(
     return x if steps else x.clone()
 
 
-def _as_rates(screen: Screen, given: dict[str, Rate], surface: Surface) -> list[Tensor]:
+def _as_rates(guard: NanGuard, given: dict[str, Rate], surface: Surface) -> list[Tensor]:
     """Each of lam and mu as (..., 1) or (..., V)."""
     verts, rates, numbers = surface.verts, [], {}
     for name, value in given.items():
         if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-            rates.append(_as_rate_tensor(screen, name, value, surface))
+            rates.append(_as_rate_tensor(guard, name, value, surface))
         else:
             numbers[name] = as_number(
-                screen.function, name, value.item() if isinstance(value, np.ndarray) else value
+                guard.function, name, value.item() if isinstance(value, np.ndarray) else value
             )
             rates.append(verts.new_ones(1) * numbers[name])
     if numbers.get("mu", 0) > 0:
         raise ValueError(
-            f"{screen.function}: mu must be negative here, as in Taubin's paper, but it is {numbers['mu']}. "
+            f"{guard.function}: mu must be negative here, as in Taubin's paper, but it is {numbers['mu']}. "
             f"trimesh's nu has the opposite sign: pass mu={-numbers['mu']}."
         )
     # Dynamo cannot trace a warning.
     if len(numbers) == len(given) and not torch.compiler.is_dynamo_compiling():
-        _warn_if_unstable(screen.function, numbers)
+        _warn_if_unstable(guard.function, numbers)
     return rates
 
 
-def _as_rate_tensor(screen: Screen, name: str, value: TensorLike, surface: Surface) -> Tensor:
+def _as_rate_tensor(guard: NanGuard, name: str, value: TensorLike, surface: Surface) -> Tensor:
     verts = surface.verts
-    rate = as_floats(value, f"{screen.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
+    rate = as_floats(value, f"{guard.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
     if not fits(rate.shape[-2:], (verts.shape[-2], 1)):
         per_item = ".repeat_interleave(batch.num_verts)[:, None]" if surface.packed else "[:, None, None]"
         raise ValueError(
-            f"{screen.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
+            f"{guard.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
             f"{tuple(rate.shape)}. Use {name}[:, None] for one value a vertex, or {name}{per_item} "
             "for one a batch item."
         )
-    common_batch(screen.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
+    common_batch(guard.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
     rate = rate.reshape(1) if rate.ndim < 2 else rate[..., 0]
-    if screen.sees_within(rate):
+    if guard.is_known_within(rate):
         return rate
     bad = ~rate.detach().isfinite()
-    if screen.policy == "raise":
-        screen.refuse(bad, "nonfinite_values", name)
-    return keep(rate, ~bad) if screen.policy == "omit" else poison(rate, bad, 0)
+    if guard.policy == "raise":
+        guard.raise_if_any(bad, "nonfinite_values", name)
+    return masked(rate, ~bad) if guard.policy == "omit" else fill_nan(rate, bad, 0)
 
 
 def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
@@ -280,30 +283,30 @@ def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
 
 
 def _as_pinned(
-    screen: Screen, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: MeshGraph | None
+    guard: NanGuard, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: MeshGraph | None
 ) -> Tensor | None:
     """A mask (..., V)."""
     if pin is None:
         return None
     if isinstance(pin, str):
-        check_choice(screen.function, "pin, as a string,", pin, ("boundary",))
-        require_faces(screen.function, mesh, "Without faces there is no boundary: pin a mask or indices.")
+        check_choice(guard.function, "pin, as a string,", pin, ("boundary",))
+        require_faces(guard.function, mesh, "Without faces there is no boundary: pin a mask or indices.")
         return (MeshGraph(surface) if graph is None else graph).boundary()
     shape, count = surface.verts.shape[:-1], surface.verts.shape[-2]
-    chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{screen.function}: pin")
+    chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{guard.function}: pin")
     if chosen.dtype == torch.bool and chosen.shape[-1:] == (count,) and fits(chosen.shape, shape):
         return chosen.to(surface.verts.device)
     if chosen.dtype == torch.uint8 and chosen.shape[-1:] == (count,):
         raise ValueError(
-            f"{screen.function}: a uint8 pin could be a mask or indices. Pass pin.bool() or pin.long()."
+            f"{guard.function}: a uint8 pin could be a mask or indices. Pass pin.bool() or pin.long()."
         )
     if chosen.dtype == torch.bool or chosen.ndim > 1:
         raise ValueError(
-            f"{screen.function}: pin must be a mask of shape {tuple(shape)} or a flat list of indices, not "
+            f"{guard.function}: pin must be a mask of shape {tuple(shape)} or a flat list of indices, not "
             f"{chosen.dtype} of shape {tuple(chosen.shape)}."
         )
-    indices = as_indices(chosen, f"{screen.function}: pin", surface.verts.device).flatten()
+    indices = as_indices(chosen, f"{guard.function}: pin", surface.verts.device).flatten()
     stray = (indices < -count) | (indices >= count)
-    screen.reject(stray, "index", "pin", size=count)
+    guard.raise_or_mark(stray, "index", "pin", size=count)
     slots = torch.where(stray, count, torch.where(indices < 0, indices + count, indices))
     return sum_into(torch.ones_like(slots), slots, count + 1)[:count] > 0

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from workbench.checks import invalid_faces, nonfinite_points, unit_sides, widest_float
 from workbench.dispatch.batching import Shape
+from workbench.dispatch.indexing import sum_into, take_or_zero, take_rows
 from workbench.dispatch.modes import is_tracing
-from workbench.dispatch.rows import sum_into, take_or_zero, take_rows
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments, Topology
-from workbench.ops.guard import Screen, both, keep, poison, with_trailing
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import fill_nan, mask_and, masked, unsqueeze_right
 from workbench.ops.numerics import cross
 from workbench.ops.options import compute_dtype
 from workbench.ops.seams import mean_of_copies
@@ -26,14 +27,14 @@ class Surface:
             of a vertex along a seam are all at their mean.
         faces: (F, 3) with zeros in place of invalid ones, so that indexing is always safe.
         topology: The faces as given, and how vertices and faces divide among items.
-        sound: (..., F) the faces to use; None for all.
+        valid: (..., F) the faces to use; None for all.
         bad_verts: (..., V) the vertices that were replaced; None if none were.
     """
 
     verts: Tensor
     faces: Tensor
     topology: Topology
-    sound: Tensor | None = None
+    valid: Tensor | None = None
     bad_verts: Tensor | None = None
 
     @property
@@ -100,19 +101,19 @@ class Surface:
 
     def for_coordinates(self, per_item: Tensor) -> Tensor:
         """As `for_verts`, against (..., V, 3)."""
-        return with_trailing(self.for_verts(per_item), 1) if self.packed else with_trailing(per_item, 2)
+        return unsqueeze_right(self.for_verts(per_item), 1) if self.packed else unsqueeze_right(per_item, 2)
 
     def lacks_faces(self) -> Tensor:
         """Which items have no sound face."""
-        if self.sound is not None:
-            return (self.sum_over_faces(self.sound.long()) == 0).expand(self.batch)
+        if self.valid is not None:
+            return (self.sum_over_faces(self.valid.long()) == 0).expand(self.batch)
         empty = self.face_offsets().diff() == 0
         return (empty if self.packed else empty[0]).expand(self.batch)
 
     def triangles(self) -> Tensor:
         """(..., F, 3, 3) the corners of every face; zeros for those that are not sound."""
-        return keep(
-            take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape), self.sound, 2
+        return masked(
+            take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape), self.valid, 2
         )
 
     def corners_of(self, face_idx: Tensor) -> Tensor:
@@ -153,32 +154,32 @@ def as_surface(mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None) -> Surf
     return Surface(verts, faces, mesh.topology)
 
 
-def reject_faceless(screen: Screen, surface: Surface) -> None:
+def check_has_valid_faces(guard: NanGuard, surface: Surface) -> None:
     """Raise for the items that have no sound face or, under "propagate", spoil them."""
-    if surface.sound is not None or surface.has_empty_items:
-        screen.reject_items(surface.lacks_faces(), "no_faces", "mesh")
+    if surface.valid is not None or surface.has_empty_items:
+        guard.raise_or_mark_items(surface.lacks_faces(), "no_faces", "mesh")
 
 
-def spoil_unsound(screen: Screen, surface: Surface) -> Surface:
-    """A short `screen_surface` for "propagate". Bad vertices stay in, so only kernels may read the result."""
+def mark_invalid_items(guard: NanGuard, surface: Surface) -> Surface:
+    """A cheap `validate_surface` for "propagate". Bad vertices stay, so only kernels may read the result."""
     clamped = surface.joined().clamped()
     with torch.no_grad():
         finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
     # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
     unsound = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
-    screen.spoil(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
+    guard.mark_nan(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
     return clamped
 
 
-def screen_mesh(
-    screen: Screen, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
+def validate_mesh(
+    guard: NanGuard, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
 ) -> Surface:
-    """`screen_surface` for a mesh."""
-    return screen_surface(screen, as_surface(mesh, dtype), spread=spread)
+    """`validate_surface` for a mesh."""
+    return validate_surface(guard, as_surface(mesh, dtype), spread=spread)
 
 
-def screen_surface(
-    screen: Screen, surface: Surface, *, spread: bool = False, in_range: bool = False
+def validate_surface(
+    guard: NanGuard, surface: Surface, *, spread: bool = False, in_range: bool = False
 ) -> Surface:
     """Apply the policy, and join any seams. A face is sound if its indices and its corners are valid.
 
@@ -189,17 +190,17 @@ def screen_surface(
     verts, faces, topology, given = surface.verts, surface.faces, surface.topology, surface
 
     def refuse_verts() -> None:
-        screen.refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
+        guard.raise_if_any(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
 
     def refuse_faces() -> None:
-        screen.refuse(given.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
+        guard.raise_if_any(given.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
 
-    finite = screen.assumes_within(verts, refuse_verts)
+    finite = guard.is_within_or_deferred(verts, refuse_verts)
     if not in_range and surface.packed:
-        in_range = screen.assumes_within(surface.margins(), refuse_faces, -1)
+        in_range = guard.is_within_or_deferred(surface.margins(), refuse_faces, -1)
     elif not in_range:
-        in_range = screen.assumes_within(faces, refuse_faces, -1, verts.shape[-2])
-    if screen.policy == "raise":
+        in_range = guard.is_within_or_deferred(faces, refuse_faces, -1, verts.shape[-2])
+    if guard.policy == "raise":
         if not finite:
             refuse_verts()
         if not in_range:
@@ -211,19 +212,19 @@ def screen_surface(
     bad_verts = None if finite else nonfinite_points(verts)
     invalid = None if in_range else given.invalid_faces()
     if invalid is not None:
-        surface.sound, surface.faces = ~invalid, keep(faces, ~invalid, 1)
-    if bad_verts is not None and spread and screen.policy == "propagate":
-        surface.verts, bad_verts = poison(verts, bad_verts, 1), None
+        surface.valid, surface.faces = ~invalid, masked(faces, ~invalid, 1)
+    if bad_verts is not None and spread and guard.policy == "propagate":
+        surface.verts, bad_verts = fill_nan(verts, bad_verts, 1), None
     if bad_verts is not None:
         at_corners = take_rows(bad_verts[..., None], surface.faces.flatten()).unflatten(-2, faces.shape)
-        surface.sound = both(surface.sound, ~at_corners[..., 0].any(-1))
-    if screen.policy == "propagate" and surface.sound is not None:
-        spoilt = surface.sum_over_faces((~surface.sound).long()) > 0
-        screen.spoil(spoilt)
-        tainted = surface.for_verts(spoilt)
-        surface.verts = keep(poison(surface.verts, tainted, 1), ~tainted, 1)
+        surface.valid = mask_and(surface.valid, ~at_corners[..., 0].any(-1))
+    if guard.policy == "propagate" and surface.valid is not None:
+        nan_items = surface.sum_over_faces((~surface.valid).long()) > 0
+        guard.mark_nan(nan_items)
+        nan_rows = surface.for_verts(nan_items)
+        surface.verts = masked(fill_nan(surface.verts, nan_rows, 1), ~nan_rows, 1)
     if bad_verts is not None:
-        surface.verts, surface.bad_verts = keep(surface.verts, ~bad_verts, 1), bad_verts
+        surface.verts, surface.bad_verts = masked(surface.verts, ~bad_verts, 1), bad_verts
     return surface.joined()
 
 

@@ -14,7 +14,7 @@ _SLACK = 1 - 1e-12
 
 
 def closest_faces(
-    query: Tensor, verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor
+    query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The face nearest to each query, ties to the lower index, and the part of it that is nearest.
 
@@ -22,7 +22,7 @@ def closest_faces(
         query: (N, S, Q, 3). A query at +inf gets no face, and costs no search.
         verts: (N, V, 3).
         faces: (F, 3), the faces of S meshes end to end.
-        sound: (N, F) the faces to consider; None for all.
+        valid: (N, F) the faces to consider; None for all.
         offsets: (S + 1,) where each mesh's faces start.
 
     Returns:
@@ -45,8 +45,8 @@ def closest_faces(
             local = torch.arange(column, column + width, device=device)
             allowed = local < counts[item % meshes]
             packed = (offsets[item % meshes] + local) * allowed
-            if sound is not None:
-                allowed &= sound[item // meshes, packed]
+            if valid is not None:
+                allowed &= valid[item // meshes, packed]
             corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
             dists, regions = _to_triangles(rows[tile, None], corners, max(flatness(verts.dtype), _LEAST_SINE))
             nearest, place = dists.masked_fill(~allowed, torch.inf).min(1)

@@ -6,19 +6,19 @@ from torch import Tensor
 from workbench.portable.vectors import distances
 
 
-def farthest_points(points: Tensor, sound: Tensor | None, start: Tensor, n: int) -> Tensor:
+def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """(N, n) indices into `points` (N, P, D), each the farthest from those before it, ties to the lower.
 
     Args:
-        sound: (N, P) the points to consider; None for all.
+        valid: (N, P) the points to consider; None for all.
         start: (N,) the first pick, which is sound; -1 in an item that has no sound point.
 
     No index repeats, and -1 follows the last point.
     """
     items, count, _ = points.shape
     gaps = points.new_full((items, count), torch.inf)
-    if sound is not None:
-        gaps.masked_fill_(~sound, -1)
+    if valid is not None:
+        gaps.masked_fill_(~valid, -1)
     idx = start.new_full((items, n), -1)
     idx[:, 0] = start
     rows, columns = torch.arange(items, device=points.device), torch.arange(count, device=points.device)

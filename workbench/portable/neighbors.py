@@ -6,16 +6,16 @@ from torch import Tensor
 from workbench.portable.vectors import TILE, distances, tiles_at_once
 
 
-def build_index(points: Tensor, sound: Tensor | None) -> object:
+def build_index(points: Tensor, valid: Tensor | None) -> object:
     """What `search` can reuse for `points` (N, P, D): here, nothing. Each backend has its own kind."""
     return None
 
 
 def search(
     query: Tensor,
-    wanted: Tensor | None,
+    query_mask: Tensor | None,
     points: Tensor,
-    sound: Tensor | None,
+    valid: Tensor | None,
     k: int,
     cityblock: bool,
     limit: float,
@@ -24,11 +24,11 @@ def search(
     """The k nearest of `points` (N, P, D) to each of `query` (N, Q, D), ties to the lower index.
 
     Args:
-        wanted: (N, Q) the queries to answer; None for all. The others may hold anything.
-        sound: (N, P) the points to consider, likewise.
+        query_mask: (N, Q) the queries to answer; None for all. The others may hold anything.
+        valid: (N, P) the points to consider, likewise.
         cityblock: City-block distances rather than squared Euclidean ones.
         limit: The largest distance allowed.
-        index: From the same backend's `build_index(points, sound)`.
+        index: From the same backend's `build_index(points, valid)`.
 
     Returns:
         Distances and indices, both (N, Q, k), nearest first and padded with inf and -1.
@@ -44,10 +44,10 @@ def search(
             tile = batch, slice(row, row + rows)
             table = distances(query[tile][:, :, None], points[batch, None], cityblock)
             allowed = table <= limit
-            if sound is not None:
-                allowed &= sound[batch, None]
-            if wanted is not None:
-                allowed &= wanted[tile][..., None]
+            if valid is not None:
+                allowed &= valid[batch, None]
+            if query_mask is not None:
+                allowed &= query_mask[tile][..., None]
             dists[tile][..., :k], idx[tile][..., :k] = _smallest(table, allowed, k)
     return dists, idx
 

@@ -7,7 +7,7 @@ from workbench.checks import widest_float
 from workbench.portable.vectors import cross, dot
 
 
-def place(
+def place_samples(
     verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Points, barycentric weights, unit normals and corners, each in the shape of `draws`.

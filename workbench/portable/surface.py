@@ -7,7 +7,7 @@ from workbench.checks import flatness, widest_float
 from workbench.portable.vectors import TILE, cross, dot, has_area
 
 
-def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
     """The face at each of `draws` along a mesh's cumulative area, or -1 in a mesh without area.
 
     Areas become integer weights, 2^(62 - bits of F) for a mesh's largest face. Their sums are then exact:
@@ -16,7 +16,7 @@ def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tens
     Args:
         verts: (N, V, 3).
         faces: (F, 3), the faces of S meshes end to end.
-        sound: (N, F) the faces to consider; None for all.
+        valid: (N, F) the faces to consider; None for all.
         offsets: (S + 1,) where each mesh's faces start.
         draws: (N, S, n) in [0, 1).
 
@@ -25,8 +25,8 @@ def pick_faces(verts: Tensor, faces: Tensor, sound: Tensor | None, offsets: Tens
     """
     batch, meshes, count, wide = len(verts), len(offsets) - 1, len(faces), widest_float(verts.device)
     areas = torch.cat([_areas(verts, part) for part in faces.split(max(TILE // 8 // batch, 1))], 1)
-    if sound is not None:
-        areas.masked_fill_(~sound, 0)
+    if valid is not None:
+        areas.masked_fill_(~valid, 0)
     rows = torch.arange(count, device=faces.device)
     owners = (torch.searchsorted(offsets, rows, right=True) - 1).expand(batch, -1)
     largest = areas.new_zeros(batch, meshes).scatter_reduce(1, owners, areas, "amax").gather(1, owners)

@@ -16,7 +16,7 @@ _TWO_LAYERS, _ONE_LAYER = 0.5, 1.1  # Of the blur, which is 0 for two sharp laye
 _FLAT = 1e-4  # A variance of the heights, over the squared radius, that says nothing about layers.
 
 
-def cast_votes(
+def orientation_votes(
     points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor, mirroring: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Compare the normals of points that are neighbors.

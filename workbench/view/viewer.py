@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 import traitlets
-from torch.utils._python_dispatch import _disable_current_modes
 
 from workbench.diagnostics.defects.kinds import summary, worst
 from workbench.diagnostics.recorder import Recorder
 from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
+from workbench.torch_internals import dispatch_modes_disabled
 from workbench.view import needles, palette
 from workbench.view.arrays import finite_rows
 from workbench.view.base import BaseViewer
@@ -94,7 +94,7 @@ class Viewer(BaseViewer):
         self._gradient: Gradient | None = None
         self._table = Readout()
         # trace_nan would take the viewer's look at a NaN for the making of one.
-        with _disable_current_modes():
+        with dispatch_modes_disabled():
             shown = self._prepare("show", thing, values, vectors, per)
         self._open(shown, fresh=True)
 
@@ -109,7 +109,7 @@ class Viewer(BaseViewer):
         Drawing gets at most a fifth of the time. A call that comes too soon only copies its tensors, and the
         last call is always drawn.
         """
-        with self._lock, _disable_current_modes():
+        with self._lock, dispatch_modes_disabled():
             shown = self._prepare("update", thing, values, vectors, per)
             self._throttle.submit(lambda: self._open(shown))
 
@@ -139,7 +139,7 @@ class Viewer(BaseViewer):
         return self._latest
 
     def _open(self, shown: Exhibit | Replay, *, fresh: bool = False) -> None:
-        with _disable_current_modes(), self._holding(redraw=True):
+        with dispatch_modes_disabled(), self._holding(redraw=True):
             self._replay = shown if isinstance(shown, Replay) and shown.steps else None
             if self._replay is None:
                 self.step, self.playing = None, False

@@ -15,10 +15,11 @@ from workbench.compat._arguments import (
     speaking_as,
     within,
 )
-from workbench.dispatch.rows import take_or_zero
+from workbench.dispatch.indexing import take_or_zero
 from workbench.ops import knn
-from workbench.ops.guard import Screen, keep
-from workbench.ops.numerics import direction, dot, nonzero
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
+from workbench.ops.numerics import direction, dot, safe_divisor
 from workbench.ops.options import Metric, compute_dtype
 
 _NAME = "chamfer_distance"
@@ -108,7 +109,7 @@ def _as_side(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor 
     if normals is not None:
         check_tensor(_NAME, f"{name}_normals", normals, *points.shape[:2], "D")
         normals = normals.to(compute_dtype(points, normals))
-        normals = direction(keep(normals, within(lengths, points.shape[1]), 1))
+        normals = direction(masked(normals, within(lengths, points.shape[1]), 1))
     return _Side(name, points, lengths, normals)
 
 
@@ -123,9 +124,9 @@ def _as_weights(weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if isinstance(weights, Tensor) and weights.shape[1:] == (1,):
         weights = weights[:, 0]
     check_tensor(_NAME, "weights", weights, len(x))
-    weights, screen = weights.to(x.device, compute_dtype(x, y)), Screen(_NAME, "raise")
-    screen.refuse(~((weights >= 0) & weights.isfinite()), "weights", "weights")
-    return screen.finish(weights, 1)
+    weights, guard = weights.to(x.device, compute_dtype(x, y)), NanGuard(_NAME, "raise")
+    guard.raise_if_any(~((weights >= 0) & weights.isfinite()), "weights", "weights")
+    return guard.finish(weights, 1)
 
 
 def _costs(a: _Side, b: _Side, metric: Metric, abs_cosine: bool) -> list[Tensor]:
@@ -134,11 +135,11 @@ def _costs(a: _Side, b: _Side, metric: Metric, abs_cosine: bool) -> list[Tensor]
     names |= {f"{ours}_lengths": f"{theirs}_lengths" for ours, theirs in names.items()}
     with speaking_as(_NAME, "chamfer", **names):
         found = knn(a.points, b.points, 1, metric=metric, query_lengths=a.lengths, points_lengths=b.lengths)
-    dists = keep(found.dists, found.mask)[..., 0]
+    dists = masked(found.dists, found.mask)[..., 0]
     if a.normals is None or b.normals is None:
         return [dists]
     cosines = dot(a.normals, take_or_zero(b.normals, found.idx[..., 0]))
-    return [dists, keep(1 - (cosines.abs() if abs_cosine else cosines), within(a.lengths, dists.shape[1]))]
+    return [dists, masked(1 - (cosines.abs() if abs_cosine else cosines), within(a.lengths, dists.shape[1]))]
 
 
 def _reduced(
@@ -152,7 +153,7 @@ def _reduced(
     each = torch.stack([_over_points(c, side.lengths, point) for c, side in zip(costs, sides, strict=True)])
     losses = each.amax(0) if point == "max" else each.sum(0)
     if batch == "mean":
-        return losses.sum() / (max(len(losses), 1) if weights is None else nonzero(weights.sum()))
+        return losses.sum() / (max(len(losses), 1) if weights is None else safe_divisor(weights.sum()))
     return losses if batch is None else losses.sum()
 
 
@@ -161,4 +162,4 @@ def _over_points(costs: Tensor, lengths: Tensor | None, how: str) -> Tensor:
         return costs.sum(1)
     if how == "max":
         return costs.max(1).values
-    return costs.mean(1) if lengths is None else costs.sum(1) / nonzero(lengths)
+    return costs.mean(1) if lengths is None else costs.sum(1) / safe_divisor(lengths)

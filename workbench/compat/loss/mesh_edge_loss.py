@@ -6,14 +6,14 @@ from torch import Tensor
 
 from workbench.compat._arguments import check_tensor, speaking_as
 from workbench.compat._batches import as_batch, no_loss, occupied, with_stand_ins
-from workbench.compat._triangles import screened
-from workbench.dispatch.rows import sum_into
+from workbench.compat._triangles import validated
+from workbench.dispatch.indexing import sum_into
 from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshBatch
 from workbench.ops import edge_loss
 from workbench.ops.graph import MeshGraph
-from workbench.ops.guard import keep
-from workbench.ops.numerics import length, nonzero
+from workbench.ops.masks import masked
+from workbench.ops.numerics import length, safe_divisor
 
 _NAME = "mesh_edge_loss"
 
@@ -32,15 +32,15 @@ def mesh_edge_loss(meshes: Any, target_length: float | Tensor = 0.0) -> Tensor:
     filled, real = with_stand_ins(batch)
     with speaking_as(_NAME, "edge_loss"):
         losses = edge_loss(filled, target_length=target_length, reduction="none")
-    return keep(losses, real).mean(-1)
+    return masked(losses, real).mean(-1)
 
 
 def _towards(batch: MeshBatch, lengths: Tensor) -> Tensor:
-    screen, surface = screened(_NAME, batch)
+    guard, surface = validated(_NAME, batch)
     edges, count = MeshGraph(surface).edges, surface.verts.shape[-2]
     if lengths.numel() != 1:
         check_tensor(_NAME, "target_length", lengths, len(edges))
     vectors, real = edge_vectors(surface.verts, edges), edges[:, 0] != edges[:, 1]
-    errors = keep((length(vectors) - lengths.to(vectors).flatten()).square(), real)
+    errors = masked((length(vectors) - lengths.to(vectors).flatten()).square(), real)
     totals, counts = (surface.sum_over_verts(sum_into(x, edges[:, 0], count)) for x in (errors, real.long()))
-    return screen.finish(totals / nonzero(counts), 0).mean(-1)
+    return guard.finish(totals / safe_divisor(counts), 0).mean(-1)

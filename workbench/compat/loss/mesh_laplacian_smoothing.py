@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from workbench.compat._batches import as_batch, no_loss, occupied
-from workbench.compat._triangles import reciprocal, screened, sum_at_verts, triangles_of
+from workbench.compat._triangles import reciprocal, sum_at_verts, triangles_of, validated
 from workbench.ops.graph import MeshGraph
-from workbench.ops.numerics import length, nonzero
+from workbench.ops.numerics import length, safe_divisor
 from workbench.ops.options import check_choice
 
 _NAME = "mesh_laplacian_smoothing"
@@ -27,7 +27,7 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
     batch = as_batch(_NAME, meshes)
     if not any(occupied(batch)):
         return no_loss(batch)
-    screen, surface = screened(_NAME, batch)
+    guard, surface = validated(_NAME, batch)
     graph = MeshGraph(surface)
     if method == "uniform":
         weights, totals = None, graph.totals(None).to(surface.verts.dtype)
@@ -36,5 +36,5 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
         weights = graph.sum_over_sides(triangles.cotangents()).detach()
         totals = graph.totals(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
     offsets = graph.pulls(surface.verts, weights) * reciprocal(totals.detach())[..., None]
-    losses = surface.sum_over_verts(length(offsets)) / nonzero(batch.num_verts)
-    return screen.finish(losses, 0).mean(-1)
+    losses = surface.sum_over_verts(length(offsets)) / safe_divisor(batch.num_verts)
+    return guard.finish(losses, 0).mean(-1)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from workbench.compat._batches import as_batch, no_loss, occupied
-from workbench.compat._triangles import screened, triangles_of
-from workbench.dispatch.rows import sum_into
+from workbench.compat._triangles import triangles_of, validated
+from workbench.dispatch.indexing import sum_into
 from workbench.ops.graph import MeshGraph
-from workbench.ops.numerics import nonzero
+from workbench.ops.numerics import safe_divisor
 
 _NAME = "mesh_normal_consistency"
 
@@ -23,7 +23,7 @@ def mesh_normal_consistency(meshes: Any) -> Tensor:
     batch = as_batch(_NAME, meshes)
     if not any(occupied(batch)):
         return no_loss(batch)
-    screen, surface = screened(_NAME, batch)
+    guard, surface = validated(_NAME, batch)
     graph, triangles, faces = MeshGraph(surface), triangles_of(surface), surface.faces
 
     def count_at_edges(chosen: Tensor) -> Tensor:
@@ -39,5 +39,5 @@ def mesh_normal_consistency(meshes: Any) -> Tensor:
     sharing = count_at_edges((following != faces).all(-1))
     pairs = sharing * (sharing - 1) // 2
     costs = (2 * pairs - count_at_edges(triangles.have_area()) + sums.square().sum(-2)) / 2
-    losses = sum_over_edges(torch.where(pairs > 0, costs, 0)) / nonzero(sum_over_edges(pairs))
-    return screen.finish(losses, 0).mean(-1)
+    losses = sum_over_edges(torch.where(pairs > 0, costs, 0)) / safe_divisor(sum_over_edges(pairs))
+    return guard.finish(losses, 0).mean(-1)

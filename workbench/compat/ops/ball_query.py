@@ -4,10 +4,10 @@ from torch import Tensor
 
 from workbench.compat._arguments import SEARCH_NAMES, Clouds, as_padded, check_tensor, speaking_as, within
 from workbench.compat.ops.knn import KNN
-from workbench.dispatch.balls import first_inside
-from workbench.dispatch.rows import take_or_zero
+from workbench.dispatch.first_in_ball import first_in_ball
+from workbench.dispatch.indexing import take_or_zero
 from workbench.ops import ball_query as nearest_inside
-from workbench.ops.guard import keep
+from workbench.ops.masks import masked
 from workbench.ops.numerics import dot
 from workbench.ops.options import as_count, as_number
 
@@ -45,7 +45,7 @@ def ball_query(
             p1.detach(), p2.detach(), radius, K + 1, query_lengths=lengths1, points_lengths=lengths2
         )
     p1, p2 = p1.to(nearest.dists.dtype), p2.to(nearest.dists.dtype)
-    idx = first_inside(nearest.idx, p1.detach(), p2.detach(), within(lengths2, p2.shape[1]), radius)
+    idx = first_in_ball(nearest.idx, p1.detach(), p2.detach(), within(lengths2, p2.shape[1]), radius)
     neighbors = take_or_zero(p2, idx.flatten(1)).unflatten(1, idx.shape[1:])
-    gaps = keep(p1[:, :, None] - neighbors, idx >= 0, 1)
+    gaps = masked(p1[:, :, None] - neighbors, idx >= 0, 1)
     return KNN(dot(gaps, gaps), idx, neighbors if return_nn else None)

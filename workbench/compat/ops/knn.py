@@ -14,10 +14,11 @@ from workbench.compat._arguments import (
     speaking_as,
     within,
 )
-from workbench.dispatch.rows import take_or_zero
+from workbench.dispatch.indexing import take_or_zero
 from workbench.mesh.tensors import as_indices
 from workbench.ops import knn
-from workbench.ops.guard import Screen, keep
+from workbench.ops.guard import NanGuard
+from workbench.ops.masks import masked
 
 
 class KNN(NamedTuple):
@@ -65,7 +66,7 @@ def knn_points(
     with speaking_as("knn_points", "knn", **SEARCH_NAMES):
         dists, idx = knn(p1, p2, K, metric=metric, query_lengths=lengths1, points_lengths=lengths2)
     if lengths1 is not None or lengths2 is not None or p2.shape[1] < K:
-        dists, idx = keep(dists, idx >= 0), idx.clamp(min=0)
+        dists, idx = masked(dists, idx >= 0), idx.clamp(min=0)
     return KNN(dists, idx, knn_gather(p2.to(dists.dtype), idx, lengths2) if return_nn else None)
 
 
@@ -77,16 +78,16 @@ def knn_gather(x: Clouds, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
     x, lengths = as_padded("knn_gather", "x", x, "lengths", lengths)
     check_tensor("knn_gather", "idx", idx, len(x), "L", "K")
     idx = as_indices(idx, "knn_gather: idx", x.device)
-    screen, count, columns = Screen("knn_gather", "raise"), x.shape[1], idx.shape[2]
+    guard, count, columns = NanGuard("knn_gather", "raise"), x.shape[1], idx.shape[2]
     if lengths is not None:
-        screen.reject_items((lengths < 0) | (lengths > count), "length", "lengths", size=count)
+        guard.raise_or_mark_items((lengths < 0) | (lengths > count), "length", "lengths", size=count)
     elif count < columns:
         lengths = idx.new_full((len(x),), count)
     if (real := within(lengths, columns)) is not None:
         idx = torch.where(real[:, None], idx, -1)
     wanted = idx.flatten(1)
-    if not screen.sees_within(wanted, -2, count):
+    if not guard.is_known_within(wanted, -2, count):
         stray = (wanted < -1) | (wanted >= count)
-        screen.refuse(stray, "index", "idx", size=count)
+        guard.raise_if_any(stray, "index", "idx", size=count)
         wanted = torch.where(stray, -1, wanted)
-    return take_or_zero(x, screen.finish(wanted, 1)).unflatten(1, idx.shape[1:])
+    return take_or_zero(x, guard.finish(wanted, 1)).unflatten(1, idx.shape[1:])

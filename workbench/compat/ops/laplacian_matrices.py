@@ -5,9 +5,9 @@ from torch import Tensor
 
 from workbench.checks import nonfinite_points
 from workbench.compat._arguments import check_tensor, speaking_as
-from workbench.compat._triangles import as_single, reciprocal, screened, sum_at_verts, triangles_of
+from workbench.compat._triangles import as_single, reciprocal, sum_at_verts, triangles_of, validated
 from workbench.mesh.tensors import as_floats, as_indices
-from workbench.ops.guard import Screen
+from workbench.ops.guard import NanGuard
 from workbench.ops.numerics import dot, length
 from workbench.ops.options import as_number, compute_dtype
 
@@ -30,7 +30,9 @@ def norm_laplacian(verts: Tensor, edges: Tensor, eps: float = _DEFAULT_EPS) -> T
     edges = _as_edges("norm_laplacian", verts, edges)
     eps = as_number("norm_laplacian", "eps", eps, least=0)
     with speaking_as("norm_laplacian", None):
-        Screen("norm_laplacian", "raise").refuse(nonfinite_points(verts), "nonfinite_vertices", "mesh")
+        NanGuard("norm_laplacian", "raise").raise_if_any(
+            nonfinite_points(verts), "nonfinite_vertices", "mesh"
+        )
     verts = as_floats(verts, "norm_laplacian: verts")
     first, second = verts.to(compute_dtype(verts))[edges].unbind(1)
     weights = reciprocal(length(second - first) + eps)
@@ -48,7 +50,7 @@ def cot_laplacian(verts: Tensor, faces: Tensor, eps: float = _DEFAULT_EPS) -> tu
             has its true angles, and a degenerate one adds nothing.
     """
     eps = as_number("cot_laplacian", "eps", eps, least=0)
-    _, surface = screened("cot_laplacian", as_single("cot_laplacian", verts, faces))
+    _, surface = validated("cot_laplacian", as_single("cot_laplacian", verts, faces))
     triangles = triangles_of(surface)
     areas, cotangents = triangles.areas, triangles.cotangents()
     if eps != _DEFAULT_EPS and eps > 0:
@@ -66,7 +68,7 @@ def _as_edges(function: str, verts: Tensor, edges: Tensor) -> Tensor:
     check_tensor(function, "edges", edges, "E", 2)
     edges = as_indices(edges, f"{function}: edges", verts.device)
     stray = ((edges < 0) | (edges >= len(verts))).any(-1)
-    Screen(function, "raise").refuse(stray, "index", "edges", size=len(verts))
+    NanGuard(function, "raise").raise_if_any(stray, "index", "edges", size=len(verts))
     return edges
 
 

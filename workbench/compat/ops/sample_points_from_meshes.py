@@ -10,7 +10,7 @@ from workbench.compat._arguments import speaking_as
 from workbench.compat._batches import as_batch, occupied, with_stand_ins
 from workbench.mesh import MeshBatch
 from workbench.ops import Samples, sample_surface
-from workbench.ops.guard import keep
+from workbench.ops.masks import masked
 
 _NAME = "sample_points_from_meshes"
 
@@ -43,13 +43,13 @@ def sample_points_from_meshes(
         results.append(samples.normals)
     if return_textures:
         results.append(_textures_at(samples, meshes, batch, real))
-    results = [keep(result, real, 2) for result in results]
+    results = [masked(result, real, 2) for result in results]
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def _textures_at(samples: Samples, meshes: Any, batch: MeshBatch, real: Tensor | None) -> Tensor:
     """PyTorch3D looks textures up for a rasterizer's fragments. These are an image one pixel wide."""
-    faces = keep(samples.face_idx + batch.segments()[1].offsets[:-1, None], real, 1)[..., None, None]
+    faces = masked(samples.face_idx + batch.segments()[1].offsets[:-1, None], real, 1)[..., None, None]
     unused = torch.zeros_like(faces, dtype=samples.bary.dtype)
     fragments = SimpleNamespace(
         pix_to_face=faces, bary_coords=samples.bary[:, :, None, None], zbuf=unused, dists=unused

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from workbench.dispatch.library import operator
+from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.modes import is_tracing
 
 
@@ -14,7 +14,7 @@ def without_padding(faces: Tensor) -> Tensor:
     return faces if real.all() else faces[real]
 
 
-@operator(
+@custom_op(
     "unpadded(Tensor faces) -> Tensor", fake=lambda faces: faces.new_empty(faces.shape), core_dims=(None,)
 )
 def _unpadded(faces: Tensor) -> Tensor:

@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat._batches import BatchHolder, as_batch, occupied, wants_gradient
-from workbench.compat._triangles import Triangles, screened, sum_at_verts, triangles_of
+from workbench.compat._triangles import Triangles, sum_at_verts, triangles_of, validated
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import (
     as_items,
@@ -26,13 +25,14 @@ from workbench.compat.structures._layouts import (
 )
 from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import face_edges, mesh_graph
+from workbench.dispatch.indexing import sum_into
 from workbench.dispatch.modes import is_tracing
-from workbench.dispatch.rows import sum_into
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments
+from workbench.ops.mesh_scale import mesh_scales, scaled_verts
 from workbench.ops.numerics import direction
 from workbench.ops.options import as_count
-from workbench.ops.units import item_scales, scaled_verts
+from workbench.torch_internals import GetAttrKey, register_pytree_node
 
 _NO_TEXTURES = (
     "The Meshes of workbench.compat has no textures. Keep PyTorch3D's own Meshes for its renderer: "
@@ -198,10 +198,10 @@ class Meshes(BatchHolder):
 
     def verts_normals_packed(self) -> Tensor:
         """(V, 3) the mean of the faces' normals by area, at length 1; zeros at an unused vertex."""
-        screen, surface = screened("verts_normals_packed", self._batch)
-        triangles = triangles_of(replace(surface, verts=scaled_verts(surface, item_scales(surface))))
+        guard, surface = validated("verts_normals_packed", self._batch)
+        triangles = triangles_of(replace(surface, verts=scaled_verts(surface, mesh_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
-        return screen.finish(direction(sums).contiguous(), 2)
+        return guard.finish(direction(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
         return listed(self.verts_normals_packed(), self._vertex_items().counts)
@@ -290,19 +290,19 @@ class Meshes(BatchHolder):
         return self._batch.segments()[1]
 
     def _triangles(self, function: str) -> Triangles:
-        screen, surface = screened(function, self._batch)
+        guard, surface = validated(function, self._batch)
         sides, areas, normals = triangles_of(surface)
-        return Triangles(sides, screen.finish(areas, 1), screen.finish(normals, 2))
+        return Triangles(sides, guard.finish(areas, 1), guard.finish(normals, 2))
 
     def _edges(self, function: str) -> tuple[Tensor, Tensor]:
         """The cached edges, and the edge along each side of each face. Only the faces have to be sound."""
         count = self._batch.verts.shape[-2]
-        screen, _ = screened(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
+        guard, _ = validated(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
         given = self.faces_packed(), count, is_tracing()
         edges, sides = mesh_graph(*given)[0], face_edges(*given)
         if is_tracing():
             edges = edges[edges[:, 0] != edges[:, 1]]
-        return screen.finish(edges, 2), screen.finish(sides, 2)
+        return guard.finish(edges, 2), guard.finish(sides, 2)
 
 
 def join_meshes_as_batch(meshes: Sequence[Any], include_textures: bool = True) -> Any:
@@ -334,11 +334,11 @@ def _to_join(function: str, parts: Sequence[Any], include_textures: bool) -> tup
     return type(parts[0]) if parts else Meshes, [mesh for part in parts for mesh in as_batch(function, part)]
 
 
-_pytree.register_pytree_node(
+register_pytree_node(
     Meshes,
     lambda meshes: ([meshes._batch], None),
     lambda children, _: Meshes._of(*children),
     serialized_type_name="workbench.compat.Meshes",
-    flatten_with_keys_fn=lambda meshes: ([(_pytree.GetAttrKey("_batch"), meshes._batch)], None),
+    flatten_with_keys_fn=lambda meshes: ([(GetAttrKey("_batch"), meshes._batch)], None),
 )
 torch.serialization.add_safe_globals([Meshes])

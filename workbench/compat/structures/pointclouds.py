@@ -5,7 +5,6 @@ from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from workbench.compat._arguments import check_tensor
 from workbench.compat.structures._layouts import (
@@ -23,6 +22,7 @@ from workbench.compat.structures._layouts import (
 from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.options import as_count
+from workbench.torch_internals import GetAttrKey, register_pytree_node
 
 _Rows: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -258,11 +258,14 @@ def _to_join(function: str, parts: Sequence[Any]) -> tuple[Any, dict[str, list[T
     return type(parts[0]) if parts else Pointclouds, fields
 
 
-_pytree.register_pytree_node(
+register_pytree_node(
     Pointclouds,
     lambda clouds: ([clouds._rows], list(clouds._counts)),
     lambda children, counts: Pointclouds._of(counts, *children),
     serialized_type_name="workbench.compat.Pointclouds",
-    flatten_with_keys_fn=lambda clouds: ([(_pytree.GetAttrKey("_rows"), clouds._rows)], list(clouds._counts)),
+    flatten_with_keys_fn=lambda clouds: (
+        [(GetAttrKey("_rows"), clouds._rows)],
+        list(clouds._counts),
+    ),
 )
 torch.serialization.add_safe_globals([Pointclouds])

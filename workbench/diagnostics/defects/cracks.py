@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from workbench.dispatch.copies import first_copies
+from workbench.dispatch.seams import first_copies
 from workbench.mesh import Mesh, MeshBatch
 
 # Copies that went through the same arithmetic may still differ by so many roundings of their coordinates.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, SupportsIndex, overload
 
 from torch import Tensor
-from torch.utils._pytree import register_pytree_node
 
 from workbench.checks import counted
 from workbench.diagnostics.defects.connectivity import indices
@@ -15,6 +14,7 @@ from workbench.diagnostics.snapshots import Aside
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.attributes import standalone
+from workbench.torch_internals import register_pytree_node
 
 _SHOWN_ITEMS = 10
 

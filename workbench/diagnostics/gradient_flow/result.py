@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import register_pytree_node
 
 from workbench.checks import counted, nonfinite_points
 from workbench.diagnostics.outliers import exploding, lengths
 from workbench.diagnostics.snapshots import Aside
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
+from workbench.torch_internals import register_pytree_node
 
 # Two terms conflict below this cosine. Terms cancel where less than this share of their lengths is left.
 _CONFLICT, _LEFT_OVER = -0.25, 0.25

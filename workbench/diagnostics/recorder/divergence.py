@@ -9,7 +9,7 @@ from torch import Tensor
 from workbench.checks import counted, nonfinite_points, preview
 from workbench.diagnostics.recorder.growth import Growth, Yardstick
 from workbench.diagnostics.recorder.history import RecordedStep
-from workbench.dispatch.rows import sum_into
+from workbench.dispatch.indexing import sum_into
 from workbench.mesh import Mesh, MeshBatch
 
 _SIZE, _LOSS, _GRADIENT = "the mesh's size", "the loss", "the gradient"

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import register_pytree_node
 
 from workbench.diagnostics.defects.geometry import Survey
 from workbench.diagnostics.defects.kinds import DEFECTS
@@ -20,6 +19,7 @@ from workbench.diagnostics.table import Table
 from workbench.dispatch.backends import requested, requesting
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.topology import Segments
+from workbench.torch_internals import register_pytree_node
 
 DEFAULT_FIXES = (
     *(key for key, defect in DEFECTS.items() if defect.severity == "error"),

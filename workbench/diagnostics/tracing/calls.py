@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from workbench.torch_internals import (
+    OpOverload,
+    is_zero_tensor,
+    operator_schema,
+    stored_values,
+    tree_map_only,
+)
 
 # Their results are uninitialized, or are memory that exists already.
 _UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
@@ -64,11 +71,11 @@ class Operator:
         names, written, unread: Its arguments; those that it may write to; and those that it does not read.
     """
 
-    def __init__(self, func: torch._ops.OperatorBase) -> None:
+    def __init__(self, func: Any) -> None:
         self.func = func
-        if isinstance(func, torch._ops.OpOverload):
-            self.name = func._schema.name.removeprefix("aten::")
-            tags, arguments = func.tags, func._schema.arguments
+        if isinstance(func, OpOverload):
+            self.name = operator_schema(func).name.removeprefix("aten::")
+            tags, arguments = func.tags, operator_schema(func).arguments
             is_view = func.is_view or torch.Tag.inplace_view in tags
             self.repeatable = func.namespace == "aten"
         else:
@@ -182,7 +189,7 @@ class Call:
 
 
 @cache
-def operator_of(func: torch._ops.OperatorBase) -> Operator:
+def operator_of(func: Any) -> Operator:
     return Operator(func)
 
 
@@ -190,10 +197,10 @@ def floats_of(thing: Any) -> Tensor | None:
     """The dense floating-point values of a tensor, if it has any that can be looked at."""
     if isinstance(thing, Tensor) and not thing.is_meta:
         if thing.is_sparse:
-            thing = thing._values()
+            thing = stored_values(thing)
         elif thing.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
             thing = thing.values()
-    if not is_plain(thing) or thing._is_zerotensor() or thing.itemsize == 1:  # float8 has no arithmetic.
+    if not is_plain(thing) or is_zero_tensor(thing) or thing.itemsize == 1:  # float8 has no arithmetic.
         return None
     return thing if thing.is_floating_point() or thing.is_complex() else None
 

@@ -7,11 +7,19 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
 from workbench.diagnostics.tracing.calls import operator_of
 from workbench.diagnostics.tracing.tracer import Tracer
 from workbench.dispatch.modes import is_tracing
+from workbench.torch_internals import (
+    DisableTorchFunction,
+    HigherOrderOperator,
+    OpOverload,
+    TorchDispatchMode,
+    check_can_trace_nan,
+    current_autograd_node,
+    is_wrapper_subclass,
+)
 
 _current = threading.local()
 
@@ -46,6 +54,7 @@ def _tracing(enabled: bool, backward: bool) -> Iterator[None]:
         return
     with ExitStack() as stack:
         if tracer is None:
+            check_can_trace_nan()
             tracer = _current.tracer = Tracer()
             stack.callback(delattr, _current, "tracer")
             # A compiled graph runs no operators that could be watched, and has no lines.
@@ -78,7 +87,7 @@ class _Calls(TorchFunctionMode):
             self._tracer.forget_suspects()
             raise
         self._tracer.note_new_nodes()
-        self._tracer.settle(torch._C._current_autograd_node())
+        self._tracer.settle(current_autograd_node())
         return result
 
 
@@ -94,9 +103,10 @@ class _Operators(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
-        if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
+        if any(is_wrapper_subclass(kind) for kind in types):
             return NotImplemented  # The subclass unwraps itself, and its plain tensors come back here.
-        with torch._C.DisableTorchFunction():
-            if not isinstance(func, torch._ops.OpOverload | torch._ops.HigherOrderOperator) or is_tracing():
+        with DisableTorchFunction():
+            is_operator = isinstance(func, OpOverload | HigherOrderOperator)
+            if not is_operator or is_tracing():
                 return func(*args, **kwargs)
             return self._tracer.run(operator_of(func), args, kwargs)

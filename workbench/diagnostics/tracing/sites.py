@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from workbench.torch_internals import next_node_number, node_number
+
 _MOST_LINES = 3
 _MOST_MARKS = 400_000
 
@@ -88,22 +90,22 @@ class NodeSites:
     """
 
     def __init__(self) -> None:
-        self._bounds = [torch.autograd._get_sequence_nr()]
+        self._bounds = [next_node_number()]
         self._sites: list[Site] = []
         self._known: dict[Site, Site] = {}
 
     def has_news(self) -> bool:
-        return torch.autograd._get_sequence_nr() > self._bounds[-1]
+        return next_node_number() > self._bounds[-1]
 
     def claim(self, site: Site) -> None:
         """Put down every node made since the last claim to this site."""
         if len(self._sites) >= _MOST_MARKS:
             del self._sites[: _MOST_MARKS // 2], self._bounds[: _MOST_MARKS // 2]
         self._sites.append(self._known.setdefault(site, site))
-        self._bounds.append(torch.autograd._get_sequence_nr())
+        self._bounds.append(next_node_number())
 
     def of(self, node: torch.autograd.graph.Node) -> Site | None:
-        position = bisect_right(self._bounds, node._sequence_nr()) - 1
+        position = bisect_right(self._bounds, node_number(node)) - 1
         return self._sites[position] if 0 <= position < len(self._sites) else None
 
 

@@ -30,6 +30,7 @@ from workbench.diagnostics.tracing.origin import (
 from workbench.diagnostics.tracing.refusals import Refusals
 from workbench.diagnostics.tracing.sites import NodeSites, Site
 from workbench.errors import GeometryError
+from workbench.torch_internals import all_modes_disabled, current_autograd_node
 
 
 @dataclass
@@ -74,7 +75,7 @@ class Tracer:
 
     def run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Call an operator, and look at what it wrote."""
-        node = torch._C._current_autograd_node()
+        node = current_autograd_node()
         if node is not None:
             self.note_new_nodes()
             self.settle(node)
@@ -107,7 +108,7 @@ class Tracer:
         me = threading.get_ident()  # Each accelerator runs its nodes on a thread of its own.
         due = [s for s in self._suspects if running is None or (s.thread == me and s.node is not running)]
         self._suspects = [s for s in self._suspects if not any(s is other for other in due)]
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        with all_modes_disabled():
             survivors = [suspect for suspect in due if suspect.survives()]
             for suspect in survivors:
                 self._harmless.update(suspect.carriers)  # The user may catch the error and go on.

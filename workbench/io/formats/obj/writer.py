@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from workbench.dispatch.copies import first_copies
+from workbench.dispatch.seams import first_copies
 from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.formats.obj.comments import heading_lines

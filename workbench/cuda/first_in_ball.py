@@ -8,23 +8,23 @@ from workbench.cuda import launch
 from workbench.cuda.distances import as_keys, fixed_dims, for_scanning, limit_key, tile_distances
 from workbench.cuda.launch import Kernel, ceil_div, cost, optional, program_number, selected
 
-LONGEST_SCAN = 4096  # See `portable.balls`.
+LONGEST_SCAN = 4096  # See `portable.first_in_ball`.
 
 _TILE = tl.constexpr(128)
 
 
-def first_inside(
-    query: Tensor, wanted: Tensor, points: Tensor, sound: Tensor | None, k: int, limit: float
+def first_in_ball(
+    query: Tensor, query_mask: Tensor, points: Tensor, valid: Tensor | None, k: int, limit: float
 ) -> Tensor:
-    """See `portable.balls.first_inside`."""
+    """See `portable.first_in_ball.first_in_ball`."""
     (items, queries, dims), count = query.shape, points.shape[1]
     idx = query.new_full((items, queries, k), -1, dtype=torch.int64)
     rows = launch.rows_per_program(queries, 1)
     _fill_balls.launch(
         items * ceil_div(queries, rows),
         rows * count * (cost(points, dims) + 8),
-        *(query.contiguous(), wanted.contiguous(), for_scanning(points)),
-        *(optional(sound, torch.bool, query.device), idx),
+        *(query.contiguous(), query_mask.contiguous(), for_scanning(points)),
+        *(optional(valid, torch.bool, query.device), idx),
         *(queries, count, dims, k, limit_key(limit, query.dtype)),
         DIMS=fixed_dims(points),
         ROWS=rows,

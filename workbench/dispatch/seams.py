@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.dispatch.library import operator
+from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.modes import is_concrete
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
@@ -25,7 +25,7 @@ def find_seams(verts: Tensor) -> Tensor:
     return first_copies(verts.masked_fill(sizes < _ROUNDED_ZERO * sizes.amax(-1, keepdim=True), 0))
 
 
-@operator(
+@custom_op(
     "first_copies(Tensor points) -> Tensor",
     fake=lambda points: points.new_empty(points.shape[-2], dtype=torch.int64),
     core_dims=(2,),

@@ -9,23 +9,23 @@ from workbench.cpu.jit import array, kernel, mask_array, signed
 from workbench.cpu.simd import lowest_bit
 from workbench.cpu.threads import in_parallel
 
-LONGEST_SCAN = 4096  # See `portable.balls`.
+LONGEST_SCAN = 4096  # See `portable.first_in_ball`.
 
 
-def first_inside(
-    query: Tensor, wanted: Tensor, points: Tensor, sound: Tensor | None, k: int, limit: float
+def first_in_ball(
+    query: Tensor, query_mask: Tensor, points: Tensor, valid: Tensor | None, k: int, limit: float
 ) -> Tensor:
-    """See `portable.balls.first_inside`."""
+    """See `portable.first_in_ball.first_in_ball`."""
     items, count, dims = points.shape
-    rows, asked = array(query).reshape(-1, dims), mask_array(wanted)
-    columns = as_columns(array(points), mask_array(sound)).reshape(items, -1)
+    rows, asked = array(query).reshape(-1, dims), mask_array(query_mask)
+    columns = as_columns(array(points), mask_array(valid)).reshape(items, -1)
     idx, bound = np.full((len(rows), k), -1), rows.dtype.type(limit)
 
     def work(start: int, stop: int) -> None:
         _scan(start, stop, rows, asked, columns, bound, np.empty(BLOCK, rows.dtype), idx)
 
     in_parallel(work, len(rows), 4_000_000 // (count * dims))
-    return torch.from_numpy(idx).view(*wanted.shape, k)
+    return torch.from_numpy(idx).view(*query_mask.shape, k)
 
 
 @kernel
@@ -33,7 +33,7 @@ def _scan(
     start: int,
     stop: int,
     query: np.ndarray,
-    wanted: np.ndarray,
+    query_mask: np.ndarray,
     columns: np.ndarray,
     limit: float,
     block: np.ndarray,
@@ -43,7 +43,7 @@ def _scan(
     count = columns.shape[1] // dims
     for row in range(start, stop):
         cloud, point, first, found = columns[row // queries], query[row], 0, 0
-        while wanted[row] and found < k and first < count:
+        while query_mask[row] and found < k and first < count:
             lanes = block_distances(cloud, first, count, point, dims, False, limit, block)
             while lanes and found < k:
                 idx[row, found] = first + signed(lowest_bit(lanes))

@@ -7,7 +7,9 @@ from workbench.checks import is_flat
 from workbench.portable.vectors import cross, dot
 
 
-def bending(verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int) -> tuple[Tensor, Tensor]:
+def normal_consistency(
+    verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int
+) -> tuple[Tensor, Tensor]:
     """Each face's share of the sum of 1 - cos over the pairs of faces at an edge, every pair taken twice.
 
     Over the pairs among m unit normals, that sum is m times their squared deviations from their mean. So no

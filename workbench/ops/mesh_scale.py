@@ -13,7 +13,7 @@ from workbench.ops.surface import Surface, values_at
 _PROBES = 9  # Faces of each mesh that tell its size. The median of their corners ignores a stray vertex.
 
 
-def item_scales(surface: Surface) -> Tensor | None:
+def mesh_scales(surface: Surface) -> Tensor | None:
     """For each item, a power of two that brings its coordinates near 1. None if none is seen to need it."""
     verts, count = surface.verts.detach(), len(surface.faces)
     bound, can_look = moderate_bound(verts.dtype), verts.is_cpu and is_concrete(verts)

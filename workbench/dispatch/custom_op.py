@@ -10,7 +10,7 @@ from torch import Tensor
 LIBRARY = torch.library.Library("workbench", "DEF")
 
 
-def operator(
+def custom_op(
     schema: str,
     *,
     fake: Callable[..., Any],

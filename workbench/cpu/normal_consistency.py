@@ -16,8 +16,10 @@ from workbench.cpu.vectors import Vector, cross, dot, load, minus
 _PIECE = 1 << 16  # Faces between two chances for Ctrl-C.
 
 
-def bending(verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int) -> tuple[Tensor, Tensor]:
-    """See `portable.bending.bending`."""
+def normal_consistency(
+    verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int
+) -> tuple[Tensor, Tensor]:
+    """See `portable.normal_consistency.normal_consistency`."""
     positions, count = array(verts).reshape(-1, *verts.shape[-2:]), len(corners) // 3
     mesh = positions, array(corners).reshape(count, 3), array(side_edges).reshape(count, 3)
     faces, sums = np.empty((len(positions) * count, 5)), np.zeros((len(positions), num_edges, 4))

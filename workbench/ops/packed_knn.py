@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from workbench.dispatch.rows import take_rows
+from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import joined
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import Cloud
-from workbench.ops.guard import keep
+from workbench.ops.masks import masked
 from workbench.ops.neighbors import Neighbors, find
 
 _GROWTH = 2  # The most by which padding may lengthen an item...
@@ -48,7 +48,7 @@ def nearest_others(verts: Tensor, valid: Tensor | None, items: Segments | None, 
 
 def _search(points: Tensor, valid: Tensor | None, k: int) -> Neighbors:
     """In each item's own unit, in which the squared distances neither overflow nor underflow."""
-    cloud = Cloud(rescaled(keep(points, valid, 1)), valid)
+    cloud = Cloud(rescaled(masked(points, valid, 1)), valid)
     return find(cloud, cloud, min(k, max(points.shape[-2] - 1, 1)), exclude_self=True)
 
 

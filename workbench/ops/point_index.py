@@ -11,8 +11,8 @@ from workbench.dispatch.snapshot import Snapshot
 from workbench.errors import GeometryError
 from workbench.mesh import MeshBatch
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, screen_points
-from workbench.ops.guard import Screen
+from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, validate_points
+from workbench.ops.guard import NanGuard
 from workbench.ops.neighbors import Neighbors, as_radius, neighbors_of
 from workbench.ops.options import Metric, NanPolicy, compute_dtype
 
@@ -37,19 +37,19 @@ class PointIndex:
     def __init__(
         self, points: PointsLike, *, lengths: TensorLike | None = None, nan_policy: NanPolicy = "raise"
     ) -> None:
-        screen = Screen("PointIndex", nan_policy)
+        guard = NanGuard("PointIndex", nan_policy)
         given = as_points("PointIndex", "points", points, lengths)
         self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
-        with screen.deferring():
-            self._cloud, self._spoilt = screen_points(screen, given), screen.spoilt
-        self._is_extreme = screen.saw_extremes
+        with guard.deferred_checks():
+            self._cloud, self._spoilt = validate_points(guard, given), guard.nan_items
+        self._is_extreme = guard.has_extreme_scale
         # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
         self._packed = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
         if is_concrete(given.coords):
             self._snapshot = Snapshot(self._source())
             self._copy = self._snapshot.values if self._packed is None else Snapshot(given.coords).values
-            self._prebuilt = Prebuilt(self._copy, self._cloud.sound, compute_dtype(self._copy))
+            self._prebuilt = Prebuilt(self._copy, self._cloud.valid, compute_dtype(self._copy))
         else:
             self._copy = given.coords.detach().clone()
 
@@ -64,9 +64,9 @@ class PointIndex:
         nan_policy: NanPolicy | None = None,
     ) -> Neighbors:
         """As `wb.knn(query, points, k, ...)`."""
-        screen = Screen("PointIndex.knn", nan_policy or self._policy)
-        asking, asked = self._clouds(screen, query, query_lengths)
-        return neighbors_of(screen, asking, asked, k, metric, exclude_self, None, self._copy)
+        guard = NanGuard("PointIndex.knn", nan_policy or self._policy)
+        asking, asked = self._clouds(guard, query, query_lengths)
+        return neighbors_of(guard, asking, asked, k, metric, exclude_self, None, self._copy)
 
     def ball_query(
         self,
@@ -80,10 +80,10 @@ class PointIndex:
         nan_policy: NanPolicy | None = None,
     ) -> Neighbors:
         """As `wb.ball_query(query, points, radius, k, ...)`."""
-        screen = Screen("PointIndex.ball_query", nan_policy or self._policy)
-        asking, asked = self._clouds(screen, query, query_lengths)
+        guard = NanGuard("PointIndex.ball_query", nan_policy or self._policy)
+        asking, asked = self._clouds(guard, query, query_lengths)
         return neighbors_of(
-            screen, asking, asked, k, metric, exclude_self, as_radius(screen, radius), self._copy
+            guard, asking, asked, k, metric, exclude_self, as_radius(guard, radius), self._copy
         )
 
     def __repr__(self) -> str:
@@ -104,27 +104,27 @@ class PointIndex:
     def _source(self) -> Tensor:
         return self._cloud.raw if self._packed is None else self._packed.verts
 
-    def _clouds(self, screen: Screen, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
+    def _clouds(self, guard: NanGuard, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
         points = self._source() if self._packed is None else pad(self._source(), self._packed.segments()[0])
-        given = as_points(screen.function, "query", query, lengths, "query_lengths", beside=points)
-        check_compatible(screen.function, "query", given.coords, "the index", points, self._cloud.batch)
+        given = as_points(guard.function, "query", query, lengths, "query_lengths", beside=points)
+        check_compatible(guard.function, "query", given.coords, "the index", points, self._cloud.batch)
         if self._spoilt is not None:
-            screen.spoil(self._spoilt)
-        screen.saw_extremes = self._is_extreme
+            guard.mark_nan(self._spoilt)
+        guard.has_extreme_scale = self._is_extreme
         dtype = compute_dtype(given.coords, points)
-        with screen.deferring():
-            self._check_unchanged(screen, points)
-            queries = screen_points(screen, in_dtype(given, dtype), independent=True)
-        return queries, Cloud(points.to(dtype), self._cloud.sound, self._cloud.tainted)
+        with guard.deferred_checks():
+            self._check_unchanged(guard, points)
+            queries = validate_points(guard, in_dtype(given, dtype), independent=True)
+        return queries, Cloud(points.to(dtype), self._cloud.valid, self._cloud.nan_rows)
 
-    def _check_unchanged(self, screen: Screen, points: Tensor) -> None:
+    def _check_unchanged(self, guard: NanGuard, points: Tensor) -> None:
         if self._snapshot is None or not is_concrete(points):
-            screen.refuse(self._differs(points), "changed", "points")
+            guard.raise_if_any(self._differs(points), "changed", "points")
         elif not self._snapshot.matches(self._source()):
-            screen.refuse(torch.tensor([True], device="cpu"), "changed", "points")
+            guard.raise_if_any(torch.tensor([True], device="cpu"), "changed", "points")
         elif not points.is_cpu:
             # There the snapshot goes by the version counter, which a fused optimizer and `.data` skip.
-            screen.reject(self._differs(points), "changed", "points")
+            guard.raise_or_mark(self._differs(points), "changed", "points")
 
     def _differs(self, points: Tensor) -> Tensor:
         now, then = points.detach(), self._copy

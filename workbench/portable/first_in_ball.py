@@ -8,21 +8,21 @@ from workbench.portable.vectors import TILE, distances, tiles_at_once
 LONGEST_SCAN = 64  # Times k. Among more points than this, a search of the whole ball is quicker.
 
 
-def first_inside(
-    query: Tensor, wanted: Tensor, points: Tensor, sound: Tensor | None, k: int, limit: float
+def first_in_ball(
+    query: Tensor, query_mask: Tensor, points: Tensor, valid: Tensor | None, k: int, limit: float
 ) -> Tensor:
     """(N, Q, k) the lowest indices of the points within the squared distance `limit`, padded with -1.
 
-    The arguments are as in `neighbors.search`, and none is empty. Rows that are not `wanted` are all -1.
+    The arguments are as in `neighbors.search`, and none is empty. Rows that are not `query_mask` are all -1.
     """
     count = points.shape[1]
-    idx = torch.full((*wanted.shape, k), -1, device=query.device)
+    idx = torch.full((*query_mask.shape, k), -1, device=query.device)
     ranks = torch.arange(1, k + 1, dtype=torch.int32, device=query.device)
     height = max(TILE * tiles_at_once(query.device) // (len(query) * count), 1)
     for row in range(0, query.shape[1], height):
         rows = slice(row, row + height)
         inside = distances(query[:, rows, None], points[:, None], False) <= limit
-        seen = (inside if sound is None else inside & sound[:, None]).cumsum(-1, dtype=torch.int32)
+        seen = (inside if valid is None else inside & valid[:, None]).cumsum(-1, dtype=torch.int32)
         found = torch.searchsorted(seen, ranks.repeat(*seen.shape[:2], 1))
-        idx[:, rows] = torch.where(wanted[:, rows, None] & (found < count), found, -1)
+        idx[:, rows] = torch.where(query_mask[:, rows, None] & (found < count), found, -1)
     return idx

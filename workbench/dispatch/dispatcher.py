@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import torch
 
-from workbench.dispatch import gpu, self_check
+from workbench.dispatch import device_status, self_check
 from workbench.dispatch.backends import Backend, backend_for, requested
 from workbench.dispatch.host import run_on_host
 from workbench.dispatch.self_check import SelfCheck, Variant
@@ -63,11 +63,11 @@ class Dispatcher(Generic[P, R]):
         if requested():
             raise RuntimeError(f'The "cuda" backend cannot run on {device}, because {reason}.')
         is_small = self.is_small(*arguments)
-        if not is_small and gpu.is_capturing(device):
+        if not is_small and device_status.is_capturing(device):
             raise RuntimeError(
                 f"A CUDA graph cannot capture this call: workbench copies it to the host, because {reason}."
             )
-        gpu.status(device).warn_once(reason)
+        device_status.status(device).warn_once(reason)
         return "portable" if is_small else "host"
 
     def run(self, route: Route, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -88,14 +88,14 @@ class Dispatcher(Generic[P, R]):
         return reason
 
     def _obstacle(self, device: torch.device) -> str | None:
-        status = gpu.status(device)
+        status = device_status.status(device)
         reason = status.obstacle if requested() else status.unsupported or status.obstacle
         if reason is None and self.check is not None and not _has_triton_twin(self.module_name):
             return f"there is no Triton kernel for {self.work}"
         return reason
 
     def _fault(self, check: SelfCheck, device: torch.device, variant: Variant | None) -> str | None:
-        status = gpu.status(device)
+        status = device_status.status(device)
         if variant is not None:
             portable = check.through or self.portable
             passes = partial(self_check.passes, check, portable, self.module("cuda"), variant, device)

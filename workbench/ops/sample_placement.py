@@ -7,11 +7,11 @@ from torch import Tensor
 
 from workbench.dispatch import kernels
 from workbench.dispatch.modes import may_need_derivative
-from workbench.ops.guard import nan_where
+from workbench.ops.masks import nan_factor
+from workbench.ops.mesh_scale import scaled_verts
 from workbench.ops.numerics import unit
 from workbench.ops.samples import blend
 from workbench.ops.surface import Surface, area_normals, values_at
-from workbench.ops.units import scaled_verts
 
 
 class Placement(NamedTuple):
@@ -45,16 +45,16 @@ def fused_place(
     offsets: Tensor,
     face_idx: Tensor,
     draws: Tensor,
-    spoilt: Tensor | None = None,
+    nan_items: Tensor | None = None,
 ) -> Placement:
     """`place` for draws in the surface's own batch shape, with NaN for face -1.
 
-    `scales` are the `item_scales` at which the faces were drawn.
-    `spoilt` is for a surface whose values nobody has checked. All vertices of those items get NaN gradients.
+    `scales` are the `mesh_scales` at which the faces were drawn.
+    `nan_items` is for a surface whose values are unchecked. All vertices of those items get NaN gradients.
     """
     # A copy, as the caller is free to edit the original before the backward pass.
     verts = surface.verts.clone() if may_need_derivative(surface.verts) else surface.verts
-    return Placement(*_Place.apply(verts, surface, scales, offsets, face_idx, draws, spoilt))
+    return Placement(*_Place.apply(verts, surface, scales, offsets, face_idx, draws, nan_items))
 
 
 class _Place(torch.autograd.Function):
@@ -69,19 +69,19 @@ class _Place(torch.autograd.Function):
         offsets: Tensor,
         face_idx: Tensor,
         draws: Tensor,
-        spoilt: Tensor | None,
+        nan_items: Tensor | None,
     ) -> tuple[Tensor, ...]:
         given = scaled_verts(surface, scales), surface.faces, offsets, face_idx, draws
-        points, bary, normals, corners = kernels.place(*given)
+        points, bary, normals, corners = kernels.place_samples(*given)
         if scales is not None:
             points /= scales[..., None, None]
         marker = None
-        if spoilt is not None:
+        if nan_items is not None:
             # `trace_nan` sees only torch's operators, and warns of a NaN that none of ours has written.
             for part in (points, bary, normals):
                 part.mul_(1)
             if ctx.needs_input_grad[0]:
-                marker = surface.for_coordinates(nan_where(spoilt, verts.dtype))
+                marker = surface.for_coordinates(nan_factor(nan_items, verts.dtype))
         ctx.save_for_backward(verts, bary, corners, marker)
         ctx.mark_non_differentiable(bary, corners)
         ctx.set_materialize_grads(False)  # Most losses use no normals, whose gradient is costly.

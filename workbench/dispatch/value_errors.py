@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from workbench.dispatch.library import operator
-from workbench.problems import explain
+from workbench.dispatch.custom_op import custom_op
+from workbench.problems import geometry_error
 
 
-@operator(
+@custom_op(
     "refuse(Tensor bad, Tensor? offsets, Tensor? labels, str function, str problem, str name, SymInt size)"
     " -> Tensor",
     fake=lambda bad, *_: bad.new_empty(()),
@@ -14,7 +14,7 @@ from workbench.problems import explain
     batched_result=False,
     capturable=False,
 )
-def refuse(
+def raise_if_any(
     bad: Tensor,
     offsets: Tensor | None,
     labels: Tensor | None,
@@ -23,10 +23,10 @@ def refuse(
     name: str,
     size: int,
 ) -> Tensor:
-    """Raise a GeometryError if any of `bad` (..., M) is set; see `problems.explain` for the rest.
+    """Raise a GeometryError if any of `bad` (..., M) is set; see `problems.geometry_error` for the rest.
 
     Returns False. A compiled graph keeps the check only if its results depend on that.
     """
     if bad.any():
-        raise explain(bad, offsets, labels, function, problem, name, size)
+        raise geometry_error(bad, offsets, labels, function, problem, name, size)
     return bad.new_zeros(())

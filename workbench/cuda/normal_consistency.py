@@ -29,8 +29,10 @@ _BLOCK = tl.constexpr(128)
 _CAP = tl.constexpr(FLATNESS_CAP)
 
 
-def bending(verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int) -> tuple[Tensor, Tensor]:
-    """See `portable.bending.bending`."""
+def normal_consistency(
+    verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int
+) -> tuple[Tensor, Tensor]:
+    """See `portable.normal_consistency.normal_consistency`."""
     batch, count = verts.shape[:-2], len(corners) // 3
     programs, work = prod(batch) * ceil_div(count, _BLOCK.value), cost(verts, 512 * _BLOCK.value)
     mesh = verts.contiguous(), corners.contiguous(), verts.shape[-2], count

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels, scaling
-from workbench.dispatch.batching import Questions, batch_of, flatten, flatten_optional
-from workbench.dispatch.library import operator
+from workbench.dispatch.batching import QueryGroups, batch_of, flatten, flatten_optional
+from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.neighbors import radius_limit, search
 
 _TILE = 1 << 20  # Neighbors held at once.
@@ -19,14 +19,14 @@ def _empty(nearest: Tensor, *_: object) -> Tensor:
     return nearest.new_empty((*nearest.shape[:-1], nearest.shape[-1] - 1))
 
 
-@operator(
+@custom_op(
     "first_inside(Tensor nearest, Tensor query, Tensor points, Tensor? sound, float radius) -> Tensor",
     fake=_empty,
     core_dims=(2, 2, 2, 1),
     capturable=False,
 )
-def first_inside(
-    nearest: Tensor, query: Tensor, points: Tensor, sound: Tensor | None, radius: float
+def first_in_ball(
+    nearest: Tensor, query: Tensor, points: Tensor, valid: Tensor | None, radius: float
 ) -> Tensor:
     """(..., Q, K) the lowest indices inside each ball, in order and padded with -1.
 
@@ -40,10 +40,10 @@ def first_inside(
     count = nearest.shape[-1] - 1
     if nearest.numel() == 0 or points.shape[-2] == 0:
         return _empty(nearest).fill_(-1)
-    clouds = batch_of((points, 2), (sound, 1))
-    questions = Questions(clouds, nearest.shape[:-2], nearest.shape[-2])
+    clouds = batch_of((points, 2), (valid, 1))
+    questions = QueryGroups(clouds, nearest.shape[:-2], nearest.shape[-2])
     nearest, query = questions.group(nearest, 2), questions.group(query, 2)
-    points, sound = flatten(points, clouds, 2), flatten_optional(sound, clouds, 1)
+    points, valid = flatten(points, clouds, 2), flatten_optional(valid, clouds, 1)
 
     total, limits = points.shape[1], scaling.RANGES[query.dtype]
     pending = nearest[..., 0 if total <= _SHORT * count else -1] >= 0
@@ -53,13 +53,13 @@ def first_inside(
             pending &= scaling.can_magnify(query)
         query, points, radius = scaling.scaled(query, scale), scaling.scaled(points, scale), radius * scale
     limit = radius_limit(radius, False, query.dtype)
-    route = kernels.first_inside.route(query, pending, points, sound, count, limit)
-    stop: int = kernels.first_inside.module(route).LONGEST_SCAN * count
+    route = kernels.first_in_ball.route(query, pending, points, valid, count, limit)
+    stop: int = kernels.first_in_ball.module(route).LONGEST_SCAN * count
 
     def prefix() -> tuple[Tensor, Tensor | None]:
-        return points[:, :stop], None if sound is None else sound[:, :stop]
+        return points[:, :stop], None if valid is None else valid[:, :stop]
 
-    idx = kernels.first_inside.run(route, query, pending, *prefix(), count, limit)
+    idx = kernels.first_in_ball.run(route, query, pending, *prefix(), count, limit)
     idx[~pending] = _lowest(nearest[~pending], count)
     while stop < total and (pending := pending & (idx[..., -1] < 0)).any():
         stop *= 2
@@ -68,26 +68,26 @@ def first_inside(
 
 
 def _search_in_full(
-    idx: Tensor, wanted: Tensor, query: Tensor, points: Tensor, sound: Tensor | None, radius: float
+    idx: Tensor, query_mask: Tensor, query: Tensor, points: Tensor, valid: Tensor | None, radius: float
 ) -> None:
-    """Fill the `wanted` rows of `idx` (N, Q, K), by a search that widens until it has the whole ball."""
+    """Fill the `query_mask` rows of `idx` (N, Q, K), by a search that widens until it has the whole ball."""
     count = k = idx.shape[-1]
-    wanted = wanted.clone()
-    while wanted.any():
+    query_mask = query_mask.clone()
+    while query_mask.any():
         k = min(4 * k, points.shape[1] + 1)
-        for items, rows in _tiles(wanted, _TILE // k):
-            asked = wanted[items, rows]
-            found = search(query[items, rows], asked, points, sound, k, "sqeuclidean", radius)[1]
+        for items, rows in _tiles(query_mask, _TILE // k):
+            asked = query_mask[items, rows]
+            found = search(query[items, rows], asked, points, valid, k, "sqeuclidean", radius)[1]
             whole = asked & (found[..., -1] < 0)
             places = items[whole], rows[whole]
-            idx[places], wanted[places] = _lowest(found[whole], count), False
+            idx[places], query_mask[places] = _lowest(found[whole], count), False
 
 
-def _tiles(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Items and rows (N, M), about `size` at a time, that cover `wanted` (N, Q) and few others."""
-    items = torch.arange(len(wanted), device=wanted.device)[:, None]
-    order = wanted.argsort(descending=True, stable=True)[:, : int(wanted.sum(-1).max())]
-    for rows in order.split(max(size // len(wanted), 1), -1):
+def _tiles(query_mask: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Items and rows (N, M), about `size` at a time, that cover `query_mask` (N, Q) and few others."""
+    items = torch.arange(len(query_mask), device=query_mask.device)[:, None]
+    order = query_mask.argsort(descending=True, stable=True)[:, : int(query_mask.sum(-1).max())]
+    for rows in order.split(max(size // len(query_mask), 1), -1):
         yield items.expand_as(rows), rows
 
 

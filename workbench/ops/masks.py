@@ -1,0 +1,38 @@
+"""Applying boolean masks to values. A mask of None selects everything, and costs nothing."""
+
+import torch
+from torch import Tensor
+
+
+def fill_nan(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
+    """NaN, or -1 for integers, where `bad` is set; it lacks the `trailing` last dimensions of `values`.
+
+    A product rather than a selection, so that the derivatives there are NaN too, not a plausible zero.
+    """
+    bad = unsqueeze_right(bad, trailing)
+    if not values.is_floating_point():
+        return values.masked_fill(bad, -1)
+    return values * torch.where(bad, torch.nan, values.new_ones(()))
+
+
+def unsqueeze_right(values: Tensor, count: int) -> Tensor:
+    """`values` in a shape that broadcasts against one with `count` more dimensions at its end."""
+    return values.view(*values.shape, *[1] * count) if count and values.ndim else values
+
+
+def nan_factor(bad: Tensor, dtype: torch.dtype) -> Tensor:
+    """NaN where `bad` is set and 1 elsewhere: a factor by which a backward pass marks its result.
+
+    It is made in the forward pass, where `trace_nan` takes it for a marker and not for a fault.
+    """
+    return bad.new_ones(bad.shape, dtype=dtype).masked_fill_(bad, torch.nan)
+
+
+def mask_and(a: Tensor | None, b: Tensor) -> Tensor:
+    """The intersection of two masks, of which the first may be None for all."""
+    return b if a is None else a & b
+
+
+def masked(values: Tensor, valid: Tensor | None, trailing: int = 0) -> Tensor:
+    """Zeros, with no gradient, outside the mask; it lacks the `trailing` last dimensions of `values`."""
+    return values if valid is None else torch.where(unsqueeze_right(valid, trailing), values, 0)
