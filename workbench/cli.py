@@ -17,7 +17,7 @@ from workbench.diagnostics.audit import audit
 from workbench.diagnostics.audit.result import files_table, kinds_table, severity, skipped_note
 from workbench.info import info
 from workbench.io.column_choice import ColumnChoice, as_column_choice
-from workbench.io.text import checked_encoding
+from workbench.io.text import validate_encoding
 from workbench.lab import copy_tutorials, notebook_for
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for these two signals.
@@ -149,7 +149,7 @@ def _positive(text: str) -> int:
 
 def _encoding(text: str) -> str:
     with _as_usage_error():
-        return checked_encoding("check", text)
+        return validate_encoding("check", text)
 
 
 def _columns(text: str) -> ColumnChoice | None:

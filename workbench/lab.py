@@ -8,8 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from workbench.io import is_readable
-from workbench.io.atomic import write_atomically
-from workbench.io.paths import expand_user
+from workbench.io.files import expand_user, write_atomically
 
 _FIRST_TUTORIAL = "tour.ipynb"
 _KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}

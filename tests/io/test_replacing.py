@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from PIL import Image
 
 import workbench as wb
 from tests.io.samples import FACES, OBJ, PYRAMID, VERTS, binary_stl, glb, gltf
-from workbench.io import replacing
 
 MESH = wb.Mesh(np.float32(VERTS) * 2, FACES)
 
@@ -118,8 +118,9 @@ def test_whatever_an_earlier_run_wrote_is_replaced(tmp_path, suffix):
 
 
 def test_a_loop_does_not_read_its_own_output_but_notices_another_file_there(tmp_path, monkeypatch):
-    reads, opened, path = [], replacing.opened, tmp_path / "latest.glb"
-    monkeypatch.setattr(replacing, "opened", lambda *args: reads.append(args) or opened(*args))
+    module = sys.modules[wb.save.__module__]
+    reads, open_source, path = [], module.open_source, tmp_path / "latest.glb"
+    monkeypatch.setattr(module, "open_source", lambda *args: reads.append(args) or open_source(*args))
     for _ in range(3):
         wb.save(MESH, path)
     assert not reads

@@ -6,8 +6,7 @@ import numpy as np
 
 from workbench.checks import preview
 from workbench.errors import FileFormatError
-from workbench.io.colors import unit_colors
-from workbench.io.properties import grouped, widened
+from workbench.io.properties import group_vertex_columns, unit_colors, widen_unsigned
 
 _HEIGHT_NAMES = ["z", "elevation", "elev", "height", "h", "altitude", "alt", "depth"]
 _POSITION_WORD = re.compile(r"p|pos|positions?|pts?|points?|coord(inate)?s?|verts?|vertex|vertices|xyz|loc")
@@ -57,7 +56,7 @@ def require_position_columns(names: list[str]) -> list[int]:
 
 def vertex_data_from_names(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Group named columns (V,) into vertex data, for formats that declare no dtypes."""
-    vertex_data = grouped(columns)
+    vertex_data = group_vertex_columns(columns)
     for name in vertex_data.keys() & {"normals", "uv"}:
         vertex_data[name] = vertex_data[name].astype(np.float32)
     return vertex_data
@@ -112,7 +111,7 @@ def guess_vertex_data(columns: list[np.ndarray], advice: str, *, suffix: str = "
             "save the points one to a row, or name the columns with columns="
         )
     for index, values in rest.items():
-        vertex_data["intensity" if list(rest) == [3] else f"column_{index}"] = widened(values)
+        vertex_data["intensity" if list(rest) == [3] else f"column_{index}"] = widen_unsigned(values)
     return vertex_data
 
 

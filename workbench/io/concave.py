@@ -15,7 +15,7 @@ from workbench.errors import FileFormatError
 from workbench.io.sweep import swept_triangles
 
 # A corner whose sine is below this is straight. Cutting it off would make a degenerate face.
-STRAIGHT = 1e-6
+COLLINEAR_SINE = 1e-6
 # earcut copes with outlines that cross themselves, but its time is cubic: a minute for a spiral of 20,000.
 _MOST_FOR_EARCUT = 4000
 MAX_CORNERS = 1_000_000
@@ -23,7 +23,7 @@ MAX_CORNERS = 1_000_000
 Triangle = tuple[int, int, int]
 
 
-def concave_cuts(outline: np.ndarray) -> np.ndarray:
+def triangulate_concave(outline: np.ndarray) -> np.ndarray:
     """Triangles (n - 2, 3) that cover a counterclockwise outline (n,) in the complex plane."""
     size = len(outline)
     if size > MAX_CORNERS:
@@ -48,7 +48,7 @@ def concave_cuts(outline: np.ndarray) -> np.ndarray:
 def _overlap(corners: np.ndarray) -> bool:
     """Whether a visible share of some triangles (T, 3) is turned over."""
     areas = ((corners[:, 1] - corners[:, 0]).conj() * (corners[:, 2] - corners[:, 0])).imag
-    return bool(-areas[areas < 0].sum() > STRAIGHT * areas.sum())
+    return bool(-areas[areas < 0].sum() > COLLINEAR_SINE * areas.sum())
 
 
 def _completed(ears: list[list[int]], size: int) -> list[Triangle]:
@@ -108,7 +108,7 @@ def _straight_middle(triangle: Triangle, points: list[complex]) -> Triangle | No
     """A flat triangle with its straight corner in the middle, or None if it has no such corner."""
     for rotation in _rotations(triangle):
         turn = _turn(rotation, points)
-        if abs(turn.imag) < STRAIGHT * turn.real:
+        if abs(turn.imag) < COLLINEAR_SINE * turn.real:
             return rotation
     return None
 

@@ -6,27 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+LOSSLESS_ADVICE = "Save as .ply or .obj to keep everything."
+
 
 class Contents(NamedTuple):
-    """A file's geometry, at full precision.
+    """The contents of a file as NumPy arrays, at full precision."""
 
-    Attributes:
-        verts: (V, 3) float32 or float64. Array files may have batch dimensions in front.
-        faces: (F, 3) int64, counted from 0 and possibly out of range. Empty for a point cloud.
-        vertex_data: Arrays (V, ...) of dtypes that torch has.
-        face_data: Likewise (F, ...), or (F, 3, C) for the corners.
-        metadata: Lists of text, such as the names of materials.
-        omitted: What else the file holds, in short phrases such as "texture images".
-        seams: Those (V,) of a stored Mesh, whose copies may have moved apart.
-    """
-
-    verts: np.ndarray
-    faces: np.ndarray
-    vertex_data: dict[str, np.ndarray]
-    face_data: Mapping[str, np.ndarray] = MappingProxyType({})
-    metadata: Mapping[str, tuple[str, ...]] = MappingProxyType({})
-    omitted: tuple[str, ...] = ()
-    seams: np.ndarray | None = None
+    verts: np.ndarray  # (V, 3) float32 or float64. Array files may have batch dimensions in front.
+    faces: np.ndarray  # (F, 3) int64, counted from 0 and possibly out of range. Empty for a point cloud.
+    vertex_data: dict[str, np.ndarray]  # (V, ...), of dtypes that torch has
+    face_data: Mapping[str, np.ndarray] = MappingProxyType({})  # (F, ...), or (F, 3, C) for the corners
+    metadata: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # Such as the names of materials
+    omitted: tuple[str, ...] = ()  # What the reader skipped, in short phrases such as "texture images"
+    seams: np.ndarray | None = None  # (V,) from a stored Mesh, whose seam vertices may have moved apart
 
 
 def no_faces() -> np.ndarray:

@@ -1,38 +1,42 @@
-"""From a path to a Mesh: the steps that all formats share."""
+"""From a file to a Mesh: the steps that all formats share."""
 
 import numbers
-import os
-from pathlib import Path
+import posixpath
+from functools import partial
+from pathlib import Path, PurePath
 from typing import cast
 
 import numpy as np
 import torch
 
+from workbench.checks import counted, preview
 from workbench.dispatch.seams import find_seams
 from workbench.errors import FileFormatError
 from workbench.io.column_choice import ColumnsLike, as_column_choice
 from workbench.io.contents import Contents
-from workbench.io.linked_files import with_folder
-from workbench.io.opening import opened
-from workbench.io.paths import expand_user
-from workbench.io.precision import with_precision
-from workbench.io.registry import ARRAY_SUFFIXES, READERS, TABLE_SUFFIXES, WELDED_SUFFIXES
-from workbench.io.source import Source
-from workbench.io.text import checked_encoding, encoding_hint
-from workbench.io.weld import welded
+from workbench.io.files import File, file_name, file_path, read_file_object
+from workbench.io.linked_files import with_source_folder
+from workbench.io.precision import cast_vertices
+from workbench.io.registry import BY_SUFFIX, SUFFIXES, choose_suffix, split_suffix
+from workbench.io.source import COMPRESSIONS, Archive, NoGeometryError, Source, decompress, read_linked_file
+from workbench.io.text import encoding_hint, validate_encoding
+from workbench.io.weld import weld_vertices
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import TensorLike, as_tensor
 
+_DEFAULT_MAX_BYTES = 2**30
+
 
 def load(
-    path: str | os.PathLike[str],
+    path: File,
     *,
+    format: str | None = None,
     dtype: torch.dtype | None = None,
     weld: bool | None = None,
     key: str | None = None,
     encoding: str | None = None,
     columns: ColumnsLike | None = None,
-    max_unpacked_bytes: int = 2**30,
+    max_unpacked_bytes: int = _DEFAULT_MAX_BYTES,
 ) -> Mesh:
     """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
 
@@ -41,19 +45,20 @@ def load(
     code in a file is run, and nothing is fetched from a network or from outside the file's folder.
 
     Args:
-        path: The file. Its extension, in any letter case, chooses the format.
+        path: A path, or a file object, which is read from its current position and left open.
+        format: An extension such as "ply" or "obj.gz". The default is that of the file's name.
         dtype: The vertices' dtype. None gives float32, or float64 where rounding to float32 would visibly
             move them, as it does georeferenced data.
         weld: Whether to merge vertices at exactly the same position. By default only STL and COLLADA are
             welded, which come with three separate vertices for every triangle.
         key: Where there is a choice, the array of an NPZ or PT file that holds the positions, or the member
             of a ZIP archive to read.
-        encoding: That of the file's text, by any of Python's names, such as "cp1251". The default is UTF-8,
-            and a byte order mark comes first. Only the names of columns have to decode.
+        encoding: The encoding of the file's text, such as "cp1251". The default is UTF-8, and a byte order
+            mark takes precedence. Only the names of columns have to decode.
         columns: The names of a table's or an array's columns, in place of its own: `["id", "x", "y", "z"]`
             or "id x y z". None or "_" skips a column, and a last `...` stands for all the rest. Three
             indices or three of the header's names choose x, y and z, as does `{"x": 1, "y": 2, "z": "H"}`.
-        max_unpacked_bytes: A file that would unpack to more than this is refused. The default is 1 GiB.
+        max_unpacked_bytes: The most that a file may unpack to, or a file object yield. The default is 1 GiB.
 
     Returns:
         A mesh with verts (V, 3) and faces (F, 3) or None. Its `vertex_data` has the file's "colors" (V, 3)
@@ -62,18 +67,18 @@ def load(
         Arrays with a batch dimension give verts (N, V, 3), or a MeshBatch if the items differ in topology.
 
     Raises:
-        FileFormatError: The file is broken, ambiguous or of another format. It names the file, the line and
-            the cause.
+        FileFormatError: The file is broken, ambiguous or of another format. It names the line and the cause.
 
     Example:
-        >>> path = getfixture("tmp_path") / "square.obj"
-        >>> _ = path.write_text("v 0 0 0\\nv 1 0 0\\nv 1 1 0\\nv 0 1 0\\nf 1 2 3 4\\n")
-        >>> wb.load(path).faces
+        >>> from io import StringIO
+        >>> wb.load(StringIO("v 0 0 0\\nv 1 0 0\\nv 1 1 0\\nv 0 1 0\\nf 1 2 3 4\\n"), format="obj").faces
         tensor([[0, 1, 2],
                 [0, 2, 3]])
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"load: path must be a str or a Path, not {type(path).__name__}.")
+    if file_path(path) is None and not hasattr(path, "read"):
+        raise TypeError(
+            f"load: path must be a str, a Path or a file such as a BytesIO, not {type(path).__name__}."
+        )
     if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise TypeError(f"load: dtype must be a floating-point torch dtype or None, not {dtype!r}.")
     if weld is not None and not isinstance(weld, bool):
@@ -82,47 +87,110 @@ def load(
         raise TypeError(f"load: key must be a str or None, not {key!r}.")
     if not isinstance(max_unpacked_bytes, numbers.Real) or not max_unpacked_bytes > 0:
         raise ValueError(f"load: max_unpacked_bytes must be a positive number, not {max_unpacked_bytes!r}.")
-    encoding = checked_encoding("load", encoding)
-    choice = as_column_choice("load", columns)
+    encoding = validate_encoding("load", encoding)
+    column_choice = as_column_choice("load", columns)
     # NaN, infinity and overflow are data here, not events to warn of.
     with np.errstate(all="ignore"):
         try:
-            source = opened(Path(expand_user(path)), key, int(min(max_unpacked_bytes, 2**62)))
-            found = _read(source._replace(encoding=encoding, columns=choice))
+            source = open_source(path, format, key, encoding, int(min(max_unpacked_bytes, 2**62)))
+            result = _run_reader(source._replace(columns=column_choice))
         except FileFormatError as error:
-            raise FileFormatError(error.cause, path, error.line) from error.__cause__
-        items = [with_folder(item, source.folder) for item in (found if isinstance(found, list) else [found])]
-        weld = source.suffix in WELDED_SUFFIXES if weld is None else weld
-        if weld:
-            if items[0].verts.ndim > 2:
-                raise ValueError(
-                    "load: the items of this batch share their faces, so none can be welded alone."
-                )
-            items = [welded(item) for item in items]
-        meshes = [
-            _as_mesh(item, verts)
-            for item, verts in zip(items, with_precision([item.verts for item in items], dtype), strict=True)
-        ]
+            raise FileFormatError(error.cause, file_name(path), error.line) from error.__cause__
+        items = result if isinstance(result, list) else [result]
+        items = [with_source_folder(item, source.folder) for item in items]
+        if weld or (weld is None and BY_SUFFIX[source.suffix].is_triangle_soup):
+            items = [weld_vertices(item) for item in items]
+        meshes = list(map(_as_mesh, items, cast_vertices([item.verts for item in items], dtype)))
     # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
-    return cast(Mesh, MeshBatch(meshes)) if isinstance(found, list) else meshes[0]
+    return cast(Mesh, MeshBatch(meshes)) if isinstance(result, list) else meshes[0]
 
 
-def _read(source: Source) -> Contents | list[Contents]:
-    if source.columns is not None and source.suffix not in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES):
+def open_source(
+    file: File,
+    format: str | None,
+    key: str | None = None,
+    encoding: str = "utf-8",
+    max_bytes: int = _DEFAULT_MAX_BYTES,
+) -> Source:
+    """Read the bytes of one model, through compression and archives. The arguments are those of `load`."""
+    path = file_path(file)
+    suffix, compression = choose_suffix("load", file_name(file), format)
+    _check_suffix(suffix, path, key)
+    data, is_text = (path.read_bytes(), False) if path else read_file_object(file, max_bytes)
+    _check_has_content(data)
+    if compression and not path and not data.startswith(COMPRESSIONS[compression][1]):
+        compression = ""  # gzip.open decompresses a file, but keeps its name.
+    has_arbitrary_header = suffix in BY_SUFFIX and BY_SUFFIX[suffix].has_arbitrary_header
+    if compression or (data.startswith(COMPRESSIONS[".gz"][1]) and not has_arbitrary_header):
+        data = decompress(data, compression or ".gz", max_bytes)
+    folder = path.parent if path else None
+    read_linked = partial(read_linked_file, folder)
+    if suffix == ".zip":
+        archive = Archive(data, max_bytes)
+        member = _choose_member(archive.names, key)
+        data, suffix, key = archive.read(member), split_suffix(member)[0], None
+        read_linked = partial(archive.read_linked_file, posixpath.dirname(member))
+        # Normalizing keeps the folder inside the archive, even if the member's name contains "..".
+        folder = Path(f"{path}{posixpath.normpath(f'/{member}')}").parent if path else None
+    _check_has_content(data)
+    return Source(data, suffix, max_bytes, read_linked, folder, key, "utf-8" if is_text else encoding)
+
+
+def _check_suffix(suffix: str, path: Path | None, key: str | None) -> None:
+    if path and path.is_dir():
+        raise IsADirectoryError(f"load: {str(path)!r} is a folder. Load the files in it one by one.")
+    if suffix not in SUFFIXES:
+        if path:
+            path.stat()  # A mistyped name is better reported as missing than as unsupported.
+        kind = f"{suffix} files" if suffix else "a file whose name does not give its format"
+        raise FileFormatError(
+            f"cannot read {kind}; the supported extensions are {', '.join(SUFFIXES)}, "
+            f'and each of them before {", ".join(COMPRESSIONS)}; name one with format=, as in format="ply"'
+        )
+    if key is not None and suffix != ".zip" and not BY_SUFFIX[suffix].has_keys:
+        raise ValueError(f"load: key chooses an array or an archive's member, and a {suffix} file has none.")
+
+
+def _check_has_content(data: bytes) -> None:
+    if not data or data.isspace():
+        raise FileFormatError("the file is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise FileFormatError("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
+
+
+def _choose_member(names: list[str], key: str | None) -> str:
+    """The member of a ZIP archive that `key` names, or else the only one that is a model."""
+    models = [name for name in names if PurePath(name).suffix.lower() in BY_SUFFIX]
+    models = [name for name in models if not PurePath(name).name.startswith("._")]  # macOS adds these.
+    if key in models:
+        return key
+    # Beside a mesh, a text file is its license.
+    candidates = [name for name in models if not name.lower().endswith(".txt")] or models
+    if key is None and len(candidates) == 1:
+        return candidates[0]
+    if not models:
+        raise NoGeometryError("the archive holds no file of a supported format")
+    listing = f"{counted(len(models), 'model')} ({preview([repr(name) for name in models], 10)})"
+    raise FileFormatError(f"the archive holds {listing}; choose one with key=")
+
+
+def _run_reader(source: Source) -> Contents | list[Contents]:
+    file_format = BY_SUFFIX[source.suffix]
+    if source.columns is not None and not file_format.has_columns:
         raise ValueError(
             f"load: columns names the columns of a table or an array. A {source.suffix} file says itself "
             "what its values mean, so leave columns out."
         )
     try:
-        return READERS[source.suffix](source)
+        return file_format.read(source)
     except FileFormatError as error:
-        if source.suffix not in ARRAY_SUFFIXES:
+        if file_format.has_text:
             error.cause += encoding_hint(source.data, error.cause)
         raise
 
 
 def _as_mesh(contents: Contents, verts: torch.Tensor) -> Mesh:
-    """`verts` may be rounded, so copies are looked for among the file's own positions."""
+    """`verts` may be rounded, so seams are found among the file's own positions."""
     faces = contents.faces if len(contents.faces) else None
     seams: TensorLike | None = None
     if faces is not None:

@@ -19,12 +19,12 @@ _SAMPLE_ITEMS = 64
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
-def with_precision(items: list[np.ndarray], dtype: torch.dtype | None) -> list[Tensor]:
+def cast_vertices(items: list[np.ndarray], dtype: torch.dtype | None) -> list[Tensor]:
     """Each item's vertices (..., V, 3) as `dtype`, or else as float32 if that keeps all their shapes."""
     exact = [torch.from_numpy(verts) for verts in items]
     rounded = [verts.to(dtype or torch.float32) for verts in exact]
     overflows = any(map(_overflows, exact, rounded))
-    if dtype is None and (overflows or any(map(float32_distorts, items))):
+    if dtype is None and (overflows or any(map(needs_float64, items))):
         return [verts.double() for verts in exact]
     if overflows:
         raise ValueError(f"load: some coordinates are too large for {dtype}. Leave dtype out, or widen it.")
@@ -36,13 +36,13 @@ def _overflows(exact: Tensor, rounded: Tensor) -> bool:
     return not rounded.float().sum().isfinite() and bool((rounded.isinf() & exact.isfinite()).any())
 
 
-def float32_distorts(verts: np.ndarray) -> bool:
+def needs_float64(verts: np.ndarray) -> bool:
     """Whether rounding to float32 would visibly move the points (..., V, D)."""
     if verts.dtype == np.float32 or verts.size == 0:
         return False
     if verts.ndim > 2:
         items = verts.reshape(-1, *verts.shape[-2:])
-        return any(map(float32_distorts, items[:: len(items) // _SAMPLE_ITEMS + 1]))
+        return any(map(needs_float64, items[:: len(items) // _SAMPLE_ITEMS + 1]))
     sample = verts[:: len(verts) // _SAMPLE_SIZE + 1]
     # Scanners write (0, 0, 0) for a missing return, and that can be most of a file.
     sizes = _sizes(sample)

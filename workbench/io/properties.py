@@ -1,62 +1,80 @@
-"""Vertex and face data from columns that have names, whichever format they come from."""
+"""Vertex and face data from named columns, in any format: which names belong together, and color scales."""
 
 import numpy as np
 
-from workbench.io.colors import unit_colors
-
 _RGB = ["red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b", "rf gf bf"]
 _ALPHA = ["alpha", "diffuse_alpha", "a", "af"]
-_NORMALS = [
-    "nx ny nz",
-    "normal_x normal_y normal_z",
-    "normalx normaly normalz",
-    "normals:0 normals:1 normals:2",
-]
+_NORMALS = ["nx ny nz", "normal_x normal_y normal_z", "normalx normaly normalz"]
+_NORMALS += ["normals:0 normals:1 normals:2"]
 _UV = ["s t", "u v", "texture_u texture_v", "texture_s texture_t"]
-# The names that may be read as part of something else
+# The column names that are read as part of a position, a color, a normal or a UV
 GROUPED_NAMES = frozenset(" ".join(["x y z", *_RGB, *_ALPHA, *_NORMALS, *_UV]).split())
-# torch can hold these dtypes but hardly compute with them.
-_WIDER = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+_SIGNED_DTYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+# Colors from 0 to 1 overshoot a little when they have been filtered or learned.
+_MAX_UNIT_COLOR = 2
 
 
-def grouped(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Columns (V, ...) as vertex data: "colors", "normals" and "uv" put together, the rest as it is."""
+def group_vertex_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Columns (V, ...) as vertex data: "colors", "normals" and "uv" stacked, and the rest as they are."""
     columns = dict(columns)
-    groups = _take_colors_and_normals(columns)
+    groups = _pop_colors_and_normals(columns)
     is_velocity = {"u", "v", "w"} <= {name.lower() for name in columns}
-    if not is_velocity and (uv := take(columns, _UV)) is not None:
+    if not is_velocity and (uv := pop_columns(columns, _UV)) is not None:
         groups["uv"] = uv
-    return {name: widened(values) for name, values in (columns | groups).items()}
+    return {name: widen_unsigned(values) for name, values in (columns | groups).items()}
 
 
-def grouped_for_faces(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Columns (F, ...) as face data: "colors" put together, and a normal given to each corner (F, 3, 3)."""
+def group_face_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Columns (F, ...) as face data: "colors" stacked, and "normals" repeated for each corner (F, 3, 3)."""
     columns = dict(columns)
-    groups = _take_colors_and_normals(columns)
+    groups = _pop_colors_and_normals(columns)
     if "normals" in groups:
         groups["normals"] = groups["normals"][:, None].repeat(3, axis=1)
-    return {name: widened(values) for name, values in (columns | groups).items()}
+    return {name: widen_unsigned(values) for name, values in (columns | groups).items()}
 
 
-def _take_colors_and_normals(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _pop_colors_and_normals(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     groups = {}
-    if (rgb := take(columns, _RGB)) is not None:
-        alpha = take(columns, _ALPHA)
+    if (rgb := pop_columns(columns, _RGB)) is not None:
+        alpha = pop_columns(columns, _ALPHA)
         groups["colors"] = unit_colors(rgb, None if alpha is None else alpha[:, 0])
-    if (normals := take(columns, _NORMALS)) is not None:
+    if (normals := pop_columns(columns, _NORMALS)) is not None:
         groups["normals"] = normals
     return groups
 
 
-def take(columns: dict[str, np.ndarray], spellings: list[str]) -> np.ndarray | None:
-    """Remove the first group of columns (V,) that is all there, in any letter case, and stack it (V, n)."""
+def pop_columns(columns: dict[str, np.ndarray], groups: list[str]) -> np.ndarray | None:
+    """Remove and stack (V, n) the first complete group of columns, such as "x y z", in any letter case."""
     scalars = [name for name, values in columns.items() if values.ndim == 1]
     names = {name.lower(): name for name in scalars} | {name: name for name in scalars}
-    for group in map(str.split, spellings):
+    for group in map(str.split, groups):
         if all(name in names for name in group):
             return np.column_stack([columns.pop(names[name]) for name in group])
     return None
 
 
-def widened(values: np.ndarray) -> np.ndarray:
-    return values.astype(_WIDER.get(values.dtype.name, values.dtype), copy=False)
+def widen_unsigned(values: np.ndarray) -> np.ndarray:
+    """Convert uint16, uint32 and uint64, which few torch operations support, to signed integers."""
+    return values.astype(_SIGNED_DTYPES.get(values.dtype.name, values.dtype), copy=False)
+
+
+def unit_colors(rgb: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarray:
+    """Float32 colors from 0 to 1: (V, 3), or (V, 4) if `alpha` (V,) makes any vertex transparent."""
+    colors = _scale_to_unit(rgb)
+    if alpha is not None and ((opacity := _scale_to_unit(alpha)) < 1).any():
+        return np.column_stack([colors, opacity])
+    return colors
+
+
+def _scale_to_unit(values: np.ndarray) -> np.ndarray:
+    peak = values[np.isfinite(values)].max(initial=0)
+    if values.dtype.kind == "f" and peak < _MAX_UNIT_COLOR:
+        return values.astype(np.float32)
+    return (values / (65535 if values.dtype == np.uint16 or peak > 255 else 255)).astype(np.float32)
+
+
+def as_colors(values: np.ndarray | None) -> np.ndarray | None:
+    """`unit_colors` of an array (V, 3) or (V, 4), and None for anything else."""
+    if values is None or values.shape[1:] not in [(3,), (4,)] or values.dtype == bool:
+        return None
+    return unit_colors(values[:, :3], values[:, 3] if values.shape[1] == 4 else None)

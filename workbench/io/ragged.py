@@ -17,6 +17,6 @@ def row_starts(sizes: np.ndarray) -> np.ndarray:
     return sizes.cumsum() - sizes
 
 
-def runs(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
+def concat_ranges(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
     """For each row, `size` integers from its `start` on, `step` apart; end to end."""
     return np.repeat(starts - step * row_starts(sizes), sizes) + np.arange(0, step * sizes.sum(), step)

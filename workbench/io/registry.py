@@ -1,46 +1,75 @@
-"""Which reader a file's name calls for."""
+"""The table of file formats. To add one, write its module in `formats/` and give it a record in `FORMATS`."""
 
 import os
 from collections.abc import Callable
 from pathlib import PurePath
+from typing import NamedTuple
 
 from workbench.io.contents import Contents
 from workbench.io.formats.arrays.reader import read_arrays
 from workbench.io.formats.dae import read_dae
 from workbench.io.formats.gltf.reader import read_gltf
+from workbench.io.formats.gltf.writer import encode_glb
 from workbench.io.formats.obj.reader import read_obj
+from workbench.io.formats.obj.writer import encode_obj
 from workbench.io.formats.off import read_off
 from workbench.io.formats.pcd import read_pcd
 from workbench.io.formats.ply.reader import read_ply
+from workbench.io.formats.ply.writer import encode_ply
 from workbench.io.formats.stl.reader import read_stl
+from workbench.io.formats.stl.writer import encode_stl
 from workbench.io.formats.table.reader import read_table
 from workbench.io.formats.three_mf.reader import read_3mf
 from workbench.io.formats.via_trimesh import read_with_trimesh
-from workbench.io.source import Source
-from workbench.io.unpacking import STREAMS
+from workbench.io.source import COMPRESSIONS, Source
 
-TABLE_SUFFIXES = (".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts")
-ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
-# Formats that hold much else besides geometry
-GENERAL_SUFFIXES = (".txt", ".csv", ".tsv", ".asc", *ARRAY_SUFFIXES, ".zip")
-# Formats that arrive with separate vertices for every triangle
-WELDED_SUFFIXES = (".stl", ".dae", ".zae")
 
-# A reader raises FileFormatError without a path; `load` adds it. A list is a batch of different topologies.
-READERS: dict[str, Callable[[Source], Contents | list[Contents]]] = {
-    ".obj": read_obj,
-    ".ply": read_ply,
-    ".stl": read_stl,
-    **dict.fromkeys([".off", ".coff", ".noff"], read_off),
-    ".pcd": read_pcd,
-    **dict.fromkeys(TABLE_SUFFIXES, read_table),
-    **dict.fromkeys(ARRAY_SUFFIXES, read_arrays),
-    **dict.fromkeys([".glb", ".gltf"], read_gltf),
-    ".3mf": read_3mf,
-    **dict.fromkeys([".3dxml", ".xaml"], read_with_trimesh),
-    **dict.fromkeys([".dae", ".zae"], read_dae),
-}
-SUFFIXES = (*READERS, ".zip")
+class Format(NamedTuple):
+    """All that `load` and `save` know about a file format."""
+
+    suffixes: tuple[str, ...]
+    # Returns a list for a batch of different topologies. `load` adds the path to its FileFormatError.
+    read: Callable[[Source], Contents | list[Contents]]
+    # Returns the file in chunks, and a phrase for each thing that it loses, such as "has no place for ...".
+    write: Callable[[Contents], tuple[list[bytes], list[str]]] | None = None
+    is_lossless: bool = False  # `write` keeps any coordinate and index, and the names of linked files.
+    writes_text: bool = False  # The output can go to a file that is open in text mode.
+    can_be_empty: bool = False  # A file may have no vertices.
+    is_triangle_soup: bool = False  # Triangles share no vertices, so `load` welds them by default.
+    has_columns: bool = False  # The `columns` option of `load` applies.
+    has_keys: bool = False  # The `key` option of `load` applies.
+    has_text: bool = True  # A wrong `encoding` may be the cause of an error.
+    has_arbitrary_header: bool = False  # A file may start with any bytes, even with gzip's signature.
+    is_general_purpose: bool = False  # Many such files hold no geometry, which `audit` allows for.
+
+
+FORMATS = (
+    Format((".obj",), read_obj, encode_obj, is_lossless=True, writes_text=True),
+    Format((".ply",), read_ply, encode_ply, is_lossless=True, can_be_empty=True),
+    Format((".stl",), read_stl, encode_stl, is_triangle_soup=True, has_arbitrary_header=True),
+    Format((".off", ".coff", ".noff"), read_off),
+    Format((".pcd",), read_pcd),
+    Format((".xyz", ".xyzn", ".xyzrgb", ".pts"), read_table, has_columns=True),
+    Format((".csv", ".tsv", ".txt", ".asc"), read_table, has_columns=True, is_general_purpose=True),
+    Format(
+        (".npy", ".npz", ".pt", ".pth"),
+        read_arrays,
+        has_columns=True,
+        has_keys=True,
+        has_text=False,
+        is_general_purpose=True,
+    ),
+    Format((".glb",), read_gltf, encode_glb),
+    Format((".gltf",), read_gltf),
+    Format((".3mf",), read_3mf),
+    Format((".3dxml", ".xaml"), read_with_trimesh),
+    Format((".dae", ".zae"), read_dae, is_triangle_soup=True),
+)
+BY_SUFFIX = {suffix: record for record in FORMATS for suffix in record.suffixes}
+SUFFIXES = (*BY_SUFFIX, ".zip")
+WRITABLE_SUFFIXES = tuple(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].write)
+COLUMN_SUFFIXES = tuple(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].has_columns)
+GENERAL_SUFFIXES = (*(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].is_general_purpose), ".zip")
 
 
 def is_readable(path: str | os.PathLike[str]) -> bool:
@@ -51,4 +80,11 @@ def is_readable(path: str | os.PathLike[str]) -> bool:
 def split_suffix(path: str | os.PathLike[str]) -> tuple[str, str]:
     """The suffixes of a file's format and of its compression, in lower case. Either may be empty."""
     name = PurePath(PurePath(path).name.lower())
-    return (PurePath(name.stem).suffix, name.suffix) if name.suffix in STREAMS else (name.suffix, "")
+    return (PurePath(name.stem).suffix, name.suffix) if name.suffix in COMPRESSIONS else (name.suffix, "")
+
+
+def choose_suffix(function: str, name: str | None, format: str | None) -> tuple[str, str]:
+    """`split_suffix` of the caller's `format`, such as "ply" or "scan.ply.gz", or else of the file's name."""
+    if format is not None and not isinstance(format, str):
+        raise TypeError(f"{function}: format must be a str or None, not {format!r}.")
+    return split_suffix(name or "") if format is None else split_suffix(f"file.{format}")

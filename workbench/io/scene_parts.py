@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
-from workbench.io.properties import widened
+from workbench.io.properties import widen_unsigned
 from workbench.mesh import Mesh, MeshBatch
 
 BYTES_PER_COPY = 1024  # About the memory that one copy of a part costs, however small the part is
@@ -116,7 +116,7 @@ def _is_color(name: str, values: np.ndarray, width: int) -> bool:
 def _add_alpha(data: Mapping[str, np.ndarray]) -> Arrays:
     """Give all colors four channels, so that opaque and transparent parts can be joined."""
     return {
-        name: np.pad(x, [(0, 0), (0, 1)], constant_values=1) if _is_color(name, x, 3) else widened(x)
+        name: np.pad(x, [(0, 0), (0, 1)], constant_values=1) if _is_color(name, x, 3) else widen_unsigned(x)
         for name, x in data.items()
     }
 

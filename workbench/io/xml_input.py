@@ -7,9 +7,8 @@ from importlib.util import find_spec
 from io import BytesIO
 
 from workbench.errors import FileFormatError
-from workbench.io.source import Source, blaming_the_file
+from workbench.io.source import Archive, Source, reraise_as_format_error
 from workbench.io.text import as_utf8
-from workbench.io.unpacking import Archive
 
 _DECLARATION = re.compile(rb"\A<\?xml\s[^>]*>")
 # A declaration that can be read as ASCII is wrong if it names UTF-16 or UTF-32, so those do not match.
@@ -27,7 +26,7 @@ def require_packages(suffix: str, packages: Mapping[str, str]) -> None:
 def safe_xml(data: bytes, encoding: str) -> bytes:
     """An XML document in UTF-8, checked to have no entities. `encoding` applies if it declares none."""
     declared = _DECLARED_ENCODING.match(data)
-    with blaming_the_file("it declares an encoding that cannot be read"):
+    with reraise_as_format_error("it declares an encoding that cannot be read"):
         text = as_utf8(data, declared[1].decode() if declared else encoding)
     if b"\0" in text or not re.match(rb"\s*<", text):
         raise FileFormatError("it cannot be checked for XML entities: it is damaged, or needs an encoding=")
@@ -44,7 +43,7 @@ def safe_xml_or_zip(source: Source) -> bytes:
     """
     if not (source.data.startswith(b"PK") or zipfile.is_zipfile(BytesIO(source.data))):
         return safe_xml(source.data, source.encoding)
-    archive, output = Archive(source.data, source.limit), BytesIO()
+    archive, output = Archive(source.data, source.max_bytes), BytesIO()
     with zipfile.ZipFile(output, "w") as file:
         for name in dict.fromkeys(archive.names):
             data = archive.read(name)

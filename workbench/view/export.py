@@ -7,8 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from workbench.io.atomic import write_atomically
-from workbench.io.paths import expand_user
+from workbench.io.files import expand_user, write_atomically
 from workbench.view import markup
 from workbench.view.canvas import CANVAS_SCRIPT, STYLE, plotly_script, web
 from workbench.view.figure import Spec

@@ -14,8 +14,7 @@ from torch import Tensor
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.errors import FileFormatError
 from workbench.io import save
-from workbench.io.atomic import write_atomically
-from workbench.io.paths import expand_user
+from workbench.io.files import expand_user, write_atomically
 from workbench.mesh import Mesh
 from workbench.ops.options import as_count
 

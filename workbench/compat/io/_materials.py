@@ -11,11 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from workbench.io.atomic import write_atomically
+from workbench.io.files import write_atomically
 from workbench.io.linked_files import TEXTURE_STATEMENT
-from workbench.io.names import decoded, encoded, read_name, spelled
-from workbench.io.numerals import is_number
-from workbench.io.text import as_utf8
+from workbench.io.numbers import is_number
+from workbench.io.text import as_utf8, decode_lossless, encode_lossless, read_name, sanitize_name
 
 TEXTURED_MATERIAL = "mesh"  # The name that PyTorch3D gives it
 _PROPERTIES = {b"Ka": "ambient_color", b"Kd": "diffuse_color", b"Ks": "specular_color", b"Ns": "shininess"}
@@ -54,7 +53,7 @@ def read_images(folder: Path, materials: dict[str, Material]) -> dict[str, Tenso
 
 
 def library_beside(path: Path) -> str:
-    return f"{spelled(path.stem)}.mtl"
+    return f"{sanitize_name(path.stem)}.mtl"
 
 
 def write_texture(library: Path, texture_map: Tensor) -> None:
@@ -64,7 +63,7 @@ def write_texture(library: Path, texture_map: Tensor) -> None:
     Image.fromarray(pixels.numpy()).save(png := io.BytesIO(), "PNG")
     image = library.with_suffix(".png")
     write_atomically([png.getvalue()], image)
-    write_atomically([encoded(f"newmtl {TEXTURED_MATERIAL}\nmap_Kd {image.name}\n")], library)
+    write_atomically([encode_lossless(f"newmtl {TEXTURED_MATERIAL}\nmap_Kd {image.name}\n")], library)
 
 
 def _found(folder: Path, name: str, kind: str) -> Path | None:
@@ -81,7 +80,7 @@ def _read_library(path: Path) -> dict[str, Material]:
         if keyword == b"newmtl":
             material = materials[read_name(line)] = Material({}, [])
         elif keyword == b"map_Kd" and (statement := TEXTURE_STATEMENT.match(line)):
-            material.images.append(decoded(statement[2]))
+            material.images.append(decode_lossless(statement[2]))
         elif keyword in _PROPERTIES:
             values = [float(word.replace(b",", b".")) for word in words[:3] if is_number(word)]
             material.colors[_PROPERTIES[keyword]] = torch.tensor(values, dtype=torch.float32)

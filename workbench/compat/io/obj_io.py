@@ -32,12 +32,11 @@ from workbench.compat.structures import Meshes
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.obj.reader import Table, read_indexed_obj
 from workbench.io.formats.obj.writer import encode_obj
-from workbench.io.opening import opened
-from workbench.io.precision import with_precision
-from workbench.io.save import defect_notices
+from workbench.io.load import open_source
+from workbench.io.precision import cast_vertices
+from workbench.io.save import defect_warnings
 
 _ATLAS_ADVICE = "Use aux.verts_uvs, faces.textures_idx and aux.texture_images."
-_UNPACKED_BYTES = 2**30
 
 
 class Faces(NamedTuple):
@@ -185,9 +184,9 @@ def save_obj(
             face_data={"material": np.zeros(len(corners), np.int64)},
             metadata={"mtllib": (library.name,), "material": (TEXTURED_MATERIAL,)},
         )
-    for notice in defect_notices(mesh):
+    for notice in defect_warnings(mesh):
         warnings.warn(f"save_obj: {notice}", stacklevel=2)
-    write_bytes("save_obj", f, ".obj", b"".join(encode_obj(contents, tables)))
+    write_bytes("save_obj", f, ".obj", b"".join(encode_obj(contents, tables)[0]))
     if library and texture_map is not None:
         write_texture(library, texture_map)
 
@@ -195,8 +194,8 @@ def save_obj(
 def _read(function: str, f: File) -> tuple[Tensor, Contents, dict[str, Table]]:
     """The vertices as `wb.load` gives them, and the rest as the reader does."""
     with as_path(function, f, ".obj") as path, np.errstate(all="ignore"):
-        contents, tables = read_indexed_obj(opened(path, None, _UNPACKED_BYTES))
-        return with_precision([contents.verts], None)[0], contents, tables
+        contents, tables = read_indexed_obj(open_source(path, None))
+        return cast_vertices([contents.verts], None)[0], contents, tables
 
 
 def _table(rows: Tensor, indices: Tensor, decimal_places: int | None) -> Table:

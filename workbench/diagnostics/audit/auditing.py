@@ -18,9 +18,9 @@ from workbench.errors import FileFormatError
 from workbench.forking import delay_forks
 from workbench.io import load
 from workbench.io.column_choice import ColumnChoice, ColumnsLike, as_column_choice
-from workbench.io.registry import ARRAY_SUFFIXES, TABLE_SUFFIXES, split_suffix
-from workbench.io.source import found_no_geometry
-from workbench.io.text import checked_encoding
+from workbench.io.registry import COLUMN_SUFFIXES, split_suffix
+from workbench.io.source import is_no_geometry_error
+from workbench.io.text import validate_encoding
 
 
 class _Options(NamedTuple):
@@ -68,7 +68,7 @@ def audit(
     if executor is not None and not isinstance(executor, Executor):
         hint = " Pass client.get_executor()." if hasattr(executor, "get_executor") else ""
         raise TypeError(f"audit: executor must be a concurrent.futures.Executor, not {executor!r}.{hint}")
-    options = _Options(checked_encoding("audit", encoding), as_column_choice("audit", columns))
+    options = _Options(validate_encoding("audit", encoding), as_column_choice("audit", columns))
     found, passed_over = discover(paths)
     if not found:  # Such as Path.glob with a wrong pattern, whose audit would pass.
         raise ValueError("audit: paths is empty, so there is nothing to check. Did a search find no files?")
@@ -96,12 +96,12 @@ def audit(
 
 
 def _check(path: str, options: _Options) -> _Checked:
-    if split_suffix(path)[0] not in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES):
+    if split_suffix(path)[0] not in COLUMN_SUFFIXES:
         options = options._replace(columns=None)
     try:
         report = diagnose(path if options == _Options() else load(path, **options._asdict()))
     except Exception as error:
-        return _Checked(AuditRow(path, error=_in_words(error)), found_no_geometry(error))
+        return _Checked(AuditRow(path, error=_in_words(error)), is_no_geometry_error(error))
     items = dict(report._walk())
     counts: Counter[str] = Counter()
     for findings in items.values():

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from workbench.io.paths import expand_user
+from workbench.io.files import expand_user
 from workbench.io.registry import GENERAL_SUFFIXES, is_readable, split_suffix
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -13,9 +13,9 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.forking import delay_forks
-from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.polygons import triangulate
+from workbench.io.properties import as_colors
 from workbench.io.ragged import Ragged
 from workbench.io.scene_parts import (
     BYTES_PER_COPY,
@@ -25,8 +25,8 @@ from workbench.io.scene_parts import (
     transform_part,
     with_labels,
 )
-from workbench.io.source import Source, blaming_the_file, check_unpacked
-from workbench.io.weld import welded
+from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
+from workbench.io.weld import weld_vertices
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
 
 _HAS_NAN = "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"
@@ -35,7 +35,7 @@ _HAS_NAN = "it holds NaN, which the COLLADA reader would turn into 0; export it 
 def read_dae(source: Source) -> Contents:
     """The polygons of the scene, in world space. Each corner has its own vertex, until `load` welds them."""
     require_packages(source.suffix, {"collada": "pycollada"})
-    with blaming_the_file(
+    with reraise_as_format_error(
         f"it cannot be read as {source.suffix[1:].upper()}; it may be damaged or truncated"
     ):
         with delay_forks():
@@ -45,7 +45,7 @@ def read_dae(source: Source) -> Contents:
         if any(b"nan" in numbers.lower() for numbers in re.findall(rb"<float_array[^<>]*>([^<]*)", data)):
             raise FileFormatError(_HAS_NAN)
         scene = collada.Collada(BytesIO(data)).scene
-        return _with_face_colors(_join_scene(scene, source.limit + 8 * len(source.data)))
+        return _with_face_colors(_join_scene(scene, source.max_bytes + 8 * len(source.data)))
 
 
 def _join_scene(scene: Any, limit: int) -> Contents:
@@ -61,7 +61,7 @@ def _join_scene(scene: Any, limit: int) -> Contents:
                 continue
             part = _read_primitive(primitive, position_cache)
             size += byte_size(part) + BYTES_PER_COPY
-            check_unpacked(size, limit)
+            check_unpacked_size(size, limit)
             material = materials.index(material_names.get(primitive.material))
             part = with_labels(part, material=material, object=objects.index(name or node.geometry.name))
             parts.append(transform_part(part, matrix))
@@ -77,7 +77,7 @@ def _geometry_nodes(scene: Any, limit: int) -> Iterator[tuple[Any, np.ndarray, s
     while stack:
         node, matrix, name = stack.pop()
         count += 1
-        check_unpacked(count * BYTES_PER_COPY, limit)
+        check_unpacked_size(count * BYTES_PER_COPY, limit)
         if isinstance(node, collada.scene.GeometryNode):
             yield node, matrix, name
         elif isinstance(node, collada.scene.ControllerNode):
@@ -141,7 +141,7 @@ def _with_face_colors(mesh: Contents) -> Contents:
     colors = mesh.vertex_data["colors"][mesh.faces]
     if not np.array_equal(colors, colors[:, :1].repeat(3, axis=1), equal_nan=True):
         return mesh
-    merged = welded(mesh)
+    merged = weld_vertices(mesh)
     if np.array_equal(merged.vertex_data["colors"][merged.faces], colors, equal_nan=True):
         return mesh
     return mesh._replace(vertex_data={}, face_data={**mesh.face_data, "colors": colors[:, 0]})

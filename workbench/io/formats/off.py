@@ -9,15 +9,15 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.colors import as_colors
 from workbench.io.columns import guess_vertex_data, has_unit_length
 from workbench.io.contents import Contents
-from workbench.io.corners import Triangulation
-from workbench.io.numerals import floats, integers, is_number
-from workbench.io.ragged import Ragged, row_starts, runs
-from workbench.io.source import Source, check_end, too_short
-from workbench.io.text import COMMENT, Lines, Text, blanked, plain_text
-from workbench.io.wrapping import as_lines, row_ends
+from workbench.io.numbers import is_number, parse_floats, parse_integers
+from workbench.io.polygons import Triangulation
+from workbench.io.properties import as_colors
+from workbench.io.ragged import Ragged, concat_ranges, row_starts
+from workbench.io.source import Source, check_no_trailing_data, truncation_error
+from workbench.io.text import COMMENT, blank_out, normalize_text
+from workbench.io.words import Lines, Text, find_row_ends, regroup_lines
 
 # ModelNet's files have no line break between the keyword and the counts.
 _KEYWORD = re.compile(rb"^ *((?:ST|C|N|4){0,5})OFF(?=[\s\d]|\Z)(?! *[a-z])", re.IGNORECASE | re.MULTILINE)
@@ -42,7 +42,7 @@ def read_off(source: Source) -> Contents:
     body = _read_binary(source.data, binary) if binary else _read_ascii(source)
     verts, vertex_data = _vertices(body.flags, body.table)
     triangles = Triangulation(verts, body.polygons)
-    face_data = {name: triangles.of_polygons(values) for name, values in _face_data(body.colors).items()}
+    face_data = {name: triangles.map_polygon_data(values) for name, values in _face_data(body.colors).items()}
     return Contents(verts, triangles.faces, vertex_data, face_data, omitted=("edges",) * body.has_edges)
 
 
@@ -57,7 +57,7 @@ def _least_width(flags: str) -> int:
 
 
 def _read_ascii(source: Source) -> _Body:
-    text = blanked(COMMENT, plain_text(source.data, source.encoding))
+    text = blank_out(COMMENT, normalize_text(source.data, source.encoding))
     flags, has_dimension, start = "", False, 0
     if keyword := _KEYWORD.search(text):  # It is optional.
         start = keyword.end()
@@ -90,7 +90,7 @@ def _read_lines(lines: Lines, flags: str, has_dimension: bool, *, has_keyword: b
     if num_verts + num_faces > len(body.sizes):
         declared = f"{counted(num_verts, 'vertex', 'vertices')} and {counted(num_faces, 'face')}"
         left = counted(len(body.sizes), "line is", "lines are")
-        raise too_short(declared, f"{left} left for them", lines.line(used - 1))
+        raise truncation_error(declared, f"{left} left for them", lines.line_number(used - 1))
     rest = body.select(slice(num_verts + num_faces, None))
     lists_edges = len(rest.sizes) == num_edges and (rest.sizes == 2).all()
     if len(rest.sizes) and not lists_edges:
@@ -110,22 +110,22 @@ def _read_wrapped(lines: Lines, flags: str, has_dimension: bool) -> _Body | None
         return None
     num_verts, num_faces = map(int, counts)
     # The number of edges may be left out, but only at the end of a line.
-    starts = [len(header) + 1] + [len(header)] * (len(header) in lines.firsts)
+    starts = [len(header) + 1] + [len(header)] * (len(header) in lines.first_word)
     widths = [_least_width(flags) + size for size in ((4, 3) if "C" in flags else (0,))]
     # Only the end of its line tells whether a face has a color.
-    colored_ends = np.repeat(lines.firsts + lines.sizes, lines.sizes)
+    colored_ends = np.repeat(lines.first_word + lines.sizes, lines.sizes)
     for line_ends, start, width in product([None, colored_ends], starts, widths):
         first_face = start + num_verts * width
         if first_face > len(words):
             continue
-        face_ends = row_ends(words, first_face, num_faces, [True], line_ends)
+        face_ends = find_row_ends(words, first_face, num_faces, [True], line_ends)
         if face_ends is None or len(face_ends) < num_faces:
             continue
         vertex_ends = start + width * np.arange(1, num_verts + 1)
-        if (rows := as_lines(lines, start, [vertex_ends, face_ends])) is None:
+        if (rows := regroup_lines(lines, start, [vertex_ends, face_ends])) is None:
             continue
         faces = rows.select(slice(num_verts, None))
-        sizes = integers(faces.columns(0, 1))
+        sizes = parse_integers(faces.columns(0, 1))
         # With a wrong count, pieces of faces would pass for colors here and there.
         if (sizes >= 3).all() and set((faces.sizes - 1 - sizes).tolist()) in [set(), {0}, {1}, {3}, {4}]:
             return _Body(flags, _table(rows.select(slice(num_verts)), flags), *_polygons(faces))
@@ -145,12 +145,12 @@ def _table(lines: Lines, flags: str) -> np.ndarray:
     if (wrong := lines.sizes != width).any():
         values = counted(lines.sizes[wrong.argmax()], "value")
         raise lines.error(wrong.argmax(), f"this vertex has {values}, but the first has {width}")
-    return floats(lines.columns(0, width)).reshape(-1, width)
+    return parse_floats(lines.columns(0, width)).reshape(-1, width)
 
 
 def _polygons(lines: Lines) -> tuple[Ragged, Ragged]:
     """The corners of the faces, and the values of their colors."""
-    sizes = integers(lines.columns(0, 1))
+    sizes = parse_integers(lines.columns(0, 1))
     spare = lines.sizes - 1 - sizes
     for wrong, fault in [
         (sizes < 3, "and needs at least 3"),
@@ -160,10 +160,12 @@ def _polygons(lines: Lines) -> tuple[Ragged, Ragged]:
             row = wrong.argmax()
             fault = fault or f"but {counted(lines.sizes[row] - 1, 'value follows', 'values follow')}"
             raise lines.error(row, f"this face declares {counted(sizes[row], 'corner')}, {fault}")
-    corners = Ragged(integers(lines.words[runs(lines.firsts + 1, sizes)]), sizes)
+    corners = Ragged(parse_integers(lines.words[concat_ranges(lines.first_word + 1, sizes)]), sizes)
     if not spare.any():
         return corners, Ragged(np.empty(0), spare)
-    return corners, Ragged(floats(lines.words[runs(lines.firsts + 1 + sizes, spare)]), spare)
+    return corners, Ragged(
+        parse_floats(lines.words[concat_ranges(lines.first_word + 1 + sizes, spare)]), spare
+    )
 
 
 def _read_binary(data: bytes, keyword: re.Match[bytes]) -> _Body:
@@ -180,22 +182,22 @@ def _read_binary(data: bytes, keyword: re.Match[bytes]) -> _Body:
     declared = f"{counted(num_verts, 'vertex', 'vertices')} and {counted(num_faces, 'face')}"
     cursor, firsts = num_verts * width, []
     if cursor + 5 * num_faces > len(words):
-        raise too_short(declared, f"{counted(4 * len(words), 'byte is', 'bytes are')} left for them")
+        raise truncation_error(declared, f"{counted(4 * len(words), 'byte is', 'bytes are')} left for them")
     for face in range(num_faces):
         firsts.append(cursor)
         for _ in ("indices", "colour"):
             cursor += 1 + (words.item(cursor) if cursor < len(words) else 0)
         if cursor > len(words):
-            raise too_short(declared, f"it ends after {counted(face, 'face')}")
-    check_end(data, start + 4 * cursor)
+            raise truncation_error(declared, f"it ends after {counted(face, 'face')}")
+    check_no_trailing_data(data, start + 4 * cursor)
     starts = np.array(firsts, np.int64)
     sizes = words[starts].astype(np.int64)
     if (short := sizes < 3).any():
         raise FileFormatError(f"face {short.argmax():,} has fewer than 3 corners")
     table = words[: num_verts * width].view(">f4").astype(np.float64).reshape(-1, width)
-    corners = words.view(">i4")[runs(starts + 1, sizes)].astype(np.int64)
+    corners = words.view(">i4")[concat_ranges(starts + 1, sizes)].astype(np.int64)
     color_sizes = words[starts + 1 + sizes].astype(np.int64)
-    colors = words.view(">f4")[runs(starts + 2 + sizes, color_sizes)].astype(np.float64)
+    colors = words.view(">f4")[concat_ranges(starts + 2 + sizes, color_sizes)].astype(np.float64)
     return _Body(flags, table, Ragged(corners, sizes), Ragged(colors, color_sizes))
 
 

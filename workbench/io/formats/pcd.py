@@ -6,14 +6,14 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.colors import unit_colors
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.lzf import MAX_RATIO, unpack_lzf
 from workbench.io.formats.pcd_header import HEADER_END, Field, Header, read_header
-from workbench.io.numerals import typed
-from workbench.io.properties import grouped, take
-from workbench.io.source import Source, check_end, check_unpacked
-from workbench.io.text import COMMENT, Text, Words, blanked, plain_text, with_utf8_header
+from workbench.io.numbers import parse_column
+from workbench.io.properties import group_vertex_columns, pop_columns, unit_colors
+from workbench.io.source import Source, check_no_trailing_data, check_unpacked_size
+from workbench.io.text import COMMENT, blank_out, normalize_text, with_utf8_header
+from workbench.io.words import Text, Words
 
 
 def read_pcd(source: Source) -> Contents:
@@ -24,20 +24,22 @@ def read_pcd(source: Source) -> Contents:
         tables = _ascii(data, header)
     else:
         tables = (
-            _binary(data, header) if header.encoding == "binary" else _compressed(data, header, source.limit)
+            _binary(data, header)
+            if header.encoding == "binary"
+            else _compressed(data, header, source.max_bytes)
         )
     fields = {field.name: field for field in header.fields if field.name != "_"}
     columns = {
         name: tables[name][:, 0] if field.width == 1 else tables[name] for name, field in fields.items()
     }
-    verts = take(columns, ["x y z"])
+    verts = pop_columns(columns, ["x y z"])
     assert verts is not None
     for name, values in list(columns.items()):
         if _is_color(fields[name]):
             columns["colors"] = _colors(columns.pop(name), name)
         else:
             columns[name] = values.astype(fields[name].dtype.name)
-    return Contents(verts.astype(np.float64), no_faces(), grouped(columns))
+    return Contents(verts.astype(np.float64), no_faces(), group_vertex_columns(columns))
 
 
 def _is_color(field: Field) -> bool:
@@ -52,7 +54,7 @@ def _colors(packed: np.ndarray, name: str) -> np.ndarray:
 
 
 def _ascii(data: bytes, header: Header) -> dict[str, np.ndarray]:
-    lines = Text(blanked(COMMENT, plain_text(data[header.size :])), first_line=header.lines + 1).lines()
+    lines = Text(blank_out(COMMENT, normalize_text(data[header.size :])), first_line=header.lines + 1).lines()
     if header.points > len(lines.sizes):
         raise header.missing(f"{counted(len(lines.sizes), 'line is', 'lines are')} left for them")
     if extra := len(lines.sizes) - header.points:
@@ -68,16 +70,18 @@ def _ascii(data: bytes, header: Header) -> dict[str, np.ndarray]:
     tables, start = {}, 0
     for field in fields:
         words = lines.columns(start, start + field.width)
-        values = _color_bits(words, field) if _is_color(field) else typed(words, field.dtype, field.name)
+        values = (
+            _color_bits(words, field) if _is_color(field) else parse_column(words, field.dtype, field.name)
+        )
         tables[field.name], start = values.reshape(-1, field.width), start + field.width
     return tables
 
 
 def _color_bits(words: Words, field: Field) -> np.ndarray:
     """A color that is declared as a float is written either as one, or as the integer with its bits."""
-    if field.dtype.kind == "f" and np.char.isdigit(words.lowered(16)).all() and (words.lengths <= 10).all():
-        return typed(words, np.dtype(np.uint32), field.name)
-    return typed(words, field.dtype, field.name)
+    if field.dtype.kind == "f" and np.char.isdigit(words.lowercase(16)).all() and (words.lengths <= 10).all():
+        return parse_column(words, np.dtype(np.uint32), field.name)
+    return parse_column(words, field.dtype, field.name)
 
 
 def _binary(data: bytes, header: Header) -> dict[str, np.ndarray]:
@@ -85,7 +89,7 @@ def _binary(data: bytes, header: Header) -> dict[str, np.ndarray]:
     stride, left = sum(field.size for field in header.fields), len(data) - header.size
     if header.points * stride > left:
         raise header.missing(f"it ends after {left // stride:,} of them")
-    check_end(data, header.size + header.points * stride)
+    check_no_trailing_data(data, header.size + header.points * stride)
     rows = np.frombuffer(data, np.uint8, header.points * stride, header.size).reshape(header.points, stride)
     tables, start = {}, 0
     for field in header.fields:
@@ -111,8 +115,8 @@ def _compressed(data: bytes, header: Header, limit: int) -> dict[str, np.ndarray
     packed = data[start : start + packed_size]
     if len(packed) < packed_size or size > MAX_RATIO * packed_size:
         raise header.missing(f"only {counted(len(packed), 'byte')} of compressed data follow")
-    check_end(data, start + packed_size)
-    check_unpacked(size, limit)
+    check_no_trailing_data(data, start + packed_size)
+    check_unpacked_size(size, limit)
     unpacked, tables, offset = unpack_lzf(packed, size), {}, 0
     for field in fields:
         values = np.frombuffer(unpacked, field.dtype, header.points * field.width, offset)

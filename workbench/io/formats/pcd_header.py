@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.source import too_short
-from workbench.io.text import decoded_name, plain_text, quoted
+from workbench.io.source import truncation_error
+from workbench.io.text import decode_name, normalize_text, quote
 
 HEADER_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 _ENCODINGS = ("ascii", "binary", "binary_compressed")
@@ -38,7 +38,7 @@ class Header(NamedTuple):
     lines: int
 
     def missing(self, detail: str) -> FileFormatError:
-        return too_short(counted(self.points, "point"), detail, self.points_line)
+        return truncation_error(counted(self.points, "point"), detail, self.points_line)
 
 
 class _Entry(NamedTuple):
@@ -52,10 +52,10 @@ def read_header(data: bytes) -> Header:
         raise FileFormatError("the header has no 'DATA' line; the file is truncated, or is not a PCD file")
     # After a header whose lines end in CR alone, LF is the first byte of the data.
     size = end.end() - (end[2] == b"\r\n" and b"\n" not in data[: end.start() + 1])
-    lines = plain_text(data[: end.end(1)]).split(b"\n")
+    lines = normalize_text(data[: end.end(1)]).split(b"\n")
     if (encoding := end[1].decode().lower()) not in _ENCODINGS:
         raise FileFormatError(
-            f"DATA must be one of {', '.join(_ENCODINGS)}, not {quoted(end[1])}", line=len(lines)
+            f"DATA must be one of {', '.join(_ENCODINGS)}, not {quote(end[1])}", line=len(lines)
         )
 
     entries: dict[str, _Entry] = {}
@@ -63,7 +63,7 @@ def read_header(data: bytes) -> Header:
         if words := line.partition(b"#")[0].split():
             keyword, *values = (word.decode(errors="replace") for word in words)
             if keyword.upper() in ("FIELDS", "COLUMNS"):
-                keyword, values = "FIELDS", [decoded_name(word, number) for word in words[1:]]
+                keyword, values = "FIELDS", [decode_name(word, number) for word in words[1:]]
             entries[keyword.upper()] = _Entry(values, number)
     return Header(_fields(entries, encoding), *_points(entries), encoding, size, len(lines))
 

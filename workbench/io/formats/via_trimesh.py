@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from workbench.forking import delay_forks
-from workbench.io.colors import as_colors
 from workbench.io.contents import Contents, no_faces
+from workbench.io.properties import as_colors
 from workbench.io.scene_parts import NameTable, byte_size, join_parts, transform_part
-from workbench.io.source import Source, blaming_the_file, check_unpacked
+from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
 
 # The modules that each format needs, with their names on PyPI. STEP is not read: its converter is native
@@ -20,7 +20,7 @@ REQUIRED_PACKAGES = {".3dxml": {"lxml": "lxml", "networkx": "networkx"}, ".xaml"
 def read_with_trimesh(source: Source) -> Contents:
     require_packages(source.suffix, REQUIRED_PACKAGES[source.suffix])
     file_type = source.suffix[1:]
-    with blaming_the_file(f"it cannot be read as {file_type.upper()}; it may be damaged or truncated"):
+    with reraise_as_format_error(f"it cannot be read as {file_type.upper()}; it may be damaged or truncated"):
         with delay_forks():
             from trimesh.exchange.load import mesh_loaders
 
@@ -28,7 +28,7 @@ def read_with_trimesh(source: Source) -> Contents:
         # open no other file.
         file = BytesIO(safe_xml_or_zip(source))
         scene = mesh_loaders[file_type](file_obj=file, file_type=file_type, resolver=None)
-        return _join_scene(scene, source.limit + 8 * len(source.data))
+        return _join_scene(scene, source.max_bytes + 8 * len(source.data))
 
 
 def _join_scene(scene: dict[str, Any], limit: int) -> Contents:
@@ -46,7 +46,9 @@ def _join_scene(scene: dict[str, Any], limit: int) -> Contents:
 
     objects = NameTable()
     parts = {name: _as_part(meshes[name], objects.index(str(name))) for name in meshes if instances[name]}
-    check_unpacked(sum(byte_size(part) * (len(instances[name]) - 1) for name, part in parts.items()), limit)
+    check_unpacked_size(
+        sum(byte_size(part) * (len(instances[name]) - 1) for name, part in parts.items()), limit
+    )
     copies = [
         transform_part(part, matrix)
         for name, part in parts.items()

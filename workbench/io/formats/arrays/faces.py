@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.errors import FileFormatError
-from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
-from workbench.io.corners import Triangulation, rows_or_nan
-from workbench.io.properties import widened
-from workbench.io.ragged import Ragged, runs
+from workbench.io.polygons import Triangulation, rows_or_nan
+from workbench.io.properties import as_colors, widen_unsigned
+from workbench.io.ragged import Ragged, concat_ranges
 
 # Names, which may follow a prefix such as "gt_"
 POLYGONS = r"faces|triangles|tris|triangle|tri|polygons|polys|quads|quad"
@@ -48,7 +47,7 @@ def with_faces(cloud: Contents, faces: FaceArray | None, others: Mapping[str, np
         corners = None
     else:
         corners = Triangulation(verts, cells)
-        triangles, owners = corners.faces, corners.of_polygons(np.arange(count))
+        triangles, owners = corners.faces, corners.map_polygon_data(np.arange(count))
 
     face_data = {}
     for name, values in others.items():
@@ -58,7 +57,7 @@ def with_faces(cloud: Contents, faces: FaceArray | None, others: Mapping[str, np
         name, values = _face_field(name, values, axis)
         is_per_corner = values.ndim == 3 and axis == 0 and (cells.sizes == values.shape[1]).all()
         if corners is not None and is_per_corner:
-            face_data[name] = corners.of_corners(values.reshape(-1, values.shape[2]))
+            face_data[name] = corners.map_corner_data(values.reshape(-1, values.shape[2]))
         else:
             face_data[name] = values.take(owners, axis)
     return cloud._replace(faces=triangles, face_data=face_data)
@@ -80,7 +79,7 @@ def counted_cells(flat: np.ndarray) -> Ragged | None:
             return None
         starts = np.array(found)
     sizes = flat[starts].astype(np.int64)
-    cells = Ragged(flat[runs(starts + 1, sizes)].astype(np.int64), sizes)
+    cells = Ragged(flat[concat_ranges(starts + 1, sizes)].astype(np.int64), sizes)
     # A run of equal labels has this layout too.
     return cells if len(np.unique(cells.values[: sizes[0]])) >= 3 else None
 
@@ -198,4 +197,4 @@ def _face_field(name: str, values: np.ndarray, axis: int) -> tuple[str, np.ndarr
         return "normals", values
     if name == "normals" and row == (3,):
         return name, np.stack([values] * 3, axis + 1)
-    return name, widened(values)
+    return name, widen_unsigned(values)

@@ -14,14 +14,14 @@ from torch import Tensor
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
 from workbench.io.source import (
+    Archive,
     NoGeometryError,
     Source,
-    blaming_the_file,
-    check_end,
-    check_unpacked,
-    too_short,
+    check_no_trailing_data,
+    check_unpacked_size,
+    reraise_as_format_error,
+    truncation_error,
 )
-from workbench.io.unpacking import Archive
 from workbench.mesh import Mesh, MeshBatch
 
 _NPY_START = b"\x93NUMPY"
@@ -40,7 +40,7 @@ def read_tree(source: Source) -> Any:
             )
         return array
     # Both kinds of archive are found under either kind of name.
-    archive = Archive(data, source.limit) if data.startswith(b"PK") else None
+    archive = Archive(data, source.max_bytes) if data.startswith(b"PK") else None
     if archive is not None and not any(name.endswith("data.pkl") for name in archive.names):
         members = [name for name in archive.names if name.endswith(".npy")]
         return {name.removesuffix(".npy"): _npy(archive.read(name)) for name in members}
@@ -48,12 +48,12 @@ def read_tree(source: Source) -> Any:
         raise NoGeometryError("it holds a TorchScript program, not tensors")
     if archive is None and not data.startswith(b"\x80"):
         raise FileFormatError("this is not a file from np.save, np.savez or torch.save")
-    return _Converter(max(source.limit, 2 * len(data))).tree(_unpickled(data))
+    return _Converter(max(source.max_bytes, 2 * len(data))).tree(_unpickled(data))
 
 
 def _npy(data: bytes) -> np.ndarray | None:
     file, npy = BytesIO(data), np.lib.format
-    with blaming_the_file("the array's header is damaged or truncated"):
+    with reraise_as_format_error("the array's header is damaged or truncated"):
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         )
@@ -64,15 +64,15 @@ def _npy(data: bytes) -> np.ndarray | None:
         if min(shape, default=0) < 0 or dtype.itemsize == 0:
             raise FileFormatError(f"the header declares an impossible array: {dtype} of shape {shape}")
         if (size := count * dtype.itemsize) > len(data) - start:
-            raise too_short(
+            raise truncation_error(
                 f"an array of shape {shape}", f"it needs {size:,} bytes, and {len(data) - start:,} are left"
             )
-        check_end(data, start + size)
+        check_no_trailing_data(data, start + size)
         return np.frombuffer(data, dtype, count, start).reshape(shape, order="F" if is_fortran else "C")
 
 
 def _unpickled(data: bytes) -> Any:
-    with blaming_the_file("torch cannot read it; it may be damaged or truncated"):
+    with reraise_as_format_error("torch cannot read it; it may be damaged or truncated"):
         try:
             return torch.load(BytesIO(data), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
@@ -94,7 +94,7 @@ class _Converter:
         self._limit, self._bytes, self._nodes = limit, 0, 0
 
     def tree(self, thing: Any) -> Any:
-        with blaming_the_file("its tensors cannot be read"):
+        with reraise_as_format_error("its tensors cannot be read"):
             return self._converted(thing)
 
     def _contents(self, mesh: Mesh) -> Contents:
@@ -124,7 +124,7 @@ class _Converter:
         if not isinstance(thing, Tensor) or thing.layout != torch.strided or thing.is_complex():
             return None
         self._bytes += thing.numel() * thing.element_size()
-        check_unpacked(self._bytes, self._limit)
+        check_unpacked_size(self._bytes, self._limit)
         if thing.is_nested:
             return self._converted(thing.unbind())
         is_narrow_float = thing.is_floating_point() and thing.element_size() < 4

@@ -7,7 +7,6 @@ import numpy as np
 
 from workbench.checks import counted, preview
 from workbench.errors import FileFormatError
-from workbench.io.colors import as_colors
 from workbench.io.column_choice import ColumnChoice
 from workbench.io.columns import guess_vertex_data, require_position_columns, vertex_data_from_names
 from workbench.io.contents import Contents, no_faces
@@ -21,8 +20,8 @@ from workbench.io.formats.arrays.faces import (
     with_faces,
 )
 from workbench.io.formats.arrays.files import read_tree
-from workbench.io.properties import grouped, take, widened
-from workbench.io.source import NoGeometryError, Source, blaming_the_file
+from workbench.io.properties import as_colors, group_vertex_columns, pop_columns, widen_unsigned
+from workbench.io.source import NoGeometryError, Source, reraise_as_format_error
 from workbench.mesh import Mesh, MeshBatch
 
 # Patterns for the last part of a name. The first that matches anything decides.
@@ -50,7 +49,7 @@ def read_arrays(source: Source) -> Contents | list[Contents]:
     if isinstance(found, list):
         if any(item.verts.ndim > 2 for item in found):
             raise FileFormatError("it holds a list of batches; save one batch to a file")
-        with blaming_the_file("its items do not make one batch"):
+        with reraise_as_format_error("its items do not make one batch"):
             MeshBatch([_without_rows(item) for item in found])
     return found
 
@@ -252,12 +251,12 @@ def _cloud(array: np.ndarray, others: Named, choice: ColumnChoice | None) -> Con
         verts, vertex_data = _chosen_columns(array, choice)
     elif array.dtype.names and array.ndim == 1:
         columns = {name: array[name] for name in array.dtype.names if _is_numeric(array[name])}
-        if (positions := take(columns, ["x y z"])) is None:
+        if (positions := pop_columns(columns, ["x y z"])) is None:
             raise FileFormatError(
                 f"the array needs the fields x, y and z, but has {preview(array.dtype.names, 10)}; "
                 "choose among them with columns="
             )
-        verts, vertex_data = positions, grouped(columns)
+        verts, vertex_data = positions, group_vertex_columns(columns)
     else:
         verts, vertex_data = _split_columns(array)
     rows = verts.shape[:-1]
@@ -267,7 +266,7 @@ def _cloud(array: np.ndarray, others: Named, choice: ColumnChoice | None) -> Con
             if is_color and (colors := as_colors(values.reshape(-1, values.shape[-1]))) is not None:
                 vertex_data["colors"] = colors.reshape(*rows, colors.shape[1])
             else:
-                vertex_data[name] = widened(values)
+                vertex_data[name] = widen_unsigned(values)
     is_narrow = verts.dtype.kind == "f" and verts.dtype.itemsize <= 4
     return Contents(verts.astype(np.float32 if is_narrow else np.float64, order="C"), no_faces(), vertex_data)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.source import Source, check_unpacked, too_short
+from workbench.io.source import Source, check_unpacked_size, truncation_error
 from workbench.io.text import as_utf8
 
 Json = dict[str, Any]
@@ -45,7 +45,7 @@ class Document:
         self.text, binary = _chunks(source.data) if is_binary else (source.data, b"")
         self.tree = _parsed(self.text, source.encoding, has_lines=not is_binary)
         self._buffers = [_buffer(entry, binary, source) for entry in self.tree.get("buffers", [])]
-        self._limit = source.limit + 8 * sum(map(len, self._buffers))
+        self._limit = source.max_bytes + 8 * sum(map(len, self._buffers))
         self._unpacked = 0
 
     def entry(self, kind: str, index: int) -> Json:
@@ -58,7 +58,7 @@ class Document:
     def reserve(self, size: int) -> None:
         """Count bytes that are about to be allocated against the limit."""
         self._unpacked += size
-        check_unpacked(self._unpacked, self._limit)
+        check_unpacked_size(self._unpacked, self._limit)
 
     def array(self, index: int, *, normalized: bool = False) -> np.ndarray:
         """An accessor's elements (N, ...). Normalized integers become float32."""
@@ -100,7 +100,7 @@ class Document:
         room = min(view["byteLength"], len(buffer) - start) - offset
         if size > room:
             detail = f"they need {size:,} bytes, and its buffer has {max(room, 0):,}"
-            raise too_short(f"{counted(count, 'element')} for accessor {index}", detail)
+            raise truncation_error(f"{counted(count, 'element')} for accessor {index}", detail)
         self.reserve(count * element.itemsize)
         return np.ndarray(count, element, buffer, start + offset, (stride,)).copy()
 
@@ -117,14 +117,14 @@ def _chunks(data: bytes) -> tuple[bytes, bytes]:
     if version != 2:
         raise FileFormatError(f"only glTF 2 is read, and this is version {version}")
     if size > len(data):
-        raise too_short(counted(size, "byte"), f"it has {len(data):,}")
+        raise truncation_error(counted(size, "byte"), f"it has {len(data):,}")
     chunks: dict[bytes, bytes] = {}
     offset = 12
     while offset + 8 <= size:
         length, kind = struct.unpack_from("<I4s", data, offset)
         offset += 8 + length
         if offset > len(data):
-            raise too_short(f"a chunk of {counted(length, 'byte')}", f"it has {len(data):,} in all")
+            raise truncation_error(f"a chunk of {counted(length, 'byte')}", f"it has {len(data):,} in all")
         chunks.setdefault(kind, data[offset - length : offset])
     return chunks.get(b"JSON", b"").rstrip(b"\0"), chunks.get(b"BIN\0", b"")
 
@@ -153,4 +153,4 @@ def _buffer(entry: Json, binary: bytes, source: Source) -> bytes:
         return base64.b64decode(uri.partition(",")[2])
     if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", uri):
         raise FileFormatError(f"it refers to {uri[:200]!r}, and nothing outside its own folder is read")
-    return source.beside(unquote(uri).replace("\\", "/"))
+    return source.read_linked_file(unquote(uri).replace("\\", "/"))

@@ -28,8 +28,8 @@ from workbench.io.formats.gltf.document import (
 from workbench.io.formats.gltf.nodes import joint_matrices, shown_nodes, skin_matrices, world_matrices
 from workbench.io.formats.gltf.omissions import omissions
 from workbench.io.scene_parts import BYTES_PER_COPY, NameTable, join_parts, transform_part
-from workbench.io.source import Source, blaming_the_file
-from workbench.io.text import decoded_name
+from workbench.io.source import Source, reraise_as_format_error
+from workbench.io.text import decode_name
 
 _WHOLE_DTYPES = {np.dtype(code).name for code in "?bhiqBHIQ"}
 
@@ -51,7 +51,7 @@ class _Draw(NamedTuple):
 
 def read_gltf(source: Source) -> Contents:
     """The triangles and points of the default scene, in their places."""
-    with blaming_the_file("this is not a sound glTF 2 file"):
+    with reraise_as_format_error("this is not a sound glTF 2 file"):
         document = Document(source)
         world, shown = world_matrices(document), shown_nodes(document)
         objects, groups = NameTable(), NameTable()
@@ -271,7 +271,7 @@ def _chosen_points(part: Contents, indices: np.ndarray) -> Contents:
 
 
 def _decoded(name: str | None) -> str | None:
-    return decoded_name(str(name).encode(errors="surrogateescape")) if name else None
+    return decode_name(str(name).encode(errors="surrogateescape")) if name else None
 
 
 def _extra(entry: Json, key: str) -> str | None:

@@ -7,7 +7,6 @@ from itertools import groupby
 
 import numpy as np
 
-from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.formats.gltf.attributes import (
     MISSING,
@@ -18,7 +17,8 @@ from workbench.io.formats.gltf.attributes import (
 )
 from workbench.io.formats.gltf.document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
 from workbench.io.formats.gltf.layout import LABELS, Primitive, into_primitives, split_corners
-from workbench.io.precision import float32_distorts
+from workbench.io.precision import needs_float64
+from workbench.io.properties import as_colors
 
 _TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
 _CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
@@ -63,7 +63,7 @@ def _fits(attribute: str, values: np.ndarray) -> bool:
     if values.dtype.kind != "f":
         return bool((rounded.astype(values.dtype) == values).all())
     overflows = (np.isinf(rounded) != np.isinf(values)).any()
-    return not overflows and not float32_distorts(values.reshape(len(values), -1))
+    return not overflows and not needs_float64(values.reshape(len(values), -1))
 
 
 def _corner_data(contents: Contents) -> dict[str, np.ndarray]:
@@ -102,7 +102,7 @@ def _free_name(name: str, taken: dict[str, np.ndarray]) -> str:
 def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
     """The attributes that hold the positions, and what a node needs to put them in their place."""
     finite = verts[np.isfinite(verts).all(1)]
-    if not float32_distorts(verts) or len(finite) == 0:
+    if not needs_float64(verts) or len(finite) == 0:
         return {"POSITION": verts}, {}
     center = np.median(finite, axis=0).astype(np.float32)  # Some viewers round a translation.
     local = verts - center

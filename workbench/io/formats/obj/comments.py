@@ -8,10 +8,10 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.metadata import read_metadata, read_note
-from workbench.io.names import decoded, line_end
-from workbench.io.numerals import floats, integers
+from workbench.io.numbers import parse_floats, parse_integers
 from workbench.io.source import Source
-from workbench.io.text import Text, as_utf8
+from workbench.io.text import as_utf8, decode_lossless, line_end
+from workbench.io.words import Text
 
 _NOTED_ROWS = re.compile(rb"# (vertex_data|face_data) (\{[^\n]*)((?:\s*+#:[^\n]*)++)")
 _METADATA = re.compile(rb'# metadata \{"name":[^\n]*')
@@ -37,7 +37,7 @@ def noted_data(text: bytes, num_verts: int, num_faces: int) -> tuple[dict[str, n
                 line=line,
             )
         if rows:
-            values = floats(words) if note.dtype.kind == "f" else integers(words)
+            values = parse_floats(words) if note.dtype.kind == "f" else parse_integers(words)
             data[note.kind][note.name] = note.restored(values)
     return tuple(data.values())
 
@@ -49,7 +49,7 @@ def noted_metadata(text: bytes) -> dict[str, tuple[str, ...]]:
 def heading_metadata(source: Source) -> dict[str, tuple[str, ...]]:
     """The comments before the first statement, such as a license or a coordinate system."""
     heading = _HEADING.match(as_utf8(source.data, source.encoding))
-    return _as_metadata([decoded(line) for line in heading[0].splitlines()] if heading else [])
+    return _as_metadata([decode_lossless(line) for line in heading[0].splitlines()] if heading else [])
 
 
 def heading_lines(metadata: Mapping[str, tuple[str, ...]]) -> tuple[str, dict[str, tuple[str, ...]]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.io.names import spelled, spelled_apart
+from workbench.io.text import sanitize_name, sanitize_names
 
 # In the order in which they are written
 KEYWORDS = {"object": "o", "group": "g", "material": "usemtl", "smoothing_group": "s"}
@@ -39,7 +39,7 @@ def read_labels(
             none, values = 0, [_smoothing_group(name) for name in names]
         else:
             known = noted.get(key, ())
-            places = {name: place for place, name in enumerate(spelled_apart(known))}
+            places = {name: place for place, name in enumerate(sanitize_names(known))}
             none, values = -1, [places.setdefault(name, len(places)) if name else -1 for name in names]
             if places:
                 labels.metadata[key] = (*known, *list(places)[len(known) :])
@@ -67,7 +67,7 @@ def label_statements(
     read = Labels({}, {})
     new_objects = np.zeros(num_faces, bool)
     for key, keyword in KEYWORDS.items():
-        names = [] if keyword == "s" else spelled_apart(metadata.get(key, ()))
+        names = [] if keyword == "s" else sanitize_names(metadata.get(key, ()))
         none, limit = (0, 10**18) if keyword == "s" else (-1, len(names))
         values = face_data.get(key)
         if values is not None and _are_labels(values, none, limit):
@@ -97,7 +97,7 @@ def label_statements(
 
 def library_statements(metadata: Mapping[str, tuple[str, ...]]) -> tuple[str, dict[str, tuple[str, ...]]]:
     """The `mtllib` lines, and the metadata that a reader will find in them."""
-    libraries = [spelled(name) for name in metadata.get("mtllib", ())]
+    libraries = [sanitize_name(name) for name in metadata.get("mtllib", ())]
     read = tuple(name for library in libraries for name in library_names(library))
     return "".join(f"mtllib {library}\n" for library in libraries), {"mtllib": read} if read else {}
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.colors import unit_colors
 from workbench.io.contents import Contents
-from workbench.io.corners import Triangulation, rows_or_nan
 from workbench.io.formats.obj.comments import comments_end, heading_metadata, noted_data, noted_metadata
 from workbench.io.formats.obj.labels import KEYWORDS, Statements, library_names, read_labels
-from workbench.io.names import read_names
-from workbench.io.numerals import floats, integers
-from workbench.io.ragged import Ragged, runs
+from workbench.io.numbers import parse_floats, parse_integers
+from workbench.io.polygons import Triangulation, rows_or_nan
+from workbench.io.properties import unit_colors
+from workbench.io.ragged import Ragged, concat_ranges
 from workbench.io.source import Source
-from workbench.io.text import COMMENT, Lines, Text, Words, blanked, plain_text, quoted
+from workbench.io.text import COMMENT, blank_out, normalize_text, quote, read_names
+from workbench.io.words import Lines, Text, Words
 
 # Only before numbers: a Windows path that ends in a backslash must not swallow the next statement.
 _CONTINUATION = re.compile(rb"\\ *\n(?= *[-+.\d])")
@@ -67,9 +67,9 @@ def read_obj(source: Source) -> Contents:
 
 def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
     """A file's contents, and apart from them the tables of "uv" and "normals", if it has those."""
-    original = plain_text(source.data, source.encoding)
-    lines = Text(blanked(_CONTINUATION, blanked(COMMENT, original)), original=original).lines()
-    keywords = lines.columns(0, 1).lowered(3)
+    original = normalize_text(source.data, source.encoding)
+    lines = Text(blank_out(_CONTINUATION, blank_out(COMMENT, original)), original=original).lines()
+    keywords = lines.columns(0, 1).lowercase(3)
     is_vertex, is_face = keywords == b"v", keywords == b"f"
     if not is_vertex.any():
         raise FileFormatError("no line starts with 'v', so the file is empty or is not a Wavefront OBJ")
@@ -81,7 +81,7 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
     others = others[~np.isin(keywords[others], [b"fo", b"vt", b"vn"])]
     face_rows = np.flatnonzero(is_face)
     statements, skipped = _statements(source, original, lines.select(others), face_rows.searchsorted(others))
-    omitted = _omissions(skipped, lines.firsts[is_vertex.argmax()])
+    omitted = _omissions(skipped, lines.first_word[is_vertex.argmax()])
     if _POLYPAINT.search(original, 0, comments_end(original)):
         omitted.append("ZBrush's vertex colors")
 
@@ -93,8 +93,8 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
     if (short := sizes < 3).any():
         corners = counted(sizes[short.argmax()], "corner")
         raise face_lines.error(short.argmax(), f"this face has {corners}, and needs at least 3")
-    positions, references = lines.words[runs(face_lines.firsts + 1, sizes)].partition(b"/")
-    indices = integers(positions)
+    positions, references = lines.words[concat_ranges(face_lines.first_word + 1, sizes)].partition(b"/")
+    indices = parse_integers(positions)
     _check_counted_from_one(positions, indices, len(verts))
     indices = _from_zero(indices, is_vertex.cumsum()[face_rows], sizes)
     has_tables = any(map(len, attributes.values()))
@@ -106,16 +106,16 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, Table]]:
             if len(rows):
                 values = _uv(lines.select(rows), omitted) if name == "uv" else _normals(lines.select(rows))
                 chosen = _from_zero(_numbers_or_zero(numbers), rows.searchsorted(face_rows), sizes)
-                tables[name] = Table(values.astype(np.float32), triangles.of_corners(chosen))
+                tables[name] = Table(values.astype(np.float32), triangles.map_corner_data(chosen))
 
     metadata = heading_metadata(source) | noted_metadata(original)
     labels = read_labels(statements, len(sizes), metadata)
     if libraries := [name for names in statements["mtllib"].names for name in library_names(names)]:
         metadata = {"mtllib": tuple(libraries)} | metadata
-    if len(sizes) == 0 and _divides_vertices(lines.select(others), lines.firsts[is_vertex]):
+    if len(sizes) == 0 and _divides_vertices(lines.select(others), lines.first_word[is_vertex]):
         omitted.append("groups of points")
     noted_vertex_data, noted_face_data = noted_data(original, len(verts), len(triangles.faces))
-    face_data = {key: triangles.of_polygons(values) for key, values in labels.face_data.items()}
+    face_data = {key: triangles.map_polygon_data(values) for key, values in labels.face_data.items()}
     contents = Contents(
         verts,
         triangles.faces,
@@ -132,7 +132,7 @@ def _statements(
 ) -> tuple[dict[str, Statements], Lines]:
     """The statements that give a name, by keyword, and the lines that are left."""
     words = lines.columns(0, 1)
-    keywords = words.lowered(_LONGEST_KEYWORD)
+    keywords = words.lowercase(_LONGEST_KEYWORD)
     is_naming = np.isin(keywords, [keyword.encode() for keyword in _NAMING_KEYWORDS])
     names = np.array(read_names(source, text, words.starts[is_naming]), object)
     statements = {}
@@ -148,22 +148,22 @@ def _omissions(lines: Lines, first_vertex: int) -> list[str]:
     Above the vertices there may be a title, which may start with a number.
     """
     words = lines.columns(0, 1)
-    keywords = words.lowered(_LONGEST_KEYWORD)
-    is_known, is_below = np.isin(keywords, list(_OMITTED)), lines.firsts > first_vertex
+    keywords = words.lowercase(_LONGEST_KEYWORD)
+    is_known, is_below = np.isin(keywords, list(_OMITTED)), lines.first_word > first_vertex
     for row in np.flatnonzero(~is_known).tolist():
         stray = is_below[row] and _STRAY_DATA.match(words.text.data, words.starts[row])
         if stray or _GARBLED_STATEMENT.match(words.text.data, words.starts[row]):
-            found = quoted(words.word(row))
+            found = quote(words.word(row))
             raise words.error(row, f"expected a statement such as 'v' or 'f' and then a space, not {found}")
     kinds = np.unique(keywords[is_known | is_below]).tolist()
-    phrases = {_OMITTED.get(keyword) or f"{quoted(keyword)} statements" for keyword in kinds}
+    phrases = {_OMITTED.get(keyword) or f"{quote(keyword)} statements" for keyword in kinds}
     return sorted(phrases)[-_MOST_OMISSIONS:]
 
 
 def _divides_vertices(lines: Lines, vertex_firsts: np.ndarray) -> bool:
     """Whether one of the lines starts an object or a group between two vertices."""
-    is_between = (lines.firsts > vertex_firsts[0]) & (lines.firsts < vertex_firsts[-1])
-    return bool(np.isin(lines.select(is_between).columns(0, 1).lowered(3), [b"o", b"g"]).any())
+    is_between = (lines.first_word > vertex_firsts[0]) & (lines.first_word < vertex_firsts[-1])
+    return bool(np.isin(lines.select(is_between).columns(0, 1).lowercase(3), [b"o", b"g"]).any())
 
 
 def _uv(lines: Lines, omitted: list[str]) -> np.ndarray:
@@ -171,9 +171,9 @@ def _uv(lines: Lines, omitted: list[str]) -> np.ndarray:
     if (short := lines.sizes < 2).any():
         raise lines.error(short.argmax(), "this 'vt' has no values, and needs u and v")
     uv = np.zeros((len(lines.sizes), 2))
-    uv[:, 0] = floats(lines.columns(1, 2))
-    uv[lines.sizes > 2, 1] = floats(lines.select(lines.sizes > 2).columns(2, 3))
-    if floats(lines.select(lines.sizes > 3).columns(3, 4)).any():
+    uv[:, 0] = parse_floats(lines.columns(1, 2))
+    uv[lines.sizes > 2, 1] = parse_floats(lines.select(lines.sizes > 2).columns(2, 3))
+    if parse_floats(lines.select(lines.sizes > 3).columns(3, 4)).any():
         omitted.append("third texture coordinates")
     return uv
 
@@ -182,14 +182,14 @@ def _normals(lines: Lines) -> np.ndarray:
     if (short := lines.sizes < 4).any():
         values = counted(lines.sizes[short.argmax()] - 1, "value")
         raise lines.error(short.argmax(), f"this normal has {values}, and needs 3")
-    return floats(lines.columns(1, 4)).reshape(-1, 3)
+    return parse_floats(lines.columns(1, 4)).reshape(-1, 3)
 
 
 def _numbers_or_zero(words: Words) -> np.ndarray:
     if (is_given := words.lengths > 0).all():
-        return integers(words)
+        return parse_integers(words)
     numbers = np.zeros(len(words), np.int64)
-    numbers[is_given] = integers(words[is_given])
+    numbers[is_given] = parse_integers(words[is_given])
     return numbers
 
 
@@ -202,13 +202,13 @@ def _vertices(lines: Lines) -> tuple[np.ndarray, dict[str, np.ndarray], bool]:
         if size < 3:
             cause = f"{counted(size, 'coordinate')}, and needs 3"
         raise lines.error(wrong.argmax(), f"this vertex has {cause}")
-    verts = floats(lines.columns(1, 4)).reshape(-1, 3)
-    has_weights = bool((floats(lines.select(sizes == 4).columns(4, 5)) != 1).any())
+    verts = parse_floats(lines.columns(1, 4)).reshape(-1, 3)
+    has_weights = bool((parse_floats(lines.select(sizes == 4).columns(4, 5)) != 1).any())
     if not (sizes >= 6).any():
         return verts, {}, has_weights
     rgb, alpha = np.full_like(verts, np.nan), np.full(len(verts), np.nan)
-    rgb[sizes >= 6] = floats(lines.select(sizes >= 6).columns(4, 7)).reshape(-1, 3)
-    alpha[sizes == 7] = floats(lines.select(sizes == 7).columns(7, 8))
+    rgb[sizes >= 6] = parse_floats(lines.select(sizes >= 6).columns(4, 7)).reshape(-1, 3)
+    alpha[sizes == 7] = parse_floats(lines.select(sizes == 7).columns(7, 8))
     return verts, {"colors": unit_colors(rgb, alpha)}, has_weights
 
 

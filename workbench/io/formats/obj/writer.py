@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from workbench.dispatch.seams import first_copies
-from workbench.io.colors import as_colors
 from workbench.io.contents import Contents
 from workbench.io.formats.obj.comments import heading_lines
 from workbench.io.formats.obj.labels import label_statements, library_statements
 from workbench.io.formats.obj.reader import Table
 from workbench.io.metadata import Note, is_same, metadata_notes
-from workbench.io.names import encoded
+from workbench.io.properties import as_colors
+from workbench.io.text import encode_lossless
 
 _BLOCK = 1 << 14  # Rows formatted at once
 _FLOAT32 = " %.9g"  # The fewest digits that always give the same float32 back
@@ -23,7 +23,9 @@ _FACE_PATTERNS = np.array(
 )
 
 
-def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) -> list[bytes]:
+def encode_obj(
+    contents: Contents, tables: Mapping[str, Table] | None = None
+) -> tuple[list[bytes], list[str]]:
     """What OBJ has statements for in those; in comments, whatever they would not give back.
 
     Args:
@@ -43,7 +45,10 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
         read_vertex_data["colors"] = colors[:, :3]  # Open3D skips a vertex that has an alpha.
     # Positions get float64's digits even if they are float32, so that they are exact at either precision.
     table = np.column_stack([verts.astype(np.float64), *read_vertex_data.values()])
-    chunks = [encoded(heading + libraries), *_rows("v" + " %r" * 3 + _FLOAT32 * (table.shape[1] - 3), table)]
+    chunks = [
+        encode_lossless(heading + libraries),
+        *_rows("v" + " %r" * 3 + _FLOAT32 * (table.shape[1] - 3), table),
+    ]
 
     numbers = {}
     for name, (keyword, width) in _ATTRIBUTES.items():
@@ -65,7 +70,7 @@ def encode_obj(contents: Contents, tables: Mapping[str, Table] | None = None) ->
     chunks += _noted_rows("vertex_data", contents.vertex_data, read_vertex_data)
     chunks += _noted_rows("face_data", contents.face_data, read_face_data)
     notes = metadata_notes(contents.metadata, read_heading | read_metadata | labels.metadata)
-    return [*chunks, "".join(f"# {note}\n" for note in notes).encode()]
+    return [*chunks, "".join(f"# {note}\n" for note in notes).encode()], []
 
 
 def _as_float32(values: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -106,8 +111,8 @@ def _face_rows(
     for start in range(0, len(table), _BLOCK):
         block = slice(start, start + _BLOCK)
         values = table[block][is_written[block].repeat(3, axis=1)] if numbers else table[block].ravel()
-        chunks.append(encoded("".join(patterns[block].tolist()) % tuple(values.tolist())))
-    return [*chunks, encoded(statements.get(len(table), ""))]
+        chunks.append(encode_lossless("".join(patterns[block].tolist()) % tuple(values.tolist())))
+    return [*chunks, encode_lossless(statements.get(len(table), ""))]
 
 
 def _noted_rows(kind: str, data: Mapping[str, np.ndarray], read: Mapping[str, np.ndarray]) -> list[bytes]:

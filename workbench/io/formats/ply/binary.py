@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.formats.ply.header import ByteOrder, Columns, Element, Header
-from workbench.io.ragged import Ragged, runs
-from workbench.io.source import check_end
+from workbench.io.ragged import Ragged, concat_ranges
+from workbench.io.source import check_no_trailing_data
 
 
 def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Columns, None]]:
@@ -20,7 +20,7 @@ def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Column
         if element.properties:
             columns, offset = body.read(element, offset)
             yield element, columns, None
-    check_end(data, offset)
+    check_no_trailing_data(data, offset)
 
 
 class _Body:
@@ -74,7 +74,9 @@ class _Body:
                 continue
             sizes = self._values(cursor, column.size_dtype).astype(np.int64)
             cursor = cursor + column.size_dtype.itemsize
-            columns[column.name] = Ragged(self._values(runs(cursor, sizes, width), column.dtype), sizes)
+            columns[column.name] = Ragged(
+                self._values(concat_ranges(cursor, sizes, width), column.dtype), sizes
+            )
             cursor = cursor + sizes * width
         return columns
 

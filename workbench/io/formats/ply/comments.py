@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from workbench.io.metadata import metadata_notes, read_metadata
-from workbench.io.names import decoded, encoded
+from workbench.io.text import decode_lossless, encode_lossless
 
 _OPENINGS = {"texture_file": "comment TextureFile", "comment": "comment", "obj_info": "obj_info"}
 _COMMENT = re.compile(
@@ -31,7 +31,7 @@ def read_comments(lines: Iterable[bytes]) -> dict[str, tuple[str, ...]]:
             continue
         if match.lastgroup == "metadata":
             notes.append((line, number))
-        elif text := decoded(line[match.end() :].strip()):
+        elif text := decode_lossless(line[match.end() :].strip()):
             texts.setdefault(str(match.lastgroup), []).append(text)
     return {key: tuple(values) for key, values in texts.items()} | read_metadata(notes)
 
@@ -42,11 +42,11 @@ def comment_lines(metadata: Mapping[str, tuple[str, ...]]) -> list[str]:
     for key, opening in _OPENINGS.items():
         for text in metadata.get(key, ()):
             line = f"{opening} {text}"
-            if not _UNSAFE.search(line) and len(encoded(line)) <= _LONGEST_LINE and _key(line) == key:
+            if not _UNSAFE.search(line) and len(encode_lossless(line)) <= _LONGEST_LINE and _key(line) == key:
                 lines.append(line)
-    read = read_comments(map(encoded, lines))
+    read = read_comments(map(encode_lossless, lines))
     return lines + [f"comment {note}" for note in metadata_notes(metadata, read)]
 
 
 def _key(line: str) -> str | None:
-    return match.lastgroup if (match := _COMMENT.match(encoded(line))) else None
+    return match.lastgroup if (match := _COMMENT.match(encode_lossless(line))) else None

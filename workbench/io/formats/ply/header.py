@@ -10,8 +10,8 @@ from workbench.errors import FileFormatError
 from workbench.io.formats.ply.comments import read_comments
 from workbench.io.metadata import Note, read_note
 from workbench.io.ragged import Ragged
-from workbench.io.source import too_short
-from workbench.io.text import decoded_name, plain_text, quoted
+from workbench.io.source import truncation_error
+from workbench.io.text import decode_name, normalize_text, quote
 
 ByteOrder: TypeAlias = Literal["<", ">"]
 # An element's values by property: an array (rows,) for a scalar, and ragged rows for a list.
@@ -55,7 +55,7 @@ class Element(NamedTuple):
     def missing(self, detail: str) -> FileFormatError:
         """The error for a file that holds less of this element than it declares."""
         noun = {"vertex": ("vertex", "vertices"), "face": ("face",)}.get(self.name, (f"{self.name!r} row",))
-        return too_short(counted(self.rows, *noun), detail, self.line)
+        return truncation_error(counted(self.rows, *noun), detail, self.line)
 
 
 class Header(NamedTuple):
@@ -71,14 +71,14 @@ class Header(NamedTuple):
 
 def read_header(data: bytes) -> Header:
     if data[:256].lower().split()[:1] != [b"ply"]:
-        start = quoted(data[:256].strip().split(b"\n")[0])
+        start = quote(data[:256].strip().split(b"\n")[0])
         raise FileFormatError(f"a PLY file starts with 'ply', not with {start}", line=1)
     end = HEADER_END.search(data)
     if end is None:
         raise FileFormatError("the header has no 'end_header' line; the file may be truncated")
     # After a header whose lines end in CR alone, LF is the first byte of the data.
     size = end.end() - (end[1] == b"\r\n" and b"\n" not in data[: end.start() + 1])
-    lines = plain_text(data[: end.start(1)]).split(b"\n")
+    lines = normalize_text(data[: end.start(1)]).split(b"\n")
 
     formats: list[str] = []
     elements: list[Element] = []
@@ -93,17 +93,17 @@ def read_header(data: bytes) -> Header:
                     raise FileFormatError(f"the element {name!r} is declared twice", line=number)
                 elements.append(Element(name, int(rows), number, []))
             case ["property", "list", size_type, value_type, _] if elements:
-                name = decoded_name(line.split()[-1], number)
+                name = decode_name(line.split()[-1], number)
                 column = Property(name, _dtype(value_type, number), _dtype(size_type, number))
                 _add(elements[-1], column, number)
             case ["property", value_type, _, *_] if elements and value_type != "list":
-                name = decoded_name(b" ".join(line.split()[2:]), number)
+                name = decode_name(b" ".join(line.split()[2:]), number)
                 _add(elements[-1], Property(name, _dtype(value_type, number)), number)
             case ["comment", "vertex_data" | "face_data" as kind, '{"name":', *_]:
                 notes.append(read_note(kind, line, number))
             # Exporters leave free text in headers, so only what looks like a declaration is an error.
             case [first, *_] if keyword := re.search("|".join(_EXPECTED), first):
-                raise FileFormatError(f"cannot read {quoted(line)}; {_EXPECTED[keyword[0]]}", line=number)
+                raise FileFormatError(f"cannot read {quote(line)}; {_EXPECTED[keyword[0]]}", line=number)
     if not formats:
         raise FileFormatError("the header has no 'format' line")
     metadata = read_comments(data[: end.start(1)].replace(b"\r\r\n", b"\n").splitlines())
@@ -112,7 +112,7 @@ def read_header(data: bytes) -> Header:
 
 def _dtype(name: str, line: int) -> np.dtype:
     if name not in _TYPES:
-        raise FileFormatError(f"{quoted(name.encode())} is not a PLY type such as float or uchar", line=line)
+        raise FileFormatError(f"{quote(name.encode())} is not a PLY type such as float or uchar", line=line)
     return _TYPES[name]
 
 

@@ -5,16 +5,16 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
-from workbench.io.corners import Triangulation
 from workbench.io.formats.ply.ascii import ascii_tables
 from workbench.io.formats.ply.binary import binary_tables
 from workbench.io.formats.ply.header import HEADER_END, Columns, Element, read_header
 from workbench.io.metadata import Note
-from workbench.io.polygons import unstrip
-from workbench.io.properties import grouped, grouped_for_faces, take
+from workbench.io.polygons import Triangulation, triangulate_strips
+from workbench.io.properties import group_face_columns, group_vertex_columns, pop_columns
 from workbench.io.ragged import Ragged
 from workbench.io.source import Source
-from workbench.io.text import Lines, with_utf8_header
+from workbench.io.text import with_utf8_header
+from workbench.io.words import Lines
 
 CORNER_LISTS = ("vertex_indices", "vertex_index", "vertex_indexes")
 UV_LIST = "texcoord"
@@ -40,7 +40,7 @@ def read_ply(source: Source) -> Contents:
             continue
         corners = _take_corners(element, columns)
         if element.name == "tristrips":
-            faces.append(unstrip(corners))
+            faces.append(triangulate_strips(corners))
         else:
             _check_sizes(corners.sizes, lines)
             triangles = Triangulation(verts, corners, has_corner_data=UV_LIST in columns)
@@ -57,12 +57,12 @@ def _vertices(
     """The positions, the vertex data, and what is omitted."""
     names = ", ".join(map(repr, columns))
     arrays = _take_arrays(columns)
-    if (verts := take(arrays, ["x y z"])) is None:
+    if (verts := pop_columns(arrays, ["x y z"])) is None:
         raise FileFormatError(f"vertices need the properties x, y and z, but have {names}", line=element.line)
     noted = _take_noted(arrays, [note for note in notes if note.kind == "vertex_data"])
     omitted = [f"the vertex property {name!r}" for name in columns]
     verts = verts if verts.dtype == np.float32 else verts.astype(np.float64)
-    return verts, grouped(_as_declared(element, arrays)) | noted, omitted
+    return verts, group_vertex_columns(_as_declared(element, arrays)) | noted, omitted
 
 
 def _take_face_data(
@@ -72,11 +72,11 @@ def _take_face_data(
     uv = _take_uv(columns, sizes)
     arrays = _take_arrays(columns)
     noted = _take_noted(arrays, [note for note in notes if note.kind == "face_data"])
-    face_data = grouped_for_faces(_as_declared(element, arrays))
-    face_data = {name: triangles.of_polygons(values) for name, values in face_data.items()}
+    face_data = group_face_columns(_as_declared(element, arrays))
+    face_data = {name: triangles.map_polygon_data(values) for name, values in face_data.items()}
     if uv is not None:
-        face_data["uv"] = triangles.of_corners(_as_declared(element, {UV_LIST: uv})[UV_LIST])
-    return face_data | {name: triangles.of_polygons(values) for name, values in noted.items()}
+        face_data["uv"] = triangles.map_corner_data(_as_declared(element, {UV_LIST: uv})[UV_LIST])
+    return face_data | {name: triangles.map_polygon_data(values) for name, values in noted.items()}
 
 
 def _take_uv(columns: Columns, sizes: np.ndarray) -> np.ndarray | None:

@@ -6,12 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from workbench.io.colors import as_colors, unit_colors
 from workbench.io.contents import Contents
 from workbench.io.formats.ply.comments import comment_lines
 from workbench.io.formats.ply.reader import CORNER_LISTS, UV_LIST
 from workbench.io.metadata import Note, is_same
-from workbench.io.properties import GROUPED_NAMES, widened
+from workbench.io.properties import GROUPED_NAMES, as_colors, unit_colors, widen_unsigned
 
 # An element's properties: (rows,) for a scalar, and (rows, n) for a list
 _Columns: TypeAlias = dict[str, np.ndarray]
@@ -30,7 +29,7 @@ _TYPE_NAMES = {
 }
 
 
-def encode_ply(contents: Contents) -> list[bytes]:
+def encode_ply(contents: Contents) -> tuple[list[bytes], list[str]]:
     """Data under the names that other programs know, with a note wherever that would change it."""
     vertex_columns, notes = _vertex_columns(contents)
     elements = {"vertex": vertex_columns}
@@ -43,7 +42,7 @@ def encode_ply(contents: Contents) -> list[bytes]:
         header.append(f"element {element} {len(contents.verts if element == 'vertex' else contents.faces)}")
         for name, values in columns.items():
             header.append(f"property {'list uchar ' * (values.ndim - 1)}{_type_name(values)} {name}")
-    return ["\n".join([*header, "end_header\n"]).encode(), *map(_records, elements.values())]
+    return ["\n".join([*header, "end_header\n"]).encode(), *map(_records, elements.values())], []
 
 
 def _vertex_columns(contents: Contents) -> tuple[_Columns, list[Note]]:
@@ -100,7 +99,7 @@ def _add_rest(
         else:
             columns |= zip(note.columns, stored.T, strict=True)
             is_plain = note.columns == [name]
-        if not is_plain or halves or widened(stored).dtype != values.dtype:
+        if not is_plain or halves or widen_unsigned(stored).dtype != values.dtype:
             notes.append(note)
     return notes
 

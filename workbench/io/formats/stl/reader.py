@@ -7,13 +7,13 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
-from workbench.io.corners import Triangulation
 from workbench.io.formats.stl.colors import facet_colors
-from workbench.io.names import read_names
-from workbench.io.numerals import floats
+from workbench.io.numbers import parse_floats
+from workbench.io.polygons import Triangulation
 from workbench.io.ragged import Ragged
-from workbench.io.source import Source, check_end, too_short
-from workbench.io.text import COMMENT, Lines, Text, blanked, plain_text, quoted
+from workbench.io.source import Source, check_no_trailing_data, truncation_error
+from workbench.io.text import COMMENT, blank_out, normalize_text, quote, read_names
+from workbench.io.words import Lines, Text
 
 FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 # Metadata which says that the objects of a mesh are the solids of an STL, and are saved as such
@@ -52,8 +52,8 @@ def read_stl(source: Source) -> Contents:
         raise FileFormatError(f"the file is truncated: a binary STL has a header of {_HEADER_SIZE} bytes")
     if len(data) < end:
         present = (len(data) - _HEADER_SIZE) // FACET.itemsize
-        raise too_short(counted(count, "facet"), f"it ends after {present:,} of them")
-    check_end(data, end)
+        raise truncation_error(counted(count, "facet"), f"it ends after {present:,} of them")
+    check_no_trailing_data(data, end)
     facets = np.frombuffer(data, FACET, count, _HEADER_SIZE)
     verts = facets["corners"].astype(np.float32).reshape(-1, 3)
     contents = Contents(verts, np.arange(len(verts)).reshape(-1, 3), {})
@@ -68,13 +68,13 @@ def read_stl(source: Source) -> Contents:
 
 def _start_as_text(source: Source) -> bytes:
     try:
-        return plain_text(source.data[:4096], source.encoding)
+        return normalize_text(source.data[:4096], source.encoding)
     except FileFormatError:  # A binary header may start with a byte order mark.
         return b"\x7f"
 
 
 def _read_ascii(source: Source) -> Contents:
-    text = plain_text(source.data, source.encoding)
+    text = normalize_text(source.data, source.encoding)
     lines, kinds = _statements(text)
     if (kinds < 0).any():
         text = _RESPELLED.sub(_respelled, text)
@@ -90,7 +90,7 @@ def _read_ascii(source: Source) -> Contents:
     if (wrong := corners.sizes != 4).any():
         coordinates = counted(corners.sizes[wrong.argmax()] - 1, "coordinate")
         raise corners.error(wrong.argmax(), f"this vertex has {coordinates}, and needs 3")
-    verts = floats(corners.columns(1, 4)).reshape(-1, 3)
+    verts = parse_floats(corners.columns(1, 4)).reshape(-1, 3)
     loop_ends = np.flatnonzero(kinds == _KEYWORDS.index("endloop"))
     sizes = np.diff(is_vertex.cumsum()[loop_ends], prepend=0)
     if (short := sizes < 3).any():
@@ -104,14 +104,14 @@ def _read_ascii(source: Source) -> Contents:
     if len(solids) < 2 or len(sizes) == 0:
         return contents
     names = read_names(source, text, lines.select(solids).columns(0, 1).starts)
-    objects = triangles.of_polygons(solids.searchsorted(loop_ends) - 1)
+    objects = triangles.map_polygon_data(solids.searchsorted(loop_ends) - 1)
     return contents._replace(face_data={"object": objects}, metadata={"object": tuple(names), **AS_SOLIDS})
 
 
 def _statements(text: bytes) -> tuple[Lines, np.ndarray]:
     """The lines, and each one's place among the keywords, or -1."""
-    lines = Text(blanked(COMMENT, text)).lines()
-    firsts = lines.columns(0, 1).lowered(8)
+    lines = Text(blank_out(COMMENT, text)).lines()
+    firsts = lines.columns(0, 1).lowercase(8)
     kinds = np.full(len(firsts), -1)
     for kind, keyword in enumerate(_KEYWORDS):
         kinds[firsts == keyword.encode()] = kind
@@ -134,7 +134,7 @@ def _check_order(lines: Lines, kinds: np.ndarray) -> None:
     if wrong[:-1].any() or (wrong[-1] and _KEYWORDS[before[-1]] in ("endfacet", "endsolid")):
         row = wrong.argmax()
         expected = " or ".join(map(repr, _GRAMMAR[_KEYWORDS[before[row]]][:2]))
-        raise lines.error(row, f"expected {expected}, not {quoted(lines.row(row)[0])}")
+        raise lines.error(row, f"expected {expected}, not {quote(lines.row(row)[0])}")
     # Many programs leave out the last "endsolid".
     if wrong[-1] or _KEYWORDS[kinds[-1]] not in ("endfacet", "endsolid"):
         raise lines.error(-1, "the file is truncated: it ends before a facet is complete")

@@ -3,26 +3,39 @@
 import numpy as np
 
 from workbench.checks import counted
-from workbench.io.colors import as_colors
-from workbench.io.contents import Contents, no_faces
+from workbench.io.contents import LOSSLESS_ADVICE, Contents, no_faces
 from workbench.io.formats.stl.colors import color_attributes, facet_colors
 from workbench.io.formats.stl.reader import AS_SOLIDS, FACET
 from workbench.io.metadata import is_same
-from workbench.io.names import encoded, spelled
-from workbench.io.precision import float32_distorts
-from workbench.io.weld import welded
+from workbench.io.precision import needs_float64
+from workbench.io.properties import as_colors
+from workbench.io.text import encode_lossless, sanitize_name
+from workbench.io.weld import weld_vertices
 
 _ASCII_FACET = "facet normal %.9g %.9g %.9g\nouter loop\n" + "vertex %r %r %r\n" * 3 + "endloop\nendfacet\n"
 _BLOCK = 1 << 14  # Facets formatted at once
 
 
-def encode_stl(contents: Contents) -> list[bytes]:
+def encode_stl(contents: Contents) -> tuple[list[bytes], list[str]]:
+    if len(contents.faces) == 0:
+        raise ValueError(f"save: STL holds only triangles, and this is a point cloud. {LOSSLESS_ADVICE}")
+    labels = ("object", "material", "group")
+    face_data = [name for name, x in contents.face_data.items() if name not in labels or (x != x[:1]).any()]
+    face_data = [name for name in face_data if name != stl_face_data(contents)]
+    dropped = {"vertex_data": list(contents.vertex_data), "face_data": face_data}
+    verts = contents.verts if needs_float64(contents.verts) else contents.verts.astype(np.float32)
+    return _chunks(contents), stl_losses(contents._replace(verts=verts)) + [
+        f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
+    ]
+
+
+def _chunks(contents: Contents) -> list[bytes]:
     corners = contents.verts[contents.faces].astype(np.float64)
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     normals = np.where(np.isfinite(normals), normals, 0)
     kept = stl_face_data(contents)
-    if kept == "object" or float32_distorts(contents.verts):
+    if kept == "object" or needs_float64(contents.verts):
         table = np.column_stack([normals, corners.reshape(-1, 9)])
         return _solids(table, contents) if kept == "object" else _solid("mesh", table)
     facets = np.zeros(len(corners), FACET)
@@ -43,7 +56,7 @@ def stl_face_data(contents: Contents) -> str | None:
         and np.isin(objects, range(-1, len(names))).all()
     ):
         return "object"
-    return None if _colors(contents) is None or float32_distorts(contents.verts) else "colors"
+    return None if _colors(contents) is None or needs_float64(contents.verts) else "colors"
 
 
 def stl_losses(contents: Contents) -> list[str]:
@@ -52,7 +65,7 @@ def stl_losses(contents: Contents) -> list[str]:
     losses = []
     if unused := len(contents.verts) - len(used):
         losses.append(f"drops {counted(unused, 'vertex', 'vertices')} that no face uses")
-    if twins := len(used) - len(welded(Contents(used, no_faces(), {})).verts):
+    if twins := len(used) - len(weld_vertices(Contents(used, no_faces(), {})).verts):
         losses.append(f"cannot tell {counted(twins, 'vertex', 'vertices')} from others at the same position")
     if (colors := _colors(contents)) is not None and stl_face_data(contents) == "colors":
         read = facet_colors(b"", color_attributes(colors))
@@ -76,5 +89,5 @@ def _solids(table: np.ndarray, contents: Contents) -> list[bytes]:
 def _solid(name: str, table: np.ndarray) -> list[bytes]:
     blocks = np.split(table, range(_BLOCK, len(table), _BLOCK))
     text = [(_ASCII_FACET * len(block) % tuple(block.ravel().tolist())).encode() for block in blocks]
-    line = encoded(f"solid {name and spelled(name)}\n")
+    line = encode_lossless(f"solid {name and sanitize_name(name)}\n")
     return [line, *text, b"end" + line]

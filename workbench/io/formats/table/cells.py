@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
-from workbench.io.numerals import THOUSANDS, floats, integers, is_number
-from workbench.io.text import Lines, Text, Words, blanked
+from workbench.io.numbers import THOUSANDS, is_number, parse_floats, parse_integers
+from workbench.io.text import blank_out
+from workbench.io.words import Lines, Text, Words
 
 # Only at the start of a cell, and within a line: an inch mark must not swallow the rows after it.
 _QUOTED = re.compile(rb'"(?<![^\s,;|]")(?:[^"\n]|"")*+"')
@@ -37,7 +38,7 @@ def split_cells(data: bytes, separator: bytes, first_line: int = 1, original: by
             data.replace(b'""', b"NA").replace(b'"', b" "), original=original, first_line=first_line
         ).lines()
     data += b"\n"
-    unquoted = np.frombuffer(blanked(_QUOTED, data), np.uint8)
+    unquoted = np.frombuffer(blank_out(_QUOTED, data), np.uint8)
     ends = np.flatnonzero((unquoted == ord(separator)) | (unquoted == ord("\n")))
     is_last = unquoted[ends] == ord("\n")
     if any(blank in data for blank in {b" ", b"\t", b'"'} - {separator}):
@@ -94,13 +95,13 @@ def cell_values(cells: Words) -> np.ndarray:
     """A column (N,) as int64 if it is all in digits, and else as float64 with NaN for missing values."""
     lengths = cells.lengths
     if lengths.min() > 0 and lengths.max() < 20 and b"." not in cells.word(0):
-        chars = cells.padded(int(lengths.max()))
+        chars = cells.padded_bytes(int(lengths.max()))
         if ((chars - ord("0") <= 9) | (chars == 0) | (chars == ord("-"))).all():
-            return integers(cells)
+            return parse_integers(cells)
     present = (lengths > 0) & (cells.text.chars[cells.ends - 1] - ord("0") <= 9)  # What ends in a digit
-    present[~present] = ~np.isin(cells[~present].lowered(8), _MISSING)
+    present[~present] = ~np.isin(cells[~present].lowercase(8), _MISSING)
     if present.all():
-        return floats(cells)
+        return parse_floats(cells)
     values = np.full(len(cells), np.nan)
-    values[present] = floats(cells[present])
+    values[present] = parse_floats(cells[present])
     return values

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from workbench.errors import FileFormatError
 from workbench.io.columns import find_position_columns
 from workbench.io.formats.table.cells import split_line
-from workbench.io.numerals import is_number
+from workbench.io.numbers import is_number
 from workbench.io.source import NoGeometryError
-from workbench.io.text import quoted
+from workbench.io.text import quote
 
 COMMENT_MARK = re.compile(rb"[ \t]*(//|%|#(?!N/A|NUM!|DIV/0!|VALUE!|REF!))")
 _PREFACE = re.compile(rb"^[ \t]*[#/%]+[ \t]*([A-Za-z ]+: )?")  # As in "# columns: x y z"
@@ -124,5 +124,5 @@ def _check_partial(names: list[str], heading: Heading, filled: list[bool]) -> No
 
 
 def _no_positions(names: list[str]) -> str:
-    listed = ", ".join(quoted(name.encode(errors="surrogateescape")) for name in names[:12])
+    listed = ", ".join(quote(name.encode(errors="surrogateescape")) for name in names[:12])
     return f"cannot tell the positions among the columns {listed}; name them x, y and z, or pass columns="

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.io.formats.table.cells import is_value, row_separator, split_cells
 from workbench.io.formats.table.header import COMMENT_MARK
-from workbench.io.numerals import is_number
+from workbench.io.numbers import is_number
 
 _MARK = COMMENT_MARK.pattern
 COMMENT = re.compile(rb"(?<=\n)" + _MARK + rb"[^\n]*|(?<=[ \t])# [^\n]*")

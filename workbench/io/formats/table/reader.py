@@ -11,10 +11,11 @@ from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.table.cells import cell_values, is_value, split_line
 from workbench.io.formats.table.header import Header, Heading, find_header, possible_headers
 from workbench.io.formats.table.rows import Table, find_table
-from workbench.io.numerals import is_number
-from workbench.io.precision import float32_distorts
+from workbench.io.numbers import is_number
+from workbench.io.precision import needs_float64
 from workbench.io.source import NoGeometryError, Source
-from workbench.io.text import Words, decoded_name, plain_text, quoted
+from workbench.io.text import decode_name, normalize_text, quote
+from workbench.io.words import Words
 
 _MOST_COLUMNS = 4096
 _LAST_ROWS = 5
@@ -25,7 +26,7 @@ _NUMBER_START = re.compile(rb"(?!\d+([-/.])\d+\1\d|\d+:\d\d)[-+]?[.,]?\d")
 
 def read_table(source: Source) -> Contents:
     """A point for each row. The other columns become vertex data, unless they hold text."""
-    text = plain_text(source.data, source.encoding, keep_tabs=True)
+    text = normalize_text(source.data, source.encoding, keep_tabs=True)
     table = find_table(text)
     header = _header(table, source.columns)
     if first_row := _row_among_titles(table, header):
@@ -96,7 +97,7 @@ def _chosen_header(table: Table, choice: ColumnChoice) -> Header:
 
 
 def _key(header: Header, index: int) -> str:
-    name = decoded_name(header.names[index].encode(errors="surrogateescape"), header.line)
+    name = decode_name(header.names[index].encode(errors="surrogateescape"), header.line)
     return name if header.names.count(name) == 1 else f"{name}_{index}"
 
 
@@ -118,18 +119,18 @@ def _check_totals(table: Table, positions: list[int]) -> None:
     for row in range(max(count - _LAST_ROWS, 2), count):
         for label in table.rows.row(row)[: min(positions)]:
             if _TOTAL.fullmatch(label) and not any(map(_TOTAL.fullmatch, table.rows.row(0))):
-                cause = f"the row {quoted(label)} seems to sum up the others; delete or rename it"
+                cause = f"the row {quote(label)} seems to sum up the others; delete or rename it"
                 raise table.rows.error(row, cause)
 
 
 def _check_tags(tags: Words, suffix: str) -> None:
     """Refuse rows of several kinds. In some PTS files only the `p` rows are points, and in OBJ only `v`."""
-    kinds = tags.lowered(16)
+    kinds = tags.lowercase(16)
     differs = kinds != kinds[0]
-    words = tags.padded(3).view("S3")[:, 0]
+    words = tags.padded_bytes(3).view("S3")[:, 0]
     is_obj = (words == b"v").any() and np.isin(words, [b"f", b"vn", b"vt"]).any()
     if differs.any() and (suffix == ".pts" or is_obj):
-        found = f"{quoted(tags.word(0))} and {quoted(tags.word(differs.argmax()))}"
+        found = f"{quote(tags.word(0))} and {quote(tags.word(differs.argmax()))}"
         raise tags.error(
             differs.argmax(),
             f"the rows start with differing tags, {found}, so not all may be points; "
@@ -154,7 +155,7 @@ def _first_numbers(table: Table, used: list[int], samples: list[list[bytes]]) ->
     ]
     if not any(all(numeric[start : start + 3]) for start in range(len(used) - 2)):
         cause = "the table has no three columns of numbers side by side, which it needs for x, y and z"
-        raise NoGeometryError(cause, line=table.rows.line(0))
+        raise NoGeometryError(cause, line=table.rows.line_number(0))
     start = numeric.index(True)
     return used[start : start + 3]
 
@@ -171,14 +172,14 @@ def _check_titles(table: Table, header: Header | None, positions: list[int]) -> 
         is_whole_row = len(row) == table.rows.sizes[0]
         has_gaps = is_whole_row and positions[0] > 0 and any(numeric) and all(map(is_value, cells))
         if starts_with_fraction or has_gaps or (sum(numeric) >= 2 and (numeric[0] or is_whole_row)):
-            cause = f"{quoted(heading.text)} is not a row of three numbers; if it is a title, start it with #"
+            cause = f"{quote(heading.text)} is not a row of three numbers; if it is a title, start it with #"
             raise FileFormatError(cause, line=heading.line)
 
 
 def _data(cells: Words, sample: list[bytes]) -> np.ndarray | None:
     """A column's values (N,), or None if it holds text."""
     if sample and {cell.lower() for cell in sample} <= {b"true", b"false"}:
-        words = cells.lowered(6)
+        words = cells.lowercase(6)
         return words == b"true" if np.isin(words, [b"true", b"false"]).all() else None
     if 2 * sum(map(is_value, sample)) < len(sample):
         return None
@@ -186,5 +187,5 @@ def _data(cells: Words, sample: list[bytes]) -> np.ndarray | None:
     if values.dtype.kind != "f":
         return values
     rounded = values.astype(np.float32)
-    is_coarse = float32_distorts(values[:, None]) or (np.isinf(rounded) & np.isfinite(values)).any()
+    is_coarse = needs_float64(values[:, None]) or (np.isinf(rounded) & np.isfinite(values)).any()
     return values if is_coarse else rounded

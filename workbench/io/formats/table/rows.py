@@ -10,9 +10,10 @@ from workbench.errors import FileFormatError
 from workbench.io.formats.table.cells import is_value, row_separator, split_cells, split_line
 from workbench.io.formats.table.header import Heading, are_column_numbers
 from workbench.io.formats.table.marks import COMMENT, with_labels_unmarked, with_quoted_lines_joined
-from workbench.io.numerals import integers, is_number
-from workbench.io.source import NoGeometryError, too_short
-from workbench.io.text import Lines, blanked, quoted
+from workbench.io.numbers import is_number, parse_integers
+from workbench.io.source import NoGeometryError, truncation_error
+from workbench.io.text import blank_out, quote
+from workbench.io.words import Lines
 
 _MOST_HEADINGS = 1000
 _SAMPLE_SIZE = 100
@@ -43,7 +44,7 @@ def find_table(original: bytes, first_row: tuple[int, bytes] | None = None) -> T
     body = b"\n" + text[start:]
     numbered = None if text is original else b"\n" + original[start:]
     if any(mark in body for mark in (b"#", b"%", b"/")):
-        body = blanked(COMMENT, body)
+        body = blank_out(COMMENT, body)
     rows = split_cells(body, separator, line - 1, numbered)
     if (
         separator == b"\t"
@@ -56,7 +57,7 @@ def find_table(original: bytes, first_row: tuple[int, bytes] | None = None) -> T
     if counts:
         rows = _without_counts(rows, counts[-1])
         headings.remove(counts[-1])
-    is_empty = np.add.reduceat(rows.words.lengths, rows.firsts) == 0
+    is_empty = np.add.reduceat(rows.words.lengths, rows.first_word) == 0
     width = rows.sizes[0]
     if (wrong := (rows.sizes != width) & ~is_empty).any():
         values = counted(rows.sizes[wrong.argmax()], "value")
@@ -83,7 +84,7 @@ def _headings(
         if not heading.is_comment:
             # "0,,," is no count, but pandas' index before a point that is NaN.
             is_count = _COUNT.fullmatch(heading.text) and not heading.text.startswith(b"0,")
-            if not is_count and (separator := row_separator(blanked(COMMENT, heading.text))):
+            if not is_count and (separator := row_separator(blank_out(COMMENT, heading.text))):
                 return headings[-_MOST_HEADINGS:], offset, line, separator
             if (tried := tried + 1) > _MOST_HEADINGS:
                 break
@@ -91,21 +92,21 @@ def _headings(
     cause = "found no row of three or more numbers, which a point needs for x, y and z"
     numeric = [heading for heading in headings if re.match(rb"[ \t]*[-+.]?\d", heading.text)]
     if numeric:
-        raise NoGeometryError(f"{cause}; this row is {quoted(numeric[0].text)}", line=numeric[0].line)
+        raise NoGeometryError(f"{cause}; this row is {quote(numeric[0].text)}", line=numeric[0].line)
     raise NoGeometryError(cause)
 
 
 def _without_counts(rows: Lines, first: Heading) -> Lines:
     """The rows without the lines that count them. A PTS file has one before each scan."""
-    is_count = (rows.sizes == 1) & np.char.isdigit(rows.columns(0, 1).lowered(20))
+    is_count = (rows.sizes == 1) & np.char.isdigit(rows.columns(0, 1).lowercase(20))
     counts, places = rows.select(is_count), np.flatnonzero(is_count)
-    declared = [int(first.text.strip(b" \t,;")), *integers(counts.columns(0, 1)).tolist()]
+    declared = [int(first.text.strip(b" \t,;")), *parse_integers(counts.columns(0, 1)).tolist()]
     present = np.diff(places, prepend=-1, append=len(is_count)) - 1
     for block, (count, found) in enumerate(zip(declared, present.tolist(), strict=True)):
         if count != found:
-            line = counts.line(block - 1) if block else first.line
+            line = counts.line_number(block - 1) if block else first.line
             if count > found:
-                raise too_short(
+                raise truncation_error(
                     counted(count, "point"), f"{counted(found, 'row follows', 'rows follow')}", line
                 )
             raise FileFormatError(
@@ -149,12 +150,14 @@ def _check_split_decimals(table: Table) -> None:
     if table.separator != b"," or table.rows.sizes[0] < 6 or b"." in table.rows.words.text.data:
         return
     fractions = table.rows.columns(1, 6)[np.arange(5 * len(table.rows.sizes)).reshape(-1, 5)[:, ::2].ravel()]
-    padded = (fractions.lengths > 1) & (fractions.lowered(1) == b"0") & np.char.isdigit(fractions.lowered(20))
+    padded = (
+        (fractions.lengths > 1) & (fractions.lowercase(1) == b"0") & np.char.isdigit(fractions.lowercase(20))
+    )
     if padded.any():
         raise fractions.error(
             padded.argmax(),
             f"commas seem to mark decimals as well as to separate values, as before "
-            f"{quoted(fractions.word(padded.argmax()))}; save the file with decimal points or semicolons",
+            f"{quote(fractions.word(padded.argmax()))}; save the file with decimal points or semicolons",
         )
 
 

@@ -10,8 +10,7 @@ from xml.parsers import expat
 import numpy as np
 
 from workbench.errors import FileFormatError
-from workbench.io.source import blaming_the_file
-from workbench.io.unpacking import Archive
+from workbench.io.source import Archive, reraise_as_format_error
 from workbench.io.xml_input import safe_xml
 
 Key = tuple[str, str]  # A resource's part of the archive, and its id there
@@ -93,7 +92,7 @@ class Package:
         parser.StartNamespaceDeclHandler = self._namespaces.__setitem__
         data = safe_xml(self._archive.read(name), self._encoding)
         self._object = None
-        with blaming_the_file(f"{name!r} in the archive is damaged or truncated"):
+        with reraise_as_format_error(f"{name!r} in the archive is damaged or truncated"):
             try:
                 parser.Parse(data, True)
             except FileFormatError:

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.io.contents import Contents
 from workbench.io.formats.three_mf.package import Group, Key, Object
 from workbench.io.scene_parts import NameTable
-from workbench.io.source import blaming_the_file
+from workbench.io.source import reraise_as_format_error
 
 
 class Properties:
@@ -41,7 +41,7 @@ class Properties:
         """A group's values by the name of the data, with a row for each entry."""
         if key in self._groups and key not in self._tables:
             element, entries = self._groups[key]
-            with blaming_the_file(f"the property group {key[1]!r} is damaged"):
+            with reraise_as_format_error(f"the property group {key[1]!r} is damaged"):
                 if element == "tex2coord":
                     table = {"uv": np.array([[float(entry["u"]), float(entry["v"])] for entry in entries])}
                 elif element == "color":

@@ -12,14 +12,13 @@ from workbench.io.formats.three_mf.package import Key, Package, Use
 from workbench.io.formats.three_mf.properties import Properties
 from workbench.io.formats.three_mf.slicers import SlicerSettings
 from workbench.io.scene_parts import BYTES_PER_COPY, NameTable, byte_size, join_parts, transform_part
-from workbench.io.source import Source, check_unpacked
-from workbench.io.unpacking import Archive
+from workbench.io.source import Archive, Source, check_unpacked_size
 
 
 def read_3mf(source: Source) -> Contents:
     """The objects that the file builds, in their places and in its own unit."""
-    package = Package(Archive(source.data, source.limit), source.encoding)
-    limit = source.limit + 8 * len(source.data)
+    package = Package(Archive(source.data, source.max_bytes), source.encoding)
+    limit = source.max_bytes + 8 * len(source.data)
     slicer, properties, objects = SlicerSettings(package), Properties(package.groups), NameTable()
     copies, size = [], 0
     for key, places in _places(package, slicer, limit).items():
@@ -27,7 +26,7 @@ def read_3mf(source: Source) -> Contents:
         verts, faces = np.array(found.coordinates).reshape(-1, 3), np.array(found.corners).reshape(-1, 3)
         part = slicer.solid(key, properties.applied(Contents(verts, faces, {}), found))
         size += byte_size(part) * (len(places) - 1)
-        check_unpacked(size, limit)
+        check_unpacked_size(size, limit)
         for matrix, name in places:
             labels = {"object": np.full(len(part.faces), objects.index(name))}
             copies.append(transform_part(part._replace(face_data={**part.face_data, **labels}), matrix))
@@ -48,7 +47,7 @@ def _places(package: Package, slicer: SlicerSettings, limit: int) -> dict[Key, l
         if key in assemblies:
             raise FileFormatError(f"object {key[1]!r} is a component of itself")
         count += 1
-        check_unpacked(count * BYTES_PER_COPY, limit)
+        check_unpacked_size(count * BYTES_PER_COPY, limit)
         if slicer.is_helper(key):
             continue
         name = found.name or slicer.name(key) or outer_name

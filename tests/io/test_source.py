@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.io.samples import FACES, OBJ, OFF, PYRAMID, VERTS, gltf, npz, zipped
-from workbench.io import unpacking
+from workbench.io import source
 
 PACKERS = {
     "obj.gz": gzip.compress,
@@ -30,7 +30,7 @@ def test_a_file_is_read_up_to_the_limit_and_refused_past_it(read, refusal, exten
 
 @packers
 def test_a_large_file_is_measured_before_it_is_held(read, refusal, monkeypatch, extension):
-    monkeypatch.setattr(unpacking, "_HELD_UNCHECKED", 100)
+    monkeypatch.setattr(source, "_MAX_SINGLE_PASS_BYTES", 100)
     refusal(extension, PACKERS[extension](bytes(21_000_000)), "limit", most_bytes=6e6, max_unpacked_bytes=2e7)
     assert read(extension, PACKERS[extension](OBJ.encode())).faces.tolist() == FACES
 

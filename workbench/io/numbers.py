@@ -10,7 +10,8 @@ import re
 
 import numpy as np
 
-from workbench.io.text import MAX_WIDTH, Words, quoted
+from workbench.io.text import quote
+from workbench.io.words import MAX_WIDTH, Words
 
 # Small enough to stay in cache, and for an interrupt to get through between blocks.
 _BLOCK = 1 << 14
@@ -26,7 +27,7 @@ _INFINITY = re.compile(rb"[-+]?(inf|infinity|1[.,]#inf0*(e\+0+)?|\xe2\x88\x9e)")
 _NAN = re.compile(rb"[-+]?([qs]?nan[qs]?(\(\w*\))?|1[.,]#(ind|io|j|[qs]nan|[qs]nb|[qs]o|r)0*(e\+0+)?)")
 
 
-def floats(words: Words) -> np.ndarray:
+def parse_floats(words: Words) -> np.ndarray:
     """The words (N,) as correctly rounded float64."""
     values = np.empty(len(words))
     for start in range(0, len(words), _BLOCK):
@@ -34,7 +35,7 @@ def floats(words: Words) -> np.ndarray:
     return values
 
 
-def integers(words: Words) -> np.ndarray:
+def parse_integers(words: Words) -> np.ndarray:
     """The words (N,) as int64. Whole numbers may be written as floats: "3.0", "3e2"."""
     values = np.empty(len(words), np.int64)
     for start in range(0, len(words), _BLOCK):
@@ -42,14 +43,14 @@ def integers(words: Words) -> np.ndarray:
     return values
 
 
-def typed(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
+def parse_column(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
     """The words (N,) of a column that is declared as `dtype`. Floats are float64, to keep every digit."""
     if dtype.kind == "f":
-        return floats(words)
-    values = integers(words)
+        return parse_floats(words)
+    values = parse_integers(words)
     converted = values.astype(dtype)
     if (wrong := converted != values).any():
-        value = quoted(words.word(wrong.argmax()))
+        value = quote(words.word(wrong.argmax()))
         raise words.error(wrong.argmax(), f"{value} does not fit {name!r}, which is {dtype}")
     return converted
 
@@ -95,7 +96,7 @@ def _short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
 
 def _any_floats(words: Words) -> np.ndarray:
     width = int(words.lengths.max())
-    chars = words.padded(min(max(width, 1), MAX_WIDTH))
+    chars = words.padded_bytes(min(max(width, 1), MAX_WIDTH))
     commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit
     chars[:, :-1][commas] = ord(".")
     values = None
@@ -118,17 +119,17 @@ def _float(words: Words, index: int) -> float:
         return -math.inf if word.startswith(b"-") else math.inf
     if _NAN.fullmatch(word):
         return math.nan
-    cause = f"{quoted(words.word(index))} is not a number" if word else "a number is missing"
+    cause = f"{quote(words.word(index))} is not a number" if word else "a number is missing"
     raise words.error(
         index, cause + "; write it without thousands separators" * bool(THOUSANDS.fullmatch(word))
     )
 
 
 def _check_decimal_comma(words: Words, index: np.intp) -> None:
-    if doubt := words.text.comma_doubt:
+    if doubt := words.text.comma_ambiguity:
         raise words.error(
             index,
-            f"the comma in {quoted(words.word(index))} may mark decimals or thousands, since {doubt}; "
+            f"the comma in {quote(words.word(index))} may mark decimals or thousands, since {doubt}; "
             "write all numbers with a decimal point and no other separator",
         )
 
@@ -153,11 +154,11 @@ def _integer_block(words: Words) -> np.ndarray:
 def _whole_floats(words: Words) -> np.ndarray:
     values = _float_block(words)
     if (wrong := values != values.round()).any():
-        raise words.error(wrong.argmax(), f"{quoted(words.word(wrong.argmax()))} is not a whole number")
+        raise words.error(wrong.argmax(), f"{quote(words.word(wrong.argmax()))} is not a whole number")
     whole = values.astype(np.int64)
     for index in np.flatnonzero(abs(values) >= 2**53):  # Where float64 no longer holds every digit
         word = words.word(index)
         if not _LONG_INTEGER.fullmatch(word) or not -(2**63) <= int(word) < 2**63:
-            raise words.error(index, f"{quoted(word)} is too large")
+            raise words.error(index, f"{quote(word)} is too large")
         whole[index] = int(word)
     return whole
