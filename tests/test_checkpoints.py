@@ -1,11 +1,16 @@
-"""`torch.load` opens every result with its defaults, after nothing but `import workbench`."""
+"""Every result is stored under public names only, and `torch.load` opens it with its defaults."""
 
+import copy
 import copyreg
+import doctest
 import io
 import math
+import pickle
+import pickletools
 import re
 import subprocess
 import sys
+import typing
 from importlib import import_module
 from pathlib import Path
 
@@ -15,7 +20,8 @@ import torch
 
 import workbench as wb
 from tests.diagnostics.runs import replay
-from workbench import checkpoints, compat
+from workbench import compat
+from workbench.checkpoints.migration import PUBLIC_CLASSES
 
 HERE = Path(__file__).parent
 BALL = wb.examples.sphere(1)
@@ -80,11 +86,74 @@ def test_the_results_here_are_of_every_public_class_but_the_widgets(results):
     assert classes - set(map(type, results)) == {wb.Explorer, wb.Viewer}
 
 
-def test_a_new_process_opens_them_and_those_of_every_release(results, tmp_path, monkeypatch):
-    # Importing dask, as an earlier test may have, makes tblib take over the pickling of every exception.
+@pytest.fixture
+def _standard_exception_pickling(results, monkeypatch):
+    """Importing dask, as an earlier test may have, makes tblib take over the pickling of every exception."""
     for result in results:
         if isinstance(result, Exception):
             monkeypatch.delitem(copyreg.dispatch_table, type(result), raising=False)
+
+
+def public_names():
+    """The full names of the classes that the manual lets users import."""
+    names = {f"workbench.{name}" for name in wb.__all__}
+    names |= {f"workbench.compat.structures.{name}" for name in compat.structures.__all__}
+    return names | {
+        f"workbench.compat.{name}" for name in ("io.obj_io.Faces", "io.obj_io.Properties", "ops.knn.KNN")
+    }
+
+
+@pytest.mark.usefixtures("_standard_exception_pickling")
+def test_pickles_name_only_public_classes(results):
+    opcodes = pickletools.genops(pickle.dumps(results, protocol=2))
+    names = {argument.replace(" ", ".") for opcode, argument, _ in opcodes if opcode.name == "GLOBAL"}
+    ours = {name for name in names if name.startswith("workbench")}
+    assert ours - public_names() == set()
+    assert ours == set(PUBLIC_CLASSES)
+
+
+def assert_is_plain(value):
+    if type(value) is dict:
+        assert [key for key in value if key.startswith("_")] == []
+        value = list(value.values())
+    if type(value) in (list, tuple):
+        for part in value:
+            assert_is_plain(part)
+    elif type(value) not in (torch.Tensor, bool, int, float, str, type(None)):
+        assert f"{type(value).__module__}.{type(value).__name__}" in public_names()
+        if not isinstance(value, tuple | Exception):  # Those are stored as their documented fields.
+            state = value.__getstate__()
+            assert state["version"] == 2
+            assert_is_plain(state)
+
+
+def test_states_are_plain_data_with_a_version(results):
+    assert_is_plain(results)
+
+
+def test_a_newer_format_is_refused_with_advice():
+    with pytest.raises(pickle.UnpicklingError, match=r"workbench\.Mesh is stored in format 3.* Upgrade"):
+        object.__new__(wb.Mesh).__setstate__({**BALL.__getstate__(), "version": 3})
+
+
+def test_results_can_be_copied(results):
+    for copied in copy.deepcopy(results), [copy.copy(result) for result in results]:
+        assert without_addresses(repr(copied)) == without_addresses(repr(results))
+
+
+class NamedRecorder(wb.Recorder):
+    def __init__(self, name):
+        super().__init__()
+        self._name = name
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    copied = copy.deepcopy(NamedRecorder("first run"))
+    assert (type(copied), copied._name) == (NamedRecorder, "first run")
+
+
+@pytest.mark.usefixtures("_standard_exception_pickling")
+def test_a_new_process_opens_them_and_those_of_every_release(results, tmp_path):
     torch.save(results, tmp_path / "results.pt")
     paths = [str(path) for path in [*HERE.glob("stored/*/*.pt"), tmp_path / "results.pt"]]
     script = f"""
@@ -102,10 +171,17 @@ def without_addresses(text):
     return re.sub(r" at 0x\w+", "", text)
 
 
-def test_each_class_that_is_allowed_exists_and_is_our_own():
-    for module, names in checkpoints._CLASSES.items():
-        for name in names:
-            assert getattr(import_module(f"workbench.{module}"), name).__module__.startswith("workbench.")
+@pytest.mark.parametrize("public_name", PUBLIC_CLASSES)
+def test_each_allowed_class_has_its_public_name_and_its_type_hints(public_name):
+    module, _, name = public_name.rpartition(".")
+    cls = getattr(import_module(module), name)
+    assert (cls.__module__, cls.__qualname__) == (module, name)
+    assert typing.get_type_hints(cls).keys() >= vars(cls).get("__annotations__", {}).keys()
+
+
+def test_doctest_still_finds_the_examples_of_a_class_and_of_its_methods():
+    tests = doctest.DocTestFinder().find(sys.modules[wb.Mesh.select.__module__])
+    assert {test.name.rpartition(".")[2] for test in tests if test.examples} >= {"Mesh", "select"}
 
 
 def test_a_loaded_recorder_goes_on_as_if_it_had_never_stopped():

@@ -105,7 +105,8 @@ _LAZY = {
     "view": ("Explorer", "Viewer", "explore", "show"),
 }
 
-_checkpoints.allow_our_classes()
+_checkpoints.install_removed_modules()
+_checkpoints.allow_weights_only_loading()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.checkpoints import public_class
 
+
+@public_class()
 class GeometryError(ValueError):
     """An operator cannot proceed on these values.
 
@@ -22,6 +25,7 @@ class GeometryError(ValueError):
         self.indices = list(indices)
 
 
+@public_class()
 class FileFormatError(ValueError):
     """A file cannot be read.
 

@@ -8,6 +8,7 @@ import torch
 
 import workbench as wb
 from tests.diagnostics.runs import BALL, replay
+from workbench.diagnostics.recorder import loss_curves
 from workbench.diagnostics.recorder.history import size_in_bytes
 
 
@@ -113,7 +114,7 @@ def test_a_long_loss_curve_is_thinned_but_keeps_its_spikes():
     recorder, point = wb.Recorder(max_steps=3), wb.Mesh(torch.zeros(0, 3))
     for step in range(8100):
         recorder.log(point, {"fit": {1235: 50.0, 4001: -3.0, 7003: math.nan, 7777: math.nan}.get(step, 1.0)})
-    steps, values = recorder._curves()["fit"]
+    steps, values = loss_curves(recorder)["fit"]
     assert len(steps) < 4100
     assert steps == sorted(set(steps))
     assert [step for step, value in zip(steps, values, strict=True) if value != 1] == [1235, 4001, 7003, 7777]

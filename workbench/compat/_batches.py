@@ -37,13 +37,6 @@ class BatchHolder:
         new._hold(batch)
         return new
 
-    def __getstate__(self) -> dict[str, MeshBatch]:
-        """Without the caller's vertices, which would double the size."""
-        return {"batch": self._batch}
-
-    def __setstate__(self, state: dict[str, MeshBatch]) -> None:
-        self._hold(state["batch"])
-
 
 def wants_gradient(tensors: list[Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.errors import GeometryError
 from workbench.mesh.attributes import ELEMENTS, Data, Element
 from workbench.mesh.geometry import Geometry, as_verts
@@ -34,7 +35,26 @@ class Item(NamedTuple):
     has_seams: bool = False
     lacking_alpha: tuple[str, ...] = ()
 
+    def to_state(self) -> State:
+        return {
+            "missing_data": self.lacking,
+            "metadata": dict(self.metadata),
+            "has_seams": self.has_seams,
+            "missing_alpha": self.lacking_alpha,
+        }
 
+    @staticmethod
+    def from_state(state: State) -> "Item":
+        """The inverse of `to_state`. It also takes lists for tuples, as JSON returns them."""
+        return Item(
+            tuple((element, name) for element, name in state["missing_data"]),
+            tuple((name, tuple(texts)) for name, texts in state["metadata"].items()),
+            state["has_seams"],
+            tuple(state["missing_alpha"]),
+        )
+
+
+@public_class()
 class MeshBatch(Geometry):
     """Meshes or clouds of different sizes, packed so that an operator handles them all at once.
 
@@ -153,17 +173,15 @@ class MeshBatch(Geometry):
     def __repr__(self) -> str:
         return self._describe(f"len={len(self)}")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         num_verts, num_faces = self.topology.item_counts()
-        items = [tuple(item) for item in self._items]
-        return {**self._stored_tensors(), "num_verts": num_verts, "num_faces": num_faces, "items": items}
+        items = [item.to_state() for item in self._items]
+        return make_state(**self._stored_tensors(), num_verts=num_verts, num_faces=num_faces, items=items)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
+        state = read_state(MeshBatch, state)
         counts = state["num_verts"], state["num_faces"]
-        if "items" not in state:
-            items = items_from_format_1(state["lacking"], len(counts[0]))
-            state = {**state, "items": items, "seams": None, "face_data": {}}
-        self._verts, self._items = state["verts"], tuple(Item(*item) for item in state["items"])
+        self._verts, self._items = state["verts"], tuple(Item.from_state(item) for item in state["items"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
         self.topology = Topology.of(state["faces"], state["seams"], counts, self._verts.device)
 
@@ -197,14 +215,6 @@ class MeshBatch(Geometry):
         data = self.data_of(element)
         parts = {name: x.split(items.counts, self.row_axis(element, name)) for name, x in data.items()}
         return [{name: rows[i] for name, rows in parts.items()} for i in range(len(self))]
-
-
-def items_from_format_1(lacking: Iterable[Sequence[Any]], count: int) -> tuple[Item, ...]:
-    """That format has one list of (item, name), for the vertex data that is filler."""
-    names: list[list[tuple[str, str]]] = [[] for _ in range(count)]
-    for item, name in lacking:
-        names[item].append(("vertex", name))
-    return tuple(Item(tuple(own)) for own in names)
 
 
 def _item(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import invalid_faces
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.seams import find_seams, first_copies
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import trimesh
 
 
+@public_class()
 class Mesh(Geometry):
     """A triangle mesh, a batch of meshes with one topology, or, without faces, a point cloud.
 
@@ -117,11 +119,11 @@ class Mesh(Geometry):
     def __repr__(self) -> str:
         return self._describe()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self._stored_tensors(), "metadata": self._metadata}
+    def __getstate__(self) -> State:
+        return make_state(**self._stored_tensors(), metadata=self._metadata)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"seams": None, "face_data": {}, "metadata": {}, **state}  # Format 1 lacks these.
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Mesh, state)
         self._verts, self.topology = state["verts"], Topology(state["faces"], seams=state["seams"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
         self._metadata = state["metadata"]

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import upgrade_batch_items
 from workbench.mesh.attributes import Element
-from workbench.mesh.batch import Item, MeshBatch, items_from_format_1
+from workbench.mesh.batch import Item, MeshBatch
 from workbench.mesh.mesh import Mesh, assemble_mesh
 from workbench.mesh.topology import Topology, are_equal
 from workbench.torch_internals import (
@@ -153,6 +154,7 @@ def _to_json(structure: _Structure) -> dict[str, Any]:
         device = "cpu" if anchor is None else str(anchor.device)
         stored["topology"] = {"faces": faces, "seams": seams, "device": device}
     stored["face_fields"] = [(name, x and _labels_to_json(x.values)) for name, x in structure.face_fields]
+    stored["items"] = [Item(*item).to_state() for item in structure.items]
     return stored
 
 
@@ -169,7 +171,7 @@ def _labels_from_json(stored: dict[str, Any]) -> _Labels:
 def _from_json(stored: dict[str, Any]) -> _Structure:
     counts, topology = _as_tuples(stored["counts"]), stored["topology"]
     if "items" not in stored:
-        items = items_from_format_1(stored["lacking"], len(counts[0]) if counts else 1)
+        items = upgrade_batch_items(stored["lacking"], len(counts[0]) if counts else 1)
         stored = {**stored, "items": items, "has_seams": False, "face_fields": ()}
     if topology is not None:
         device = torch.device(topology["device"])
@@ -185,7 +187,7 @@ def _from_json(stored: dict[str, Any]) -> _Structure:
         stored["has_seams"],
         tuple(stored["names"]),
         tuple((name, labels and _labels_from_json(labels)) for name, labels in stored["face_fields"]),
-        _as_tuples(stored["items"]),
+        tuple(tuple(Item.from_state(item)) for item in stored["items"]),
     )
 
 
@@ -203,4 +205,3 @@ for _cls in (Mesh, MeshBatch):
         from_dumpable_context=_from_json,
         flatten_with_keys_fn=_flatten_with_keys,
     )
-torch.serialization.add_safe_globals([Mesh, MeshBatch])

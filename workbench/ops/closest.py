@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import public_class
 from workbench.checks import widest_float
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.scaling import magnitudes, power_of_two, scaled
@@ -24,6 +25,7 @@ _INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8
 _REACH = 2.0**150  # The sixth power of any length within it fits in float64.
 
 
+@public_class()
 class ClosestPoints(NamedTuple):
     """Where on a mesh each query is nearest. Padding and omitted queries get face -1, distance inf and zeros.
 
@@ -41,7 +43,6 @@ class ClosestPoints(NamedTuple):
 
 
 register_namedtuple(ClosestPoints, serialized_type_name="workbench.ClosestPoints")
-torch.serialization.add_safe_globals([ClosestPoints])
 
 
 def closest_point(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import public_class
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search, search_on_host
 from workbench.mesh.tensors import TensorLike
@@ -15,6 +16,7 @@ from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_numbe
 from workbench.torch_internals import register_namedtuple
 
 
+@public_class()
 class Neighbors(NamedTuple):
     """Each query's neighbors, nearest first. A missing one has distance inf, index -1 and no gradient.
 
@@ -33,7 +35,6 @@ class Neighbors(NamedTuple):
 
 
 register_namedtuple(Neighbors, serialized_type_name="workbench.Neighbors")
-torch.serialization.add_safe_globals([Neighbors])
 
 
 def knn(

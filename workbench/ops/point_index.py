@@ -1,10 +1,9 @@
 """A cloud that is indexed once and searched many times."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.neighbors import Prebuilt
 from workbench.dispatch.snapshot import Snapshot
@@ -17,6 +16,7 @@ from workbench.ops.neighbors import Neighbors, as_radius, neighbors_of
 from workbench.ops.options import Metric, NanPolicy, compute_dtype
 
 
+@public_class()
 class PointIndex:
     """`knn` and `ball_query` against fixed points (..., P, D), without rebuilding the search tree each time.
 
@@ -89,13 +89,16 @@ class PointIndex:
     def __repr__(self) -> str:
         return f"PointIndex(points={tuple(self._copy.shape)})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         points, lengths = (self._cloud.raw, self._lengths) if self._packed is None else (self._packed, None)
-        return {"points": points, "lengths": lengths, "nan_policy": self._policy}
+        return make_state(points=points, lengths=lengths, nan_policy=self._policy)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
+        state = read_state(PointIndex, state)
         try:
-            PointIndex.__init__(self, **state)
+            PointIndex.__init__(
+                self, state["points"], lengths=state["lengths"], nan_policy=state["nan_policy"]
+            )
         except GeometryError:
             # They became NaN after they were indexed. Let a search say so, and the rest of a checkpoint load.
             PointIndex.__init__(self, state["points"], lengths=state["lengths"], nan_policy="propagate")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.ops.options import compute_dtype
 from workbench.ops.surface import values_at
@@ -15,6 +15,7 @@ from workbench.torch_internals import GetAttrKey, register_pytree_node
 _LEAVES = ("points", "face_idx", "bary", "normals", "_corners")
 
 
+@public_class()
 @dataclass(frozen=True, eq=False)
 class Samples:
     """What `sample_surface` returns. It goes in wherever points do.
@@ -60,6 +61,22 @@ class Samples:
         )
         return blend(at_corners, self.bary).reshape((*self.bary.shape[:-1], *features))
 
+    def __getstate__(self) -> State:
+        return make_state(
+            points=self.points,
+            face_idx=self.face_idx,
+            bary=self.bary,
+            normals=self.normals,
+            corners=self._corners,
+            num_verts=self._num_verts,
+            packed=self._packed,
+        )
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Samples, state)
+        keys = "points", "face_idx", "bary", "normals", "corners", "num_verts", "packed"
+        Samples.__init__(self, *[state[key] for key in keys])
+
 
 def blend(at_corners: Tensor, bary: Tensor) -> Tensor:
     """(..., C) from values (..., 3, C) at a face's corners, by differences to stay accurate far out."""
@@ -83,4 +100,3 @@ register_pytree_node(
     serialized_type_name="workbench.Samples",
     flatten_with_keys_fn=_flatten_with_keys,
 )
-torch.serialization.add_safe_globals([Samples])

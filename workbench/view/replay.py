@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.diagnostics.recorder import RecordedStep, Recorder
+from workbench.diagnostics.recorder import RecordedStep, Recorder, loss_curves, run_status
 from workbench.view import markup, palette
 from workbench.view.arrays import Floats, as_array, finite_rows, thinned
 from workbench.view.chart import Axis, Band, Curve, chart
@@ -32,9 +32,9 @@ class Replay:
         self.steps = [kept.step for kept in self._kept]
         self.first_bad, self.last_good = recorder.first_bad, recorder.last_good
         self.first_nonfinite = recorder.first_nonfinite
-        self._before_nonfinite = recorder._verdict.before_nonfinite
-        self._spikes = list(recorder._verdict.spikes)
-        self._curves = curves = recorder._curves()
+        self._before_nonfinite = run_status(recorder).before_nonfinite
+        self._spikes = list(run_status(recorder).spikes)
+        self._curves = curves = loss_curves(recorder)
         self._colours = {name: palette.CURVES[i % len(palette.CURVES)] for i, name in enumerate(curves)}
         self._frames: dict[Place, Frame] = {}
 

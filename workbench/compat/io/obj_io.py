@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import old_name_getter
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat.io._files import (
     File,
@@ -37,6 +38,8 @@ from workbench.io.precision import cast_vertices
 from workbench.io.save import defect_warnings
 
 _ATLAS_ADVICE = "Use aux.verts_uvs, faces.textures_idx and aux.texture_images."
+
+__getattr__ = old_name_getter(__name__)  # For a class in the pickles of release 0.1.0.
 
 
 class Faces(NamedTuple):

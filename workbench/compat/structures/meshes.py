@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat._batches import BatchHolder, as_batch, occupied, wants_gradient
 from workbench.compat._triangles import Triangles, sum_at_verts, triangles_of, validated
@@ -40,6 +41,7 @@ _NO_TEXTURES = (
 )
 
 
+@public_class("workbench.compat.structures")
 class Meshes(BatchHolder):
     """A `wb.MeshBatch` with PyTorch3D's interface, and without textures.
 
@@ -115,6 +117,13 @@ class Meshes(BatchHolder):
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
         """A batch of the chosen meshes, even of one."""
         return self._of(MeshBatch([self._batch[i] for i in chosen(index, len(self))]))
+
+    def __getstate__(self) -> State:
+        """The caller's own vertex tensors are left out, because they would double the size."""
+        return make_state(batch=self._batch)
+
+    def __setstate__(self, state: State) -> None:
+        self._hold(read_state(Meshes, state)["batch"])
 
     def __repr__(self) -> str:
         return repr(self._batch).replace("MeshBatch", type(self).__name__, 1)
@@ -341,4 +350,3 @@ register_pytree_node(
     serialized_type_name="workbench.compat.Meshes",
     flatten_with_keys_fn=lambda meshes: ([(GetAttrKey("_batch"), meshes._batch)], None),
 )
-torch.serialization.add_safe_globals([Meshes])

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.compat._arguments import check_tensor
 from workbench.compat.structures._layouts import (
     as_items,
@@ -27,6 +28,7 @@ from workbench.torch_internals import GetAttrKey, register_pytree_node
 _Rows: TypeAlias = Tensor | Sequence[Tensor]
 
 
+@public_class("workbench.compat.structures")
 class Pointclouds:
     """Clouds of different sizes, perhaps with normals and features, under PyTorch3D's interface.
 
@@ -80,6 +82,21 @@ class Pointclouds:
             return joined([rows[..., :0, :], *[parts[i] for i in items]], -2)
 
         return self._of(tuple(self._counts[i] for i in items), self._mapped(pick)._rows)
+
+    def __getstate__(self) -> State:
+        own_attributes = vars(Pointclouds._of((), {}))
+        return make_state(
+            num_points=self._counts,
+            packed=self._rows,
+            padded=self._given,
+            # What a subclass or a user has added.
+            attributes={name: value for name, value in vars(self).items() if name not in own_attributes},
+        )
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Pointclouds, state)
+        vars(self).update(state["attributes"])
+        self._counts, self._rows, self._given = state["num_points"], state["packed"], state["padded"]
 
     def __repr__(self) -> str:
         shapes = [f"{name}={tuple(rows.shape)}" for name, rows in self._rows.items()]
@@ -268,4 +285,3 @@ register_pytree_node(
         list(clouds._counts),
     ),
 )
-torch.serialization.add_safe_globals([Pointclouds])

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import overload
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, preview
 from workbench.diagnostics.defects.kinds import DEFECTS, SEVERITIES, by_severity, summary, worst
 from workbench.diagnostics.table import Table, printable
@@ -12,6 +13,7 @@ _SHOWN_FILES = 20
 _SHOWN_EXTENSIONS = 40
 
 
+@public_class()
 @dataclass(frozen=True)
 class AuditRow:
     """What `audit` found in one file. For a file that holds a batch, the counts are totals.
@@ -37,7 +39,24 @@ class AuditRow:
     defects: dict[str, int] = field(default_factory=dict)
     bad_items: list[int | tuple[int, ...]] = field(default_factory=list)
 
+    def __getstate__(self) -> State:
+        return make_state(
+            path=self.path,
+            ok=self.ok,
+            error=self.error,
+            num_verts=self.num_verts,
+            num_faces=self.num_faces,
+            defects=self.defects,
+            bad_items=self.bad_items,
+        )
 
+    def __setstate__(self, state: State) -> None:
+        state = read_state(AuditRow, state)
+        keys = "path", "ok", "error", "num_verts", "num_faces", "defects", "bad_items"
+        AuditRow.__init__(self, *[state[key] for key in keys])
+
+
+@public_class()
 class Audit(Sequence[AuditRow]):
     """One `AuditRow` for each file, in order. Print it to see the worst files first.
 
@@ -63,8 +82,12 @@ class Audit(Sequence[AuditRow]):
         self.skipped = dict(skipped or {})
         self.passed_over = dict(passed_over or {})
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"passed_over": {}, **state})  # Release 0.1.0 did not store it.
+    def __getstate__(self) -> State:
+        return make_state(rows=self._rows, skipped=self.skipped, passed_over=self.passed_over)
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Audit, state)
+        Audit.__init__(self, state["rows"], state["skipped"], state["passed_over"])
 
     @property
     def ok(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, SupportsIndex, overload
 
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted
 from workbench.diagnostics.defects.connectivity import indices
 from workbench.diagnostics.defects.fields import Field, bad_fields, bad_vertices
@@ -28,6 +29,7 @@ class Findings(NamedTuple):
     bad_fields: tuple[Field, ...] = ()
 
 
+@public_class()
 class Report:
     """The defects that `diagnose` found. Print it to see what each one breaks and how to fix it.
 
@@ -98,16 +100,28 @@ class Report:
     def __bool__(self) -> bool:
         raise TypeError("A report is neither true nor false. Use report.ok.")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         content = self._content
-        if isinstance(content, Findings):
+        if not isinstance(content, Findings):
+            return make_state(mesh=self._mesh, items=content)
+        return make_state(
+            mesh=self._mesh,
             # An item's indices are views, which would be stored with those of its whole batch.
-            content = content._replace(indices={key: standalone(x) for key, x in content.indices.items()})
-        return {"_content": content, "_mesh": self._mesh}
+            indices={key: standalone(found) for key, found in content.indices.items()},
+            num_verts=content.num_verts,
+            num_faces=content.num_faces,
+            nonfinite_fields=content.bad_fields,
+        )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if isinstance(self._content, Findings) and "nonfinite_data" not in self._content.indices:
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Report, state)
+        self._mesh = state["mesh"]
+        if "items" in state:
+            self._content = state["items"]
+            return
+        keys = "indices", "num_verts", "num_faces", "nonfinite_fields"
+        self._content = Findings(*[state[key] for key in keys])
+        if "nonfinite_data" not in self._content.indices:
             # The report is older than this key, but its snapshot has the data.
             assert isinstance(self._mesh, Mesh)
             found, fields = self._content.indices, bad_fields(self._mesh)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, nonfinite_points
 from workbench.diagnostics.outliers import exploding, lengths
 from workbench.diagnostics.snapshots import Aside
@@ -25,6 +26,7 @@ _ADVICE = {
 }
 
 
+@public_class()
 @dataclass(frozen=True, eq=False, repr=False)
 class GradientFlow:
     """The gradients that `gradient_flow` found. Print it to compare the terms and see what is flagged.
@@ -69,6 +71,13 @@ class GradientFlow:
 
     def _repr_html_(self) -> str:
         return self._table().html()
+
+    def __getstate__(self) -> State:
+        return make_state(grad=self.grad, terms=self.terms, losses=self.losses, mesh=self._mesh)
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(GradientFlow, state)
+        GradientFlow.__init__(self, state["grad"], state["terms"], state["losses"], state["mesh"])
 
     def _table(self) -> Table:
         values, flags = {name: loss.item() for name, loss in self.losses.items()}, self.flags

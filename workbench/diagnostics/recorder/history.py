@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.diagnostics.snapshots import tensors_of
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Topology
 
-_MOST_BUCKETS = 2000
-_SPIKE_SHARE = 0.25  # Of each bound, the most that goes to spikes.
+_MAX_BUCKETS = 2000
+_SPIKE_FRACTION = 0.25  # Spikes may use at most this fraction of each bound.
 
 
+@public_class()
 @dataclass(frozen=True, eq=False, repr=False)
 class RecordedStep:
     """One step of a run, as `recorder[step]` returns it. Its tensors are detached copies on the CPU.
@@ -42,93 +44,162 @@ class RecordedStep:
     skipped: bool = False
 
     def __repr__(self) -> str:
-        state = f", fault={self.fault!r}" if self.fault else ", skipped=True" if self.skipped else ""
-        return f"RecordedStep(step={self.step}, losses={self.losses}{state})"
+        text = f"step={self.step}, losses={self.losses}"
+        if self.fault:
+            text += f", fault={self.fault!r}"
+        elif self.skipped:
+            text += ", skipped=True"
+        return f"RecordedStep({text})"
+
+    def __getstate__(self) -> State:
+        return make_state(
+            step=self.step,
+            mesh=self.mesh,
+            grad=self.grad,
+            losses=self.losses,
+            fault=self.fault,
+            skipped=self.skipped,
+        )
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(RecordedStep, state)
+        keys = "step", "mesh", "grad", "losses", "fault", "skipped"
+        RecordedStep.__init__(self, *[state[key] for key in keys])
 
 
-class Frames:
-    """Every n-th step, where n doubles whenever they pass a bound, and the start of the latest spikes."""
+@dataclass
+class StepHistory:
+    """A bounded selection of a run's steps.
 
-    def __init__(self, max_steps: float, max_bytes: float) -> None:
-        self._max_steps, self._max_bytes = max_steps, max_bytes
-        self._seen, self._stride = 0, 1
-        self.kept: list[RecordedStep] = []
-        self.spikes: list[RecordedStep] = []
+    Attributes:
+        evenly_spaced: Every `stride`-th step. The stride doubles whenever the steps exceed a bound.
+        spike_starts: The first step of each of the latest spikes.
+    """
 
-    def add(self, frame: RecordedStep, pinned: list[RecordedStep], spike: RecordedStep | None) -> None:
-        """`pinned` are kept elsewhere, come what may. They count towards the bounds."""
-        if self._seen % self._stride == 0:
-            self.kept.append(frame)
-        self._seen += 1
-        if spike is not None:
-            self.spikes.append(spike)
-        while self.spikes and (self._exceed(self.spikes, _SPIKE_SHARE) or self._exceed(self.spikes + pinned)):
-            del self.spikes[0]
-        while self.kept and self._exceed(self.kept + self.spikes + pinned):
-            self.kept, self._stride = self.kept[::2] if len(self.kept) > 1 else [], 2 * self._stride
+    max_steps: float
+    max_bytes: float
+    num_seen: int = 0
+    stride: int = 1
+    evenly_spaced: list[RecordedStep] = field(default_factory=list)
+    spike_starts: list[RecordedStep] = field(default_factory=list)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"spikes": [], **state})  # Release 0.1.0 stored none.
+    def add(self, record: RecordedStep, pinned: list[RecordedStep], spike_start: RecordedStep | None) -> None:
+        """Offer the next step, and drop steps until the bounds hold again.
 
-    def _exceed(self, frames: list[RecordedStep], share: float = 1.0) -> bool:
-        distinct = by_step(frames).values()
-        return len(distinct) > share * self._max_steps or size_in_bytes(distinct) > share * self._max_bytes
+        Args:
+            pinned: Steps that the caller keeps in any case. They count toward the bounds.
+            spike_start: The first step of the spike that `record` ends, if it ends one.
+        """
+        if self.num_seen % self.stride == 0:
+            self.evenly_spaced.append(record)
+        self.num_seen += 1
+        spikes = self.spike_starts
+        if spike_start is not None:
+            spikes.append(spike_start)
+        while spikes and (
+            self._is_over_budget(spikes, _SPIKE_FRACTION) or self._is_over_budget(spikes + pinned)
+        ):
+            del spikes[0]
+        while self.evenly_spaced and self._is_over_budget(self.evenly_spaced + spikes + pinned):
+            self.evenly_spaced = self.evenly_spaced[::2] if len(self.evenly_spaced) > 1 else []
+            self.stride *= 2
+
+    def to_state(self) -> State:
+        return {
+            "max_steps": self.max_steps,
+            "max_bytes": self.max_bytes,
+            "num_seen": self.num_seen,
+            "stride": self.stride,
+            "evenly_spaced": self.evenly_spaced,
+            "spike_starts": self.spike_starts,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        keys = "max_steps", "max_bytes", "num_seen", "stride", "evenly_spaced", "spike_starts"
+        return cls(*[state[key] for key in keys])
+
+    def _is_over_budget(self, records: list[RecordedStep], fraction: float = 1.0) -> bool:
+        distinct = by_step_number(records).values()
+        return (
+            len(distinct) > fraction * self.max_steps or size_in_bytes(distinct) > fraction * self.max_bytes
+        )
 
 
-class Point(NamedTuple):
+class LossPoint(NamedTuple):
+    """The value of each term of the loss at one step."""
+
     step: int
     losses: dict[str, float]
 
     @property
     def total(self) -> float:
-        """NaN ranks highest, so that thinning keeps it."""
+        """The sum of the terms. NaN counts as infinity, so that thinning keeps it as a maximum."""
         total = sum(self.losses.values())
         return math.inf if math.isnan(total) else total
 
 
-class Curve:
-    """The lowest and the highest point of each run of n steps, so that no spike is thinned away."""
+@dataclass
+class LossHistory:
+    """A run's loss curve in bounded memory.
 
-    def __init__(self) -> None:
-        self._seen, self._stride = 0, 1
-        self._buckets: list[list[Point]] = []
+    Attributes:
+        buckets: The lowest and the highest point of every `stride` consecutive steps, so that no spike is
+            thinned away. The stride doubles whenever there would be too many buckets.
+    """
 
-    def add(self, point: Point) -> None:
-        if self._seen % self._stride == 0:
-            if len(self._buckets) == _MOST_BUCKETS:
-                pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
-                self._buckets, self._stride = [_extremes(a + b) for a, b in pairs], 2 * self._stride
-            self._buckets.append([])
-        self._buckets[-1] = _extremes([*self._buckets[-1], point])
-        self._seen += 1
+    num_seen: int = 0
+    stride: int = 1
+    buckets: list[list[LossPoint]] = field(default_factory=list)
 
-    def points(self) -> list[Point]:
-        return [point for bucket in self._buckets for point in bucket]
+    def add(self, point: LossPoint) -> None:
+        if self.num_seen % self.stride == 0:
+            if len(self.buckets) == _MAX_BUCKETS:
+                pairs = zip(self.buckets[::2], self.buckets[1::2], strict=True)
+                self.buckets = [_min_and_max(first + second) for first, second in pairs]
+                self.stride *= 2
+            self.buckets.append([])
+        self.buckets[-1] = _min_and_max([*self.buckets[-1], point])
+        self.num_seen += 1
+
+    def points(self) -> list[LossPoint]:
+        return [point for bucket in self.buckets for point in bucket]
+
+    def to_state(self) -> State:
+        buckets = [[tuple(point) for point in bucket] for bucket in self.buckets]
+        return {"num_seen": self.num_seen, "stride": self.stride, "buckets": buckets}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        buckets = [[LossPoint(*point) for point in bucket] for bucket in state["buckets"]]
+        return cls(state["num_seen"], state["stride"], buckets)
 
 
-def by_step(frames: Iterable[RecordedStep]) -> dict[int, RecordedStep]:
-    """In order of their numbers. Of two records of one step, the later counts."""
-    return dict(sorted({frame.step: frame for frame in frames}.items()))
+def by_step_number(records: Iterable[RecordedStep]) -> dict[int, RecordedStep]:
+    """The records by their numbers, in order. Of two records of one step, the later in `records` is kept."""
+    return dict(sorted({record.step: record for record in records}.items()))
 
 
-def share_topologies(frames: Iterable[RecordedStep]) -> None:
-    """A pickle keeps the faces that steps share as one tensor, but gives each mesh a topology of its own."""
-    known: dict[object, Topology] = {}
-    for frame in frames:
-        topology = frame.mesh.topology
+def share_topologies(records: Iterable[RecordedStep]) -> None:
+    """Make unpickled steps share their `Topology` objects again, as they did when they were logged.
+
+    A pickle keeps shared faces as one tensor, but gives each mesh a topology of its own.
+    """
+    topologies: dict[object, Topology] = {}
+    for record in records:
+        topology = record.mesh.topology
         key = id(topology.faces), id(topology.seams), *topology.item_counts()
-        frame.mesh.topology = known.setdefault(key, topology)
+        record.mesh.topology = topologies.setdefault(key, topology)
 
 
-def size_in_bytes(frames: Collection[RecordedStep]) -> int:
-    """Of all their tensors. Those that frames share, such as faces, count once."""
-    held = {id(part): part for frame in frames for part in (frame.grad, *tensors_of(frame.mesh))}
-    owners = {id(frame.mesh.topology): frame.mesh.topology for frame in frames}.values()
-    segments = [
-        items for topology in owners for items in (topology.vertex_items, topology.face_items) if items
-    ]
-    return sum(part.nbytes for part in [*held.values(), *(s.owners for s in segments)] if part is not None)
+def size_in_bytes(records: Collection[RecordedStep]) -> int:
+    """The memory of these steps' tensors. A tensor that steps share, such as their faces, counts once."""
+    tensors = [tensor for record in records for tensor in (record.grad, *tensors_of(record.mesh))]
+    for record in records:
+        if isinstance(record.mesh, MeshBatch):
+            tensors += [segments.owners for segments in record.mesh.segments()]
+    return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor is not None}.values())
 
 
-def _extremes(points: list[Point]) -> list[Point]:
+def _min_and_max(points: list[LossPoint]) -> list[LossPoint]:
     return [min(points, key=lambda point: point.total), max(points, key=lambda point: point.total)]

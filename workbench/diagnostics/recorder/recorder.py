@@ -7,31 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, preview
-from workbench.diagnostics.recorder.divergence import Judge
+from workbench.diagnostics.recorder.divergence import StepChecker
+from workbench.diagnostics.recorder.gradient_hook import GradientHook
 from workbench.diagnostics.recorder.history import (
-    Curve,
-    Frames,
-    Point,
+    LossHistory,
+    LossPoint,
     RecordedStep,
-    by_step,
+    StepHistory,
+    by_step_number,
     share_topologies,
 )
-from workbench.diagnostics.recorder.verdict import Verdict
-from workbench.diagnostics.recorder.watching import Watch
+from workbench.diagnostics.recorder.status import RunStatus
 from workbench.diagnostics.snapshots import copy_of, snapshot
 from workbench.diagnostics.table import Table
 from workbench.mesh import MeshLike, as_mesh
 
 Losses = Tensor | float | Mapping[str, Tensor | float]
 
-_SHOWN_SPIKES = 5
-_NO_GRADIENT = (
+_MAX_SPIKES_SHOWN = 5
+_NO_GRADIENT_NOTE = (
     "No gradient arrived, so none was checked. Watch the mesh that the loss is computed from, "
     "and log it after backward()."
 )
 
 
+@public_class()
 class Recorder:
     """A training run's meshes, gradients and losses, in bounded memory.
 
@@ -62,27 +64,31 @@ class Recorder:
     """
 
     def __init__(self, *, max_steps: int = 200, max_bytes: float = 256e6, explosion: float = 100.0) -> None:
-        for name, value, least in ("max_steps", max_steps, 3), ("max_bytes", max_bytes, 0):
-            if not value >= least:
-                raise ValueError(f"Recorder: {name} must be at least {least}, not {value}.")
+        for name, value, minimum in ("max_steps", max_steps, 3), ("max_bytes", max_bytes, 0):
+            if not value >= minimum:
+                raise ValueError(f"Recorder: {name} must be at least {minimum}, not {value}.")
         if not explosion > 1:
             raise ValueError(f"Recorder: explosion must be above 1, not {explosion}.")
-        self._judge = Judge(float(explosion))  # A NumPy number would keep `torch.load` from opening it.
-        self._watch, self._frames, self._curve = Watch(), Frames(float(max_steps), float(max_bytes)), Curve()
-        self._count = 0
-        self._watched = self._caught = False  # Whether any gradient was ever asked for, and ever arrived.
+        # Python floats, because a NumPy number would keep `torch.load` from opening the recorder.
+        self._checker = StepChecker(float(explosion))
+        self._step_history = StepHistory(float(max_steps), float(max_bytes))
+        self._loss_history = LossHistory()
+        self._status = RunStatus()
+        self._hook = GradientHook()
         self._latest: RecordedStep | None = None
-        self._verdict = Verdict()
+        self._num_logged = 0
+        self._was_watching = False
+        self._has_seen_gradient = False
 
     def watch(self, mesh: MeshLike) -> None:
-        """Catch the gradient of these vertices in the next `backward()`, for `log`.
+        """Capture the gradient of these vertices in the next `backward()`, for `log`.
 
         Call it at every step for a network's output. For a parameter, once is enough.
         """
         verts = as_mesh(mesh).verts
         if verts.requires_grad:
-            self._watch.follow(verts)
-            self._watched = True
+            self._hook.attach(verts)
+            self._was_watching = True
         elif torch.is_grad_enabled():
             raise ValueError(
                 "Recorder.watch: these vertices do not require grad, so no gradient will reach them. "
@@ -97,21 +103,21 @@ class Recorder:
         Args:
             mesh: A mesh, a point cloud, or a batch of either.
             losses: A scalar, or a dict of the terms that add up to the loss.
-            step: Its number, above the last one. By default the next, from 0.
+            step: The step's number, which must exceed the previous one. By default steps count up from 0.
             scaler: The `torch.amp.GradScaler`, if any. The gradient is then unscaled, and an overflow that
                 the scaler answers by backing off is not a bad step.
         """
-        mesh, values, step = as_mesh(mesh), _as_losses(losses), self._next_step(step)
-        grad, scale = self._gradient(mesh.verts, scaler)
-        copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
-        frame, surge = self._judge.judged(RecordedStep(step, copy, grad, values), scale)
-        self._latest = frame
-        self._count += 1
-        self._caught |= grad is not None
-        spike = self._verdict.note(frame, surge)
-        if values:
-            self._curve.add(Point(step, values))
-        self._frames.add(frame, self._pinned(), spike)
+        mesh, terms, step = as_mesh(mesh), _as_loss_terms(losses), self._next_step_number(step)
+        grad, loss_scale = self._unscaled_gradient(mesh.verts, scaler)
+        mesh_copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
+        checked = self._checker.check(RecordedStep(step, mesh_copy, grad, terms), loss_scale)
+        self._latest = checked.record
+        self._num_logged += 1
+        self._has_seen_gradient |= grad is not None
+        spike_start = self._status.update(checked)
+        if terms:
+            self._loss_history.add(LossPoint(step, terms))
+        self._step_history.add(checked.record, self._pinned_steps(), spike_start)
 
     @property
     def first_bad(self) -> int | None:
@@ -119,41 +125,41 @@ class Recorder:
 
         That is the first non-finite step, or the start of an explosion from which the run has not recovered.
         """
-        return _number(self._verdict.turn and self._verdict.turn.bad)
+        return _step_number(self._status.failure and self._status.failure.first)
 
     @property
     def last_good(self) -> int | None:
         """The number of the last good step before `first_bad`, or of the run if none is bad, or None."""
-        return _number(self._verdict.last_good)
+        return _step_number(self._status.last_good)
 
     @property
     def first_nonfinite(self) -> int | None:
         """The number of the first step with NaN or infinity, or None. An explosion may have led up to it."""
-        return _number(self._verdict.first_nonfinite)
+        return _step_number(self._status.first_nonfinite)
 
     @property
     def spikes(self) -> list[int]:
         """The number of the first step of each explosion from which the run recovered: the latest 1,000."""
-        return [spike.first for spike in self._verdict.spikes]
+        return [spike.first for spike in self._status.spikes]
 
     @property
     def steps(self) -> list[int]:
         """The numbers of the steps that are kept, in order."""
-        return list(self._kept())
+        return list(self._kept_steps())
 
     def __getitem__(self, step: int) -> RecordedStep:
         """The kept step of this number."""
-        kept = self._kept()
+        kept = self._kept_steps()
         if step is None or operator.index(step) not in kept:
             listed = preview(list(kept), 8) or "none"
             raise KeyError(f"Step {step} is not among those kept ({listed}). See recorder.steps.")
         return kept[operator.index(step)]
 
     def __iter__(self) -> Iterator[RecordedStep]:
-        return iter(self._kept().values())
+        return iter(self._kept_steps().values())
 
     def __len__(self) -> int:
-        return len(self._kept())
+        return len(self._kept_steps())
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -161,33 +167,45 @@ class Recorder:
     def _repr_html_(self) -> str:
         return self._table().html()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_verdict" not in state:  # As release 0.1.0 stored it.
-            marks = [vars(self).pop(name) for name in ("_last_good", "_first_bad", "_first_skip")]
-            kept = by_step(filter(None, [*self._frames.kept, *marks, self._latest]))
-            self._verdict = Verdict()
-            self._verdict.resume(list(kept.values()), *marks)
-        share_topologies(self)
+    def __getstate__(self) -> State:
+        """The gradient hook is left out, because it belongs to a tensor of this process."""
+        own_attributes = vars(Recorder())
+        return make_state(
+            checker=self._checker.to_state(),
+            steps=self._step_history.to_state(),
+            losses=self._loss_history.to_state(),
+            status=self._status.to_state(),
+            latest=self._latest,
+            num_logged=self._num_logged,
+            was_watching=self._was_watching,
+            has_seen_gradient=self._has_seen_gradient,
+            # What a subclass or a user has added.
+            attributes={name: value for name, value in vars(self).items() if name not in own_attributes},
+        )
 
-    def _curves(self) -> dict[str, tuple[list[int], list[float]]]:
-        """Each term's steps and values: all of a short run, or the extremes and the kept steps."""
-        points = dict(self._curve.points()) | {frame.step: frame.losses for frame in self}
-        curves: dict[str, tuple[list[int], list[float]]] = {}
-        for step in sorted(points):
-            for name, value in points[step].items():
-                steps, values = curves.setdefault(name, ([], []))
-                steps.append(step)
-                values.append(value)
-        return curves
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Recorder, state)
+        vars(self).update(state["attributes"])
+        self._checker = StepChecker.from_state(state["checker"])
+        self._step_history = StepHistory.from_state(state["steps"])
+        self._loss_history = LossHistory.from_state(state["losses"])
+        self._status = RunStatus.from_state(state["status"])
+        self._hook = GradientHook()
+        self._latest = state["latest"]
+        self._num_logged = state["num_logged"]
+        self._was_watching = state["was_watching"]
+        self._has_seen_gradient = state["has_seen_gradient"]
+        share_topologies(self._kept_steps().values())
 
-    def _pinned(self) -> list[RecordedStep]:
-        return [] if self._latest is None else [self._latest, *self._verdict.needed()]
+    def _pinned_steps(self) -> list[RecordedStep]:
+        """The steps that are kept even beyond the bounds."""
+        return [] if self._latest is None else [self._latest, *self._status.key_steps()]
 
-    def _kept(self) -> dict[int, RecordedStep]:
-        return by_step([*self._frames.kept, *self._frames.spikes, *self._pinned()])
+    def _kept_steps(self) -> dict[int, RecordedStep]:
+        history = self._step_history
+        return by_step_number([*history.evenly_spaced, *history.spike_starts, *self._pinned_steps()])
 
-    def _next_step(self, step: int | None) -> int:
+    def _next_step_number(self, step: int | None) -> int:
         if step is None:
             return 0 if self._latest is None else self._latest.step + 1
         if not hasattr(step, "__index__"):
@@ -199,12 +217,14 @@ class Recorder:
             )
         return operator.index(step)
 
-    def _gradient(self, verts: Tensor, scaler: Any) -> tuple[Tensor | None, float | None]:
-        """The unscaled gradient, and the scale if there was one."""
+    def _unscaled_gradient(self, verts: Tensor, scaler: Any) -> tuple[Tensor | None, float | None]:
+        """A copy of this step's gradient (..., V, 3), and the loss scale that was divided out of it."""
         if scaler is not None and not hasattr(scaler, "get_scale"):
             raise TypeError(f"Recorder.log: scaler must be a GradScaler, not a {type(scaler).__name__}.")
-        self._watch.scaler = scaler = scaler if scaler is not None and scaler.is_enabled() else None
-        grad, scale = self._watch.take()
+        if scaler is not None and not scaler.is_enabled():
+            scaler = None
+        self._hook.scaler = scaler
+        grad, loss_scale = self._hook.pop()
         if grad is None and scaler is None and (verts.is_leaf or verts.retains_grad):
             grad = verts.grad  # With a scaler, there is no telling whether this is unscaled yet.
         if grad is None:
@@ -217,28 +237,29 @@ class Recorder:
         grad = copy_of(grad.to_dense())
         if scaler is None:
             return grad, None
-        scale = scaler.get_scale() if scale is None else scale
-        return grad.to(torch.promote_types(grad.dtype, torch.float32)) / scale, scale
+        if loss_scale is None:
+            loss_scale = scaler.get_scale()
+        return grad.to(torch.promote_types(grad.dtype, torch.float32)) / loss_scale, loss_scale
 
     def _table(self) -> Table:
-        verdict = self._verdict
-        title = f"Recorder: {counted(self._count, 'step')} logged, {len(self):,} kept"
-        spikes = verdict.spikes[-_SHOWN_SPIKES:]
-        rows = [["spike", spike.span(), _total(spike.losses), spike.fault] for spike in spikes]
+        status = self._status
+        title = f"Recorder: {counted(self._num_logged, 'step')} logged, {len(self):,} kept"
+        spikes = status.spikes[-_MAX_SPIKES_SHOWN:]
+        rows = [["spike", spike.span(), _format_total(spike.losses), spike.fault] for spike in spikes]
         notes = []
-        if verdict.spikes:
-            notes.append(f"It recovered from {counted(verdict.spike_count, 'spike')}. See recorder.spikes.")
-        if verdict.turn is None:
-            title += ", no lasting fault" if verdict.spikes else ", none bad"
-            if self._count and self._watched and not self._caught:
-                notes.append(_NO_GRADIENT)
+        if status.spikes:
+            notes.append(f"It recovered from {counted(status.num_spikes, 'spike')}. See recorder.spikes.")
+        if status.failure is None:
+            title += ", no lasting fault" if status.spikes else ", none bad"
+            if self._num_logged and self._was_watching and not self._has_seen_gradient:
+                notes.append(_NO_GRADIENT_NOTE)
         else:
-            marks = {"last good": verdict.turn.good, "first bad": verdict.turn.bad}
+            key_steps = {"last good": status.failure.before, "first bad": status.failure.first}
             if self.first_nonfinite != self.first_bad:
-                marks["first non-finite"] = verdict.first_nonfinite
-            for name, frame in marks.items():
-                if frame is not None:
-                    rows.append([name, str(frame.step), _total(frame.losses), frame.fault or ""])
+                key_steps["first non-finite"] = status.first_nonfinite
+            for label, record in key_steps.items():
+                if record is not None:
+                    rows.append([label, str(record.step), _format_total(record.losses), record.fault or ""])
             notes.append(
                 f"Replay it with wb.show(recorder), look at recorder[{self.first_bad}].mesh and .grad, "
                 "or rerun under wb.trace_nan()."
@@ -246,26 +267,50 @@ class Recorder:
         return Table(title, ["", "Step", "Loss", "Fault"], rows, "\n".join(notes))
 
 
-def _number(frame: RecordedStep | None) -> int | None:
-    return None if frame is None else frame.step
+def run_status(recorder: Recorder) -> RunStatus:
+    """A recorder's spikes and key steps in full, for viewers. Users see only their numbers."""
+    return recorder._status
 
 
-def _total(losses: dict[str, float]) -> str:
+def loss_curves(recorder: Recorder) -> dict[str, tuple[list[int], list[float]]]:
+    """The step numbers and the values of each term of the loss, for viewers.
+
+    A short run has all of its steps. A long one has the extremes of each stretch, and the kept steps.
+    """
+    losses_by_step = dict(recorder._loss_history.points()) | {
+        record.step: record.losses for record in recorder
+    }
+    curves: dict[str, tuple[list[int], list[float]]] = {}
+    for step in sorted(losses_by_step):
+        for name, value in losses_by_step[step].items():
+            steps, values = curves.setdefault(name, ([], []))
+            steps.append(step)
+            values.append(value)
+    return curves
+
+
+def _step_number(record: RecordedStep | None) -> int | None:
+    return None if record is None else record.step
+
+
+def _format_total(losses: dict[str, float]) -> str:
     return f"{sum(losses.values()):.3g}" if losses else "-"
 
 
-def _as_losses(losses: Losses | None) -> dict[str, float]:
-    terms = {} if losses is None else losses if isinstance(losses, Mapping) else {"loss": losses}
-    values = {}
-    for name, value in terms.items():
-        try:
-            values[str(name)] = float(value.detach() if isinstance(value, Tensor) else value)
-        except (TypeError, ValueError, RuntimeError):
-            kind = (
-                f"of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
-            )
-            raise ValueError(
-                f"Recorder.log: {name!r} must be one real number, but is {kind}. "
-                "Pass a scalar or a dict of scalars."
-            ) from None
-    return values
+def _as_loss_terms(losses: Losses | None) -> dict[str, float]:
+    if losses is None:
+        return {}
+    if not isinstance(losses, Mapping):
+        losses = {"loss": losses}
+    return {str(name): _as_float(name, value) for name, value in losses.items()}
+
+
+def _as_float(name: str, value: Any) -> float:
+    try:
+        return float(value.detach() if isinstance(value, Tensor) else value)
+    except (TypeError, ValueError, RuntimeError):
+        actual = f"of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+        raise ValueError(
+            f"Recorder.log: {name!r} must be one real number, but is {actual}. "
+            "Pass a scalar or a dict of scalars."
+        ) from None

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.diagnostics.defects.geometry import Survey
 from workbench.diagnostics.defects.kinds import DEFECTS
 from workbench.diagnostics.defects.packing import Pack, divided, singles_of, slices
@@ -29,15 +30,8 @@ DEFAULT_FIXES = (
 
 _CPU = torch.device("cpu")
 
-# The one action under each key that a result from release 0.1.0 stands for, where it is not "dropped".
-_STORED_ACTIONS = {
-    "duplicate_vertices": "welded",
-    "nonmanifold_edges": "cut",
-    "nonmanifold_vertices": "split",
-    "flipped_faces": "turned over",
-}
 
-
+@public_class()
 @dataclass(frozen=True, eq=False, repr=False)
 class Repaired:
     """The result of `repair`. Print it to see what was done, and what is left and why.
@@ -69,15 +63,21 @@ class Repaired:
     remaining: dict[str, Tensor] | list[dict[str, Tensor]]
     opened: int
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "actions" not in state:
-            is_batch = isinstance(state["changes"], list)
-            items = state["changes"] if is_batch else [state["changes"]]
-            actions = [{k: {_STORED_ACTIONS.get(k, "dropped"): x} for k, x in item.items()} for item in items]
-            remaining: list[dict[str, Tensor]] = [{} for _ in items]
-            added: dict[str, list[Any]] = {"actions": actions, "remaining": remaining}
-            state = state | {"opened": 0} | {name: x if is_batch else x[0] for name, x in added.items()}
-        self.__dict__.update(state)
+    def __getstate__(self) -> State:
+        return make_state(
+            mesh=self.mesh,
+            vertex_map=self.vertex_map,
+            face_map=self.face_map,
+            changes=self.changes,
+            actions=self.actions,
+            remaining=self.remaining,
+            opened=self.opened,
+        )
+
+    def __setstate__(self, state: State) -> None:
+        state = read_state(Repaired, state)
+        keys = "mesh", "vertex_map", "face_map", "changes", "actions", "remaining", "opened"
+        Repaired.__init__(self, *[state[key] for key in keys])
 
     def __repr__(self) -> str:
         return self._table().text()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.checkpoints import public_class
 from workbench.checks import preview
 from workbench.diagnostics.tracing.origin import Origin
 from workbench.diagnostics.tracing.sites import Site
@@ -42,6 +43,7 @@ _HINTS = {
 }
 
 
+@public_class()
 class NaNOriginError(FloatingPointError):
     """`trace_nan` saw an operator make a NaN out of values that were not NaN.
 
