@@ -11,7 +11,7 @@ import trimesh
 
 import workbench as wb
 from tests.io.samples import CORNERS, FACES, PYRAMID, VERTS, glb, gltf
-from workbench.io.formats.gltf import layout as glb_layout
+from workbench.io.formats.gltf import primitives
 
 pytestmark = pytest.mark.filterwarnings("error:save")
 
@@ -148,7 +148,7 @@ def test_alternating_materials_do_not_get_a_primitive_for_each_face(path):
 
 
 def test_many_parts_do_not_each_refer_to_all_the_vertices(path, monkeypatch):
-    monkeypatch.setattr(glb_layout, "_SPARE_VERTICES", 0)
+    monkeypatch.setattr(primitives, "_EXTRA_VERTICES_ALLOWED", 0)
     sphere = wb.examples.sphere(2)
     with pytest.warns(UserWarning, match="renumbers the vertices"):
         loaded = round_trip(

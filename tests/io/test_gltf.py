@@ -101,7 +101,7 @@ def with_accessor(**fields):
         (glb(*gltf(PYRAMID, extensions={"CESIUM_RTC": {"center": [1, 2, 3]}})), "CESIUM_RTC"),
         (glb(*gltf(PYRAMID, scenes=[{"nodes": []}, {"nodes": [0]}])), "default scene shows none"),
         (glb(*gltf(PYRAMID | {"mode": 0, "indices": np.uint8([0, 5])})), "points is out of range"),
-        (glb(*gltf(PYRAMID | {"indices": np.uint8([0, 1, 2, 3])})), "no multiple of 3"),
+        (glb(*gltf(PYRAMID | {"indices": np.uint8([0, 1, 2, 3])})), "not a multiple of 3"),
         (glb(*gltf(PYRAMID | {"NORMAL": np.float32(VERTS[:4])})), "4 values of NORMAL for 5"),
         (glb(*gltf(PYRAMID | {"mode": 6})), "fans"),
         (glb(*gltf(PYRAMID | {"mode": 1})), "no triangles or points"),

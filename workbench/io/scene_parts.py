@@ -26,7 +26,7 @@ class NameTable:
         return self.indices.setdefault(name, len(self.indices)) if name else -1
 
 
-def byte_size(part: Contents) -> int:
+def nbytes(part: Contents) -> int:
     return sum(
         x.nbytes for x in (part.verts, part.faces, *part.vertex_data.values(), *part.face_data.values())
     )
@@ -92,7 +92,7 @@ def _transform_directions(vertex_data: Arrays, linear: np.ndarray, handedness: i
     return result
 
 
-def with_labels(part: Contents, **labels: int) -> Contents:
+def add_labels(part: Contents, **labels: int) -> Contents:
     """The part with more face data (F,), each of which has one value on all faces."""
     columns = {name: np.full(len(part.faces), label) for name, label in labels.items()}
     return part._replace(face_data={**part.face_data, **columns})

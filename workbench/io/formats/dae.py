@@ -20,10 +20,10 @@ from workbench.io.ragged import Ragged
 from workbench.io.scene_parts import (
     BYTES_PER_COPY,
     NameTable,
-    byte_size,
+    add_labels,
     join_parts,
+    nbytes,
     transform_part,
-    with_labels,
 )
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.weld import weld_vertices
@@ -35,9 +35,8 @@ _HAS_NAN = "it holds NaN, which the COLLADA reader would turn into 0; export it 
 def read_dae(source: Source) -> Contents:
     """The polygons of the scene, in world space. Each corner has its own vertex, until `load` welds them."""
     require_packages(source.suffix, {"collada": "pycollada"})
-    with reraise_as_format_error(
-        f"it cannot be read as {source.suffix[1:].upper()}; it may be damaged or truncated"
-    ):
+    file_type = source.suffix[1:].upper()
+    with reraise_as_format_error(f"it cannot be read as {file_type}; it may be damaged or truncated"):
         with delay_forks():
             import collada
 
@@ -60,10 +59,10 @@ def _join_scene(scene: Any, limit: int) -> Contents:
             if isinstance(primitive, collada.lineset.LineSet) or primitive.vertex is None:
                 continue
             part = _read_primitive(primitive, position_cache)
-            size += byte_size(part) + BYTES_PER_COPY
+            size += nbytes(part) + BYTES_PER_COPY
             check_unpacked_size(size, limit)
             material = materials.index(material_names.get(primitive.material))
-            part = with_labels(part, material=material, object=objects.index(name or node.geometry.name))
+            part = add_labels(part, material=material, object=objects.index(name or node.geometry.name))
             parts.append(transform_part(part, matrix))
     return join_parts(parts, {"material": materials.indices, "object": objects.indices})
 

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.forking import delay_forks
 from workbench.io.contents import Contents, no_faces
 from workbench.io.properties import as_colors
-from workbench.io.scene_parts import NameTable, byte_size, join_parts, transform_part
+from workbench.io.scene_parts import NameTable, join_parts, nbytes, transform_part
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
 
@@ -46,9 +46,7 @@ def _join_scene(scene: dict[str, Any], limit: int) -> Contents:
 
     objects = NameTable()
     parts = {name: _as_part(meshes[name], objects.index(str(name))) for name in meshes if instances[name]}
-    check_unpacked_size(
-        sum(byte_size(part) * (len(instances[name]) - 1) for name, part in parts.items()), limit
-    )
+    check_unpacked_size(sum(nbytes(part) * (len(instances[name]) - 1) for name, part in parts.items()), limit)
     copies = [
         transform_part(part, matrix)
         for name, part in parts.items()

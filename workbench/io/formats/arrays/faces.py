@@ -1,4 +1,4 @@
-"""The faces in an array of indices, in the layouts of NumPy programs, PyTorch Geometric, VTK and meshio."""
+"""Turns an array of indices into triangles, from the layouts of NumPy, PyTorch Geometric, VTK and meshio."""
 
 import re
 from collections.abc import Mapping
@@ -12,15 +12,16 @@ from workbench.io.polygons import Triangulation, rows_or_nan
 from workbench.io.properties import as_colors, widen_unsigned
 from workbench.io.ragged import Ragged, concat_ranges
 
-# Names, which may follow a prefix such as "gt_"
-POLYGONS = r"faces|triangles|tris|triangle|tri|polygons|polys|quads|quad"
-CELLS = r"cells|elements|elems|simplices|connectivity"  # Of a surface or of a volume
-TETRAHEDRA = r"tetrahedra|tetrahedrons|tetras?|tets?"
+# Patterns for the names of index arrays, which may follow a prefix such as "gt_"
+_POLYGON_NAMES = r"faces|triangles|tris|triangle|tri|polygons|polys|quads|quad"
+_CELL_NAMES = r"cells|elements|elems|simplices|connectivity"  # Of a surface or of a volume
+_TETRAHEDRON_NAMES = r"tetrahedra|tetrahedrons|tetras?|tets?"
+FACE_NAMES = (_POLYGON_NAMES, _TETRAHEDRON_NAMES, _CELL_NAMES)  # In order of preference
 FACE_DATA_PREFIX = r"(face|cell|triangle|tri)s?_"
 
-_MOST_CORNERS = 16
+_MAX_CORNERS = 16
 _SAMPLE_SIZE = 1000
-_ROUNDING, _FLAT = 1e-9, 0.1  # Of `_bulks`
+_PLANAR, _NEARLY_PLANAR = 1e-9, 0.1  # Upper bounds on `_relative_volumes`
 _TETRAHEDRON_FACES = np.array([[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]])
 
 
@@ -32,39 +33,39 @@ class FaceArray(NamedTuple):
 
 
 def with_faces(cloud: Contents, faces: FaceArray | None, others: Mapping[str, np.ndarray]) -> Contents:
-    """A cloud with its triangles. The other arrays become face data if they have a row for each face."""
+    """Add triangles to a cloud. The `others` become face data if they have a row for each cell."""
     if faces is None or (isinstance(faces.indices, np.ndarray) and faces.indices.size == 0):
         return cloud
     if isinstance(faces.indices, list) or faces.indices.ndim not in (1, 2):
         raise FileFormatError(f"a batch of faces does not fit vertices of shape {cloud.verts.shape}")
-    verts = cloud.verts[(0,) * (cloud.verts.ndim - 2)]
-    cells = _cells(faces)
+    verts = cloud.verts[(0,) * (cloud.verts.ndim - 2)]  # The first item of a batch decides the triangles.
+    cells = _parse_cells(faces)
     if cells.values.min() == 1 and cells.values.max() == len(verts):
         raise FileFormatError("the faces seem to count vertices from 1; subtract 1 from them")
-    count, batch_shape = len(cells.sizes), cloud.verts.shape[:-2]
-    if _are_tetrahedra(faces.name, cells, verts):
-        triangles, owners = _boundary(cells.values.reshape(-1, 4), verts)
-        corners = None
+    num_cells, batch_shape = len(cells.sizes), cloud.verts.shape[:-2]
+    if _is_tetrahedral(faces.name, cells, verts):
+        triangles, cell_index = _boundary_triangles(cells.values.reshape(-1, 4), verts)
+        triangulation = None
     else:
-        corners = Triangulation(verts, cells)
-        triangles, owners = corners.faces, corners.map_polygon_data(np.arange(count))
+        triangulation = Triangulation(verts, cells)
+        triangles, cell_index = triangulation.faces, triangulation.map_polygon_data(np.arange(num_cells))
 
     face_data = {}
     for name, values in others.items():
-        axis = len(batch_shape) if values.shape[: len(batch_shape) + 1] == (*batch_shape, count) else 0
-        if values.shape[axis : axis + 1] != (count,) or values.size == 0:
+        axis = len(batch_shape) if values.shape[: len(batch_shape) + 1] == (*batch_shape, num_cells) else 0
+        if values.shape[axis : axis + 1] != (num_cells,) or values.size == 0:
             continue
-        name, values = _face_field(name, values, axis)
+        name, values = _standardize_face_data(name, values, axis)
         is_per_corner = values.ndim == 3 and axis == 0 and (cells.sizes == values.shape[1]).all()
-        if corners is not None and is_per_corner:
-            face_data[name] = corners.map_corner_data(values.reshape(-1, values.shape[2]))
+        if triangulation is not None and is_per_corner:
+            face_data[name] = triangulation.map_corner_data(values.reshape(-1, values.shape[2]))
         else:
-            face_data[name] = values.take(owners, axis)
+            face_data[name] = values.take(cell_index, axis)
     return cloud._replace(faces=triangles, face_data=face_data)
 
 
-def counted_cells(flat: np.ndarray) -> Ragged | None:
-    """The cells in VTK's layout (N,), where each follows its number of corners; None for any other array."""
+def vtk_cells(flat: np.ndarray) -> Ragged | None:
+    """Parse VTK's layout (N,), in which each cell follows its number of corners. None if it does not fit."""
     if flat.dtype.kind not in "iu" or len(flat) < 4 or not 3 <= flat[0] < len(flat):
         return None
     step = int(flat[0]) + 1
@@ -84,117 +85,115 @@ def counted_cells(flat: np.ndarray) -> Ragged | None:
     return cells if len(np.unique(cells.values[: sizes[0]])) >= 3 else None
 
 
-def _cells(faces: FaceArray) -> Ragged:
+def _parse_cells(faces: FaceArray) -> Ragged:
     array = faces.indices
     if array.dtype.kind not in "iuf" or ((indices := array.astype(np.int64)) != array).any():
         raise FileFormatError("the faces hold values that are not whole numbers")
     if indices.ndim == 1:
-        if (cells := counted_cells(indices)) is not None:
+        if (cells := vtk_cells(indices)) is not None:
             return cells
-        width = 4 if _is_named(faces.name, f"{TETRAHEDRA}|quads?") else 3
-        if len(indices) % width or _is_named(faces.name, f"{CELLS}|polygons|polys"):
+        width = 4 if _is_named(faces.name, f"{_TETRAHEDRON_NAMES}|quads?") else 3
+        if len(indices) % width or _is_named(faces.name, f"{_CELL_NAMES}|polygons|polys"):
             raise FileFormatError(
                 f"cannot tell where each face ends in the flat {faces.name!r}; save it with shape (F, 3)"
             )
         indices = indices.reshape(-1, width)
-    elif _starts_with_counts(indices):
+    elif _has_count_column(indices):
         indices = indices[:, 1:]
-    elif not 3 <= indices.shape[1] <= _MOST_CORNERS or _may_be_transposed(faces):
+    elif not 3 <= indices.shape[1] <= _MAX_CORNERS or _may_be_transposed(faces):
         raise FileFormatError(f"faces must have shape (F, 3), not {indices.shape}; they may need transposing")
     # Among wider polygons, -1 pads those with fewer corners.
     is_corner = (indices != -1) | (np.arange(indices.shape[1]) < 3)
     return Ragged(indices[is_corner], is_corner.sum(1))
 
 
-def _starts_with_counts(indices: np.ndarray) -> bool:
-    """VTK's layout in rows. As polygons, these would all start at one vertex, and some would repeat it."""
+def _has_count_column(indices: np.ndarray) -> bool:
+    """Whether each row starts with its number of corners, as in VTK, and not with one shared vertex."""
     count = indices.shape[1] - 1
     if count < 3 or (indices[:, 0] != count).any():
         return False
-    return bool((indices[:, 1:] == count).any() or indices.max() == count or len(indices) > _MOST_CORNERS)
+    return bool((indices[:, 1:] == count).any() or indices.max() == count or len(indices) > _MAX_CORNERS)
 
 
 def _may_be_transposed(faces: FaceArray) -> bool:
     rows, width = faces.indices.shape
-    return rows == 3 < width and not (width == 4 and _is_named(faces.name, f"{TETRAHEDRA}|quads?"))
+    return rows == 3 < width and not (width == 4 and _is_named(faces.name, f"{_TETRAHEDRON_NAMES}|quads?"))
 
 
 def _is_named(name: str, pattern: str) -> bool:
     return re.fullmatch(f"(.*_)?({pattern})", name.lower()) is not None
 
 
-def _are_tetrahedra(name: str, cells: Ragged, verts: np.ndarray) -> bool:
-    """Four indices may be a quadrilateral or a tetrahedron. Only tetrahedra meet in three corners."""
+def _is_tetrahedral(name: str, cells: Ragged, verts: np.ndarray) -> bool:
+    """Four indices may be a quadrilateral or a tetrahedron. Only tetrahedra share three corners."""
     sizes = cells.sizes
-    if _is_named(name, TETRAHEDRA):
+    if _is_named(name, _TETRAHEDRON_NAMES):
         if (sizes != 4).any():
             raise FileFormatError(f"the tetrahedra in {name!r} must have 4 corners each")
         return True
     if (sizes == 3).all() or _is_named(name, "quads?|polygons|polys"):
         return False
-    fours = cells.values[np.repeat(sizes == 4, sizes)].reshape(-1, 4)
-    sample = fours[:: len(fours) // _SAMPLE_SIZE + 1]
-    bulk = np.median(_bulks(rows_or_nan(verts, sample))) if len(sample) else 0
-    if (
-        bulk > _ROUNDING
-        and (sizes == 4).all()
-        and _meet_in_triangles(fours[np.isin(fours, sample[:, 0]).any(1)])
-    ):
+    four_corners = cells.values[np.repeat(sizes == 4, sizes)].reshape(-1, 4)
+    sample = four_corners[:: len(four_corners) // _SAMPLE_SIZE + 1]
+    relative_volume = np.median(_relative_volumes(rows_or_nan(verts, sample))) if len(sample) else 0
+    may_be_solid = relative_volume > _PLANAR and (sizes == 4).all()
+    if may_be_solid and _has_shared_triangles(four_corners[np.isin(four_corners, sample[:, 0]).any(1)]):
         return True
-    if _is_named(name, CELLS) and (bulk > _FLAT or sizes.max() > 4):
+    if _is_named(name, _CELL_NAMES) and (relative_volume > _NEARLY_PLANAR or sizes.max() > 4):
         raise FileFormatError(
             f"the cells in {name!r} may be polygons or solids; name the array 'polygons' or 'tetrahedra'"
         )
     return False
 
 
-def _volumes(corners: np.ndarray) -> np.ndarray:
+def _signed_volumes(corners: np.ndarray) -> np.ndarray:
     """Six times the signed volume between each four corners (N, 4, 3)."""
     sides = corners[:, 1:].astype(np.float64) - corners[:, :1]
     return np.einsum("nd,nd->n", np.cross(sides[:, 0], sides[:, 1]), sides[:, 2])
 
 
-def _bulks(corners: np.ndarray) -> np.ndarray:
-    """Those volumes over the product of three sides: 0.7 for a regular tetrahedron, and 0 where unknown."""
+def _relative_volumes(corners: np.ndarray) -> np.ndarray:
+    """`_signed_volumes` over the product of three sides: 0.7 for a regular tetrahedron, and 0 if unknown."""
     lengths = np.linalg.norm(corners[:, 1:] - corners[:, :1], axis=-1)
-    return np.nan_to_num(abs(_volumes(corners)) / lengths.prod(1))
+    return np.nan_to_num(abs(_signed_volumes(corners)) / lengths.prod(1))
 
 
-def _meet_in_triangles(fours: np.ndarray) -> bool:
-    distinct = np.unique(np.sort(fours, axis=1), axis=0)  # A two-sided quadrilateral is there twice.
-    shared = ~_is_single(distinct[:, _TETRAHEDRON_FACES].reshape(-1, 3))
+def _has_shared_triangles(four_corners: np.ndarray) -> bool:
+    """Whether most of the cells (N, 4) share three corners with another."""
+    distinct = np.unique(np.sort(four_corners, axis=1), axis=0)  # A two-sided quadrilateral is there twice.
+    shared = ~_is_unshared(distinct[:, _TETRAHEDRON_FACES].reshape(-1, 3))
     return bool(shared.reshape(-1, 4).any(1).mean() > 0.5)
 
 
-def _is_single(triangles: np.ndarray) -> np.ndarray:
+def _is_unshared(triangles: np.ndarray) -> np.ndarray:
     """Mask (N,) of the triangles (N, 3) whose corners no other one has."""
     keys = np.sort(triangles, axis=1)
     order = np.lexsort(keys.T)
     differs = (keys[order[1:]] != keys[order[:-1]]).any(1)
-    single = np.empty(len(keys), bool)
-    single[order] = np.append(True, differs) & np.append(differs, True)
-    return single
+    is_unshared = np.empty(len(keys), bool)
+    is_unshared[order] = np.append(True, differs) & np.append(differs, True)
+    return is_unshared
 
 
-def _boundary(tetrahedra: np.ndarray, verts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The outer triangles (F, 3) of some tetrahedra (N, 4), facing outwards, and the one (F,) behind each."""
+def _boundary_triangles(tetrahedra: np.ndarray, verts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outward-facing boundary triangles (F, 3) of tetrahedra (N, 4), and each one's tetrahedron (F,)."""
     triangles = tetrahedra[:, _TETRAHEDRON_FACES].reshape(-1, 3)
-    outer = np.flatnonzero(_is_single(triangles))
-    triangles, owners = triangles[outer], outer // 4
-    is_inverted = _volumes(rows_or_nan(verts, tetrahedra[owners])) < 0
-    return np.where(is_inverted[:, None], triangles[:, ::-1], triangles), owners
+    outer = np.flatnonzero(_is_unshared(triangles))
+    triangles, cell_index = triangles[outer], outer // 4
+    is_inverted = _signed_volumes(rows_or_nan(verts, tetrahedra[cell_index])) < 0
+    return np.where(is_inverted[:, None], triangles[:, ::-1], triangles), cell_index
 
 
-def _face_field(name: str, values: np.ndarray, axis: int) -> tuple[str, np.ndarray]:
-    """Colors, and uv and normals for the corners, get their usual keys. The rest keeps its name."""
-    stem, row = re.sub(f"^{FACE_DATA_PREFIX}", "", name.lower()), values.shape[axis + 1 :]
-    is_color = re.fullmatch("colou?rs?|rgba?", stem) and row in [(3,), (4,)]
-    if is_color and (colors := as_colors(values.reshape(-1, *row))) is not None:
+def _standardize_face_data(name: str, values: np.ndarray, axis: int) -> tuple[str, np.ndarray]:
+    """Give colors, UVs and normals their usual names and shapes. `axis` is the one that runs over faces."""
+    stem, row_shape = re.sub(f"^{FACE_DATA_PREFIX}", "", name.lower()), values.shape[axis + 1 :]
+    is_color = re.fullmatch("colou?rs?|rgba?", stem) and row_shape in [(3,), (4,)]
+    if is_color and (colors := as_colors(values.reshape(-1, *row_shape))) is not None:
         return "colors", colors.reshape(*values.shape[:-1], -1)
-    if stem in ("uv", "uvs") and row[1:] == (2,):
+    if stem in ("uv", "uvs") and row_shape[1:] == (2,):
         return "uv", values
-    if stem == "normals" and row[1:] == (3,):
+    if stem == "normals" and row_shape[1:] == (3,):
         return "normals", values
-    if name == "normals" and row == (3,):
+    if name == "normals" and row_shape == (3,):
         return name, np.stack([values] * 3, axis + 1)
     return name, widen_unsigned(values)

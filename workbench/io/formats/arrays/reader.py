@@ -1,4 +1,4 @@
-"""The reader of NPY, NPZ and PT files: which arrays are the vertices, the faces and the lengths."""
+"""The reader of NPY, NPZ and PT files. It decides which arrays are the vertices, faces and data."""
 
 import re
 from typing import Any
@@ -10,201 +10,199 @@ from workbench.errors import FileFormatError
 from workbench.io.column_choice import ColumnChoice
 from workbench.io.columns import guess_vertex_data, require_position_columns, vertex_data_from_names
 from workbench.io.contents import Contents, no_faces
-from workbench.io.formats.arrays.faces import (
-    CELLS,
-    FACE_DATA_PREFIX,
-    POLYGONS,
-    TETRAHEDRA,
-    FaceArray,
-    counted_cells,
-    with_faces,
-)
-from workbench.io.formats.arrays.files import read_tree
+from workbench.io.formats.arrays.deserialize import deserialize
+from workbench.io.formats.arrays.faces import FACE_DATA_PREFIX, FACE_NAMES, FaceArray, vtk_cells, with_faces
 from workbench.io.properties import as_colors, group_vertex_columns, pop_columns, widen_unsigned
 from workbench.io.source import NoGeometryError, Source, reraise_as_format_error
 from workbench.mesh import Mesh, MeshBatch
 
-# Patterns for the last part of a name. The first that matches anything decides.
-_VERTS = [
+# Patterns for the last part of an array's name. The first one that matches any array is used.
+_VERTS_NAMES = [
     r"(.*_)?(vertices|verts)(_.*)?|vertex|v",
     r"(.*_)?(points|pts|xyz|pos|positions?|coords?|coordinates|pc|pcd|point_?cloud)",
     r"(?!(.*_)?(normals?|colou?rs?|rgba?|faces?|triangles|tris|f)$).*",
 ]
 # A layer with three inputs has weights (N, 3), and so have an optimizer's averages for them.
-_PARAMETER = r"(.*[./_])?(weight|bias|exp_avg|momentum_buffer|square_avg)(_[a-z\d]+)*"
-_FACES = r"(.*_)?(faces|triangles|tris)(_padded|_list|_idx)?|face|f"
-_OTHER_FACES = f"{POLYGONS}|{CELLS}|{TETRAHEDRA}"
-_COLORS = r"(vertex_)?(colou?rs?|rgba?)"
-_NUM_VERTS = r"num_(verts|vertices|points)(_per_(mesh|cloud))?|lengths?"
-_NUM_FACES = r"num_faces(_per_mesh)?"
-_POSITIONAL = r"(arr_)?\d+"
-_MOST_COLUMNS = 16
+_MODEL_PARAMETER = r"(.*[./_])?(weight|bias|exp_avg|momentum_buffer|square_avg)(_[a-z\d]+)*"
+_MAIN_FACE_NAMES = r"(.*_)?(faces|triangles|tris)(_padded|_list|_idx)?|face|f"
+_OTHER_FACE_NAMES = "|".join(FACE_NAMES)
+_COLOR_NAMES = r"(vertex_)?(colou?rs?|rgba?)"
+_NUM_VERTS_NAMES = r"num_(verts|vertices|points)(_per_(mesh|cloud))?|lengths?"
+_NUM_FACES_NAMES = r"num_faces(_per_mesh)?"
+_AUTOMATIC_NAME = r"(arr_)?\d+"  # From np.savez(path, verts, faces), or from a pair
+_MAX_COLUMNS = 16
 
-Named = dict[str, Any]  # Arrays, or lists of them with one for each item of a batch
+NamedArrays = dict[str, Any]  # Arrays, or lists of them with one for each item of a batch
 
 
 def read_arrays(source: Source) -> Contents | list[Contents]:
     """One mesh or cloud, a batch with one topology, or a list of items that differ."""
-    found = _read(read_tree(source), source.key, source.columns)
-    if isinstance(found, list):
-        if any(item.verts.ndim > 2 for item in found):
+    contents = _interpret(deserialize(source), source.key, source.columns)
+    if isinstance(contents, list):
+        if any(item.verts.ndim > 2 for item in contents):
             raise FileFormatError("it holds a list of batches; save one batch to a file")
         with reraise_as_format_error("its items do not make one batch"):
-            MeshBatch([_without_rows(item) for item in found])
-    return found
+            MeshBatch([_empty_like(item) for item in contents])
+    return contents
 
 
-def _without_rows(item: Contents) -> Mesh:
-    vertex_data, face_data = (
-        {k: x[:0] for k, x in data.items()} for data in (item.vertex_data, item.face_data)
-    )
+def _empty_like(item: Contents) -> Mesh:
+    vertex_data = {name: values[:0] for name, values in item.vertex_data.items()}
+    face_data = {name: values[:0] for name, values in item.face_data.items()}
     return Mesh(item.verts[:0], no_faces(), vertex_data=vertex_data, face_data=face_data)
 
 
-def _read(tree: Any, key: str | None, choice: ColumnChoice | None) -> Contents | list[Contents]:
+def _interpret(tree: Any, key: str | None, choice: ColumnChoice | None) -> Contents | list[Contents]:
+    """Find the meshes in deserialized arrays. `key` names the positions, and `choice` their columns."""
     if isinstance(tree, list) and tree and all(isinstance(item, dict | list | Contents) for item in tree):
-        items = [_read(item, key, choice) for item in tree]
+        items = [_interpret(item, key, choice) for item in tree]
         return [part for item in items for part in (item if isinstance(item, list) else [item])]
     is_pair = isinstance(tree, list) and len(tree) == 2 and _is_float(tree[0]) and not _is_float(tree[1])
-    named = _flattened(dict(enumerate(tree)) if is_pair else tree if isinstance(tree, dict) else {"": tree})
-    name = _verts_name(named, key)
-    verts = named.pop(name)
-    if _is_stored(verts):
+    if is_pair:  # (verts, faces)
+        tree = dict(enumerate(tree))
+    arrays = _flatten(tree if isinstance(tree, dict) else {"": tree})
+    name = _find_verts_name(arrays, key)
+    verts = arrays.pop(name)
+    if _is_stored_mesh(verts):
         if choice is not None:
             raise FileFormatError("it holds a Mesh, which has no columns to name; leave columns= out")
         return verts
-    # Only what lies beside the vertices belongs to them; the faces may also be shared from further up.
-    folder, _, verts_name = name.rpartition("/")
-    beside = {n.rpartition("/")[2]: x for n, x in named.items() if n.rpartition("/")[0] == folder}
-    above = {n: x for n, x in named.items() if "/" not in n and re.fullmatch(_FACES, n.lower())}
-    faces = _pop_faces(beside, verts_name, _first(verts))
-    faces = _pop_faces(above, "", _first(verts)) if faces is None and folder else faces
+    # Only arrays in the same dict belong to the vertices, but shared faces may also be at the top level.
+    parent, _, verts_name = name.rpartition("/")
+    siblings = {n.rpartition("/")[2]: x for n, x in arrays.items() if n.rpartition("/")[0] == parent}
+    top_level = {n: x for n, x in arrays.items() if "/" not in n and _matches(_MAIN_FACE_NAMES, n)}
+    faces = _pop_faces(siblings, verts_name, _first_array(verts))
+    if faces is None and parent:
+        faces = _pop_faces(top_level, "", _first_array(verts))
     if isinstance(verts, list):
-        return _listed(verts, faces, beside, choice)
-    counts = [_pop(beside, pattern) for pattern in (_NUM_VERTS, _NUM_FACES)]
+        return _split_list_batch(verts, faces, siblings, choice)
+    lengths = [_pop_matching(siblings, pattern) for pattern in (_NUM_VERTS_NAMES, _NUM_FACES_NAMES)]
     is_batched = faces is not None and (isinstance(faces.indices, list) or faces.indices.ndim > 2)
-    is_padded = is_batched or any(count is not None for count in counts)
-    if verts.ndim <= 2 and counts[0] is not None and _first(counts[0]).size > 1:
+    is_padded = is_batched or any(length is not None for length in lengths)
+    if verts.ndim <= 2 and lengths[0] is not None and _first_array(lengths[0]).size > 1:
         cause = "it has lengths for vertices that are packed end to end; save them padded (N, V, 3)"
         raise FileFormatError(cause)
     if is_padded and verts.ndim > 3:
         raise FileFormatError(f"a padded batch must have shape (N, V, 3), not {verts.shape}")
     if is_padded and verts.ndim == 3:
-        return _unpadded(_cloud(verts, beside, choice), faces, beside, *counts)
-    return _mesh(verts, faces, beside, choice)
+        return _split_padded_batch(_build_cloud(verts, siblings, choice), faces, siblings, *lengths)
+    return _build_mesh(verts, faces, siblings, choice)
 
 
-def _flattened(tree: dict[Any, Any], prefix: str = "") -> Named:
-    named: Named = {}
+def _flatten(tree: dict[Any, Any], prefix: str = "") -> NamedArrays:
+    """The arrays in nested dicts, under names such as "model/verts"."""
+    arrays: NamedArrays = {}
     for name, value in tree.items():
         if isinstance(value, dict):
-            named |= _flattened(value, f"{prefix}{name}/")
-        elif _is_stored(value):
-            named[f"{prefix}{name}/verts".removeprefix("/")] = value
+            arrays |= _flatten(value, f"{prefix}{name}/")
+        elif _is_stored_mesh(value):
+            arrays[f"{prefix}{name}/verts".removeprefix("/")] = value
         elif isinstance(value, np.ndarray) or (
             isinstance(value, list) and value and all(isinstance(item, np.ndarray) for item in value)
         ):
-            named[f"{prefix}{name}"] = value
-    return named
+            arrays[f"{prefix}{name}"] = value
+    return arrays
 
 
-def _first(value: Any) -> np.ndarray:
+def _first_array(value: Any) -> np.ndarray:
+    """The array that represents a value: itself, the first of a list, or a stored mesh's vertices."""
     value = value[0] if isinstance(value, list) else value
     return value.verts if isinstance(value, Contents) else value
 
 
-def _is_stored(value: Any) -> bool:
-    """Whether it was a Mesh or a MeshBatch, whose parts need no guessing."""
+def _is_stored_mesh(value: Any) -> bool:
+    """Whether the value was a Mesh or a MeshBatch, so that its arrays need no guessing."""
     items = value if isinstance(value, list) else [value]
     return bool(items) and all(isinstance(item, Contents) for item in items)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return re.fullmatch(pattern, name.lower()) is not None
 
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
-def _verts_name(named: Named, key: str | None) -> str:
+def _find_verts_name(arrays: NamedArrays, key: str | None) -> str:
+    """The name of the array with the positions: `key`, or else the one that its name and shape suggest."""
     for name in [] if key is None else [key, f"{key}/verts"]:
-        if name in named:
+        if name in arrays:
             return name
-    if key is None and len(named) == 1:
-        (name,) = named
-        if not re.fullmatch(f"{_FACES}|{_OTHER_FACES}|{_PARAMETER}", name.lower()):
+    if key is None and len(arrays) == 1:
+        (name,) = arrays
+        if not _matches(f"{_MAIN_FACE_NAMES}|{_OTHER_FACE_NAMES}|{_MODEL_PARAMETER}", name):
             return name
-    tables = [
-        n for n, x in named.items() if _first(x).ndim >= 2 and 3 <= _first(x).shape[-1] <= _MOST_COLUMNS
-    ]
-    for pattern in _VERTS if key is None else []:
-        names = [name for name in tables if re.fullmatch(pattern, name.rpartition("/")[2].lower())]
-        if pattern is _VERTS[-1]:  # Without a telling name, only the shape and the dtype speak for an array.
-            names = [name for name in names if _could_be_verts(name, _first(named[name]))]
+    shapes = {name: _first_array(value).shape for name, value in arrays.items()}
+    tables = [name for name, shape in shapes.items() if len(shape) >= 2 and 3 <= shape[-1] <= _MAX_COLUMNS]
+    for pattern in _VERTS_NAMES if key is None else []:
+        names = [name for name in tables if _matches(pattern, name.rpartition("/")[2])]
+        if pattern is _VERTS_NAMES[-1]:  # With any other name, only the shape and the dtype can decide.
+            names = [name for name in names if _may_be_verts(name, _first_array(arrays[name]))]
         if len(names) == 1:
             return names[0]
         if names:
-            raise FileFormatError(
-                f"several arrays may be the positions: {_listing(named, names)}; choose one with key="
-            )
-    if not named:
+            cause = f"several arrays may be the positions: {_describe(arrays, names)}"
+            raise FileFormatError(f"{cause}; choose one with key=")
+    if not arrays:
         raise NoGeometryError("it holds no array of numbers; pickled objects are never read")
     missing = "no array that looks like positions (..., V, 3)" if key is None else f"no array {key!r}"
-    raise NoGeometryError(f"it has {missing}, but {_listing(named, list(named))}; choose one with key=")
+    raise NoGeometryError(f"it has {missing}, but {_describe(arrays, list(arrays))}; choose one with key=")
 
 
-def _could_be_verts(name: str, array: np.ndarray) -> bool:
-    return _is_float(array) and array.shape[-1] == 3 and not re.fullmatch(_PARAMETER, name)
+def _may_be_verts(name: str, array: np.ndarray) -> bool:
+    return _is_float(array) and array.shape[-1] == 3 and not re.fullmatch(_MODEL_PARAMETER, name)
 
 
-def _listing(named: Named, names: list[str]) -> str:
-    return preview([f"{name!r} {_first(named[name]).shape}" for name in names], 10)
+def _describe(arrays: NamedArrays, names: list[str]) -> str:
+    return preview([f"{name!r} {_first_array(arrays[name]).shape}" for name in names], 10)
 
 
-def _pop(named: Named, pattern: str) -> Any:
-    names = [name for name in named if re.fullmatch(pattern, name.lower())]
+def _pop_matching(arrays: NamedArrays, pattern: str) -> Any:
+    names = [name for name in arrays if _matches(pattern, name)]
     if len(names) > 1:
-        raise FileFormatError(f"cannot tell which to use of {_listing(named, names)}; save only one of them")
-    return named.pop(names[0]) if names else None
+        raise FileFormatError(f"cannot tell which to use of {_describe(arrays, names)}; save only one")
+    return arrays.pop(names[0]) if names else None
 
 
-def _pop_faces(named: Named, verts_name: str, verts: np.ndarray) -> FaceArray | None:
-    """The faces that go with some vertices: "gt_faces" with "gt_verts", or else the only ones there are."""
+def _pop_faces(arrays: NamedArrays, verts_name: str, verts: np.ndarray) -> FaceArray | None:
+    """Remove and return the faces of some vertices: "gt_faces" for "gt_verts", or else the only faces."""
     stem, underscore, _ = verts_name.lower().rpartition("_")
     prefix = re.escape(stem + underscore)
     for pattern in [
         prefix + "(faces|triangles|tris)",
         "faces|triangles|tris",
-        f"(?!num_)({_FACES})",
-        *(f"({prefix})?({names})" for names in ("triangle|tri", POLYGONS, TETRAHEDRA, CELLS, "indices")),
+        f"(?!num_)({_MAIN_FACE_NAMES})",
+        *(f"({prefix})?({names})" for names in ("triangle|tri", *FACE_NAMES, "indices")),
     ]:
-        names = [
-            n for n in named if re.fullmatch(pattern, n.lower()) and _holds_faces(n, _first(named[n]), verts)
-        ]
-        if names:
-            faces = FaceArray(names[0], _pop(named, "|".join(re.escape(name.lower()) for name in names)))
-            return _with_quads(_by_row(faces, verts_name), named)
-    for name, value in named.items():  # As np.savez(path, verts, faces) names them
-        if re.fullmatch(_POSITIONAL, name) and _first(value).dtype.kind in "iu" and _first(value).ndim >= 2:
-            return FaceArray(name, named.pop(name))
+        matches = [name for name in arrays if _matches(pattern, name)]
+        if names := [name for name in matches if _may_be_faces(name, _first_array(arrays[name]), verts)]:
+            indices = _pop_matching(arrays, "|".join(re.escape(name.lower()) for name in names))
+            return _append_quads(_transpose_pyg_faces(FaceArray(names[0], indices), verts_name), arrays)
+    for name in [name for name in arrays if re.fullmatch(_AUTOMATIC_NAME, name)]:
+        if _first_array(arrays[name]).dtype.kind in "iu" and _first_array(arrays[name]).ndim >= 2:
+            return FaceArray(name, arrays.pop(name))
     return None
 
 
-def _holds_faces(name: str, array: np.ndarray, verts: np.ndarray) -> bool:
-    """Under such names a cloud may also have each point's face, voxel or neighbors."""
+def _may_be_faces(name: str, array: np.ndarray, verts: np.ndarray) -> bool:
+    """Whether an array may hold faces. Under the same names, clouds store a face or voxel for each point."""
     is_per_point = array.shape[: max(verts.ndim - 1, 1)] == verts.shape[: max(verts.ndim - 1, 1)]
     is_integer = array.dtype.kind in "iu"
     if name.lower() == "indices":
         return is_integer and array.shape[1:] == (3,) and not is_per_point
     if array.ndim == 1:
-        is_plain_name = re.fullmatch(_OTHER_FACES, name.lower()) is not None
-        return is_integer and (counted_cells(array) is not None or (is_plain_name and not is_per_point))
-    if array.ndim == 0 or re.fullmatch(_FACES, name.lower()):
+        is_plain_name = _matches(_OTHER_FACE_NAMES, name)
+        return is_integer and (vtk_cells(array) is not None or (is_plain_name and not is_per_point))
+    if array.ndim == 0 or _matches(_MAIN_FACE_NAMES, name):
         return array.ndim > 0
     has_fractions = not is_integer and (array.dtype.kind != "f" or bool((array % 1).any()))
     is_voxel = is_per_point and is_integer and bool((np.diff(np.sort(array)) == 0).any() or (array < 0).any())
     return array.shape[-1] >= 3 and not has_fractions and not is_voxel
 
 
-def _by_row(faces: FaceArray, verts_name: str) -> FaceArray:
-    """PyTorch Geometric's `pos` (V, 3) goes with a `face` (3, F)."""
+def _transpose_pyg_faces(faces: FaceArray, verts_name: str) -> FaceArray:
+    """PyTorch Geometric stores `face` with shape (3, F), next to a `pos` (V, 3)."""
     if faces.name != "face" or not isinstance(faces.indices, np.ndarray) or faces.indices.ndim != 2:
         return faces
     rows, width = faces.indices.shape
@@ -212,136 +210,139 @@ def _by_row(faces: FaceArray, verts_name: str) -> FaceArray:
     return faces._replace(indices=faces.indices.T) if is_transposed else faces
 
 
-def _with_quads(faces: FaceArray, named: Named) -> FaceArray:
-    """A mixed mesh keeps its triangles and its quadrilaterals apart. Here the triangles come first."""
-    name = next((name for name in named if name.lower() in ("quad", "quads")), "")
-    triangles, quads = faces.indices, named.get(name)
+def _append_quads(faces: FaceArray, arrays: NamedArrays) -> FaceArray:
+    """Join the separate triangles and quadrilaterals of a mixed mesh, with the triangles first."""
+    name = next((name for name in arrays if name.lower() in ("quad", "quads")), "")
+    triangles, quads = faces.indices, arrays.get(name)
     if not (isinstance(quads, np.ndarray) and isinstance(triangles, np.ndarray)):
         return faces
     if (triangles.shape[1:], quads.shape[1:]) != ((3,), (4,)) or not faces.name.lower().startswith("tri"):
         return faces
     padding = np.full((len(triangles), 1), -1)
-    return FaceArray("quads", np.vstack([np.hstack([triangles, padding]), named.pop(name)]))
+    return FaceArray("quads", np.vstack([np.hstack([triangles, padding]), arrays.pop(name)]))
 
 
 def _is_numeric(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
 
 
-def _numeric(named: Named) -> dict[str, np.ndarray]:
-    return {name: x for name, x in named.items() if isinstance(x, np.ndarray) and _is_numeric(x)}
+def _numeric_arrays(arrays: NamedArrays) -> dict[str, np.ndarray]:
+    return {name: x for name, x in arrays.items() if isinstance(x, np.ndarray) and _is_numeric(x)}
 
 
-def _mesh(verts: np.ndarray, faces: FaceArray | None, others: Named, choice: ColumnChoice | None) -> Contents:
-    """Where there are as many faces as vertices, an array belongs to the faces only if its name says so."""
+def _build_mesh(
+    verts: np.ndarray, faces: FaceArray | None, others: NamedArrays, choice: ColumnChoice | None
+) -> Contents:
+    """A mesh with its data. With as many faces as vertices, only its name can make an array face data."""
     rows = verts.shape if verts.dtype.names else verts.shape[:-1]
-    is_tie = faces is not None and (len(faces.indices),) == rows[-1:]
-    for_faces = {
+    same_count = faces is not None and (len(faces.indices),) == rows[-1:]
+    face_arrays = {
         name: values
-        for name, values in _numeric(others).items()
-        if values.shape[: len(rows)] != rows or (is_tie and re.match(FACE_DATA_PREFIX, name.lower()))
+        for name, values in _numeric_arrays(others).items()
+        if values.shape[: len(rows)] != rows or (same_count and re.match(FACE_DATA_PREFIX, name.lower()))
     }
-    for_verts = {name: values for name, values in others.items() if name not in for_faces}
-    return with_faces(_cloud(verts, for_verts, choice), faces, for_faces)
+    vertex_arrays = {name: values for name, values in others.items() if name not in face_arrays}
+    return with_faces(_build_cloud(verts, vertex_arrays, choice), faces, face_arrays)
 
 
-def _cloud(array: np.ndarray, others: Named, choice: ColumnChoice | None) -> Contents:
-    """The vertices, with their own further columns and the other arrays that have a row for each."""
+def _build_cloud(array: np.ndarray, others: NamedArrays, choice: ColumnChoice | None) -> Contents:
+    """A cloud whose data are the extra columns of `array`, and the `others` that have a row per vertex."""
     if choice is not None:
-        verts, vertex_data = _chosen_columns(array, choice)
+        verts, vertex_data = _split_chosen_columns(array, choice)
     elif array.dtype.names and array.ndim == 1:
         columns = {name: array[name] for name in array.dtype.names if _is_numeric(array[name])}
         if (positions := pop_columns(columns, ["x y z"])) is None:
-            raise FileFormatError(
-                f"the array needs the fields x, y and z, but has {preview(array.dtype.names, 10)}; "
-                "choose among them with columns="
-            )
+            cause = f"the array needs the fields x, y and z, but has {preview(array.dtype.names, 10)}"
+            raise FileFormatError(f"{cause}; choose among them with columns=")
         verts, vertex_data = positions, group_vertex_columns(columns)
     else:
-        verts, vertex_data = _split_columns(array)
+        verts, vertex_data = _split_unnamed_columns(array)
     rows = verts.shape[:-1]
-    for name, values in _numeric(others).items():
+    for name, values in _numeric_arrays(others).items():
         if values.shape[: len(rows)] == rows:
-            is_color = re.fullmatch(_COLORS, name.lower()) and values.shape[len(rows) :] in [(3,), (4,)]
+            is_color = _matches(_COLOR_NAMES, name) and values.shape[len(rows) :] in [(3,), (4,)]
             if is_color and (colors := as_colors(values.reshape(-1, values.shape[-1]))) is not None:
                 vertex_data["colors"] = colors.reshape(*rows, colors.shape[1])
             else:
                 vertex_data[name] = widen_unsigned(values)
-    is_narrow = verts.dtype.kind == "f" and verts.dtype.itemsize <= 4
-    return Contents(verts.astype(np.float32 if is_narrow else np.float64, order="C"), no_faces(), vertex_data)
+    dtype = np.float32 if verts.dtype.kind == "f" and verts.dtype.itemsize <= 4 else np.float64
+    return Contents(verts.astype(dtype, order="C"), no_faces(), vertex_data)
 
 
-def _chosen_columns(array: np.ndarray, choice: ColumnChoice) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _split_chosen_columns(
+    array: np.ndarray, choice: ColumnChoice
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Positions (..., 3) and vertex data, from an array (..., C) or from records, as `columns=` says."""
     fields = array.dtype.names
-    if not (array.ndim == 1 if fields else array.ndim >= 2 and array.dtype.kind in "iuf"):
-        raise FileFormatError(
-            f"columns= needs numbers of shape (V, C), not {array.dtype} of shape {array.shape}"
-        )
+    is_table = array.ndim == 1 if fields else (array.ndim >= 2 and array.dtype.kind in "iuf")
+    if not is_table:
+        found = f"{array.dtype} of shape {array.shape}"
+        raise FileFormatError(f"columns= needs numbers of shape (V, C), not {found}")
     if array.size == 0 and array.ndim > 2:
         raise NoGeometryError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
     names = choice.column_names(len(fields or ()) or array.shape[-1], list(fields) if fields else None)
     columns = [array[field] for field in fields] if fields else list(array.reshape(-1, len(names)).T)
-    positions, rows = require_position_columns(names), array.shape if fields else array.shape[:-1]
+    positions = require_position_columns(names)
+    rows = array.shape if fields else array.shape[:-1]
     if not all(_is_numeric(columns[index]) and columns[index].ndim == 1 for index in positions):
         raise FileFormatError("the columns that columns= names x, y and z must each hold one number")
     others = {name: columns[index] for index, name in enumerate(names) if name and index not in positions}
-    vertex_data = {
-        name: x.reshape(*rows, *x.shape[1:]) for name, x in vertex_data_from_names(_numeric(others)).items()
-    }
+    vertex_data = _unflatten(vertex_data_from_names(_numeric_arrays(others)), rows)
     return np.column_stack([columns[index] for index in positions]).reshape(*rows, 3), vertex_data
 
 
-def _split_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _split_unnamed_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     if array.dtype.kind not in "iuf":
         raise FileFormatError(f"positions must be real numbers, not {array.dtype}")
     if array.ndim >= 2 and array.shape[-2] == 3 != array.shape[-1]:
-        raise FileFormatError(
-            f"an array of shape {array.shape} seems to have x, y and z in its rows; swap its last two axes"
-        )
-    if array.ndim < 2 or not 3 <= array.shape[-1] <= _MOST_COLUMNS or (array.size == 0 and array.ndim > 2):
+        cause = f"an array of shape {array.shape} seems to have x, y and z in its rows"
+        raise FileFormatError(f"{cause}; swap its last two axes")
+    if array.ndim < 2 or not 3 <= array.shape[-1] <= _MAX_COLUMNS or (array.size == 0 and array.ndim > 2):
         raise NoGeometryError(f"positions must have shape (V, 3) or (N, V, 3), not {array.shape}")
     if array.shape[-1] == 3:
         return array, {}
-    vertex_data = guess_vertex_data(
-        list(array.reshape(-1, array.shape[-1]).T), "name the columns, as in {example}"
-    )
-    return array[..., :3], {
-        name: x.reshape(*array.shape[:-1], *x.shape[1:]) for name, x in vertex_data.items()
-    }
+    columns = list(array.reshape(-1, array.shape[-1]).T)
+    flat_data = guess_vertex_data(columns, "name the columns, as in {example}")
+    return array[..., :3], _unflatten(flat_data, array.shape[:-1])
 
 
-def _listed(
-    verts: list[np.ndarray], faces: FaceArray | None, others: Named, choice: ColumnChoice | None
+def _unflatten(data: dict[str, np.ndarray], rows: tuple[int, ...]) -> dict[str, np.ndarray]:
+    return {name: values.reshape(*rows, *values.shape[1:]) for name, values in data.items()}
+
+
+def _split_list_batch(
+    verts: list[np.ndarray], faces: FaceArray | None, others: NamedArrays, choice: ColumnChoice | None
 ) -> list[Contents]:
     lists = {name: x for name, x in others.items() if isinstance(x, list) and len(x) == len(verts)}
     return [
-        _mesh(verts[index], own, {name: values[index] for name, values in lists.items()}, choice)
-        for index, (own, _) in enumerate(_faces_by_item(faces, len(verts), None))
+        _build_mesh(verts[index], item_faces, {name: values[index] for name, values in lists.items()}, choice)
+        for index, (item_faces, _) in enumerate(_faces_by_item(faces, len(verts), None))
     ]
 
 
-def _unpadded(
-    whole: Contents, faces: FaceArray | None, others: Named, num_verts: Any, num_faces: Any
+def _split_padded_batch(
+    padded: Contents, faces: FaceArray | None, others: NamedArrays, num_verts: Any, num_faces: Any
 ) -> list[Contents]:
-    size, longest = whole.verts.shape[:2]
+    """The items of a batch, from padded vertices (N, V, 3), without the padding of any array."""
+    size, padded_size = padded.verts.shape[:2]
     by_item, items = _faces_by_item(faces, size, num_faces), []
     padded_faces = faces.indices.shape[:-1] if faces and isinstance(faces.indices, np.ndarray) else ()
-    for_faces = {
+    face_arrays = {
         name: values
-        for name, values in _numeric(others).items()
+        for name, values in _numeric_arrays(others).items()
         if padded_faces and values.shape[:2] == (size, padded_faces[-1])
-        if values.shape[1] != longest or re.match(FACE_DATA_PREFIX, name.lower())
+        if values.shape[1] != padded_size or re.match(FACE_DATA_PREFIX, name.lower())
     }
-    for index, count in enumerate(_counts(num_verts, size, longest, "vertices")):
-        own, rows = by_item[index]
-        vertex_data = {k: x[index, :count] for k, x in whole.vertex_data.items() if k not in for_faces}
-        cloud = Contents(whole.verts[index, :count], no_faces(), vertex_data)
-        items.append(with_faces(cloud, own, {name: x[index, rows] for name, x in for_faces.items()}))
+    for index, count in enumerate(_validate_lengths(num_verts, size, padded_size, "vertices")):
+        item_faces, rows = by_item[index]
+        vertex_data = {k: x[index, :count] for k, x in padded.vertex_data.items() if k not in face_arrays}
+        cloud = Contents(padded.verts[index, :count], no_faces(), vertex_data)
+        items.append(with_faces(cloud, item_faces, {name: x[index, rows] for name, x in face_arrays.items()}))
     return items
 
 
 def _faces_by_item(faces: FaceArray | None, size: int, num_faces: Any) -> list[tuple[FaceArray | None, Any]]:
-    """Each item's faces, and which rows of the padded ones they are."""
+    """For each item of a batch, its faces and the index that selects them from the padded rows."""
     if faces is None or (not isinstance(faces.indices, list) and faces.indices.ndim != 3):
         return [(faces, slice(None))] * size
     batch = faces.indices
@@ -351,22 +352,20 @@ def _faces_by_item(faces: FaceArray | None, size: int, num_faces: Any) -> list[t
     if isinstance(batch, list):
         rows = [...] * size
     elif num_faces is not None:
-        rows = [slice(count) for count in _counts(num_faces, size, batch.shape[1], "faces")]
+        rows = [slice(count) for count in _validate_lengths(num_faces, size, batch.shape[1], "faces")]
     else:
         rows = list((batch != -1).any(2))
-    return [(faces._replace(indices=own[kept]), kept) for own, kept in zip(batch, rows, strict=True)]
+    return [(faces._replace(indices=indices[kept]), kept) for indices, kept in zip(batch, rows, strict=True)]
 
 
-def _counts(counts: Any, size: int, longest: int, what: str) -> list[int]:
-    if counts is None:
-        return [longest] * size
-    if isinstance(counts, list) or counts.shape != (size,) or counts.dtype.kind not in "iu":
-        raise FileFormatError(
-            f"the numbers of {what} must be an array of {size:,} integers, one for each item"
-        )
-    if (wrong := (counts < 0) | (counts > longest)).any():
-        item = wrong.argmax()
-        raise FileFormatError(
-            f"item {item} is said to have {counts[item]:,} {what}, outside 0 to {longest:,}"
-        )
-    return counts.tolist()
+def _validate_lengths(lengths: Any, size: int, padded_size: int, noun: str) -> list[int]:
+    if lengths is None:
+        return [padded_size] * size
+    if isinstance(lengths, list) or lengths.shape != (size,) or lengths.dtype.kind not in "iu":
+        cause = f"the numbers of {noun} must be an array of {size:,} integers, one for each item"
+        raise FileFormatError(cause)
+    for item, length in enumerate(lengths.tolist()):
+        if not 0 <= length <= padded_size:
+            cause = f"item {item} is said to have {length:,} {noun}, outside 0 to {padded_size:,}"
+            raise FileFormatError(cause)
+    return lengths.tolist()

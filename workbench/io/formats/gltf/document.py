@@ -1,4 +1,4 @@
-"""A glTF or GLB file as its JSON tree and the arrays of its accessors.
+"""Parses a glTF or GLB file into its JSON tree, and reads the arrays of its accessors.
 
 trimesh is not used: it gives zeros for sparse and compressed data, and has no skins or morph targets.
 """
@@ -19,55 +19,56 @@ from workbench.io.text import as_utf8
 
 Json = dict[str, Any]
 
-POINTS, TRIANGLES, STRIP, FAN = 0, 4, 5, 6
-FLOAT, UINT = 5126, 5125
+POINTS, TRIANGLES, STRIP, FAN = 0, 4, 5, 6  # A primitive's "mode"
+FLOAT, UINT = 5126, 5125  # An accessor's "componentType"
 VECTOR_SHAPES = {"SCALAR": (), "VEC2": (2,), "VEC3": (3,), "VEC4": (4,)}
 
 _SHAPES = VECTOR_SHAPES | {"MAT2": (2, 2), "MAT3": (3, 3), "MAT4": (4, 4)}
 _DTYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", UINT: "<u4", FLOAT: "<f4"}
 # Extensions that are read, or that change only how a surface is drawn
-_HARMLESS_EXTENSION = re.compile(
+_ACCEPTED_EXTENSION = re.compile(
     r"(KHR|EXT|MSFT|ADOBE)_(materials?|texture|lights|packing|techniques|xmp|animation)(?!_displacement)(_.*)?"
     r"|KHR_mesh_quantization|KHR_node_(visibility|selectability|hoverability)"
+)
+# Release 0.1.0 wrote its colors in sRGB. It named no generator, but its JSON has one exact layout.
+_RELEASE_0_1_START = (
+    b'{"asset": {"version": "2.0"}, "scene": 0, "scenes": [{"nodes": [0]}], "nodes": [{"mesh": 0}], '
+    b'"meshes": [{"primitives": [{"attributes": {"POSITION": 0, '
 )
 
 
 class Document:
-    """A parsed file.
-
-    Attributes:
-        tree: Its JSON.
-        text: That JSON as the file has it.
-    """
+    """A parsed file, with its JSON in `tree`."""
 
     def __init__(self, source: Source) -> None:
         is_binary = source.data[:4] == b"glTF"
-        self.text, binary = _chunks(source.data) if is_binary else (source.data, b"")
-        self.tree = _parsed(self.text, source.encoding, has_lines=not is_binary)
-        self._buffers = [_buffer(entry, binary, source) for entry in self.tree.get("buffers", [])]
+        text, binary = _split_glb(source.data) if is_binary else (source.data, b"")
+        self.tree = _parse_json(text, source.encoding, has_lines=not is_binary)
+        self.has_srgb_colors = text.startswith(_RELEASE_0_1_START) and _has_release_0_1_layout(self.tree)
+        self._buffers = [_read_buffer(entry, binary, source) for entry in self.tree.get("buffers", [])]
         self._limit = source.max_bytes + 8 * sum(map(len, self._buffers))
-        self._unpacked = 0
+        self._reserved = 0
 
     def entry(self, kind: str, index: int) -> Json:
-        """The numbered "node", "mesh" or other object."""
+        """The object at an index of one of the top-level lists. `kind` is singular, such as "node"."""
         entries = self.tree.get("meshes" if kind == "mesh" else f"{kind}s", [])
         if not 0 <= index < len(entries):
             raise FileFormatError(f"it uses {kind} {index}, which it does not define")
         return entries[index]
 
     def reserve(self, size: int) -> None:
-        """Count bytes that are about to be allocated against the limit."""
-        self._unpacked += size
-        check_unpacked_size(self._unpacked, self._limit)
+        """Add bytes that are about to be allocated to a running total, and raise if it exceeds the limit."""
+        self._reserved += size
+        check_unpacked_size(self._reserved, self._limit)
 
-    def array(self, index: int, *, normalized: bool = False) -> np.ndarray:
+    def read_accessor(self, index: int, *, normalized: bool = False) -> np.ndarray:
         """An accessor's elements (N, ...). Normalized integers become float32."""
         accessor = self.entry("accessor", index)
         dtype, shape = np.dtype(_DTYPES[accessor["componentType"]]), _SHAPES[accessor["type"]]
         if accessor["count"] < 1:
             raise FileFormatError(f"accessor {index} has no elements")
         if "bufferView" in accessor:
-            values = self._elements(accessor, accessor["count"], dtype, shape, index)
+            values = self._read_elements(accessor, accessor["count"], dtype, shape, index)
         else:
             self.reserve(accessor["count"] * np.dtype((dtype, shape)).itemsize)
             values = np.zeros((accessor["count"], *shape), dtype)
@@ -81,35 +82,35 @@ class Document:
         if not {"count", "indices", "values"} <= sparse.keys():
             raise FileFormatError(f"the sparse accessor {index} lacks its count, indices or values")
         index_dtype = np.dtype(_DTYPES[sparse["indices"]["componentType"]])
-        rows = self._elements(sparse["indices"], sparse["count"], index_dtype, (), index)
+        rows = self._read_elements(sparse["indices"], sparse["count"], index_dtype, (), index)
         if rows.min() < 0 or rows.max() >= len(values):
             raise FileFormatError(f"the sparse accessor {index} has an index out of range")
-        values[rows] = self._elements(sparse["values"], len(rows), values.dtype, values.shape[1:], index)
+        values[rows] = self._read_elements(sparse["values"], len(rows), values.dtype, values.shape[1:], index)
 
-    def _elements(
-        self, place: Json, count: int, dtype: np.dtype, shape: tuple[int, ...], index: int
+    def _read_elements(
+        self, location: Json, count: int, dtype: np.dtype, shape: tuple[int, ...], index: int
     ) -> np.ndarray:
-        """A copy of the elements at a place in a buffer view, for accessor `index`."""
-        view, element = self.entry("bufferView", place["bufferView"]), np.dtype((dtype, shape))
-        start, offset = view.get("byteOffset", 0), place.get("byteOffset", 0)
+        """Copy `count` elements from the buffer view that `location` names. `index` is for errors."""
+        view, element = self.entry("bufferView", location["bufferView"]), np.dtype((dtype, shape))
+        start, offset = view.get("byteOffset", 0), location.get("byteOffset", 0)
         stride = view.get("byteStride") or element.itemsize
         if min(view["buffer"], start, offset, count - 1, stride - element.itemsize) < 0:
             raise FileFormatError(f"accessor {index} has an impossible index, count, offset or stride")
         buffer = self._buffers[view["buffer"]]
         size = (count - 1) * stride + element.itemsize
-        room = min(view["byteLength"], len(buffer) - start) - offset
-        if size > room:
-            detail = f"they need {size:,} bytes, and its buffer has {max(room, 0):,}"
+        available = min(view["byteLength"], len(buffer) - start) - offset
+        if size > available:
+            detail = f"they need {size:,} bytes, and its buffer has {max(available, 0):,}"
             raise truncation_error(f"{counted(count, 'element')} for accessor {index}", detail)
         self.reserve(count * element.itemsize)
         return np.ndarray(count, element, buffer, start + offset, (stride,)).copy()
 
 
-def unread_extension(name: str) -> FileFormatError:
+def extension_error(name: str) -> FileFormatError:
     return FileFormatError(f"it needs the extension {name}, which is not read; export it again without that")
 
 
-def _chunks(data: bytes) -> tuple[bytes, bytes]:
+def _split_glb(data: bytes) -> tuple[bytes, bytes]:
     """The JSON and the binary chunk of a GLB file."""
     if len(data) < 20:
         raise FileFormatError("the file is truncated: it ends inside the GLB header")
@@ -129,7 +130,7 @@ def _chunks(data: bytes) -> tuple[bytes, bytes]:
     return chunks.get(b"JSON", b"").rstrip(b"\0"), chunks.get(b"BIN\0", b"")
 
 
-def _parsed(text: bytes, encoding: str, has_lines: bool) -> Json:
+def _parse_json(text: bytes, encoding: str, has_lines: bool) -> Json:
     try:
         tree = json.loads(as_utf8(text, encoding).decode(errors="surrogateescape"), strict=False)
     except json.JSONDecodeError as error:
@@ -138,14 +139,24 @@ def _parsed(text: bytes, encoding: str, has_lines: bool) -> Json:
     if not (version := str(tree.get("asset", {}).get("version", "2"))).startswith("2"):
         raise FileFormatError(f"only glTF 2 is read, and this is version {version}")
     for extension in tree.get("extensionsRequired", []):
-        if not _HARMLESS_EXTENSION.fullmatch(extension):
-            raise unread_extension(extension)
+        if not _ACCEPTED_EXTENSION.fullmatch(extension):
+            raise extension_error(extension)
     if "CESIUM_RTC" in tree.get("extensions", {}):  # It moves every vertex, required or not.
-        raise unread_extension("CESIUM_RTC")
+        raise extension_error("CESIUM_RTC")
     return tree
 
 
-def _buffer(entry: Json, binary: bytes, source: Source) -> bytes:
+def _has_release_0_1_layout(tree: Json) -> bool:
+    view_keys = ["buffer", "byteOffset", "byteLength", "target"]
+    return (
+        list(tree)[5:] == ["accessors", "bufferViews", "buffers"]
+        and list(tree["meshes"][0]["primitives"][0])[1:] in (["mode"], ["mode", "indices"])
+        and all(list(view) == view_keys for view in tree["bufferViews"])
+        and all(accessor["componentType"] >= UINT for accessor in tree["accessors"])
+    )
+
+
+def _read_buffer(entry: Json, binary: bytes, source: Source) -> bytes:
     uri = entry.get("uri")
     if uri is None:
         return binary

@@ -1,10 +1,10 @@
-"""What a glTF file holds that `load` leaves out, or that `save` could not write again."""
+"""Lists what a glTF file holds that `load` leaves out, or that `save` could not write again."""
 
 from workbench.io.formats.gltf.attributes import data_name
 from workbench.io.formats.gltf.document import POINTS, STRIP, TRIANGLES, UINT, VECTOR_SHAPES, Json
 
-_NODE_CONTENTS = ("mesh", "children", "camera", "extensions")
-# What a material has if it says nothing
+_NODE_CONTENTS = {"mesh", "children", "camera", "extensions"}
+# The specification's defaults
 _DEFAULT_MATERIAL = {
     "alphaMode": "OPAQUE",
     "doubleSided": False,
@@ -15,14 +15,14 @@ _DEFAULT_MATERIAL = {
 }
 
 
-def omissions(tree: Json, shown: list[int]) -> tuple[str, ...]:
-    """Each kind of thing, in words. `shown` lists the nodes that were read."""
+def list_omissions(tree: Json, visible: list[int]) -> tuple[str, ...]:
+    """A short phrase for each kind of omitted content. `visible` lists the nodes that were read."""
     nodes, meshes = tree.get("nodes", []), tree.get("meshes", [])
     primitives = [primitive for mesh in meshes for primitive in mesh.get("primitives", [])]
     modes = {primitive.get("mode", TRIANGLES) for primitive in primitives}
-    placed = [nodes[index] for index in shown if "mesh" in nodes[index]]
-    is_all_shown = len(shown) == len(nodes) and len({node["mesh"] for node in placed}) == len(meshes)
-    found = {
+    mesh_nodes = [nodes[index] for index in visible if "mesh" in nodes[index]]
+    is_all_visible = len(visible) == len(nodes) and len({node["mesh"] for node in mesh_nodes}) == len(meshes)
+    kinds = {
         "texture images": tree.get("images"),
         "material parameters": any(map(_has_parameters, tree.get("materials", []))),
         "animations": tree.get("animations"),
@@ -32,10 +32,9 @@ def omissions(tree: Json, shown: list[int]) -> tuple[str, ...]:
         "lines": modes - {POINTS, TRIANGLES, STRIP},
         "points beside triangles": POINTS in modes and modes & {TRIANGLES, STRIP},
         "other scenes": len(tree.get("scenes", [])) > 1,
-        "parts that the scene does not show": placed and not is_all_shown,
-        "a hierarchy of nodes": len(placed) > 1 and _has_hierarchy(nodes),
-        "empty nodes": not tree.get("skins")
-        and any(node.keys().isdisjoint(_NODE_CONTENTS) for node in nodes),
+        "parts that the scene does not show": mesh_nodes and not is_all_visible,
+        "a hierarchy of nodes": len(mesh_nodes) > 1 and _has_hierarchy(nodes),
+        "empty nodes": not tree.get("skins") and any(_NODE_CONTENTS.isdisjoint(node) for node in nodes),
         "custom properties": _has_extras(tree),
         "a copyright notice": tree.get("asset", {}).get("copyright"),
     }
@@ -47,7 +46,7 @@ def omissions(tree: Json, shown: list[int]) -> tuple[str, ...]:
         if not _is_kept(name, tree["accessors"][index])
     }
     return (
-        *(kind for kind, is_there in found.items() if is_there),
+        *(kind for kind, is_present in kinds.items() if is_present),
         *(f"the attribute {name}" for name in attributes),
         *(f"the extension {name}" for name in extensions),
     )
@@ -60,14 +59,14 @@ def _has_parameters(material: Json) -> bool:
 
 
 def _has_hierarchy(nodes: list[Json]) -> bool:
-    """Whether there is more to it than one root above all the parts."""
+    """Whether the nodes are nested more deeply than one root without a mesh above all the parts."""
     parents = [node for node in nodes if node.get("children")]
     return len(parents) > 1 or any("mesh" in node for node in parents)
 
 
 def _has_extras(tree: Json) -> bool:
     owners = [tree, tree.get("asset", {}), *tree.get("nodes", [])]
-    # trimesh leaves notes to itself on every mesh and scene.
+    # trimesh writes extras of its own on every mesh and scene.
     if "trimesh" not in str(tree.get("asset", {}).get("generator")):
         owners += [*tree.get("meshes", []), *tree.get("scenes", [])]
     return any(owner.get("extras") for owner in owners)

@@ -8,56 +8,51 @@ from itertools import groupby
 import numpy as np
 
 from workbench.io.contents import Contents
-from workbench.io.formats.gltf.attributes import (
-    MISSING,
-    POSITION_REMAINDER,
-    attribute_names,
-    flipped_v,
-    linear_from_srgb,
-)
+from workbench.io.formats.gltf import attributes
 from workbench.io.formats.gltf.document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
-from workbench.io.formats.gltf.layout import LABELS, Primitive, into_primitives, split_corners
+from workbench.io.formats.gltf.primitives import LABELS, Primitive, split_corners, split_primitives
 from workbench.io.precision import needs_float64
 from workbench.io.properties import as_colors
 
-_TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
+_ACCESSOR_TYPES = {shape: name for name, shape in VECTOR_SHAPES.items()}
 _CORNER_WIDTHS = {"colors": (3, 4), "normals": (3,), "uv": (2,)}
-_FILLERS = {"COLOR": (1,), "TEXCOORD": (0,), "TANGENT": (1, 0, 0, 1)}
+_NAN_PLACEHOLDERS = {"COLOR": (1,), "TEXCOORD": (0,), "TANGENT": (1, 0, 0, 1)}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
-_REMARKS = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
-_MOST_UNNAMED = 1 << 16  # Labels beyond the names in `metadata`
+_SOURCE_METADATA = ("comment", "source_folder", "stl")  # Metadata about the file that a mesh came from
+_MAX_UNNAMED_LABELS = 1 << 16  # Labels beyond the names in `metadata`
 
 
 def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
-    """The file, and in words what it loses."""
-    standard = attribute_names(contents.vertex_data)
-    vertex_data = {name: x for name, x in contents.vertex_data.items() if _fits(standard[name], x)}
+    """The chunks of the file, and a phrase for each thing that it loses or changes."""
+    attribute_of = attributes.attribute_names(contents.vertex_data)
+    vertex_data = {name: x for name, x in contents.vertex_data.items() if _is_storable(attribute_of[name], x)}
     corner_data, labels = _corner_data(contents), _labels(contents)
     dropped = {
         "vertex_data": [name for name in contents.vertex_data if name not in vertex_data],
         "face_data": [name for name in contents.face_data if name not in corner_data | labels],
-        "metadata": [name for name in contents.metadata if name not in (*LABELS, *_REMARKS)],
+        "metadata": [name for name in contents.metadata if name not in (*LABELS, *_SOURCE_METADATA)],
     }
     losses = [
         f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
     ]
 
     for name in corner_data:
-        # Programs show only the first set. One value on all vertices is a filler, as PLY's white often is.
+        # Viewers show only the first set. A constant, such as PLY's default white, moves to a later one.
         if name in vertex_data and (vertex_data[name] == vertex_data[name][0]).all():
-            vertex_data[_free_name(name, vertex_data)] = vertex_data[name]
+            vertex_data[_unused_name(name, vertex_data)] = vertex_data[name]
             del vertex_data[name]
-    corner_data = {_free_name(name, vertex_data): values for name, values in corner_data.items()}
+    corner_data = {_unused_name(name, vertex_data): values for name, values in corner_data.items()}
     split = split_corners(contents._replace(vertex_data=vertex_data), corner_data)
-    arranged, primitives, changes = into_primitives(split, labels)
-    return _Builder(arranged).chunks(primitives), losses + changes
+    arranged, primitives, changes = split_primitives(split, labels)
+    return _GlbBuilder(arranged).build(primitives), losses + changes
 
 
-def _fits(attribute: str, values: np.ndarray) -> bool:
-    """Whether an attribute can hold some vertex data. It has up to four float32 for a vertex."""
+def _is_storable(attribute: str, values: np.ndarray) -> bool:
+    """Whether vertex data fits its attribute. A custom attribute holds up to four float32 for a vertex."""
     if not attribute.startswith("_"):
         return True
-    if values.shape[1:] not in _TYPES or attribute == POSITION_REMAINDER or attribute.startswith(MISSING):
+    is_nan_mask = attribute.startswith(attributes.NAN_MASK_PREFIX)
+    if is_nan_mask or attribute == attributes.POSITION_REMAINDER or values.shape[1:] not in _ACCESSOR_TYPES:
         return False
     rounded = values.astype(np.float32)
     if values.dtype.kind != "f":
@@ -89,18 +84,18 @@ def _labels(contents: Contents) -> dict[str, np.ndarray]:
         and values.ndim == 1
         and values.size > 0
         and values.dtype.kind in "iu"
-        and int(values.max()) < len(contents.metadata.get(name, ())) + _MOST_UNNAMED
+        and int(values.max()) < len(contents.metadata.get(name, ())) + _MAX_UNNAMED_LABELS
     }
 
 
-def _free_name(name: str, taken: dict[str, np.ndarray]) -> str:
+def _unused_name(name: str, taken: dict[str, np.ndarray]) -> str:
     """The name itself, or that of the next set: "colors_1" beside "colors"."""
     candidates = [name, *(f"{name}_{number + 1}" for number in range(len(taken)))]
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
-    """The attributes that hold the positions, and what a node needs to put them in their place."""
+def _encode_positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
+    """The position attributes, and the node's translation. Far-off meshes are stored around their center."""
     finite = verts[np.isfinite(verts).all(1)]
     if not needs_float64(verts) or len(finite) == 0:
         return {"POSITION": verts}, {}
@@ -109,18 +104,13 @@ def _positions(verts: np.ndarray) -> tuple[dict[str, np.ndarray], Json]:
     if np.isinf((finite - center).astype(np.float32)).any():
         center, local = np.zeros_like(center), verts
     remainder = np.nan_to_num(local - local.astype(np.float32))
-    return {"POSITION": local, POSITION_REMAINDER: remainder}, {"translation": center.tolist()}
+    return {"POSITION": local, attributes.POSITION_REMAINDER: remainder}, {"translation": center.tolist()}
 
 
-def _set_of(attribute: str) -> tuple[str, int]:
+def _parse_attribute(attribute: str) -> tuple[str, int]:
     """("COLOR", 1) for COLOR_1, ("NORMAL", 0) for NORMAL, and ("", 0) for a custom attribute."""
     semantic, _, number = attribute.partition("_")
     return semantic, int(number) if semantic and number else 0
-
-
-def _next_set(attribute: str) -> str:
-    semantic, number = _set_of(attribute)
-    return f"{semantic}_{number + 1}"
 
 
 def _vertex_normals(contents: Contents) -> np.ndarray:
@@ -133,41 +123,41 @@ def _vertex_normals(contents: Contents) -> np.ndarray:
     return np.where(np.isfinite(normals).all(1, keepdims=True), normals, [0, 0, 1])
 
 
-class _Builder:
+class _GlbBuilder:
     """Collects a file's accessors and their arrays."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._attributes, self._placement = _positions(contents.verts)
-        names = attribute_names(contents.vertex_data)
+        self._attributes, self._node_transform = _encode_positions(contents.verts)
+        names = attributes.attribute_names(contents.vertex_data)
         # Assimp, and so Open3D, refuses a file that lists a set before a lower one.
-        for name, attribute in sorted(names.items(), key=lambda pair: _set_of(pair[1])[1]):
+        for name, attribute in sorted(names.items(), key=lambda pair: _parse_attribute(pair[1])[1]):
             values = contents.vertex_data[name]
             if attribute.startswith("COLOR_") and (colors := as_colors(values)) is not None:
-                values = linear_from_srgb(colors)
+                values = attributes.linear_from_srgb(colors)
             elif attribute.startswith("TEXCOORD_"):
-                values = flipped_v(values)
+                values = attributes.flip_v(values)
             self._attributes[attribute] = values
-        # A part that has only NaN for one of these goes without it. Sets are numbered without gaps.
-        self._optional = {
-            attribute
-            for attribute in names.values()
-            if not np.isnan(self._attributes[attribute]).all()
-            and _next_set(attribute) not in self._attributes
-        }
-        self._written: dict[tuple[int, int], dict[str, int]] = {}
+        # A primitive omits these if it has only NaN for them. Only a last set can go, to leave no gaps.
+        self._optional = set()
+        for attribute in names.values():
+            semantic, number = _parse_attribute(attribute)
+            is_last_set = f"{semantic}_{number + 1}" not in self._attributes
+            if is_last_set and not np.isnan(self._attributes[attribute]).all():
+                self._optional.add(attribute)
+        self._range_accessors: dict[tuple[int, int], dict[str, int]] = {}
         self._accessors: list[Json] = []
         self._views: list[Json] = []
         self._arrays: list[bytes] = []
         self._size = 0
 
-    def chunks(self, primitives: list[Primitive]) -> list[bytes]:
+    def build(self, primitives: list[Primitive]) -> list[bytes]:
         nodes: list[Json] = []
         meshes: list[Json] = []
         for label, run in groupby(primitives, lambda primitive: primitive.labels.get("object", -1)):
-            name = {"name": self._name("object", label)} if label >= 0 else {}
-            nodes.append({"mesh": len(meshes), **name, **self._placement})
-            meshes.append({"primitives": [self._primitive(primitive) for primitive in run], **name})
+            name = {"name": self._label_name("object", label)} if label >= 0 else {}
+            nodes.append({"mesh": len(meshes), **name, **self._node_transform})
+            meshes.append({"primitives": [self._add_primitive(primitive) for primitive in run], **name})
         materials = self._materials([entry for mesh in meshes for entry in mesh["primitives"]])
         tree = {
             "asset": {"version": "2.0", "generator": "Mesh Workbench"},
@@ -188,67 +178,71 @@ class _Builder:
         return [header, text, struct.pack("<I4s", self._size, b"BIN\0"), *self._arrays]
 
     def _materials(self, entries: list[Json]) -> list[Json]:
-        """The named materials, and an empty one that it gives to primitives with UVs and no material.
+        """The named materials. Primitives with UVs and no material are given an empty one, added last.
 
         trimesh reads UVs only together with a material.
         """
         used = 1 + max(entry.get("material", -1) for entry in entries)
         count = max(used, len(self._contents.metadata.get("material", ())))
-        materials = [{"name": self._name("material", label)} for label in range(count)]
-        bare = [entry for entry in entries if "material" not in entry and "TEXCOORD_0" in entry["attributes"]]
-        for entry in bare:
+        materials = [{"name": self._label_name("material", label)} for label in range(count)]
+        without_material = [
+            entry for entry in entries if "material" not in entry and "TEXCOORD_0" in entry["attributes"]
+        ]
+        for entry in without_material:
             entry["material"] = count
-        return [*materials, {}] if bare else materials
+        return [*materials, {}] if without_material else materials
 
-    def _name(self, kind: str, label: int) -> str:
+    def _label_name(self, kind: str, label: int) -> str:
         names = self._contents.metadata.get(kind, ())
         return names[label] if label < len(names) else f"{kind}_{label}"
 
-    def _primitive(self, primitive: Primitive) -> Json:
-        if primitive.verts not in self._written:
-            self._written[primitive.verts] = self._add_vertices(*primitive.verts)
-        entry: Json = {"attributes": self._written[primitive.verts], "mode": POINTS}
+    def _add_primitive(self, primitive: Primitive) -> Json:
+        if primitive.verts not in self._range_accessors:
+            self._range_accessors[primitive.verts] = self._add_vertices(*primitive.verts)
+        entry: Json = {"attributes": self._range_accessors[primitive.verts], "mode": POINTS}
         if len(faces := self._contents.faces[primitive.faces]):
             indices = (faces.ravel() - primitive.verts[0]).astype("<u4")
-            entry |= {"indices": self._add(indices, UINT, _INDEX_BUFFER), "mode": TRIANGLES}
+            entry |= {"indices": self._add_accessor(indices, UINT, _INDEX_BUFFER), "mode": TRIANGLES}
         if (material := primitive.labels.get("material", -1)) >= 0:
             entry["material"] = material
         if (group := primitive.labels.get("group", -1)) >= 0:
-            entry["extras"] = {"group": self._name("group", group)}
+            entry["extras"] = {"group": self._label_name("group", group)}
         return entry
 
     def _add_vertices(self, start: int, stop: int) -> dict[str, int]:
-        indices = {}
+        """Write a range of vertices, and return the index of each attribute's accessor."""
+        accessors = {}
         for attribute, values in self._attributes.items():
             stored = values[start:stop].astype("<f4")
             if attribute in self._optional and np.isnan(stored).all():
                 continue
-            semantic = _set_of(attribute)[0]
-            if semantic not in ("", "POSITION") and (is_missing := np.isnan(stored)).any():
-                filler = self._normals[start:stop] if semantic == "NORMAL" else _FILLERS[semantic]
-                stored = np.where(is_missing, filler, stored).astype("<f4")
-                indices[MISSING + attribute] = self._add(is_missing.astype("<f4"), FLOAT, _VERTEX_BUFFER)
-            indices[attribute] = self._add(stored, FLOAT, _VERTEX_BUFFER)
+            semantic = _parse_attribute(attribute)[0]
+            if semantic not in ("", "POSITION") and (is_nan := np.isnan(stored)).any():
+                placeholder = (
+                    self._normals[start:stop] if semantic == "NORMAL" else _NAN_PLACEHOLDERS[semantic]
+                )
+                stored = np.where(is_nan, placeholder, stored).astype("<f4")
+                mask_name = attributes.NAN_MASK_PREFIX + attribute
+                accessors[mask_name] = self._add_accessor(is_nan.astype("<f4"), FLOAT, _VERTEX_BUFFER)
+            accessors[attribute] = self._add_accessor(stored, FLOAT, _VERTEX_BUFFER)
             if attribute == "POSITION":
                 finite = stored[np.isfinite(stored).all(1)]
                 bounded = finite if len(finite) else np.zeros((1, 3))
                 self._accessors[-1] |= {"min": bounded.min(0).tolist(), "max": bounded.max(0).tolist()}
             elif attribute.startswith("_") and values.dtype.kind != "f":
                 self._accessors[-1]["extras"] = {"dtype": values.dtype.name}
-        return indices
+        return accessors
 
     @cached_property
     def _normals(self) -> np.ndarray:
         return _vertex_normals(self._contents)
 
-    def _add(self, array: np.ndarray, component: int, target: int) -> int:
-        index, kind = len(self._accessors), _TYPES[array.shape[1:]]
-        self._accessors.append(
-            {"bufferView": index, "componentType": component, "count": len(array), "type": kind}
-        )
-        self._views.append(
-            {"buffer": 0, "byteOffset": self._size, "byteLength": array.nbytes, "target": target}
-        )
+    def _add_accessor(self, array: np.ndarray, component: int, target: int) -> int:
+        index, kind = len(self._accessors), _ACCESSOR_TYPES[array.shape[1:]]
+        accessor = {"bufferView": index, "componentType": component, "count": len(array), "type": kind}
+        view = {"buffer": 0, "byteOffset": self._size, "byteLength": array.nbytes, "target": target}
+        self._accessors.append(accessor)
+        self._views.append(view)
         self._arrays.append(array.tobytes())
         self._size += array.nbytes
         return index

@@ -1,4 +1,4 @@
-"""The cells of a text table, whatever separates and quotes them."""
+"""Splits the lines of a text table into cells, and parses columns of numbers."""
 
 import re
 
@@ -8,52 +8,39 @@ from workbench.io.numbers import THOUSANDS, is_number, parse_floats, parse_integ
 from workbench.io.text import blank_out
 from workbench.io.words import Lines, Text, Words
 
-# Only at the start of a cell, and within a line: an inch mark must not swallow the rows after it.
+# A quote opens only at the start of a cell and closes on the same line, so that an inch mark hides no rows.
 _QUOTED = re.compile(rb'"(?<![^\s,;|]")(?:[^"\n]|"")*+"')
-# What pandas, R and spreadsheets write for a value that is not there
-_MISSING = [
-    b"",
-    b"na",
-    b"n/a",
-    b"<na>",
-    b"null",
-    b"none",
-    b"#n/a",
-    b"#num!",
-    b"#div/0!",
-    b"#value!",
-    b"#ref!",
-]
+_SPREADSHEET_ERRORS = [b"#n/a", b"#num!", b"#div/0!", b"#value!", b"#ref!"]
+_MISSING_VALUES = [b"", b"na", b"n/a", b"<na>", b"null", b"none", *_SPREADSHEET_ERRORS]
 
 
 def split_cells(data: bytes, separator: bytes, first_line: int = 1, original: bytes | None = None) -> Lines:
     """The cells of each line that is not blank, without the quotes and blanks around them.
 
-    A space as `separator` stands for any run of blanks. Any other can leave a cell empty. Lines are numbered
-    as `Text` does it.
+    A space as `separator` stands for any run of blanks. Any other separator can leave a cell empty.
+    `first_line` and `original` number the lines for errors, as in `Text`.
     """
     if separator == b" ":
         data = _QUOTED.sub(lambda match: match[0].replace(b" ", b"_"), data.replace(b"\t", b" "))
-        return Text(
-            data.replace(b'""', b"NA").replace(b'"', b" "), original=original, first_line=first_line
-        ).lines()
+        data = data.replace(b'""', b"NA").replace(b'"', b" ")
+        return Text(data, original=original, first_line=first_line).lines()
     data += b"\n"
     unquoted = np.frombuffer(blank_out(_QUOTED, data), np.uint8)
     ends = np.flatnonzero((unquoted == ord(separator)) | (unquoted == ord("\n")))
-    is_last = unquoted[ends] == ord("\n")
+    ends_row = unquoted[ends] == ord("\n")
     if any(blank in data for blank in {b" ", b"\t", b'"'} - {separator}):
         chars = np.frombuffer(data.replace(b"\t", b" ").replace(b'"', b" "), np.uint8).copy()
-        chars[ends[~is_last]] = ord(" ")
-        cells = _trimmed(Text(chars.tobytes(), original=original, first_line=first_line), ends)
+        chars[ends[~ends_row]] = ord(" ")
+        cells = _trim_cells(Text(chars.tobytes(), original=original, first_line=first_line), ends)
     else:
         text = Text(data.replace(separator, b" "), original=original, first_line=first_line)
         cells = Words(text, np.append(0, ends[:-1] + 1), ends)
-    lasts = np.flatnonzero(is_last)
-    sizes = np.diff(lasts, prepend=-1)
-    return Lines(cells, lasts + 1 - sizes, sizes).select((sizes > 1) | (cells[lasts].lengths > 0))
+    last_cells = np.flatnonzero(ends_row)
+    sizes = np.diff(last_cells, prepend=-1)
+    return Lines(cells, last_cells + 1 - sizes, sizes).select((sizes > 1) | (cells[last_cells].lengths > 0))
 
 
-def _trimmed(text: Text, ends: np.ndarray) -> Words:
+def _trim_cells(text: Text, ends: np.ndarray) -> Words:
     """The cells that end at these offsets, each from the first of its words to the last."""
     words = text.words()
     after = words.starts.searchsorted(ends)
@@ -69,13 +56,12 @@ def split_line(line: bytes, separator: bytes) -> list[bytes]:
     return cells.row(0) if len(cells.sizes) else []
 
 
-def is_value(cell: bytes) -> bool:
-    """Whether a cell holds a number, or says that one is missing."""
-    return is_number(cell) or cell.lower() in _MISSING
+def is_number_or_missing(cell: bytes) -> bool:
+    return is_number(cell) or cell.lower() in _MISSING_VALUES
 
 
-def row_separator(line: bytes) -> bytes | None:
-    """What makes a row of numbers of this line, if anything does. Blanks go first: commas may be decimal."""
+def find_separator(line: bytes) -> bytes | None:
+    """The separator that makes this line a row of numbers, or None. Commas, maybe decimal, are tried last."""
     for separator in (b";", b"|", b"\t", b" ", b","):
         if separator not in line and separator != b" ":
             continue
@@ -85,23 +71,26 @@ def row_separator(line: bytes) -> bytes | None:
         if separator in b" \t" and any(cell.startswith(b",") or cell.endswith(b",") for cell in cells):
             continue
         # Numbers with thousands separators are not read, but they make a row data rather than a title.
-        values = sum(bool(cell and (is_value(cell) or THOUSANDS.fullmatch(cell))) for cell in cells)
-        if values >= 3 or (values and values + cells.count(b"") == len(cells) >= 3):
+        num_values = sum(
+            bool(cell and (is_number_or_missing(cell) or THOUSANDS.fullmatch(cell))) for cell in cells
+        )
+        if num_values >= 3 or (num_values and num_values + cells.count(b"") == len(cells) >= 3):
             return separator
     return None
 
 
-def cell_values(cells: Words) -> np.ndarray:
+def parse_column(cells: Words) -> np.ndarray:
     """A column (N,) as int64 if it is all in digits, and else as float64 with NaN for missing values."""
     lengths = cells.lengths
     if lengths.min() > 0 and lengths.max() < 20 and b"." not in cells.word(0):
         chars = cells.padded_bytes(int(lengths.max()))
         if ((chars - ord("0") <= 9) | (chars == 0) | (chars == ord("-"))).all():
             return parse_integers(cells)
-    present = (lengths > 0) & (cells.text.chars[cells.ends - 1] - ord("0") <= 9)  # What ends in a digit
-    present[~present] = ~np.isin(cells[~present].lowercase(8), _MISSING)
-    if present.all():
+    # Most cells end in a digit, and only the others need comparing with the words for a missing value.
+    is_present = (lengths > 0) & (cells.text.chars[cells.ends - 1] - ord("0") <= 9)
+    is_present[~is_present] = ~np.isin(cells[~is_present].lowercase(8), _MISSING_VALUES)
+    if is_present.all():
         return parse_floats(cells)
     values = np.full(len(cells), np.nan)
-    values[present] = parse_floats(cells[present])
+    values[is_present] = parse_floats(cells[is_present])
     return values

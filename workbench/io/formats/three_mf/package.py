@@ -1,4 +1,4 @@
-"""The XML in a 3MF archive, as objects, groups of properties and a list of what to build."""
+"""Parses the XML in a 3MF archive into objects, property groups and the list of items to build."""
 
 from array import array
 from collections.abc import Callable
@@ -13,24 +13,24 @@ from workbench.errors import FileFormatError
 from workbench.io.source import Archive, reraise_as_format_error
 from workbench.io.xml_input import safe_xml
 
-Key = tuple[str, str]  # A resource's part of the archive, and its id there
+ResourceKey = tuple[str, str]  # The file in the archive that defines a resource, and its id there
 Attributes = dict[str, str]
 
-_USUAL_ROOT = "3d/3dmodel.model"
+_DEFAULT_ROOT = "3d/3dmodel.model"
 # The extensions that are read, or that leave the shape as it is
 _KNOWN_NAMESPACES = ("/core/2015/02", "/production/2015/06", "/material/2015/02", "/trianglesets/2021/07")
 _GROUP_ENTRIES = {"basematerials": "base", "colorgroup": "color", "texture2dgroup": "tex2coord"}
 
 
-class Use(NamedTuple):
-    """A build item or a component: an object, and where it goes."""
+class Instance(NamedTuple):
+    """A build item or a component: a reference to an object, with a transform (4, 4)."""
 
-    key: Key
+    key: ResourceKey
     matrix: np.ndarray
 
 
-class Group(NamedTuple):
-    """Materials, colors or UVs, as their XML elements: "base", "color" or "tex2coord"."""
+class PropertyGroup(NamedTuple):
+    """Materials, colors or UVs. `element` is the tag of the entries: "base", "color" or "tex2coord"."""
 
     element: str
     entries: list[Attributes]
@@ -38,54 +38,53 @@ class Group(NamedTuple):
 
 @dataclass
 class Object:
-    """A mesh or an assembly.
+    """A mesh, or an assembly of components.
 
     Attributes:
-        default: The group, and the index in it, for the triangles that name no property.
-        properties: For each group, four numbers for each triangle that names it: its own, and its corners'
-            indices in the group.
+        default_property: The group, and the index in it, for triangles that name no property.
+        properties: For each group, flat rows of a triangle's index and its three corners' entries.
     """
 
     name: str
     kind: str
-    default: tuple[Key, int]
+    default_property: tuple[ResourceKey, int]
     coordinates: "array[float]" = field(default_factory=lambda: array("d"))
     corners: "array[int]" = field(default_factory=lambda: array("q"))
-    components: list[Use] = field(default_factory=list)
-    properties: "dict[Key, array[int]]" = field(default_factory=dict)
+    components: list[Instance] = field(default_factory=list)
+    properties: "dict[ResourceKey, array[int]]" = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
 
 
 class Package:
-    """The resources of an archive. Parts other than the root are parsed when something refers to them."""
+    """The resources of an archive. Files other than the root are parsed when something refers to them."""
 
     def __init__(self, archive: Archive, encoding: str) -> None:
         self._archive, self._encoding = archive, encoding
-        self._unparsed = {_part_name(name): name for name in archive.names}
+        self._unparsed = {_normalize_path(name): name for name in archive.names}
         self._object: Object | None = None
-        self._group: Group | None = None
+        self._group: PropertyGroup | None = None
         self._namespaces: dict[str | None, str] = {}
-        self.root = _USUAL_ROOT
-        self.objects: dict[Key, Object] = {}
-        self.groups: dict[Key, Group] = {}
-        self.build: list[Use] = []
+        self.root = _DEFAULT_ROOT
+        self.objects: dict[ResourceKey, Object] = {}
+        self.groups: dict[ResourceKey, PropertyGroup] = {}
+        self.build: list[Instance] = []
         self.parse("_rels/.rels", self._start_relationship)
         if self.root not in self._unparsed:
             raise FileFormatError(f"the archive has no {self.root!r}, so it is not a 3MF file")
-        self.parse(self.root, partial(self._start, self.root))
+        self.parse(self.root, partial(self._start_model_element, self.root))
 
-    def find(self, key: Key) -> Object:
-        part, number = key
-        self.parse(part, partial(self._start, part))
+    def find(self, key: ResourceKey) -> Object:
+        path, object_id = key
+        self.parse(path, partial(self._start_model_element, path))
         if key not in self.objects:
-            raise FileFormatError(f"it uses object {number!r}, which {part!r} does not define")
+            raise FileFormatError(f"it uses object {object_id!r}, which {path!r} does not define")
         if not (self.objects[key].coordinates or self.objects[key].components):
-            raise FileFormatError(f"object {number!r} has neither vertices nor components")
+            raise FileFormatError(f"object {object_id!r} has neither vertices nor components")
         return self.objects[key]
 
-    def parse(self, part: str, start: Callable[[str, Attributes], None]) -> None:
-        """Call `start` with each element's tag and attributes, if the part is there and not yet parsed."""
-        if (name := self._unparsed.pop(part, None)) is None:
+    def parse(self, path: str, start: Callable[[str, Attributes], None]) -> None:
+        """Call `start` with each element's tag and attributes, if the file exists and is not yet parsed."""
+        if (name := self._unparsed.pop(path, None)) is None:
             return
         parser = self._parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler = start
@@ -98,55 +97,57 @@ class Package:
             except FileFormatError:
                 raise
             except (KeyError, ValueError) as error:
-                fault = f"the attribute {error} is missing" if isinstance(error, KeyError) else error
-                raise FileFormatError(f"in {name!r}, line {parser.CurrentLineNumber}: {fault}") from None
+                cause = f"the attribute {error} is missing" if isinstance(error, KeyError) else error
+                raise FileFormatError(f"in {name!r}, line {parser.CurrentLineNumber}: {cause}") from None
 
     def _start_relationship(self, tag: str, attributes: Attributes) -> None:
         if tag.endswith("Relationship") and attributes.get("Type", "").endswith("/3dmodel"):
-            self.root = _part_name(attributes["Target"])
+            self.root = _normalize_path(attributes["Target"])
 
-    def _start(self, part: str, tag: str, attributes: Attributes) -> None:
+    def _start_model_element(self, path: str, tag: str, attributes: Attributes) -> None:
         namespace, _, element = tag.rpartition(" ")
         current = self._object
         if element == "vertex" and current and "/slice/" not in namespace:
             current.coordinates.extend([float(attributes[axis]) for axis in "xyz"])
         elif element == "triangle" and current:
             if "p1" in attributes:
-                _add_properties(current, part, attributes)
+                _add_properties(current, path, attributes)
             current.corners.extend([int(attributes[corner]) for corner in ("v1", "v2", "v3")])
         elif element == "mesh" and current and current.coordinates:
             raise ValueError("this object has a second mesh")
         elif element == "component" and current:
-            current.components.append(_use(part, attributes))
+            current.components.append(_parse_instance(path, attributes))
         elif element == "metadata" and current:
             self._collect_text(current.metadata, attributes.get("name", ""))
         elif element in ("beamlattice", "booleanshape", "displacementmesh"):
-            raise _unread_extension(namespace)
+            raise _extension_error(namespace)
         else:
-            self._start_resource(part, element, attributes)
+            self._start_resource(path, element, attributes)
 
-    def _start_resource(self, part: str, element: str, attributes: Attributes) -> None:
+    def _start_resource(self, path: str, element: str, attributes: Attributes) -> None:
         if element == "object":
-            if (key := (part, attributes["id"])) in self.objects:
+            if (key := (path, attributes["id"])) in self.objects:
                 raise ValueError(f"object {key[1]!r} is defined twice")
-            default = (part, attributes.get("pid", "")), int(attributes.get("pindex") or 0)
-            self._object = Object(attributes.get("name", ""), attributes.get("type", "model"), default)
+            default_property = (path, attributes.get("pid", "")), int(attributes.get("pindex") or 0)
+            self._object = Object(
+                attributes.get("name", ""), attributes.get("type", "model"), default_property
+            )
             self.objects[key] = self._object
         elif element in _GROUP_ENTRIES:
-            self._group = self.groups[part, attributes["id"]] = Group(_GROUP_ENTRIES[element], [])
+            self._group = self.groups[path, attributes["id"]] = PropertyGroup(_GROUP_ENTRIES[element], [])
         elif self._group and element == self._group.element:
             self._group.entries.append(attributes)
         elif element == "item":
             self._object = None  # An item has metadata of its own.
-            if part == self.root:
-                self.build.append(_use(part, attributes))
+            if path == self.root:
+                self.build.append(_parse_instance(path, attributes))
         elif element == "model":
             for prefix in attributes.get("requiredextensions", "").split():
                 if not (namespace := self._namespaces.get(prefix, prefix)).endswith(_KNOWN_NAMESPACES):
-                    raise _unread_extension(namespace)
+                    raise _extension_error(namespace)
 
     def _collect_text(self, texts: dict[str, str], name: str) -> None:
-        """Keep the text of the element that has just started. Listening all the time would be slow."""
+        """Store the text of the element that just started. A permanent text handler would be slow."""
         pieces: list[str] = []
 
         def end(_: str) -> None:
@@ -156,27 +157,26 @@ class Package:
         self._parser.CharacterDataHandler, self._parser.EndElementHandler = pieces.append, end
 
 
-def _add_properties(current: Object, part: str, attributes: Attributes) -> None:
-    group = (part, attributes["pid"]) if "pid" in attributes else current.default[0]
+def _add_properties(current: Object, path: str, attributes: Attributes) -> None:
+    group = (path, attributes["pid"]) if "pid" in attributes else current.default_property[0]
     indices = [int(attributes.get(corner, attributes["p1"])) for corner in ("p1", "p2", "p3")]
     current.properties.setdefault(group, array("q")).extend([len(current.corners) // 3, *indices])
 
 
-def _use(part: str, attributes: Attributes) -> Use:
-    path = next((value for name, value in attributes.items() if name.endswith(" path")), part)
+def _parse_instance(path: str, attributes: Attributes) -> Instance:
+    path = next((value for name, value in attributes.items() if name.endswith(" path")), path)
     matrix = np.eye(4)
     if numbers := attributes.get("transform", "").split():
         if len(numbers) != 12:
             raise ValueError(f"a transform needs 12 numbers, and this one has {len(numbers)}")
         matrix[:3] = np.reshape([*map(float, numbers)], (4, 3)).T
-    return Use((_part_name(path), attributes["objectid"]), matrix)
+    return Instance((_normalize_path(path), attributes["objectid"]), matrix)
 
 
-def _part_name(path: str) -> str:
+def _normalize_path(path: str) -> str:
     return path.strip("/").lower()
 
 
-def _unread_extension(namespace: str) -> FileFormatError:
-    return FileFormatError(
-        f"it needs the extension {namespace[:200]!r}, which is not read; export it as a plain mesh"
-    )
+def _extension_error(namespace: str) -> FileFormatError:
+    cause = f"it needs the extension {namespace[:200]!r}, which is not read"
+    return FileFormatError(f"{cause}; export it as a plain mesh")

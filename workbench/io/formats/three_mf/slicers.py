@@ -1,7 +1,7 @@
-"""The shapes in a slicer's 3MF project that are not part of the model.
+"""Removes the shapes in a slicer's 3MF project that are not part of the model.
 
-Slicers store negative volumes, modifiers, and support blockers and enforcers as ordinary meshes, and say
-elsewhere what they are.
+Slicers store negative volumes, modifiers, and support blockers and enforcers as ordinary meshes. Only their
+own settings say what these are.
 """
 
 from collections import defaultdict
@@ -11,11 +11,12 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
-from workbench.io.formats.three_mf.package import Attributes, Key, Package, Use
+from workbench.io.formats.three_mf.package import Attributes, Instance, Package, ResourceKey
+from workbench.io.scene_parts import take_vertices
 
-# Those of PrusaSlicer and its relatives, and of Bambu Studio and OrcaSlicer
-_SETTINGS = ("metadata/slic3r_pe_model.config", "metadata/model_settings.config")
-_CURA_HELPERS = ("cura:infill_mesh", "cura:cutting_mesh", "cura:anti_overhang_mesh", "cura:support_mesh")
+# The first is from PrusaSlicer and its forks, the second from Bambu Studio and OrcaSlicer.
+_SETTINGS_FILES = ("metadata/slic3r_pe_model.config", "metadata/model_settings.config")
+_CURA_MODIFIERS = ("cura:infill_mesh", "cura:cutting_mesh", "cura:anti_overhang_mesh", "cura:support_mesh")
 
 
 @dataclass
@@ -28,61 +29,58 @@ class _Volume:
 
 
 class SlicerSettings:
-    """What slicers say of a package's objects. For a file of any other program, nothing."""
+    """A slicer's settings for the objects of a package. They are empty for files from other programs."""
 
     def __init__(self, package: Package) -> None:
         self._package = package
-        self._names: dict[Key, str] = {}
-        self._volumes: dict[Key, list[_Volume]] = defaultdict(list)
+        self._names: dict[ResourceKey, str] = {}
+        self._volumes: dict[ResourceKey, list[_Volume]] = defaultdict(list)
         # Each component's id, and whether it is solid
-        self._parts: dict[Key, list[tuple[str, bool]]] = defaultdict(list)
+        self._parts: dict[ResourceKey, list[tuple[str, bool]]] = defaultdict(list)
         self._key = (package.root, "")
-        self._owner = ""  # The element that the next metadata describes
-        for name in _SETTINGS:
-            package.parse(name, self._start)
+        self._last_element = ""  # The element that the next metadata describes
+        for name in _SETTINGS_FILES:
+            package.parse(name, self._start_element)
 
-    def name(self, key: Key) -> str:
+    def name(self, key: ResourceKey) -> str:
         return self._names.get(key, "")
 
-    def is_helper(self, key: Key) -> bool:
-        """Whether a whole object only steers Cura."""
+    def is_cura_modifier(self, key: ResourceKey) -> bool:
+        """Whether an object only changes how Cura prints the others."""
         metadata = self._package.objects[key].metadata
-        return any(metadata.get(name, "").lower() == "true" for name in _CURA_HELPERS)
+        return any(metadata.get(name, "").lower() == "true" for name in _CURA_MODIFIERS)
 
-    def solid_components(self, key: Key) -> list[Use]:
+    def solid_components(self, key: ResourceKey) -> list[Instance]:
         components, parts = self._package.objects[key].components, self._parts[key]
-        # One mesh may serve twice, as a solid and as a cutter, so the order counts where it can.
-        if [number for number, _ in parts] == [use.key[1] for use in components]:
-            return [use for use, (_, is_solid) in zip(components, parts, strict=True) if is_solid]
-        solid = dict(parts)
-        return [
-            use for use in components if solid.get(use.key[1], self._package.find(use.key).kind != "other")
-        ]
+        # One mesh may be both a solid and a negative volume, so match by position where the ids line up.
+        if [object_id for object_id, _ in parts] == [component.key[1] for component in components]:
+            return [component for component, (_, is_solid) in zip(components, parts, strict=True) if is_solid]
+        solid_by_id = dict(parts)
+        find = self._package.find
+        return [each for each in components if solid_by_id.get(each.key[1], find(each.key).kind != "other")]
 
-    def solid(self, key: Key, part: Contents) -> Contents:
+    def solid_mesh(self, key: ResourceKey, part: Contents) -> Contents:
         """An object's mesh without the volumes that are not solid, and without their vertices."""
-        kept = np.ones(len(part.faces), bool)
+        keeps_face = np.ones(len(part.faces), bool)
         for volume in self._volumes[key]:
             if not volume.is_solid:
-                if not 0 <= volume.first <= volume.last < len(kept):
-                    raise FileFormatError(
-                        f"the slicer's settings name triangles that object {key[1]!r} does not have"
-                    )
-                kept[volume.first : volume.last + 1] = False
-        if kept.all():
+                if not 0 <= volume.first <= volume.last < len(keeps_face):
+                    cause = f"the slicer's settings name triangles that object {key[1]!r} does not have"
+                    raise FileFormatError(cause)
+                keeps_face[volume.first : volume.last + 1] = False
+        if keeps_face.all():
             return part
-        faces, vertices = part.faces[kept], np.arange(len(part.verts))
-        stays = np.isin(vertices, faces) | ~np.isin(vertices, part.faces)
-        removed_before = np.searchsorted(vertices[~stays], faces)
-        vertex_data = {name: values[stays] for name, values in part.vertex_data.items()}
-        face_data = {name: values[kept] for name, values in part.face_data.items()}
-        return Contents(part.verts[stays], faces - removed_before, vertex_data, face_data)
+        faces, vertices = part.faces[keeps_face], np.arange(len(part.verts))
+        keeps_vertex = np.isin(vertices, faces) | ~np.isin(vertices, part.faces)
+        removed_before = np.searchsorted(vertices[~keeps_vertex], faces)
+        face_data = {name: values[keeps_face] for name, values in part.face_data.items()}
+        return take_vertices(part, keeps_vertex)._replace(faces=faces - removed_before, face_data=face_data)
 
-    def _start(self, element: str, attributes: Attributes) -> None:
+    def _start_element(self, element: str, attributes: Attributes) -> None:
         if element == "metadata":
-            self._describe(attributes.get("key"), attributes.get("value", ""))
+            self._apply_setting(attributes.get("key"), attributes.get("value", ""))
             return
-        self._owner = element
+        self._last_element = element
         if element == "object":
             self._key = (self._package.root, attributes["id"])
         elif element == "volume":
@@ -91,10 +89,10 @@ class SlicerSettings:
             is_solid = attributes.get("subtype", "normal_part") == "normal_part"
             self._parts[self._key].append((attributes["id"], is_solid))
 
-    def _describe(self, setting: str | None, value: str) -> None:
-        if self._owner == "object" and setting == "name":
+    def _apply_setting(self, setting: str | None, value: str) -> None:
+        if self._last_element == "object" and setting == "name":
             self._names[self._key] = value
-        elif self._owner == "volume" and setting == "volume_type":
+        elif self._last_element == "volume" and setting == "volume_type":
             self._volumes[self._key][-1].is_solid = value == "ModelPart"
-        elif self._owner == "volume" and setting == "modifier" and value == "1":
+        elif self._last_element == "volume" and setting == "modifier" and value == "1":
             self._volumes[self._key][-1].is_solid = False

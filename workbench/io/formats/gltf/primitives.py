@@ -1,15 +1,16 @@
-"""A mesh in glTF's terms: data only on vertices, and one material and object for each primitive."""
+"""Splits a mesh into glTF's primitives, which have data only on vertices and one label of each kind."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.io.contents import Contents
+from workbench.io.scene_parts import take_vertices
 
 LABELS = ("object", "material", "group")
 # Each primitive costs a viewer a draw call, and many readers copy the vertices that primitives share.
-_SPARE_PRIMITIVES = 64
-_MOST_COPIES, _SPARE_VERTICES = 16, 1 << 20
+_EXTRA_PRIMITIVES_ALLOWED = 64
+_MAX_COPIES_PER_VERTEX, _EXTRA_VERTICES_ALLOWED = 16, 1 << 20
 
 
 class Primitive(NamedTuple):
@@ -37,46 +38,48 @@ def split_corners(contents: Contents, corner_data: dict[str, np.ndarray]) -> Con
     differing = np.flatnonzero((bits != bits[first_corner[corners]]).any(1))
     keys = np.column_stack([corners[differing].astype(np.uint32), bits[differing]])
     rows = keys.view(f"V{4 * keys.shape[1]}").ravel()
-    _, first, copy = np.unique(rows, return_index=True, return_inverse=True)
+    _, first, copy_index = np.unique(rows, return_index=True, return_inverse=True)
     faces = corners.copy()
-    faces[differing] = count + first.argsort().argsort()[copy]
+    faces[differing] = count + first.argsort().argsort()[copy_index]
     new_corners = differing[np.sort(first)]
 
-    split = _with_vertices(contents, np.append(np.arange(count), corners[new_corners]), faces)
+    split = take_vertices(contents, np.append(np.arange(count), corners[new_corners]))
     moved = {name: x[np.append(first_corner, new_corners)] for name, x in values.items()}
-    return split._replace(vertex_data=split.vertex_data | moved)
+    return split._replace(faces=faces.reshape(-1, 3), vertex_data=split.vertex_data | moved)
 
 
-def into_primitives(
+def split_primitives(
     contents: Contents, labels: dict[str, np.ndarray]
 ) -> tuple[Contents, list[Primitive], list[str]]:
-    """The mesh as it will be written, its primitives, and in words whatever had to be renumbered."""
+    """The mesh as it will be written, its primitives, and a phrase for each renumbering that was needed."""
     if not labels:
         return contents, [Primitive(slice(None), (0, len(contents.verts)), {})], []
-    table, changes = np.column_stack(list(labels.values())), []
-    starts = _run_starts(table)
-    _, kinds = np.unique(table[starts], axis=0, return_inverse=True)
-    if len(starts) > 2 * (kinds.max() + 1) + _SPARE_PRIMITIVES:
-        order = np.lexsort(table.T[::-1])
-        contents, table = contents._replace(faces=contents.faces[order]), table[order]
-        starts = _run_starts(table)
+    label_rows, changes = np.column_stack(list(labels.values())), []
+    starts = _run_starts(label_rows)
+    _, combination = np.unique(label_rows[starts], axis=0, return_inverse=True)
+    if len(starts) > 2 * (combination.max() + 1) + _EXTRA_PRIMITIVES_ALLOWED:
+        order = np.lexsort(label_rows.T[::-1])
+        contents, label_rows = contents._replace(faces=contents.faces[order]), label_rows[order]
+        starts = _run_starts(label_rows)
         changes.append(f"sorts the faces by {' and '.join(labels)}")
-    stops = np.append(starts[1:], len(table))
+    stops = np.append(starts[1:], len(label_rows))
 
     ranges = _vertex_ranges(contents, starts)
-    if np.diff(ranges).sum() > _MOST_COPIES * len(contents.verts) + _SPARE_VERTICES:
-        contents = _unshared(contents, stops - starts)
+    if np.diff(ranges).sum() > _MAX_COPIES_PER_VERTEX * len(contents.verts) + _EXTRA_VERTICES_ALLOWED:
+        contents = _unshare_vertices(contents, stops - starts)
         ranges = _vertex_ranges(contents, starts)
         changes.append(f"renumbers the vertices, so that each of the {len(starts):,} parts has its own")
     primitives = [
-        Primitive(slice(start, stop), tuple(verts), dict(zip(labels, table[start].tolist(), strict=True)))
+        Primitive(
+            slice(start, stop), tuple(verts), dict(zip(labels, label_rows[start].tolist(), strict=True))
+        )
         for start, stop, verts in zip(starts, stops, ranges.tolist(), strict=True)
     ]
     return contents, primitives, changes
 
 
-def _run_starts(table: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.append(True, (table[1:] != table[:-1]).any(1)))
+def _run_starts(label_rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.append(True, (label_rows[1:] != label_rows[:-1]).any(1)))
 
 
 def _vertex_ranges(contents: Contents, starts: np.ndarray) -> np.ndarray:
@@ -94,17 +97,10 @@ def _vertex_ranges(contents: Contents, starts: np.ndarray) -> np.ndarray:
     return np.column_stack([bounds[piece], bounds[piece + 1]])
 
 
-def _unshared(contents: Contents, run_lengths: np.ndarray) -> Contents:
-    """With separate vertices for each run of faces, and the unused ones last."""
+def _unshare_vertices(contents: Contents, run_lengths: np.ndarray) -> Contents:
+    """Give each run of faces its own copies of its vertices. Unused vertices come last."""
     corners, count = contents.faces.ravel(), len(contents.verts)
     runs = np.arange(len(run_lengths)).repeat(3 * run_lengths)
     keys, faces = np.unique(runs * count + corners, return_inverse=True)
     unused = np.flatnonzero(np.bincount(corners, minlength=count) == 0)
-    return _with_vertices(contents, np.append(keys % count, unused), faces)
-
-
-def _with_vertices(contents: Contents, sources: np.ndarray, corners: np.ndarray) -> Contents:
-    vertex_data = {name: values[sources] for name, values in contents.vertex_data.items()}
-    return contents._replace(
-        verts=contents.verts[sources], faces=corners.reshape(-1, 3), vertex_data=vertex_data
-    )
+    return take_vertices(contents, np.append(keys % count, unused))._replace(faces=faces.reshape(-1, 3))
