@@ -54,6 +54,13 @@ def test_objects_may_lie_in_other_parts_of_the_archive(read):
     assert read("3mf", zipped(files)).verts[:, 2].tolist() == [3] * 3 + [7] * 3
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "shift_jis"])
+def test_names_are_decoded_as_the_xml_declares(read, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>' + model(TRIANGLE, ITEM).decode()
+    archive = zipped({"3D/3dmodel.model": text.replace("world", "世界").encode(encoding)})
+    assert read("3mf", archive).metadata["object"] == ("世界",)
+
+
 def test_defects_are_kept(read):
     mesh = read("3mf", package(TRIANGLE.replace('x="1"', 'x="NaN"').replace('v3="2"', 'v3="3"'), ITEM))
     assert (mesh.verts.isnan().nonzero().tolist(), mesh.faces.tolist()) == ([[1, 0]], [[0, 1, 3]])

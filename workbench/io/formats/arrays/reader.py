@@ -161,7 +161,8 @@ def _describe(arrays: NamedArrays, names: list[str]) -> str:
 def _pop_matching(arrays: NamedArrays, pattern: str) -> Any:
     names = [name for name in arrays if _matches(pattern, name)]
     if len(names) > 1:
-        raise FileFormatError(f"cannot tell which to use of {_describe(arrays, names)}; save only one")
+        cause = f"cannot tell which to use of {_describe(arrays, names)}"
+        raise FileFormatError(f"{cause}; save only one of them")
     return arrays.pop(names[0]) if names else None
 
 
