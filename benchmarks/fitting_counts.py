@@ -150,7 +150,7 @@ def _without_kernels() -> Iterator[Mock]:
         "workbench.cuda.graph.face_edges": graph.face_edges,
         "workbench.cuda.graph.adjacency": graph.adjacency,
     }
-    device_status.status(remote.DEVICE).obstacle = None
+    device_status.status(remote.DEVICE).launch_failure = None
     with ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))

@@ -84,7 +84,7 @@ def test_a_fork_during_a_self_check():
 
     def check(passes):
         status.self_check("module", "kernel", device_status.Variant(torch.float32), passes)
-        assert status.faults == {}
+        assert status.self_check_failures == {}
 
     assert works_during(check, lambda: check(lambda: True))
 

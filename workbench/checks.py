@@ -1,4 +1,4 @@
-"""What counts as a bad value, and the words for it. Operators, reports and viewers all ask here."""
+"""What counts as a bad value, and helpers for wording messages. Operators, reports and viewers share them."""
 
 from collections.abc import Sequence
 
@@ -43,8 +43,8 @@ def is_flat(squared_cross: Tensor, corners: Tensor) -> Tensor:
     """
     corners, tolerance = corners.detach(), flatness(squared_cross.dtype)
     size = (corners[..., 1:, :] - corners[..., :1, :]).abs().flatten(-2).amax(-1)
-    remoteness = corners[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
-    return squared_cross <= (tolerance * remoteness / 2).clamp(tolerance, FLATNESS_CAP).square()
+    offset_ratio = corners[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
+    return squared_cross <= (tolerance * offset_ratio / 2).clamp(tolerance, FLATNESS_CAP).square()
 
 
 def flatness(dtype: torch.dtype) -> float:

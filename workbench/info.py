@@ -7,7 +7,7 @@ from importlib import metadata
 import torch
 
 from workbench.dispatch import kernels
-from workbench.dispatch.backends import backend_for, requested
+from workbench.dispatch.backends import backend_for, forced_backend
 
 _PACKAGES = ("mesh-workbench", "torch", "triton", "numba", "numpy")
 # What `import triton` is installed as on Windows, and with torch's ROCm and nightly builds.
@@ -60,14 +60,14 @@ def _backends(device: torch.device) -> list[str]:
     reasons: dict[str, str | None] = {}
     for kernel in kernels.registered():
         reason = kernel.fallback_reason(device) if backend_for(device) == "cuda" else None
-        reasons[kernel.work] = reasons.get(kernel.work) or reason
-    plain = {kernel.work for kernel in kernels.registered() if kernel.check is None}
-    choices = {work: _choice(device, reason, work in plain) for work, reason in reasons.items()}
+        reasons[kernel.purpose] = reasons.get(kernel.purpose) or reason
+    plain = {kernel.purpose for kernel in kernels.registered() if kernel.check is None}
+    choices = {purpose: _choice(device, reason, purpose in plain) for purpose, reason in reasons.items()}
     lines = []
     for backend, why in dict.fromkeys(choices.values()):
-        work = ", ".join(work for work in choices if choices[work] == (backend, why))
-        lines.append(f"  backend {backend} for {work}, because {why}")
-    if any(reasons.values()) and not requested():
+        purpose = ", ".join(purpose for purpose in choices if choices[purpose] == (backend, why))
+        lines.append(f"  backend {backend} for {purpose}, because {why}")
+    if any(reasons.values()) and not forced_backend():
         lines.append(
             '  the route through the host synchronizes; small work stays on the device, in "portable"'
         )
@@ -76,10 +76,10 @@ def _backends(device: torch.device) -> list[str]:
 
 def _choice(device: torch.device, fallback_reason: str | None, is_plain_torch: bool) -> tuple[str, str]:
     if fallback_reason:
-        return "none" if requested() else '"cpu", through the host,', fallback_reason
+        return "none" if forced_backend() else '"cpu", through the host,', fallback_reason
     if is_plain_torch and backend_for(device) == "cuda":
         return '"portable"', "that work is written in plain torch"
-    if name := requested():
+    if name := forced_backend():
         return f'"{name}"', "it was asked for by name"
     if device.type == "cpu":
         return '"cpu"', "numba compiles for this processor"

@@ -1,4 +1,4 @@
-"""Everything that an operator can refuse to work on, and how it says so."""
+"""The messages of every `GeometryError` that an operator raises about its input's values."""
 
 from typing import NamedTuple
 
@@ -89,24 +89,24 @@ def geometry_error(
         mask, labels = torch.broadcast_tensors(mask, labels.cpu())
     starts = [0, mask.shape[-1]] if offsets is None else offsets.tolist()
     totals = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
-    hit = totals[..., 0] > 0 if offsets is None else totals > 0
-    places = [tuple(place) for place in hit.nonzero().tolist()]
-    first = places[0]
+    is_bad_item = totals[..., 0] > 0 if offsets is None else totals > 0
+    positions = [tuple(place) for place in is_bad_item.nonzero().tolist()]
+    first = positions[0]
     row, segment = (first, 0) if offsets is None else (first[:-1], first[-1])
     indices = mask[row][starts[segment] : starts[segment + 1]].nonzero()[:, 0].tolist()
     if labels is not None:
         indices = labels[row][indices].unique().tolist()
-    items = [place[0] if len(place) == 1 else place for place in places if place]
+    items = [place[0] if len(place) == 1 else place for place in positions if place]
 
     kind = _PROBLEMS[problem]
     if items:
-        where = f"{items[0]} of {len(hit) if hit.ndim == 1 else tuple(hit.shape)}"
+        where = f"{items[0]} of {len(is_bad_item) if is_bad_item.ndim == 1 else tuple(is_bad_item.shape)}"
         item, shown = f"mesh {where}" if name == "mesh" else f"{name}, item {where},", f"batch{list(first)}"
     else:
         item, shown = "the mesh" if name == "mesh" else name, name
     which = f"{counted(len(indices), kind.singular, kind.plural)} ({preview(indices)})"
-    fault, *advice = kind.text.format(item=item, which=which, shown=shown, size=size).split("\n")
+    summary, *advice = kind.text.format(item=item, which=which, shown=shown, size=size).split("\n")
     if len(items) > 1:
-        fault += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
-    message = "\n".join([f"{function}: {fault}", *advice])
+        summary += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
+    message = "\n".join([f"{function}: {summary}", *advice])
     return GeometryError(message, items=items, indices=indices if kind.singular else ())

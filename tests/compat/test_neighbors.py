@@ -63,9 +63,9 @@ def test_ball_query_equals_brute_force(K, radius):
 @pytest.mark.parametrize("order", ["random", "sorted", "copies"])
 @pytest.mark.parametrize(("K", "scanned"), [(1, 64), (7, 4096), (7, 2), (40, 2)])
 def test_crowded_balls_keep_the_first_by_index(backend, order, K, scanned, monkeypatch):
-    monkeypatch.setattr(f"workbench.{backend}.first_in_ball.LONGEST_SCAN", scanned)
+    monkeypatch.setattr(f"workbench.{backend}.first_in_ball.MAX_SCAN_PER_NEIGHBOR", scanned)
     monkeypatch.setattr("workbench.portable.first_in_ball.TILE", 20_000)
-    monkeypatch.setattr("workbench.dispatch.first_in_ball._TILE", 2000)
+    monkeypatch.setattr("workbench.dispatch.first_in_ball._NEIGHBORS_PER_TILE", 2000)
     p1, p2 = rand(3, 40, 2).detach(), rand(3, 700, 2).detach()
     p2 = {"random": p2, "sorted": p2.sort(1).values, "copies": (p2 * 4).round() / 4}[order]
     lengths1, lengths2 = torch.tensor([40, 9, 33]), torch.tensor([700, 650, 40])

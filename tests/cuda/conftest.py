@@ -44,7 +44,7 @@ def new_gpu(monkeypatch):
     monkeypatch.setattr(
         device_status, "status", lambda device: known.setdefault(device, device_status.DeviceStatus(device))
     )
-    monkeypatch.setattr(dispatcher, "backend_for", lambda device: backends.requested() or "cuda")
+    monkeypatch.setattr(dispatcher, "backend_for", lambda device: backends.forced_backend() or "cuda")
 
 
 @pytest.fixture

@@ -134,7 +134,7 @@ def interpreting():
         with torch._C._DisableTorchDispatch():
             launch(self, programs, work, *map(_local, args), **options)
 
-    device_status.status(DEVICE).obstacle = None
+    device_status.status(DEVICE).launch_failure = None
     with patch.object(Kernel, "launch", launch_locally), watching():
         yield
 

@@ -25,7 +25,7 @@ from benchmarks.gpu_stages import Stage
 from benchmarks.gpu_timing import CPU, Benchmark
 from benchmarks.harness import Row
 from tests.cuda.support import DEVICE, ON_GPU, interpreter_only, run_python
-from workbench.dispatch.backends import requested
+from workbench.dispatch.backends import forced_backend
 
 pytest.importorskip("triton")
 
@@ -99,7 +99,9 @@ def test_each_side_runs_on_its_own_backend_and_a_wrong_result_is_not_timed(one_r
     backends = []
 
     def prepare(device):
-        return lambda: backends.append(requested()) or torch.tensor(int(requested() == wrong), device=device)
+        return lambda: (
+            backends.append(forced_backend()) or torch.tensor(int(forced_backend() == wrong), device=device)
+        )
 
     wrong = None
     gpu_timing.against_cpu("work", prepare, DEVICE)

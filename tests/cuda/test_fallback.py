@@ -85,7 +85,7 @@ def test_one_wrong_value_is_caught(cuda, monkeypatch, module, function, reason):
 def test_a_kernel_that_does_not_compile_leaves_the_others_in_use(cuda, monkeypatch):
     monkeypatch.setattr(cuda.farthest._pick, "launch", failing(ValueError("at 3:4: ...\nptxas gave up")))
     assert_falls_back_once("ptxas gave up")
-    assert list(device_status.status(DEVICE).faults) == ["farthest"]
+    assert list(device_status.status(DEVICE).self_check_failures) == ["farthest"]
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), KeyboardInterrupt()])
@@ -145,14 +145,18 @@ def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monke
 def test_the_message_says_where_to_get_triton(monkeypatch, platform, advice):
     monkeypatch.setattr(device_status, "import_module", failing(ModuleNotFoundError(name="triton")))
     monkeypatch.setattr(device_status, "sys", SimpleNamespace(platform=platform))
-    assert advice in device_status.status(DEVICE).obstacle
+    assert advice in device_status.status(DEVICE).launch_failure
 
 
 def test_threads_that_start_together_share_one_self_check(cuda, monkeypatch):
-    assert device_status.status(DEVICE).obstacle is None
-    together, may_synchronize, tried = threading.Barrier(3, timeout=60), device_status._may_synchronize, []
+    assert device_status.status(DEVICE).launch_failure is None
+    together, may_synchronize, tried = (
+        threading.Barrier(3, timeout=60),
+        device_status._allow_synchronization,
+        [],
+    )
     monkeypatch.setattr(
-        device_status, "_may_synchronize", lambda device: (together.wait(), may_synchronize(device))[1]
+        device_status, "_allow_synchronization", lambda device: (together.wait(), may_synchronize(device))[1]
     )
     monkeypatch.setattr(self_check, "passes", lambda *args: not tried.append(args))
     with ThreadPoolExecutor(3) as pool:
@@ -184,7 +188,7 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
     monkeypatch.setattr(self_check, "passes", lambda *args: modes[-1] == 0)
     device = torch.device("cuda", 0)
-    device_status.status(device).unsupported = device_status.status(device).obstacle = None
+    device_status.status(device).unsupported_reason = device_status.status(device).launch_failure = None
     with pytest.raises(RuntimeError, match="once before the capture"):
         kernels.pick_faces.fallback_reason(device)
     capturing[0] = False
@@ -237,7 +241,7 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     card = SimpleNamespace(name="Example", major=8, minor=6, total_memory=12 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     known = device_status.status(torch.device("cuda", 0))
-    known.unsupported = known.obstacle = None
+    known.unsupported_reason = known.launch_failure = None
     monkeypatch.setattr(self_check, "passes", lambda *args: args[3].method != "walk")
     text = info.info()
     assert f"torch {torch.__version__.partition('+')[0]}" in text
@@ -261,6 +265,6 @@ def test_info_on_windows_and_rocm(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     card = SimpleNamespace(name="Example", gcnArchName="gfx1100", total_memory=24 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    device_status.status(torch.device("cuda", 0)).obstacle = "it is broken"
+    device_status.status(torch.device("cuda", 0)).launch_failure = "it is broken"
     lines = info.info().splitlines()
     assert {"triton-windows 3.7", "numba is not installed", "cuda:0: Example, gfx1100, 24 GiB"} <= set(lines)

@@ -50,7 +50,7 @@ def test_an_index_outlives_a_self_check_that_fails_after_it_was_built(cuda, monk
 
 
 def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
-    device_status.status(DEVICE).unsupported = "it is too old"
+    device_status.status(DEVICE).unsupported_reason = "it is too old"
     monkeypatch.setattr(device_status, "is_capturing", lambda device: True)
     points = torch.rand(2000, 3, device=DEVICE)
     with pytest.raises(RuntimeError, match=r"CUDA graph cannot capture.*host, because it is too old"):
@@ -69,7 +69,7 @@ def test_a_cuda_graph_cannot_capture_the_way_through_the_host(monkeypatch):
 )
 @pytest.mark.filterwarnings("ignore:workbench falls back")
 def test_the_way_through_the_host_under_transforms(monkeypatch, under):
-    device_status.status(DEVICE).unsupported, names, run_on_host = (
+    device_status.status(DEVICE).unsupported_reason, names, run_on_host = (
         "it is too old",
         set(),
         dispatcher.run_on_host,

@@ -74,8 +74,8 @@ def test_welding_agrees_with_a_dictionary_even_if_every_hash_collides(read, monk
     places = {}
     expected = [places.setdefault(tuple(point), len(places)) for point in verts.tolist()]
     text = as_obj(verts) + "".join(f"f {i} {i} {i}\n" for i in range(1, 2001))
-    for mixer in [seams._MIXER, np.uint64(0)]:
-        monkeypatch.setattr(seams, "_MIXER", mixer)
+    for mixer in [seams._HASH_MULTIPLIER, np.uint64(0)]:
+        monkeypatch.setattr(seams, "_HASH_MULTIPLIER", mixer)
         mesh = read("obj", text, weld=True)
         assert (list(map(tuple, mesh.verts.tolist())), mesh.faces[:, 0].tolist()) == (list(places), expected)
 

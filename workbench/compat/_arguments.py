@@ -28,8 +28,8 @@ SEARCH_NAMES = {
 _OPENING = re.compile(r"\w+: (\w+)")
 
 
-def is_pointclouds(thing: Any) -> bool:
-    return not isinstance(thing, Tensor) and hasattr(thing, "points_padded")
+def is_pointclouds(value: Any) -> bool:
+    return not isinstance(value, Tensor) and hasattr(value, "points_padded")
 
 
 def as_padded(
@@ -52,7 +52,7 @@ def check_tensor(function: str, name: str, value: Any, *shape: int | str) -> Non
     """That `value` is a tensor of this shape, in which a letter stands for any size."""
     if isinstance(value, Tensor) and value.ndim == len(shape):
         pairs = zip(value.shape, shape, strict=True)
-        if all(isinstance(wanted, str) or size == wanted for size, wanted in pairs):
+        if all(isinstance(expected, str) or size == expected for size, expected in pairs):
             return
     found = f"one of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
     sizes = ", ".join(map(str, shape)) + "," * (len(shape) == 1)
@@ -74,13 +74,13 @@ def as_metric(function: str, norm: int) -> Metric:
     return "cityblock" if norm == 1 else "sqeuclidean"
 
 
-def within(lengths: Tensor | None, count: int) -> Tensor | None:
+def length_mask(lengths: Tensor | None, count: int) -> Tensor | None:
     """The mask (N, count) of the rows that are not padding; None for all."""
     return None if lengths is None else torch.arange(count, device=lengths.device) < lengths[:, None]
 
 
 @contextmanager
-def speaking_as(function: str, native: str | None, **names: str) -> Iterator[None]:
+def translate_errors(function: str, native: str | None, **names: str) -> Iterator[None]:
     """Reword the errors of `wb.<native>`, or of a bare check, for a caller of `function`.
 
     They open with the operator and then the argument at fault, which `names` translates.

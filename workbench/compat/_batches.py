@@ -53,7 +53,7 @@ def as_batch(function: str, meshes: Any) -> MeshBatch:
     return MeshBatch([Mesh(*mesh) for mesh in zip(meshes.verts_list(), meshes.faces_list(), strict=True)])
 
 
-def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
+def meshes_like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
     """The vertices of `batch` on the faces and textures of `meshes`, in its type."""
     given: Any = meshes
     if isinstance(meshes, BatchHolder):
@@ -66,17 +66,17 @@ def like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
     )
 
 
-def occupied(batch: MeshBatch) -> list[bool]:
-    """Which meshes have faces, known without asking the device. PyTorch3D calls the others empty."""
+def has_faces_by_mesh(batch: MeshBatch) -> list[bool]:
+    """Which meshes have faces, known without synchronizing. PyTorch3D calls the others empty."""
     return [count > 0 for count in batch.segments()[1].counts]
 
 
-def with_stand_ins(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
+def with_placeholder_faces(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
     """The batch with a triangle added to each empty mesh, and the mask (N,) of the others; None for all.
 
     Our operators refuse empty meshes. Leaving those out instead would renumber the rest in error messages.
     """
-    real = occupied(batch)
+    real = has_faces_by_mesh(batch)
     if all(real):
         return batch, None
     corners = torch.eye(3, dtype=batch.verts.dtype, device=batch.verts.device)
@@ -88,6 +88,6 @@ def with_stand_ins(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
     return MeshBatch(items), batch.num_faces > 0
 
 
-def no_loss(batch: MeshBatch) -> Tensor:
+def zero_loss(batch: MeshBatch) -> Tensor:
     """What PyTorch3D's mesh losses give where every mesh is empty: a zero of shape (1,) that has a graph."""
     return torch.zeros(1, device=batch.verts.device, requires_grad=True)

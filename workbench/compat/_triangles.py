@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
-from workbench.compat._arguments import check_tensor, speaking_as
-from workbench.dispatch.indexing import sum_into
+from workbench.compat._arguments import check_tensor, translate_errors
+from workbench.dispatch.indexing import scatter_sum
 from workbench.mesh import Mesh, MeshBatch
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.numerics import cross, dot, safe_divisor, unit
-from workbench.ops.surface import Surface, area_normals, validate_mesh
+from workbench.ops.surface import Surface, unnormalized_normals, validate_mesh
 
 
 class Triangles(NamedTuple):
@@ -42,14 +42,14 @@ class Triangles(NamedTuple):
 
 def triangles_of(surface: Surface) -> Triangles:
     corners = surface.triangles()
-    sides, scaled = corners.roll(-1, -2) - corners, area_normals(corners)
+    sides, scaled = corners.roll(-1, -2) - corners, unnormalized_normals(corners)
     normals = unit(masked(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
     return Triangles(corners, dot(cross(sides[..., 0, :], sides[..., 1, :]), normals) / 2, normals)
 
 
 def sum_at_verts(surface: Surface, values: Tensor) -> Tensor:
     """(..., V) the sum of `values` (..., F) over the faces at each vertex."""
-    return sum_into(values.repeat_interleave(3, -1), surface.faces.flatten(), surface.verts.shape[-2])
+    return scatter_sum(values.repeat_interleave(3, -1), surface.faces.flatten(), surface.verts.shape[-2])
 
 
 def reciprocal(values: Tensor) -> Tensor:
@@ -57,14 +57,14 @@ def reciprocal(values: Tensor) -> Tensor:
     return torch.where(values == 0, 0, 1 / safe_divisor(values))
 
 
-def as_single(function: str, verts: Any, faces: Any) -> Mesh:
+def as_single_mesh(function: str, verts: Any, faces: Any) -> Mesh:
     check_tensor(function, "verts", verts, "V", 3)
     check_tensor(function, "faces", faces, "F", 3)
     return Mesh(verts, faces)
 
 
 def validated(function: str, mesh: Mesh | MeshBatch) -> tuple[NanGuard, Surface]:
-    """Refuse non-finite vertices and bad indices. Results must leave through the screen's `finish`."""
+    """Raise for non-finite vertices and bad indices. Return results through the guard's `finish`."""
     guard = NanGuard(function, "raise")
-    with speaking_as(function, None):
+    with translate_errors(function, None):
         return guard, validate_mesh(guard, mesh)

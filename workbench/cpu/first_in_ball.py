@@ -9,7 +9,7 @@ from workbench.cpu.jit import array, kernel, mask_array, signed
 from workbench.cpu.simd import lowest_bit
 from workbench.cpu.threads import in_parallel
 
-LONGEST_SCAN = 4096  # See `portable.first_in_ball`.
+MAX_SCAN_PER_NEIGHBOR = 4096  # See `portable.first_in_ball`.
 
 
 def first_in_ball(

@@ -8,7 +8,7 @@ from workbench.cuda import launch
 from workbench.cuda.distances import as_keys, fixed_dims, for_scanning, limit_key, tile_distances
 from workbench.cuda.launch import Kernel, ceil_div, cost, optional, program_number, selected
 
-LONGEST_SCAN = 4096  # See `portable.first_in_ball`.
+MAX_SCAN_PER_NEIGHBOR = 4096  # See `portable.first_in_ball`.
 
 _TILE = tl.constexpr(128)
 

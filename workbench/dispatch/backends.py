@@ -1,4 +1,4 @@
-"""Asking for a backend by name."""
+"""Choosing the backend: by the tensors' device, unless `use_backend` forces one."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +11,7 @@ Backend = Literal["cpu", "cuda", "portable"]
 
 _BACKENDS = get_args(Backend)
 
-_requested: ContextVar[Backend | None] = ContextVar("workbench_backend", default=None)
+_forced: ContextVar[Backend | None] = ContextVar("workbench_backend", default=None)
 
 
 def use_backend(name: str) -> AbstractContextManager[None]:
@@ -28,23 +28,24 @@ def use_backend(name: str) -> AbstractContextManager[None]:
     """
     if name not in _BACKENDS:
         raise ValueError(f"use_backend: there is no backend {name!r}. Choose from {_BACKENDS}.")
-    return requesting(cast(Backend, name))
+    return force_backend(cast(Backend, name))
 
 
-def requested() -> Backend | None:
-    """The backend asked for by name, if any."""
-    return _requested.get()
+def forced_backend() -> Backend | None:
+    """The backend that an enclosing `use_backend` block forces, if any."""
+    return _forced.get()
 
 
 @contextmanager
-def requesting(name: Backend | None) -> Iterator[None]:
-    token = _requested.set(name)
+def force_backend(name: Backend | None) -> Iterator[None]:
+    """As `use_backend`, without checking the name. None restores the choice by device."""
+    token = _forced.set(name)
     try:
         yield
     finally:
-        _requested.reset(token)
+        _forced.reset(token)
 
 
 def backend_for(device: torch.device) -> Backend:
-    """The backend that is tried first."""
-    return requested() or ("cpu" if device.type == "cpu" else "cuda")
+    """The backend that is tried first for tensors on this device."""
+    return forced_backend() or ("cpu" if device.type == "cpu" else "cuda")

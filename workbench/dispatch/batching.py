@@ -1,4 +1,8 @@
-"""From batch dimensions that broadcast to the one flat batch that the backends take."""
+"""Converting batch dimensions that broadcast into the one flat batch dimension that the backends take.
+
+A tensor's core dimensions are the trailing ones that belong to one item, such as (P, D) for points. All
+dimensions before them are batch dimensions.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -22,60 +26,72 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
-def batch_of(*tensors: tuple[Tensor | None, int]) -> Shape:
-    """The common batch shape of tensors, each with the number of trailing dimensions that are its own."""
-    return broadcast(*[tensor.shape[: tensor.ndim - core] for tensor, core in tensors if tensor is not None])
+def batch_shape(*tensors: tuple[Tensor | None, int]) -> Shape:
+    """The broadcast batch shape of tensors, each paired with its number of core dimensions."""
+    return broadcast(
+        *[tensor.shape[: tensor.ndim - core_dims] for tensor, core_dims in tensors if tensor is not None]
+    )
 
 
-def flatten(tensor: Tensor, batch: Shape, core: int, *, may_share: bool = False) -> Tensor:
-    """(N, ...) with a row for each batch item or, if it `may_share` and all items are the same, just one."""
-    own = tensor.shape[tensor.ndim - core :]
-    if may_share and prod(tensor.shape[: tensor.ndim - core]) == 1:
-        return reshaped(tensor, (1, *own))
-    if tensor.shape[: tensor.ndim - core] != batch:
-        tensor = tensor.expand((*batch, *own))
-    return reshaped(tensor, (prod(batch), *own))
+def flatten(tensor: Tensor, batch: Shape, core_dims: int, *, allow_shared: bool = False) -> Tensor:
+    """`tensor` broadcast to `batch`, with its batch dimensions flattened into one.
+
+    With `allow_shared`, a tensor that all items share keeps a batch dimension of 1 and is not expanded.
+    """
+    core_shape = tensor.shape[tensor.ndim - core_dims :]
+    if allow_shared and prod(tensor.shape[: tensor.ndim - core_dims]) == 1:
+        return reshape_if_needed(tensor, (1, *core_shape))
+    if tensor.shape[: tensor.ndim - core_dims] != batch:
+        tensor = tensor.expand((*batch, *core_shape))
+    return reshape_if_needed(tensor, (prod(batch), *core_shape))
 
 
-def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+def reshape_if_needed(tensor: Tensor, shape: Shape) -> Tensor:
     """`tensor.reshape(shape)`, without the operator where it would change nothing."""
     return tensor if tensor.shape == shape else tensor.reshape(shape)
 
 
 def flatten_optional(
-    tensor: Tensor | None, batch: Shape, core: int, *, may_share: bool = False
+    tensor: Tensor | None, batch: Shape, core_dims: int, *, allow_shared: bool = False
 ) -> Tensor | None:
-    return None if tensor is None else flatten(tensor, batch, core, may_share=may_share)
+    """`flatten`, which passes None through."""
+    return None if tensor is None else flatten(tensor, batch, core_dims, allow_shared=allow_shared)
 
 
 class QueryGroups:
-    """Groups queries by the cloud or mesh that they ask about, so that each of those is indexed once.
+    """Groups queries by their target, the cloud or mesh that they search, so that it is indexed once.
 
-    Batch dimensions along which the subject is shared fold into the query dimension.
+    Batch dimensions along which the target is shared are folded into the query dimension. For example,
+    queries (8, Q, 3) against one cloud become (1, 8 Q, 3).
     """
 
-    def __init__(self, subjects: Shape, questions: Shape, count: int) -> None:
-        self._batch, self._count = broadcast(subjects, questions), count
-        subjects = (1,) * (len(self._batch) - len(subjects)) + subjects
-        self._order = sorted(range(len(self._batch)), key=lambda axis: subjects[axis] != self._batch[axis])
-        self._subjects, self._reordered = prod(subjects), self._order != sorted(self._order)
+    def __init__(self, target_batch: Shape, query_batch: Shape, num_queries: int) -> None:
+        self._batch, self._num_queries = broadcast(target_batch, query_batch), num_queries
+        target_batch = (1,) * (len(self._batch) - len(target_batch)) + target_batch
+        self._order = sorted(
+            range(len(self._batch)), key=lambda axis: target_batch[axis] != self._batch[axis]
+        )
+        self._num_targets, self._is_reordered = prod(target_batch), self._order != sorted(self._order)
 
-    def group(self, tensor: Tensor, core: int) -> Tensor:
-        """(..., Q, ...) as (subjects, questions about each, ...). `core` counts Q and what follows it."""
-        own, rank = tensor.shape[tensor.ndim - core :], len(self._batch)
-        if tensor.shape[: tensor.ndim - core] != self._batch:
-            tensor = tensor.expand(*self._batch, *own)
-        if self._reordered:
-            tensor = tensor.permute(*self._order, *range(rank, rank + core))
-        return reshaped(tensor, (self._subjects, prod(self._batch) // self._subjects * own[0], *own[1:]))
+    def group(self, tensor: Tensor, core_dims: int) -> Tensor:
+        """(..., Q, ...) as (targets, queries of each, ...). `core_dims` counts Q and what follows it."""
+        core_shape, rank = tensor.shape[tensor.ndim - core_dims :], len(self._batch)
+        if tensor.shape[: tensor.ndim - core_dims] != self._batch:
+            tensor = tensor.expand(*self._batch, *core_shape)
+        if self._is_reordered:
+            tensor = tensor.permute(*self._order, *range(rank, rank + core_dims))
+        return reshape_if_needed(
+            tensor,
+            (self._num_targets, prod(self._batch) // self._num_targets * core_shape[0], *core_shape[1:]),
+        )
 
     def ungroup(self, tensor: Tensor) -> Tensor:
         """The inverse of `group`."""
         rank = len(self._batch)
-        tensor = reshaped(
-            tensor, (*[self._batch[axis] for axis in self._order], self._count, *tensor.shape[2:])
+        tensor = reshape_if_needed(
+            tensor, (*[self._batch[axis] for axis in self._order], self._num_queries, *tensor.shape[2:])
         )
-        if self._reordered:
+        if self._is_reordered:
             tensor = tensor.permute(
                 *[self._order.index(axis) for axis in range(rank)], *range(rank, tensor.ndim)
             )

@@ -1,4 +1,8 @@
-"""Registration of torch operators, with one vmap rule for them all."""
+"""Registering functions as torch operators in the `workbench` namespace, with one vmap rule for them all.
+
+Exported programs store each operator's name and argument names, so a schema never changes, even where the
+Python function has other names. In the schemas, `sound` is the `valid` mask and `wanted` is `query_mask`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,10 +29,10 @@ def custom_op(
     Args:
         schema: The operator's name and signature. Its tensors come first.
         fake: Returns empty results of the right shapes, for tracing.
-        core_dims: For each tensor, how many trailing dimensions are its own. The ones before those are batch
-            dimensions, which the body broadcasts. None is for a tensor that cannot have any.
+        core_dims: For each tensor, how many trailing dimensions belong to one item. The ones before those are
+            batch dimensions, which the body broadcasts. None is for a tensor that cannot have any.
         batched_result: Whether the results lead with the batch dimensions.
-        capturable: Whether a CUDA graph may hold it: it neither waits for the device nor keeps a tensor.
+        capturable: Whether a CUDA graph may hold it: it neither synchronizes nor keeps a tensor.
     """
 
     def register(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,20 +54,23 @@ def _vmap(
     in_dims: Sequence[int | None],
     *args: Any,
 ) -> tuple[Any, int | None]:
-    """The mapped dimension becomes the first batch dimension. Unmapped arguments then broadcast, uncopied."""
-    tensors = [(i, args[i], in_dims[i], core) for i, core in enumerate(core_dims) if args[i] is not None]
+    """The mapped dimension becomes the first batch dimension. Unmapped arguments broadcast without a copy."""
+    tensors = [
+        (i, args[i], in_dims[i], core_rank) for i, core_rank in enumerate(core_dims) if args[i] is not None
+    ]
     rank = max(
-        (t.ndim - core - (dim is not None) for _, t, dim, core in tensors if core is not None), default=0
+        (t.ndim - core_rank - (dim is not None) for _, t, dim, core_rank in tensors if core_rank is not None),
+        default=0,
     )
     aligned = list(args)
-    for i, tensor, dim, core in tensors:
+    for i, tensor, dim, core_rank in tensors:
         if dim is None:
             continue
-        if core is None:
+        if core_rank is None:
             raise ValueError(
                 "vmap cannot map over faces, because its items share one topology. Map over the vertices "
                 "alone (in_dims=None for the faces), or put the meshes into a wb.MeshBatch."
             )
         moved: Tensor = tensor.movedim(dim, 0)
-        aligned[i] = moved[(slice(None), *[None] * (rank + core + 1 - moved.ndim))]
+        aligned[i] = moved[(slice(None), *[None] * (rank + core_rank + 1 - moved.ndim))]
     return op(*aligned), 0 if batched_result else None

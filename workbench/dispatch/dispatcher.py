@@ -1,4 +1,4 @@
-"""Sending a kernel call to the backend that should answer it."""
+"""Sending a kernel call to the backend that should run it."""
 
 import inspect
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar
 import torch
 
 from workbench.dispatch import device_status, self_check
-from workbench.dispatch.backends import Backend, backend_for, requested
+from workbench.dispatch.backends import Backend, backend_for, forced_backend
 from workbench.dispatch.host import run_on_host
 from workbench.dispatch.self_check import SelfCheck, Variant
 from workbench.forking import delay_forks
@@ -24,24 +24,29 @@ Route = Backend | Literal["host"]
 
 
 class Dispatcher(Generic[P, R]):
-    """One kernel on every backend, called as its function in `portable/` is.
+    """One kernel on every backend. Call it with the arguments of its function in `portable/`.
 
-    Its twins have the same module and name in `cpu/` and `cuda/`. The first argument is a tensor, whose
-    device chooses among them.
+    The same module and function name exist in `cpu/` and `cuda/`. The device of the first argument, a tensor,
+    chooses among the three.
 
     Args:
-        portable: The function that defines the kernel.
-        work: What it is for, in the words of `workbench info`.
-        is_small: From a call's arguments, whether `portable` answers it in a few small launches.
-            On a device that cannot run the Triton kernel, such a call stays; any other goes to the host.
-        check: What the Triton kernel must pass first. None if there is none, because `portable` never
-            synchronizes and suits a GPU at any size.
+        portable: The plain torch function that defines the kernel's result.
+        purpose: What the kernel is for, as `workbench info` prints it.
+        is_small: Tells from a call's arguments whether `portable` needs only a few small launches. On a
+            device that cannot run the Triton kernel, such a call runs there; any other is copied to the host.
+        check: The test that the Triton kernel must pass before its first use. None if there is no Triton
+            kernel, because `portable` never synchronizes and suits a GPU at any size.
     """
 
     def __init__(
-        self, portable: Callable[P, R], work: str, *, is_small: Callable[..., bool], check: SelfCheck | None
+        self,
+        portable: Callable[P, R],
+        purpose: str,
+        *,
+        is_small: Callable[..., bool],
+        check: SelfCheck | None,
     ) -> None:
-        self.portable, self.work, self.is_small, self.check = portable, work, is_small, check
+        self.portable, self.purpose, self.is_small, self.check = portable, purpose, is_small, check
         self.name, self.module_name = portable.__name__, portable.__module__.rpartition(".")[2]
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -53,14 +58,16 @@ class Dispatcher(Generic[P, R]):
         device = arguments[0].device
         if (backend := backend_for(device)) != "cuda":
             return backend
-        reason = self._obstacle(device)
+        reason = self._unavailable_reason(device)
         if reason is None:
             if self.check is None:
                 return "portable"
-            reason = self._fault(self.check, device, self.check.variant(self.module("cuda"), *arguments))
+            reason = self._self_check_failure(
+                self.check, device, self.check.variant(self.module("cuda"), *arguments)
+            )
         if reason is None:
             return "cuda"
-        if requested():
+        if forced_backend():
             raise RuntimeError(f'The "cuda" backend cannot run on {device}, because {reason}.')
         is_small = self.is_small(*arguments)
         if not is_small and device_status.is_capturing(device):
@@ -71,36 +78,39 @@ class Dispatcher(Generic[P, R]):
         return "portable" if is_small else "host"
 
     def run(self, route: Route, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """The call, by a route that `route` has given."""
-        twin, arguments = getattr(self.module(route), self.name), self._positional(args, kwargs)
-        return run_on_host(twin, arguments) if route == "host" else twin(*arguments)
+        """Call the kernel on the backend that `route` chose."""
+        kernel, arguments = getattr(self.module(route), self.name), self._positional(args, kwargs)
+        return run_on_host(kernel, arguments) if route == "host" else kernel(*arguments)
 
     def module(self, route: Route) -> ModuleType:
         """The module that holds the kernel for a route."""
         return _load("cpu" if route == "host" else route, self.module_name)
 
     def fallback_reason(self, device: torch.device) -> str | None:
-        """Why the usual calls cannot use the Triton kernel on a device. This runs their self-checks."""
-        reason = self._obstacle(device)
+        """Why common calls cannot use the Triton kernel on a device, or None. This runs their self-checks."""
+        reason = self._unavailable_reason(device)
         if self.check is not None:
-            for variant in self.check.usual:
-                reason = reason or self._fault(self.check, device, variant)
+            for variant in self.check.common_variants:
+                reason = reason or self._self_check_failure(self.check, device, variant)
         return reason
 
-    def _obstacle(self, device: torch.device) -> str | None:
+    def _unavailable_reason(self, device: torch.device) -> str | None:
         status = device_status.status(device)
-        reason = status.obstacle if requested() else status.unsupported or status.obstacle
-        if reason is None and self.check is not None and not _has_triton_twin(self.module_name):
-            return f"there is no Triton kernel for {self.work}"
+        reason = None if forced_backend() else status.unsupported_reason
+        reason = reason or status.launch_failure
+        if reason is None and self.check is not None and not _has_triton_module(self.module_name):
+            return f"there is no Triton kernel for {self.purpose}"
         return reason
 
-    def _fault(self, check: SelfCheck, device: torch.device, variant: Variant | None) -> str | None:
+    def _self_check_failure(
+        self, check: SelfCheck, device: torch.device, variant: Variant | None
+    ) -> str | None:
         status = device_status.status(device)
         if variant is not None:
-            portable = check.through or self.portable
+            portable = check.checked_via or self.portable
             passes = partial(self_check.passes, check, portable, self.module("cuda"), variant, device)
             status.self_check(self.module_name, portable.__name__, variant, passes)
-        return status.faults.get(self.module_name)
+        return status.self_check_failures.get(self.module_name)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return inspect.signature(self.portable).bind(*args, **kwargs).args if kwargs else args
@@ -108,11 +118,11 @@ class Dispatcher(Generic[P, R]):
 
 @cache
 def _load(backend: Backend, module: str) -> ModuleType:
-    """On first use, because numba and Triton are slow to import."""
+    """Import a backend's module on first use, because numba and Triton are slow to import."""
     with delay_forks():
         return import_module(f"workbench.{backend}.{module}")
 
 
 @cache
-def _has_triton_twin(module: str) -> bool:
+def _has_triton_module(module: str) -> bool:
     return find_spec(f"workbench.cuda.{module}") is not None

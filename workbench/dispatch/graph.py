@@ -1,4 +1,4 @@
-"""Connectivity derived from faces, cached for as long as the faces tensor lives and stays the same.
+"""Edges and adjacency computed from faces, cached for as long as the faces tensor is alive and unchanged.
 
 The cache sits inside the operator, so compiled graphs and bare `(verts, faces)` pairs reach it too.
 """
@@ -22,14 +22,14 @@ from workbench.dispatch.snapshot import Snapshot
 T = TypeVar("T")
 Adjacency = tuple[Tensor, Tensor, Tensor]
 
-_MOST_ENTRIES = 2**31 - 1  # Adjacency is int32, which halves the traffic of every smoothing step.
+_MAX_ENTRIES = 2**31 - 1  # Adjacency is int32, which halves the traffic of every smoothing step.
 
 _cache = WeakIdKeyDictionary()
 
 
 def _check_size(count: int) -> None:
-    if count > _MOST_ENTRIES:
-        raise ValueError(f"A graph may have {_MOST_ENTRIES:,} vertices or edge ends, and this has {count:,}.")
+    if count > _MAX_ENTRIES:
+        raise ValueError(f"A graph may have {_MAX_ENTRIES:,} vertices or edge ends, and this has {count:,}.")
 
 
 def _empty_adjacency(edges: Tensor, num_verts: int) -> Adjacency:
@@ -60,12 +60,12 @@ def adjacency(edges: Tensor, num_verts: int) -> Adjacency:
     return parts
 
 
-def _most_edges(faces: Tensor, num_verts: int) -> int:
+def _max_edges(faces: Tensor, num_verts: int) -> int:
     return 0 if num_verts == 0 else faces.numel()
 
 
 def _empty_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...]:
-    count = _most_edges(faces, num_verts) if traced else torch.library.get_ctx().new_dynamic_size()
+    count = _max_edges(faces, num_verts) if traced else torch.library.get_ctx().new_dynamic_size()
     edges = faces.new_empty((count, 2))
     return edges, *_empty_adjacency(edges, num_verts)
 
@@ -77,21 +77,21 @@ def _empty_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, .
     capturable=False,
 )
 def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...]:
-    """`portable.graph.mesh_edges`, then their adjacency.
+    """The edges (E, 2) of `portable.graph.mesh_edges`, followed by the three tensors of their `adjacency`.
 
-    `traced` is for compiled graphs, whose transforms cannot handle a size that depends on values: loops fill
-    the edges up to three a face. Such graphs also reuse buffers, so they get copies.
+    Set `traced` in a compiled graph, whose transforms cannot handle a size that depends on values: self-loops
+    then pad the edges to three for each face. Such a graph also reuses buffers, so it gets copies.
     """
-    known = _connectivity(faces, num_verts)
+    entry = _cache_entry(faces, num_verts)
 
-    def derive() -> tuple[Tensor, ...]:
-        edges = known.edges(faces)
+    def compute() -> tuple[Tensor, ...]:
+        edges = entry.edges(faces)
         if traced:
-            loops = torch.arange(len(edges), _most_edges(faces, num_verts), device=faces.device) % num_verts
+            loops = torch.arange(len(edges), _max_edges(faces, num_verts), device=faces.device) % num_verts
             edges = torch.cat([edges, loops[:, None].expand(-1, 2)])
         return edges, *adjacency(edges, num_verts)
 
-    parts = known.get("padded graph" if traced else "graph", derive)
+    parts = entry.get("padded graph" if traced else "graph", compute)
     return tuple(part.clone() for part in parts) if traced else parts
 
 
@@ -102,22 +102,22 @@ def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...
     capturable=False,
 )
 def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
-    """`portable.graph.face_edges`, into the edges of `mesh_graph`."""
-    known = _connectivity(faces, num_verts)
-    numbers = known.get("sides", lambda: kernels.face_edges(faces, known.edges(faces), num_verts))
-    return numbers.clone() if traced else numbers
+    """(F, 3) which edge of `mesh_graph` lies along each side of each face; -1 for none."""
+    entry = _cache_entry(faces, num_verts)
+    edge_idx = entry.get("sides", lambda: kernels.face_edges(faces, entry.edges(faces), num_verts))
+    return edge_idx.clone() if traced else edge_idx
 
 
 def joined_faces(faces: Tensor, seams: Tensor) -> Tensor:
-    """`faces` on the first copies of their corners; the same tensor as long as both are. Eager only."""
+    """`faces` with each vertex replaced by its first copy. The result is cached. Eager mode only."""
     count = len(seams)
 
-    def derive() -> Tensor:
+    def compute() -> Tensor:
         in_range = (faces >= 0) & (faces < count)
         return torch.where(in_range, seams[faces * in_range], faces) if count else faces.clone()
 
-    by_seams = derived(faces, count, "by seams", WeakIdKeyDictionary)
-    return _connectivity(seams, count, by_seams).get("faces", derive)
+    by_seams = cached_for_faces(faces, count, "by seams", WeakIdKeyDictionary)
+    return _cache_entry(seams, count, by_seams).get("faces", compute)
 
 
 @custom_op(
@@ -142,40 +142,43 @@ def joined_face_edges(faces: Tensor, seams: Tensor, traced: bool) -> Tensor:
     return face_edges(joined_faces(faces, seams), len(seams), traced)
 
 
-def derived(faces: Tensor, num_verts: int, name: Hashable, derive: Callable[[], T]) -> T:
-    """What `derive` gives, kept with the edges of `faces`. It must not hold that tensor. Eager only."""
-    return _connectivity(faces, num_verts).get(name, derive)
+def cached_for_faces(faces: Tensor, num_verts: int, name: Hashable, compute: Callable[[], T]) -> T:
+    """The result of `compute`, cached under `name` until `faces` changes. Eager mode only.
+
+    The result must not refer to the `faces` tensor, or that would never be freed.
+    """
+    return _cache_entry(faces, num_verts).get(name, compute)
 
 
-class _Connectivity:
-    """What has been derived from one state of a faces tensor. It must not keep that tensor alive."""
+class _CacheEntry:
+    """The values computed from one state of a faces tensor. It must not keep that tensor alive."""
 
     def __init__(self, faces: Tensor, num_verts: int) -> None:
         _check_size(max(num_verts, faces.numel()))
         self._backend, self._num_verts = backend_for(faces.device), num_verts
         self._snapshot = Snapshot(faces)
-        self._parts: dict[Hashable, Any] = {}
+        self._values: dict[Hashable, Any] = {}
 
-    def is_of(self, faces: Tensor, num_verts: int) -> bool:
+    def matches(self, faces: Tensor, num_verts: int) -> bool:
         same = self._backend == backend_for(faces.device) and self._num_verts == num_verts
         return same and self._snapshot.matches(faces)
 
-    def get(self, name: Hashable, derive: Callable[[], Any]) -> Any:
-        if name not in self._parts:
+    def get(self, name: Hashable, compute: Callable[[], Any]) -> Any:
+        if name not in self._values:
             with torch.inference_mode(False):  # Or the tensors could not be saved for a later backward pass.
-                derived = derive()
+                value = compute()
             device = self._snapshot.values.device
             if device.type == "cuda":  # The next reader may be on another stream, and cannot know to wait.
                 torch.cuda.current_stream(device).synchronize()
-            self._parts[name] = derived
-        return self._parts[name]
+            self._values[name] = value
+        return self._values[name]
 
     def edges(self, faces: Tensor) -> Tensor:
         return self.get("edges", lambda: kernels.mesh_edges(faces, self._num_verts))
 
 
-def _connectivity(faces: Tensor, num_verts: int, cache: WeakIdKeyDictionary = _cache) -> _Connectivity:
-    known = cache.get(faces)
-    if known is None or not known.is_of(faces, num_verts):
-        known = cache[faces] = _Connectivity(faces, num_verts)
-    return known
+def _cache_entry(faces: Tensor, num_verts: int, cache: WeakIdKeyDictionary = _cache) -> _CacheEntry:
+    entry = cache.get(faces)
+    if entry is None or not entry.matches(faces, num_verts):
+        entry = cache[faces] = _CacheEntry(faces, num_verts)
+    return entry

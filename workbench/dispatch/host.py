@@ -10,14 +10,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 # The host's copies of the views of one storage, by their layout.
 _Copies = dict[tuple[object, ...], Tensor]
 
-_constant = WeakIdKeyDictionary()  # From storage to _Copies.
+_constant_copies = WeakIdKeyDictionary()  # From storage to _Copies.
 
 
 def mark_constant(*tensors: Tensor | None) -> None:
     """Promise that these tensors' memory is never written again, so that the host may keep its copies."""
     for tensor in tensors:
         if tensor is not None and not tensor.is_cpu:
-            _constant.setdefault(tensor.untyped_storage(), {})
+            _constant_copies.setdefault(tensor.untyped_storage(), {})
 
 
 def run_on_host(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -25,30 +25,31 @@ def run_on_host(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
     A tensor that is passed twice arrives as one, which is how the search recognizes a self-query.
     """
-    passed = WeakIdKeyDictionary()
+    call_copies = WeakIdKeyDictionary()
 
     def to_host(tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
-        return _copy(tensor, _constant[storage] if storage in _constant else passed.setdefault(storage, {}))
+        return _copy(
+            tensor,
+            _constant_copies[storage] if storage in _constant_copies else call_copies.setdefault(storage, {}),
+        )
 
     device = args[0].device
     return map_tensors(lambda tensor: tensor.to(device), kernel(*map_tensors(to_host, args)))
 
 
 def _copy(tensor: Tensor, copies: _Copies) -> Tensor:
-    """Expanded dimensions are left out of the copy, and expanded again on the host."""
+    """A CPU copy of `tensor`, reused from `copies` if possible. Expanded dimensions are not transferred."""
     compact = tensor.detach()[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
-    steps = [
-        (size, stride) for size, stride in zip(compact.shape, compact.stride(), strict=True) if size != 1
-    ]
-    layout = compact.dtype, compact.storage_offset(), *steps
+    axes = [(size, stride) for size, stride in zip(compact.shape, compact.stride(), strict=True) if size != 1]
+    layout = compact.dtype, compact.storage_offset(), *axes
     if layout not in copies:
         copies[layout] = compact.to("cpu", memory_format=torch.contiguous_format)
     return copies[layout].view(compact.shape).expand(tensor.shape)
 
 
 def map_tensors(move: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """Goes into plain tuples and lists only, so that the CPU's search tree stays as it is."""
+    """Apply `move` to each tensor in nested plain tuples and lists. A named tuple, such as a tree, stays."""
     if type(value) in (tuple, list):
         return type(value)(map_tensors(move, part) for part in value)
     return move(value) if isinstance(value, Tensor) else value

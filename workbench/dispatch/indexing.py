@@ -1,4 +1,4 @@
-"""Gathering and scattering rows in plain torch, in the forms whose derivatives stay small and repeatable."""
+"""Gathering and scattering rows in plain torch, with repeatable derivatives that use little memory."""
 
 from math import prod
 
@@ -17,7 +17,7 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
     """
     if values.shape[-2] == 0:
         values = torch.nn.functional.pad(values, (0, 0, 0, 1))
-    flat, idx, width = values.flatten(0, -2), flat_rows(values, idx), values.shape[-1]
+    flat, idx, width = values.flatten(0, -2), flat_row_indices(values, idx), values.shape[-1]
     if not is_tracing():
         check_memory(
             idx.numel() * width * flat.element_size(), flat.device, f"Values of shape {(*idx.shape, width)}"
@@ -27,20 +27,20 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
     return flat.index_select(0, idx.flatten()).view(*idx.shape, width)
 
 
-def flat_rows(values: Tensor, idx: Tensor) -> Tensor:
+def flat_row_indices(values: Tensor, idx: Tensor) -> Tensor:
     """Where the rows `idx` (..., M) of `values` (..., P, C) lie in `values.flatten(0, -2)`."""
     *batch, count, _ = values.shape
     return idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count if batch else idx
 
 
-def take_or_zero(values: Tensor, idx: Tensor) -> Tensor:
+def take_rows_or_zero(values: Tensor, idx: Tensor) -> Tensor:
     """As `take_rows`, with zeros and no gradient at negative indices."""
     if is_concrete(idx) and idx.is_cpu and idx.numel() and idx.min() >= 0:
         return take_rows(values, idx)
     return torch.where(idx[..., None] >= 0, take_rows(values, idx.clamp(min=0)), values.new_zeros(()))
 
 
-def sum_into(values: Tensor, idx: Tensor, size: int) -> Tensor:
+def scatter_sum(values: Tensor, idx: Tensor, size: int) -> Tensor:
     """(..., size) sums of `values` (..., M) by their `idx` (..., M), which are in range."""
     batch = broadcast(values.shape[:-1], idx.shape[:-1])
     idx, values = (x if x.shape[:-1] == batch else x.expand(*batch, -1) for x in (idx, values))

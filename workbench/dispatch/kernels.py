@@ -1,7 +1,8 @@
 """Every kernel, declared once: its definition, the calls that count as small, and its self-check.
 
-The limits of small work are estimates of where a few dozen launches stop being cheaper than a round trip to
-the host. They bound the cost of `portable/`, whose searches are quadratic.
+A call is small if its `portable/` version is cheaper on a GPU than a round trip to the host. The `_SMALL_`
+limits are estimates of that point. They also bound the cost of `portable/`, whose searches are quadratic.
+Each `_*_arguments` function makes the input of one self-check.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.dispatcher import Dispatcher
-from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, by_first_argument
+from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, default_variant
 from workbench.portable import (
     closest,
     farthest,
@@ -28,17 +29,17 @@ from workbench.portable import (
 from workbench.portable.first_in_ball import first_in_ball as portable_first_in_ball
 from workbench.portable.normal_consistency import normal_consistency as portable_normal_consistency
 
-_FEW_DIFFERENCES = 3 << 20  # Of coordinates: 1,024 queries among 1,024 points in 3D.
-_FEW_AXES = 16  # Each takes three launches.
-_FEW_PASSES = 8  # Picks or half steps, each of which takes about 16 launches.
-_FEW_TRIANGLE_TESTS = 1 << 16
-_FEW_ELEMENTS = 1 << 15  # For the kernels that are linear, or sort.
+_SMALL_DIFFERENCES = 3 << 20  # Coordinate differences: 1,024 queries among 1,024 points in 3D.
+_SMALL_DIMS = 16  # Each dimension takes three launches.
+_SMALL_PASSES = 8  # Picks or half steps, each of which takes about 16 launches.
+_SMALL_TRIANGLE_TESTS = 1 << 16
+_SMALL_ELEMENTS = 1 << 15  # For the kernels that are linear, or sort.
 
-_SUM_SLACK = 1000  # A Triton kernel may add up a vertex's neighbors in another order.
+_SUM_TOLERANCE_EPS = 1000  # A Triton kernel may add up a vertex's neighbors in another order.
 
 
-def _few_pairs(query: Tensor, query_mask: Tensor | None, points: Tensor, *_: Any) -> bool:
-    return query.numel() * points.shape[1] <= _FEW_DIFFERENCES and query.shape[2] <= _FEW_AXES
+def _is_small_search(query: Tensor, query_mask: Tensor | None, points: Tensor, *_: Any) -> bool:
+    return query.numel() * points.shape[1] <= _SMALL_DIFFERENCES and query.shape[2] <= _SMALL_DIMS
 
 
 def _search_variant(
@@ -64,17 +65,17 @@ def _search_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]
 search = Dispatcher(
     neighbors.search,
     "neighbors",
-    is_small=_few_pairs,
+    is_small=_is_small_search,
     check=SelfCheck(
         _search_arguments,
         _search_variant,
-        usual=(Variant(torch.float32, 3, "scan", 12), Variant(torch.float32, 3, "walk", 12)),
+        common_variants=(Variant(torch.float32, 3, "scan", 12), Variant(torch.float32, 3, "walk", 12)),
     ),
 )
 
 
 def _index_variant(module: ModuleType, points: Tensor, valid: Tensor | None) -> Variant | None:
-    """A tree is checked by walking it. A cloud that would not be walked gets none."""
+    """An index is checked by a tree search through it. None for a cloud that is scanned, and gets no tree."""
     variant = Variant(points.dtype, *module.variant(points[:, :1], points, 1, True))
     return variant if variant.method == "walk" else None
 
@@ -82,9 +83,12 @@ def _index_variant(module: ModuleType, points: Tensor, valid: Tensor | None) -> 
 build_index = Dispatcher(
     neighbors.build_index,
     "neighbors",
-    is_small=lambda points, _: points.numel() <= _FEW_ELEMENTS,
+    is_small=lambda points, _: points.numel() <= _SMALL_ELEMENTS,
     check=SelfCheck(
-        _search_arguments, _index_variant, (Variant(torch.float32, 3, "walk", 12),), through=neighbors.search
+        _search_arguments,
+        _index_variant,
+        (Variant(torch.float32, 3, "walk", 12),),
+        checked_via=neighbors.search,
     ),
 )
 
@@ -96,13 +100,13 @@ def _ball_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
 
 
 first_in_ball = Dispatcher(
-    portable_first_in_ball, "compat's ball query", is_small=_few_pairs, check=SelfCheck(_ball_arguments)
+    portable_first_in_ball, "compat's ball query", is_small=_is_small_search, check=SelfCheck(_ball_arguments)
 )
 
 
-def _few_picks(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> bool:
+def _is_small_farthest(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> bool:
     picks, dims = min(n, points.shape[1]), points.shape[2]
-    return picks * max(dims, 3) <= 3 * _FEW_PASSES and picks * points.numel() <= _FEW_DIFFERENCES
+    return picks * max(dims, 3) <= 3 * _SMALL_PASSES and picks * points.numel() <= _SMALL_DIFFERENCES
 
 
 def _farthest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
@@ -113,25 +117,25 @@ def _farthest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ..
 def _farthest_variant(
     module: ModuleType, points: Tensor, valid: Tensor | None, start: Tensor, n: int
 ) -> Variant:
-    return by_first_argument(module, points)._replace(method=module.choose(points, n))
+    return default_variant(module, points)._replace(method=module.choose(points, n))
 
 
 farthest_points = Dispatcher(
     farthest.farthest_points,
     "farthest points",
-    is_small=_few_picks,
+    is_small=_is_small_farthest,
     check=SelfCheck(
         _farthest_arguments,
         _farthest_variant,
-        usual=(Variant(torch.float32, 3, "passes"), Variant(torch.float32, 3, "rounds")),
+        common_variants=(Variant(torch.float32, 3, "passes"), Variant(torch.float32, 3, "rounds")),
     ),
 )
 
 
-def _few_faces_and_draws(
+def _is_small_sampling(
     verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor
 ) -> bool:
-    return len(verts) * faces.numel() + draws.numel() <= _FEW_ELEMENTS
+    return len(verts) * faces.numel() + draws.numel() <= _SMALL_ELEMENTS
 
 
 def _surface_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
@@ -141,7 +145,7 @@ def _surface_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...
 
 
 pick_faces = Dispatcher(
-    surface.pick_faces, "surface sampling", is_small=_few_faces_and_draws, check=SelfCheck(_surface_arguments)
+    surface.pick_faces, "surface sampling", is_small=_is_small_sampling, check=SelfCheck(_surface_arguments)
 )
 
 
@@ -156,8 +160,10 @@ def _placement_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, .
 place_samples = Dispatcher(
     samples.place_samples,
     "surface sampling",
-    is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _FEW_ELEMENTS,
-    check=SelfCheck(_placement_arguments, slack=2),  # On the CPU, torch's roots are not correctly rounded.
+    is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _SMALL_ELEMENTS,
+    check=SelfCheck(
+        _placement_arguments, tolerance_eps=2
+    ),  # On the CPU, torch's roots are not correctly rounded.
 )
 
 
@@ -175,11 +181,11 @@ def _closest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...
 closest_faces = Dispatcher(
     closest.closest_faces,
     "closest points",
-    is_small=lambda query, verts, faces, *_: query.numel() // 3 * len(faces) <= _FEW_TRIANGLE_TESTS,
+    is_small=lambda query, verts, faces, *_: query.numel() // 3 * len(faces) <= _SMALL_TRIANGLE_TESTS,
     check=SelfCheck(
         _closest_arguments,
         lambda module, query, verts, faces, *_: Variant(query.dtype, 3, module.choose(query, faces)),
-        usual=(Variant(torch.float32, 3, "walk"),),
+        common_variants=(Variant(torch.float32, 3, "walk"),),
     ),
 )
 
@@ -194,27 +200,31 @@ def _faces_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     return random.integers(22, 100, 3) - 1, 20
 
 
-def _sides_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+def _face_edges_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     faces, num_verts = _faces_arguments(random, variant)
     return faces, graph.mesh_edges(faces, num_verts), num_verts
 
 
-def _few_faces(faces: Tensor, *_: Any) -> bool:
-    return faces.numel() <= _FEW_ELEMENTS
+def _is_small_mesh(faces: Tensor, *_: Any) -> bool:
+    return faces.numel() <= _SMALL_ELEMENTS
 
 
-mesh_edges = Dispatcher(graph.mesh_edges, "edges", is_small=_few_faces, check=_graph_check(_faces_arguments))
-face_edges = Dispatcher(graph.face_edges, "edges", is_small=_few_faces, check=_graph_check(_sides_arguments))
+mesh_edges = Dispatcher(
+    graph.mesh_edges, "edges", is_small=_is_small_mesh, check=_graph_check(_faces_arguments)
+)
+face_edges = Dispatcher(
+    graph.face_edges, "edges", is_small=_is_small_mesh, check=_graph_check(_face_edges_arguments)
+)
 adjacency = Dispatcher(
     graph.adjacency,
     "edges",
-    is_small=lambda edges, num_verts: edges.numel() + len(edges) * num_verts <= _FEW_ELEMENTS,
+    is_small=lambda edges, num_verts: edges.numel() + len(edges) * num_verts <= _SMALL_ELEMENTS,
     check=_graph_check(lambda random, _: (random.integers(30, 2, 150, 2), 32)),
 )
 
 
-def _small_graph(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], *_: Any) -> bool:
-    return len(x) * (x.shape[1] + adjacency[1].shape[1]) <= _FEW_ELEMENTS
+def _is_small_graph(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], *_: Any) -> bool:
+    return len(x) * (x.shape[1] + adjacency[1].shape[1]) <= _SMALL_ELEMENTS
 
 
 def _laplacian_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
@@ -226,12 +236,12 @@ def _laplacian_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, .
 laplacian = Dispatcher(
     smoothing.laplacian,
     "smoothing",
-    is_small=_small_graph,
-    check=SelfCheck(_laplacian_arguments, slack=_SUM_SLACK),
+    is_small=_is_small_graph,
+    check=SelfCheck(_laplacian_arguments, tolerance_eps=_SUM_TOLERANCE_EPS),
 )
 
 
-def _few_half_steps(
+def _is_small_smoothing(
     x: Tensor,
     adjacency: tuple[Tensor, Tensor, Tensor],
     weights: Tensor | None,
@@ -240,7 +250,7 @@ def _few_half_steps(
     pinned: Tensor | None,
     steps: int,
 ) -> bool:
-    return len(rates) * steps <= _FEW_PASSES and _small_graph(x, adjacency)
+    return len(rates) * steps <= _SMALL_PASSES and _is_small_graph(x, adjacency)
 
 
 def _smooth_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
@@ -250,12 +260,12 @@ def _smooth_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]
 smooth = Dispatcher(
     smoothing.smooth,
     "smoothing",
-    is_small=_few_half_steps,
-    check=SelfCheck(_smooth_arguments, slack=_SUM_SLACK),
+    is_small=_is_small_smoothing,
+    check=SelfCheck(_smooth_arguments, tolerance_eps=_SUM_TOLERANCE_EPS),
 )
 
 
-def _bending_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+def _normal_consistency_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     """Many faces at each edge, some of them flat. A large cube keeps the gradient's rounding small."""
     cube = torch.tensor([[i & 1, i >> 1 & 1, i >> 2] for i in range(8)], dtype=variant.dtype, device="cpu")
     verts, faces = 16 * (4 * cube + random.lattice(2, 8, 3)), random.integers(8, 140, 3)
@@ -266,18 +276,18 @@ def _bending_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...
 normal_consistency = Dispatcher(
     portable_normal_consistency,
     "normal consistency",
-    is_small=lambda verts, corners, *_: verts.shape[:-2].numel() * len(corners) <= _FEW_ELEMENTS,
-    check=SelfCheck(_bending_arguments, slack=_SUM_SLACK),
+    is_small=lambda verts, corners, *_: verts.shape[:-2].numel() * len(corners) <= _SMALL_ELEMENTS,
+    check=SelfCheck(_normal_consistency_arguments, tolerance_eps=_SUM_TOLERANCE_EPS),
 )
 
 
-def _few_neighbors(first: Tensor, second: Tensor, *_: Any) -> bool:
-    return max(first.numel(), second.numel()) <= _FEW_ELEMENTS
+def _is_small_cloud(first: Tensor, second: Tensor, *_: Any) -> bool:
+    return max(first.numel(), second.numel()) <= _SMALL_ELEMENTS
 
 
-fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_few_neighbors, check=None)
-orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_few_neighbors, check=None)
-merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_few_neighbors, check=None)
+fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_is_small_cloud, check=None)
+orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_is_small_cloud, check=None)
+merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_is_small_cloud, check=None)
 
 
 def registered() -> list[Dispatcher[..., Any]]:

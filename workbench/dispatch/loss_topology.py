@@ -1,4 +1,4 @@
-"""What the mesh losses need of a topology, in the form they use it, so that a warm call derives nothing."""
+"""The connectivity that the fused mesh losses need, cached in the form in which they use it."""
 
 from typing import NamedTuple
 
@@ -10,17 +10,17 @@ from workbench.dispatch import graph
 from workbench.dispatch.host import mark_constant
 
 
-class LossTables(NamedTuple):
-    """Constants of a topology.
+class LossTopology(NamedTuple):
+    """The edges, adjacency and counts of a mesh, or of the S items of a MeshBatch.
 
     Attributes:
-        faces: (F, 3) a copy that nobody edits; `corners` is the same, flattened.
+        faces: (F, 3) a private copy; `corners` is the same, flattened.
         starts: (E,) each edge's first vertex; `ends` has its second.
         adjacency: For the kernels, with a leading dimension of 1.
         degrees: (V, 1) each vertex's number of neighbors, or 1 if it has none.
         edge_items: (E,) the item of each edge; None for a single mesh.
-        num_edges: () or (S,) the edges of each item.
-        num_used: () or (S,) its vertices that have a neighbor.
+        num_edges: () or (S,) the number of edges of each item.
+        num_connected: () or (S,) the number of its vertices that have a neighbor.
     """
 
     faces: Tensor
@@ -31,30 +31,31 @@ class LossTables(NamedTuple):
     degrees: Tensor
     edge_items: Tensor | None
     num_edges: Tensor
-    num_used: Tensor
+    num_connected: Tensor
 
 
-class Packing(NamedTuple):
-    """How a MeshBatch divides: its items' numbers of vertices and of faces, and the item of each row."""
+class ItemLayout(NamedTuple):
+    """How a MeshBatch is packed: its items' numbers of vertices and of faces, and the item of each row."""
 
     counts: tuple[tuple[int, ...], ...]
     vertex_owners: Tensor
     face_owners: Tensor
 
 
-def loss_tables(
-    faces: Tensor, num_verts: int, dtype: torch.dtype, packing: Packing | None
-) -> LossTables | None:
-    """None if some face has no edge: it has an index outside its item, or names one vertex three times.
+def loss_topology(
+    faces: Tensor, num_verts: int, dtype: torch.dtype, layout: ItemLayout | None
+) -> LossTopology | None:
+    """The cached `LossTopology` of `faces`, with its counts in `dtype`. `layout` is None for a single mesh.
 
-    Numbers are in `dtype`.
+    Returns None if some face has no edge, because it has an index outside its item or names one vertex three
+    times.
     """
-    owners = None if packing is None else packing.vertex_owners
+    owners = None if layout is None else layout.vertex_owners
 
-    def derive() -> LossTables | None:
+    def compute() -> LossTopology | None:
         if invalid_faces(faces, num_verts).any():
             return None
-        if packing is not None and (packing.vertex_owners[faces] != packing.face_owners[:, None]).any():
+        if layout is not None and (layout.vertex_owners[faces] != layout.face_owners[:, None]).any():
             return None
         if (faces == faces[:, :1]).all(1).any():
             return None
@@ -63,12 +64,12 @@ def loss_tables(
         copy = faces.clone(memory_format=torch.contiguous_format)
         mark_constant(copy)
 
-        def by_item(values: Tensor) -> Tensor:
-            if packing is None:
+        def sum_by_item(values: Tensor) -> Tensor:
+            if layout is None:
                 return values.sum()
-            return values.new_zeros(len(packing.counts[0])).index_add_(0, packing.vertex_owners, values)
+            return values.new_zeros(len(layout.counts[0])).index_add_(0, layout.vertex_owners, values)
 
-        return LossTables(
+        return LossTopology(
             copy,
             copy.flatten(),
             starts,
@@ -76,19 +77,19 @@ def loss_tables(
             (offsets[None], neighbors[None], edge_ids[None]),
             degrees.clamp(min=1).to(dtype)[:, None],
             None if owners is None else owners[starts],
-            (by_item(degrees) // 2).to(dtype),
-            by_item(degrees.clamp(max=1)).to(dtype),
+            (sum_by_item(degrees) // 2).to(dtype),
+            sum_by_item(degrees.clamp(max=1)).to(dtype),
         )
 
-    return graph.derived(faces, num_verts, ("loss tables", dtype, packing and packing.counts), derive)
+    return graph.cached_for_faces(faces, num_verts, ("loss tables", dtype, layout and layout.counts), compute)
 
 
 def side_edges(faces: Tensor, num_verts: int) -> Tensor:
-    """(3 F,) the edge from each corner to the next: counted from 1, with 0 for none."""
+    """(3 F,) the index, plus 1, of the edge from each corner to the next; 0 where there is none."""
 
-    def derive() -> Tensor:
-        numbers = graph.face_edges(faces, num_verts, False).flatten() + 1
-        mark_constant(numbers)
-        return numbers
+    def compute() -> Tensor:
+        edge_idx = graph.face_edges(faces, num_verts, False).flatten() + 1
+        mark_constant(edge_idx)
+        return edge_idx
 
-    return graph.derived(faces, num_verts, "side edges", derive)
+    return graph.cached_for_faces(faces, num_verts, "side edges", compute)

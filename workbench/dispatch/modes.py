@@ -1,4 +1,4 @@
-"""What torch is doing to the running code. Shortcuts are safe only where it is doing nothing."""
+"""Which of torch's tracers, transforms and autograd modes are active. Fast paths are safe only under none."""
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ def is_transforming() -> bool:
 
 
 def is_concrete(*tensors: Tensor) -> bool:
-    """Whether Python may look at these tensors' values and branch on them."""
+    """Whether these tensors have real values, which Python may read and branch on."""
     return not (is_tracing() or is_transforming() or any(tensor.is_meta for tensor in tensors))
 
 
@@ -29,7 +29,7 @@ def is_plain_autograd(*tensors: Tensor) -> bool:
 
 
 def may_need_derivative(*tensors: Tensor) -> bool:
-    """Whether anyone could ask for a derivative of what is computed from these tensors."""
+    """Whether a derivative of any kind could be taken through what is computed from these tensors."""
     if not is_plain_autograd(*tensors):
         return True
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

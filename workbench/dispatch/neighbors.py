@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels, scaling
-from workbench.dispatch.backends import backend_for, requesting
-from workbench.dispatch.batching import QueryGroups, batch_of, flatten, flatten_optional
+from workbench.dispatch.backends import backend_for, force_backend
+from workbench.dispatch.batching import QueryGroups, batch_shape, flatten, flatten_optional
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.dispatcher import Route
 from workbench.dispatch.host import mark_constant, run_on_host
@@ -18,7 +18,7 @@ from workbench.dispatch.memory import check_memory
 
 
 class _IndexedCloud:
-    """Flat points and their mask, with an index for each route by which they have been searched."""
+    """Points (N, P, D) and their mask, with a search index for each backend that has searched them."""
 
     def __init__(self, points: Tensor, valid: Tensor | None) -> None:
         self.points, self.valid = points, valid
@@ -33,8 +33,8 @@ class _IndexedCloud:
         return self._indexes[route]
 
 
-class Prebuilt:
-    """Keeps the backends' indexes of `points`, which must never change, for as long as it lives.
+class PrebuiltIndex:
+    """Keeps the search indexes of `points`, which must never change, for as long as this object lives.
 
     An operator's arguments are only tensors and numbers, so `search` finds this by the points' address.
     """
@@ -44,35 +44,35 @@ class Prebuilt:
         self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
         if points.numel() and (valid is None or valid.numel()):
             _prebuilt[_address(points)] = self
-            self.for_search(dtype)
+            self.indexed_cloud(dtype)
 
-    def for_search(self, dtype: torch.dtype) -> _IndexedCloud:
-        """The cloud in a dtype, for the backend now in use."""
+    def indexed_cloud(self, dtype: torch.dtype) -> _IndexedCloud:
+        """The points in a dtype, with their index for the current backend."""
         key = backend_for(self._points.device), dtype
         if key not in self._clouds:
             self._clouds[key] = _IndexedCloud(*_flat_cloud(self._points, self._sound, dtype))
         return self._clouds[key]
 
 
-_prebuilt: WeakValueDictionary[tuple[int, int], Prebuilt] = WeakValueDictionary()
+_prebuilt: WeakValueDictionary[tuple[int, int], PrebuiltIndex] = WeakValueDictionary()
 
 
 def _address(points: Tensor) -> tuple[int, int]:
-    """In two parts, because on some devices a storage is a handle, to which an offset cannot be added."""
+    """The storage and the offset. On some devices a storage is a handle, so the two cannot be added."""
     return points.untyped_storage().data_ptr(), int(points.storage_offset())
 
 
 def _flat_cloud(points: Tensor, valid: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    batch = batch_of((points, 2), (valid, 1))
-    return flatten(points if points.dtype == dtype else points.to(dtype), batch, 2), flatten_optional(
-        valid, batch, 1
-    )
+    batch = batch_shape((points, 2), (valid, 1))
+    if points.dtype != dtype:
+        points = points.to(dtype)
+    return flatten(points, batch, 2), flatten_optional(valid, batch, 1)
 
 
 def _empty_neighbors(
     query: Tensor, query_mask: Tensor | None, points: Tensor, valid: Tensor | None, k: int, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    shape = (*batch_of((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
+    shape = (*batch_shape((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
     return query.new_empty(shape), query.new_empty(shape, dtype=torch.int64)
 
 
@@ -93,50 +93,56 @@ def search(
 ) -> tuple[Tensor, Tensor]:
     """`portable.neighbors.search` in the query's dtype, over batch dimensions that broadcast.
 
-    On the CPU it is exact at any scale. Finding the squares that left their range would synchronize a device,
-    so there a caller that knows of an extreme cloud uses `search_on_host`.
+    On the CPU it is exact at any scale. On a device, finding the squares that overflowed or underflowed would
+    synchronize, so a caller that knows of coordinates at an extreme scale uses `search_on_host`.
     """
-    shape = (*batch_of((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
+    shape = (*batch_shape((query, 2), (query_mask, 1), (points, 2), (valid, 1)), query.shape[-2], k)
     check_memory(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
     if prod(shape) == 0 or points.shape[-2] == 0:
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
-    questions = QueryGroups(batch_of((points, 2), (valid, 1)), shape[:-2], query.shape[-2])
+    groups = QueryGroups(batch_shape((points, 2), (valid, 1)), shape[:-2], query.shape[-2])
     prebuilt = _prebuilt.get(_address(points)) if _prebuilt else None
-    cloud = prebuilt and prebuilt.for_search(query.dtype)
+    cloud = prebuilt and prebuilt.indexed_cloud(query.dtype)
     points, valid = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, valid, query.dtype)
     cityblock = metric == "cityblock"
-    limit = radius_limit(radius, cityblock, query.dtype)
-    query_mask = None if query_mask is None else questions.group(query_mask, 1)
-    query = questions.group(query, 2)
+    limit = max_kernel_distance(radius, cityblock, query.dtype)
+    query_mask = None if query_mask is None else groups.group(query_mask, 1)
+    query = groups.group(query, 2)
     args = query, query_mask, points, valid, k, cityblock, limit
-    route = kernels.search.route(*args, cloud)  # It asks only whether there is an index.
+    route = kernels.search.route(*args, cloud)  # The route depends only on whether there is an index.
     dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
 
-    def again(query: Tensor, rows: Tensor, points: Tensor, radius: float | None) -> tuple[Tensor, Tensor]:
-        return kernels.search(query, rows, points, valid, k, False, radius_limit(radius, False, query.dtype))
+    def search_rescaled(
+        query: Tensor, rows: Tensor, points: Tensor, radius: float | None
+    ) -> tuple[Tensor, Tensor]:
+        return kernels.search(
+            query, rows, points, valid, k, False, max_kernel_distance(radius, False, query.dtype)
+        )
 
     corrections = []
     if query.is_cpu and not cityblock:
-        corrections = scaling.corrections(again, query, query_mask, points, radius, dists, idx)
+        corrections = scaling.out_of_range_corrections(
+            search_rescaled, query, query_mask, points, radius, dists, idx
+        )
     if metric == "euclidean":
-        _take_roots(dists)
+        _sqrt_in_place(dists)
     for exact, exact_idx, scale, mask in corrections:
         if metric == "euclidean":
-            _take_roots(exact)
+            _sqrt_in_place(exact)
         else:
             exact /= scale
         dists, idx = torch.where(mask, exact / scale, dists), torch.where(mask, exact_idx, idx)
-    return questions.ungroup(dists), questions.ungroup(idx)
+    return groups.ungroup(dists), groups.ungroup(idx)
 
 
 def search_on_host(query: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     """`search` on the CPU, for tensors of another device."""
-    with requesting(None):
+    with force_backend(None):
         return run_on_host(search, (query, *args))
 
 
-def _take_roots(squared: Tensor) -> None:
-    """In place, and correctly rounded, as `radius_limit` expects. On the CPU, torch's roots are not."""
+def _sqrt_in_place(squared: Tensor) -> None:
+    """Correctly rounded, as `max_kernel_distance` expects. On the CPU, torch's square roots are not."""
     if squared.is_cpu:
         values = squared.numpy()
         np.sqrt(values, out=values)
@@ -144,8 +150,8 @@ def _take_roots(squared: Tensor) -> None:
         squared.sqrt_()
 
 
-def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> float:
-    """The largest kernel distance whose length, as the caller will see it rounded, is below `radius`."""
+def max_kernel_distance(radius: float | None, cityblock: bool, dtype: torch.dtype) -> float:
+    """The largest squared or city-block distance whose length, rounded to `dtype`, is below `radius`."""
     if radius is None:
         return torch.inf
     if radius == 0:
@@ -160,22 +166,27 @@ def radius_limit(radius: float | None, cityblock: bool, dtype: torch.dtype) -> f
 
 @custom_op(
     "farthest_points(Tensor points, Tensor? sound, Tensor start, SymInt n) -> Tensor",
-    fake=lambda points, valid, start, n: start.new_empty((*batch_of((points, 2), (valid, 1), (start, 0)), n)),
+    fake=lambda points, valid, start, n: start.new_empty(
+        (*batch_shape((points, 2), (valid, 1), (start, 0)), n)
+    ),
     core_dims=(2, 1, 0),
 )
 def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """`portable.farthest.farthest_points` over batch dimensions that broadcast."""
-    batch = batch_of((points, 2), (valid, 1), (start, 0))
+    batch = batch_shape((points, 2), (valid, 1), (start, 0))
     check_memory(prod(batch) * n * 8, points.device, f"Indices of shape {(*batch, n)}")
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(
-        flatten(_in_range(points), batch, 2), flatten_optional(valid, batch, 1), flatten(start, batch, 0), n
+        flatten(_at_safe_scale(points), batch, 2),
+        flatten_optional(valid, batch, 1),
+        flatten(start, batch, 0),
+        n,
     )
     return idx.view(*batch, n)
 
 
-def _in_range(points: Tensor) -> Tensor:
+def _at_safe_scale(points: Tensor) -> Tensor:
     """The clouds at a scale at which the squares of their distances neither overflow nor underflow.
 
     On a device that takes many launches, so there the caller rescales, unless it knows the scale to be safe.
@@ -188,6 +199,9 @@ def _in_range(points: Tensor) -> Tensor:
     if rescaled is points:
         return rescaled
     # Beside a far enough stray point no one scale serves, but float64 holds the square of any float32.
-    if points.dtype == torch.float32 and rescaled.abs().amax() > 2 * scaling.RANGES[torch.float32].most:
+    if (
+        points.dtype == torch.float32
+        and rescaled.abs().amax() > 2 * scaling.SAFE_LENGTHS[torch.float32].longest
+    ):
         return points.double()
     return rescaled

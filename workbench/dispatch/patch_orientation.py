@@ -1,7 +1,7 @@
-"""Which side of a patch is its outside or its top, from the integrals of its normals.
+"""Choosing the outside or the top of a patch of points, from the integrals of its normals.
 
 By the divergence theorem, the normals of a closed surface add up to zero, and their outer products with the
-positions add up to its volume times the identity.
+positions add up to its volume times the identity. "z" here means the last coordinate, in any dimension.
 """
 
 from typing import NamedTuple
@@ -9,50 +9,55 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Of the openness, which is 0 for a closed surface, 0.5 for a hemisphere and 1 for a plane.
-_CLOSED, _NEARLY_CLOSED, _TERRAIN, _SHEET = 0.1, 0.2, 0.3, 0.4
-_ISOTROPIC = 0.9  # A closed surface has 1, and a tube that is open at both ends 2/3.
-_FEWEST_CLOSED = 20  # Fewer points could pass for a closed surface by chance.
-_NO_OVERHANG = 0.99  # The share of a terrain's area, seen from above, that faces up and not down.
-_SPARSEST = 10  # The most area that one point stands for, over its patch's geometric mean.
-_CURVED = 0.1  # Of the bulge.
-# Of the last coordinate of a sheet's unit mean normal.
-_VERTICAL, _STEEP, _LEVEL = 0.02, 0.3, 0.5
+# Openness is 0 for a closed surface, 0.5 for a hemisphere and 1 for a plane.
+_CLOSED_OPENNESS = 0.1
+_NEARLY_CLOSED_OPENNESS = 0.2
+_TERRAIN_OPENNESS = 0.3
+_SHEET_OPENNESS = 0.4
+_MIN_CLOSED_ISOTROPY = 0.9  # A closed surface has 1, and a tube that is open at both ends 2/3.
+_MIN_CLOSED_POINTS = 20  # Fewer points could pass for a closed surface by chance.
+_MIN_UPWARD_FRACTION = 0.99  # Of a terrain's area as seen from above; the rest may overhang.
+_MAX_AREA_RATIO = 10  # Between one point's area and the geometric mean in its patch.
+_MIN_CURVED_CONVEXITY = 0.1
+# Thresholds on the z of a sheet's unit mean normal.
+_VERTICAL_Z, _STEEP_Z, _LEVEL_Z = 0.02, 0.3, 0.5
 
 
-class Shapes(NamedTuple):
-    """Means over the area of each of M patches. They are NaN for a patch that has none.
+class PatchStats(NamedTuple):
+    """Area-weighted means over each of M patches. They are NaN for a patch without area.
 
     Attributes:
-        size: (M,) the number of points.
+        num_points: (M,) the number of points.
         normal: (M, D) the mean normal.
         openness: (M,) its length.
-        bulge: (M,) how far the normals face away from the center: 1 on a sphere, and -1 inside out.
-        isotropy: (M,) how equal that is along all axes.
-        levelness: (M,) the mean size of the normals' last coordinate.
+        convexity: (M,) how far the normals face away from the center: 1 on a sphere, and -1 inside out.
+        isotropy: (M,) how equal the convexity is along all axes.
+        mean_abs_z: (M,) the mean absolute z of the normals.
     """
 
-    size: Tensor
+    num_points: Tensor
     normal: Tensor
     openness: Tensor
-    bulge: Tensor
+    convexity: Tensor
     isotropy: Tensor
-    levelness: Tensor
+    mean_abs_z: Tensor
 
 
-def measure(points: Tensor, normals: Tensor, areas: Tensor, patch: Tensor, count: int) -> Shapes:
-    """The shapes of `count` patches, from the points (P, D) and the `patch` (P,) of each."""
+def patch_stats(points: Tensor, normals: Tensor, areas: Tensor, patch: Tensor, count: int) -> PatchStats:
+    """The statistics of `count` patches, from points and normals (P, D), and areas and patch numbers (P,)."""
 
     def total(values: Tensor) -> Tensor:
         return values.new_zeros(count).index_add(0, patch, values)
 
-    # A haze of outliers is sparse, and would outweigh the surface.
-    usual = (total(torch.where(areas > 0, areas, 1).log()) / total((areas > 0).to(areas.dtype))).exp()
-    areas = torch.fmin(areas, _SPARSEST * usual[patch])
-    shares = areas / total(areas)[patch]
+    # Sparse outliers have large areas, and would outweigh the surface.
+    geometric_mean = (
+        total(torch.where(areas > 0, areas, 1).log()) / total((areas > 0).to(areas.dtype))
+    ).exp()
+    areas = torch.fmin(areas, _MAX_AREA_RATIO * geometric_mean[patch])
+    area_fractions = areas / total(areas)[patch]
 
     def mean(values: Tensor) -> Tensor:
-        weighted = shares[:, None] * values
+        weighted = area_fractions[:, None] * values
         return values.new_zeros(count, values.shape[1]).scatter_add(
             0, patch[:, None].expand_as(values), weighted
         )
@@ -62,35 +67,42 @@ def measure(points: Tensor, normals: Tensor, areas: Tensor, patch: Tensor, count
     flux = torch.stack([mean(normals * offsets[:, axis, None]) for axis in range(dims)], 1)
     trace = flux.diagonal(0, 1, 2).sum(1)
     isotropy = trace.square() / (dims * flux.square().sum((1, 2)))
-    size = total(torch.ones_like(patch))
-    levelness = mean(normals[:, -1:].abs())[:, 0]
-    return Shapes(size, normal, normal.norm(dim=1), trace / radius, isotropy, levelness)
+    num_points = total(torch.ones_like(patch))
+    mean_abs_z = mean(normals[:, -1:].abs())[:, 0]
+    return PatchStats(num_points, normal, normal.norm(dim=1), trace / radius, isotropy, mean_abs_z)
 
 
-def is_closed(shapes: Shapes) -> Tensor:
-    """Which patches (M,) are an object's surface, but for where it may touch another."""
+def is_closed(stats: PatchStats) -> Tensor:
+    """Mask (M,) of the patches that enclose an object, except perhaps where it touches another."""
     return (
-        (shapes.openness < _NEARLY_CLOSED) & (shapes.isotropy > _ISOTROPIC) & (shapes.size >= _FEWEST_CLOSED)
+        (stats.openness < _NEARLY_CLOSED_OPENNESS)
+        & (stats.isotropy > _MIN_CLOSED_ISOTROPY)
+        & (stats.num_points >= _MIN_CLOSED_POINTS)
     )
 
 
-def choose_sides(shapes: Shapes) -> tuple[Tensor, Tensor]:
-    """Which patches (M,) must be flipped, and where the sheets then face (M, D): zero for all others."""
-    openness, bulge, rise = shapes.openness, shapes.bulge.abs(), shapes.normal[:, -1]
-    slope = rise.abs() / openness
-    is_terrain = (openness > _TERRAIN) & (rise.abs() > _NO_OVERHANG * shapes.levelness)
-    wraps_around = (openness < _SHEET) & (bulge > openness) & ~is_terrain
-    is_curved_wall = (slope < _STEEP) & (bulge > _CURVED)
-    has_outside = (openness < _CLOSED) | wraps_around | is_curved_wall
-    top = torch.where(slope > _VERTICAL, rise, (shapes.normal * oblique(shapes.normal)).sum(1))
-    flips = torch.where(has_outside, shapes.bulge, top) < 0
+def choose_flips(stats: PatchStats) -> tuple[Tensor, Tensor]:
+    """The mask (M,) of the patches to flip, and the direction (M, D) that each open sheet then faces.
 
-    up = torch.eye(shapes.normal.shape[1], dtype=rise.dtype, device=rise.device)[-1]
-    mean = torch.where(flips[:, None], -shapes.normal, shapes.normal)
-    facing = torch.where(slope[:, None] > _LEVEL, up, mean)
-    return flips, torch.where((~has_outside & (openness > 0))[:, None], facing, 0)
+    The direction is zero for a patch that has an outside.
+    """
+    openness, convexity, mean_z = stats.openness, stats.convexity.abs(), stats.normal[:, -1]
+    unit_z = mean_z.abs() / openness
+    is_terrain = (openness > _TERRAIN_OPENNESS) & (mean_z.abs() > _MIN_UPWARD_FRACTION * stats.mean_abs_z)
+    wraps_around = (openness < _SHEET_OPENNESS) & (convexity > openness) & ~is_terrain
+    is_curved_wall = (unit_z < _STEEP_Z) & (convexity > _MIN_CURVED_CONVEXITY)
+    has_outside = (openness < _CLOSED_OPENNESS) | wraps_around | is_curved_wall
+    upwardness = torch.where(
+        unit_z > _VERTICAL_Z, mean_z, (stats.normal * tie_break_direction(stats.normal)).sum(1)
+    )
+    flips = torch.where(has_outside, stats.convexity, upwardness) < 0
+
+    up = torch.eye(stats.normal.shape[1], dtype=mean_z.dtype, device=mean_z.device)[-1]
+    mean = torch.where(flips[:, None], -stats.normal, stats.normal)
+    sheet_direction = torch.where(unit_z[:, None] > _LEVEL_Z, up, mean)
+    return flips, torch.where((~has_outside & (openness > 0))[:, None], sheet_direction, 0)
 
 
-def oblique(like: Tensor) -> Tensor:
-    """A direction (D,) that breaks ties, since no plane that people make is parallel to it."""
+def tie_break_direction(like: Tensor) -> Tensor:
+    """A fixed direction (D,) with irrational ratios, to which no plane of a designed shape is parallel."""
     return torch.linspace(0, 1, like.shape[-1], dtype=like.dtype, device=like.device).exp()

@@ -1,4 +1,4 @@
-"""Finding the vertices that are exact copies of others."""
+"""Finding seams: the vertices that are exact copies of others."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from torch import Tensor
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.modes import is_concrete
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
 _ROUNDED_ZERO = 2.0**-48  # Of a vertex's largest coordinate. sin(2 pi) comes out as 2^-52 in float64.
 
 
@@ -40,14 +40,15 @@ def first_copies(points: Tensor) -> Tensor:
     rows = points.detach().movedim(-2, 0).flatten(1).cpu()
     if rows.dtype == torch.bfloat16:  # NumPy has none.
         rows = rows.float()
-    found = np.arange(len(rows)) if rows.numel() == 0 else _first_equal_rows(rows.numpy())
-    return torch.from_numpy(found).to(points.device)
+    first_copy = np.arange(len(rows)) if rows.numel() == 0 else _first_equal_rows(rows.numpy())
+    return torch.from_numpy(first_copy).to(points.device)
 
 
 def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
-    """One sort of integers, each a row's hash above its index, is many times faster than a sort by columns.
+    """For each row, the index of the first row that equals it.
 
-    That is left for the few rows whose hash belongs to another position.
+    One sort of integers, each a row's hash above its index, is many times faster than a sort by columns. Only
+    the few rows whose hashes collide are sorted by columns.
     """
     first_copy = np.arange(len(rows))
     shift = len(rows).bit_length()
@@ -57,7 +58,7 @@ def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
     if is_new.all():
         return first_copy
     order = (keys & (1 << shift) - 1).view(np.int64)
-    first_copy[order] = _run_heads(order, is_new)
+    first_copy[order] = _first_of_run(order, is_new)
     # Column by column and in the rows' own order, which is several times faster than row by row
     finite, differs = np.ones(len(rows), bool), np.zeros(len(rows), bool)
     for column in rows.T:
@@ -65,9 +66,9 @@ def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
         differs |= column[first_copy] != column
     first_copy[~finite] = np.flatnonzero(~finite)
 
-    others = np.flatnonzero(finite & differs)
-    others = others[np.lexsort(rows[others].T)]
-    first_copy[others] = _run_heads(others, (rows[others[1:]] != rows[others[:-1]]).any(1))
+    collisions = np.flatnonzero(finite & differs)
+    collisions = collisions[np.lexsort(rows[collisions].T)]
+    first_copy[collisions] = _first_of_run(collisions, (rows[collisions[1:]] != rows[collisions[:-1]]).any(1))
     return first_copy
 
 
@@ -77,11 +78,11 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             hashes ^= (column + 0).view(f"u{rows.itemsize}")  # Adding 0 turns -0 into 0.
         hashes ^= hashes >> 32
-        hashes *= _MIXER
+        hashes *= _HASH_MULTIPLIER
     return hashes
 
 
-def _run_heads(values: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+def _first_of_run(values: np.ndarray, breaks: np.ndarray) -> np.ndarray:
     """For each of the values (N,), the first of its run. `breaks` (N - 1,) says where a new run follows."""
-    heads = np.flatnonzero(np.append(True, breaks)[: len(values)])
-    return values[heads].repeat(np.diff(heads, append=len(values)))
+    starts = np.flatnonzero(np.append(True, breaks)[: len(values)])
+    return values[starts].repeat(np.diff(starts, append=len(values)))

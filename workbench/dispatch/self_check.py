@@ -16,7 +16,11 @@ from workbench.dispatch.host import map_tensors
 
 
 class Variant(NamedTuple):
-    """What decides the binaries behind a call. With a `method`, `f` is checked as `f_by(method, ...)`."""
+    """The properties of a call that decide which compiled Triton binaries it uses.
+
+    Attributes:
+        method: The algorithm, for a kernel `f` that has several. It is checked as `f_by(method, ...)`.
+    """
 
     dtype: torch.dtype
     dims: int = 3
@@ -31,18 +35,20 @@ class RandomInputs:
         self._dtype, self._generator = dtype, torch.Generator("cpu").manual_seed(0)
 
     def integers(self, high: int, *shape: int) -> Tensor:
+        """Integers from 0 to `high` - 1."""
         return torch.randint(high, shape, generator=self._generator, device="cpu")
 
     def lattice(self, *shape: int, side: int = 8) -> Tensor:
-        """Sevenths, so that the arithmetic rounds."""
+        """Multiples of 1/7, so that ties are common and the arithmetic rounds."""
         return self.integers(side, *shape).to(self._dtype) / 7
 
     def mask(self, *shape: int) -> Tensor:
+        """A mask with about seven in eight entries set."""
         return self.integers(8, *shape) > 0
 
 
-def by_first_argument(module: ModuleType, first: Tensor, *_: Any) -> Variant:
-    """Most kernels have a binary for each dtype, and at most one for three axes and one for any number."""
+def default_variant(module: ModuleType, first: Tensor, *_: Any) -> Variant:
+    """The variant by the first argument's dtype, and by whether it has three coordinates."""
     return Variant(first.dtype, 3 if first.shape[-1] == 3 else 2)
 
 
@@ -51,41 +57,42 @@ class SelfCheck(NamedTuple):
 
     Attributes:
         arguments: Makes the kernel's arguments, on the CPU.
-        variant: From the module in `cuda/` and a call's arguments, what to check; None for no launch.
-        usual: The variants that the operators use by default, which `workbench info` checks.
-        slack: The error allowed, in epsilons of the dtype.
-        through: Another kernel of the module, which runs this one and is compared in its place.
+        variant: Returns the `Variant` of a call, given the module in `cuda/` and the call's arguments; None
+            if the call launches nothing.
+        common_variants: Those that the operators use by default, which `workbench info` checks.
+        tolerance_eps: The error allowed, in epsilons of the dtype.
+        checked_via: Another kernel of the module, which calls this one and is compared in its place.
     """
 
     arguments: Callable[[RandomInputs, Variant], tuple[Any, ...]]
-    variant: Callable[..., Variant | None] = by_first_argument
-    usual: tuple[Variant, ...] = (Variant(torch.float32),)
-    slack: int = 0
-    through: Callable[..., Any] | None = None
+    variant: Callable[..., Variant | None] = default_variant
+    common_variants: tuple[Variant, ...] = (Variant(torch.float32),)
+    tolerance_eps: int = 0
+    checked_via: Callable[..., Any] | None = None
 
 
 def passes(
     check: SelfCheck, portable: Callable[..., Any], module: ModuleType, variant: Variant, device: torch.device
 ) -> bool:
-    """Whether the twin of `portable` in `module` gives its results. This synchronizes."""
+    """Whether the Triton kernel in `module` gives the results of `portable`. This synchronizes."""
     if variant.method:
-        twin = partial(getattr(module, f"{portable.__name__}_by"), variant.method)
+        kernel = partial(getattr(module, f"{portable.__name__}_by"), variant.method)
     else:
-        twin = getattr(module, portable.__name__)
+        kernel = getattr(module, portable.__name__)
     args = check.arguments(RandomInputs(variant.dtype), variant)
-    actual = _as_tuple(twin(*map_tensors(lambda tensor: tensor.to(device), args)))
+    actual = _as_tuple(kernel(*map_tensors(lambda tensor: tensor.to(device), args)))
     expected = _as_tuple(portable(*args))
-    return all(_agree(a.cpu(), b, check.slack) for a, b in zip(actual, expected, strict=True))
+    return all(_agree(a.cpu(), b, check.tolerance_eps) for a, b in zip(actual, expected, strict=True))
 
 
 def _as_tuple(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return (result,) if isinstance(result, Tensor) else result
 
 
-def _agree(actual: Tensor, expected: Tensor, slack: int) -> bool:
+def _agree(actual: Tensor, expected: Tensor, tolerance_eps: int) -> bool:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
-    if not slack or not expected.is_floating_point():
+    if not tolerance_eps or not expected.is_floating_point():
         return torch.equal(actual, expected)
-    tolerance = slack * torch.finfo(expected.dtype).eps
+    tolerance = tolerance_eps * torch.finfo(expected.dtype).eps
     return torch.allclose(actual, expected, tolerance, tolerance, equal_nan=True)

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels
-from workbench.dispatch.backends import requested, requesting
-from workbench.dispatch.batching import Shape, batch_of, flatten, flatten_optional
+from workbench.dispatch.backends import force_backend, forced_backend
+from workbench.dispatch.batching import Shape, batch_shape, flatten, flatten_optional
 from workbench.dispatch.custom_op import LIBRARY, custom_op
 from workbench.dispatch.graph import Adjacency
 from workbench.dispatch.indexing import take_rows
@@ -28,30 +28,30 @@ _SIGNATURE = (
 def _flat_graph(
     adjacency: Adjacency, weights: Tensor | None, batch: Shape
 ) -> tuple[Adjacency, Tensor | None]:
-    offsets, neighbors, edge_ids = (flatten(part, batch, 1, may_share=True) for part in adjacency)
-    return (offsets, neighbors, edge_ids), flatten_optional(weights, batch, 1, may_share=True)
+    offsets, neighbors, edge_ids = (flatten(part, batch, 1, allow_shared=True) for part in adjacency)
+    return (offsets, neighbors, edge_ids), flatten_optional(weights, batch, 1, allow_shared=True)
 
 
 def _empty_sums(x: Tensor, weights: Tensor | None, edges: Tensor, *_: Tensor) -> Tensor:
-    return x.new_empty((*batch_of((x, 2), (weights, 1), (edges, 2)), *x.shape[-2:]))
+    return x.new_empty((*batch_shape((x, 2), (weights, 1), (edges, 2)), *x.shape[-2:]))
 
 
 @custom_op("raw_laplacian" + _SIGNATURE, fake=_empty_sums, core_dims=(2, 1, 2, 1, 1, 1))
-def _raw(
-    x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbors: Tensor, ids: Tensor
+def _raw_laplacian(
+    x: Tensor, weights: Tensor | None, edges: Tensor, offsets: Tensor, neighbors: Tensor, edge_ids: Tensor
 ) -> Tensor:
-    batch = batch_of((x, 2), (weights, 1), (edges, 2))
+    batch = batch_shape((x, 2), (weights, 1), (edges, 2))
     shape = (*batch, *x.shape[-2:])
     if prod(shape) == 0:
         return x.new_empty(shape)
-    graph = _flat_graph((offsets, neighbors, ids), weights, batch)
+    graph = _flat_graph((offsets, neighbors, edge_ids), weights, batch)
     # Detached, because autograd forbids in-place edits of a view that a Function returns.
     return kernels.laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, weights, *graph = inputs
-    ctx.backend, ctx.shape = requested(), x.shape
+    ctx.backend, ctx.shape = forced_backend(), x.shape
     saved = (None if weights is None else x), weights, *graph
     ctx.save_for_backward(*saved)
     ctx.save_for_forward(*saved)
@@ -61,7 +61,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weights, edges, *adjacency = ctx.saved_tensors
     grad_x = grad_weights = None
     if ctx.needs_input_grad[0]:
-        with requesting(ctx.backend):
+        with force_backend(ctx.backend):
             grad_x = laplacian(grad, weights, edges, *adjacency).sum_to_size(ctx.shape)
     if ctx.needs_input_grad[1]:
         grad_weights = (
@@ -72,14 +72,14 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 class _Laplacian(torch.autograd.Function):
     generate_vmap_rule = True
-    setup_context = staticmethod(_save)
+    setup_context = staticmethod(_setup_context)
     backward = staticmethod(_backward)
 
     @staticmethod
     def forward(
-        x: Tensor, weights: Any, edges: Tensor, offsets: Tensor, neighbors: Tensor, ids: Tensor
+        x: Tensor, weights: Any, edges: Tensor, offsets: Tensor, neighbors: Tensor, edge_ids: Tensor
     ) -> Tensor:
-        return _raw(x, weights, edges, offsets, neighbors, ids)
+        return _raw_laplacian(x, weights, edges, offsets, neighbors, edge_ids)
 
     @staticmethod
     def jvp(ctx: Any, x_tangent: Tensor, weights_tangent: Tensor | None, *_: Any) -> Tensor:
@@ -112,7 +112,9 @@ class _Sum(torch.autograd.Function):
         return _Sum.apply(a, b)
 
 
-torch.library.register_autograd("workbench::raw_laplacian", _backward, setup_context=_save, lib=LIBRARY)
+torch.library.register_autograd(
+    "workbench::raw_laplacian", _backward, setup_context=_setup_context, lib=LIBRARY
+)
 LIBRARY.define("laplacian" + _SIGNATURE)
 LIBRARY.impl("laplacian", _Laplacian.apply, "CompositeImplicitAutograd")
 if BEFORE_TRANSFORMS_KEY is not None:
@@ -144,7 +146,7 @@ def smooth(
         flatten(x.detach(), batch, 2),
         *_flat_graph(adjacency, weights, batch),
         inverse_distance,
-        [flatten(rate, batch, 1, may_share=True) for rate in rates],
+        [flatten(rate, batch, 1, allow_shared=True) for rate in rates],
         flatten_optional(pinned, batch, 1),
         steps,
     ).view(x.shape)

@@ -7,11 +7,11 @@ from torch import Tensor
 from workbench.dispatch.memory import allocate
 from workbench.torch_internals import version_counter
 
-_SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_INT_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Snapshot:
-    """A private copy of a tensor."""
+    """A copy of a tensor, against which the original can be compared later."""
 
     def __init__(self, tensor: Tensor) -> None:
         with torch.inference_mode(False):
@@ -22,19 +22,21 @@ class Snapshot:
         """Whether the tensor that was copied is still the same.
 
         On the CPU the bits are compared, since edits through `.data` or NumPy skip the version counter.
-        Elsewhere that would wait for the device, so the counter is trusted where there is one.
+        Elsewhere that would synchronize, so the counter is trusted where there is one.
         """
         values = self.values
         if (tensor.shape, tensor.dtype, tensor.device) != (values.shape, values.dtype, values.device):
             return False
         if tensor.device.type != "cpu" and self._version is not None:
             return version_counter(tensor) == self._version
-        now, then = _as_bits(tensor), _as_bits(values)
+        current, saved = _as_bits(tensor), _as_bits(values)
         return (
-            np.array_equal(now.numpy(), then.numpy()) if now.device.type == "cpu" else torch.equal(now, then)
+            np.array_equal(current.numpy(), saved.numpy())
+            if current.device.type == "cpu"
+            else torch.equal(current, saved)
         )
 
 
 def _as_bits(tensor: Tensor) -> Tensor:
-    """Integers, among which NaN equals itself."""
-    return tensor.detach().view(_SAME_WIDTH[tensor.element_size()]) if tensor.is_floating_point() else tensor
+    """Floats viewed as integers, so that NaN equals itself."""
+    return tensor.detach().view(_INT_OF_SIZE[tensor.element_size()]) if tensor.is_floating_point() else tensor

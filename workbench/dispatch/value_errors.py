@@ -1,4 +1,4 @@
-"""Raising from inside an operator, since a Python `if` on values fails under vmap and compile."""
+"""Raising errors about values from inside an operator, since a Python `if` fails under vmap and compile."""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""How far two clouds are from each other."""
+"""The chamfer distance and the F-score between two point clouds."""
 
 from functools import partial
 from typing import Literal, TypedDict, Unpack, overload
@@ -9,11 +9,11 @@ from torch import Tensor
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_factors
-from workbench.ops.cloud import Cloud, Points, PointsLike, as_pair, fits, validate_points
+from workbench.ops.cloud import Cloud, PointsArg, PointsLike, as_points_pair, broadcasts_to, validate_points
 from workbench.ops.fused_chamfer import fused_chamfer
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
-from workbench.ops.neighbors import find, measure
+from workbench.ops.neighbors import neighbor_distances, search_kernel
 from workbench.ops.numerics import safe_divisor
 from workbench.ops.options import METRICS, REDUCTIONS, Metric, NanPolicy, Reduction, as_number, check_choice
 
@@ -87,25 +87,27 @@ def chamfer(
     check_choice("chamfer", "reduction", reduction, REDUCTIONS)
     if one_way and y_weights is not None:
         raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
-    pair = as_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths))
+    pair = as_points_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths))
     unweighted_sums = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
-    fusable = unweighted_sums and not one_way and all(_is_whole(points) for points in pair)
+    fusable = unweighted_sums and not one_way and all(_is_fusable(points) for points in pair)
     fused = partial(fused_chamfer, pair[0].coords, pair[1].coords, metric, mean=point_reduction == "mean")
     if fusable and guard.skips_checks(pair[0].coords):
         return guard.reduce(fused(propagate=True), reduction)
     with guard.deferred_checks():
-        a, b = _screen_both(guard, pair)
-        x_factors = _as_weights(guard, x_weights, "x_weights", a, b, point_reduction)
-        y_factors = _as_weights(guard, y_weights, "y_weights", b, a, point_reduction)
-    if fusable and a.valid is None and b.valid is None and not guard.has_extreme_scale:
+        x_cloud, y_cloud = _validate_both(guard, pair)
+        x_factors = _as_weights(guard, x_weights, "x_weights", x_cloud, y_cloud, point_reduction)
+        y_factors = _as_weights(guard, y_weights, "y_weights", y_cloud, x_cloud, point_reduction)
+    if fusable and x_cloud.valid is None and y_cloud.valid is None and not guard.has_extreme_scale:
         return guard.reduce(fused(propagate=False), reduction)
-    there = _one_way(guard, a, b, metric, point_reduction, x_factors)
+    x_to_y = _one_way(guard, x_cloud, y_cloud, metric, point_reduction, x_factors)
     if one_way:
-        return guard.finish(there, 1) if point_reduction == "none" else guard.reduce(there, reduction)
-    back = _one_way(guard, b, a, metric, point_reduction, y_factors)
+        return guard.finish(x_to_y, 1) if point_reduction == "none" else guard.reduce(x_to_y, reduction)
+    y_to_x = _one_way(guard, y_cloud, x_cloud, metric, point_reduction, y_factors)
     if point_reduction == "none":
-        return guard.finish(there, 1), guard.finish(back, 1)
-    return guard.reduce(torch.maximum(there, back) if point_reduction == "max" else there + back, reduction)
+        return guard.finish(x_to_y, 1), guard.finish(y_to_x, 1)
+    return guard.reduce(
+        torch.maximum(x_to_y, y_to_x) if point_reduction == "max" else x_to_y + y_to_x, reduction
+    )
 
 
 def f_score(
@@ -128,68 +130,79 @@ def f_score(
         tensor(0.6667)
     """
     guard = NanGuard("f_score", nan_policy)
-    threshold = as_number("f_score", "threshold", threshold, least=0, may_be_infinite=True)
+    threshold = as_number("f_score", "threshold", threshold, minimum=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
     with guard.deferred_checks():
-        a, b = _screen_both(guard, as_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths)))
-    precision, recall = _share_within(guard, a, b, threshold), _share_within(guard, b, a, threshold)
+        x_cloud, y_cloud = _validate_both(
+            guard, as_points_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths))
+        )
+    precision, recall = (
+        _fraction_within(guard, x_cloud, y_cloud, threshold),
+        _fraction_within(guard, y_cloud, x_cloud, threshold),
+    )
     return guard.reduce(2 * precision * recall / safe_divisor(precision + recall), reduction)
 
 
-def _is_whole(points: Points) -> bool:
-    """Whether these are points without padding, which no transform is acting on."""
+def _is_fusable(points: PointsArg) -> bool:
+    """Whether these points are not empty, have no padding, and are under no transform."""
     return is_plain_autograd(points.coords) and points.lengths is None and points.coords.numel() > 0
 
 
-def _screen_both(guard: NanGuard, pair: tuple[Points, Points]) -> list[Cloud]:
+def _validate_both(guard: NanGuard, pair: tuple[PointsArg, PointsArg]) -> list[Cloud]:
     clouds = []
     for points in pair:
         cloud = validate_points(guard, points)
         if cloud.valid is not None or cloud.raw.shape[-2] == 0:
-            guard.raise_or_mark_items(~cloud.mask().any(-1), "no_points", points.name)
+            guard.raise_or_mark_items(~cloud.valid_mask().any(-1), "no_points", points.name)
         clouds.append(cloud)
     return clouds
 
 
-def _one_way(guard: NanGuard, a: Cloud, b: Cloud, metric: Metric, how: str, factors: Tensor | None) -> Tensor:
-    found = find(a, b, 1, metric, on_host=guard.has_extreme_scale)
-    dists = masked(measure(a, b, found, metric, b.raw.shape[-2] > 0)[..., 0], a.valid)
+def _one_way(
+    guard: NanGuard, query: Cloud, points: Cloud, metric: Metric, point_reduction: str, factors: Tensor | None
+) -> Tensor:
+    """The distance from each query to the nearest of `points`, weighted and reduced over the queries."""
+    found = search_kernel(query, points, 1, metric, on_host=guard.has_extreme_scale)
+    dists = masked(
+        neighbor_distances(query, points, found, metric, points.raw.shape[-2] > 0)[..., 0], query.valid
+    )
     if factors is not None:
         dists = dists * factors
-    if how == "none":
+    if point_reduction == "none":
         return dists
-    if how == "sum" or dists.shape[-1] == 0:
+    if point_reduction == "sum" or dists.shape[-1] == 0:
         return dists.sum(-1)
-    if how == "max":
+    if point_reduction == "max":
         return dists.max(-1).values
     if factors is None:
-        return dists.mean(-1) if a.valid is None else dists.sum(-1) / safe_divisor(a.valid.sum(-1))
+        return dists.mean(-1) if query.valid is None else dists.sum(-1) / safe_divisor(query.valid.sum(-1))
     return dists.sum(-1) / safe_divisor(factors.sum(-1))
 
 
 def _as_weights(
-    guard: NanGuard, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, how: str
+    guard: NanGuard, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, point_reduction: str
 ) -> Tensor | None:
+    """The validated weights (..., P) of `cloud`, with zeros for its padding and omitted points."""
     if weights is None:
         return None
     shape = (*broadcast(cloud.batch, other.batch), cloud.raw.shape[-2])
-    given = as_factors(weights, f"chamfer: {name}", cloud.raw.dtype)
-    if not fits(given.shape, shape):
+    converted = as_factors(weights, f"chamfer: {name}", cloud.raw.dtype)
+    if not broadcasts_to(converted.shape, shape):
         raise ValueError(
-            f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(given.shape)}."
+            f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(converted.shape)}."
         )
-    factors = given.to(cloud.raw.device, torch.promote_types(given.dtype, cloud.raw.dtype))
+    factors = converted.to(cloud.raw.device, torch.promote_types(converted.dtype, cloud.raw.dtype))
     factors = masked(factors.expand(*factors.shape[:-1], shape[-1]), cloud.valid)
     if not guard.is_known_within(factors, -5e-324):
         finite = factors.detach().isfinite()
         negative = finite & (factors.detach() < 0)
         guard.raise_or_mark(negative if guard.policy == "omit" else negative | ~finite, "weights", name)
         factors = masked(factors, finite)
-    if how == "mean" and shape[-1]:
+    if point_reduction == "mean" and shape[-1]:
         guard.raise_or_mark_items(factors.detach().sum(-1) == 0, "no_weight", name)
     return factors
 
 
-def _share_within(guard: NanGuard, a: Cloud, b: Cloud, threshold: float) -> Tensor:
-    near = find(a, b, 1, radius=threshold, on_host=guard.has_extreme_scale).mask[..., 0]
-    return near.sum(-1).to(a.raw.dtype) / safe_divisor(a.mask().sum(-1))
+def _fraction_within(guard: NanGuard, query: Cloud, points: Cloud, threshold: float) -> Tensor:
+    near = search_kernel(query, points, 1, radius=threshold, on_host=guard.has_extreme_scale).mask[..., 0]
+    return near.sum(-1).to(query.raw.dtype) / safe_divisor(query.valid_mask().sum(-1))

@@ -8,21 +8,23 @@ from torch import Tensor
 from workbench.checkpoints import public_class
 from workbench.checks import widest_float
 from workbench.dispatch.batching import broadcast
-from workbench.dispatch.scaling import magnitudes, power_of_two, scaled
+from workbench.dispatch.scaling import floor_power_of_two, magnitudes, scaled
 from workbench.dispatch.surface import closest_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import PointsLike, as_points, check_compatible, in_dtype, validate_points
+from workbench.ops.cloud import PointsLike, as_points, check_compatible, to_compute_dtype, validate_points
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.mesh_scale import mesh_scales
-from workbench.ops.numerics import cross, dot, length, safe_divisor, size_of
+from workbench.ops.numerics import cross, dot, length, max_abs, safe_divisor
 from workbench.ops.options import NanPolicy, check_choice, compute_dtype
 from workbench.ops.surface import Surface, check_has_valid_faces, require_faces, validate_mesh
 from workbench.torch_internals import register_namedtuple
 
-_INSIDE = 6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
-_REACH = 2.0**150  # The sixth power of any length within it fits in float64.
+_FIRST_INTERIOR_REGION = (
+    6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
+)
+_MAX_COORDINATE = 2.0**150  # The sixth power of any length within it fits in float64.
 
 
 @public_class()
@@ -73,32 +75,34 @@ def closest_point(
     check_choice(guard.function, "metric", metric, ("euclidean", "sqeuclidean"))
     mesh = as_mesh(mesh)
     require_faces(guard.function, mesh, "For the nearest of its points, use wb.knn.")
-    given = as_points(guard.function, "query", query, query_lengths, "query_lengths", beside=mesh.verts)
-    dtype = compute_dtype(given.coords, mesh.verts)
+    query_arg = as_points(guard.function, "query", query, query_lengths, "query_lengths", like=mesh.verts)
+    dtype = compute_dtype(query_arg.coords, mesh.verts)
     with guard.deferred_checks():
         surface = validate_mesh(guard, mesh, dtype)
-        check_compatible(guard.function, "query", given.coords, "the mesh", surface.verts, surface.batch)
+        check_compatible(guard.function, "query", query_arg.coords, "the mesh", surface.verts, surface.batch)
         check_has_valid_faces(guard, surface)
-        cloud = validate_points(guard, in_dtype(given, dtype), independent=True)
+        cloud = validate_points(guard, to_compute_dtype(query_arg, dtype), are_queries=True)
 
-    coords = cloud.coords()
+    coords = cloud.masked_coords()
     coords = coords.expand(*broadcast(coords.shape[:-2], surface.batch), -1, -1)
-    asked, verts = _within_reach(coords.detach(), surface)
+    kernel_query, verts = _at_safe_scale(coords.detach(), surface)
     if cloud.valid is not None:  # As zeros, they might lie where every face is equally near.
-        asked = torch.where(cloud.valid[..., None], asked, torch.inf)
-    asked = asked if surface.packed else asked[..., None, :, :]
-    face, region = closest_faces(asked, verts, surface.faces, surface.valid, surface.face_offsets())
+        kernel_query = torch.where(cloud.valid[..., None], kernel_query, torch.inf)
+    kernel_query = kernel_query if surface.packed else kernel_query[..., None, :, :]
+    face, region = closest_faces(kernel_query, verts, surface.faces, surface.valid, surface.face_offsets())
     if not surface.packed:
         face, region = face[..., 0, :], region[..., 0, :]
 
     # Start each face at the corner that its region starts at, so that one formula serves each kind of region.
-    turn, first = torch.arange(3, device=face.device), (region % 3)[..., None]
-    triangles = surface.at_corners(surface.corners_of(face).gather(-1, (turn + first) % 3))
+    corner, first = torch.arange(3, device=face.device), (region % 3)[..., None]
+    triangles = surface.corner_positions(surface.corner_indices(face).gather(-1, (corner + first) % 3))
     wide, found = widest_float(face.device), face >= 0
     rescale = wide == dtype  # float64 holds the powers of any float32 lengths as they are.
-    points, gaps, bary = _project(masked(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
-    dists = torch.where(found, length(gaps) if metric == "euclidean" else dot(gaps, gaps), torch.inf)
-    bary = masked(bary.gather(-1, (turn - first) % 3), found, 1)
+    points, residuals, bary = _project(masked(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
+    dists = torch.where(
+        found, length(residuals) if metric == "euclidean" else dot(residuals, residuals), torch.inf
+    )
+    bary = masked(bary.gather(-1, (corner - first) % 3), found, 1)
     return ClosestPoints(
         guard.finish(points.to(dtype), 2, cloud.nan_rows),
         guard.finish(dists.to(dtype), 1, cloud.nan_rows),
@@ -107,34 +111,39 @@ def closest_point(
     )
 
 
-def _within_reach(query: Tensor, surface: Surface) -> tuple[Tensor, Tensor]:
+def _at_safe_scale(query: Tensor, surface: Surface) -> tuple[Tensor, Tensor]:
     """The queries and the vertices for the kernel, in units in which it neither overflows nor underflows."""
     verts = surface.verts.detach()
     if verts.dtype != torch.float64:
         return query, verts
     if (scales := mesh_scales(surface)) is not None:
-        query, verts = scaled(query, scales[..., None, None]), scaled(verts, surface.for_coordinates(scales))
+        query, verts = (
+            scaled(query, scales[..., None, None]),
+            scaled(verts, surface.broadcast_to_coords(scales)),
+        )
 
-    def pulled_in(points: Tensor) -> Tensor:
-        """Of a point so far out, the rest of the mesh can tell only the direction."""
-        return points * (_REACH / magnitudes(points)).clamp(max=1)[..., None]
+    def clamp_distance(points: Tensor) -> Tensor:
+        """Move very distant points in towards the origin. To the rest, only their direction matters."""
+        return points * (_MAX_COORDINATE / magnitudes(points)).clamp(max=1)[..., None]
 
-    return pulled_in(query), pulled_in(verts)
+    return clamp_distance(query), clamp_distance(verts)
 
 
 def _project(
     query: Tensor, triangles: Tensor, region: Tensor, rescale: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Onto the first corner, the first side's line or the plane: points, gaps and weights.
+    """Project onto the first corner, the first side's line or the plane, as each `region` says.
 
-    A gap (..., 3) is as long as the distance. Over the plane it is the height alone, which is more accurate.
+    Returns:
+        The points, the residuals and the barycentric weights, each (..., 3). A residual is as long as the
+        distance. Over a face's interior it holds the height alone, which is more accurate.
     """
     a, b, c = triangles.unbind(-2)
-    inside = region >= _INSIDE
+    inside = region >= _FIRST_INTERIOR_REGION
     # A side that the region does not use is zeroed, which leaves no weight on the corner at its end.
     ab, ac, ap = masked(b - a, region >= 3, 1), masked(c - a, inside, 1), query - a
     if rescale:  # Sides of about length 1 keep the products in range at any scale.
-        size_b, size_c = power_of_two(size_of(ab)), power_of_two(size_of(ac))
+        size_b, size_c = floor_power_of_two(max_abs(ab)), floor_power_of_two(max_abs(ac))
         ab, ac = ab / size_b, ac / size_c
     normal = cross(ab, ac)
     squared = safe_divisor(dot(normal, normal))
@@ -142,7 +151,7 @@ def _project(
     at_c = dot(cross(ab, ap), normal) / squared
     offset = at_b[..., None] * ab + at_c[..., None] * ac
     height = torch.nn.functional.pad((dot(ap, normal) / squared.sqrt())[..., None], (0, 2))
-    gaps = torch.where(inside[..., None], height, ap - offset)
+    residuals = torch.where(inside[..., None], height, ap - offset)
     if rescale:
         at_b, at_c = at_b / size_b[..., 0], at_c / size_c[..., 0]
-    return a + offset, gaps, torch.stack([1 - at_b - at_c, at_b, at_c], -1)
+    return a + offset, residuals, torch.stack([1 - at_b - at_c, at_b, at_c], -1)

@@ -1,4 +1,4 @@
-"""Points as operators see them: converted, in the dtype of the computation, and screened for bad values."""
+"""Point cloud arguments: converting them to tensors, checking their shapes, and applying `nan_policy`."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import nonfinite_points
-from workbench.dispatch.batching import Shape, batch_of, broadcast
+from workbench.dispatch.batching import Shape, batch_shape, broadcast
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
@@ -21,8 +21,8 @@ from workbench.ops.samples import Samples
 PointsLike: TypeAlias = TensorLike | Samples | MeshLike
 
 
-class Points(NamedTuple):
-    """One argument, converted but not yet screened."""
+class PointsArg(NamedTuple):
+    """A point cloud argument as tensors, before its values are validated. The names are for errors."""
 
     name: str
     coords: Tensor
@@ -32,7 +32,7 @@ class Points(NamedTuple):
 
 @dataclass
 class Cloud:
-    """Screened points.
+    """Points after `validate_points`.
 
     Attributes:
         raw: (..., P, D) as given, bad values and padding included.
@@ -46,61 +46,60 @@ class Cloud:
 
     @property
     def batch(self) -> Shape:
-        return batch_of((self.raw, 2), (self.valid, 1))
+        return batch_shape((self.raw, 2), (self.valid, 1))
 
-    def coords(self) -> Tensor:
-        """The points, with zeros in place of those that are not sound."""
-        return masked(
-            self.raw if self.nan_rows is None else fill_nan(self.raw, self.nan_rows, 1), self.valid, 1
-        )
+    def masked_coords(self) -> Tensor:
+        """The points (..., P, D), with zeros in place of those that are not valid."""
+        coords = self.raw if self.nan_rows is None else fill_nan(self.raw, self.nan_rows, 1)
+        return masked(coords, self.valid, 1)
 
-    def mask(self) -> Tensor:
-        """`valid`, as a tensor in every case."""
+    def valid_mask(self) -> Tensor:
+        """`valid` (..., P), as a tensor even if it is None."""
         return self.raw.new_ones(self.raw.shape[:-1], dtype=torch.bool) if self.valid is None else self.valid
 
 
 def as_points(
     function: str,
     name: str,
-    thing: PointsLike,
+    value: PointsLike,
     lengths: TensorLike | None = None,
     lengths_name: str = "lengths",
     *,
-    beside: Tensor | None = None,
-) -> Points:
-    """Convert an argument. Lists and arrays follow the tensor that they are used `beside`."""
-    if isinstance(thing, Samples):
-        thing = thing.points
-    elif is_mesh(thing):
-        mesh = as_cloud(function, name, thing)
-        thing = mesh.verts
+    like: Tensor | None = None,
+) -> PointsArg:
+    """Convert the argument `name` of `function`. Lists and arrays take the device and dtype of `like`."""
+    if isinstance(value, Samples):
+        value = value.points
+    elif is_mesh(value):
+        mesh = as_faceless_mesh(function, name, value)
+        value = mesh.verts
         if isinstance(mesh, MeshBatch):
             if lengths is not None:
                 raise ValueError(
                     f"{function}: {name} is a MeshBatch, which knows its {lengths_name} already."
                 )
-            thing, lengths = pad(mesh.verts, mesh.segments()[0]), mesh.num_verts
-    elif not isinstance(thing, Tensor) and isinstance(getattr(thing, "points", None), Tensor):
-        thing = getattr(thing, "points", None)
-    coords = as_floats(thing, f"{function}: {name}", dtype=None if beside is None else compute_dtype(beside))
+            value, lengths = packed_to_padded(mesh.verts, mesh.segments()[0]), mesh.num_verts
+    elif not isinstance(value, Tensor) and isinstance(getattr(value, "points", None), Tensor):
+        value = getattr(value, "points", None)
+    coords = as_floats(value, f"{function}: {name}", dtype=None if like is None else compute_dtype(like))
     if coords.ndim < 2 or coords.shape[-1] == 0:
         hint = " For a single point, use point[None]." if coords.ndim == 1 and len(coords) else ""
         raise ValueError(f"{function}: {name} must have shape (..., P, D), not {tuple(coords.shape)}.{hint}")
-    if beside is not None and not isinstance(thing, Tensor):
-        coords = coords.to(beside.device)
+    if like is not None and not isinstance(value, Tensor):
+        coords = coords.to(like.device)
     if lengths is not None:
         lengths = as_indices(lengths, f"{function}: {lengths_name}", coords.device)
-        if not fits(lengths.shape, coords.shape[:-2]):
+        if not broadcasts_to(lengths.shape, coords.shape[:-2]):
             raise ValueError(
                 f"{function}: {lengths_name} must have one entry for each batch item of {name}, of shape "
                 f"{tuple(coords.shape[:-2])}, not {tuple(lengths.shape)}."
             )
-    return Points(name, coords, lengths, lengths_name)
+    return PointsArg(name, coords, lengths, lengths_name)
 
 
-def as_cloud(function: str, name: str, thing: MeshLike) -> Mesh | MeshBatch:
-    """A mesh or batch that must have no faces."""
-    mesh = as_mesh(thing)
+def as_faceless_mesh(function: str, name: str, value: MeshLike) -> Mesh | MeshBatch:
+    """`as_mesh`, for an argument that must be a point cloud or a batch of them."""
+    mesh = as_mesh(value)
     if mesh.faces is not None and len(mesh.faces):
         # A batch's own verts are packed, so they would pass for one cloud.
         verts = "wb.MeshBatch(mesh.verts for mesh in batch)" if isinstance(mesh, MeshBatch) else "mesh.verts"
@@ -111,24 +110,30 @@ def as_cloud(function: str, name: str, thing: MeshLike) -> Mesh | MeshBatch:
     return mesh
 
 
-def as_pair(
-    function: str, names: tuple[str, str], things: tuple[Any, Any], lengths: tuple[Any, Any]
-) -> tuple[Points, Points]:
-    """Two arguments that are measured against each other, in one dtype."""
-    order = (1, 0) if isinstance(things[0], list | tuple) or isinstance(things[1], Tensor) else (0, 1)
-    i, j = order
-    first = as_points(function, names[i], things[i], lengths[i], f"{names[i]}_lengths")
-    second = as_points(function, names[j], things[j], lengths[j], f"{names[j]}_lengths", beside=first.coords)
+def as_points_pair(
+    function: str, names: tuple[str, str], values: tuple[Any, Any], lengths: tuple[Any, Any]
+) -> tuple[PointsArg, PointsArg]:
+    """Convert two arguments that are measured against each other, to one device and dtype."""
+
+    def convert(i: int, like: PointsArg | None) -> PointsArg:
+        coords = None if like is None else like.coords
+        return as_points(function, names[i], values[i], lengths[i], f"{names[i]}_lengths", like=coords)
+
+    # A tensor is converted first, so that a list or an array can follow its device and dtype.
+    is_swapped = isinstance(values[0], list | tuple) or isinstance(values[1], Tensor)
+    leader, follower = (1, 0) if is_swapped else (0, 1)
+    first = convert(leader, None)
+    second = convert(follower, first)
     if second.coords.dtype == torch.float64 != first.coords.dtype:  # Integers must not pass through float32.
-        first = as_points(function, names[i], things[i], lengths[i], first.lengths_name, beside=second.coords)
-    a, b = (second, first) if i else (first, second)
+        first = convert(leader, second)
+    a, b = (second, first) if is_swapped else (first, second)
     check_compatible(function, a.name, a.coords, b.name, b.coords, tuple(b.coords.shape[:-2]))
     dtype = compute_dtype(a.coords, b.coords)
-    return in_dtype(a, dtype), in_dtype(b, dtype)
+    return to_compute_dtype(a, dtype), to_compute_dtype(b, dtype)
 
 
 def check_compatible(function: str, name: str, a: Tensor, other: str, b: Tensor, batch: Shape) -> None:
-    """That points `a` can be measured against `b`, whose batch shape is `batch`."""
+    """Raise unless points `a` can be measured against points `b`, whose batch shape is `batch`."""
     if a.device != b.device:
         raise ValueError(f"{function}: {name} is on {a.device}, but {other} is on {b.device}.")
     if a.shape[-1] != b.shape[-1]:
@@ -136,10 +141,11 @@ def check_compatible(function: str, name: str, a: Tensor, other: str, b: Tensor,
             f"{function}: {name} has {a.shape[-1]} coordinates a point, but {other} has {b.shape[-1]} "
             f"(shapes {tuple(a.shape)} and {tuple(b.shape)})."
         )
-    common_batch(function, name, a.shape[:-2], other, batch)
+    broadcast_batches(function, name, a.shape[:-2], other, batch)
 
 
-def common_batch(function: str, name: str, batch: Shape, other: str, other_batch: Shape) -> Shape:
+def broadcast_batches(function: str, name: str, batch: Shape, other: str, other_batch: Shape) -> Shape:
+    """The broadcast of two arguments' batch shapes, or an error that names both."""
     try:
         return broadcast(batch, other_batch)
     except ValueError:
@@ -149,54 +155,58 @@ def common_batch(function: str, name: str, batch: Shape, other: str, other_batch
         ) from None
 
 
-def fits(shape: Shape, target: Shape) -> bool:
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` broadcasts to `target` without enlarging it."""
     pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(size == 1 or size == wanted for size, wanted in pairs)
+    return len(shape) <= len(target) and all(size == 1 or size == target_size for size, target_size in pairs)
 
 
-def in_dtype(points: Points, dtype: torch.dtype | None = None) -> Points:
+def to_compute_dtype(points: PointsArg, dtype: torch.dtype | None = None) -> PointsArg:
+    """The argument in `dtype`, or by default in the `compute_dtype` of its coordinates."""
     dtype = dtype or compute_dtype(points.coords)
     if points.coords.dtype == dtype:
         return points
-    return Points(points.name, points.coords.to(dtype), points.lengths, points.lengths_name)
+    return PointsArg(points.name, points.coords.to(dtype), points.lengths, points.lengths_name)
 
 
-def pad(packed: Tensor, items: Segments) -> Tensor:
+def packed_to_padded(packed: Tensor, items: Segments) -> Tensor:
     """Packed rows (..., T, C) as (..., N, longest, C), padded with zeros."""
-    rows, real = items.padded_rows()
-    return masked(packed.index_select(-2, rows.flatten()).unflatten(-2, rows.shape), real, 1)
+    rows, unpadded = items.padded_rows()
+    return masked(packed.index_select(-2, rows.flatten()).unflatten(-2, rows.shape), unpadded, 1)
 
 
-def validate_points(guard: NanGuard, points: Points, *, independent: bool = False) -> Cloud:
-    """Apply the lengths and the policy.
+def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = False) -> Cloud:
+    """Apply the lengths and the `nan_policy`.
 
-    Under "propagate" a bad point spoils its whole item, since it might have been anyone's neighbor. Points
-    that are `independent`, as queries are, spoil only their own results.
+    Under "propagate" a non-finite point makes its whole batch item NaN, since it might have been any query's
+    neighbor. If the points `are_queries`, it makes only its own result NaN.
     """
-    coords, real = points.coords, None
+    coords, unpadded = points.coords, None
     if points.lengths is not None:
         count = coords.shape[-2]
         lengths = points.lengths.expand(coords.shape[:-2])
         guard.raise_or_mark_items(
             (lengths < 0) | (lengths > count), "length", points.lengths_name, size=count
         )
-        real = torch.arange(count, device=coords.device) < lengths[..., None]
+        unpadded = torch.arange(count, device=coords.device) < lengths[..., None]
 
-    def refuse() -> None:
-        guard.raise_if_any(mask_and(real, nonfinite_points(coords)), "nonfinite_points", points.name)
+    def raise_nonfinite() -> None:
+        guard.raise_if_any(mask_and(unpadded, nonfinite_points(coords)), "nonfinite_points", points.name)
 
-    # Padding may hold NaN, so there the bounds alone cannot refuse.
-    if guard.is_within_or_deferred(coords, refuse) if real is None else guard.is_known_within(coords):
-        return Cloud(coords, real)
+    if unpadded is None:
+        is_finite = guard.is_within_or_deferred(coords, raise_nonfinite)
+    else:  # Padding may hold NaN, so a failed check of the bounds is no error yet.
+        is_finite = guard.is_known_within(coords)
+    if is_finite:
+        return Cloud(coords, unpadded)
     if guard.policy == "raise":
-        refuse()
+        raise_nonfinite()
         if not is_tracing():  # A compiled graph may run the kernel before the check.
-            return Cloud(coords, real)
-    bad = mask_and(real, nonfinite_points(coords))
+            return Cloud(coords, unpadded)
+    bad = mask_and(unpadded, nonfinite_points(coords))
     if guard.policy != "propagate":
-        return Cloud(coords, mask_and(real, ~bad))
-    if not independent:
+        return Cloud(coords, mask_and(unpadded, ~bad))
+    if not are_queries:
         guard.mark_nan(bad.any(-1))
-        bad = mask_and(real, bad.any(-1, keepdim=True).expand_as(bad))
-    return Cloud(coords, mask_and(real, ~bad), bad)
+        bad = mask_and(unpadded, bad.any(-1, keepdim=True).expand_as(bad))
+    return Cloud(coords, mask_and(unpadded, ~bad), bad)

@@ -5,40 +5,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.dispatch.indexing import flat_rows, take_rows
+from workbench.dispatch.indexing import flat_row_indices, take_rows
 from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.ops.masks import masked
-from workbench.ops.numerics import direction, length
+from workbench.ops.numerics import length, safe_unit
 from workbench.ops.options import Metric
 
-_MOST_COPIED = 256  # Coordinates for each neighbor. Few neighbors in a huge cloud are cheaper to recompute.
+# The fast path copies the cloud. Past this many coordinates for each neighbor, recomputing is cheaper.
+_MAX_COPIED_PER_NEIGHBOR = 256
 
 
-def differentiable(
-    query: Tensor, points: Tensor, found: Tensor, idx: Tensor, mask: Tensor | None, metric: Metric
+def differentiable_distances(
+    query: Tensor, points: Tensor, kernel_dists: Tensor, idx: Tensor, mask: Tensor | None, metric: Metric
 ) -> Tensor:
-    """The kernel's distances `found` (..., Q, k), as a function of `query` and of `points`.
+    """The kernel's distances `kernel_dists` (..., Q, k), as a function of `query` and of `points`.
 
     `mask` marks the entries of `idx` that are neighbors; None for all.
     """
-    chosen = masked(idx, mask)
-    if is_plain_autograd(query, points) and 0 < points.numel() <= _MOST_COPIED * idx.numel():
+    safe_idx = masked(idx, mask)
+    if is_plain_autograd(query, points) and 0 < points.numel() <= _MAX_COPIED_PER_NEIGHBOR * idx.numel():
         # Copies, as the caller is free to edit the originals before the backward pass.
-        given = query.clone(), points.clone(memory_format=torch.contiguous_format), chosen.clone()
-        return _Distances.apply(*given, mask, metric, found)
-    ends = take_rows(points, chosen.flatten(-2)).unflatten(-2, idx.shape[-2:])
-    gaps = masked(query[..., None, :] - ends, mask, 1)
+        copies = query.clone(), points.clone(memory_format=torch.contiguous_format), safe_idx.clone()
+        return _Distances.apply(*copies, mask, metric, kernel_dists)
+    neighbors = take_rows(points, safe_idx.flatten(-2)).unflatten(-2, idx.shape[-2:])
+    differences = masked(query[..., None, :] - neighbors, mask, 1)
     if metric == "euclidean":
-        dists = length(gaps)
+        dists = length(differences)
     else:
-        dists = (gaps.abs() if metric == "cityblock" else gaps * gaps).sum(-1)
+        dists = (differences.abs() if metric == "cityblock" else differences * differences).sum(-1)
     # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
-    return dists + (found - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
+    return dists + (kernel_dists - dists.detach().clamp(max=torch.finfo(dists.dtype).max))
 
 
 class _Distances(torch.autograd.Function):
-    """The same for ordinary training: nothing is recomputed on the way forward, and no differences are kept.
+    """The fast path for ordinary training: the forward pass computes nothing, and saves no differences.
 
     The backward pass is plain torch, so it can be differentiated in turn.
     """
@@ -67,18 +68,30 @@ class _Distances(torch.autograd.Function):
         check_memory(
             3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}"
         )
-        axes, rows = points.flatten(0, -2).T, flat_rows(points, idx.flatten(-2)).flatten().expand(dims, -1)
-        starts = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
-        gaps, grad = masked(starts[..., None] - axes.gather(1, rows).view(shape), mask), masked(grad, mask)
+        points_by_axis, rows = (
+            points.flatten(0, -2).T,
+            flat_row_indices(points, idx.flatten(-2)).flatten().expand(dims, -1),
+        )
+        query_by_axis = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
+        differences, grad = (
+            masked(query_by_axis[..., None] - points_by_axis.gather(1, rows).view(shape), mask),
+            masked(grad, mask),
+        )
         if ctx.metric == "euclidean":
             # The saved distances have no derivative, which only a higher one would miss.
-            pulls = (direction(gaps, 0) if torch.is_grad_enabled() else gaps / divisors) * grad
+            grad_differences = (
+                safe_unit(differences, 0) if torch.is_grad_enabled() else differences / divisors
+            ) * grad
         else:
-            pulls = gaps.sign() * grad if ctx.metric == "cityblock" else gaps * (2 * grad)
+            grad_differences = (
+                differences.sign() * grad if ctx.metric == "cityblock" else differences * (2 * grad)
+            )
         grad_query = grad_points = None
         if ctx.needs_input_grad[0]:
-            grad_query = pulls.sum(-1).movedim(0, -1).sum_to_size(query.shape).contiguous()
+            grad_query = grad_differences.sum(-1).movedim(0, -1).sum_to_size(query.shape).contiguous()
         if ctx.needs_input_grad[1]:
-            sums = axes.new_zeros(axes.shape).scatter_add(1, rows, pulls.reshape(rows.shape))
+            sums = points_by_axis.new_zeros(points_by_axis.shape).scatter_add(
+                1, rows, grad_differences.reshape(rows.shape)
+            )
             grad_points = -sums.t().contiguous().view(points.shape)
         return grad_query, grad_points, None, None, None, None

@@ -8,7 +8,7 @@ from workbench.ops.numerics import dot, safe_divisor, unit
 _SQUARINGS = 5
 
 
-def least_axes(covariances: Tensor, axes: Tensor, gap: Tensor) -> Tensor:
+def smallest_eigenvectors(covariances: Tensor, axes: Tensor, gap: Tensor) -> Tensor:
     """`axes` (..., D), the eigenvectors of the smallest eigenvalues, as a function of `covariances`.
 
     The derivative of `eigh` divides by the gap between every two eigenvalues, and a flat patch has two that
@@ -20,8 +20,8 @@ def least_axes(covariances: Tensor, axes: Tensor, gap: Tensor) -> Tensor:
     distinct = (gap > torch.finfo(gap.dtype).eps ** 0.7)[..., None, None]
     margin = torch.where(distinct, gap[..., None, None] / 8, 1)
     # The shift follows the eigenvalue to first order, or the powers' derivatives would be large and cancel.
-    least = dot(dot(scaled, axes[..., None, :]), axes)[..., None, None]
-    shifted = torch.where(distinct, (scaled - least * identity) / margin, 0) + identity
+    eigenvalue = dot(dot(scaled, axes[..., None, :]), axes)[..., None, None]
+    shifted = torch.where(distinct, (scaled - eigenvalue * identity) / margin, 0) + identity
     power = torch.linalg.inv_ex(shifted).inverse
     for _ in range(_SQUARINGS):
         power = power @ power

@@ -7,7 +7,7 @@ from workbench.dispatch import neighbors
 from workbench.dispatch.modes import is_concrete, is_tracing
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_indices
-from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, validate_points
+from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
 from workbench.ops.guard import NanGuard
 from workbench.ops.options import NanPolicy, as_count
 
@@ -39,11 +39,11 @@ def farthest_points(
     """
     guard = NanGuard("farthest_points", nan_policy)
     n = as_count(guard.function, "n", n, 0)
-    given = in_dtype(as_points(guard.function, "points", points, lengths))
+    points_arg = to_compute_dtype(as_points(guard.function, "points", points, lengths))
     with guard.deferred_checks():
-        cloud = validate_points(guard, given)
-        first = _as_start(guard, start, cloud, given.lengths)
-    coords = cloud.coords().detach()
+        cloud = validate_points(guard, points_arg)
+        first = _as_start(guard, start, cloud, points_arg.lengths)
+    coords = cloud.masked_coords().detach()
     is_known_safe = cloud.valid is None and is_concrete(coords) and not guard.has_extreme_scale
     if not coords.is_cpu and not is_known_safe:
         coords = rescaled(coords)
@@ -51,7 +51,7 @@ def farthest_points(
 
 
 def _as_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
-    """(...) a sound point of each item, or -1 where there is none."""
+    """(...) a valid point of each item, or -1 where there is none."""
     count, device = cloud.raw.shape[-2], cloud.raw.device
     if isinstance(start, int) and not isinstance(start, bool):
         if cloud.valid is None and not is_tracing() and 0 <= start < count:  # No operator has to check it.
@@ -59,7 +59,7 @@ def _as_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: T
         first = torch.full((), start, device=device)
     else:
         first = as_indices(start, "farthest_points: start", device)
-    if not fits(first.shape, cloud.batch):
+    if not broadcasts_to(first.shape, cloud.batch):
         raise ValueError(
             f"farthest_points: start must be one index, or one for each item of the batch {cloud.batch}, "
             f"not of shape {tuple(first.shape)}."
@@ -69,7 +69,7 @@ def _as_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: T
     guard.raise_or_mark_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
     first = first.clamp(0, max(count - 1, 0))
     if cloud.valid is not None and count:
-        usable = cloud.valid.gather(-1, first[..., None])[..., 0]
-        any_sound, first_sound = cloud.valid.to(torch.uint8).max(-1)
-        first = torch.where(usable, first, torch.where(any_sound > 0, first_sound, -1))
+        is_valid = cloud.valid.gather(-1, first[..., None])[..., 0]
+        any_valid, first_valid = cloud.valid.to(torch.uint8).max(-1)
+        first = torch.where(is_valid, first, torch.where(any_valid > 0, first_valid, -1))
     return first

@@ -1,4 +1,4 @@
-"""The two-way chamfer distance of whole clouds in ordinary training, in a few operators."""
+"""The fused path of `chamfer`: two directions, no padding and no weights, in a few operators."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search
 from workbench.ops.masks import nan_factor, unsqueeze_right
-from workbench.ops.numerics import direction
+from workbench.ops.numerics import safe_unit
 from workbench.ops.options import Metric
 
 
@@ -27,7 +27,7 @@ def fused_chamfer(x: Tensor, y: Tensor, metric: Metric, *, mean: bool, propagate
 
 
 def _finite_copy(cloud: Tensor) -> tuple[Tensor, Tensor]:
-    """A copy with zeros for bad values, through which gradients still pass, and the items that had any."""
+    """A copy with zeros for non-finite values, which passes gradients on, and the items that had any."""
     if may_need_derivative(cloud):
         copy = cloud.clone()
         with torch.no_grad():
@@ -37,15 +37,15 @@ def _finite_copy(cloud: Tensor) -> tuple[Tensor, Tensor]:
     return copy, (copy != cloud).any((-2, -1))
 
 
-class _Direction(NamedTuple):
-    """The derivative of each distance by its query is `slopes * scale`, and by its neighbor the opposite.
+class _OneWayGradient(NamedTuple):
+    """The derivative of each distance is `derivatives * scale` by its query, and minus that by its neighbor.
 
     Attributes:
-        slopes: (..., P, D).
-        rows: (..., P, D) each query's neighbor, once for each axis.
+        derivatives: (..., P, D).
+        rows: (..., P, D) the index of each query's neighbor, repeated for each axis.
     """
 
-    slopes: Tensor
+    derivatives: Tensor
     scale: float
     rows: Tensor
 
@@ -60,52 +60,60 @@ class _Chamfer(torch.autograd.Function):
         # The search wants a batch dimension. Adding it here serves both directions.
         single = x.ndim == y.ndim == 2
         a, b = (x[None], y[None]) if single else (x, y)
-        there, nearest_y = search(a, None, b, None, 1, metric, None)
-        back, nearest_x = search(b, None, a, None, 1, metric, None)
+        x_to_y, nearest_y = search(a, None, b, None, 1, metric, None)
+        y_to_x, nearest_x = search(b, None, a, None, 1, metric, None)
         reduce = torch.mean if mean else torch.sum
         dims = (-3, -2, -1) if single else (-2, -1)
-        there, back = reduce(there, dims), reduce(back, dims)
+        x_to_y, y_to_x = reduce(x_to_y, dims), reduce(y_to_x, dims)
         if single:
             nearest_y, nearest_x = nearest_y[0], nearest_x[0]
-        nan_items = x_marker = y_marker = None
+        nan_items = x_nan_factor = y_nan_factor = None
         if bad is not None:
             nan_items = bad[0] | bad[1]
-            there.masked_fill_(nan_items, torch.nan)
-            x_marker = nan_factor(bad[0], x.dtype) if ctx.needs_input_grad[0] else None
-            y_marker = nan_factor(bad[1], y.dtype) if ctx.needs_input_grad[1] else None
-        ctx.save_for_backward(x, y, nearest_y, nearest_x, nan_items, x_marker, y_marker)
+            x_to_y.masked_fill_(nan_items, torch.nan)
+            x_nan_factor = nan_factor(bad[0], x.dtype) if ctx.needs_input_grad[0] else None
+            y_nan_factor = nan_factor(bad[1], y.dtype) if ctx.needs_input_grad[1] else None
+        ctx.save_for_backward(x, y, nearest_y, nearest_x, nan_items, x_nan_factor, y_nan_factor)
         ctx.metric, ctx.mean = metric, mean
-        return there + back
+        return x_to_y + y_to_x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, y, nearest_y, nearest_x, nan_items, x_marker, y_marker = ctx.saved_tensors
+        x, y, nearest_y, nearest_x, nan_items, x_nan_factor, y_nan_factor = ctx.saved_tensors
         grad = unsqueeze_right(grad if nan_items is None else grad.masked_fill(nan_items, 0), 2)
-        there = _direction(x, y, nearest_y, ctx.metric, ctx.mean)
-        back = _direction(y, x, nearest_x, ctx.metric, ctx.mean)
-        grad_x = _gradient(x, there, back, grad, x_marker) if ctx.needs_input_grad[0] else None
-        grad_y = _gradient(y, back, there, grad, y_marker) if ctx.needs_input_grad[1] else None
+        x_to_y = _one_way_gradient(x, y, nearest_y, ctx.metric, ctx.mean)
+        y_to_x = _one_way_gradient(y, x, nearest_x, ctx.metric, ctx.mean)
+        grad_x = _gradient(x, x_to_y, y_to_x, grad, x_nan_factor) if ctx.needs_input_grad[0] else None
+        grad_y = _gradient(y, y_to_x, x_to_y, grad, y_nan_factor) if ctx.needs_input_grad[1] else None
         return grad_x, grad_y, None, None, None
 
 
-def _direction(query: Tensor, points: Tensor, nearest: Tensor, metric: Metric, mean: bool) -> _Direction:
+def _one_way_gradient(
+    query: Tensor, points: Tensor, nearest: Tensor, metric: Metric, mean: bool
+) -> _OneWayGradient:
     batch = nearest.shape[:-2]
     if points.shape[:-2] != batch:
         points = points.expand(*batch, -1, -1)
     rows = nearest.expand(*batch, *query.shape[-2:])
-    gaps = query - points.gather(-2, rows)
+    differences = query - points.gather(-2, rows)
     scale = 1 / query.shape[-2] if mean else 1
     if metric == "sqeuclidean":
-        return _Direction(gaps, 2 * scale, rows)
+        return _OneWayGradient(differences, 2 * scale, rows)
     if metric == "cityblock":
-        return _Direction(gaps.sign(), scale, rows)
-    return _Direction(direction(gaps), scale, rows)
+        return _OneWayGradient(differences.sign(), scale, rows)
+    return _OneWayGradient(safe_unit(differences), scale, rows)
 
 
 def _gradient(
-    cloud: Tensor, own: _Direction, other: _Direction, grad: Tensor, marker: Tensor | None
+    cloud: Tensor,
+    as_query: _OneWayGradient,
+    as_points: _OneWayGradient,
+    grad: Tensor,
+    nan_or_one: Tensor | None,
 ) -> Tensor:
-    """For a cloud that is the query in its `own` direction, and holds the neighbors in the `other`."""
-    sums = (own.slopes * own.scale).scatter_add(-2, other.rows, other.slopes * -other.scale)
+    """The gradient of a cloud, which holds the queries in one direction and the neighbors in the other."""
+    sums = (as_query.derivatives * as_query.scale).scatter_add(
+        -2, as_points.rows, as_points.derivatives * -as_points.scale
+    )
     gradient = (sums * grad).sum_to_size(cloud.shape)
-    return gradient if marker is None else gradient * unsqueeze_right(marker, 2)
+    return gradient if nan_or_one is None else gradient * unsqueeze_right(nan_or_one, 2)

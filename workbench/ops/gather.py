@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from workbench.checks import nonfinite_points
-from workbench.dispatch.indexing import take_or_zero
+from workbench.dispatch.indexing import take_rows_or_zero
 from workbench.mesh import MeshBatch, MeshLike, as_mesh
 from workbench.mesh.convert import is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor, row_axis
 from workbench.mesh.topology import Segments
-from workbench.ops.cloud import PointsLike, as_cloud
+from workbench.ops.cloud import PointsLike, as_faceless_mesh
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import fill_nan, masked
 from workbench.ops.neighbors import Neighbors
@@ -53,106 +53,121 @@ def gather(
     guard = NanGuard("gather", nan_policy)
     if isinstance(idx, Neighbors):
         raise TypeError("gather: idx must be indices, not a whole Neighbors. Pass its .idx.")
-    table, known_rank, items = _as_table(values, packed_as, idx.device if isinstance(idx, Tensor) else None)
-    idx = as_indices(idx, "gather: idx", table.device)
-    rank = max(idx.ndim - 2, known_rank or 0)
+    source, known_batch_ndim, items = _as_values(
+        values, packed_as, idx.device if isinstance(idx, Tensor) else None
+    )
+    idx = as_indices(idx, "gather: idx", source.device)
+    batch_ndim = max(idx.ndim - 2, known_batch_ndim or 0)
     if batch_dims is not None:
-        rank = as_count("gather", "batch_dims", batch_dims, 0)
-    if known_rank is not None:
-        if rank < known_rank:
-            raise ValueError(f"gather: batch_dims is {rank}, but values has {known_rank}. Leave it out.")
-        table = table[(None,) * (rank - known_rank)]
-    _check_shapes(table, idx, rank, items)
+        batch_ndim = as_count("gather", "batch_dims", batch_dims, 0)
+    if known_batch_ndim is not None:
+        if batch_ndim < known_batch_ndim:
+            raise ValueError(
+                f"gather: batch_dims is {batch_ndim}, but values has {known_batch_ndim}. Leave it out."
+            )
+        source = source[(None,) * (batch_ndim - known_batch_ndim)]
+    _check_shapes(source, idx, batch_ndim, items)
 
-    features = table.shape[rank + 1 :]
-    rows = table.reshape(*table.shape[: rank + 1], prod(features))
-    wanted = idx.reshape(*idx.shape[:rank], prod(idx.shape[rank:]))
+    features = source.shape[batch_ndim + 1 :]
+    rows = source.reshape(*source.shape[: batch_ndim + 1], prod(features))
+    flat_idx = idx.reshape(*idx.shape[:batch_ndim], prod(idx.shape[batch_ndim:]))
     with guard.deferred_checks():
-        wanted, stray = _screen_indices(guard, rows, wanted, items)
-        places = wanted if items is None else torch.where(wanted < 0, -1, wanted + items.offsets[:-1, None])
-        taken = take_or_zero(rows, places)
+        flat_idx, out_of_range = _validate_indices(guard, rows, flat_idx, items)
+        row_idx = (
+            flat_idx if items is None else torch.where(flat_idx < 0, -1, flat_idx + items.offsets[:-1, None])
+        )
+        result = take_rows_or_zero(rows, row_idx)
         if rows.is_floating_point():
-            taken = _screen_taken(guard, taken, wanted, stray)
-    if guard.nan_items is not None and not taken.is_floating_point():
-        taken = torch.where(guard.nan_items, taken.new_zeros(()), taken)
-    elif taken.is_floating_point():
-        taken = guard.finish(taken, 2)
-    return taken.reshape((*taken.shape[:rank], *idx.shape[rank:], *features))
+            result = _validate_result(guard, result, flat_idx, out_of_range)
+    if guard.nan_items is not None and not result.is_floating_point():
+        result = torch.where(guard.nan_items, result.new_zeros(()), result)
+    elif result.is_floating_point():
+        result = guard.finish(result, 2)
+    return result.reshape((*result.shape[:batch_ndim], *idx.shape[batch_ndim:], *features))
 
 
-def _as_table(
+def _as_values(
     values: PointsLike, packed_as: MeshLike | None, device: torch.device | None
 ) -> tuple[Tensor, int | None, Segments | None]:
-    """The values, the number of their batch dimensions if that is known, and how packed rows divide.
+    """The values as a tensor, their number of batch dimensions if known, and their items if packed.
 
     Packed values get a last batch dimension of 1, which all the items share.
     """
     batch = None if packed_as is None else as_mesh(packed_as)
     if batch is not None and not isinstance(batch, MeshBatch):
         raise TypeError(f"gather: packed_as must be a MeshBatch, not {type(packed_as).__name__}.")
-    rank = None
+    batch_ndim = None
     if isinstance(values, Samples):
-        table, rank = values.points, values.points.ndim - 2
+        source, batch_ndim = values.points, values.points.ndim - 2
     elif is_mesh(values):
-        cloud = as_cloud("gather", "values", values)
-        table, rank = cloud.verts, cloud.verts.ndim - 2
+        cloud = as_faceless_mesh("gather", "values", values)
+        source, batch_ndim = cloud.verts, cloud.verts.ndim - 2
         batch = cloud if isinstance(cloud, MeshBatch) else batch
     else:
-        table = as_tensor(values, "gather: values")
-        if table.is_floating_point() and not isinstance(values, Tensor):
-            table = as_floats(values, "gather: values")
+        source = as_tensor(values, "gather: values")
+        if source.is_floating_point() and not isinstance(values, Tensor):
+            source = as_floats(values, "gather: values")
         if not isinstance(values, Tensor) and device is not None:
-            table = table.to(device)
-    if table.is_floating_point():
-        table = table.to(compute_dtype(table))
+            source = source.to(device)
+    if source.is_floating_point():
+        source = source.to(compute_dtype(source))
     if batch is None:
-        return table, rank, None
-    axis = row_axis(table, batch.verts.shape[:-2], batch.verts.shape[-2], "gather: values")
+        return source, batch_ndim, None
+    axis = row_axis(source, batch.verts.shape[:-2], batch.verts.shape[-2], "gather: values")
     return (
-        table.unsqueeze(axis)[(None,) * (batch.verts.ndim - 2 - axis)],
+        source.unsqueeze(axis)[(None,) * (batch.verts.ndim - 2 - axis)],
         batch.verts.ndim - 1,
         batch.segments()[0],
     )
 
 
-def _check_shapes(values: Tensor, idx: Tensor, rank: int, items: Segments | None) -> None:
-    batch = list(values.shape[:rank])
+def _check_shapes(values: Tensor, idx: Tensor, batch_ndim: int, items: Segments | None) -> None:
+    batch = list(values.shape[:batch_ndim])
     if items is not None:
         batch[-1] = len(items.counts)
-    pairs = zip(batch, idx.shape[:rank], strict=False)
-    if rank <= idx.ndim and rank < values.ndim and all(a == b or a == 1 or b == 1 for a, b in pairs):
+    pairs = zip(batch, idx.shape[:batch_ndim], strict=False)
+    if (
+        batch_ndim <= idx.ndim
+        and batch_ndim < values.ndim
+        and all(a == b or a == 1 or b == 1 for a, b in pairs)
+    ):
         return
     if items is not None:
         raise ValueError(f"gather: idx {tuple(idx.shape)} must begin with the batch's shape, {tuple(batch)}.")
     raise ValueError(
-        f"gather: values {tuple(values.shape)} and idx {tuple(idx.shape)} do not begin with {rank} batch "
-        "dimensions that broadcast.\nIf idx comes from a MeshBatch, pass the batch itself as values, or pass "
-        "packed_as=batch for values that are packed as its verts are. Otherwise set batch_dims to the number "
-        "of dimensions that values has before its rows."
+        f"gather: values {tuple(values.shape)} and idx {tuple(idx.shape)} do not begin with {batch_ndim} "
+        "batch dimensions that broadcast.\nIf idx comes from a MeshBatch, pass the batch itself as values, "
+        "or pass packed_as=batch for values that are packed as its verts are. Otherwise set batch_dims to "
+        "the number of dimensions that values has before its rows."
     )
 
 
-def _screen_indices(
-    guard: NanGuard, rows: Tensor, wanted: Tensor, items: Segments | None
+def _validate_indices(
+    guard: NanGuard, rows: Tensor, flat_idx: Tensor, items: Segments | None
 ) -> tuple[Tensor, Tensor | None]:
     """The indices with -1 for those out of range, and their mask; None if there are known to be none."""
     count = rows.shape[-2]
-    if items is None and guard.is_known_within(wanted, -2, count):
-        return wanted, None
-    stray = (wanted < -1) | (wanted >= (count if items is None else items.offsets.diff()[:, None]))
+    if items is None and guard.is_known_within(flat_idx, -2, count):
+        return flat_idx, None
+    out_of_range = (flat_idx < -1) | (flat_idx >= (count if items is None else items.offsets.diff()[:, None]))
     # Integers have no NaN to propagate.
     if guard.policy == "raise" or (guard.policy == "propagate" and not rows.is_floating_point()):
-        guard.raise_if_any(stray, "gathered_index" if items is None else "item_index", "idx", size=count)
-    return torch.where(stray, -1, wanted), stray
+        guard.raise_if_any(
+            out_of_range, "gathered_index" if items is None else "item_index", "idx", size=count
+        )
+    return torch.where(out_of_range, -1, flat_idx), out_of_range
 
 
-def _screen_taken(guard: NanGuard, taken: Tensor, wanted: Tensor, stray: Tensor | None) -> Tensor:
-    if stray is None and guard.is_known_within(taken):
-        return taken
-    bad = nonfinite_points(taken)
+def _validate_result(
+    guard: NanGuard, result: Tensor, flat_idx: Tensor, out_of_range: Tensor | None
+) -> Tensor:
+    """Apply `nan_policy` to the gathered rows (..., M, C)."""
+    if out_of_range is None and guard.is_known_within(result):
+        return result
+    bad = nonfinite_points(result)
     if guard.policy == "omit":
-        return masked(taken, ~bad, 1)
+        return masked(result, ~bad, 1)
     if guard.policy == "propagate":
-        return fill_nan(taken, bad if stray is None else bad | stray, 1)
-    guard.raise_if_any(bad, "nonfinite_rows", "values", labels=wanted)
-    return taken
+        return fill_nan(result, bad if out_of_range is None else bad | out_of_range, 1)
+    guard.raise_if_any(bad, "nonfinite_rows", "values", labels=flat_idx)
+    return result

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
 from workbench.dispatch import graph as connectivity
-from workbench.dispatch.indexing import sum_into, take_rows
+from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.smoothing import edge_vectors, laplacian
 from workbench.ops.masks import mask_and, masked
 from workbench.ops.numerics import cross, dot
 from workbench.ops.options import Weighting
-from workbench.ops.packed_knn import nearest_others
+from workbench.ops.packed_knn import knn_within_items
 from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
 
@@ -25,30 +25,32 @@ class Graph:
     Attributes:
         edges: (..., E, 2). A loop from a vertex to itself is a placeholder, and counts for nothing.
         adjacency: The same edges by vertex, for the kernels.
-        alive: (..., E) the edges that belong to a sound face; None for all.
+        valid: (..., E) the edges that belong to a valid face; None for all.
     """
 
     edges: Tensor
     adjacency: connectivity.Adjacency
-    alive: Tensor | None = None
+    valid: Tensor | None = None
 
-    def pulls(self, x: Tensor, weights: Tensor | None) -> Tensor:
+    def laplacian(self, x: Tensor, weights: Tensor | None) -> Tensor:
         """(..., V, 3) each vertex's weighted sum of the differences to its neighbors."""
         return laplacian(x, weights, self.edges, *self.adjacency)
 
-    def totals(self, weights: Tensor | None) -> Tensor:
+    def weighted_degrees(self, weights: Tensor | None) -> Tensor:
         """(..., V) each vertex's sum of weights or, without any, its number of neighbors."""
         offsets = self.adjacency[0]
         if weights is None:
             return offsets[..., 1:] - offsets[..., :-1]
         count = offsets.shape[-1] - 1
-        return sum_into(weights, self.edges[..., 0], count) + sum_into(weights, self.edges[..., 1], count)
+        return scatter_sum(weights, self.edges[..., 0], count) + scatter_sum(
+            weights, self.edges[..., 1], count
+        )
 
     def inverse_lengths(self, x: Tensor) -> Tensor:
-        """(..., E). An edge of no length has no direction to pull in, and gets no weight."""
+        """(..., E) 1 over each edge's length. An edge of zero length has no direction, and gets 0."""
         vectors = edge_vectors(x, self.edges)
         squared = dot(vectors, vectors)
-        usable = mask_and(self.alive, ~(squared <= torch.finfo(x.dtype).tiny))
+        usable = mask_and(self.valid, ~(squared <= torch.finfo(x.dtype).tiny))
         return masked(torch.where(usable, squared, 1).sqrt().reciprocal(), usable)
 
 
@@ -58,32 +60,32 @@ class MeshGraph(Graph):
     def __init__(self, surface: Surface) -> None:
         faces = surface.faces if surface.topology.faces is None else surface.topology.faces
         seams = surface.topology.seams
-        self._given = faces, surface.verts.shape[-2] if seams is None else seams, is_tracing()
+        self._operator_args = faces, surface.verts.shape[-2] if seams is None else seams, is_tracing()
         find_edges = connectivity.mesh_graph if seams is None else connectivity.joined_graph
-        edges, offsets, neighbors, edge_ids = find_edges(*self._given)
+        edges, offsets, neighbors, edge_ids = find_edges(*self._operator_args)
         self._sides: Tensor | None = None
         super().__init__(edges, (offsets, neighbors, edge_ids))
         self._surface = surface
         # The kernel itself leaves out the faces that point past all the vertices, and no others.
         if surface.valid is not None and (surface.bad_verts is not None or surface.packed):
-            self.alive = (
+            self.valid = (
                 self.sum_over_sides(surface.valid.long()[..., None].expand(*surface.valid.shape, 3)) > 0
             )
 
     @property
     def _face_edges(self) -> Tensor:
-        """(F, 3) the edge along each side of each face, or -1. Most smoothing does without them."""
+        """(F, 3) the edge along each side of each face, or -1. Lazy, since most smoothing needs none."""
         if self._sides is None:
             seamless = self._surface.topology.seams is None
             find_sides = connectivity.face_edges if seamless else connectivity.joined_face_edges
-            self._sides = find_sides(*self._given)
+            self._sides = find_sides(*self._operator_args)
         return self._sides
 
     def sum_over_sides(self, values: Tensor) -> Tensor:
         """(..., E) the sum along each edge of `values` (..., F, 3), one for each side of each face."""
         count = self.edges.shape[0]
         # Sides that are no edge fall into a spare first slot.
-        return sum_into(values.flatten(-2), self._face_edges.flatten() + 1, count + 1).narrow(-1, 1, count)
+        return scatter_sum(values.flatten(-2), self._face_edges.flatten() + 1, count + 1).narrow(-1, 1, count)
 
     def at_sides(self, values: Tensor) -> Tensor:
         """(..., F, 3) the per-edge `values` (..., E) on each side of each face; 0 where it is no edge."""
@@ -91,10 +93,10 @@ class MeshGraph(Graph):
         return padded.index_select(-1, self._face_edges.flatten() + 1).unflatten(-1, self._face_edges.shape)
 
     def boundary(self) -> Tensor:
-        """(..., V) the ends of the edges that belong to just one sound face with three distinct corners."""
-        proper = mask_and(self._surface.valid, (self._face_edges >= 0).all(-1)).long()
-        uses = self.sum_over_sides(proper[..., None].expand(*proper.shape, 3))
-        return self.totals((uses == 1).long()) > 0
+        """Mask (..., V) of the ends of edges that belong to just one valid face with distinct corners."""
+        is_proper = mask_and(self._surface.valid, (self._face_edges >= 0).all(-1)).long()
+        face_counts = self.sum_over_sides(is_proper[..., None].expand(*is_proper.shape, 3))
+        return self.weighted_degrees((face_counts == 1).long()) > 0
 
     def cotangents(self) -> Tensor:
         """(..., E) half the cotangents opposite each edge, summed and clamped at 0. Flat faces add none."""
@@ -112,7 +114,7 @@ def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Ten
     """The part (..., E) of the weights that smoothing does not change; None for all 1."""
     if weighting == "cotangent" and isinstance(graph, MeshGraph):
         return graph.cotangents()
-    return None if graph.alive is None else graph.alive.to(dtype)
+    return None if graph.valid is None else graph.valid.to(dtype)
 
 
 def neighbor_graph(surface: Surface, k: int) -> Graph:
@@ -120,16 +122,16 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
     if seams is not None:
         valid = mask_and(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
-    dists, idx = nearest_others(surface.verts.detach(), valid, surface.topology.vertex_items, k)
-    own = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
-    others = torch.where(idx >= 0, idx, own)
+    dists, idx = knn_within_items(surface.verts.detach(), valid, surface.topology.vertex_items, k)
+    starts = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
+    ends = torch.where(idx >= 0, idx, starts)
 
-    def of_others(values: Tensor) -> Tensor:
-        return take_rows(values, others.flatten(-2)).view(idx.shape)
+    def gather_at_neighbors(values: Tensor) -> Tensor:
+        return take_rows(values, ends.flatten(-2)).view(idx.shape)
 
     # Distances are symmetric and ties go to the lower index, so i is in j's list if it beats j's last entry.
-    last_dist, last_idx = of_others(dists[..., -1:]), of_others(idx[..., -1:])
-    mutual = (last_idx < 0) | (dists < last_dist) | ((dists == last_dist) & (own <= last_idx))
-    edges = torch.stack([own, torch.where(mutual & (others < own), own, others)], -1).flatten(-3, -2)
+    last_dist, last_idx = gather_at_neighbors(dists[..., -1:]), gather_at_neighbors(idx[..., -1:])
+    mutual = (last_idx < 0) | (dists < last_dist) | ((dists == last_dist) & (starts <= last_idx))
+    edges = torch.stack([starts, torch.where(mutual & (ends < starts), starts, ends)], -1).flatten(-3, -2)
     offsets, neighbors, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
     return Graph(edges, (offsets, neighbors, edge_ids))

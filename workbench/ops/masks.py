@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def fill_nan(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
-    """NaN, or -1 for integers, where `bad` is set; it lacks the `trailing` last dimensions of `values`.
+    """NaN, or -1 for integers, where `bad` is set. `bad` lacks the `trailing` last dimensions of `values`.
 
     A product rather than a selection, so that the derivatives there are NaN too, not a plausible zero.
     """
@@ -16,14 +16,14 @@ def fill_nan(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
 
 
 def unsqueeze_right(values: Tensor, count: int) -> Tensor:
-    """`values` in a shape that broadcasts against one with `count` more dimensions at its end."""
+    """`values` with `count` dimensions of size 1 added at its end. A scalar stays as it is."""
     return values.view(*values.shape, *[1] * count) if count and values.ndim else values
 
 
 def nan_factor(bad: Tensor, dtype: torch.dtype) -> Tensor:
-    """NaN where `bad` is set and 1 elsewhere: a factor by which a backward pass marks its result.
+    """NaN where `bad` is set and 1 elsewhere, for a backward pass to multiply its gradient by.
 
-    It is made in the forward pass, where `trace_nan` takes it for a marker and not for a fault.
+    It is made in the forward pass, where `trace_nan` takes it for a deliberate marker and not for a fault.
     """
     return bad.new_ones(bad.shape, dtype=dtype).masked_fill_(bad, torch.nan)
 
@@ -34,5 +34,5 @@ def mask_and(a: Tensor | None, b: Tensor) -> Tensor:
 
 
 def masked(values: Tensor, valid: Tensor | None, trailing: int = 0) -> Tensor:
-    """Zeros, with no gradient, outside the mask; it lacks the `trailing` last dimensions of `values`."""
+    """`values` with zeros and no gradient outside `valid`, which lacks their `trailing` last dimensions."""
     return values if valid is None else torch.where(unsqueeze_right(valid, trailing), values, 0)

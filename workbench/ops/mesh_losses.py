@@ -9,23 +9,23 @@ import torch
 from torch import Tensor
 
 from workbench.checks import is_flat
-from workbench.dispatch.indexing import sum_into
+from workbench.dispatch.indexing import scatter_sum
 from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshLike, as_mesh
 from workbench.ops.fused_losses import (
     Formula,
-    Rule,
-    bending_terms,
+    FusedTerms,
     edge_terms,
     fused_loss,
     laplacian_terms,
-    tables_for,
+    loss_topology_for,
+    normal_consistency_terms,
 )
 from workbench.ops.graph import MeshGraph, fixed_weights
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
-from workbench.ops.numerics import dot, root, safe_divisor, unit
+from workbench.ops.numerics import dot, safe_divisor, safe_sqrt, unit
 from workbench.ops.options import (
     REDUCTIONS,
     WEIGHTINGS,
@@ -37,10 +37,10 @@ from workbench.ops.options import (
 )
 from workbench.ops.surface import (
     Surface,
-    area_normals,
     as_surface,
     check_has_valid_faces,
     require_faces,
+    unnormalized_normals,
     validate_surface,
 )
 
@@ -63,8 +63,8 @@ def laplacian_loss(
     """
     guard = NanGuard("laplacian_loss", nan_policy)
     check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
-    rule = laplacian_terms if weighting == "uniform" else None
-    return _evaluate(guard, mesh, reduction, partial(_laplacian_formula, weighting=weighting), rule)
+    fused_terms = laplacian_terms if weighting == "uniform" else None
+    return _evaluate(guard, mesh, reduction, partial(_laplacian_formula, weighting=weighting), fused_terms)
 
 
 def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
@@ -73,9 +73,9 @@ def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
         weights: Tensor | None = graph.inverse_lengths(scaled_verts(surface, mesh_scales(surface)))
     else:
         weights = fixed_weights(graph, weighting, x.dtype)
-    offsets = graph.pulls(x, weights) / safe_divisor(graph.totals(weights))[..., None]
-    used = surface.sum_over_verts((_degrees(graph) > 0).long())
-    return surface.sum_over_verts(dot(offsets, offsets)) / safe_divisor(used)
+    offsets = graph.laplacian(x, weights) / safe_divisor(graph.weighted_degrees(weights))[..., None]
+    num_connected = surface.sum_over_verts((_degrees(graph) > 0).long())
+    return surface.sum_over_verts(dot(offsets, offsets)) / safe_divisor(num_connected)
 
 
 def edge_loss(
@@ -94,9 +94,9 @@ def edge_loss(
         tensor(16.6667)
     """
     guard = NanGuard("edge_loss", nan_policy)
-    target = as_number(guard.function, "target_length", target_length, least=0)
-    formula, rule = partial(_edge_formula, target=target), partial(edge_terms, target=target)
-    return _evaluate(guard, mesh, reduction, formula, rule)
+    target = as_number(guard.function, "target_length", target_length, minimum=0)
+    formula, fused_terms = partial(_edge_formula, target=target), partial(edge_terms, target=target)
+    return _evaluate(guard, mesh, reduction, formula, fused_terms)
 
 
 def _edge_formula(surface: Surface, target: float) -> Tensor:
@@ -105,8 +105,8 @@ def _edge_formula(surface: Surface, target: float) -> Tensor:
     squared = dot(vectors, vectors)
     first, second = graph.edges.unbind(-1)
     # The square itself is smooth where an edge has no length, and a root would lose its second derivative.
-    errors = squared if target == 0 else masked((root(squared) - target).square(), first != second)
-    at_verts = sum_into(masked(errors, graph.alive), first, surface.verts.shape[-2])
+    errors = squared if target == 0 else masked((safe_sqrt(squared) - target).square(), first != second)
+    at_verts = scatter_sum(masked(errors, graph.valid), first, surface.verts.shape[-2])
     count = surface.sum_over_verts(_degrees(graph)) // 2
     return surface.sum_over_verts(at_verts) / safe_divisor(count)
 
@@ -126,45 +126,47 @@ def normal_consistency_loss(
         tensor(1.)
     """
     guard = NanGuard("normal_consistency_loss", nan_policy)
-    return _evaluate(guard, mesh, reduction, _bending_formula, bending_terms)
+    return _evaluate(guard, mesh, reduction, _normal_consistency_formula, normal_consistency_terms)
 
 
-def _bending_formula(surface: Surface) -> Tensor:
+def _normal_consistency_formula(surface: Surface) -> Tensor:
     graph, triangles = MeshGraph(surface), surface.triangles()
-    scaled = area_normals(triangles)
+    scaled = unnormalized_normals(triangles)
     usable = ~is_flat(dot(scaled, scaled).detach(), triangles)
     # (..., axis, F, 1): the same on a face's three sides.
     normals = unit(masked(scaled, usable, 1)).mT[..., None]
     # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared deviations.
     # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
-    sharing = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
+    face_counts = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
     sums = graph.at_sides(graph.sum_over_sides(normals.expand(*normals.shape[:-1], 3)))
-    spread = (normals - sums / safe_divisor(sharing)[..., None, :, :]).square().sum(-3)
-    costs = surface.sum_over_faces(masked(spread * sharing, usable, 1).sum(-1))
-    pairs = surface.sum_over_faces(masked(sharing - 1, usable, 1).sum(-1))
+    deviations = (normals - sums / safe_divisor(face_counts)[..., None, :, :]).square().sum(-3)
+    costs = surface.sum_over_faces(masked(deviations * face_counts, usable, 1).sum(-1))
+    pairs = surface.sum_over_faces(masked(face_counts - 1, usable, 1).sum(-1))
     return costs / safe_divisor(pairs)
 
 
 def _evaluate(
-    guard: NanGuard, thing: MeshLike, reduction: Reduction, formula: Formula, rule: Rule | None
+    guard: NanGuard, value: MeshLike, reduction: Reduction, formula: Formula, fused_terms: FusedTerms | None
 ) -> Tensor:
-    """A loss by its fused `rule` where that applies, and otherwise by its `formula`."""
+    """Validate the mesh, and compute a loss by `fused_terms` where possible and otherwise by `formula`."""
     check_choice(guard.function, "reduction", reduction, REDUCTIONS)
-    mesh = as_mesh(thing)
+    mesh = as_mesh(value)
     require_faces(guard.function, mesh)
     surface = as_surface(mesh)
-    tables = None if rule is None else tables_for(surface)
-    unchecked = tables is not None and guard.skips_checks(surface.verts)
+    connectivity = None if fused_terms is None else loss_topology_for(surface)
+    unchecked = connectivity is not None and guard.skips_checks(surface.verts)
     if unchecked:
-        surface = surface.joined()
+        surface = surface.with_seams_joined()
     else:
         with guard.deferred_checks():
-            surface = validate_surface(guard, surface, in_range=tables is not None)
+            surface = validate_surface(guard, surface, in_range=connectivity is not None)
             check_has_valid_faces(guard, surface)
-    if rule is None or tables is None or surface.valid is not None:
+    if fused_terms is None or connectivity is None or surface.valid is not None:
         return guard.reduce(formula(surface), reduction)
-    return guard.reduce(fused_loss(surface, tables, rule, formula, propagate=unchecked), reduction)
+    return guard.reduce(
+        fused_loss(surface, connectivity, fused_terms, formula, propagate=unchecked), reduction
+    )
 
 
 def _degrees(graph: MeshGraph) -> Tensor:
-    return graph.totals(None if graph.alive is None else graph.alive.to(torch.int64))
+    return graph.weighted_degrees(None if graph.valid is None else graph.valid.to(torch.int64))

@@ -9,8 +9,8 @@ from workbench.checkpoints import public_class
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search, search_on_host
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_pair, validate_points
-from workbench.ops.distances import differentiable
+from workbench.ops.cloud import Cloud, PointsLike, as_points_pair, validate_points
+from workbench.ops.distances import differentiable_distances
 from workbench.ops.guard import NanGuard
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
 from workbench.torch_internals import register_namedtuple
@@ -67,8 +67,8 @@ def knn(
         Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
     """
     guard = NanGuard("knn", nan_policy)
-    asking, asked = _screen_pair(guard, query, points, query_lengths, points_lengths)
-    return neighbors_of(guard, asking, asked, k, metric, exclude_self)
+    query_cloud, point_cloud = _validate_pair(guard, query, points, query_lengths, points_lengths)
+    return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self)
 
 
 def ball_query(
@@ -92,23 +92,25 @@ def ball_query(
         tensor([[ 1,  0, -1]])
     """
     guard = NanGuard("ball_query", nan_policy)
-    asking, asked = _screen_pair(guard, query, points, query_lengths, points_lengths)
-    return neighbors_of(guard, asking, asked, k, metric, exclude_self, as_radius(guard, radius))
+    query_cloud, point_cloud = _validate_pair(guard, query, points, query_lengths, points_lengths)
+    return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self, as_radius(guard, radius))
 
 
 def as_radius(guard: NanGuard, radius: float) -> float:
-    return as_number(guard.function, "radius", radius, least=0, may_be_infinite=True)
+    return as_number(guard.function, "radius", radius, minimum=0, may_be_infinite=True)
 
 
-def _screen_pair(
+def _validate_pair(
     guard: NanGuard, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
 ) -> tuple[Cloud, Cloud]:
-    asking, asked = as_pair(guard.function, ("query", "points"), (query, points), (lengths[0], lengths[1]))
+    query_cloud, point_cloud = as_points_pair(
+        guard.function, ("query", "points"), (query, points), (lengths[0], lengths[1])
+    )
     with guard.deferred_checks():
-        return validate_points(guard, asking, independent=True), validate_points(guard, asked)
+        return validate_points(guard, query_cloud, are_queries=True), validate_points(guard, point_cloud)
 
 
-def neighbors_of(
+def find_neighbors(
     guard: NanGuard,
     query: Cloud,
     points: Cloud,
@@ -116,9 +118,9 @@ def neighbors_of(
     metric: Metric,
     exclude_self: bool,
     radius: float | None = None,
-    indexed: Tensor | None = None,
+    indexed_points: Tensor | None = None,
 ) -> Neighbors:
-    """The whole search, from screened clouds. `indexed` is a copy of the points that has a prebuilt index."""
+    """`knn` or `ball_query` on validated clouds. `indexed_points` is a copy that has a prebuilt index."""
     k, exclude_self = as_count(guard.function, "k", k, 1), bool(exclude_self)
     check_choice(guard.function, "metric", metric, METRICS)
     if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
@@ -126,14 +128,14 @@ def neighbors_of(
             f"{guard.function}: exclude_self pairs query i with point i, but there are "
             f"{query.raw.shape[-2]} queries and {points.raw.shape[-2]} points."
         )
-    searched = points if indexed is None else Cloud(indexed, points.valid)
-    found = find(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
-    complete = radius is None and k + exclude_self <= points.raw.shape[-2]
-    dists = measure(query, points, found, metric, complete)
+    searched = points if indexed_points is None else Cloud(indexed_points, points.valid)
+    found = search_kernel(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
+    is_complete = radius is None and k + exclude_self <= points.raw.shape[-2]
+    dists = neighbor_distances(query, points, found, metric, is_complete)
     return Neighbors(guard.finish(dists, 2, query.nan_rows), guard.finish(found.idx, 2))
 
 
-def find(
+def search_kernel(
     query: Cloud,
     points: Cloud,
     k: int,
@@ -143,11 +145,9 @@ def find(
     *,
     on_host: bool = False,
 ) -> Neighbors:
-    """The kernel's answer: indices, and distances that have no derivative.
-
-    `on_host` is for the clouds of a `NanGuard` that `has_extreme_scale`.
-    """
-    dists, idx = (search_on_host if on_host else search)(
+    """Run the search kernel: its distances have no derivative. `on_host` is for `has_extreme_scale`."""
+    run = search_on_host if on_host else search
+    dists, idx = run(
         query.raw.detach(),
         query.valid,
         points.raw.detach(),
@@ -158,17 +158,25 @@ def find(
     )
     if not exclude_self:
         return Neighbors(dists, idx)
-    # Close the gap that the point itself leaves. Among many copies it may not be there, and the last goes.
-    own = torch.arange(idx.shape[-2], device=idx.device)[:, None]
-    after = (idx[..., :-1] == own).cumsum(-1) > 0
+    # Drop each query's own index. Among many duplicates it may not be listed, and then the last is dropped.
+    own_idx = torch.arange(idx.shape[-2], device=idx.device)[:, None]
+    is_past_self = (idx[..., :-1] == own_idx).cumsum(-1) > 0
     return Neighbors(
-        torch.where(after, dists[..., 1:], dists[..., :-1]), torch.where(after, idx[..., 1:], idx[..., :-1])
+        torch.where(is_past_self, dists[..., 1:], dists[..., :-1]),
+        torch.where(is_past_self, idx[..., 1:], idx[..., :-1]),
     )
 
 
-def measure(query: Cloud, points: Cloud, found: Neighbors, metric: Metric, complete: bool) -> Tensor:
-    """The distances of `found`, made differentiable. `complete`: sound clouds would miss none."""
+def neighbor_distances(
+    query: Cloud, points: Cloud, found: Neighbors, metric: Metric, is_complete: bool
+) -> Tensor:
+    """The distances of `found`, made differentiable.
+
+    `is_complete` says that every query has all k neighbors, provided that no point or query is masked.
+    """
     if not may_need_derivative(query.raw, points.raw):
         return found.dists
-    mask = None if complete and query.valid is None and points.valid is None else found.mask
-    return differentiable(query.coords(), points.coords(), found.dists, found.idx, mask, metric)
+    mask = None if is_complete and query.valid is None and points.valid is None else found.mask
+    return differentiable_distances(
+        query.masked_coords(), points.masked_coords(), found.dists, found.idx, mask, metric
+    )

@@ -8,21 +8,21 @@ from torch import Tensor
 from workbench.checks import widest_float
 from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.normals import fit_planes, graph_width, outer_sides
-from workbench.dispatch.patch_orientation import oblique
+from workbench.dispatch.normals import fit_planes, orientation_k, outward_directions
+from workbench.dispatch.patch_orientation import tie_break_direction
 from workbench.dispatch.scaling import rescaled
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import Cloud, PointsLike, as_points, fits, in_dtype, validate_points
-from workbench.ops.eigen import least_axes
+from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
+from workbench.ops.eigen import smallest_eigenvectors
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
-from workbench.ops.neighbors import find
+from workbench.ops.neighbors import search_kernel
 from workbench.ops.numerics import dot, safe_divisor
 from workbench.ops.options import NanPolicy, as_count, as_number, check_choice
 
 Orient: TypeAlias = Literal["consistent", "centroid"] | None
 
-_NEIGHBORS_AT_ONCE = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
+_NEIGHBORS_PER_CHUNK = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
 
 
 def estimate_covariances(
@@ -47,13 +47,13 @@ def estimate_covariances(
     """
     guard = NanGuard("estimate_covariances", nan_policy)
     with guard.deferred_checks():
-        cloud = _screened(guard, points, lengths, needs_normal=plane_eps is not None)
+        cloud = _validate(guard, points, lengths, needs_normal=plane_eps is not None)
     idx = _neighbors(cloud, as_count(guard.function, "k", k, 1))
     if plane_eps is None:
         covariances = _covariances(cloud, idx)
     else:
-        flattening = 1 - as_number(guard.function, "plane_eps", plane_eps, least=0)
-        normals = _differentiable(cloud, idx, *fit_planes(cloud.coords().detach(), idx))
+        flattening = 1 - as_number(guard.function, "plane_eps", plane_eps, minimum=0)
+        normals = _differentiable_normals(cloud, idx, *fit_planes(cloud.masked_coords().detach(), idx))
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
         covariances = masked(
             identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.valid, 2
@@ -96,42 +96,42 @@ def estimate_normals(
     if orient is not None:
         check_choice(guard.function, "orient", orient, ("consistent", "centroid"))
     with guard.deferred_checks():
-        cloud = _screened(guard, points, lengths, needs_normal=True)
+        cloud = _validate(guard, points, lengths, needs_normal=True)
         eye = None if viewpoint is None else _as_viewpoint(guard, viewpoint, cloud)
     is_consistent = eye is None and orient == "consistent"
-    graph = _neighbors(cloud, graph_width(k) if is_consistent else k)
-    coords, idx = cloud.coords().detach(), graph[..., :k]
+    wide_idx = _neighbors(cloud, orientation_k(k) if is_consistent else k)
+    coords, idx = cloud.masked_coords().detach(), wide_idx[..., :k]
     axes, variances = fit_planes(coords, idx)
-    normals = _differentiable(cloud, idx, axes, variances)
+    normals = _differentiable_normals(cloud, idx, axes, variances)
     if is_consistent:
-        sides = outer_sides(coords, graph, axes, variances, k)
-        normals = normals * _signs(axes, dot(axes, sides), _is_across(axes, sides, coords.dtype))
+        outward = outward_directions(coords, wide_idx, axes, variances, k)
+        normals = normals * _signs(axes, dot(axes, outward), _is_perpendicular(axes, outward, coords.dtype))
     elif eye is not None:
         normals = normals * _signs_facing(axes, eye - coords, coords)
     elif orient == "centroid":
-        centroid = coords.sum(-2, dtype=axes.dtype) / safe_divisor(cloud.mask().sum(-1, keepdim=True))
+        centroid = coords.sum(-2, dtype=axes.dtype) / safe_divisor(cloud.valid_mask().sum(-1, keepdim=True))
         normals = normals * _signs_facing(axes, coords - centroid[..., None, :], coords)
     return guard.finish(masked(normals, cloud.valid, 1).to(cloud.raw.dtype), 2)
 
 
-def _screened(
+def _validate(
     guard: NanGuard, points: PointsLike, lengths: TensorLike | None, *, needs_normal: bool
 ) -> Cloud:
-    given = in_dtype(as_points(guard.function, "points", points, lengths))
-    if needs_normal and given.coords.shape[-1] < 2:
+    converted = to_compute_dtype(as_points(guard.function, "points", points, lengths))
+    if needs_normal and converted.coords.shape[-1] < 2:
         raise ValueError(f"{guard.function}: points need at least 2 coordinates to have a normal.")
-    return validate_points(guard, given)
+    return validate_points(guard, converted)
 
 
 def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tensor:
     dtype = widest_float(cloud.raw.device)
-    given = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
-    eye = given.detach().to(cloud.raw.device, dtype)
+    converted = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
+    eye = converted.detach().to(cloud.raw.device, dtype)
     if 0 < eye.ndim < cloud.raw.ndim:
         eye = eye[..., None, :]
-    if eye.shape[-1:] != cloud.raw.shape[-1:] or not fits(eye.shape, cloud.raw.shape):
+    if eye.shape[-1:] != cloud.raw.shape[-1:] or not broadcasts_to(eye.shape, cloud.raw.shape):
         raise ValueError(
-            f"estimate_normals: a viewpoint of shape {tuple(given.shape)} does not suit points of shape "
+            f"estimate_normals: a viewpoint of shape {tuple(converted.shape)} does not suit points of shape "
             f"{tuple(cloud.raw.shape)}. Give one position, one for each item or one for each point."
         )
     if not guard.is_known_within(eye):
@@ -142,38 +142,40 @@ def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tenso
 
 
 def _neighbors(cloud: Cloud, k: int) -> Tensor:
-    """Found at a scale at which the squared distances neither overflow nor underflow."""
+    """(..., P, k) each point's nearest, found at a scale at which squared distances stay in range."""
     scaled = Cloud(rescaled(masked(cloud.raw.detach(), cloud.valid, 1)), cloud.valid)
-    return find(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
+    return search_kernel(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
 
 
-def _differentiable(cloud: Cloud, idx: Tensor, axes: Tensor, variances: Tensor) -> Tensor:
-    """The normals that `fit_planes` found, with their derivatives if anyone could ask for them."""
+def _differentiable_normals(cloud: Cloud, idx: Tensor, axes: Tensor, variances: Tensor) -> Tensor:
+    """The normals `axes` from `fit_planes`, made differentiable in the points if that may be needed."""
     if not may_need_derivative(cloud.raw):
         return axes
     covariances = _covariances(cloud, idx, at_unit_size=True)
-    return least_axes(covariances, axes, variances[..., 1] - variances[..., 0])
+    return smallest_eigenvectors(covariances, axes, variances[..., 1] - variances[..., 0])
 
 
 def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Tensor:
-    """In float64, which keeps thin patches' normals accurate, and which autocast and TF32 leave alone."""
-    coords = cloud.coords().to(widest_float(idx.device)).contiguous()
+    """(..., P, D, D) in float64, which keeps thin patches accurate and which autocast and TF32 ignore."""
+    coords = cloud.masked_coords().to(widest_float(idx.device)).contiguous()
     options = cloud.valid is None, at_unit_size
-    if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_AT_ONCE:
+    if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_PER_CHUNK:
         return _covariances_around(coords, coords, idx, *options)
-    rows = max(_NEIGHBORS_AT_ONCE * idx.shape[-2] // idx.numel(), 1)
+    rows = max(_NEIGHBORS_PER_CHUNK * idx.shape[-2] // idx.numel(), 1)
     parts = zip(coords.split(rows, -2), idx.split(rows, -2), strict=True)
-    return torch.cat([_covariances_around(centers, coords, own, *options) for centers, own in parts], -3)
+    return torch.cat(
+        [_covariances_around(centers, coords, chunk_idx, *options) for centers, chunk_idx in parts], -3
+    )
 
 
 def _covariances_around(
-    centers: Tensor, coords: Tensor, idx: Tensor, complete: bool, at_unit_size: bool
+    centers: Tensor, coords: Tensor, idx: Tensor, is_complete: bool, at_unit_size: bool
 ) -> Tensor:
-    """Of the rows of `coords` at `idx` (..., M, k), which is `complete` if it has no -1.
+    """The covariances of the rows of `coords` at `idx` (..., M, k), which `is_complete` if it has no -1.
 
     `at_unit_size` scales each neighborhood by a constant, so that no square underflows or overflows.
     """
-    mask = None if complete else idx >= 0
+    mask = None if is_complete else idx >= 0
     neighbors = take_rows(coords, masked(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
     offsets = masked(neighbors - centers[..., None, :], mask, 1)
     if at_unit_size:
@@ -189,14 +191,16 @@ def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:
     # Rounding shifts both positions. At the centroid, `outward` is nothing but rounding.
     largest = torch.nn.functional.pad(coords.abs(), (0, 0, 0, 1)).amax(-2, keepdim=True)
     is_rounding = facing.abs() <= torch.finfo(coords.dtype).eps * dot(largest, normals.abs())
-    return _signs(normals, facing, is_rounding | _is_across(normals, outward, coords.dtype))
+    return _signs(normals, facing, is_rounding | _is_perpendicular(normals, outward, coords.dtype))
 
 
-def _is_across(normals: Tensor, directions: Tensor, dtype: torch.dtype) -> Tensor:
+def _is_perpendicular(normals: Tensor, directions: Tensor, dtype: torch.dtype) -> Tensor:
     """Where the two are at right angles, to within the tilt that rounding to `dtype` gives a normal."""
     return dot(normals, directions).abs() <= torch.finfo(dtype).eps ** 0.5 * directions.abs().amax(-1)
 
 
 def _signs(normals: Tensor, facing: Tensor, tied: Tensor) -> Tensor:
     """(..., P, 1) the signs of `facing` or, where it is `tied`, those that face a fixed direction."""
-    return torch.where(torch.where(tied, dot(normals, oblique(normals)), facing) < 0, -1, 1)[..., None]
+    return torch.where(torch.where(tied, dot(normals, tie_break_direction(normals)), facing) < 0, -1, 1)[
+        ..., None
+    ]

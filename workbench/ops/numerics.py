@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def root(squared: Tensor) -> Tensor:
+def safe_sqrt(squared: Tensor) -> Tensor:
     """The square root, with derivative 0 at 0."""
     zero = squared == 0
     return torch.where(zero, 0, torch.where(zero, 1, squared).sqrt())
@@ -30,19 +30,19 @@ def unit(vectors: Tensor) -> Tensor:
 
 def length(vectors: Tensor) -> Tensor:
     """The lengths of vectors (..., D) at any scale, with derivative 0 at 0."""
-    size = size_of(vectors)
-    return root((vectors / size).square().sum(-1)) * size[..., 0]
+    size = max_abs(vectors)
+    return safe_sqrt((vectors / size).square().sum(-1)) * size[..., 0]
 
 
-def direction(vectors: Tensor, dim: int = -1) -> Tensor:
-    """`unit` at any scale, with derivative 0 at 0."""
-    scaled = vectors / size_of(vectors, dim)
+def safe_unit(vectors: Tensor, dim: int = -1) -> Tensor:
+    """As `unit`, but right at any scale, and with derivative 0 at 0."""
+    scaled = vectors / max_abs(vectors, dim)
     squared = scaled.square().sum(dim, keepdim=True)
     return scaled * torch.where(squared == 0, 0, safe_divisor(squared).sqrt().reciprocal())
 
 
-def size_of(vectors: Tensor, dim: int = -1) -> Tensor:
-    """Each vector's largest coordinate, without its sign: a constant to divide by before squaring."""
+def max_abs(vectors: Tensor, dim: int = -1) -> Tensor:
+    """Each vector's largest absolute coordinate, or 1 for a zero vector: a constant to divide by."""
     return safe_divisor(vectors.detach().abs().amax(dim, keepdim=True)).clamp(
         max=torch.finfo(vectors.dtype).max
     )

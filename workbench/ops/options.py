@@ -24,32 +24,32 @@ def check_choice(function: str, name: str, value: Any, choices: tuple[str, ...])
         raise ValueError(f"{function}: {name} must be one of {choices}, not {value!r}.")
 
 
-def as_count(function: str, name: str, value: Any, least: int) -> int:
-    """A whole number that is at least `least`."""
+def as_count(function: str, name: str, value: Any, minimum: int) -> int:
+    """A whole number that is at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, int | torch.SymInt):
-        if isinstance(value, bool) or not hasattr(value, "__index__") or _is_fraction(value):
+        if isinstance(value, bool) or not hasattr(value, "__index__") or _is_non_integer_tensor(value):
             raise TypeError(f"{function}: {name} must be an integer, not {value!r}.")
         value = operator.index(value)
-    if value < least:
-        raise ValueError(f"{function}: {name} must be at least {least}, not {value}.")
+    if value < minimum:
+        raise ValueError(f"{function}: {name} must be at least {minimum}, not {value}.")
     if not torch.compiler.is_compiling() and value >= 2**62:
         raise ValueError(f"{function}: {name} is too large for any tensor: {value}.")
     return value
 
 
 def as_number(
-    function: str, name: str, value: Any, *, least: float = -inf, may_be_infinite: bool = False
+    function: str, name: str, value: Any, *, minimum: float = -inf, may_be_infinite: bool = False
 ) -> float:
-    """A real number that is at least `least`. A tensor passes only if no gradient would be lost."""
+    """A real number that is at least `minimum`. A tensor passes only if no gradient would be lost."""
     if isinstance(value, Tensor) and value.numel() == 1 and not value.requires_grad:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, int | float | numbers.Real | torch.SymFloat):
         raise TypeError(f"{function}: {name} must be a plain number, not {value!r}.")
     number = float(value)
-    if not (number >= least and number > -inf and (may_be_infinite or number < inf)):
-        wanted = "a number" if may_be_infinite else "a finite number"
-        bound = f" of at least {least:g}" if least > -inf else ""
-        raise ValueError(f"{function}: {name} must be {wanted}{bound}, not {number}.")
+    if not (number >= minimum and number > -inf and (may_be_infinite or number < inf)):
+        expected = "a number" if may_be_infinite else "a finite number"
+        bound = f" of at least {minimum:g}" if minimum > -inf else ""
+        raise ValueError(f"{function}: {name} must be {expected}{bound}, not {number}.")
     return number
 
 
@@ -58,5 +58,5 @@ def compute_dtype(*tensors: Tensor) -> torch.dtype:
     return torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
 
 
-def _is_fraction(value: Any) -> bool:
+def _is_non_integer_tensor(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.numel() != 1)

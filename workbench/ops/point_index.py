@@ -5,14 +5,22 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.dispatch.modes import is_concrete
-from workbench.dispatch.neighbors import Prebuilt
+from workbench.dispatch.neighbors import PrebuiltIndex
 from workbench.dispatch.snapshot import Snapshot
 from workbench.errors import GeometryError
 from workbench.mesh import MeshBatch
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_points, check_compatible, in_dtype, pad, validate_points
+from workbench.ops.cloud import (
+    Cloud,
+    PointsLike,
+    as_points,
+    check_compatible,
+    packed_to_padded,
+    to_compute_dtype,
+    validate_points,
+)
 from workbench.ops.guard import NanGuard
-from workbench.ops.neighbors import Neighbors, as_radius, neighbors_of
+from workbench.ops.neighbors import Neighbors, as_radius, find_neighbors
 from workbench.ops.options import Metric, NanPolicy, compute_dtype
 
 
@@ -38,20 +46,23 @@ class PointIndex:
         self, points: PointsLike, *, lengths: TensorLike | None = None, nan_policy: NanPolicy = "raise"
     ) -> None:
         guard = NanGuard("PointIndex", nan_policy)
-        given = as_points("PointIndex", "points", points, lengths)
-        self._policy, self._lengths = nan_policy, None if given.lengths is None else given.lengths.clone()
+        points_arg = as_points("PointIndex", "points", points, lengths)
+        self._policy, self._lengths = (
+            nan_policy,
+            None if points_arg.lengths is None else points_arg.lengths.clone(),
+        )
         with guard.deferred_checks():
-            self._cloud, self._spoilt = validate_points(guard, given), guard.nan_items
-        self._is_extreme = guard.has_extreme_scale
+            self._cloud, self._nan_items = validate_points(guard, points_arg), guard.nan_items
+        self._has_extreme_scale = guard.has_extreme_scale
         # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
         self._packed = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
-        if is_concrete(given.coords):
+        if is_concrete(points_arg.coords):
             self._snapshot = Snapshot(self._source())
-            self._copy = self._snapshot.values if self._packed is None else Snapshot(given.coords).values
-            self._prebuilt = Prebuilt(self._copy, self._cloud.valid, compute_dtype(self._copy))
+            self._copy = self._snapshot.values if self._packed is None else Snapshot(points_arg.coords).values
+            self._prebuilt = PrebuiltIndex(self._copy, self._cloud.valid, compute_dtype(self._copy))
         else:
-            self._copy = given.coords.detach().clone()
+            self._copy = points_arg.coords.detach().clone()
 
     def knn(
         self,
@@ -65,8 +76,8 @@ class PointIndex:
     ) -> Neighbors:
         """As `wb.knn(query, points, k, ...)`."""
         guard = NanGuard("PointIndex.knn", nan_policy or self._policy)
-        asking, asked = self._clouds(guard, query, query_lengths)
-        return neighbors_of(guard, asking, asked, k, metric, exclude_self, None, self._copy)
+        query_cloud, point_cloud = self._clouds(guard, query, query_lengths)
+        return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self, None, self._copy)
 
     def ball_query(
         self,
@@ -81,9 +92,9 @@ class PointIndex:
     ) -> Neighbors:
         """As `wb.ball_query(query, points, radius, k, ...)`."""
         guard = NanGuard("PointIndex.ball_query", nan_policy or self._policy)
-        asking, asked = self._clouds(guard, query, query_lengths)
-        return neighbors_of(
-            guard, asking, asked, k, metric, exclude_self, as_radius(guard, radius), self._copy
+        query_cloud, point_cloud = self._clouds(guard, query, query_lengths)
+        return find_neighbors(
+            guard, query_cloud, point_cloud, k, metric, exclude_self, as_radius(guard, radius), self._copy
         )
 
     def __repr__(self) -> str:
@@ -108,16 +119,20 @@ class PointIndex:
         return self._cloud.raw if self._packed is None else self._packed.verts
 
     def _clouds(self, guard: NanGuard, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
-        points = self._source() if self._packed is None else pad(self._source(), self._packed.segments()[0])
-        given = as_points(guard.function, "query", query, lengths, "query_lengths", beside=points)
-        check_compatible(guard.function, "query", given.coords, "the index", points, self._cloud.batch)
-        if self._spoilt is not None:
-            guard.mark_nan(self._spoilt)
-        guard.has_extreme_scale = self._is_extreme
-        dtype = compute_dtype(given.coords, points)
+        points = (
+            self._source()
+            if self._packed is None
+            else packed_to_padded(self._source(), self._packed.segments()[0])
+        )
+        query_arg = as_points(guard.function, "query", query, lengths, "query_lengths", like=points)
+        check_compatible(guard.function, "query", query_arg.coords, "the index", points, self._cloud.batch)
+        if self._nan_items is not None:
+            guard.mark_nan(self._nan_items)
+        guard.has_extreme_scale = self._has_extreme_scale
+        dtype = compute_dtype(query_arg.coords, points)
         with guard.deferred_checks():
             self._check_unchanged(guard, points)
-            queries = validate_points(guard, in_dtype(given, dtype), independent=True)
+            queries = validate_points(guard, to_compute_dtype(query_arg, dtype), are_queries=True)
         return queries, Cloud(points.to(dtype), self._cloud.valid, self._cloud.nan_rows)
 
     def _check_unchanged(self, guard: NanGuard, points: Tensor) -> None:
@@ -130,5 +145,5 @@ class PointIndex:
             guard.raise_or_mark(self._differs(points), "changed", "points")
 
     def _differs(self, points: Tensor) -> Tensor:
-        now, then = points.detach(), self._copy
-        return ((now != then) & ~(now.isnan() & then.isnan())).any()[None]
+        current, indexed = points.detach(), self._copy
+        return ((current != indexed) & ~(current.isnan() & indexed.isnan())).any()[None]

@@ -1,4 +1,4 @@
-"""Points on a surface that remember where they came from."""
+"""The result of `sample_surface`: points with the faces and barycentric weights that they came from."""
 
 from dataclasses import dataclass, field
 from math import prod
@@ -9,7 +9,7 @@ from torch import Tensor
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.ops.options import compute_dtype
-from workbench.ops.surface import values_at
+from workbench.ops.surface import gather_corners
 from workbench.torch_internals import GetAttrKey, register_pytree_node
 
 _LEAVES = ("points", "face_idx", "bary", "normals", "_corners")
@@ -56,10 +56,10 @@ class Samples:
         axis = row_axis(values, batch, self._num_verts, "interpolate: vertex_values")
         features = values.shape[axis + 1 :]
         rows = values.to(self.bary.device, compute_dtype(values, self.bary))
-        at_corners = values_at(
+        at_corners = gather_corners(
             rows.reshape(*values.shape[: axis + 1], prod(features)), self._corners, self._packed
         )
-        return blend(at_corners, self.bary).reshape((*self.bary.shape[:-1], *features))
+        return interpolate_corners(at_corners, self.bary).reshape((*self.bary.shape[:-1], *features))
 
     def __getstate__(self) -> State:
         return make_state(
@@ -78,8 +78,8 @@ class Samples:
         Samples.__init__(self, *[state[key] for key in keys])
 
 
-def blend(at_corners: Tensor, bary: Tensor) -> Tensor:
-    """(..., C) from values (..., 3, C) at a face's corners, by differences to stay accurate far out."""
+def interpolate_corners(at_corners: Tensor, bary: Tensor) -> Tensor:
+    """(..., C) from values (..., 3, C) at a face's corners. Differences keep it accurate far from zero."""
     a, b, c = at_corners.unbind(-2)
     return a + (bary[..., 1:2] * (b - a) + bary[..., 2:] * (c - a))
 

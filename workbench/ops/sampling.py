@@ -14,17 +14,22 @@ from workbench.dispatch.scaling import rescaled
 from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import common_batch, fits
+from workbench.ops.cloud import broadcast_batches, broadcasts_to
 from workbench.ops.guard import NanGuard
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
 from workbench.ops.options import NanPolicy, as_count
-from workbench.ops.sample_placement import Placement, fold_onto_triangle, fused_place, place
-from workbench.ops.samples import Samples, blend
+from workbench.ops.sample_placement import (
+    Placement,
+    fold_onto_triangle,
+    place_samples_by_formula,
+    place_samples_fused,
+)
+from workbench.ops.samples import Samples, interpolate_corners
 from workbench.ops.surface import Surface, as_surface, mark_invalid_items, require_faces, validate_surface
 
-_CANDIDATES = 8  # For each even sample. More spread the samples little better.
-_PLASTIC = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
-_VALUES_PER_SAMPLE = 48  # Alive at the peak, temporaries included.
+_CANDIDATES_PER_SAMPLE = 8  # With `even`. More would spread the samples little better.
+_PLASTIC_RATIO = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
+_VALUES_PER_SAMPLE = 48  # Numbers in memory at the peak, temporaries included.
 
 
 def sample_surface(
@@ -44,7 +49,7 @@ def sample_surface(
         generator: The source of randomness; by default, torch's global one.
         uniforms: (..., n, 3) in [0, 1), used instead of any generator. The first column chooses the face,
             and the others the place in it. Sampling is then a pure function, as jacfwd and compile need.
-        nan_policy: "omit" samples the faces that are sound. A mesh without area raises even then.
+        nan_policy: "omit" samples the valid faces. A mesh without area raises even then.
 
     Example:
         >>> samples = wb.sample_surface(wb.examples.sphere(), 1000)
@@ -56,29 +61,31 @@ def sample_surface(
     mesh = as_mesh(mesh)
     require_faces(guard.function, mesh, "To thin out its points, use wb.farthest_points.")
     surface = as_surface(mesh)
-    given = None if uniforms is None else _as_uniforms(surface, uniforms)
+    user_draws = None if uniforms is None else _as_uniforms(surface, uniforms)
     # After choosing even samples, the kernel would save too little to repay its compilation.
-    fused = not even and _is_fusable(surface, n, given)
+    fused = not even and _is_fusable(surface, n, user_draws)
     offsets = surface.face_offsets()
     scales = mesh_scales(surface) if surface.verts.dtype == torch.float64 else None
     if fused and guard.skips_checks(surface.verts):
         # Masks would take more operators than all the rest, so the kernel makes the NaN, from faces of -1.
         surface = mark_invalid_items(guard, surface)
-        draws = _make_draws(guard, surface, n, even, generator, given)
-        face_idx = guard.finish(_pick(surface, scales, offsets, draws), 1)
-        placed = fused_place(surface, scales, offsets, face_idx, draws, guard.nan_items)
+        draws = _make_draws(guard, surface, n, even, generator, user_draws)
+        face_idx = guard.finish(_pick_faces(surface, scales, offsets, draws), 1)
+        placed = place_samples_fused(surface, scales, offsets, face_idx, draws, guard.nan_items)
         return _as_samples(surface, face_idx, placed)
     with guard.deferred_checks():
         surface = validate_surface(guard, surface)
         if guard.is_deferred(surface.faces):
-            surface = surface.clamped()
-        draws = _make_draws(guard, surface, n, even, generator, given)
-        face_idx = _pick(surface, scales, offsets, draws)
-        _reject_without_area(guard, face_idx)
+            surface = surface.with_clamped_faces()
+        draws = _make_draws(guard, surface, n, even, generator, user_draws)
+        face_idx = _pick_faces(surface, scales, offsets, draws)
+        _check_has_area(guard, face_idx)
     if even:
-        face_idx, draws = _spread_out(surface, face_idx, draws, n)
+        face_idx, draws = _select_farthest(surface, face_idx, draws, n)
     placed = (
-        fused_place(surface, scales, offsets, face_idx, draws) if fused else place(surface, face_idx, draws)
+        place_samples_fused(surface, scales, offsets, face_idx, draws)
+        if fused
+        else place_samples_by_formula(surface, face_idx, draws)
     )
     points, bary, normals = (guard.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
     return _as_samples(surface, guard.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
@@ -98,7 +105,7 @@ def _is_fusable(surface: Surface, n: int, uniforms: Tensor | None) -> bool:
     if not is_plain_autograd(surface.verts) or n * surface.verts.numel() * len(surface.faces) == 0:
         return False
     return uniforms is None or (
-        fits(uniforms.shape[:-2], surface.batch) and not may_need_derivative(uniforms)
+        broadcasts_to(uniforms.shape[:-2], surface.batch) and not may_need_derivative(uniforms)
     )
 
 
@@ -110,27 +117,27 @@ def _make_draws(
     generator: torch.Generator | None,
     uniforms: Tensor | None,
 ) -> Tensor:
-    """(..., n, 3) in [0, 1), or for `even` samples as many as their candidates."""
+    """Three random numbers in [0, 1) for each sample, (..., n, 3), or with `even` for each candidate."""
     if not is_tracing():
-        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES if even else 1)
+        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES_PER_SAMPLE if even else 1)
         size = values * surface.verts.element_size()
         check_memory(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
     draws = _draw(surface, n, generator) if uniforms is None else _as_draws(guard, surface, n, uniforms)
     return _with_candidates(draws) if even else draws
 
 
-def _reject_without_area(guard: NanGuard, face_idx: Tensor) -> None:
-    firsts = face_idx[..., :1]
+def _check_has_area(guard: NanGuard, face_idx: Tensor) -> None:
+    first_faces = face_idx[..., :1]
 
-    def reject() -> None:
-        guard.raise_or_mark_items((firsts < 0).any(-1), "no_area", "mesh")
+    def report() -> None:
+        guard.raise_or_mark_items((first_faces < 0).any(-1), "no_area", "mesh")
 
-    if not guard.is_within_or_deferred(firsts, reject, -1):
-        reject()
+    if not guard.is_within_or_deferred(first_faces, report, -1):
+        report()
 
 
 def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor:
-    """In float64: float32 has only 2^24 values to tell faces apart."""
+    """Random numbers (..., n, 3) in float64, since float32 has only 2^24 values to tell faces apart."""
     shape, device = (*surface.batch, n, 3), surface.verts.device
     dtype = widest_float(device)
     if generator is not None and not isinstance(generator, torch.Generator):
@@ -147,10 +154,11 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
 
 
 def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tensor:
+    """The caller's `uniforms`, validated and broadcast to the batch."""
     device = surface.verts.device
     if draws.ndim < 2 or draws.shape[-2] != n or draws.shape[-1] != 3:
         raise ValueError(f"sample_surface: uniforms must have shape (..., {n}, 3), not {tuple(draws.shape)}.")
-    batch = common_batch(guard.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
+    batch = broadcast_batches(guard.function, "uniforms", draws.shape[:-2], "the mesh", surface.batch)
     if surface.packed and batch[-1] != surface.batch[-1]:
         raise ValueError(f"sample_surface: uniforms has {batch[-1]} items, but the MeshBatch has 1.")
     draws = draws.to(device, widest_float(device))
@@ -166,25 +174,28 @@ def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tenso
 
 def _with_candidates(draws: Tensor) -> Tensor:
     """Shifted copies of the draws, modulo 1. Each copy is as uniform as the original."""
-    steps = torch.arange(_CANDIDATES, dtype=draws.dtype, device=draws.device)
-    shifts = torch.stack([steps / _CANDIDATES, steps / _PLASTIC, steps / _PLASTIC**2], -1)
+    steps = torch.arange(_CANDIDATES_PER_SAMPLE, dtype=draws.dtype, device=draws.device)
+    shifts = torch.stack(
+        [steps / _CANDIDATES_PER_SAMPLE, steps / _PLASTIC_RATIO, steps / _PLASTIC_RATIO**2], -1
+    )
     return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
 
 
-def _pick(surface: Surface, scales: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+def _pick_faces(surface: Surface, scales: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
     verts = scaled_verts(surface, scales)
     if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.
         draws, verts = draws.detach(), verts.detach()
-    along = draws[..., 0] if surface.packed else draws[..., None, :, 0]
-    picked = pick_faces(along, verts, surface.faces, surface.valid, offsets)
+    face_draws = draws[..., 0] if surface.packed else draws[..., None, :, 0]
+    picked = pick_faces(face_draws, verts, surface.faces, surface.valid, offsets)
     return picked if surface.packed else picked[..., 0, :]
 
 
-def _spread_out(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    triangles = surface.at_corners(surface.corners_of(face_idx)).detach()
+def _select_farthest(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """The faces and draws of the n candidates that farthest-point sampling picks."""
+    triangles = surface.corner_positions(surface.corner_indices(face_idx)).detach()
     # Measured from a corner, so that far from the origin the candidates do not round onto a coarse grid.
     triangles = triangles - triangles[..., :1, :1, :]
-    candidates = blend(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
+    candidates = interpolate_corners(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
     candidates = candidates.nan_to_num()
     kept = farthest_points(

@@ -1,4 +1,4 @@
-"""Reading the copies of a vertex as one. `seams` (V,) is the first copy of each vertex, as in `Mesh.seams`.
+"""Treating the copies of a vertex as one. `seams` (V,) is the first copy of each, as in `Mesh.seams`.
 
 Nothing is renumbered. Edges join first copies, so the others take no part until they are given the result.
 """
@@ -6,7 +6,7 @@ Nothing is renumbered. Edges join first copies, so the others take no part until
 import torch
 from torch import Tensor
 
-from workbench.dispatch.indexing import sum_into, take_rows
+from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.ops.masks import masked
 from workbench.ops.numerics import safe_divisor
 
@@ -18,14 +18,16 @@ def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -
     optimizer never opens a seam.
     """
     weights = torch.ones_like(seams) if valid is None else valid.long()
-    anchors = take_rows(values.detach(), seams)
-    sums = sum_into(masked(values - anchors, valid, 1).mT, seams, len(seams)).mT
-    return take_rows(anchors + sums / safe_divisor(sum_into(weights, seams, len(seams)))[..., None], seams)
+    first_copies = take_rows(values.detach(), seams)
+    sums = scatter_sum(masked(values - first_copies, valid, 1).mT, seams, len(seams)).mT
+    return take_rows(
+        first_copies + sums / safe_divisor(scatter_sum(weights, seams, len(seams)))[..., None], seams
+    )
 
 
 def any_copy(mask: Tensor, seams: Tensor) -> Tensor:
     """(..., V) whether `mask` (..., V) is set for any copy of each vertex."""
-    return sum_into(mask.long(), seams, len(seams)).index_select(-1, seams) > 0
+    return scatter_sum(mask.long(), seams, len(seams)).index_select(-1, seams) > 0
 
 
 def is_first_copy(seams: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.dispatch.batching import batch_of
-from workbench.dispatch.indexing import sum_into, take_rows
+from workbench.dispatch.batching import batch_shape
+from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.smoothing import smooth
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
-from workbench.ops.cloud import common_batch, fits
+from workbench.ops.cloud import broadcast_batches, broadcasts_to
 from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbor_graph
 from workbench.ops.guard import NanGuard
 from workbench.ops.local_frame import local_frame
@@ -82,7 +82,7 @@ def taubin_smooth(
             a mask and indices refer to its packed `verts`.
         k: Smooth over the symmetrized k-nearest-neighbor graph of the input, not over edges. A point cloud
             needs this.
-        nan_policy: "omit" smooths over the sound faces and leaves non-finite vertices as they are. Under
+        nan_policy: "omit" smooths over the valid faces and leaves non-finite vertices as they are. Under
             "propagate", NaN spreads by one ring of neighbors at each half step.
 
     Returns:
@@ -139,21 +139,21 @@ def smooth_with_hook(
     A chain of single steps would not do, since each would rebuild the weights and neighbors of the input.
     """
     guard = NanGuard("laplacian_smooth" if mu is None else "taubin_smooth", "omit")
-    given: dict[str, Rate] = {"lam": lam} if mu is None else {"lam": lam, "mu": mu}
-    return _smooth(guard, mesh, given, steps, weighting, pin, k, after_step)
+    named_rates: dict[str, Rate] = {"lam": lam} if mu is None else {"lam": lam, "mu": mu}
+    return _smooth(guard, mesh, named_rates, steps, weighting, pin, k, after_step)
 
 
 def _smooth(
     guard: NanGuard,
-    thing: MeshLike,
-    given: dict[str, Rate],
+    value: MeshLike,
+    named_rates: dict[str, Rate],
     steps: int,
     weighting: Weighting,
     pin: Pin,
     k: int | None,
     after_step: StepHook | None = None,
 ) -> Mesh | MeshBatch:
-    mesh = as_mesh(thing)
+    mesh = as_mesh(value)
     steps = as_count(guard.function, "steps", steps, 0)
     check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
     if k is None:
@@ -163,35 +163,36 @@ def _smooth(
             f"{guard.function}: cotangent weights come from faces, so they cannot be used with k."
         )
     dtype = compute_dtype(
-        mesh.verts, *[rate for rate in given.values() if isinstance(rate, Tensor) and rate.ndim]
+        mesh.verts, *[rate for rate in named_rates.values() if isinstance(rate, Tensor) and rate.ndim]
     )
     with guard.deferred_checks():
-        surface = validate_mesh(guard, mesh, dtype, spread=k is None)
-        rates = _as_rates(guard, given, surface)
+        surface = validate_mesh(guard, mesh, dtype, keep_nan_verts=k is None)
+        rates = _as_rates(guard, named_rates, surface)
         edges = MeshGraph(surface) if k is None else None
         pinned = _as_pinned(guard, pin, mesh, surface, edges)
     seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_items)
     graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(guard.function, "k", k, 1))
     if k is not None and guard.policy == "propagate" and surface.bad_verts is not None:
-        guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)  # It might be anyone's neighbor.
+        # A non-finite vertex might have been any other's neighbor.
+        guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)
 
     if seams is not None:
         rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]
         pinned = None if pinned is None else any_copy(pinned, seams)
-    x = local.verts.expand(*batch_of((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
+    x = local.verts.expand(*batch_shape((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
     if after_step is not None or may_need_derivative(x, *rates):
         x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
     else:
         x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
-    x = local.restored(x)
+    x = local.to_global(x)
     if seams is not None:
         x = take_rows(x, seams)
         x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
     if surface.bad_verts is not None:
         x = torch.where(surface.bad_verts[..., None], mesh.verts.detach().to(dtype), x)
     return mesh.with_verts(
-        x if guard.nan_items is None else fill_nan(x, surface.for_verts(guard.nan_items), 1)
+        x if guard.nan_items is None else fill_nan(x, surface.broadcast_to_verts(guard.nan_items), 1)
     )
 
 
@@ -211,26 +212,26 @@ def _iterate(
 ) -> Tensor:
     """What the `smooth` kernel computes, one differentiable half step at a time."""
     if not inverse_distance:
-        totals = safe_divisor(graph.totals(weights))
+        totals = safe_divisor(graph.weighted_degrees(weights))
         factors = [(rate / totals)[..., None] for rate in rates]
     for step in range(steps):
         for half, rate in enumerate(rates):
             if inverse_distance:
                 weights = graph.inverse_lengths(x)
-                factor = (rate / safe_divisor(graph.totals(weights)))[..., None]
+                factor = (rate / safe_divisor(graph.weighted_degrees(weights)))[..., None]
             else:
                 factor = factors[half]
-            moved = x + factor * graph.pulls(x, weights)
+            moved = x + factor * graph.laplacian(x, weights)
             x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
         if after_step is not None:
             after_step(step + 1, x)
     return x if steps else x.clone()
 
 
-def _as_rates(guard: NanGuard, given: dict[str, Rate], surface: Surface) -> list[Tensor]:
+def _as_rates(guard: NanGuard, named_rates: dict[str, Rate], surface: Surface) -> list[Tensor]:
     """Each of lam and mu as (..., 1) or (..., V)."""
     verts, rates, numbers = surface.verts, [], {}
-    for name, value in given.items():
+    for name, value in named_rates.items():
         if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
             rates.append(_as_rate_tensor(guard, name, value, surface))
         else:
@@ -244,7 +245,7 @@ def _as_rates(guard: NanGuard, given: dict[str, Rate], surface: Surface) -> list
             f"trimesh's nu has the opposite sign: pass mu={-numbers['mu']}."
         )
     # Dynamo cannot trace a warning.
-    if len(numbers) == len(given) and not torch.compiler.is_dynamo_compiling():
+    if len(numbers) == len(named_rates) and not torch.compiler.is_dynamo_compiling():
         _warn_if_unstable(guard.function, numbers)
     return rates
 
@@ -252,14 +253,14 @@ def _as_rates(guard: NanGuard, given: dict[str, Rate], surface: Surface) -> list
 def _as_rate_tensor(guard: NanGuard, name: str, value: TensorLike, surface: Surface) -> Tensor:
     verts = surface.verts
     rate = as_floats(value, f"{guard.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
-    if not fits(rate.shape[-2:], (verts.shape[-2], 1)):
+    if not broadcasts_to(rate.shape[-2:], (verts.shape[-2], 1)):
         per_item = ".repeat_interleave(batch.num_verts)[:, None]" if surface.packed else "[:, None, None]"
         raise ValueError(
             f"{guard.function}: {name} must broadcast against (..., {verts.shape[-2]}, 1), but its shape is "
             f"{tuple(rate.shape)}. Use {name}[:, None] for one value a vertex, or {name}{per_item} "
             "for one a batch item."
         )
-    common_batch(guard.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
+    broadcast_batches(guard.function, name, rate.shape[:-2], "the vertices", verts.shape[:-2])
     rate = rate.reshape(1) if rate.ndim < 2 else rate[..., 0]
     if guard.is_known_within(rate):
         return rate
@@ -285,7 +286,7 @@ def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
 def _as_pinned(
     guard: NanGuard, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: MeshGraph | None
 ) -> Tensor | None:
-    """A mask (..., V)."""
+    """The `pin` argument as a mask (..., V); None if nothing is pinned."""
     if pin is None:
         return None
     if isinstance(pin, str):
@@ -293,20 +294,24 @@ def _as_pinned(
         require_faces(guard.function, mesh, "Without faces there is no boundary: pin a mask or indices.")
         return (MeshGraph(surface) if graph is None else graph).boundary()
     shape, count = surface.verts.shape[:-1], surface.verts.shape[-2]
-    chosen = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{guard.function}: pin")
-    if chosen.dtype == torch.bool and chosen.shape[-1:] == (count,) and fits(chosen.shape, shape):
-        return chosen.to(surface.verts.device)
-    if chosen.dtype == torch.uint8 and chosen.shape[-1:] == (count,):
+    selection = as_tensor(list(pin) if isinstance(pin, set | range) else pin, f"{guard.function}: pin")
+    if (
+        selection.dtype == torch.bool
+        and selection.shape[-1:] == (count,)
+        and broadcasts_to(selection.shape, shape)
+    ):
+        return selection.to(surface.verts.device)
+    if selection.dtype == torch.uint8 and selection.shape[-1:] == (count,):
         raise ValueError(
             f"{guard.function}: a uint8 pin could be a mask or indices. Pass pin.bool() or pin.long()."
         )
-    if chosen.dtype == torch.bool or chosen.ndim > 1:
+    if selection.dtype == torch.bool or selection.ndim > 1:
         raise ValueError(
             f"{guard.function}: pin must be a mask of shape {tuple(shape)} or a flat list of indices, not "
-            f"{chosen.dtype} of shape {tuple(chosen.shape)}."
+            f"{selection.dtype} of shape {tuple(selection.shape)}."
         )
-    indices = as_indices(chosen, f"{guard.function}: pin", surface.verts.device).flatten()
-    stray = (indices < -count) | (indices >= count)
-    guard.raise_or_mark(stray, "index", "pin", size=count)
-    slots = torch.where(stray, count, torch.where(indices < 0, indices + count, indices))
-    return sum_into(torch.ones_like(slots), slots, count + 1)[:count] > 0
+    indices = as_indices(selection, f"{guard.function}: pin", surface.verts.device).flatten()
+    out_of_range = (indices < -count) | (indices >= count)
+    guard.raise_or_mark(out_of_range, "index", "pin", size=count)
+    rows = torch.where(out_of_range, count, torch.where(indices < 0, indices + count, indices))
+    return scatter_sum(torch.ones_like(rows), rows, count + 1)[:count] > 0

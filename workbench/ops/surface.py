@@ -1,4 +1,4 @@
-"""Meshes as operators see them: one form for a Mesh, a batch of one topology and a MeshBatch."""
+"""Mesh arguments: one form for a Mesh, a batch of one topology and a MeshBatch, with `nan_policy` applied."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.checks import invalid_faces, nonfinite_points, unit_sides, widest_float
 from workbench.dispatch.batching import Shape
-from workbench.dispatch.indexing import sum_into, take_or_zero, take_rows
+from workbench.dispatch.indexing import scatter_sum, take_rows, take_rows_or_zero
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments, Topology
@@ -20,7 +20,7 @@ from workbench.ops.seams import mean_of_copies
 
 @dataclass
 class Surface:
-    """A screened mesh. The items of a MeshBatch count as a last batch dimension, S, in per-item results.
+    """A mesh as the operators use it. In per-item results, a MeshBatch's S items are a last batch dimension.
 
     Attributes:
         verts: (..., V, 3) in the dtype of the computation, with zeros in place of bad values. The copies
@@ -39,6 +39,7 @@ class Surface:
 
     @property
     def packed(self) -> bool:
+        """Whether this is a MeshBatch, whose items' vertices and faces are concatenated."""
         return self.topology.face_items is not None
 
     @property
@@ -48,7 +49,7 @@ class Surface:
 
     @property
     def has_empty_items(self) -> bool:
-        """Whether any item has no faces at all, which is known without asking the device."""
+        """Whether any item has no faces at all, which is known without synchronizing."""
         items = self.topology.face_items
         return len(self.faces) == 0 or (items is not None and min(items.counts) == 0)
 
@@ -62,25 +63,25 @@ class Surface:
             return torch.arange(2, device=device) * count
         return torch.arange(0, 2 * count, count, device=device)
 
-    def margins(self) -> Tensor:
+    def index_margins(self) -> Tensor:
         """(F, 3) how far each index of a MeshBatch lies inside its own item's range; negative if outside."""
-        least, greatest = self.topology.index_bounds()
-        return torch.minimum(self.faces - least, greatest - self.faces)
+        lowest, highest = self.topology.index_bounds()
+        return torch.minimum(self.faces - lowest, highest - self.faces)
 
     def invalid_faces(self) -> Tensor:
         """(F,) the faces that name a vertex which their own item does not have."""
         if self.packed:
-            return (self.margins() < 0).any(-1)
+            return (self.index_margins() < 0).any(-1)
         return invalid_faces(self.faces, self.verts.shape[-2])
 
-    def joined(self) -> "Surface":
+    def with_seams_joined(self) -> "Surface":
         """With the copies of each vertex at their mean, leaving out any bad ones."""
         if self.topology.seams is None:
             return self
         valid = None if self.bad_verts is None else ~self.bad_verts
         return replace(self, verts=mean_of_copies(self.verts, self.topology.seams, valid))
 
-    def clamped(self) -> "Surface":
+    def with_clamped_faces(self) -> "Surface":
         """With faces that are safe to index with, for a surface whose own have not been checked."""
         if self.packed:
             return replace(self, faces=self.faces.clamp(*self.topology.index_bounds()))
@@ -94,48 +95,52 @@ class Surface:
         """Each item's sum of `values` (..., F)."""
         return _sum_by_item(values, self.topology.face_items)
 
-    def for_verts(self, per_item: Tensor) -> Tensor:
+    def broadcast_to_verts(self, per_item: Tensor) -> Tensor:
         """One value for each item, in a shape that broadcasts against (..., V)."""
         items = self.topology.vertex_items
         return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.owners]
 
-    def for_coordinates(self, per_item: Tensor) -> Tensor:
-        """As `for_verts`, against (..., V, 3)."""
-        return unsqueeze_right(self.for_verts(per_item), 1) if self.packed else unsqueeze_right(per_item, 2)
+    def broadcast_to_coords(self, per_item: Tensor) -> Tensor:
+        """As `broadcast_to_verts`, against (..., V, 3)."""
+        return (
+            unsqueeze_right(self.broadcast_to_verts(per_item), 1)
+            if self.packed
+            else unsqueeze_right(per_item, 2)
+        )
 
-    def lacks_faces(self) -> Tensor:
-        """Which items have no sound face."""
+    def has_no_valid_face(self) -> Tensor:
+        """Mask (...) of the items that have no valid face."""
         if self.valid is not None:
             return (self.sum_over_faces(self.valid.long()) == 0).expand(self.batch)
         empty = self.face_offsets().diff() == 0
         return (empty if self.packed else empty[0]).expand(self.batch)
 
     def triangles(self) -> Tensor:
-        """(..., F, 3, 3) the corners of every face; zeros for those that are not sound."""
+        """(..., F, 3, 3) the corners of every face; zeros for those that are not valid."""
         return masked(
             take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape), self.valid, 2
         )
 
-    def corners_of(self, face_idx: Tensor) -> Tensor:
+    def corner_indices(self, face_idx: Tensor) -> Tensor:
         """(..., M, 3) the vertex indices of faces (..., M), numbered within their item; -1 for face -1."""
         items = self.topology.face_items
         found = face_idx >= 0
         packed = face_idx if items is None else face_idx + items.offsets[:-1, None]
         return torch.where(found[..., None], take_rows(self.faces, packed * found), -1)
 
-    def at_corners(self, corners: Tensor) -> Tensor:
-        """(..., M, 3, 3) the positions of `corners_of`; zeros for -1."""
-        return values_at(self.verts, corners, self.packed)
+    def corner_positions(self, corners: Tensor) -> Tensor:
+        """(..., M, 3, 3) the positions of `corner_indices`; zeros for -1."""
+        return gather_corners(self.verts, corners, self.packed)
 
 
-def values_at(values: Tensor, corners: Tensor, packed: bool) -> Tensor:
+def gather_corners(values: Tensor, corners: Tensor, packed: bool) -> Tensor:
     """(..., M, 3, C) the per-vertex `values` (..., V, C) at `corners` (..., M, 3); zeros for -1."""
-    rows = take_or_zero(values[..., None, :, :] if packed else values, corners.flatten(-2))
+    rows = take_rows_or_zero(values[..., None, :, :] if packed else values, corners.flatten(-2))
     return rows.unflatten(-2, corners.shape[-2:])
 
 
-def area_normals(triangles: Tensor) -> Tensor:
-    """Right-handed normals (..., 3) of `triangles` (..., 3, 3), as long as `checks.is_flat` expects."""
+def unnormalized_normals(triangles: Tensor) -> Tensor:
+    """The cross products (..., 3) of two `unit_sides` of `triangles` (..., 3, 3), as `is_flat` takes them."""
     sides = unit_sides(triangles)
     return cross(sides[..., 0, :], sides[..., 1, :])
 
@@ -148,72 +153,75 @@ def require_faces(function: str, mesh: Mesh | MeshBatch, advice: str = "") -> No
 
 
 def as_surface(mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None) -> Surface:
-    """The mesh as it is, before any screening."""
+    """The mesh as a `Surface`, before its values are validated."""
     verts = mesh.verts.to(dtype or compute_dtype(mesh.verts))
     faces = torch.zeros((0, 3), dtype=torch.int64, device=verts.device) if mesh.faces is None else mesh.faces
     return Surface(verts, faces, mesh.topology)
 
 
 def check_has_valid_faces(guard: NanGuard, surface: Surface) -> None:
-    """Raise for the items that have no sound face or, under "propagate", spoil them."""
+    """Raise for the items that have no valid face or, under "propagate", mark them as NaN."""
     if surface.valid is not None or surface.has_empty_items:
-        guard.raise_or_mark_items(surface.lacks_faces(), "no_faces", "mesh")
+        guard.raise_or_mark_items(surface.has_no_valid_face(), "no_faces", "mesh")
 
 
 def mark_invalid_items(guard: NanGuard, surface: Surface) -> Surface:
     """A cheap `validate_surface` for "propagate". Bad vertices stay, so only kernels may read the result."""
-    clamped = surface.joined().clamped()
+    clamped = surface.with_seams_joined().with_clamped_faces()
     with torch.no_grad():
         finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
     # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
-    unsound = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
-    guard.mark_nan(surface.sum_over_faces(unsound.sum(-1)) > 0 if surface.packed else unsound.any((-2, -1)))
+    invalid = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
+    guard.mark_nan(surface.sum_over_faces(invalid.sum(-1)) > 0 if surface.packed else invalid.any((-2, -1)))
     return clamped
 
 
 def validate_mesh(
-    guard: NanGuard, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, spread: bool = False
+    guard: NanGuard, mesh: Mesh | MeshBatch, dtype: torch.dtype | None = None, *, keep_nan_verts: bool = False
 ) -> Surface:
     """`validate_surface` for a mesh."""
-    return validate_surface(guard, as_surface(mesh, dtype), spread=spread)
+    return validate_surface(guard, as_surface(mesh, dtype), keep_nan_verts=keep_nan_verts)
 
 
 def validate_surface(
-    guard: NanGuard, surface: Surface, *, spread: bool = False, in_range: bool = False
+    guard: NanGuard, surface: Surface, *, keep_nan_verts: bool = False, in_range: bool = False
 ) -> Surface:
-    """Apply the policy, and join any seams. A face is sound if its indices and its corners are valid.
+    """Apply `nan_policy`, and join any seams. A face is valid if its indices are in range and it is finite.
 
-    Under "propagate" a face that is not spoils its item. With `spread`, only a bad index does; a bad vertex
-    stays in as NaN, for an operator in which NaN reaches exactly what the vertex affects. Faces that
-    are known to be `in_range` are not checked again.
+    Under "propagate" an invalid face makes its whole item NaN.
+
+    Args:
+        keep_nan_verts: Under "propagate", leave non-finite vertices in as NaN, so that only a bad index marks
+            an item. This suits an operator in which NaN reaches exactly what the vertex affects.
+        in_range: The indices are known to be in range, and need no check.
     """
-    verts, faces, topology, given = surface.verts, surface.faces, surface.topology, surface
+    verts, faces, topology, original = surface.verts, surface.faces, surface.topology, surface
 
-    def refuse_verts() -> None:
+    def raise_nonfinite() -> None:
         guard.raise_if_any(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
 
-    def refuse_faces() -> None:
-        guard.raise_if_any(given.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
+    def raise_out_of_range() -> None:
+        guard.raise_if_any(original.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
 
-    finite = guard.is_within_or_deferred(verts, refuse_verts)
+    finite = guard.is_within_or_deferred(verts, raise_nonfinite)
     if not in_range and surface.packed:
-        in_range = guard.is_within_or_deferred(surface.margins(), refuse_faces, -1)
+        in_range = guard.is_within_or_deferred(surface.index_margins(), raise_out_of_range, -1)
     elif not in_range:
-        in_range = guard.is_within_or_deferred(faces, refuse_faces, -1, verts.shape[-2])
+        in_range = guard.is_within_or_deferred(faces, raise_out_of_range, -1, verts.shape[-2])
     if guard.policy == "raise":
         if not finite:
-            refuse_verts()
+            raise_nonfinite()
         if not in_range:
-            refuse_faces()
+            raise_out_of_range()
         if not is_tracing():  # A compiled graph may run the kernel before the check.
-            return surface.joined()
+            return surface.with_seams_joined()
 
     surface = Surface(verts, faces, topology)
     bad_verts = None if finite else nonfinite_points(verts)
-    invalid = None if in_range else given.invalid_faces()
+    invalid = None if in_range else original.invalid_faces()
     if invalid is not None:
         surface.valid, surface.faces = ~invalid, masked(faces, ~invalid, 1)
-    if bad_verts is not None and spread and guard.policy == "propagate":
+    if bad_verts is not None and keep_nan_verts and guard.policy == "propagate":
         surface.verts, bad_verts = fill_nan(verts, bad_verts, 1), None
     if bad_verts is not None:
         at_corners = take_rows(bad_verts[..., None], surface.faces.flatten()).unflatten(-2, faces.shape)
@@ -221,11 +229,11 @@ def validate_surface(
     if guard.policy == "propagate" and surface.valid is not None:
         nan_items = surface.sum_over_faces((~surface.valid).long()) > 0
         guard.mark_nan(nan_items)
-        nan_rows = surface.for_verts(nan_items)
-        surface.verts = masked(fill_nan(surface.verts, nan_rows, 1), ~nan_rows, 1)
+        nan_verts = surface.broadcast_to_verts(nan_items)
+        surface.verts = masked(fill_nan(surface.verts, nan_verts, 1), ~nan_verts, 1)
     if bad_verts is not None:
         surface.verts, surface.bad_verts = masked(surface.verts, ~bad_verts, 1), bad_verts
-    return surface.joined()
+    return surface.with_seams_joined()
 
 
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
@@ -235,6 +243,6 @@ def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
 def sum_by_owner(values: Tensor, owners: Tensor, num_items: int) -> Tensor:
     """(..., num_items) sums of `values` (..., M) by their `owners` (M,)."""
     if not values.is_floating_point():
-        return sum_into(values, owners, num_items)
+        return scatter_sum(values, owners, num_items)
     # A scatter adds one term at a time, which in float32 loses several digits over a large mesh.
-    return sum_into(values.to(widest_float(values.device)), owners, num_items).to(values.dtype)
+    return scatter_sum(values.to(widest_float(values.device)), owners, num_items).to(values.dtype)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from workbench.checks import flatness, widest_float
-from workbench.portable.vectors import TILE, cross, dot, has_area, tiles_at_once
+from workbench.portable.vectors import TILE, cross, dot, has_area, tile_multiplier
 
-_THIN = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
-_LEAST_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
+_THIN_RATIO = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
+_MIN_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
 # Rounding can put a face nearer than its own box. It counts as at least this share of the box's distance, so
 # that a search which skips boxes finds the same face.
-_SLACK = 1 - 1e-12
+_BOX_DISTANCE_FACTOR = 1 - 1e-12
 
 
 def closest_faces(
@@ -37,7 +37,7 @@ def closest_faces(
     face = torch.full((len(rows),), -1, device=device)
     region, best = torch.zeros_like(face), rows.new_full(face.shape, torch.inf)
     width = min(longest, TILE // 16)
-    height = TILE * tiles_at_once(device) // 16 // width
+    height = TILE * tile_multiplier(device) // 16 // width
     for row in range(0, len(rows), height):
         tile = slice(row, row + height)
         item = torch.arange(row, min(row + height, len(rows)), device=device)[:, None] // queries
@@ -48,24 +48,26 @@ def closest_faces(
             if valid is not None:
                 allowed &= valid[item // meshes, packed]
             corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
-            dists, regions = _to_triangles(rows[tile, None], corners, max(flatness(verts.dtype), _LEAST_SINE))
-            nearest, place = dists.masked_fill(~allowed, torch.inf).min(1)
+            dists, regions = _distances_to_triangles(
+                rows[tile, None], corners, max(flatness(verts.dtype), _MIN_SINE)
+            )
+            nearest, nearest_column = dists.masked_fill(~allowed, torch.inf).min(1)
             better = nearest < best[tile]
             best[tile] = torch.where(better, nearest, best[tile])
-            face[tile] = torch.where(better, place + column, face[tile])
-            region[tile] = torch.where(better, regions.gather(1, place[:, None])[:, 0], region[tile])
+            face[tile] = torch.where(better, nearest_column + column, face[tile])
+            region[tile] = torch.where(better, regions.gather(1, nearest_column[:, None])[:, 0], region[tile])
     return face.view(batch, meshes, queries), region.view(batch, meshes, queries)
 
 
-def _to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+def _distances_to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
     a, b, c = corners.unbind(-2)
-    best, region = _to_sides(p, a, b, 0)
+    best, region = _distances_to_sides(p, a, b, 0)
     for side, start, end in ((1, b, c), (2, c, a)):
-        distance, part = _to_sides(p, start, end, side)
+        distance, part = _distances_to_sides(p, start, end, side)
         best, region = torch.minimum(distance, best), torch.where(distance < best, part, region)
     base = _base_corners(a, b, c)
-    turned = (base[..., None] + torch.arange(3, device=p.device)) % 3
-    a, b, c = corners.take_along_dim(turned[..., None], -2).unbind(-2)
+    rotated = (base[..., None] + torch.arange(3, device=p.device)) % 3
+    a, b, c = corners.take_along_dim(rotated[..., None], -2).unbind(-2)
     ab, ac, ap = b - a, c - a, p - a
     normal = cross(ab, ac)
     squared, height = dot(normal, normal), dot(ap, normal)
@@ -74,18 +76,20 @@ def _to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor,
     inside = has_plane & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
     distance = torch.where(inside, height * height / squared, best)
     gaps = torch.maximum(corners.amin(-2) - p, p - corners.amax(-2)).clamp(min=0)
-    return torch.maximum(distance, dot(gaps, gaps) * _SLACK), torch.where(inside, 6 + base, region)
+    return torch.maximum(distance, dot(gaps, gaps) * _BOX_DISTANCE_FACTOR), torch.where(
+        inside, 6 + base, region
+    )
 
 
 def _base_corners(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """0, or a thin face's widest corner: a needle's two long sides would cancel in their cross product."""
     ab, ac, bc = b - a, c - a, c - b
     normal, to_b, to_c = cross(ab, ac), dot(ab, ab), dot(ac, ac)
-    stays = has_area(dot(normal, normal), ab, ac, _THIN) | (torch.maximum(to_b, to_c) <= dot(bc, bc))
+    stays = has_area(dot(normal, normal), ab, ac, _THIN_RATIO) | (torch.maximum(to_b, to_c) <= dot(bc, bc))
     return torch.where(stays, 0, torch.where(to_c >= to_b, 1, 2))
 
 
-def _to_sides(p: Tensor, a: Tensor, b: Tensor, side: int) -> tuple[Tensor, Tensor]:
+def _distances_to_sides(p: Tensor, a: Tensor, b: Tensor, side: int) -> tuple[Tensor, Tensor]:
     # From the lexicographically lower end, so that both faces at an edge round alike.
     above, level = a > b, a == b
     swap = above[..., 0] | level[..., 0] & (above[..., 1] | level[..., 1] & above[..., 2])

@@ -1,4 +1,4 @@
-"""Eigenvectors of many small symmetric matrices, without waiting for the device."""
+"""Eigenvectors of many small symmetric matrices, without synchronizing."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ _SWEEPS = 5  # Four bring a 3 x 3 matrix to float64's rounding.
 
 
 def eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """torch's own `eigh` waits for a GPU, refuses large batches there, and is missing from MPS."""
+    """Replaces `torch.linalg.eigh`, which synchronizes a GPU, refuses large batches, and is not on MPS."""
     is_small = matrices.shape[-1] <= 3
     return jacobi(matrices) if is_small and matrices.device.type != "cpu" else torch.linalg.eigh(matrices)
 
@@ -29,7 +29,7 @@ def jacobi(matrices: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _rotated(matrices: Tensor, p: int, q: int, cos: Tensor, sin: Tensor) -> Tensor:
-    """With columns p and q turned in their plane."""
+    """The matrices with columns p and q rotated in their plane."""
     columns = list(matrices.unbind(-1))
     columns[p], columns[q] = cos * columns[p] - sin * columns[q], sin * columns[p] + cos * columns[q]
     return torch.stack(columns, -1)

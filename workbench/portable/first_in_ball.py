@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from workbench.portable.vectors import TILE, distances, tiles_at_once
+from workbench.portable.vectors import TILE, distances, tile_multiplier
 
-LONGEST_SCAN = 64  # Times k. Among more points than this, a search of the whole ball is quicker.
+MAX_SCAN_PER_NEIGHBOR = 64  # Times k. Among more points than this, a search of the whole ball is quicker.
 
 
 def first_in_ball(
@@ -18,7 +18,7 @@ def first_in_ball(
     count = points.shape[1]
     idx = torch.full((*query_mask.shape, k), -1, device=query.device)
     ranks = torch.arange(1, k + 1, dtype=torch.int32, device=query.device)
-    height = max(TILE * tiles_at_once(query.device) // (len(query) * count), 1)
+    height = max(TILE * tile_multiplier(query.device) // (len(query) * count), 1)
     for row in range(0, query.shape[1], height):
         rows = slice(row, row + height)
         inside = distances(query[:, rows, None], points[:, None], False) <= limit

@@ -11,15 +11,17 @@ def mesh_edges(faces: Tensor, num_verts: int) -> Tensor:
 
     `faces` may be empty. No edge joins a vertex to itself, or comes from a face with a bad index.
     """
-    keys, real = _sides(faces, num_verts)
-    keys = keys[real].unique()
+    keys, is_edge = _sides(faces, num_verts)
+    keys = keys[is_edge].unique()
     return torch.stack([keys // max(num_verts, 1), keys % max(num_verts, 1)], 1)
 
 
 def face_edges(faces: Tensor, edges: Tensor, num_verts: int) -> Tensor:
     """(F, 3) which of the `mesh_edges` lies along each side, from corner i to the next; -1 for none."""
-    keys, real = _sides(faces, num_verts)
-    return torch.where(real, torch.searchsorted(edges[:, 0] * num_verts + edges[:, 1], keys.contiguous()), -1)
+    keys, is_edge = _sides(faces, num_verts)
+    return torch.where(
+        is_edge, torch.searchsorted(edges[:, 0] * num_verts + edges[:, 1], keys.contiguous()), -1
+    )
 
 
 def _sides(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.portable.vectors import TILE, distances, tiles_at_once
+from workbench.portable.vectors import TILE, distances, tile_multiplier
 
 
 def build_index(points: Tensor, valid: Tensor | None) -> object:
@@ -36,7 +36,7 @@ def search(
     (items, queries, _), count = query.shape, points.shape[1]
     dists = query.new_full((items, queries, k), torch.inf)
     idx = torch.full_like(dists, -1, dtype=torch.int64)
-    rows = max(TILE * tiles_at_once(query.device) // count, 1)
+    rows = max(TILE * tile_multiplier(query.device) // count, 1)
     group, k = max(rows // queries, 1), min(k, count)
     for item in range(0, items, group):
         batch = slice(item, item + group)
@@ -53,7 +53,7 @@ def search(
 
 
 def _smallest(table: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's k smallest allowed entries. `topk` alone breaks ties as it likes."""
+    """Each row's k smallest allowed entries and their indices. `topk` alone would break ties arbitrarily."""
     # Non-negative floats order as their bits do, and integers leave room above an overflowed distance.
     keys = table.view(torch.int32 if table.dtype == torch.float32 else torch.int64)
     keys = keys.masked_fill(~allowed, torch.iinfo(keys.dtype).max)

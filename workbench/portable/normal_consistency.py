@@ -39,13 +39,13 @@ def normal_consistency(
     entries = torch.cat([normals, usable.to(verts.dtype)], -1).expand(*sides.shape[:-1], 4).flatten(-3, -2)
     sums = verts.new_zeros((*verts.shape[:-2], num_edges, 4)).index_add_(-2, side_edges, entries)
     sums = torch.where(usable, sums.index_select(-2, side_edges).unflatten(-2, (-1, 3)), 0)
-    sharing = sums[..., 3:].clamp(min=1)
-    deviations = normals - sums[..., :3] / sharing
-    costs = (sharing * deviations * deviations).sum((-2, -1))
+    face_counts = sums[..., 3:].clamp(min=1)
+    deviations = normals - sums[..., :3] / face_counts
+    costs = (face_counts * deviations * deviations).sum((-2, -1))
 
     # Deviations add up to zero at each edge, so the mean's own derivative drops out.
-    turn = (2 * sharing * deviations).sum(-2, keepdim=True)
-    turn = (turn - normals * dot(normals, turn)[..., None]) / length / size
-    shares = cross(turn, sides.roll(-1, -2)).flatten(-3, -2)
-    gradient = verts.new_zeros(verts.shape).index_add_(-2, corners, shares)
-    return torch.stack([costs, (sharing - 1).sum((-2, -1))]), gradient
+    grad_normals = (2 * face_counts * deviations).sum(-2, keepdim=True)
+    grad_normals = (grad_normals - normals * dot(normals, grad_normals)[..., None]) / length / size
+    grad_corners = cross(grad_normals, sides.roll(-1, -2)).flatten(-3, -2)
+    gradient = verts.new_zeros(verts.shape).index_add_(-2, corners, grad_corners)
+    return torch.stack([costs, (face_counts - 1).sum((-2, -1))]), gradient

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.portable.eigen import eigh
-from workbench.portable.vectors import TILE, at_neighbors, tiles_at_once
+from workbench.portable.vectors import TILE, gather_neighbors, tile_multiplier
 
 
 def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
@@ -13,17 +13,19 @@ def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         Unit normals (N, P, D) of either sign, and the two least variances (N, P, 2) as shares of the total.
     """
-    rows = max(TILE * tiles_at_once(points.device) // (len(idx) * idx.shape[-1] * points.shape[-1]), 1)
+    rows = max(TILE * tile_multiplier(points.device) // (len(idx) * idx.shape[-1] * points.shape[-1]), 1)
     parts = zip(points.split(rows, 1), idx.split(rows, 1), strict=True)
-    variances, axes = eigh(torch.cat([_covariances(points, centers, own) for centers, own in parts], 1))
+    variances, axes = eigh(
+        torch.cat([_covariances(points, centers, chunk_idx) for centers, chunk_idx in parts], 1)
+    )
     return axes[..., 0].contiguous(), variances[..., :2].contiguous()
 
 
 def _covariances(points: Tensor, centers: Tensor, idx: Tensor) -> Tensor:
-    """With a trace of 1, or 0 for points that coincide."""
-    real = idx[..., None] >= 0
-    offsets = torch.where(real, at_neighbors(points, idx) - centers[:, :, None], 0)
+    """The neighborhoods' covariances, scaled to a trace of 1; 0 for points that coincide."""
+    valid = idx[..., None] >= 0
+    offsets = torch.where(valid, gather_neighbors(points, idx) - centers[:, :, None], 0)
     offsets = offsets / offsets.abs().amax((2, 3), keepdim=True)  # Or squares could underflow.
-    centered = torch.where(real, offsets - offsets.sum(2, keepdim=True) / real.sum(2, keepdim=True), 0)
+    centered = torch.where(valid, offsets - offsets.sum(2, keepdim=True) / valid.sum(2, keepdim=True), 0)
     products = centered.mT @ centered
     return (products / products.diagonal(0, -2, -1).sum(-1)[..., None, None]).nan_to_num(0, 0, 0)

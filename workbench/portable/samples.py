@@ -27,9 +27,9 @@ def place_samples(
     missing = local[..., None] < 0
     corners = faces[(local + offsets[:-1, None]) * (local >= 0)]
     triangles = clouds[torch.arange(len(clouds), device=verts.device)[:, None, None, None], corners]
-    # A stand-in with an area keeps the arithmetic free of NaN, which `trace_nan` would report.
-    stand_in = torch.eye(3, dtype=verts.dtype, device=verts.device)
-    triangles = torch.where(missing[..., None], stand_in, triangles)
+    # A placeholder with an area keeps the arithmetic free of NaN, which `trace_nan` would report.
+    placeholder = torch.eye(3, dtype=verts.dtype, device=verts.device)
+    triangles = torch.where(missing[..., None], placeholder, triangles)
 
     _, u, v = draws.reshape(corners.shape).to(verts.dtype).split(1, -1)
     rest = 1 - u - v
@@ -41,12 +41,12 @@ def place_samples(
     normals = cross(b - a, c - a)
     normals = (normals / dot(normals, normals).sqrt()[..., None]).to(verts.dtype)
 
-    def finished(values: Tensor, filler: float) -> Tensor:
+    def fill_missing(values: Tensor, filler: float) -> Tensor:
         return values.view(draws.shape).masked_fill(picked[..., None] < 0, filler)
 
     return (
-        finished(points, torch.nan),
-        finished(torch.cat([rest.abs(), u, v], -1), torch.nan),
-        finished(normals, torch.nan),
-        finished(corners, -1),
+        fill_missing(points, torch.nan),
+        fill_missing(torch.cat([rest.abs(), u, v], -1), torch.nan),
+        fill_missing(normals, torch.nan),
+        fill_missing(corners, -1),
     )

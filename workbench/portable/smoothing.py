@@ -46,9 +46,9 @@ def _entries(
     """Flat rows, columns and weights. Entries past the last offset go to a spare vertex of their item."""
     offsets, neighbors, edge_ids = adjacency
     items, count, _ = x.shape
-    places = torch.arange(neighbors.shape[1], device=x.device).repeat(len(offsets), 1)
+    positions = torch.arange(neighbors.shape[1], device=x.device).repeat(len(offsets), 1)
     first = torch.arange(items, device=x.device)[:, None] * (count + 1)
-    rows = first + torch.searchsorted(offsets.contiguous(), places, right=True) - 1
+    rows = first + torch.searchsorted(offsets.contiguous(), positions, right=True) - 1
     if weights is None:
         return rows.flatten(), (first + neighbors).flatten(), x.new_ones(rows.numel())
     entries = weights.expand(items, -1).gather(1, edge_ids.long().expand(items, -1))
@@ -59,11 +59,11 @@ def _sums(
     x: Tensor, rows: Tensor, columns: Tensor, weights: Tensor, *, inverse_distance: bool
 ) -> tuple[Tensor, Tensor]:
     flat = torch.nn.functional.pad(x, (0, 0, 0, 1)).flatten(0, 1)
-    gaps = flat.index_select(0, columns) - flat.index_select(0, rows)
+    differences = flat.index_select(0, columns) - flat.index_select(0, rows)
     if inverse_distance:
-        squared = dot(gaps, gaps)
+        squared = dot(differences, differences)
         lengths = squared.sqrt().masked_fill(squared <= torch.finfo(x.dtype).tiny, torch.inf)
         weights = weights / lengths
-    sums = torch.zeros_like(flat).index_add_(0, rows, weights[:, None] * gaps)
+    sums = torch.zeros_like(flat).index_add_(0, rows, weights[:, None] * differences)
     totals = flat.new_zeros(len(flat)).index_add_(0, rows, weights)
     return sums.view(len(x), -1, 3)[:, :-1].contiguous(), totals.view(len(x), -1)[:, :-1]

@@ -7,8 +7,8 @@ from torch import Tensor
 TILE = 1 << 21
 
 
-def tiles_at_once(device: torch.device) -> int:
-    """A CPU wants its temporaries in the cache. An accelerator wants few launches."""
+def tile_multiplier(device: torch.device) -> int:
+    """How many `TILE`s a temporary may hold: a CPU needs it in the cache, and a GPU needs few launches."""
     return 1 if device.type == "cpu" else 8
 
 
@@ -37,6 +37,6 @@ def has_area(squared_cross: Tensor, ab: Tensor, ac: Tensor, flatness: float) -> 
     return squared_cross > size * size
 
 
-def at_neighbors(values: Tensor, idx: Tensor) -> Tensor:
+def gather_neighbors(values: Tensor, idx: Tensor) -> Tensor:
     """The rows (N, M, k, ...) of `values` (N, P, ...) at `idx` (N, M, k). An index of -1 reads any row."""
     return values[torch.arange(len(idx), device=idx.device)[:, None, None], idx.clamp(min=0)]

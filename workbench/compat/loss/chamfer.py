@@ -12,20 +12,20 @@ from workbench.compat._arguments import (
     as_padded,
     check_tensor,
     is_pointclouds,
-    speaking_as,
-    within,
+    length_mask,
+    translate_errors,
 )
-from workbench.dispatch.indexing import take_or_zero
+from workbench.dispatch.indexing import take_rows_or_zero
 from workbench.ops import knn
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
-from workbench.ops.numerics import direction, dot, safe_divisor
+from workbench.ops.numerics import dot, safe_divisor, safe_unit
 from workbench.ops.options import Metric, compute_dtype
 
 _NAME = "chamfer_distance"
 
 
-class _Side(NamedTuple):
+class _CloudArg(NamedTuple):
     name: str
     points: Tensor
     lengths: Tensor | None
@@ -69,7 +69,7 @@ def chamfer_distance(
     """
     _check_reductions(batch_reduction, point_reduction)
     metric = as_metric(_NAME, norm)
-    a, b = _as_side("x", x, x_lengths, x_normals), _as_side("y", y, y_lengths, y_normals)
+    a, b = _as_cloud_arg("x", x, x_lengths, x_normals), _as_cloud_arg("y", y, y_lengths, y_normals)
     check_tensor(_NAME, "y", b.points, len(a.points), "P2", a.points.shape[2])
     given, paired = x_normals is not None or y_normals is not None, _have_normals(a, b)
     if point_reduction == "max" and (given or paired):
@@ -78,10 +78,10 @@ def chamfer_distance(
         warnings.warn(f"{_NAME}: only one cloud has normals, so there is no loss for them.", stacklevel=2)
     factors = None if weights is None else _as_weights(weights, a.points, b.points)
 
-    sides = [a] if single_directional else [a, b]
-    costs = [_costs(side, other, metric, abs_cosine) for side, other in zip(sides, (b, a), strict=False)]
+    clouds = [a] if single_directional else [a, b]
+    costs = [_costs(cloud, other, metric, abs_cosine) for cloud, other in zip(clouds, (b, a), strict=False)]
     losses = [
-        _reduced([cost[term] for cost in costs], sides, factors, batch_reduction, point_reduction)
+        _reduced([cost[term] for cost in costs], clouds, factors, batch_reduction, point_reduction)
         for term in range(1 + paired)
     ]
     return losses[0], losses[1] if paired else None
@@ -96,7 +96,7 @@ def _check_reductions(batch: str | None, point: str | None) -> None:
         raise ValueError(f"{_NAME}: point_reduction=None needs batch_reduction=None too.")
 
 
-def _as_side(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor | None) -> _Side:
+def _as_cloud_arg(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor | None) -> _CloudArg:
     if is_pointclouds(clouds):
         if lengths is not None or normals is not None:
             warnings.warn(
@@ -109,11 +109,11 @@ def _as_side(name: str, clouds: Clouds, lengths: Tensor | None, normals: Tensor 
     if normals is not None:
         check_tensor(_NAME, f"{name}_normals", normals, *points.shape[:2], "D")
         normals = normals.to(compute_dtype(points, normals))
-        normals = direction(masked(normals, within(lengths, points.shape[1]), 1))
-    return _Side(name, points, lengths, normals)
+        normals = safe_unit(masked(normals, length_mask(lengths, points.shape[1]), 1))
+    return _CloudArg(name, points, lengths, normals)
 
 
-def _have_normals(a: _Side, b: _Side) -> bool:
+def _have_normals(a: _CloudArg, b: _CloudArg) -> bool:
     if a.normals is None or b.normals is None:
         return False
     check_tensor(_NAME, "y_normals", b.normals, "N", "P2", a.normals.shape[2])
@@ -129,37 +129,42 @@ def _as_weights(weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return guard.finish(weights, 1)
 
 
-def _costs(a: _Side, b: _Side, metric: Metric, abs_cosine: bool) -> list[Tensor]:
+def _costs(a: _CloudArg, b: _CloudArg, metric: Metric, abs_cosine: bool) -> list[Tensor]:
     """(N, P) each point's distance from the other cloud and, if there are normals, their cost."""
     names = {"query": a.name, "points": b.name}
     names |= {f"{ours}_lengths": f"{theirs}_lengths" for ours, theirs in names.items()}
-    with speaking_as(_NAME, "chamfer", **names):
+    with translate_errors(_NAME, "chamfer", **names):
         found = knn(a.points, b.points, 1, metric=metric, query_lengths=a.lengths, points_lengths=b.lengths)
     dists = masked(found.dists, found.mask)[..., 0]
     if a.normals is None or b.normals is None:
         return [dists]
-    cosines = dot(a.normals, take_or_zero(b.normals, found.idx[..., 0]))
-    return [dists, masked(1 - (cosines.abs() if abs_cosine else cosines), within(a.lengths, dists.shape[1]))]
+    cosines = dot(a.normals, take_rows_or_zero(b.normals, found.idx[..., 0]))
+    return [
+        dists,
+        masked(1 - (cosines.abs() if abs_cosine else cosines), length_mask(a.lengths, dists.shape[1])),
+    ]
 
 
 def _reduced(
-    costs: list[Tensor], sides: list[_Side], weights: Tensor | None, batch: str | None, point: str | None
+    costs: list[Tensor], clouds: list[_CloudArg], weights: Tensor | None, batch: str | None, point: str | None
 ) -> Tensor | tuple[Tensor, ...]:
     """One term's loss, from its costs (N, P) in each direction."""
     if weights is not None:
         costs = [cost * weights[:, None] for cost in costs]
     if point is None:
         return costs[0] if len(costs) == 1 else tuple(costs)
-    each = torch.stack([_over_points(c, side.lengths, point) for c, side in zip(costs, sides, strict=True)])
+    each = torch.stack(
+        [_over_points(c, cloud.lengths, point) for c, cloud in zip(costs, clouds, strict=True)]
+    )
     losses = each.amax(0) if point == "max" else each.sum(0)
     if batch == "mean":
         return losses.sum() / (max(len(losses), 1) if weights is None else safe_divisor(weights.sum()))
     return losses if batch is None else losses.sum()
 
 
-def _over_points(costs: Tensor, lengths: Tensor | None, how: str) -> Tensor:
-    if how == "sum" or costs.shape[1] == 0:
+def _over_points(costs: Tensor, lengths: Tensor | None, reduction: str) -> Tensor:
+    if reduction == "sum" or costs.shape[1] == 0:
         return costs.sum(1)
-    if how == "max":
+    if reduction == "max":
         return costs.max(1).values
     return costs.mean(1) if lengths is None else costs.sum(1) / safe_divisor(lengths)

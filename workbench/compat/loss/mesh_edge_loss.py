@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from workbench.compat._arguments import check_tensor, speaking_as
-from workbench.compat._batches import as_batch, no_loss, occupied, with_stand_ins
+from workbench.compat._arguments import check_tensor, translate_errors
+from workbench.compat._batches import as_batch, has_faces_by_mesh, with_placeholder_faces, zero_loss
 from workbench.compat._triangles import validated
-from workbench.dispatch.indexing import sum_into
+from workbench.dispatch.indexing import scatter_sum
 from workbench.dispatch.smoothing import edge_vectors
 from workbench.mesh import MeshBatch
 from workbench.ops import edge_loss
@@ -25,22 +25,24 @@ def mesh_edge_loss(meshes: Any, target_length: float | Tensor = 0.0) -> Tensor:
     `meshes.edges_packed()`, and then gets a gradient.
     """
     batch = as_batch(_NAME, meshes)
-    if not any(occupied(batch)):
-        return no_loss(batch)
+    if not any(has_faces_by_mesh(batch)):
+        return zero_loss(batch)
     if isinstance(target_length, Tensor):
-        return _towards(batch, target_length)
-    filled, real = with_stand_ins(batch)
-    with speaking_as(_NAME, "edge_loss"):
+        return _loss_with_tensor_target(batch, target_length)
+    filled, real = with_placeholder_faces(batch)
+    with translate_errors(_NAME, "edge_loss"):
         losses = edge_loss(filled, target_length=target_length, reduction="none")
     return masked(losses, real).mean(-1)
 
 
-def _towards(batch: MeshBatch, lengths: Tensor) -> Tensor:
+def _loss_with_tensor_target(batch: MeshBatch, lengths: Tensor) -> Tensor:
     guard, surface = validated(_NAME, batch)
     edges, count = MeshGraph(surface).edges, surface.verts.shape[-2]
     if lengths.numel() != 1:
         check_tensor(_NAME, "target_length", lengths, len(edges))
     vectors, real = edge_vectors(surface.verts, edges), edges[:, 0] != edges[:, 1]
     errors = masked((length(vectors) - lengths.to(vectors).flatten()).square(), real)
-    totals, counts = (surface.sum_over_verts(sum_into(x, edges[:, 0], count)) for x in (errors, real.long()))
+    totals, counts = (
+        surface.sum_over_verts(scatter_sum(x, edges[:, 0], count)) for x in (errors, real.long())
+    )
     return guard.finish(totals / safe_divisor(counts), 0).mean(-1)

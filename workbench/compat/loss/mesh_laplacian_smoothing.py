@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from workbench.compat._batches import as_batch, no_loss, occupied
+from workbench.compat._batches import as_batch, has_faces_by_mesh, zero_loss
 from workbench.compat._triangles import reciprocal, sum_at_verts, triangles_of, validated
 from workbench.ops.graph import MeshGraph
 from workbench.ops.numerics import length, safe_divisor
@@ -25,16 +25,18 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
     """
     check_choice(_NAME, "method", method, ("uniform", "cot", "cotcurv"))
     batch = as_batch(_NAME, meshes)
-    if not any(occupied(batch)):
-        return no_loss(batch)
+    if not any(has_faces_by_mesh(batch)):
+        return zero_loss(batch)
     guard, surface = validated(_NAME, batch)
     graph = MeshGraph(surface)
     if method == "uniform":
-        weights, totals = None, graph.totals(None).to(surface.verts.dtype)
+        weights, totals = None, graph.weighted_degrees(None).to(surface.verts.dtype)
     else:
         triangles = triangles_of(surface)
         weights = graph.sum_over_sides(triangles.cotangents()).detach()
-        totals = graph.totals(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
-    offsets = graph.pulls(surface.verts, weights) * reciprocal(totals.detach())[..., None]
+        totals = (
+            graph.weighted_degrees(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
+        )
+    offsets = graph.laplacian(surface.verts, weights) * reciprocal(totals.detach())[..., None]
     losses = surface.sum_over_verts(length(offsets)) / safe_divisor(batch.num_verts)
     return guard.finish(losses, 0).mean(-1)

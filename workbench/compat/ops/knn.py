@@ -11,10 +11,10 @@ from workbench.compat._arguments import (
     as_metric,
     as_padded,
     check_tensor,
-    speaking_as,
-    within,
+    length_mask,
+    translate_errors,
 )
-from workbench.dispatch.indexing import take_or_zero
+from workbench.dispatch.indexing import take_rows_or_zero
 from workbench.mesh.tensors import as_indices
 from workbench.ops import knn
 from workbench.ops.guard import NanGuard
@@ -63,7 +63,7 @@ def knn_points(
     metric = as_metric("knn_points", norm)
     if version not in (-1, 0, 1, 2, 3):
         raise ValueError(f"knn_points: version must be -1, 0, 1, 2 or 3, not {version!r}.")
-    with speaking_as("knn_points", "knn", **SEARCH_NAMES):
+    with translate_errors("knn_points", "knn", **SEARCH_NAMES):
         dists, idx = knn(p1, p2, K, metric=metric, query_lengths=lengths1, points_lengths=lengths2)
     if lengths1 is not None or lengths2 is not None or p2.shape[1] < K:
         dists, idx = masked(dists, idx >= 0), idx.clamp(min=0)
@@ -83,11 +83,11 @@ def knn_gather(x: Clouds, idx: Tensor, lengths: Tensor | None = None) -> Tensor:
         guard.raise_or_mark_items((lengths < 0) | (lengths > count), "length", "lengths", size=count)
     elif count < columns:
         lengths = idx.new_full((len(x),), count)
-    if (real := within(lengths, columns)) is not None:
-        idx = torch.where(real[:, None], idx, -1)
-    wanted = idx.flatten(1)
-    if not guard.is_known_within(wanted, -2, count):
-        stray = (wanted < -1) | (wanted >= count)
-        guard.raise_if_any(stray, "index", "idx", size=count)
-        wanted = torch.where(stray, -1, wanted)
-    return take_or_zero(x, guard.finish(wanted, 1)).unflatten(1, idx.shape[1:])
+    if (unpadded := length_mask(lengths, columns)) is not None:
+        idx = torch.where(unpadded[:, None], idx, -1)
+    flat_idx = idx.flatten(1)
+    if not guard.is_known_within(flat_idx, -2, count):
+        out_of_range = (flat_idx < -1) | (flat_idx >= count)
+        guard.raise_if_any(out_of_range, "index", "idx", size=count)
+        flat_idx = torch.where(out_of_range, -1, flat_idx)
+    return take_rows_or_zero(x, guard.finish(flat_idx, 1)).unflatten(1, idx.shape[1:])

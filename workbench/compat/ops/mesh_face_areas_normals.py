@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from workbench.compat._triangles import as_single, triangles_of, validated
+from workbench.compat._triangles import as_single_mesh, triangles_of, validated
 
 
 def mesh_face_areas_normals(verts: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
@@ -14,6 +14,6 @@ def mesh_face_areas_normals(verts: Tensor, faces: Tensor) -> tuple[Tensor, Tenso
         tensor([6.])
     """
     name = "mesh_face_areas_normals"
-    guard, surface = validated(name, as_single(name, verts, faces))
+    guard, surface = validated(name, as_single_mesh(name, verts, faces))
     triangles = triangles_of(surface)
     return guard.finish(triangles.areas, 1), guard.finish(triangles.normals, 2)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from workbench.compat._arguments import speaking_as
-from workbench.compat._batches import AnyMeshes, as_batch, like
+from workbench.compat._arguments import translate_errors
+from workbench.compat._batches import AnyMeshes, as_batch, meshes_like
 from workbench.ops import taubin_smooth
 from workbench.ops.options import compute_dtype
 
@@ -19,6 +19,6 @@ def taubin_smoothing(
     batch = as_batch("taubin_smoothing", meshes)
     if isinstance(mu, int | float) and mu > 0:  # PyTorch3D allows it, and we do for a tensor.
         mu = torch.tensor(mu, dtype=compute_dtype(batch.verts))
-    with speaking_as("taubin_smoothing", "taubin_smooth", lam="lambd", steps="num_iter"):
+    with translate_errors("taubin_smoothing", "taubin_smooth", lam="lambd", steps="num_iter"):
         smoothed = taubin_smooth(batch, lam=lambd, mu=mu, steps=num_iter, weighting="inverse_distance")
-    return like(meshes, smoothed)
+    return meshes_like(meshes, smoothed)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.compat._arguments import Clouds, as_padded, speaking_as
+from workbench.compat._arguments import Clouds, as_padded, translate_errors
 from workbench.ops import farthest_points, gather
 from workbench.ops.options import as_count
 
@@ -34,7 +34,7 @@ def sample_farthest_points(
     if random_start_point:
         draws = torch.rand(len(points), dtype=widest_float(points.device), device=points.device)
         start = (draws * (points.shape[1] if lengths is None else lengths)).long()
-    with speaking_as(_NAME, "farthest_points"):
+    with translate_errors(_NAME, "farthest_points"):
         idx = farthest_points(points, max([0, *counts]), start=start, lengths=lengths)
     if len(counts) > 1:
         columns = torch.arange(idx.shape[1], device=idx.device)

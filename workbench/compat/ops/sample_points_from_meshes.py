@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.compat._arguments import speaking_as
-from workbench.compat._batches import as_batch, occupied, with_stand_ins
+from workbench.compat._arguments import translate_errors
+from workbench.compat._batches import as_batch, has_faces_by_mesh, with_placeholder_faces
 from workbench.mesh import MeshBatch
 from workbench.ops import Samples, sample_surface
 from workbench.ops.masks import masked
@@ -28,15 +28,15 @@ def sample_points_from_meshes(
         ValueError: Every mesh is empty; or one has a non-finite vertex, a bad index, or faces but no area.
     """
     batch = as_batch(_NAME, meshes)
-    if not any(occupied(batch)):
+    if not any(has_faces_by_mesh(batch)):
         raise ValueError(f"{_NAME}: the meshes are empty, so there is no surface to sample.")
     if return_textures and getattr(meshes, "textures", None) is None:
         raise ValueError(
             f"{_NAME}: these meshes have no textures, and those of workbench.compat never do. Pass "
             "PyTorch3D's own Meshes, or use wb.sample_surface(mesh, n).interpolate(colors)."
         )
-    filled, real = with_stand_ins(batch)
-    with speaking_as(_NAME, "sample_surface", n="num_samples"):
+    filled, real = with_placeholder_faces(batch)
+    with translate_errors(_NAME, "sample_surface", n="num_samples"):
         samples = sample_surface(filled, num_samples)
     results = [samples.points]
     if return_normals:

@@ -11,7 +11,7 @@ from torch import Tensor
 from workbench.compat._arguments import check_tensor
 from workbench.mesh.tensors import as_floats, joined
 from workbench.mesh.topology import Segments
-from workbench.ops.cloud import pad
+from workbench.ops.cloud import packed_to_padded
 from workbench.ops.options import as_count
 
 
@@ -53,7 +53,7 @@ def padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
     longest = max([0, *counts])
     if sum(counts) == longest * len(counts):
         return rows.unflatten(-2, (len(counts), longest))
-    return pad(rows, Segments.of(counts, rows.device))
+    return packed_to_padded(rows, Segments.of(counts, rows.device))
 
 
 def unpadded(values: Tensor, counts: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.compat._arguments import as_faces, check_tensor
-from workbench.compat._batches import BatchHolder, as_batch, occupied, wants_gradient
+from workbench.compat._batches import BatchHolder, as_batch, has_faces_by_mesh, wants_gradient
 from workbench.compat._triangles import Triangles, sum_at_verts, triangles_of, validated
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import (
@@ -26,12 +26,12 @@ from workbench.compat.structures._layouts import (
 )
 from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import face_edges, mesh_graph
-from workbench.dispatch.indexing import sum_into
+from workbench.dispatch.indexing import scatter_sum
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
-from workbench.ops.numerics import direction
+from workbench.ops.numerics import safe_unit
 from workbench.ops.options import as_count
 from workbench.torch_internals import GetAttrKey, register_pytree_node
 
@@ -109,7 +109,7 @@ class Meshes(BatchHolder):
         return self._batch.num_faces > 0
 
     def isempty(self) -> bool:
-        return not any(occupied(self._batch))
+        return not any(has_faces_by_mesh(self._batch))
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -197,7 +197,7 @@ class Meshes(BatchHolder):
 
     def num_edges_per_mesh(self) -> Tensor:
         owners = self.edges_packed_to_mesh_idx()
-        return sum_into(torch.ones_like(owners), owners, len(self))
+        return scatter_sum(torch.ones_like(owners), owners, len(self))
 
     def laplacian_packed(self) -> Tensor:
         """`ops.laplacian` of the packed mesh: sparse (V, V)."""
@@ -210,7 +210,7 @@ class Meshes(BatchHolder):
         guard, surface = validated("verts_normals_packed", self._batch)
         triangles = triangles_of(replace(surface, verts=scaled_verts(surface, mesh_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
-        return guard.finish(direction(sums).contiguous(), 2)
+        return guard.finish(safe_unit(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
         return listed(self.verts_normals_packed(), self._vertex_items().counts)

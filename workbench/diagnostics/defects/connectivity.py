@@ -8,7 +8,7 @@ from torch import Tensor
 from workbench.checks import invalid_faces
 from workbench.diagnostics.defects.components import components, first_of, narrowest, two_coloring
 from workbench.dispatch import kernels
-from workbench.dispatch.backends import requested, requesting
+from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.dispatch.modes import is_transforming
 
 _LONGEST_WALK = 9
@@ -218,7 +218,7 @@ class Connectivity:
             return faces[:, :2], faces
         # Not the operators, which would also build an adjacency and cache it against the faces.
         # Inside a `torch.func` transform, tensors have no memory that a compiled kernel could read.
-        with requesting("portable" if is_transforming() else requested()):
+        with force_backend("portable" if is_transforming() else forced_backend()):
             edges = kernels.mesh_edges(faces, self.num_verts)
             return edges, kernels.face_edges(faces, edges, self.num_verts)
 

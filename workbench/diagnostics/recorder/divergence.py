@@ -11,7 +11,7 @@ from workbench.checkpoints import State
 from workbench.checks import counted, nonfinite_points, preview
 from workbench.diagnostics.recorder.explosion import Baseline, ExplosionDetector
 from workbench.diagnostics.recorder.history import RecordedStep
-from workbench.dispatch.indexing import sum_into
+from workbench.dispatch.indexing import scatter_sum
 from workbench.mesh import Mesh, MeshBatch
 
 # The measures of a step that can explode, and what a message calls each.
@@ -221,7 +221,7 @@ def _describe_nonfinite_rows(mesh: Mesh | MeshBatch, values: Tensor, singular: s
     mask = nonfinite_points(values)
     if isinstance(mesh, MeshBatch):
         segments = mesh.segments()[0]
-        counts = sum_into(mask.long(), segments.owners, len(segments.counts))
+        counts = scatter_sum(mask.long(), segments.owners, len(segments.counts))
         item, *other_items = counts.movedim(-1, 0).nonzero().tolist()
         item_mask = mask[tuple(item[1:])].narrow(0, *segments.span(item[0]))
     else:

@@ -17,7 +17,7 @@ from workbench.diagnostics.repair.draft import Actions, Draft
 from workbench.diagnostics.repair.fixes import FIXES, apply_fixes, in_order
 from workbench.diagnostics.repair.outcome import batch_table, mesh_table
 from workbench.diagnostics.table import Table
-from workbench.dispatch.backends import requested, requesting
+from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.topology import Segments
 from workbench.torch_internals import register_pytree_node
@@ -115,8 +115,8 @@ def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaire
     """
     keys, whole = _chosen(fix), as_mesh(mesh)
     # The edits are worked out on the CPU: they branch on values at every step, and need float64.
-    backend = None if requested() == "cuda" else requested()
-    with nullcontext() if torch.get_default_device() == _CPU else _CPU, requesting(backend):
+    backend = None if forced_backend() == "cuda" else forced_backend()
+    with nullcontext() if torch.get_default_device() == _CPU else _CPU, force_backend(backend):
         return _repair(whole, keys)
 
 
