@@ -11,7 +11,7 @@ from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_factors
 from workbench.ops.cloud import Cloud, PointsArg, PointsLike, as_points_pair, broadcasts_to, validate_points
 from workbench.ops.fused_chamfer import fused_chamfer
-from workbench.ops.guard import NanGuard
+from workbench.ops.guard import JUST_BELOW_ZERO, NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.neighbors import neighbor_distances, search_kernel
 from workbench.ops.numerics import safe_divisor
@@ -105,9 +105,8 @@ def chamfer(
     y_to_x = _one_way(guard, y_cloud, x_cloud, metric, point_reduction, y_factors)
     if point_reduction == "none":
         return guard.finish(x_to_y, 1), guard.finish(y_to_x, 1)
-    return guard.reduce(
-        torch.maximum(x_to_y, y_to_x) if point_reduction == "max" else x_to_y + y_to_x, reduction
-    )
+    losses = torch.maximum(x_to_y, y_to_x) if point_reduction == "max" else x_to_y + y_to_x
+    return guard.reduce(losses, reduction)
 
 
 def f_score(
@@ -132,14 +131,11 @@ def f_score(
     guard = NanGuard("f_score", nan_policy)
     threshold = as_number("f_score", "threshold", threshold, minimum=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
+    pair = as_points_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths))
     with guard.deferred_checks():
-        x_cloud, y_cloud = _validate_both(
-            guard, as_points_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths))
-        )
-    precision, recall = (
-        _fraction_within(guard, x_cloud, y_cloud, threshold),
-        _fraction_within(guard, y_cloud, x_cloud, threshold),
-    )
+        x_cloud, y_cloud = _validate_both(guard, pair)
+    precision = _fraction_within(guard, x_cloud, y_cloud, threshold)
+    recall = _fraction_within(guard, y_cloud, x_cloud, threshold)
     return guard.reduce(2 * precision * recall / safe_divisor(precision + recall), reduction)
 
 
@@ -163,9 +159,8 @@ def _one_way(
 ) -> Tensor:
     """The distance from each query to the nearest of `points`, weighted and reduced over the queries."""
     found = search_kernel(query, points, 1, metric, on_host=guard.has_extreme_scale)
-    dists = masked(
-        neighbor_distances(query, points, found, metric, points.raw.shape[-2] > 0)[..., 0], query.valid
-    )
+    dists = neighbor_distances(query, points, found, metric, is_complete=points.raw.shape[-2] > 0)
+    dists = masked(dists[..., 0], query.valid)
     if factors is not None:
         dists = dists * factors
     if point_reduction == "none":
@@ -193,7 +188,7 @@ def _as_weights(
         )
     factors = converted.to(cloud.raw.device, torch.promote_types(converted.dtype, cloud.raw.dtype))
     factors = masked(factors.expand(*factors.shape[:-1], shape[-1]), cloud.valid)
-    if not guard.is_known_within(factors, -5e-324):
+    if not guard.is_known_within(factors, JUST_BELOW_ZERO):
         finite = factors.detach().isfinite()
         negative = finite & (factors.detach() < 0)
         guard.raise_or_mark(negative if guard.policy == "omit" else negative | ~finite, "weights", name)

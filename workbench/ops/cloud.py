@@ -185,9 +185,8 @@ def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = F
     if points.lengths is not None:
         count = coords.shape[-2]
         lengths = points.lengths.expand(coords.shape[:-2])
-        guard.raise_or_mark_items(
-            (lengths < 0) | (lengths > count), "length", points.lengths_name, size=count
-        )
+        out_of_range = (lengths < 0) | (lengths > count)
+        guard.raise_or_mark_items(out_of_range, "length", points.lengths_name, size=count)
         unpadded = torch.arange(count, device=coords.device) < lengths[..., None]
 
     def raise_nonfinite() -> None:

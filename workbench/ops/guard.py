@@ -19,6 +19,8 @@ from workbench.mesh.topology import Segments
 from workbench.ops.masks import fill_nan
 from workbench.ops.options import NAN_POLICIES, Reduction, check_choice
 
+JUST_BELOW_ZERO = -5e-324  # As a strict lower bound, it admits 0 and no negative number.
+
 
 class _DeferredCheck(NamedTuple):
     """A scalar on a device that must lie strictly between two bounds.

@@ -67,7 +67,7 @@ def knn(
         Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
     """
     guard = NanGuard("knn", nan_policy)
-    query_cloud, point_cloud = _validate_pair(guard, query, points, query_lengths, points_lengths)
+    query_cloud, point_cloud = _validate_pair(guard, query, points, (query_lengths, points_lengths))
     return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self)
 
 
@@ -92,7 +92,7 @@ def ball_query(
         tensor([[ 1,  0, -1]])
     """
     guard = NanGuard("ball_query", nan_policy)
-    query_cloud, point_cloud = _validate_pair(guard, query, points, query_lengths, points_lengths)
+    query_cloud, point_cloud = _validate_pair(guard, query, points, (query_lengths, points_lengths))
     return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self, as_radius(guard, radius))
 
 
@@ -101,13 +101,14 @@ def as_radius(guard: NanGuard, radius: float) -> float:
 
 
 def _validate_pair(
-    guard: NanGuard, query: PointsLike, points: PointsLike, *lengths: TensorLike | None
+    guard: NanGuard,
+    query: PointsLike,
+    points: PointsLike,
+    lengths: tuple[TensorLike | None, TensorLike | None],
 ) -> tuple[Cloud, Cloud]:
-    query_cloud, point_cloud = as_points_pair(
-        guard.function, ("query", "points"), (query, points), (lengths[0], lengths[1])
-    )
+    query_arg, points_arg = as_points_pair(guard.function, ("query", "points"), (query, points), lengths)
     with guard.deferred_checks():
-        return validate_points(guard, query_cloud, are_queries=True), validate_points(guard, point_cloud)
+        return validate_points(guard, query_arg, are_queries=True), validate_points(guard, points_arg)
 
 
 def find_neighbors(

@@ -15,7 +15,7 @@ from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import broadcast_batches, broadcasts_to
-from workbench.ops.guard import NanGuard
+from workbench.ops.guard import JUST_BELOW_ZERO, NanGuard
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
 from workbench.ops.options import NanPolicy, as_count
 from workbench.ops.sample_placement import (
@@ -162,7 +162,7 @@ def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tenso
     if surface.packed and batch[-1] != surface.batch[-1]:
         raise ValueError(f"sample_surface: uniforms has {batch[-1]} items, but the MeshBatch has 1.")
     draws = draws.to(device, widest_float(device))
-    if not guard.is_known_within(draws, -5e-324, 1):
+    if not guard.is_known_within(draws, JUST_BELOW_ZERO, 1):
         clamped = draws.nan_to_num().clamp(0, 1 - torch.finfo(draws.dtype).eps / 2)
         if guard.policy == "propagate":
             guard.mark_nan((clamped != draws).any((-2, -1)))
