@@ -64,7 +64,7 @@ def test_json_is_one_object_for_each_file(capsys):
     assert (absent["ok"], absent["error"]) == (False, "No such file or directory")
 
 
-def test_a_stray_file_is_named_but_fails_nothing(capsys):
+def test_a_file_without_geometry_is_named_but_fails_nothing(capsys):
     Path("other.txt").write_text("Scanned in May.")
     assert main(["check", "--json", "o*"]) == 0
     output, errors = capsys.readouterr()

@@ -7,7 +7,7 @@ import torch
 import workbench as wb
 from tests.diagnostics.solids import box, welded
 from tests.view.looking import MARKUP, click, names, press, text, trace, xyz
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects
 
 

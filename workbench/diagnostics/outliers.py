@@ -1,82 +1,104 @@
-"""What counts as far out, judged against the rest of the data and so the same at any scale."""
+"""Extreme outliers among points and among gradients.
+
+Each value is compared with the rest of the data, so the answers do not depend on the units.
+"""
 
 import torch
 from torch import Tensor
 
-# A far point is among the outermost tenth, and lies beyond an empty shell this many times wider than what
-# it encloses, or this many times farther out than the other nine tenths ...
-_GAP, _RATIO = 6.0, 30.0
-# ... or is among the outermost quarter, beyond a shell this wide.
-_GULF = 100.0
+# The thresholds of the three rules in `is_far_point`.
+_OUTER_TENTH_GAP = 6.0
+_OUTER_TENTH_RATIO = 30.0
+_OUTER_QUARTER_GAP = 100.0
 
-# An exploding gradient is this many times longer than three in four of the non-zero ones.
-_EXPLOSION = 100.0
+# A gradient is exploding if it is this many times longer than the upper quartile of the non-zero ones.
+_EXPLODING_RATIO = 100.0
 
 
-def far_points(points: Tensor) -> Tensor:
-    """Mask (P,) of the finite points (P, 3) so far out that a picture with them would not show the rest."""
-    nothing = torch.zeros(len(points), dtype=torch.bool, device=points.device)
+def is_far_point(points: Tensor) -> Tensor:
+    """Mask (P,) of the finite points (P, 3) that lie so far out that a plot with them would hide the rest.
+
+    The points are ranked by their radius: the Chebyshev distance from the median of each coordinate. A point
+    is far, and so is every point beyond it, if any of these holds:
+
+    - It is in the outermost tenth, and its radius is more than 6 times the next smaller one.
+    - It is in the outermost tenth, and its radius is more than 30 times the largest of the other nine tenths.
+    - It is in the outermost quarter, and its radius is more than 100 times the next smaller one.
+    """
+    none_far = torch.zeros(len(points), dtype=torch.bool, device=points.device)
     if len(points) < 3:
-        return nothing
+        return none_far
     # Halving first keeps differences finite right up to the largest float.
-    halves = (points / 2).T.contiguous()
+    coordinates = (points / 2).T.contiguous()
     # The median of a whole tensor, unlike that along a dimension, is allowed in deterministic mode.
-    spread = (halves - torch.stack([axis.median() for axis in halves])[:, None]).abs().amax(0)
-    # Points piled on the median (a depth camera's zeros) say nothing about the size.
-    spreads = spread[spread > 0]
-    if len(spreads) < 3 or spreads.max() / _GAP <= spreads.median():
-        return nothing
-    tail = spreads.topk(1 + max(1, len(spreads) // 4)).values.flip(0)
-    inner, outer = tail[:-1], tail[1:]
-    tenth = slice(-max(1, len(spreads) // 10), None)
-    beyond = outer / _GULF > inner
-    beyond[tenth] |= (outer[tenth] / _GAP > inner[tenth]) | (outer[tenth] / _RATIO > inner[tenth][0])
-    return spread > inner[beyond][0] if beyond.any() else nothing
+    center = torch.stack([axis.median() for axis in coordinates])
+    radii = (coordinates - center[:, None]).abs().amax(0)
+    # Points that lie on the median, such as a depth camera's zeros, say nothing about the size.
+    positive = radii[radii > 0]
+    if len(positive) < 3 or positive.max() / _OUTER_TENTH_GAP <= positive.median():
+        return none_far
+
+    largest = positive.topk(1 + max(1, len(positive) // 4)).values.flip(0)
+    inner, outer = largest[:-1], largest[1:]
+    tenth = slice(-max(1, len(positive) // 10), None)
+    is_far = outer / _OUTER_QUARTER_GAP > inner
+    is_far[tenth] |= outer[tenth] / _OUTER_TENTH_GAP > inner[tenth]
+    is_far[tenth] |= outer[tenth] / _OUTER_TENTH_RATIO > inner[tenth][0]
+    return radii > inner[is_far][0] if is_far.any() else none_far
 
 
-def far_points_by_item(points: Tensor, owners: Tensor) -> Tensor:
-    """`far_points` for many packed clouds at once. `owners` (P,) is the item of each point."""
-    halves = points / 2
+def is_far_point_packed(points: Tensor, batch: Tensor) -> Tensor:
+    """`is_far_point` for many clouds at once. `batch` (P,) is the cloud of each of the points (P, 3)."""
+    halved = points / 2
     medians = []
-    for axis in halves.T:
-        order, start, count = _ranked(axis, owners)
+    for axis in halved.T:
+        order, start, count = _sort_within_items(axis, batch)
         medians.append(axis[order][start + (count - 1) // 2])
-    spread = (halves - torch.stack(medians, 1)).abs().amax(1)
+    radii = (halved - torch.stack(medians, 1)).abs().amax(1)
 
-    ids = (spread > 0).nonzero()[:, 0]
-    order, start, count = _ranked(spread[ids], owners[ids])
-    rank = torch.arange(len(ids), device=ids.device) - start[order]
-    ids, start, count = ids[order], start[order], count[order]
-    outer = spread[ids]
+    point_ids = (radii > 0).nonzero()[:, 0]
+    order, start, count = _sort_within_items(radii[point_ids], batch[point_ids])
+    point_ids, start, count = point_ids[order], start[order], count[order]
+    rank = torch.arange(len(point_ids), device=point_ids.device) - start
+    outer = radii[point_ids]
     inner = outer.roll(1)
-    tenth, quarter = (count - (count // share).clamp(min=1) for share in (10, 4))
-    rest = outer[(start + tenth - 1).clamp(min=0)]
-    beyond = (rank >= quarter) & (outer / _GULF > inner)
-    beyond |= (rank >= tenth) & ((outer / _GAP > inner) | (outer / _RATIO > rest))
-    beyond &= count >= 3
-    # All that lies outside a far point is far too.
-    passed = beyond.cumsum(0)
-    return torch.zeros_like(spread, dtype=torch.bool).index_put_((ids,), passed > passed[start])
+    tenth_start = count - (count // 10).clamp(min=1)
+    quarter_start = count - (count // 4).clamp(min=1)
+    largest_of_rest = outer[(start + tenth_start - 1).clamp(min=0)]
+    is_far = (outer / _OUTER_TENTH_GAP > inner) | (outer / _OUTER_TENTH_RATIO > largest_of_rest)
+    is_far &= rank >= tenth_start
+    is_far |= (rank >= quarter_start) & (outer / _OUTER_QUARTER_GAP > inner)
+    is_far &= count >= 3
+    # Every point beyond a far point of the same cloud is far too.
+    far_count = is_far.cumsum(0)
+    return torch.zeros_like(radii, dtype=torch.bool).index_put_((point_ids,), far_count > far_count[start])
 
 
-def _ranked(values: Tensor, owners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The order by owner and then by value; and for each value, the start and length of its owner's run."""
+def _sort_within_items(values: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort values (N,) by their batch item, and within each item by size.
+
+    Returns:
+        The sorting order (N,). For each value, where its item starts (N,) in that order, and its length (N,).
+    """
     order = values.argsort()
-    counts = owners.bincount()
-    return order[owners[order].argsort(stable=True)], (counts.cumsum(0) - counts)[owners], counts[owners]
+    order = order[batch[order].argsort(stable=True)]
+    counts = batch.bincount()
+    starts = counts.cumsum(0) - counts
+    return order, starts[batch], counts[batch]
 
 
-def exploding(norms: Tensor, peers: Tensor) -> Tensor:
-    """Mask of the finite gradient norms that dwarf their `peers`, or whose square overflows in float32."""
-    finite = norms.isfinite()
-    moving = peers[peers.isfinite() & (peers > 0)].sort().values
-    if len(moving) == 0:
-        return torch.zeros_like(finite)
-    typical = moving[3 * (len(moving) - 1) // 4]
-    return finite & ((norms / _EXPLOSION > typical) | (norms > torch.finfo(torch.float32).max ** 0.5))
+def is_exploding(norms: Tensor, reference_norms: Tensor) -> Tensor:
+    """Mask of the finite gradient norms that far exceed the reference, or whose square overflows float32."""
+    is_finite = norms.isfinite()
+    reference = reference_norms[reference_norms.isfinite() & (reference_norms > 0)].sort().values
+    if len(reference) == 0:
+        return torch.zeros_like(is_finite)
+    upper_quartile = reference[3 * (len(reference) - 1) // 4]
+    square_overflows = norms > torch.finfo(torch.float32).max ** 0.5
+    return is_finite & ((norms / _EXPLODING_RATIO > upper_quartile) | square_overflows)
 
 
-def lengths(vectors: Tensor) -> Tensor:
-    """The lengths (...) of vectors (..., 3), without the overflow and underflow of a sum of squares."""
+def stable_norm(vectors: Tensor) -> Tensor:
+    """The detached lengths (...) of vectors (..., 3), with no overflow or underflow from squaring them."""
     x, y, z = vectors.detach().to(torch.promote_types(vectors.dtype, torch.float32)).unbind(-1)
     return x.hypot(y).hypot(z)

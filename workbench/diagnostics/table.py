@@ -7,28 +7,33 @@ from html import escape
 
 @dataclass(frozen=True)
 class Table:
-    """A title, rows of plain-text cells under a header, and closing lines.
+    """A title, rows of plain-text cells under a header, and a footer of one or more lines.
 
-    The last `prose` columns hold sentences. As text they get lines of their own, under their row.
+    Attributes:
+        wide_columns: How many of the last columns hold whole sentences. In text, each of their cells gets a
+            line of its own below its row.
     """
 
     title: str
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     footer: str = ""
-    prose: int = 0
+    wide_columns: int = 0
 
     def text(self) -> str:
-        split = len(self.header) - self.prose
-        rows = [[*map(printable, row)] for row in [self.header[:split], *self.rows]] if self.rows else []
-        widths = [max((len(row[column]) for row in rows), default=0) for column in range(split)]
+        """The table as aligned plain text. Without rows, the header is left out."""
         lines = [self.title]
-        for row in rows:
-            lines.append("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
-            lines += [f"      {self.header[column]}: {row[column]}" for column in range(split, len(row))]
+        if self.rows:
+            num_aligned = len(self.header) - self.wide_columns
+            rows = [[*map(printable, row)] for row in [self.header[:num_aligned], *self.rows]]
+            widths = [max(len(row[column]) for row in rows) for column in range(num_aligned)]
+            for row in rows:
+                lines.append("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+                lines += [f"      {self.header[i]}: {row[i]}" for i in range(num_aligned, len(row))]
         return "\n".join(filter(None, [*lines, self.footer]))
 
     def html(self) -> str:
+        """The table as an HTML fragment, with all its text escaped."""
         parts = [f"<p><strong>{escape(self.title)}</strong></p>"]
         if self.rows:
             body = "".join(_html_row("td", row) for row in self.rows)
@@ -39,10 +44,13 @@ class Table:
 
 def _html_row(tag: str, cells: Sequence[str]) -> str:
     # Jupyter's style sheet aligns cells to the right, which suits numbers but not sentences.
-    opening = f'<{tag} style="text-align:left;vertical-align:top">'
-    return "<tr>" + "".join(f"{opening}{escape(printable(cell))}</{tag}>" for cell in cells) + "</tr>"
+    opening_tag = f'<{tag} style="text-align:left;vertical-align:top">'
+    return "<tr>" + "".join(f"{opening_tag}{escape(printable(cell))}</{tag}>" for cell in cells) + "</tr>"
 
 
 def printable(text: str) -> str:
-    """A file's or a term's name may hold line breaks, terminal escapes, or bytes that are not Unicode."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    """The text with its unprintable characters written as escape sequences.
+
+    The name of a file or of a loss term may contain line breaks, terminal escapes or undecodable bytes.
+    """
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 from IPython import get_ipython
 
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects, markup
 from workbench.view.canvas import Canvas, scene_state
 from workbench.view.controls import Controls, Widget, close_all, column, row

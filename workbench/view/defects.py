@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.checks import counted
-from workbench.diagnostics.defects.kinds import DEFECTS
-from workbench.diagnostics.repair.fixes import FIXES
+from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.repair import FIXES
 from workbench.view import markup, palette
 from workbench.view.arrays import NOTHING, Indices, mask_of
 from workbench.view.palette import Marker, Swatch
@@ -123,8 +123,10 @@ def listing(subject: Subject, marks: Collection[str], current: Defect | None, *,
     rows.append(markup.block("walk", previous, f" {markup.span('muted', where)} ", following))
     if current is not None:
         key = current[0]
-        advice = markup.escape(DEFECTS[key].breaks)
+        advice = markup.escape(DEFECTS[key].effect)
         if fixable and key in FIXES:
-            advice += " " + markup.button("link", "Fix these", ["fix", key], f"They are {FIXES[key].done}")
+            advice += " " + markup.button(
+                "link", "Fix these", ["fix", key], f"They are {FIXES[key].description}"
+            )
         rows.append(markup.block("advice", advice))
     return "".join(rows)

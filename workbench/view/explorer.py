@@ -5,10 +5,8 @@ from typing import Any
 
 import traitlets
 
-from workbench.diagnostics.defects.kinds import worst
-from workbench.diagnostics.repair import repair
-from workbench.diagnostics.repair.fixes import FIXES
-from workbench.diagnostics.repair.repairing import DEFAULT_FIXES
+from workbench.diagnostics.defects import worst_severity
+from workbench.diagnostics.repair import DEFAULT_FIXES, FIXES, repair
 from workbench.diagnostics.snapshots import snapshot
 from workbench.mesh import Mesh
 from workbench.ops.options import WEIGHTINGS
@@ -156,7 +154,9 @@ class Explorer(BaseViewer):
             self.selected = inspector.facing_camera(subject.verts, subject.frame)
             if loss is not None:
                 self.panel = "gradients"
-            elif worst(subject.found) == "error" or (worst(subject.found) == "warning" and target is None):
+            elif worst_severity(subject.found) == "error" or (
+                worst_severity(subject.found) == "warning" and target is None
+            ):
                 self.panel = "defects"
             # Smoothing drags an outlier's neighbours out of sight after it.
             self.before = self._before_for_now = "far_vertices" in subject.found
@@ -290,7 +290,7 @@ class Explorer(BaseViewer):
         return subject.verts if self.before or self._result is None else as_array(self._result.verts)
 
     def _contribute(self, placement: Placement, notices: Notices) -> Contribution:
-        policy = ', nan_policy="omit"' if worst(self._subject.found) == "error" else ""
+        policy = ', nan_policy="omit"' if worst_severity(self._subject.found) == "error" else ""
         now = Situation(
             self._subject,
             placement,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from workbench.diagnostics.outliers import far_points
+from workbench.diagnostics.outliers import is_far_point
 from workbench.view.arrays import Floats, Mask, finite_rows, lengths, thinned
 from workbench.view.camera import UPS, Camera, Up, overview
 
@@ -36,7 +36,7 @@ class Frame:
         if len(points) == 0:
             return cls(np.zeros(3), 1.0)
         # Halving first keeps sums and differences finite right up to the largest float.
-        halves = points[~far_points(torch.from_numpy(points)).numpy()].astype(np.float64) / 2
+        halves = points[~is_far_point(torch.from_numpy(points)).numpy()].astype(np.float64) / 2
         centre = np.array([column.min() + column.max() for column in halves.T])
         radius = 2 * float(lengths(halves - centre / 2).max())
         frame = cls(centre, min(radius, sys.float_info.max) or 1.0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from workbench.checks import counted
-from workbench.diagnostics.outliers import exploding
+from workbench.diagnostics.outliers import is_exploding
 from workbench.view import markup, needles, palette
 from workbench.view.arrays import NOTHING, Floats, Indices, lengths, thinned
 from workbench.view.inspector import Reading
@@ -48,7 +48,7 @@ class Term:
         ):
             return NOTHING
         sizes = torch.from_numpy(self.sizes)
-        return np.flatnonzero(exploding(sizes, sizes).numpy())
+        return np.flatnonzero(is_exploding(sizes, sizes).numpy())
 
 
 @dataclass(frozen=True, eq=False)

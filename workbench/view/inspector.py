@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from workbench.checks import preview
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS
 from workbench.view import markup, palette
 from workbench.view.arrays import Floats, Indices, all_of_three, lengths, mask_of, thinned
 from workbench.view.frame import Frame

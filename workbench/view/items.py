@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces, nonfinite_points
-from workbench.diagnostics.defects import diagnose
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS, diagnose
 from workbench.diagnostics.snapshots import snapshot
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS
 from workbench.forking import fork_safe_lock
 from workbench.view import defects, inspector, markup
 from workbench.view.arrays import Floats, thinned

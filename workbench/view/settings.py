@@ -5,7 +5,7 @@ from typing import Any
 
 import traitlets
 
-from workbench.diagnostics.defects.kinds import DEFECTS
+from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects, inspector
 from workbench.view.camera import UPS
 from workbench.view.items import Items, public

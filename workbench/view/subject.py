@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.checks import counted
-from workbench.diagnostics.defects.diagnosis import connectivity_of, survey_of
-from workbench.diagnostics.defects.kinds import DEFECTS, by_severity
+from workbench.diagnostics.defects import Connectivity, find_defects, sort_by_severity
 from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh
 from workbench.view.arrays import Floats, Indices, as_array, finite_rows
@@ -38,14 +37,14 @@ class Subject:
         self.faces: Indices = np.empty((0, 3), np.int64) if mesh.faces is None else mesh.faces.cpu().numpy()
         self._seams = None if mesh.seams is None else mesh.seams.cpu().numpy()
         self.earlier: Floats | None = None
-        self._connectivity = connectivity_of(mesh)
+        self._connectivity = Connectivity.of(mesh)
         self._reduction: Reduction | None = None
         if previous is not None and self.matches(previous) and mesh.topology == previous.mesh.topology:
             self._connectivity, self._reduction = previous._connectivity, previous._reduction
         maps = {} if repaired is None else {"vertex": repaired.vertex_map, "face": repaired.face_map}
         self._originals = {element: ids.cpu().numpy() for element, ids in maps.items()}
-        survey = survey_of(mesh, self._connectivity)
-        found = {key: DEFECTS[key].find(survey).cpu().numpy() for key in by_severity(DEFECTS)}
+        defects = find_defects(mesh, self._connectivity)
+        found = {key: defects[key].cpu().numpy() for key in sort_by_severity(defects)}
         self.found: dict[str, Indices] = {key: ids for key, ids in found.items() if len(ids)}
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import traitlets
 
-from workbench.diagnostics.defects.kinds import summary, worst
+from workbench.diagnostics.defects import describe_counts, worst_severity
 from workbench.diagnostics.recorder import Recorder
 from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
@@ -116,7 +116,7 @@ class Viewer(BaseViewer):
     def __repr__(self) -> str:
         with self._lock:
             self._throttle.flush()
-            defects = summary({key: len(ids) for key, ids in self._subject.found.items()})
+            defects = describe_counts({key: len(ids) for key, ids in self._subject.found.items()})
             return f"Viewer({'; '.join(filter(None, [', '.join(self._details()), defects]))})"
 
     def _prepare(
@@ -227,7 +227,7 @@ class Viewer(BaseViewer):
 
     def _lists_defects(self) -> bool:
         """A replay has no list, since its view would change width whenever the list came or went."""
-        return worst(self._subject.found) in ("error", "warning") and self._replay is None
+        return worst_severity(self._subject.found) in ("error", "warning") and self._replay is None
 
     def _printed(self) -> tuple[str, str]:
         return self._table.html + self._defects.html * self._lists_defects(), ""

@@ -1,4 +1,4 @@
-"""From files, folders and patterns to the files to check."""
+"""Expanding files, folders and glob patterns into the list of files to check."""
 
 import glob
 import os
@@ -12,110 +12,118 @@ from workbench.io.registry import GENERAL_SUFFIXES, is_readable, split_suffix
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # A text file may be a point cloud, but not under these names.
-_PROSE = {f"{stem}.txt" for stem in ("readme", "license", "licence", "copying", "changelog", "requirements")}
+_IGNORED_NAMES = {
+    f"{stem}.txt" for stem in ("readme", "license", "licence", "copying", "changelog", "requirements")
+}
 
 
-class Found(NamedTuple):
-    """A path, what is wrong with it if that shows without opening it, and whether the user named it."""
+class PathEntry(NamedTuple):
+    """A path that the user gave, or that a search found.
+
+    Attributes:
+        error: What is wrong with it, if that is known without opening it.
+        is_explicit: Whether the user named this very file, rather than a folder or a pattern.
+    """
 
     path: str
-    problem: str | None
-    named: bool = False
+    error: str | None
+    is_explicit: bool = False
 
 
-class Search(NamedTuple):
-    """The files to check, and by extension those that were passed over for their format."""
-
-    found: list[Found]
-    passed_over: dict[str, list[str]]
-
-
-def discover(paths: Paths) -> Search:
-    """Each path once, in order."""
-    given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else paths
-    found: dict[str, Found] = {}
-    for path in given:
+def discover_files(paths: Paths) -> tuple[list[PathEntry], dict[str, list[str]]]:
+    """The entries that get a row, each once and in order; and by extension, the files of unknown formats."""
+    if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
+        paths = [paths]
+    by_absolute_path: dict[str, PathEntry] = {}
+    for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"audit: takes paths, not a {type(path).__name__}. For a mesh, use wb.diagnose.")
-        for entry in _expand(expand_user(path)):
-            place = os.path.abspath(entry.path)
-            first = found.get(place, entry)
-            found[place] = first._replace(
-                problem=first.problem or entry.problem, named=first.named or entry.named
+        for entry in _expand_path(expand_user(path)):
+            absolute_path = os.path.abspath(entry.path)
+            first = by_absolute_path.get(absolute_path, entry)
+            by_absolute_path[absolute_path] = PathEntry(
+                first.path, first.error or entry.error, first.is_explicit or entry.is_explicit
             )
-    checked, passed_over = [], defaultdict(list)
-    for entry in found.values():
-        if _is_checked(entry):
-            checked.append(entry)
+    entries, passed_over = [], defaultdict(list)
+    for entry in by_absolute_path.values():
+        if _needs_row(entry):
+            entries.append(entry)
         else:
             passed_over["".join(split_suffix(entry.path))].append(entry.path)
-    return Search(checked, dict(sorted(passed_over.items())))
+    return entries, dict(sorted(passed_over.items()))
 
 
-def _is_checked(entry: Found) -> bool:
-    return entry.named or entry.problem is not None or is_readable(entry.path)
+def files_to_skip(entries: list[PathEntry], without_geometry: Collection[str]) -> set[str]:
+    """Those of the files without geometry that were never meant to have any, like notes and checkpoints.
 
-
-def strays(found: list[Found], without_geometry: Collection[str]) -> set[str]:
-    """Those of the files without geometry that were never meant to have any: notes, lists, checkpoints.
-
-    Beside geometry with the same extension, such a file is more likely a damaged one. And if a search finds
-    nothing else, that must not pass.
+    In a folder that has geometry with the same extension, such a file is more likely to be a damaged one.
     """
-    others = {_kind(entry.path) for entry in found if entry.path not in without_geometry}
+    groups_with_geometry = {
+        _folder_and_suffix(entry.path) for entry in entries if entry.path not in without_geometry
+    }
+    if not groups_with_geometry:  # An audit that found no geometry at all must not pass.
+        return set()
     return {
-        path
-        for path, _, named in found
-        if path in without_geometry and not named and others and _kind(path) not in others
-        if split_suffix(path)[0] in GENERAL_SUFFIXES
+        entry.path
+        for entry in entries
+        if entry.path in without_geometry
+        and not entry.is_explicit
+        and split_suffix(entry.path)[0] in GENERAL_SUFFIXES
+        and _folder_and_suffix(entry.path) not in groups_with_geometry
     }
 
 
-def _kind(path: str) -> tuple[str, str]:
+def _folder_and_suffix(path: str) -> tuple[str, str]:
     return os.path.dirname(os.path.abspath(path)), split_suffix(path)[0]
 
 
-def _expand(path: str) -> list[Found]:
+def _needs_row(entry: PathEntry) -> bool:
+    return entry.is_explicit or entry.error is not None or is_readable(entry.path)
+
+
+def _expand_path(path: str) -> list[PathEntry]:
+    """The entries for one file, folder or pattern. A search that finds nothing to check adds an error."""
+    is_pattern = not os.path.lexists(path) and glob.escape(path) != path
     if os.path.isdir(path):
-        return _or_problem(
-            list(_walk(path)), Found(path, "This folder holds no file of a format that can be read")
-        )
-    if not os.path.lexists(path) and glob.escape(path) != path:
+        matches = [path]
+        error_if_empty = "This folder holds no file of a format that can be read"
+    elif is_pattern:
         matches = sorted(glob.glob(path, recursive=True))
-        entries = [
-            entry for match in matches for entry in (_walk(match) if os.path.isdir(match) else _file(match))
-        ]
-        return _or_problem(entries, Found(path, "No file of a format that can be read matches this pattern"))
-    return [Found(path, _irregular(path), named=True)]
+        error_if_empty = "No file of a format that can be read matches this pattern"
+    else:
+        return [PathEntry(path, _special_file_error(path), is_explicit=True)]
+    entries: list[PathEntry] = []
+    for match in matches:
+        entries += _walk_folder(match) if os.path.isdir(match) else _entries_for_file(match)
+    if not any(map(_needs_row, entries)):
+        entries.append(PathEntry(path, error_if_empty))
+    return entries
 
 
-def _or_problem(entries: list[Found], problem: Found) -> list[Found]:
-    return entries if any(map(_is_checked, entries)) else [*entries, problem]
-
-
-def _walk(folder: str) -> Iterator[Found]:
-    """Hidden names are skipped. Links to folders are followed, each target once."""
-    refusals: list[OSError] = []
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refusals.append, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
+def _walk_folder(folder: str) -> Iterator[PathEntry]:
+    """The files at any depth, except hidden ones. Links to folders are followed, each target once."""
+    errors: list[OSError] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, onerror=errors.append, followlinks=True):
+        if (real_path := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
-        seen.add(real)
+        visited.add(real_path)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
             if not name.startswith("."):
-                yield from _file(os.path.join(parent, name))
-    for refusal in refusals:
-        yield Found(refusal.filename, refusal.strerror)
+                yield from _entries_for_file(os.path.join(parent, name))
+    for error in errors:
+        yield PathEntry(error.filename, error.strerror)
 
 
-def _file(path: str) -> list[Found]:
-    if os.path.basename(path).lower() in _PROSE:
+def _entries_for_file(path: str) -> list[PathEntry]:
+    """The entry for a file that a search found, or no entry if its name is ignored."""
+    if os.path.basename(path).lower() in _IGNORED_NAMES:
         return []
-    return [Found(path, _irregular(path) if is_readable(path) else None)]
+    return [PathEntry(path, _special_file_error(path) if is_readable(path) else None)]
 
 
-def _irregular(path: str) -> str | None:
-    """Reading a pipe or a device could wait for ever."""
+def _special_file_error(path: str) -> str | None:
+    """An error for a pipe or a device, since reading one could block forever."""
     return "This is not a regular file" if os.path.exists(path) and not os.path.isfile(path) else None

@@ -6,11 +6,17 @@ from typing import overload
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, preview
-from workbench.diagnostics.defects.kinds import DEFECTS, SEVERITIES, by_severity, summary, worst
+from workbench.diagnostics.defects import (
+    DEFECTS,
+    SEVERITIES,
+    describe_counts,
+    sort_by_severity,
+    worst_severity,
+)
 from workbench.diagnostics.table import Table, printable
 
-_SHOWN_FILES = 20
-_SHOWN_EXTENSIONS = 40
+_MAX_SHOWN_FILES = 20
+_MAX_SHOWN_EXTENSIONS = 40
 
 
 @public_class()
@@ -108,62 +114,69 @@ class Audit(Sequence[AuditRow]):
         return isinstance(other, Audit) and vars(self) == vars(other)
 
     def __repr__(self) -> str:
-        return files_table(self, _SHOWN_FILES).text()
+        return files_table(self, _MAX_SHOWN_FILES).text()
 
     def _repr_html_(self) -> str:
-        return files_table(self, _SHOWN_FILES).html()
+        return files_table(self, _MAX_SHOWN_FILES).html()
 
 
-def severity(row: AuditRow) -> str | None:
-    """That of the file's gravest defect. A file that cannot be read is an error."""
-    return worst(row.defects) if row.ok else "error"
+def file_severity(row: AuditRow) -> str | None:
+    """The severity of a file's worst defect, or None if it has none. An unreadable file is an error."""
+    return worst_severity(row.defects) if row.ok else "error"
 
 
-def files_table(audit: Audit, limit: int | None = None) -> Table:
-    """The files with defects, gravest first."""
-    graded = [(grade, row) for row in audit if (grade := severity(row))]
-    size, bad = counted(len(audit), "file"), sum(not row.ok for row in audit)
-    if unchecked := sum(map(len, audit.passed_over.values())):
-        size += f"; {counted(unchecked, 'other file')} not checked"
-    if not graded:
-        return Table(f"OK: no defects found in {size}", footer=skipped_note(audit))
-    graded.sort(key=lambda pair: SEVERITIES.index(pair[0]))
-    rows = [[grade, row.path, _findings(row)] for grade, row in graded[:limit]]
-    hidden = len(graded) - len(rows)
-    more = f"Not shown: {counted(hidden, 'more file')} with defects." if hidden else ""
-    return Table(
-        f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
-        ["Severity", "File", "Findings"],
-        rows,
-        footer="\n".join(filter(None, [more, skipped_note(audit)])),
-    )
+def files_table(audit: Audit, max_rows: int | None = None) -> Table:
+    """A table of the files that have defects, the worst first."""
+    size = counted(len(audit), "file")
+    if num_passed_over := sum(map(len, audit.passed_over.values())):
+        size += f"; {counted(num_passed_over, 'other file')} not checked"
+    defective = [(severity, row) for row in audit if (severity := file_severity(row))]
+    if not defective:
+        return Table(f"OK: no defects found in {size}", footer=describe_unchecked_files(audit))
+    defective.sort(key=lambda pair: SEVERITIES.index(pair[0]))
+    rows = [[severity, row.path, _describe_row(row)] for severity, row in defective[:max_rows]]
+    footer = []
+    if num_hidden := len(defective) - len(rows):
+        footer.append(f"Not shown: {counted(num_hidden, 'more file')} with defects.")
+    if unchecked := describe_unchecked_files(audit):
+        footer.append(unchecked)
+    num_bad = sum(not row.ok for row in audit)
+    title = f"Not OK: errors in {num_bad:,} of {size}" if num_bad else f"OK: no errors in {size}"
+    return Table(title, ["Severity", "File", "Findings"], rows, footer="\n".join(footer))
 
 
-def skipped_note(audit: Audit) -> str:
-    """Lines about the files that have no row, if there are any."""
+def defects_table(audit: Audit) -> Table:
+    """A table of the kinds of defect that were found, with their effects and how to fix them."""
+    rows = []
+    for key in sort_by_severity(DEFECTS):
+        if num_files := sum(key in row.defects for row in audit):
+            kind = DEFECTS[key]
+            rows.append([kind.severity, key, f"{num_files:,}", kind.effect, kind.advice])
+    header = ["Severity", "Defect", "Files", "Effect", "Fix"]
+    return Table(f"{counted(len(rows), 'kind')} of defect", header, rows, wide_columns=2)
+
+
+def describe_unchecked_files(audit: Audit) -> str:
+    """Lines about the files that were passed over or skipped. Empty if there are none."""
     lines = []
     if audit.passed_over:
-        counts = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
-        kinds = [f"{len(paths):,} {printable(suffix) or 'without an extension'}" for suffix, paths in counts]
-        lines.append(f"Passed over, since their formats are not read: {preview(kinds, _SHOWN_EXTENSIONS)}")
+        most_first = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
+        counts = [
+            f"{len(paths):,} {printable(suffix) or 'without an extension'}" for suffix, paths in most_first
+        ]
+        lines.append(
+            f"Passed over, since their formats are not read: {preview(counts, _MAX_SHOWN_EXTENSIONS)}"
+        )
     if audit.skipped:
         names = preview([repr(path) for path in audit.skipped])
         lines.append(f"Skipped {counted(len(audit.skipped), 'file')} without geometry: {names}")
     return "\n".join(lines)
 
 
-def kinds_table(audit: Audit) -> Table:
-    """What each kind of defect that was found breaks, and how to fix it."""
-    files = {key: sum(key in row.defects for row in audit) for key in DEFECTS}
-    rows = [
-        [DEFECTS[key].severity, key, f"{files[key]:,}", DEFECTS[key].breaks, DEFECTS[key].fix]
-        for key in by_severity(files)
-        if files[key]
-    ]
-    header = ["Severity", "Defect", "Files", "Effect", "Fix"]
-    return Table(f"{counted(len(rows), 'kind')} of defect", header, rows, prose=2)
-
-
-def _findings(row: AuditRow) -> str:
-    items = f"; bad items {preview(row.bad_items)}" if row.bad_items else ""
-    return row.error or summary(row.defects) + items
+def _describe_row(row: AuditRow) -> str:
+    if row.error:
+        return row.error
+    text = describe_counts(row.defects)
+    if row.bad_items:
+        text += f"; bad items {preview(row.bad_items)}"
+    return text

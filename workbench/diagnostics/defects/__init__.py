@@ -1,6 +1,33 @@
-"""`diagnose`: finding the defects of a mesh."""
+"""`diagnose`: finding the defects of a mesh.
 
-from workbench.diagnostics.defects.diagnosis import diagnose
-from workbench.diagnostics.defects.report import Report
+`Connectivity` finds the defects that depend only on the faces, and `Geometry` those that also depend on the
+vertex positions. Both compute each quantity lazily and once. The `catalog` maps every report key to one of
+those quantities, with its severity and its description. `diagnose` runs the whole catalog and returns a
+`Report`. The small items of a batch are first packed into one mesh, and checked in a single pass.
 
-__all__ = ["Report", "diagnose"]
+`repair` builds on the modules of this package. Everything else imports only the names below.
+"""
+
+from workbench.diagnostics.defects.catalog import (
+    DEFECTS,
+    SEVERITIES,
+    describe_counts,
+    sort_by_severity,
+    worst_severity,
+)
+from workbench.diagnostics.defects.connectivity import Connectivity
+from workbench.diagnostics.defects.diagnosis import diagnose, find_defects
+from workbench.diagnostics.defects.report import Report, iter_findings
+
+__all__ = [
+    "DEFECTS",
+    "SEVERITIES",
+    "Connectivity",
+    "Report",
+    "describe_counts",
+    "diagnose",
+    "find_defects",
+    "iter_findings",
+    "sort_by_severity",
+    "worst_severity",
+]

@@ -1,58 +1,53 @@
-"""Connected components in plain torch, by hooking and pointer jumping: a logarithmic number of passes."""
+"""Connected components of a graph in plain torch, by hooking and pointer jumping in O(log N) passes."""
 
 import torch
 from torch import Tensor
 
-_SPARSE = 8
+from workbench.diagnostics.defects.indexing import index_dtype, mask_to_indices
 
 
-def components(count: int, a: Tensor, b: Tensor) -> Tensor:
-    """For each of `count` nodes, the lowest node that the links from `a` to `b` (L,) connect it with."""
-    nodes = torch.arange(count, dtype=narrowest(count), device=a.device)
+def connected_components(num_nodes: int, a: Tensor, b: Tensor) -> Tensor:
+    """Label each node (num_nodes,) with the lowest node of its component. Link i joins `a[i]` and `b[i]`.
+
+    Example:
+        >>> connected_components(5, torch.tensor([4, 1]), torch.tensor([2, 2]))
+        tensor([0, 1, 1, 3, 1])
+    """
+    nodes = torch.arange(num_nodes, dtype=index_dtype(num_nodes), device=a.device)
     if len(a) == 0:
         return nodes.long()
-    # Every node joins its lowest neighbor. The trees that result are the nodes of a smaller problem.
+    # Every node hooks onto its lowest neighbor. The resulting trees are the nodes of a smaller graph.
     roots = nodes.scatter_reduce(0, a.maximum(b).long(), a.minimum(b).to(nodes.dtype), "amin")
-    while not torch.equal(roots, above := roots.index_select(0, roots)):
-        roots = above
+    while not torch.equal(roots, grandparents := roots.index_select(0, roots)):
+        roots = grandparents
     is_root = roots == nodes
-    trees = (is_root.cumsum(0, dtype=roots.dtype) - 1).index_select(0, roots)
-    a, b = trees.index_select(0, a), trees.index_select(0, b)
-    apart, nodes = (a != b).nonzero()[:, 0], nodes[is_root]
-    return nodes[components(len(nodes), a[apart], b[apart])].long().index_select(0, trees)
+    node_tree = (is_root.cumsum(0, dtype=roots.dtype) - 1).index_select(0, roots)
+    a, b = node_tree.index_select(0, a), node_tree.index_select(0, b)
+    between_trees = mask_to_indices(a != b)
+    tree_roots = nodes[is_root]
+    tree_labels = connected_components(len(tree_roots), a[between_trees], b[between_trees])
+    return tree_roots[tree_labels].long().index_select(0, node_tree)
 
 
-def two_coloring(count: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """`components`, and which nodes differ in color from their root, if linked nodes differ.
+def two_coloring(num_nodes: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Color a graph so that the nodes `a[i]` and `b[i]` of each link differ.
 
     Where an odd cycle makes that impossible, it still holds along a spanning tree.
+
+    Returns:
+        The lowest node (num_nodes,) of each node's component, and the mask (num_nodes,) of the nodes whose
+        color differs from that node's.
     """
-    # A label is 2 * the parent + whether the node differs from it.
-    labels = 2 * torch.arange(count, device=a.device)
+    # A label is 2 * the node's parent, plus 1 if their colors differ.
+    labels = 2 * torch.arange(num_nodes, device=a.device)
     while True:
-        here, there = labels[a], labels[b]
-        apart = here >> 1 != there >> 1
-        if not apart.any():
+        label_a, label_b = labels[a], labels[b]
+        between_trees = label_a >> 1 != label_b >> 1
+        if not between_trees.any():
             return labels >> 1, (labels & 1).bool()
-        a, b, here, there = a[apart], b[apart], here[apart], there[apart]
-        lower = (here.minimum(there) & ~1) | (~(here ^ there) & 1)
-        labels.scatter_reduce_(0, here.maximum(there) >> 1, lower, "amin")
-        while not torch.equal(labels, above := labels[labels >> 1] ^ (labels & 1)):
-            labels = above
-
-
-def first_of(labels: Tensor) -> Tensor:
-    """For each of the labels (N,), the position of the first one that equals it."""
-    positions = torch.arange(len(labels), device=labels.device)
-    if len(labels) == 0:
-        return positions
-    # Labels that lie close together index a table as they are, which saves a sort.
-    if labels.min() < 0 or labels.max() > _SPARSE * len(labels):
-        labels = labels.unique(return_inverse=True)[1]
-    firsts = positions.new_full((int(labels.max()) + 1,), len(labels))
-    return firsts.scatter_reduce_(0, labels, positions, "amin")[labels]
-
-
-def narrowest(count: int) -> torch.dtype:
-    """The index type for this many things. The passes are bound by memory traffic, which int32 halves."""
-    return torch.int32 if count < 2**31 else torch.int64
+        a, b, label_a, label_b = (x[between_trees] for x in (a, b, label_a, label_b))
+        roots_differ = ~(label_a ^ label_b) & 1
+        new_labels = (label_a.minimum(label_b) & ~1) | roots_differ
+        labels.scatter_reduce_(0, label_a.maximum(label_b) >> 1, new_labels, "amin")
+        while not torch.equal(labels, grandparents := labels[labels >> 1] ^ (labels & 1)):
+            labels = grandparents

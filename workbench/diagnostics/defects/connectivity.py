@@ -1,4 +1,4 @@
-"""Defects that depend on the faces alone, each computed at most once."""
+"""Defects that depend only on the faces, and the edges and fans that they are found from."""
 
 from functools import cached_property
 
@@ -6,21 +6,39 @@ import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces
-from workbench.diagnostics.defects.components import components, first_of, narrowest, two_coloring
+from workbench.diagnostics.defects.components import connected_components, two_coloring
+from workbench.diagnostics.defects.indexing import first_occurrence, index_dtype, mask_to_indices
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.dispatch.modes import is_transforming
+from workbench.mesh import Mesh
 
-_LONGEST_WALK = 9
+# The quick test for manifold vertices walks around at most this many edges of each.
+_MAX_WALK_STEPS = 9
+
+
+def faces_of(mesh: Mesh) -> Tensor:
+    """The faces (F, 3) of a mesh. For a point cloud, F is 0."""
+    return mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
 
 
 class Connectivity:
-    """Masks and indices read from faces (F, 3). The items of a batch with one topology share it.
+    """The edges, fans and topological defects of faces (F, 3), each computed lazily and once.
 
-    A valid face names only vertices that exist. A proper face is a valid one with three different corners;
-    only those have edges and an orientation. Side i of a face runs from corner i to corner i + 1.
+    It holds no positions, so meshes with the same faces can share it. These terms are used here and in
+    `repair`:
 
-    With `seams` (V,), corners, edges and fans are those of the surface that is `joined` across them.
+    - A *valid* face uses only vertices that exist.
+    - A *proper* face is a valid face with three different vertices. Only those have edges and an
+      orientation. There are P of them, and E edges.
+    - *Halfedge* i of a face runs from its corner i to its corner i + 1. Where halfedges or corners are
+      numbered, the number is 3 * face + i.
+    - A *fan* is a set of faces around one vertex that are connected through the edges at that vertex.
+    - The *joined* surface is the mesh with the copies of each vertex along its seams merged. Edges, fans and
+      duplicate faces are those of the joined surface.
+
+    Attributes:
+        seams: (V,) the first copy of each vertex, as in `Mesh.seams`, or None.
     """
 
     def __init__(self, faces: Tensor, num_verts: int, seams: Tensor | None = None) -> None:
@@ -28,234 +46,290 @@ class Connectivity:
         self.num_verts = num_verts
         self.seams = seams
 
-    @cached_property
-    def joined(self) -> Tensor | None:
-        """For each vertex (V,), the first of the copies that are one vertex of the surface; None if no seams.
+    @staticmethod
+    def of(mesh: Mesh) -> "Connectivity":
+        """The connectivity of a mesh, or the one that all its batch dimensions share."""
+        return Connectivity(faces_of(mesh), mesh.verts.shape[-2], mesh.seams)
 
-        Copies are joined where open edges meet. An edge that two faces share by index needs no partner, so
-        closed bodies that touch stay apart.
+    # The joined surface
+
+    @cached_property
+    def joined_vertices(self) -> Tensor | None:
+        """For each vertex (V,), the lowest copy that it is merged with. None if there are no seams.
+
+        Copies are merged only where open edges meet. An edge that two faces already share by index is closed,
+        so two closed bodies that touch stay separate.
         """
         if self.seams is None:
             return None
-        plain, seams = Connectivity(self.faces, self.num_verts), self.seams
-        is_open = plain.distinct_uses % 2 == 1
-        rim = plain.edges[is_open]
-        rim = rim.gather(1, seams[rim].argsort(dim=1))
-        low, high = seams[rim].T
-        _, place, meeting = (low * self.num_verts + high).unique(return_inverse=True, return_counts=True)
-        # An open edge between two copies, as at the pole of a UV sphere, is a point.
-        links = [torch.stack([rim, rim[first_of(place)]], -1).view(-1, 2), rim[low == high]]
-        if (alone := meeting[place] == 1).any():
-            # A loose face that repeats another with vertices of its own finds that face's edges taken.
-            is_alone = is_open.masked_scatter(is_open, alone)
-            corners = plain.proper_faces.gather(1, seams[plain.proper_faces].argsort(dim=1))
-            first = Connectivity(seams[corners], self.num_verts).originals
-            loose = is_alone[plain.face_edges].any(1) & (plain.distinct_uses[plain.face_edges] == 1).all(1)
-            loose |= loose[first]
-            links.append(torch.stack([corners[loose], corners[first[loose]]], -1).view(-1, 2))
-        return components(self.num_verts, *torch.cat(links).T)
+        unjoined, seams = Connectivity(self.faces, self.num_verts), self.seams
+        is_open = unjoined.unique_faces_per_edge % 2 == 1
+        open_edges = unjoined.edges[is_open]
+        open_edges = open_edges.gather(1, seams[open_edges].argsort(dim=1))
+        low, high = seams[open_edges].T
+        _, group, group_sizes = (low * self.num_verts + high).unique(return_inverse=True, return_counts=True)
+        links = [
+            torch.stack([open_edges, open_edges[first_occurrence(group)]], -1).view(-1, 2),
+            # An open edge between two copies of one vertex, as at the pole of a UV sphere, is a point.
+            open_edges[low == high],
+        ]
+        if (is_unmatched := group_sizes[group] == 1).any():
+            links.append(_links_to_duplicates(unjoined, seams, is_open.masked_scatter(is_open, is_unmatched)))
+        return connected_components(self.num_verts, *torch.cat(links).T)
 
     @cached_property
     def joined_faces(self) -> Tensor:
-        """The faces (F, 3), with the corners of the valid ones `joined`."""
-        if self.joined is None:
+        """The faces (F, 3) of the joined surface. Invalid faces are left as they are."""
+        if self.joined_vertices is None:
             return self.faces
-        return self.faces.index_put((self.valid_ids,), self.joined[self.valid_faces])
+        return self.faces.index_put((self.valid_face_ids,), self.joined_vertices[self.valid_faces])
+
+    # Faces
 
     @cached_property
-    def invalid(self) -> Tensor:
-        """Mask (F,) of the faces that name a vertex which does not exist."""
+    def is_invalid_face(self) -> Tensor:
+        """Mask (F,) of the faces that use a vertex which does not exist."""
         return invalid_faces(self.faces, self.num_verts)
 
     @cached_property
-    def valid_ids(self) -> Tensor:
-        """The numbers (N,) of the valid faces. Only these may be used to index vertices."""
-        return indices(~self.invalid)
+    def valid_face_ids(self) -> Tensor:
+        """The indices (N,) of the valid faces. Only those faces may be used to index vertices."""
+        return mask_to_indices(~self.is_invalid_face)
 
     @cached_property
     def valid_faces(self) -> Tensor:
-        """The corners (N, 3) of the `valid_ids`."""
-        return _rows(self.faces, self.valid_ids)
+        """The vertices (N, 3) of the valid faces, as the mesh gives them."""
+        return _select_rows(self.faces, self.valid_face_ids)
 
     @cached_property
-    def proper_ids(self) -> Tensor:
-        """The numbers (P,) of the proper faces."""
+    def proper_face_ids(self) -> Tensor:
+        """The indices (P,) of the proper faces."""
         a, b, c = self.joined_faces.T
-        return indices(~self.invalid & (a != b) & (b != c) & (c != a))
+        return mask_to_indices(~self.is_invalid_face & (a != b) & (b != c) & (c != a))
 
     @cached_property
     def proper_faces(self) -> Tensor:
-        """The joined corners (P, 3) of the `proper_ids`."""
-        return _rows(self.joined_faces, self.proper_ids)
+        """The vertices (P, 3) of the proper faces, on the joined surface."""
+        return _select_rows(self.joined_faces, self.proper_face_ids)
 
     @cached_property
-    def unreferenced(self) -> Tensor:
-        """Mask (V,) of the vertices that no face names. A cloud has none."""
-        named = self.faces.flatten()
-        if self.invalid.any():
-            named = named[(named >= 0) & (named < self.num_verts)]
-        unused = torch.full((self.num_verts,), len(self.faces) > 0, device=named.device)
-        return unused.scatter_(0, named, False)
-
-    @cached_property
-    def originals(self) -> Tensor:
-        """For each face (F,), the first one with the same three corners in any order. Itself if invalid."""
-        a, b, c = _rows(self.joined_faces, self.valid_ids).T
+    def first_equal_face(self) -> Tensor:
+        """For each face (F,), the first face with the same three vertices in any order. Itself if invalid."""
+        valid_ids = self.valid_face_ids
+        a, b, c = _select_rows(self.joined_faces, valid_ids).T
         low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
-        pair = low.mul_(self.num_verts - 1).add_(a).add_(b).add_(c).sub_(high)  # low * V + the middle index
+        # This is low * V + middle, computed in place from middle = a + b + c - low - high.
+        pair_keys = low.mul_(self.num_verts - 1).add_(a).add_(b).add_(c).sub_(high)
         if self.num_verts**3 >= 2**63:
-            # Three indices no longer fit in one integer, but a pair's rank and an index do.
-            pair = pair.unique(return_inverse=True)[1]
-        keys, order = pair.mul_(self.num_verts).add_(high).sort(stable=True)
-        later = indices(keys[1:] == keys[:-1]) + 1
-        first = torch.searchsorted(keys, keys[later])
-        faces = torch.arange(len(self.faces), device=keys.device)
-        return faces.index_put_((self.valid_ids[order[later]],), self.valid_ids[order[first]])
+            # Three indices no longer fit in one integer, but the rank of a pair and one index do.
+            pair_keys = pair_keys.unique(return_inverse=True)[1]
+        keys, order = pair_keys.mul_(self.num_verts).add_(high).sort(stable=True)
+        duplicates = mask_to_indices(keys[1:] == keys[:-1]) + 1
+        firsts = torch.searchsorted(keys, keys[duplicates])
+        face_ids = torch.arange(len(self.faces), device=keys.device)
+        return face_ids.index_put_((valid_ids[order[duplicates]],), valid_ids[order[firsts]])
 
     @cached_property
-    def repeats(self) -> Tensor:
-        """Mask (F,) of the valid faces with the same three corners, in any order, as an earlier one."""
-        return self.originals != torch.arange(len(self.faces), device=self.faces.device)
+    def is_duplicate_face(self) -> Tensor:
+        """Mask (F,) of the valid faces that have the same three vertices, in any order, as an earlier one."""
+        return self.first_equal_face != torch.arange(len(self.faces), device=self.faces.device)
+
+    # Edges
 
     @property
     def edges(self) -> Tensor:
         """The edges (E, 2) of the proper faces, as sorted pairs in lexicographic order."""
-        return self._graph[0]
+        return self._edges_and_face_edges[0]
 
     @property
     def face_edges(self) -> Tensor:
-        """The edge (P, 3) along each side of each proper face."""
-        return self._graph[1]
+        """The edge (P, 3) of each halfedge of each proper face."""
+        return self._edges_and_face_edges[1]
 
     @cached_property
-    def edge_uses(self) -> Tensor:
-        """How many faces (E,) meet at each edge."""
-        return self.face_edges.flatten().bincount(minlength=len(self.edges))
-
-    @cached_property
-    def distinct_uses(self) -> Tensor:
-        """`edge_uses` (E,) without the `repeats`."""
-        copies = self.face_edges[_rows(self.repeats, self.proper_ids)]
-        return self.edge_uses - copies.flatten().bincount(minlength=len(self.edges))
-
-    def flow(self, faces: Tensor) -> Tensor:
-        """For each edge (E,), how many more of the faces under a mask (F,) are `rising` along it than not."""
-        chosen = _rows(faces, self.proper_ids)
-        directions = (2 * self.rising[chosen] - 1).flatten()
-        return torch.zeros_like(self.edge_uses).index_add_(0, self.face_edges[chosen].flatten(), directions)
-
-    def edges_where(self, mask: Tensor) -> Tensor:
-        """The `edges` under a mask (E,), each by the two vertices that its first face names."""
-        if self.joined is None:
-            return self.edges[mask]
-        sides = indices(mask[self.face_edges].flatten())
-        sides = sides[first_of(self.face_edges.flatten()[sides]).unique()]
-        corners = _rows(self.faces, self.proper_ids)
-        pairs = torch.stack([corners.flatten()[sides], corners.roll(-1, 1).flatten()[sides]], 1).sort().values
-        return pairs[(pairs[:, 0] * self.num_verts + pairs[:, 1]).argsort()]
-
-    @cached_property
-    def pinched(self) -> Tensor:
-        """Mask (V,) of the vertices whose faces fall into groups that share no edge there."""
-        if len(self.proper_ids) == 0:
-            return torch.zeros_like(self.unreferenced)
-        leaving, arriving = self._corner_ends(self.face_edges)
-        doubtful = ~self._encircled(leaving, arriving)
-        corners = indices(doubtful.index_select(0, self.proper_faces.flatten()))
-        ends, links = torch.stack([leaving[corners], arriving[corners]]).unique(return_inverse=True)
-        roots = components(len(ends), *links)
-        fans = self.edges.flatten()[ends[roots == torch.arange(len(ends), device=ends.device)]]
-        return fans.bincount(minlength=self.num_verts) > 1
-
-    def fans(self, links: Tensor) -> Tensor:
-        """A label (P, 3) that the corners at a vertex share where edges join their faces.
-
-        `links` (P, 3) are the `face_edges`, but with numbers of their own for the sides that are cut off.
-        """
-        leaving, arriving = self._corner_ends(links)
-        return components(2 * (len(self.edges) + links.numel()), leaving, arriving)[leaving].view(-1, 3)
-
-    @cached_property
-    def flipped(self) -> Tensor:
-        """The numbers of the faces wound against the majority of their component, or in a tie its first face.
-
-        Orientation passes only across edges of exactly two faces, not counting duplicates.
-        """
-        count, edges = len(self.proper_ids), self.face_edges.flatten()
-        copies = indices(_rows(self.repeats, self.proper_ids))
-
-        def per_edge(values: Tensor, reduce: str) -> Tensor:
-            sides = values.expand(-1, 3).index_fill(0, copies, 0).flatten()
-            return sides.new_zeros(len(self.edges)).scatter_reduce_(0, edges, sides, reduce)
-
-        shared = self.distinct_uses == 2
-        # Two faces agree if they run along their edge in opposite directions.
-        clash = shared & (per_edge(self.rising.byte(), "sum") != 1)
-        if not clash.any():
-            return copies[:0]
-
-        owners = torch.arange(count, dtype=narrowest(2 * count), device=edges.device)[:, None]
-        one = per_edge(owners, "amax")
-        other = per_edge(owners, "sum").sub_(one)
-        # Patches that agree come first, so a surface that cannot be oriented keeps the seam that it has.
-        agree, clash = shared & ~clash, indices(clash)
-        patches = components(count, one * agree, other * agree)
-        involved, links = torch.stack([patches[one[clash]], patches[other[clash]]]).unique(
-            return_inverse=True
-        )
-        roots, against = two_coloring(len(involved), *links)
-        lead = torch.zeros_like(roots).scatter_add_(
-            0, roots, patches.bincount()[involved] * (2 * against - 1)
-        )
-        losers = involved[against ^ (lead[roots] > 0)]
-        wrong = torch.zeros_like(patches, dtype=torch.bool).index_fill_(0, losers, True)
-        return self.proper_ids[indices(wrong.index_select(0, patches))]
-
-    @cached_property
-    def _graph(self) -> tuple[Tensor, ...]:
+    def _edges_and_face_edges(self) -> tuple[Tensor, Tensor]:
         faces = self.proper_faces
         if len(faces) == 0:
             return faces[:, :2], faces
-        # Not the operators, which would also build an adjacency and cache it against the faces.
+        # The kernels are called directly, since the operators would also build and cache an adjacency.
         # Inside a `torch.func` transform, tensors have no memory that a compiled kernel could read.
         with force_backend("portable" if is_transforming() else forced_backend()):
             edges = kernels.mesh_edges(faces, self.num_verts)
             return edges, kernels.face_edges(faces, edges, self.num_verts)
 
     @cached_property
-    def rising(self) -> Tensor:
-        """Mask (P, 3) of the sides that run from the lower vertex to the higher."""
+    def faces_per_edge(self) -> Tensor:
+        """The number of faces (E,) at each edge: 1 on a boundary, and more than 2 if it is non-manifold."""
+        return self.face_edges.flatten().bincount(minlength=len(self.edges))
+
+    @cached_property
+    def unique_faces_per_edge(self) -> Tensor:
+        """The number of faces (E,) at each edge, not counting duplicate faces."""
+        duplicate_edges = self.face_edges[_select_rows(self.is_duplicate_face, self.proper_face_ids)]
+        return self.faces_per_edge - duplicate_edges.flatten().bincount(minlength=len(self.edges))
+
+    @property
+    def boundary_edges(self) -> Tensor:
+        """The edges (n, 2) that have one face."""
+        return self._unjoined_edges(self.faces_per_edge == 1)
+
+    @property
+    def nonmanifold_edges(self) -> Tensor:
+        """The edges (n, 2) that have more than two faces."""
+        return self._unjoined_edges(self.faces_per_edge > 2)
+
+    def _unjoined_edges(self, edge_mask: Tensor) -> Tensor:
+        """The sorted edges (n, 2) under a mask (E,), each as the two vertices that its first face uses."""
+        if self.joined_vertices is None:
+            return self.edges[edge_mask]
+        halfedges = mask_to_indices(edge_mask[self.face_edges].flatten())
+        halfedges = halfedges[first_occurrence(self.face_edges.flatten()[halfedges]).unique()]
+        faces = _select_rows(self.faces, self.proper_face_ids)
+        tails, heads = faces.flatten()[halfedges], faces.roll(-1, 1).flatten()[halfedges]
+        pairs = torch.stack([tails, heads], 1).sort().values
+        return pairs[(pairs[:, 0] * self.num_verts + pairs[:, 1]).argsort()]
+
+    # Vertices
+
+    @cached_property
+    def is_unreferenced_vertex(self) -> Tensor:
+        """Mask (V,) of the vertices that no face uses. A point cloud has none."""
+        used = self.faces.flatten()
+        if self.is_invalid_face.any():
+            used = used[(used >= 0) & (used < self.num_verts)]
+        is_unreferenced = torch.full((self.num_verts,), len(self.faces) > 0, device=used.device)
+        return is_unreferenced.scatter_(0, used, False)
+
+    @cached_property
+    def is_nonmanifold_vertex(self) -> Tensor:
+        """Mask (V,) of the vertices that have more than one fan."""
+        if len(self.proper_face_ids) == 0:
+            return torch.zeros_like(self.is_unreferenced_vertex)
+        outgoing, incoming = self._edge_ends_at_corners(self.face_edges)
+        is_candidate = ~self._has_one_small_closed_fan(outgoing, incoming)
+        corners = mask_to_indices(is_candidate.index_select(0, self.proper_faces.flatten()))
+        ends, links = torch.stack([outgoing[corners], incoming[corners]]).unique(return_inverse=True)
+        roots = connected_components(len(ends), *links)
+        is_root = roots == torch.arange(len(ends), device=ends.device)
+        fan_vertices = self.edges.flatten()[ends[is_root]]
+        return fan_vertices.bincount(minlength=self.num_verts) > 1
+
+    def fan_labels(self, face_edges: Tensor) -> Tensor:
+        """A label (P, 3) for each corner, which the corners of one fan share.
+
+        Args:
+            face_edges: (P, 3) `self.face_edges`, or a copy that cuts the surface by giving some halfedges new
+                edge numbers, from E up to E + 3 P.
+        """
+        outgoing, incoming = self._edge_ends_at_corners(face_edges)
+        num_ends = 2 * (len(self.edges) + face_edges.numel())
+        return connected_components(num_ends, outgoing, incoming)[outgoing].view(-1, 3)
+
+    def _edge_ends_at_corners(self, face_edges: Tensor) -> tuple[Tensor, Tensor]:
+        """The two edge ends (3 P,) that meet in each corner: of its outgoing and of its incoming halfedge.
+
+        Edge e has the end 2 e at its lower vertex, and the end 2 e + 1 at its higher one. Each corner links
+        two ends, and a fan is a connected component of those links.
+        """
+        heads = face_edges.to(index_dtype(4 * face_edges.numel()), copy=True).mul_(2).add_(self.is_ascending)
+        return (heads ^ 1).flatten(), heads.roll(1, 1).flatten()
+
+    def _has_one_small_closed_fan(self, outgoing: Tensor, incoming: Tensor) -> Tensor:
+        """Mask (V,) of the vertices where a short walk from face to face passes every edge and returns.
+
+        That shows nearly every vertex of an ordinary mesh to be manifold, at a fraction of the cost of
+        finding connected components.
+        """
+        end_vertices = self.edges.flatten()
+        ends = torch.arange(len(end_vertices), dtype=outgoing.dtype, device=end_vertices.device)
+        current = start = ends.new_zeros(self.num_verts).scatter_(0, end_vertices, ends)
+        next_end = ends.index_put_((outgoing,), incoming)
+        is_walking = torch.ones_like(start, dtype=torch.bool)
+        steps = torch.ones_like(start, dtype=torch.uint8)
+        for _ in range(_MAX_WALK_STEPS):
+            current = next_end.index_select(0, current)
+            is_walking &= current != start
+            steps += is_walking
+        return ~is_walking & (steps == end_vertices.bincount(minlength=self.num_verts))
+
+    # Orientation
+
+    @cached_property
+    def is_ascending(self) -> Tensor:
+        """Mask (P, 3) of the halfedges that run from the lower vertex index to the higher."""
         a, b, c = self.proper_faces.T
         return torch.stack([a < b, b < c, c < a], 1)
 
-    def _corner_ends(self, face_edges: Tensor) -> tuple[Tensor, Tensor]:
-        """The two edge ends (3 P,) that meet in each corner. Edge e has the ends 2 e and 2 e + 1."""
-        arriving = face_edges.to(narrowest(4 * face_edges.numel()), copy=True).mul_(2).add_(self.rising)
-        return (arriving ^ 1).flatten(), arriving.roll(1, 1).flatten()
+    def halfedge_balance(self, face_mask: Tensor) -> Tensor:
+        """For each edge (E,), its ascending minus its descending halfedges in the faces under a mask (F,).
 
-    def _encircled(self, leaving: Tensor, arriving: Tensor) -> Tensor:
-        """Mask (V,) of vertices at which a short walk from face to face passes every edge and comes back.
-
-        That clears nearly all of an ordinary mesh, at a fraction of the cost of finding components.
+        It is zero at every edge of a closed surface that is oriented consistently.
         """
-        owners = self.edges.flatten()
-        ends = torch.arange(len(owners), dtype=leaving.dtype, device=owners.device)
-        here = start = ends.new_zeros(self.num_verts).scatter_(0, owners, ends)
-        following = ends.index_put_((leaving,), arriving)
-        away = torch.ones_like(start, dtype=torch.bool)
-        steps = torch.ones_like(start, dtype=torch.uint8)
-        for _ in range(_LONGEST_WALK):
-            here = following.index_select(0, here)
-            away &= here != start
-            steps += away
-        return ~away & (steps == owners.bincount(minlength=self.num_verts))
+        selected = _select_rows(face_mask, self.proper_face_ids)
+        signs = (2 * self.is_ascending[selected] - 1).flatten()
+        return torch.zeros_like(self.faces_per_edge).index_add_(0, self.face_edges[selected].flatten(), signs)
+
+    @cached_property
+    def flipped_faces(self) -> Tensor:
+        """The indices of the faces that are oriented against the majority of their component.
+
+        In a tie, the component's first face is right. Orientation passes only across edges of exactly two
+        faces, not counting duplicates.
+        """
+        num_faces, halfedge_edges = len(self.proper_face_ids), self.face_edges.flatten()
+        duplicates = mask_to_indices(_select_rows(self.is_duplicate_face, self.proper_face_ids))
+
+        def reduce_per_edge(values: Tensor, reduce: str) -> Tensor:
+            """Reduce values (P, 3) or (P, 1) over the halfedges of each edge, ignoring duplicate faces."""
+            values = values.expand(-1, 3).index_fill(0, duplicates, 0).flatten()
+            return values.new_zeros(len(self.edges)).scatter_reduce_(0, halfedge_edges, values, reduce)
+
+        # Two faces are consistent if they run along their common edge in opposite directions.
+        has_two_faces = self.unique_faces_per_edge == 2
+        is_inconsistent = has_two_faces & (reduce_per_edge(self.is_ascending.byte(), "sum") != 1)
+        if not is_inconsistent.any():
+            return duplicates[:0]
+
+        face_ids = torch.arange(num_faces, dtype=index_dtype(2 * num_faces), device=duplicates.device)
+        face_a = reduce_per_edge(face_ids[:, None], "amax")
+        face_b = reduce_per_edge(face_ids[:, None], "sum").sub_(face_a)
+        # Consistent patches are found first, so a surface that cannot be oriented keeps the cut that it has.
+        # Every other edge becomes a link from face 0 to itself, which is cheaper than selecting the rest.
+        is_consistent = has_two_faces & ~is_inconsistent
+        consistent_pairs = face_a.where(is_consistent, 0), face_b.where(is_consistent, 0)
+        face_patch = connected_components(num_faces, *consistent_pairs)
+
+        # Patches that meet at an inconsistent edge have opposite orientations, and their faces vote.
+        inconsistent = mask_to_indices(is_inconsistent)
+        opposed_pairs = torch.stack([face_patch[face_a[inconsistent]], face_patch[face_b[inconsistent]]])
+        patches, links = opposed_pairs.unique(return_inverse=True)
+        roots, opposes_root = two_coloring(len(patches), *links)
+        votes = face_patch.bincount()[patches] * (2 * opposes_root - 1)
+        is_root_outvoted = torch.zeros_like(roots).scatter_add_(0, roots, votes)[roots] > 0
+        is_flipped_patch = torch.zeros_like(face_patch, dtype=torch.bool)
+        is_flipped_patch.index_fill_(0, patches[opposes_root ^ is_root_outvoted], True)
+        return self.proper_face_ids[mask_to_indices(is_flipped_patch.index_select(0, face_patch))]
 
 
-def indices(mask: Tensor) -> Tensor:
-    """Where a mask (N,) is set."""
-    return mask.nonzero()[:, 0]
+def _links_to_duplicates(unjoined: Connectivity, seams: Tensor, is_unmatched_edge: Tensor) -> Tensor:
+    """Pairs of vertices (L, 2) that join each isolated face to the face that it duplicates, if there is one.
+
+    Such a face has its own copies of the vertices. Its open edges find no match, because the edges of the
+    face that it duplicates are already closed.
+
+    Args:
+        unjoined: The connectivity of the mesh without its seams.
+        seams: (V,) the first copy of each vertex.
+        is_unmatched_edge: Mask (E,) of the open edges of `unjoined` that meet no other open edge.
+    """
+    faces = unjoined.proper_faces.gather(1, seams[unjoined.proper_faces].argsort(dim=1))
+    first_equal = Connectivity(seams[faces], unjoined.num_verts).first_equal_face
+    is_isolated = (unjoined.unique_faces_per_edge[unjoined.face_edges] == 1).all(1)
+    needs_link = is_isolated & is_unmatched_edge[unjoined.face_edges].any(1)
+    needs_link |= needs_link[first_equal]
+    return torch.stack([faces[needs_link], faces[first_equal[needs_link]]], -1).view(-1, 2)
 
 
-def _rows(values: Tensor, ids: Tensor) -> Tensor:
-    """The rows at sorted, distinct `ids`, uncopied in the usual case that those are all of them."""
-    return values if len(ids) == len(values) else values.index_select(0, ids)
+def _select_rows(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[indices]` for sorted, distinct indices, with no copy if those are all the rows, as is usual."""
+    return values if len(indices) == len(values) else values.index_select(0, indices)

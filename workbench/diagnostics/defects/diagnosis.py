@@ -3,26 +3,29 @@
 import os
 from collections.abc import Iterator
 
+from torch import Tensor
+
+from workbench.diagnostics.defects.batching import PackedMeshes, flatten_batch, is_unbatched, unbind_batch
+from workbench.diagnostics.defects.catalog import find_all
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.cracks import has_cracks, without_open_seams
-from workbench.diagnostics.defects.fields import bad_fields, bad_vertices
-from workbench.diagnostics.defects.geometry import Survey
-from workbench.diagnostics.defects.kinds import DEFECTS
-from workbench.diagnostics.defects.packing import Pack, faces_of, items_of, singles_of
+from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.nonfinite_data import has_nonfinite_data, nonfinite_fields
+from workbench.diagnostics.defects.open_seams import has_open_seams, without_open_seams
 from workbench.diagnostics.defects.report import Findings, Report
 from workbench.diagnostics.snapshots import snapshot
 from workbench.io import load
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
-# Up to this many vertices, a pass for each item costs more than sharing their connectivity saves.
-_SMALL = 3000
+# Items that share their faces are packed up to this many vertices each. Above it, a pass for each item on one
+# shared connectivity is faster.
+_MAX_VERTS_TO_PACK = 3000
 
 
 def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
     """Find the defects of a mesh, a point cloud, a batch of either, or a file.
 
-    No values make it raise: NaN, invalid indices and empty meshes are what it is for. A mesh that knows
-    its seams is judged as the surface that they join.
+    It never raises because of the values in a mesh: NaN, invalid indices and empty meshes are all accepted.
+    A mesh that has seams is judged as the surface that they join.
 
     Args:
         mesh: Vertices (..., V, 3) with or without faces (F, 3), a `MeshBatch`, or a path for `load`.
@@ -35,39 +38,38 @@ def diagnose(mesh: MeshLike | str | os.PathLike[str]) -> Report:
         >>> report["nonfinite_vertices"], report["duplicate_faces"], report["invalid_index_faces"]
         (tensor([3]), tensor([2]), tensor([3]))
     """
-    mesh = (load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)).detach()
-    return _nested(_findings(mesh), snapshot(mesh))
+    mesh = load(mesh) if isinstance(mesh, str | os.PathLike) else as_mesh(mesh)
+    mesh = mesh.detach()
+    return _build_report(_findings_per_item(mesh), snapshot(mesh))
 
 
-def connectivity_of(mesh: Mesh) -> Connectivity:
-    return Connectivity(faces_of(mesh), mesh.verts.shape[-2], mesh.seams)
+def find_defects(mesh: Mesh, connectivity: Connectivity) -> dict[str, Tensor]:
+    """The sorted indices of every kind of defect in an unbatched mesh, by report key.
+
+    `connectivity` is that of the mesh. It can be reused for other positions on the same faces.
+    """
+    return find_all(Geometry(mesh.verts, connectivity, has_nonfinite_data(mesh, nonfinite_fields(mesh))))
 
 
-def survey_of(mesh: Mesh, connectivity: Connectivity) -> Survey:
-    """The survey of one mesh, which may share its connectivity with others."""
-    return Survey(mesh.verts, connectivity, bad_vertices(mesh, bad_fields(mesh)))
-
-
-def _findings(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
-    """For each of the `singles_of` a mesh, in order."""
-    singles = singles_of(mesh)
-    if has_cracks(mesh):
-        singles = [without_open_seams(single) for single in singles]
-    elif isinstance(mesh, Mesh) and (mesh.verts.ndim == 2 or mesh.verts.shape[-2] > _SMALL):
-        shared = connectivity_of(mesh)
-        for single in singles:
-            survey = survey_of(single, shared)
-            found = {key: defect.find(survey) for key, defect in DEFECTS.items()}
-            yield Findings(found, len(single.verts), len(shared.faces), bad_fields(single))
+def _findings_per_item(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
+    """The findings for each item of `flatten_batch(mesh)`, in order."""
+    items = flatten_batch(mesh)
+    if has_open_seams(mesh):
+        # Each item may now have different seams, so they cannot share a connectivity.
+        items = [without_open_seams(item) for item in items]
+    elif isinstance(mesh, Mesh) and (is_unbatched(mesh) or mesh.verts.shape[-2] > _MAX_VERTS_TO_PACK):
+        connectivity = Connectivity.of(mesh)
+        for item in items:
+            defects = find_defects(item, connectivity)
+            yield Findings(defects, len(item.verts), len(connectivity.faces), nonfinite_fields(item))
         return
-    pack = Pack(singles, mesh.verts.device)
-    survey = pack.survey()
-    found_by_item = pack.by_item({key: defect.find(survey) for key, defect in DEFECTS.items()})
-    yield from map(Findings, found_by_item, pack.num_verts, pack.num_faces, pack.bad_fields)
+    packed = PackedMeshes(items, mesh.verts.device)
+    defects_per_item = packed.unpack_defects(find_all(packed.geometry()))
+    yield from map(Findings, defects_per_item, packed.num_verts, packed.num_faces, packed.nonfinite_fields)
 
 
-def _nested(findings: Iterator[Findings], copy: Mesh | MeshBatch) -> Report:
-    """A report in the shape of the batch."""
-    if isinstance(copy, Mesh) and copy.verts.ndim == 2:
-        return Report(next(findings), copy)
-    return Report([_nested(findings, item) for item in items_of(copy)], copy)
+def _build_report(findings: Iterator[Findings], mesh: Mesh | MeshBatch) -> Report:
+    """A report that is nested like the batch dimensions of the mesh, from the findings for its items."""
+    if is_unbatched(mesh):
+        return Report(next(findings), mesh)
+    return Report([_build_report(findings, item) for item in unbind_batch(mesh)], mesh)

@@ -1,4 +1,4 @@
-"""Defects that depend on vertex positions or data, each computed at most once."""
+"""Defects that depend on vertex positions."""
 
 from functools import cached_property
 
@@ -6,135 +6,124 @@ import torch
 from torch import Tensor
 
 from workbench.checks import degenerate_triangles, nonfinite_points
-from workbench.diagnostics.defects.connectivity import Connectivity, indices
-from workbench.diagnostics.outliers import far_points, far_points_by_item
-
-# A sliver's height is less than this fraction of its longest side.
-_THIN = 0.01
-# So many faces' temporaries stay in the processor's cache.
-_CHUNK = 1 << 16
-MIXER = 0x2545F4914F6CDD1D
-
-SLIVER, DEGENERATE = 1, 2
+from workbench.diagnostics.defects.connectivity import Connectivity
+from workbench.diagnostics.defects.indexing import HASH_MULTIPLIER, mask_to_indices
+from workbench.diagnostics.defects.triangles import FACES_PER_CHUNK, is_thin
+from workbench.diagnostics.outliers import is_far_point, is_far_point_packed
 
 
-class Survey:
-    """The defects of vertices (V, 3) together with their faces. Indices are sorted.
+class Geometry:
+    """Vertex positions on a `Connectivity`, and their defects, each computed lazily and once.
+
+    All indices that it returns are sorted.
 
     Attributes:
-        bad_data: Mask (V,) of the vertices with non-finite data, if there is any data.
-        owners: The item (V,) of each vertex, if several meshes are packed together.
-        in_mesh: Mask (V,) of the vertices of items that have faces, likewise.
+        verts: (V, 3) detached, in float32 or float64.
+        has_nonfinite_data: Mask (V,) of the vertices with NaN or infinity in their data or their faces' data.
+        vertex_batch: (V,) the batch item of each vertex, if several meshes are packed together.
+        item_has_faces: Mask (V,) of the vertices whose item is a mesh and not a point cloud, if it is packed.
     """
 
     def __init__(
         self,
         verts: Tensor,
         connectivity: Connectivity,
-        bad_data: Tensor | None = None,
-        owners: Tensor | None = None,
-        in_mesh: Tensor | None = None,
+        has_nonfinite_data: Tensor,
+        vertex_batch: Tensor | None = None,
+        item_has_faces: Tensor | None = None,
     ) -> None:
         # Half precision is judged in float32, because that is what the operators compute in.
         self.verts = verts.detach() if verts.dtype == torch.float64 else verts.detach().float()
         self.connectivity = connectivity
-        self.bad_data = torch.zeros_like(verts[:, 0], dtype=torch.bool) if bad_data is None else bad_data
-        self.owners, self.in_mesh = owners, in_mesh
+        self.has_nonfinite_data = has_nonfinite_data
+        self.vertex_batch = vertex_batch
+        self.item_has_faces = item_has_faces
 
     @cached_property
-    def nonfinite(self) -> Tensor:
+    def is_nonfinite_vertex(self) -> Tensor:
         """Mask (V,) of the vertices with a NaN or infinite coordinate."""
         return nonfinite_points(self.verts)
 
     @cached_property
     def nonfinite_faces(self) -> Tensor:
-        """The valid faces with a non-finite corner."""
-        ids = self.connectivity.valid_ids
-        return ids[self.nonfinite[self.connectivity.valid_faces].any(-1)] if self.nonfinite.any() else ids[:0]
+        """The indices of the valid faces with a non-finite vertex."""
+        face_ids = self.connectivity.valid_face_ids
+        if not self.is_nonfinite_vertex.any():
+            return face_ids[:0]
+        return face_ids[self.is_nonfinite_vertex[self.connectivity.valid_faces].any(-1)]
 
     @cached_property
-    def far(self) -> Tensor:
-        """The vertices so far out that they would hide the rest of the picture."""
-        ids, points = self._finite
-        if self.owners is None:
-            return ids[far_points(points)]
-        return ids[far_points_by_item(points, self.owners[ids])]
+    def far_vertices(self) -> Tensor:
+        """The indices of the vertices that are extreme outliers, as `outliers.is_far_point` defines them."""
+        vertex_ids, points = self._finite_vertices
+        if self.vertex_batch is None:
+            return vertex_ids[is_far_point(points)]
+        return vertex_ids[is_far_point_packed(points, self.vertex_batch[vertex_ids])]
 
     @cached_property
-    def unreferenced(self) -> Tensor:
-        """The vertices that no face names. A cloud has none, even beside meshes."""
-        unused = self.connectivity.unreferenced
-        return indices(unused if self.in_mesh is None else unused & self.in_mesh)
+    def unreferenced_vertices(self) -> Tensor:
+        """The indices of the vertices that no face uses. A point cloud has none, even among meshes."""
+        is_unreferenced = self.connectivity.is_unreferenced_vertex
+        if self.item_has_faces is not None:
+            is_unreferenced = is_unreferenced & self.item_has_faces
+        return mask_to_indices(is_unreferenced)
+
+    @property
+    def duplicate_vertices(self) -> Tensor:
+        """The indices of the finite vertices at exactly the position of an earlier one."""
+        return self.duplicate_vertex_pairs[0]
 
     @cached_property
-    def copies(self) -> tuple[Tensor, Tensor]:
-        """The finite vertices at exactly the position of an earlier one, and the first vertex there.
+    def duplicate_vertex_pairs(self) -> tuple[Tensor, Tensor]:
+        """The `duplicate_vertices` (n,), and for each the first vertex (n,) at its position.
 
-        `io.welding` answers this in NumPy, for files that are mostly copies. Here copies are rare, and the
-        vertices may be on any device or inside a `torch.func` transform.
+        The file readers answer the same question in NumPy, for input that is mostly duplicates. Here they are
+        rare, and the vertices may be on any device or inside a `torch.func` transform.
         """
-        ids, points = self._finite
-        bits = torch.int64 if points.dtype == torch.float64 else torch.int32
-        words = (points + 0.0).view(bits)  # The sum turns -0.0 into 0.0.
-        if self.owners is not None:
-            words = torch.cat([words, self.owners[ids, None].to(bits)], 1)
-        # One sort by a hash leaves few candidates for the sorts that an exact comparison needs.
-        hashes = torch.zeros_like(ids)
-        for column in words.T:
-            hashes = (hashes ^ (hashes >> 32) ^ column) * MIXER
+        vertex_ids, points = self._finite_vertices
+        integer_dtype = torch.int64 if points.dtype == torch.float64 else torch.int32
+        keys = (points + 0.0).view(integer_dtype)  # The sum turns -0.0 into 0.0.
+        if self.vertex_batch is not None:
+            keys = torch.cat([keys, self.vertex_batch[vertex_ids, None].to(integer_dtype)], 1)
+
+        # One sort by a hash leaves few candidates for the lexicographic sort that compares them exactly.
+        hashes = torch.zeros_like(vertex_ids)
+        for column in keys.T:
+            hashes = (hashes ^ (hashes >> 32) ^ column) * HASH_MULTIPLIER
         hashes, order = hashes.sort()
-        tied = hashes[1:] == hashes[:-1]
-        order = torch.cat([order[1:][tied], order[:-1][tied]]).unique()
-        for column in words.T:
-            order = order[column[order].sort(stable=True).indices]
-        leads = torch.ones_like(order, dtype=torch.bool)
-        leads[1:] = (words[order[1:]] != words[order[:-1]]).any(-1)
-        firsts = order[leads][leads.cumsum(0) - 1]
-        later, by_number = order[~leads].sort()
-        return ids[later], ids[firsts[~leads][by_number]]
+        is_tie = hashes[1:] == hashes[:-1]
+        candidates = torch.cat([order[1:][is_tie], order[:-1][is_tie]]).unique()
+        for column in keys.T:
+            candidates = candidates[column[candidates].sort(stable=True).indices]
+
+        is_first = torch.ones_like(candidates, dtype=torch.bool)
+        is_first[1:] = (keys[candidates[1:]] != keys[candidates[:-1]]).any(-1)
+        firsts = candidates[is_first][is_first.cumsum(0) - 1]
+        duplicates, order = candidates[~is_first].sort()
+        return vertex_ids[duplicates], vertex_ids[firsts[~is_first][order]]
 
     @cached_property
-    def degenerate(self) -> Tensor:
-        """The valid, finite faces of zero area."""
-        ids, flat = self._thin
-        return ids[flat]
+    def degenerate_faces(self) -> Tensor:
+        """The indices of the valid, finite faces whose area is zero to within rounding."""
+        face_ids, is_degenerate = self._thin_faces
+        return face_ids[is_degenerate]
 
     @cached_property
-    def slivers(self) -> Tensor:
-        """The faces that are very thin, but not degenerate."""
-        ids, flat = self._thin
-        return ids[~flat]
+    def sliver_faces(self) -> Tensor:
+        """The indices of the faces that are very thin, but not degenerate."""
+        face_ids, is_degenerate = self._thin_faces
+        return face_ids[~is_degenerate]
 
     @cached_property
-    def _finite(self) -> tuple[Tensor, Tensor]:
-        ids = indices(~self.nonfinite)
-        return ids, self.verts.index_select(0, ids)
+    def _finite_vertices(self) -> tuple[Tensor, Tensor]:
+        """The indices (n,) and the positions (n, 3) of the finite vertices."""
+        vertex_ids = mask_to_indices(~self.is_nonfinite_vertex)
+        return vertex_ids, self.verts.index_select(0, vertex_ids)
 
     @cached_property
-    def _thin(self) -> tuple[Tensor, Tensor]:
-        """The slivers and the degenerate faces, and the mask of the latter among them."""
-        faces, axes = self.connectivity.valid_faces, self.verts.T.contiguous()
-        chunks = faces.split(_CHUNK) if faces.device.type == "cpu" else [faces]
-        thin = indices(torch.cat([_is_thin(axes, chunk) for chunk in chunks]))
-        return self.connectivity.valid_ids[thin], degenerate_triangles(self.verts[faces[thin]])
-
-
-def thinness(corners: Tensor) -> Tensor:
-    """For triangles (N, 3, 3): `DEGENERATE`, `SLIVER`, or 0."""
-    own = torch.arange(3 * len(corners), device=corners.device).view(-1, 3)
-    thin = indices(_is_thin(corners.reshape(-1, 3).T.contiguous(), own))
-    grades = torch.where(degenerate_triangles(corners[thin]), DEGENERATE, SLIVER)
-    return torch.zeros_like(own[:, 0]).index_put_((thin,), grades)
-
-
-def _is_thin(axes: Tensor, faces: Tensor) -> Tensor:
-    """Mask (F,) for coordinates (3, V). The faces run along the last dimension, where torch vectorizes."""
-    a, b, c = (axes.gather(1, corner.expand(3, -1)) for corner in faces.T)
-    u, v = b.sub_(a), c.sub_(a)
-    size = u.abs().maximum(v.abs()).amax(0)
-    size = size.masked_fill(size == 0, 1)
-    u, v = u.div_(size), v.div_(size)
-    twice_area = sum((u[i - 1] * v[i] - u[i] * v[i - 1]).square() for i in range(3)) ** 0.5
-    first, second, third = (side.square().sum(0) for side in (u, v, u - v))
-    # A non-finite corner gives NaN, which compares as false.
-    return twice_area <= _THIN * first.maximum(second).maximum(third)
+    def _thin_faces(self) -> tuple[Tensor, Tensor]:
+        """The indices (n,) of the slivers and degenerate faces, and the mask (n,) of the degenerate ones."""
+        faces, coordinates = self.connectivity.valid_faces, self.verts.T.contiguous()
+        chunks = faces.split(FACES_PER_CHUNK) if faces.device.type == "cpu" else [faces]
+        thin = mask_to_indices(torch.cat([is_thin(coordinates, chunk) for chunk in chunks]))
+        return self.connectivity.valid_face_ids[thin], degenerate_triangles(self.verts[faces[thin]])

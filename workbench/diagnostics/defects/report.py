@@ -8,25 +8,47 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted
-from workbench.diagnostics.defects.connectivity import indices
-from workbench.diagnostics.defects.fields import Field, bad_fields, bad_vertices
-from workbench.diagnostics.defects.kinds import DEFECTS, SEVERITIES, by_severity, first_few, summary, worst
+from workbench.diagnostics.defects.catalog import (
+    DEFECTS,
+    SEVERITIES,
+    describe_counts,
+    preview_indices,
+    sort_by_severity,
+    worst_severity,
+)
+from workbench.diagnostics.defects.indexing import mask_to_indices
+from workbench.diagnostics.defects.nonfinite_data import DataField, has_nonfinite_data, nonfinite_fields
 from workbench.diagnostics.snapshots import Aside
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.attributes import standalone
 from workbench.torch_internals import register_pytree_node
 
-_SHOWN_ITEMS = 10
+_MAX_SHOWN_ITEMS = 10
 
 
 class Findings(NamedTuple):
-    """The defects of one mesh, by report key, its size, and the names of its data that is not finite."""
+    """What `diagnose` found in one unbatched mesh.
+
+    Attributes:
+        indices: The sorted indices under every report key, whether there are any or not.
+        num_verts, num_faces: The size of the mesh.
+        nonfinite_fields: The data fields that contain NaN or infinity.
+    """
 
     indices: dict[str, Tensor]
     num_verts: int
     num_faces: int
-    bad_fields: tuple[Field, ...] = ()
+    nonfinite_fields: tuple[DataField, ...] = ()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of elements under each report key that has any."""
+        return {key: len(indices) for key, indices in self.indices.items() if indices.numel()}
+
+    @property
+    def has_error(self) -> bool:
+        return worst_severity(self.counts) == "error"
 
 
 @public_class()
@@ -48,20 +70,20 @@ class Report:
     """
 
     def __init__(self, content: "Findings | list[Report]", mesh: Mesh | MeshBatch) -> None:
-        self._content = content
-        self._mesh = mesh  # A snapshot, for viewers.
+        self._content = content  # For a batch, the reports of its items.
+        self._mesh = mesh  # A copy on the CPU, for viewers.
 
     @property
     def ok(self) -> bool:
         """Whether no item has an error, a defect that stops an operator. Warnings do not count."""
-        return not any(_has_error(findings) for _, findings in self._walk())
+        return not any(findings.has_error for _, findings in iter_findings(self))
 
     @property
     def bad_items(self) -> list[int | tuple[int, ...]]:
         """A batch's items with errors: an int each for one batch dimension, a tuple each for several."""
         if isinstance(self._content, Findings):
             raise AttributeError("This is the report of one mesh, which has no items. Use report.ok.")
-        return [_item_name(item) for item, findings in self._walk() if _has_error(findings)]
+        return [_as_item_index(item) for item, findings in iter_findings(self) if findings.has_error]
 
     def keys(self) -> list[str]:
         """The names of the kinds of defect that were looked for, found or not."""
@@ -107,10 +129,10 @@ class Report:
         return make_state(
             mesh=self._mesh,
             # An item's indices are views, which would be stored with those of its whole batch.
-            indices={key: standalone(found) for key, found in content.indices.items()},
+            indices={key: standalone(indices) for key, indices in content.indices.items()},
             num_verts=content.num_verts,
             num_faces=content.num_faces,
-            nonfinite_fields=content.bad_fields,
+            nonfinite_fields=content.nonfinite_fields,
         )
 
     def __setstate__(self, state: State) -> None:
@@ -122,12 +144,8 @@ class Report:
         keys = "indices", "num_verts", "num_faces", "nonfinite_fields"
         self._content = Findings(*[state[key] for key in keys])
         if "nonfinite_data" not in self._content.indices:
-            # The report is older than this key, but its snapshot has the data.
             assert isinstance(self._mesh, Mesh)
-            found, fields = self._content.indices, bad_fields(self._mesh)
-            bad = indices(bad_vertices(self._mesh, fields))
-            found = found | {"nonfinite_data": bad.to(found["nonfinite_vertices"].device)}
-            self._content = self._content._replace(indices={k: found[k] for k in DEFECTS}, bad_fields=fields)
+            self._content = _with_nonfinite_data(self._content, self._mesh)
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -138,81 +156,95 @@ class Report:
     def _table(self) -> Table:
         if isinstance(self._content, Findings):
             return _mesh_table(self._content)
-        return _batch_table(dict(self._walk()))
-
-    def _walk(self, item: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Findings]]:
-        if isinstance(self._content, Findings):
-            yield item, self._content
-        else:
-            for index, report in enumerate(self._content):
-                yield from report._walk((*item, index))
+        return _batch_table(dict(iter_findings(self)))
 
 
-def _item_name(item: tuple[int, ...]) -> int | tuple[int, ...]:
+def iter_findings(report: Report) -> Iterator[tuple[tuple[int, ...], Findings]]:
+    """The findings for each unbatched mesh of a report, with its index in the batch: () for a single mesh."""
+    if isinstance(report._content, Findings):
+        yield (), report._content
+        return
+    for i, item_report in enumerate(report._content):
+        for item, findings in iter_findings(item_report):
+            yield (i, *item), findings
+
+
+def _with_nonfinite_data(findings: Findings, mesh: Mesh) -> Findings:
+    """Add the key "nonfinite_data", which reports from release 0.1.0 lack, from the report's mesh."""
+    fields = nonfinite_fields(mesh)
+    vertices = mask_to_indices(has_nonfinite_data(mesh, fields))
+    indices = findings.indices | {
+        "nonfinite_data": vertices.to(findings.indices["nonfinite_vertices"].device)
+    }
+    return findings._replace(indices={key: indices[key] for key in DEFECTS}, nonfinite_fields=fields)
+
+
+def _as_item_index(item: tuple[int, ...]) -> int | tuple[int, ...]:
+    """An int for one batch dimension, and a tuple for several."""
     return item[0] if len(item) == 1 else item
-
-
-def _present(findings: Findings) -> dict[str, Tensor]:
-    return {key: found for key, found in findings.indices.items() if found.numel()}
-
-
-def _has_error(findings: Findings) -> bool:
-    return worst(_present(findings)) == "error"
 
 
 def _mesh_table(findings: Findings) -> Table:
     size = f"{counted(findings.num_verts, 'vertex', 'vertices')}, {counted(findings.num_faces, 'face')}"
     rows = []
-    for key in by_severity(_present(findings)):
-        defect, found = DEFECTS[key], findings.indices[key]
-        effect = defect.breaks
+    for key in sort_by_severity(findings.counts):
+        kind, indices = DEFECTS[key], findings.indices[key]
+        effect = kind.effect
         if key == "nonfinite_data":
-            effect = f"In {', '.join(f'{kind}[{name!r}]' for kind, name in findings.bad_fields)}. {effect}"
-        rows.append([defect.severity, key, f"{len(found):,}", first_few(found), effect, defect.fix])
+            fields = ", ".join(f"{attribute}[{name!r}]" for attribute, name in findings.nonfinite_fields)
+            effect = f"In {fields}. {effect}"
+        rows.append([kind.severity, key, f"{len(indices):,}", preview_indices(indices), effect, kind.advice])
     if not rows:
         return Table(f"OK: no defects found ({size})")
-    verdict = "Not OK" if _has_error(findings) else "OK"
+    status = "Not OK" if findings.has_error else "OK"
     return Table(
-        f"{verdict}: {counted(len(rows), 'kind')} of defect ({size})",
+        f"{status}: {counted(len(rows), 'kind')} of defect ({size})",
         ["Severity", "Defect", "Count", "Indices", "Effect", "Fix"],
         rows,
         footer="See where they are with wb.show(report).",
-        prose=2,
+        wide_columns=2,
     )
 
 
-def _batch_table(batch: dict[tuple[int, ...], Findings]) -> Table:
-    counts = {item: {key: len(ids) for key, ids in _present(found).items()} for item, found in batch.items()}
-    grades = {item: grade for item in batch if (grade := worst(counts[item]))}
-    size = counted(len(batch), "item")
-    if not grades:
+def _batch_table(findings_by_item: dict[tuple[int, ...], Findings]) -> Table:
+    counts = {item: findings.counts for item, findings in findings_by_item.items()}
+    severities = {item: severity for item in counts if (severity := worst_severity(counts[item]))}
+    size = counted(len(counts), "item")
+    if not severities:
         return Table(f"OK: no defects found in {size}")
-    listed = sorted(grades, key=lambda item: SEVERITIES.index(grades[item]))
-    rows = [[str(_item_name(item)), grades[item], summary(counts[item])] for item in listed[:_SHOWN_ITEMS]]
-    bad, hidden = list(grades.values()).count("error"), len(listed) - len(rows)
-    more = f"Not shown: {counted(hidden, 'more item')} with defects. " if hidden else ""
-    return Table(
-        f"Not OK: errors in {bad:,} of {size}" if bad else f"OK: no errors in {size}",
-        ["Item", "Severity", "Defects"],
-        rows,
-        footer=f"{more}Print report[{', '.join(map(str, listed[0]))}] for effects and fixes. "
-        "See where they are with wb.show(report).",
+    worst_first = sorted(severities, key=lambda item: SEVERITIES.index(severities[item]))
+    rows = [
+        [str(_as_item_index(item)), severities[item], describe_counts(counts[item])]
+        for item in worst_first[:_MAX_SHOWN_ITEMS]
+    ]
+    footer = (
+        f"Print report[{', '.join(map(str, worst_first[0]))}] for effects and fixes. "
+        "See where they are with wb.show(report)."
     )
+    if num_hidden := len(worst_first) - len(rows):
+        footer = f"Not shown: {counted(num_hidden, 'more item')} with defects. {footer}"
+    num_bad = list(severities.values()).count("error")
+    title = f"Not OK: errors in {num_bad:,} of {size}" if num_bad else f"OK: no errors in {size}"
+    return Table(title, ["Item", "Severity", "Defects"], rows, footer=footer)
 
 
-_Structure = tuple[tuple[int, int, tuple[Field, ...]] | None, Aside]  # None for a batch.
+# The fields of `Findings` other than the indices, or None for a batch; and the mesh.
+_PytreeContext = tuple[tuple[int, int, tuple[DataField, ...]] | None, Aside]
 
 
-def _flatten(report: Report) -> tuple[list[Any], _Structure]:
+def _flatten(report: Report) -> tuple[list[Any], _PytreeContext]:
     content = report._content
     if isinstance(content, Findings):
         return [content.indices], (content[1:], Aside(report._mesh))
     return list(content), (None, Aside(report._mesh))
 
 
-def _unflatten(children: Any, structure: _Structure) -> Report:
-    size, aside = structure
-    return Report(list(children) if size is None else Findings(next(iter(children)), *size), aside.mesh)
+def _unflatten(children: Any, context: _PytreeContext) -> Report:
+    other_fields, snapshot = context
+    if other_fields is None:
+        return Report(list(children), snapshot.mesh)
+    (indices,) = children
+    return Report(Findings(indices, *other_fields), snapshot.mesh)
 
 
 register_pytree_node(Report, _flatten, _unflatten, serialized_type_name="workbench.Report")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, nonfinite_points
-from workbench.diagnostics.outliers import exploding, lengths
+from workbench.diagnostics.outliers import is_exploding, stable_norm
 from workbench.diagnostics.snapshots import Aside
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
@@ -55,9 +55,9 @@ class GradientFlow:
         "nonfinite" and "zero" are what they say. "exploding" is 100 times longer than three in four of the
         non-zero gradients. "cancelling" is where the terms add up to under a quarter of their lengths.
         """
-        apart = torch.stack([lengths(grad) for grad in self.terms.values()]).sum(0)
+        apart = torch.stack([stable_norm(grad) for grad in self.terms.values()]).sum(0)
         # Terms that cancel would make any other gradient look large, so their own lengths set the scale.
-        return {**gradient_flags(self.grad, apart), "cancelling": lengths(self.grad) < _LEFT_OVER * apart}
+        return {**gradient_flags(self.grad, apart), "cancelling": stable_norm(self.grad) < _LEFT_OVER * apart}
 
     @property
     def conflicts(self) -> dict[tuple[str, str], float]:
@@ -107,8 +107,8 @@ def gradient_flags(grad: Tensor, peers: Tensor | None = None) -> dict[str, Tenso
 
     `peers` are the lengths to judge an explosion by, if not the gradient's own.
     """
-    norms = lengths(grad)
-    large = exploding(norms, norms if peers is None else peers)
+    norms = stable_norm(grad)
+    large = is_exploding(norms, norms if peers is None else peers)
     return {"nonfinite": nonfinite_points(grad), "zero": norms == 0, "exploding": large}
 
 
@@ -123,7 +123,7 @@ def _cosine(a: Tensor, b: Tensor) -> float:
 
 
 def _summary(name: str, value: float, grad: Tensor, flags: dict[str, Tensor]) -> list[str]:
-    norms = lengths(grad).cpu()
+    norms = stable_norm(grad).cpu()
     counts = [f"{int(flags[flag].sum()):,}" for flag in ("zero", "exploding", "nonfinite")]
     bad = flags["nonfinite"].cpu()
     if bad.all():

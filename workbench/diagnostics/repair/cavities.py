@@ -1,57 +1,64 @@
-"""Telling a cavity, whose faces rightly point inward, from a solid that merely sits among others."""
+"""Telling a cavity, whose faces should point inward, from a solid that only lies among other solids."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from workbench.diagnostics.defects.connectivity import indices
+from workbench.diagnostics.defects.indexing import mask_to_indices
 
-# So many points of a part are tested, since a part that only dips into another is no cavity.
-_PROBES = 4
-_INSIDE = 0.75  # The winding number of a closed surface is 1 inside it, and 1/2 on it.
-_MOST_WORK = 2e7  # Parts tested, times faces.
+# Several points of each part are tested, since a part that only overlaps another is not a cavity.
+_SAMPLES_PER_PART = 4
+# The winding number of a closed surface is 1 inside it, 1/2 on it and 0 outside.
+_MIN_INSIDE_WINDING_NUMBER = 0.75
+# The limit on the number of tested parts times the number of faces.
+_MAX_PART_FACE_PAIRS = 2e7
 
 
-def may_be_cavities(corners: Tensor, parts: Tensor, items: Tensor, asked: Tensor) -> Tensor:
-    """Mask (N,) of the `asked` parts that lie inside an odd number of others, or are too many to test.
+def may_be_cavity(triangles: Tensor, face_parts: Tensor, part_batch: Tensor, query_mask: Tensor) -> Tensor:
+    """Mask (N,) of the queried parts that lie inside an odd number of other parts.
+
+    If there are too many to test, the smallest ones count as cavities if their bounding boxes allow it.
 
     Args:
-        corners: (F, 3, 3) triangles, wound consistently within each part.
-        parts: (F,) the part of each.
-        items: (N,) the batch item of each part.
+        triangles: (F, 3, 3), oriented consistently within each part.
+        face_parts: (F,) the part of each triangle.
+        part_batch: (N,) the batch item of each part. A part can only be a cavity in its own item.
+        query_mask: (N,) the parts to test.
     """
-    rows, shape = parts[:, None].expand(-1, 3), (len(items), 3)
-    lows = corners.new_full(shape, torch.inf).scatter_reduce_(0, rows, corners.amin(1), "amin")
-    highs = corners.new_full(shape, -torch.inf).scatter_reduce_(0, rows, corners.amax(1), "amax")
-    cavities = asked & _within_others(lows, highs, items)
-    suspects = indices(cavities)
-    suspects = suspects[(highs - lows)[suspects].sum(1).argsort(descending=True, stable=True)]
-    for part in suspects[: math.ceil(_MOST_WORK / len(parts))].tolist():
-        own = indices(parts == part)
-        probes = corners[own[torch.arange(_PROBES) * len(own) // _PROBES]].mean(1)
-        hosts = (items == items[part]) & (lows < lows[part]).all(1) & (highs > highs[part]).all(1)
-        around = indices(hosts[parts])
-        walls, owners = corners[around], parts[around]
-        depths = ((_winding_numbers(walls - probe, owners).abs() > _INSIDE).sum() for probe in probes)
-        cavities[part] = all(depth % 2 for depth in depths)
-    return cavities
+    part_index, shape = face_parts[:, None].expand(-1, 3), (len(part_batch), 3)
+    box_min = triangles.new_full(shape, torch.inf).scatter_reduce_(0, part_index, triangles.amin(1), "amin")
+    box_max = triangles.new_full(shape, -torch.inf).scatter_reduce_(0, part_index, triangles.amax(1), "amax")
+    is_cavity = query_mask & _is_nested_on_each_axis(box_min, box_max, part_batch)
+    candidates = mask_to_indices(is_cavity)
+    largest_first = candidates[(box_max - box_min)[candidates].sum(1).argsort(descending=True, stable=True)]
+    for part in largest_first[: math.ceil(_MAX_PART_FACE_PAIRS / len(face_parts))].tolist():
+        faces = mask_to_indices(face_parts == part)
+        samples = triangles[faces[torch.arange(_SAMPLES_PER_PART) * len(faces) // _SAMPLES_PER_PART]].mean(1)
+        has_enclosing_box = (box_min < box_min[part]).all(1) & (box_max > box_max[part]).all(1)
+        has_enclosing_box &= part_batch == part_batch[part]
+        outer_faces = mask_to_indices(has_enclosing_box[face_parts])
+        outer_triangles, outer_parts = triangles[outer_faces], face_parts[outer_faces]
+        is_cavity[part] = all(_count_parts_around(x, outer_triangles, outer_parts) % 2 == 1 for x in samples)
+    return is_cavity
 
 
-def _within_others(lows: Tensor, highs: Tensor, items: Tensor) -> Tensor:
-    """Mask (N,) of the boxes (N, 3) that lie, along each axis, strictly within some other of their item."""
-    within = torch.ones_like(items, dtype=torch.bool)
-    for bounds in torch.stack([lows.T, highs.T], 1):
-        # Ranks, with each item's beyond the last one's, let one sweep serve them all.
-        low, high = bounds.unique(return_inverse=True)[1] + items * bounds.numel()
-        low_in_order, order = low.sort()
-        reach = torch.cat([high.new_full((1,), -1), high[order].cummax(0).values])
-        within &= reach[torch.searchsorted(low_in_order, low)] > high
-    return within
+def _is_nested_on_each_axis(box_min: Tensor, box_max: Tensor, batch: Tensor) -> Tensor:
+    """Mask (N,) of the boxes (N, 3) that on each axis lie strictly within some other box of their item."""
+    is_nested = torch.ones_like(batch, dtype=torch.bool)
+    for bounds in torch.stack([box_min.T, box_max.T], 1):
+        # The bounds become ranks, offset by item, so that one sweep serves all the items.
+        low, high = bounds.unique(return_inverse=True)[1] + batch * bounds.numel()
+        sorted_low, order = low.sort()
+        highest_before = torch.cat([high.new_full((1,), -1), high[order].cummax(0).values])
+        is_nested &= highest_before[torch.searchsorted(sorted_low, low)] > high
+    return is_nested
 
 
-def _winding_numbers(corners: Tensor, parts: Tensor) -> Tensor:
-    """How often each part winds around the origin, from its faces' solid angles."""
-    a, b, c = (corners / corners.norm(dim=2, keepdim=True)).unbind(1)
-    half_angles = (a * torch.linalg.cross(b, c)).sum(1).atan2(1 + (a * b + b * c + c * a).sum(1))
-    return parts.bincount(half_angles) / math.tau
+def _count_parts_around(point: Tensor, triangles: Tensor, face_parts: Tensor) -> int:
+    """How many parts contain a point (3,), according to their generalized winding numbers."""
+    offsets = triangles - point
+    a, b, c = (offsets / offsets.norm(dim=2, keepdim=True)).unbind(1)
+    half_solid_angles = (a * torch.linalg.cross(b, c)).sum(1).atan2(1 + (a * b + b * c + c * a).sum(1))
+    winding_numbers = face_parts.bincount(half_solid_angles) / math.tau
+    return int((winding_numbers.abs() > _MIN_INSIDE_WINDING_NUMBER).sum())

@@ -1,80 +1,67 @@
-"""The fix for each kind of defect, and the order in which they run."""
+"""The fix for each kind of defect, and the order in which the fixes run."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from workbench.diagnostics.defects.connectivity import Connectivity, indices
-from workbench.diagnostics.defects.geometry import DEGENERATE, SLIVER, Survey
-from workbench.diagnostics.defects.kinds import DEFECTS
-from workbench.diagnostics.repair.cutting import cut_corners, fans_at, split_vertices
-from workbench.diagnostics.repair.draft import Actions, Draft
-from workbench.diagnostics.repair.duplicates import spare_faces
-from workbench.diagnostics.repair.spikes import remove_far_vertices
-from workbench.diagnostics.repair.thin import remove_thin_faces
-from workbench.diagnostics.repair.turning import faces_to_turn
-from workbench.diagnostics.repair.welding import joined_by_position, weld
+from workbench.diagnostics.defects.catalog import DEFECTS
+from workbench.diagnostics.defects.connectivity import Connectivity
+from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.indexing import mask_to_indices, sorted_union
+from workbench.diagnostics.repair.duplicate_faces import is_redundant_face
+from workbench.diagnostics.repair.duplicate_vertices import connectivity_by_position, weld_duplicate_vertices
+from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
+from workbench.diagnostics.repair.far_vertices import remove_far_vertices
+from workbench.diagnostics.repair.nonmanifold import cut_nonmanifold_edges, split_nonmanifold_vertices
+from workbench.diagnostics.repair.orientation import orient_faces
+from workbench.diagnostics.repair.slivers import remove_degenerate_faces, remove_slivers
 
 
 class Fix(NamedTuple):
-    """An edit that takes a defect's indices, what it does to them, and why some may be left."""
+    """How one kind of defect is fixed.
 
-    apply: Callable[[Draft, Tensor], Actions]
-    done: str
+    Attributes:
+        apply: Takes the mesh and the current indices of the defect, edits the mesh, and returns what it did.
+        description: What happens to the elements. It completes the sentence "They are ...".
+        why_left: Why some elements may be left unfixed.
+    """
+
+    apply: Callable[[EditableMesh, Tensor], Actions]
+    description: str
     why_left: str = ""
 
 
-def _drop_faces(draft: Draft, found: Tensor) -> Actions:
-    ids = draft.face_ids[found]
-    draft.drop_faces(found)
-    return {"dropped": ids}
+def _drop_faces(mesh: EditableMesh, faces: Tensor) -> Actions:
+    input_ids = mesh.face_ids[faces]
+    mesh.drop_faces(faces)
+    return {"dropped": input_ids}
 
 
-def _drop_vertices(draft: Draft, found: Tensor) -> Actions:
-    ids = draft.vertex_map[found]
-    draft.drop_vertices(found)
-    return {"dropped": ids}
+def _drop_vertices(mesh: EditableMesh, vertices: Tensor) -> Actions:
+    input_ids = mesh.vertex_map[vertices]
+    mesh.drop_vertices(vertices)
+    return {"dropped": input_ids}
 
 
-def _drop_points(draft: Draft, found: Tensor) -> Actions:
-    return _drop_vertices(draft, found[~draft.referenced[found]])
+def _drop_if_unreferenced(mesh: EditableMesh, vertices: Tensor) -> Actions:
+    return _drop_vertices(mesh, vertices[~mesh.is_referenced[vertices]])
 
 
-def _drop_spare_faces(draft: Draft, connectivity: Connectivity) -> Actions:
-    with draft.leaving_no_orphans():
-        return _drop_faces(draft, indices(spare_faces(connectivity)))
+def _drop_redundant_faces(mesh: EditableMesh, connectivity: Connectivity) -> Actions:
+    with mesh.drop_newly_unreferenced():
+        return _drop_faces(mesh, mask_to_indices(is_redundant_face(connectivity)))
 
 
-def _cut(draft: Draft, found: Tensor) -> Actions:
-    edges = draft.vertex_map[found].sort().values
-    split_vertices(draft, cut_corners(draft.survey.verts, draft.survey.connectivity))
-    return {"cut": edges}
+_WHY_THIN_FACES_LEFT = "No collapse or flip removes them and keeps the surface's shape, rim and connections."
 
-
-def _split(draft: Draft, found: Tensor) -> Actions:
-    connectivity = draft.survey.connectivity
-    split_vertices(draft, fans_at(connectivity, found, connectivity.face_edges))
-    return {"split": draft.vertex_map[found]}
-
-
-def _turn_over(draft: Draft, found: Tensor) -> Actions:
-    found = faces_to_turn(draft.survey, found)
-    draft.turn_over(found)
-    return {"turned over": draft.face_ids[found]}
-
-
-_THIN = "No collapse or flip removes them and keeps the surface's shape, rim and connections."
-
-# In the order of their application.
+# By report key, in the order in which they first run.
 FIXES = {
     "invalid_index_faces": Fix(_drop_faces, "dropped"),
     "nonfinite_faces": Fix(_drop_faces, "dropped"),
     "nonfinite_vertices": Fix(_drop_vertices, "dropped, with their faces"),
     "nonfinite_data": Fix(
-        _drop_points,
+        _drop_if_unreferenced,
         "dropped, unless a face uses them",
         "Faces use them, and repair invents no values. Replace those, as with torch.nan_to_num.",
     ),
@@ -85,67 +72,71 @@ FIXES = {
         "stand out now that farther ones are gone.",
     ),
     "duplicate_vertices": Fix(
-        lambda draft, _: {"welded": weld(draft)},
+        weld_duplicate_vertices,
         "welded to the first copy",
         "Welding them would make the surface non-manifold, or a face degenerate.",
     ),
     "duplicate_faces": Fix(
-        lambda draft, _: _drop_spare_faces(draft, draft.survey.connectivity),
+        lambda mesh, _faces: _drop_redundant_faces(mesh, mesh.connectivity),
         "dropped, unless they are the back of a wall",
         "They are the second side of a wall or a sheet, which would be open without them.",
     ),
     "degenerate_faces": Fix(
-        partial(remove_thin_faces, grade=DEGENERATE), "collapsed, flipped away or dropped", _THIN
+        remove_degenerate_faces, "collapsed, flipped away or dropped", _WHY_THIN_FACES_LEFT
     ),
-    "nonmanifold_edges": Fix(_cut, "cut apart, which opens the surface where faces cannot be paired"),
-    "nonmanifold_vertices": Fix(_split, "split"),
+    "nonmanifold_edges": Fix(
+        cut_nonmanifold_edges, "cut apart, which opens the surface where faces cannot be paired"
+    ),
+    "nonmanifold_vertices": Fix(split_nonmanifold_vertices, "split"),
     "flipped_faces": Fix(
-        _turn_over,
+        orient_faces,
         "turned over",
         "Turning them would set them against their other neighbors or their own back.",
     ),
-    "sliver_faces": Fix(partial(remove_thin_faces, grade=SLIVER), "collapsed or flipped away", _THIN),
+    "sliver_faces": Fix(remove_slivers, "collapsed or flipped away", _WHY_THIN_FACES_LEFT),
     "unreferenced_vertices": Fix(_drop_vertices, "dropped"),
 }
 
-# Degenerate faces go before a cut, since they have no angle to be paired by, and again once it has freed
-# them. Their removal can in turn show that a duplicate face is spare.
-_ORDER = [*FIXES]
-_ORDER.insert(_ORDER.index("sliver_faces"), "degenerate_faces")
-_ORDER.insert(_ORDER.index("nonmanifold_edges"), "duplicate_faces")
+DEFAULT_FIXES = (
+    *(key for key, kind in DEFECTS.items() if kind.severity == "error"),
+    "degenerate_faces",
+    "duplicate_faces",
+)
+
+# Two fixes run a second time. Removing degenerate faces can show that a duplicate face is redundant. And
+# degenerate faces, which must go before a cut since they have no angle to be paired by, may be freed by it.
+_FIX_ORDER = [*FIXES]
+_FIX_ORDER.insert(_FIX_ORDER.index("nonmanifold_edges"), "duplicate_faces")
+_FIX_ORDER.insert(_FIX_ORDER.index("sliver_faces"), "degenerate_faces")
 
 
-def apply_fixes(draft: Draft) -> dict[str, Actions]:
-    """Fix the kinds of defect that are asked for, and return what was done under each key."""
-    log: dict[str, Actions] = {}
-    last_seen: dict[str, Survey] = {}
+def apply_fixes(mesh: EditableMesh) -> dict[str, Actions]:
+    """Run the requested fixes in order, and return what was done under each report key."""
+    actions_by_key: dict[str, Actions] = {}
+    geometry_after: dict[str, Geometry] = {}
 
     def record(key: str, actions: Actions) -> None:
-        for action, ids in actions.items():
-            if len(ids):
-                done = log.setdefault(key, {})
-                done[action] = in_order(done.get(action, ids[:0]), ids)
+        for action, indices in actions.items():
+            if len(indices):
+                recorded = actions_by_key.setdefault(key, {})
+                recorded[action] = sorted_union(recorded.get(action, indices[:0]), indices)
 
-    for key in _ORDER:
-        if key not in draft.asked or last_seen.get(key) is draft.survey:
+    for key in _FIX_ORDER:
+        # A fix runs again only if the mesh has changed since.
+        if key not in mesh.requested_fixes or geometry_after.get(key) is mesh.geometry:
             continue
-        if key == "duplicate_vertices" and "duplicate_faces" in draft.asked and len(draft.survey.copies[0]):
-            # A spare face with vertices of its own would not be welded, and so never seen as a duplicate.
-            record("duplicate_faces", _drop_spare_faces(draft, joined_by_position(draft)))
-        if len(found := _find(draft, key)):
-            record(key, FIXES[key].apply(draft, found))
-        last_seen[key] = draft.survey
-    return log
+        is_weld = key == "duplicate_vertices" and len(mesh.geometry.duplicate_vertices) > 0
+        if is_weld and "duplicate_faces" in mesh.requested_fixes:
+            # A redundant face with vertices of its own would not be welded, and so never become a duplicate.
+            record("duplicate_faces", _drop_redundant_faces(mesh, connectivity_by_position(mesh)))
+        if len(indices := _find_defect(mesh, key)):
+            record(key, FIXES[key].apply(mesh, indices))
+        geometry_after[key] = mesh.geometry
+    return actions_by_key
 
 
-def in_order(*parts: Tensor) -> Tensor:
-    """Indices (n,) or edges (n, 2), together, sorted and distinct."""
-    whole = torch.cat(parts)
-    return whole.unique() if whole.ndim == 1 else whole.unique(dim=0)
-
-
-def _find(draft: Draft, key: str) -> Tensor:
-    if key == "unreferenced_vertices" and (in_mesh := draft.survey.in_mesh) is not None:
-        # A mesh that has lost all its faces has not become a cloud.
-        return indices(in_mesh & ~draft.referenced)
-    return DEFECTS[key].find(draft.survey)
+def _find_defect(mesh: EditableMesh, key: str) -> Tensor:
+    if key == "unreferenced_vertices" and (item_has_faces := mesh.geometry.item_has_faces) is not None:
+        # A mesh that has lost all its faces has not become a point cloud, so its vertices are unreferenced.
+        return mask_to_indices(item_has_faces & ~mesh.is_referenced)
+    return DEFECTS[key].find(mesh.geometry)

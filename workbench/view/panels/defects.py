@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from workbench.diagnostics.repair.fixes import FIXES
-from workbench.diagnostics.repair.outcome import done_in_words, left_in_words
-from workbench.diagnostics.repair.repairing import DEFAULT_FIXES, Repaired
+from workbench.diagnostics.repair import DEFAULT_FIXES, FIXES, Repaired, describe_actions, describe_remaining
 from workbench.view import markup
 from workbench.view.controls import Controls, Readout, Widget, row
 from workbench.view.panels.panel import Contribution, Situation
@@ -40,8 +38,8 @@ class DefectsPanel:
         assert isinstance(repaired.actions, dict)
         assert isinstance(repaired.remaining, dict)
         verdict = "Partly repaired" if repaired.remaining else "Fixed"
-        lines = [f"{verdict}: {done_in_words(repaired.actions)}."] if repaired.actions else []
-        lines += left_in_words(repaired.remaining, repaired.opened)
+        lines = [f"{verdict}: {describe_actions(repaired.actions)}."] if repaired.actions else []
+        lines += describe_remaining(repaired.remaining, repaired.opened)
         self.repaired.html = "".join(map(markup.note, lines or ["Nothing needed fixing."]))
 
     def widgets(self, controls: Controls) -> list[Widget]:
