@@ -178,7 +178,7 @@ def test_an_optimizer_that_divides_zero_by_zero_is_blamed(options):
     parameters[0].grad, parameters[1].grad = torch.ones(3), torch.tensor([1.0, 0, 1])
     optimizer = torch.optim.Adam(parameters, eps=0, **options)
     error = traced(lambda: optimizer.step())
-    assert "optimiser.step()" in blamed(error)
+    assert "optimizer.step()" in blamed(error)
     assert error.indices.tolist() == [[1]]
 
 

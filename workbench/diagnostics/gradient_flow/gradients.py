@@ -41,30 +41,25 @@ def gradient_flow(
             "Call it as gradient_flow(lambda mesh: ..., mesh)."
         )
     with torch.inference_mode(False), torch.enable_grad():
-        mesh = _recordable(as_mesh(mesh))
+        mesh = _detach_for_autograd(as_mesh(mesh))
         verts = mesh.verts.clone().requires_grad_()
-        with _seeded(seed, verts.device):
+        with _temporary_seed(seed, verts.device):
             result = loss_fn(mesh.with_verts(verts))
-            if not isinstance(result, Mapping):
-                terms = {"loss": _gradient(result, verts, "the loss")}
-            elif result:
-                terms = {name: _gradient(term, verts, f"the term {name!r}") for name, term in result.items()}
-            else:
-                raise ValueError("gradient_flow: the loss returned an empty dict, which has no gradient.")
-        values = result if isinstance(result, Mapping) else {"loss": result}
-        losses = {name: value.detach().reshape(()).clone() for name, value in values.items()}
-        total = torch.stack(list(terms.values())).sum(0).to(verts.dtype)
-        return GradientFlow(total, terms, losses, snapshot(mesh))
+            grads = _term_gradients(result, verts)
+        terms = result if isinstance(result, Mapping) else {"loss": result}
+        losses = {name: term.detach().reshape(()).clone() for name, term in terms.items()}
+        total_grad = torch.stack(list(grads.values())).sum(0).to(verts.dtype)
+        return GradientFlow(total_grad, grads, losses, snapshot(mesh))
 
 
-def _recordable(mesh: Mesh | MeshBatch) -> Mesh | MeshBatch:
+def _detach_for_autograd(mesh: Mesh | MeshBatch) -> Mesh | MeshBatch:
     """The mesh, detached, and without tensors from inference mode, which autograd refuses to save."""
     mesh = mesh.detach()
-    return copy.deepcopy(mesh) if any(part.is_inference() for part in tensors_of(mesh)) else mesh
+    return copy.deepcopy(mesh) if any(tensor.is_inference() for tensor in tensors_of(mesh)) else mesh
 
 
 @contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+def _temporary_seed(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the generators of the CPU and of `device`. `torch.manual_seed` would reseed every GPU."""
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type):
@@ -75,15 +70,24 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _gradient(loss: object, verts: Tensor, subject: str) -> Tensor:
+def _term_gradients(result: Tensor | Mapping[str, Tensor], verts: Tensor) -> dict[str, Tensor]:
+    if not isinstance(result, Mapping):
+        return {"loss": _gradient(result, verts, "the loss")}
+    if not result:
+        raise ValueError("gradient_flow: the loss returned an empty dict, which has no gradient.")
+    return {name: _gradient(term, verts, f"the term {name!r}") for name, term in result.items()}
+
+
+def _gradient(loss: object, verts: Tensor, label: str) -> Tensor:
+    """The gradient (..., V, 3) of one scalar. `label` is what an error calls that scalar."""
     if not isinstance(loss, Tensor):
         raise TypeError(
-            f"gradient_flow: {subject} is a {type(loss).__name__}, not a tensor. "
+            f"gradient_flow: {label} is a {type(loss).__name__}, not a tensor. "
             "Return a scalar tensor or a dict of them, without .item() or float()."
         )
     if loss.numel() != 1 or loss.is_complex():
         raise ValueError(
-            f"gradient_flow: {subject} must be a real scalar, but is {loss.dtype} of shape "
+            f"gradient_flow: {label} must be a real scalar, but is {loss.dtype} of shape "
             f"{tuple(loss.shape)}. Reduce it with .mean() or .sum()."
         )
     grad = None
@@ -92,7 +96,7 @@ def _gradient(loss: object, verts: Tensor, subject: str) -> Tensor:
         (grad,) = torch.autograd.grad(loss, verts, retain_graph=True, allow_unused=True)
     if grad is None:
         raise ValueError(
-            f"gradient_flow: {subject} does not depend on the vertices. Compute it from the mesh that "
+            f"gradient_flow: {label} does not depend on the vertices. Compute it from the mesh that "
             "loss_fn is given, with no .detach(), no_grad or NumPy on the way, or leave it out."
         )
     # Autograd may return a sparse tensor, or a view of one number, which the user could not edit.

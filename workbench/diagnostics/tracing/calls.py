@@ -1,4 +1,4 @@
-"""What a torch operator reads and writes, from its schema."""
+"""What a call of a torch operator reads and writes, according to the operator's schema."""
 
 import cmath
 from collections.abc import Iterator, Sequence
@@ -16,47 +16,51 @@ from workbench.torch_internals import (
     tree_map_only,
 )
 
-# Their results are uninitialized, or are memory that exists already.
-_UNWRITTEN = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-_UNWRITTEN |= {"resize", "resize_as", "set", "_unsafe_view", "_reshape_alias", "record_stream"}
-# They do not read the tensor that they write to.
-_OVERWRITING = {"copy", "fill", "zero"}
-# They move values about without computing with them, which is also how a NaN is put in as a marker.
-_MOVING = _OVERWRITING | {"_to_copy", "clone", "cat", "stack", "where", "repeat", "roll", "flip", "sort"}
-_MOVING |= {"topk", "full", "full_like", "new_full", "scalar_tensor", "lift_fresh_copy", "constant_pad_nd"}
-_MOVING |= {"index", "index_select", "index_put", "index_copy", "index_fill", "gather", "scatter", "take"}
-_MOVING |= {"masked_select", "masked_fill", "masked_scatter", "select_scatter", "slice_scatter"}
-_MOVING |= {"tril", "triu", "_pin_memory"}
-# Their further results are workspace, in part uninitialized.
-_WITH_WORKSPACE = ("attention", "ctc_loss", "rnn", "embedding_bag", "batch_norm")
-# Normalizations update these in training, and most of their schemas do not say so.
-_RUNNING = ("running_mean", "running_var")
-# Like the `_foreach_` operators, they work on lists of tensors, element by element.
-_FUSED_OPTIMIZERS = {"_fused_adagrad", "_fused_adam", "_fused_adamw", "_fused_sgd"}
+# Operators that write no values: their results are uninitialized, or are memory that exists already.
+_ALLOCATION_OPS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_ALLOCATION_OPS |= {"resize", "resize_as", "set", "_unsafe_view", "_reshape_alias", "record_stream"}
+# Operators that do not read the tensor that they write to.
+_OVERWRITE_OPS = {"copy", "fill", "zero"}
+# Operators that copy values without computing with them. This is also how a NaN is put in as a marker.
+_COPY_OPS = _OVERWRITE_OPS | {"_to_copy", "clone", "cat", "stack", "where", "repeat", "roll", "flip", "sort"}
+_COPY_OPS |= {"topk", "full", "full_like", "new_full", "scalar_tensor", "lift_fresh_copy", "constant_pad_nd"}
+_COPY_OPS |= {"index", "index_select", "index_put", "index_copy", "index_fill", "gather", "scatter", "take"}
+_COPY_OPS |= {"masked_select", "masked_fill", "masked_scatter", "select_scatter", "slice_scatter"}
+_COPY_OPS |= {"tril", "triu", "_pin_memory"}
+# Like the `_foreach_` operators, these work on lists of tensors, element by element.
+_FUSED_OPTIMIZER_OPS = {"_fused_adagrad", "_fused_adam", "_fused_adamw", "_fused_sgd"}
+# If an operator's name contains one of these, its results after the first are partly uninitialized workspace.
+_WORKSPACE_NAME_PARTS = ("attention", "ctc_loss", "rnn", "embedding_bag", "batch_norm")
+# Normalization layers update these arguments in training, and most of their schemas do not say so.
+_RUNNING_STATISTICS = ("running_mean", "running_var")
 
 
 class Operand(NamedTuple):
-    """A tensor or a number as it was before the call, and the memory that a tensor was read from."""
+    """A tensor or a number that an operator read.
+
+    Attributes:
+        value: Its value before the call.
+        storage: The memory that a floating-point tensor was read from. None for anything else.
+    """
 
     value: Any
     storage: torch.UntypedStorage | None = None
 
-    def mask(self, kind: str) -> Tensor | bool:
-        """Where it is "nan" or "inf"."""
-        if isinstance(self.value, Tensor):
-            return self.storage is not None and getattr(self.value, f"is{kind}")()
-        return isinstance(self.value, float | complex) and getattr(cmath, f"is{kind}")(self.value)
+    def nan_mask(self) -> Tensor | bool:
+        if self.storage is not None:
+            return self.value.isnan()
+        return isinstance(self.value, float | complex) and cmath.isnan(self.value)
 
-    def has(self, kind: str) -> bool:
-        mask = self.mask(kind)
+    def has_nan(self) -> bool:
+        mask = self.nan_mask()
         return bool(mask.any()) if isinstance(mask, Tensor) else mask
 
 
-class Result(NamedTuple):
-    """Something that a call returned or wrote to, and its place if it is one of a list."""
+class Output(NamedTuple):
+    """Something that a call returned or wrote to, and its position if it is part of a list."""
 
     value: Any
-    item: int
+    list_index: int
 
 
 class Operator:
@@ -64,11 +68,15 @@ class Operator:
 
     Attributes:
         name: Such as "div_".
-        computes: Whether it writes values at all.
-        moves: Whether it only copies them.
-        listwise: Whether each tensor of a list of results comes from the matching ones of the arguments.
-        repeatable: Whether to run it a second time has no effect but on its arguments and on generators.
-        names, written, unread: Its arguments; those that it may write to; and those that it does not read.
+        writes_values: Whether it writes any values, unlike a view or `empty`.
+        only_copies: Whether it copies values without computing with them.
+        is_foreach: Whether each tensor in its list of outputs comes from the matching ones of its arguments.
+        is_pointwise: Whether each element of an output comes from the matching elements of its arguments.
+        can_rerun: Whether running it again affects nothing but its arguments and random generators.
+        returns_workspace: Whether its results after the first may be uninitialized.
+        argument_names: The names of its arguments, in order.
+        written_names: The arguments that it may write to.
+        write_only_names: The arguments that it does not read.
     """
 
     def __init__(self, func: Any) -> None:
@@ -77,144 +85,170 @@ class Operator:
             self.name = operator_schema(func).name.removeprefix("aten::")
             tags, arguments = func.tags, operator_schema(func).arguments
             is_view = func.is_view or torch.Tag.inplace_view in tags
-            self.repeatable = func.namespace == "aten"
+            self.can_rerun = func.namespace == "aten"
         else:
             self.name, tags, arguments = func.name(), [], []
-            is_view = self.repeatable = False
-        family = self.name.removeprefix("_foreach_").removesuffix("_")
+            is_view = self.can_rerun = False
+        base_name = self.name.removeprefix("_foreach_").removesuffix("_")
         is_forward = "backward" not in self.name
-        self.computes = not (is_view or family in _UNWRITTEN)
-        self.moves = family in _MOVING
-        self.listwise = self.name.startswith("_foreach_") or family in _FUSED_OPTIMIZERS
-        self.pointwise = torch.Tag.pointwise in tags or self.listwise or family in ("_to_copy", "copy")
-        self.has_workspace = is_forward and any(word in self.name for word in _WITH_WORKSPACE)
-        self.names = [argument.name for argument in arguments]
-        self.written = [
-            a.name
-            for a in arguments
-            if (a.alias_info and a.alias_info.is_write) or (is_forward and a.name in _RUNNING)
-        ]
-        self.unread = {a.name for a in arguments if a.is_out}
-        self.unread |= set(self.written) if family in _OVERWRITING else set()
-
-    def is_elementwise(self, operands: list[Operand], shape: torch.Size) -> bool:
-        """Whether each element of a result of this shape comes from the matching elements of the operands."""
-        shapes = [operand.value.shape for operand in operands if isinstance(operand.value, Tensor)]
-        return self.pointwise and all(
-            len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
-            for own in shapes
+        self.writes_values = not (is_view or base_name in _ALLOCATION_OPS)
+        self.only_copies = base_name in _COPY_OPS
+        self.is_foreach = self.name.startswith("_foreach_") or base_name in _FUSED_OPTIMIZER_OPS
+        self.is_pointwise = (
+            torch.Tag.pointwise in tags or self.is_foreach or base_name in ("_to_copy", "copy")
         )
+        self.returns_workspace = is_forward and any(part in self.name for part in _WORKSPACE_NAME_PARTS)
+        self.argument_names = [argument.name for argument in arguments]
+        self.written_names = [
+            argument.name
+            for argument in arguments
+            if (argument.alias_info and argument.alias_info.is_write)
+            or (is_forward and argument.name in _RUNNING_STATISTICS)
+        ]
+        self.write_only_names = {argument.name for argument in arguments if argument.is_out}
+        if base_name in _OVERWRITE_OPS:
+            self.write_only_names.update(self.written_names)
+
+    def is_elementwise_for(self, operands: list[Operand], output_shape: torch.Size) -> bool:
+        """Whether it is pointwise, and all of these operands broadcast to the output."""
+        shapes = [operand.value.shape for operand in operands if isinstance(operand.value, Tensor)]
+        return self.is_pointwise and all(_broadcasts_to(shape, output_shape) for shape in shapes)
 
 
 class Call:
-    """An operator with its arguments. Make it before the operator runs, to copy what that will overwrite."""
+    """An operator with its arguments. Create it before the operator runs, to copy what that overwrites."""
 
     def __init__(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.op, self.args, self.kwargs = op, args, kwargs
-        self._before: dict[int, Tensor] = {}
-        if op.written:
-            written = map(floats_of, _flat(self._written()))
-            doomed = {values.untyped_storage() for values in written if values is not None}
-            for x in _flat(self._read()):
-                if (values := floats_of(x)) is not None and values.untyped_storage() in doomed:
-                    self._before[id(x)] = values.clone()
+        self._original_values: dict[int, Tensor] = {}  # By the `id` of each argument that is overwritten.
+        if op.written_names:
+            written = map(float_values, _flatten(self._written_arguments()))
+            written_storages = {values.untyped_storage() for values in written if values is not None}
+            for argument in _flatten(self._read_arguments()):
+                values = float_values(argument)
+                if values is not None and values.untyped_storage() in written_storages:
+                    self._original_values[id(argument)] = values.clone()
 
     def run(self) -> Any:
         __tracebackhide__ = True
         return self.op.func(*self.args, **self.kwargs)
 
-    def results(self, returned: Any) -> list[Result]:
-        """What it returned, and then whatever else it wrote to."""
-        values = [*_flat([returned])][: 1 if self.op.has_workspace else None]
-        results = [Result(x, item) for item, x in enumerate(values)]
-        for argument in self._written():
-            written = enumerate(_flat([argument]))
-            results += [Result(x, item) for item, x in written if not any(x is y for y in values)]
-        return results
+    def outputs(self, result: Any) -> list[Output]:
+        """The parts of the `result` that `run` returned, and then whatever else the call wrote to."""
+        returned = list(_flatten([result]))
+        if self.op.returns_workspace:
+            returned = returned[:1]
+        outputs = [Output(value, index) for index, value in enumerate(returned)]
+        for argument in self._written_arguments():
+            for index, value in enumerate(_flatten([argument])):
+                if not any(value is other for other in returned):
+                    outputs.append(Output(value, index))
+        return outputs
 
-    def operands(self, result: Result) -> list[Operand]:
-        """The tensors and numbers that went into a result."""
-        read = self._read()
-        if self.op.listwise:
-            read = [x[result.item : result.item + 1] if isinstance(x, list | tuple) else x for x in read]
+    def operands(self, output: Output) -> list[Operand]:
+        """The tensors and numbers that went into an output."""
+        arguments = self._read_arguments()
+        if self.op.is_foreach:
+            matching = slice(output.list_index, output.list_index + 1)
+            arguments = [x[matching] if isinstance(x, list | tuple) else x for x in arguments]
         operands = []
-        for x in _flat(read):
-            if (values := floats_of(x)) is not None:
-                operands.append(Operand(self._before.get(id(x), values), values.untyped_storage()))
-            elif is_plain(x) or isinstance(x, float | complex) or (self.op.pointwise and type(x) is int):
-                operands.append(Operand(x))
+        for argument in _flatten(arguments):
+            # An int is a value in pointwise arithmetic. Elsewhere it is a dimension or a size.
+            is_number = isinstance(argument, float | complex) or (
+                self.op.is_pointwise and type(argument) is int
+            )
+            if (values := float_values(argument)) is not None:
+                original = self._original_values.get(id(argument), values)
+                operands.append(Operand(original, values.untyped_storage()))
+            elif is_number or is_plain_tensor(argument):
+                operands.append(Operand(argument))
         return operands
 
-    def own_nan(self, position: int, nan: Tensor) -> Tensor:
-        """The part of a result's mask `nan` that would be NaN even if no operand held one."""
-        results = self._results_without_nan
-        values = floats_of(results[position].value) if position < len(results) else None
-        return nan & (values is not None and values.shape == nan.shape and values.isnan())
+    def new_nan_mask(self, position: int, nan_mask: Tensor) -> Tensor:
+        """The part of `nan_mask`, of `outputs()[position]`, that would be NaN even if no operand held one."""
+        outputs = self._outputs_without_input_nan
+        values = float_values(outputs[position].value) if position < len(outputs) else None
+        if values is None or values.shape != nan_mask.shape:
+            return torch.zeros_like(nan_mask)
+        return nan_mask & values.isnan()
 
     @cached_property
-    def _results_without_nan(self) -> list[Result]:
-        bound = self._bound()
-        tensors = [x for x in _flat([*bound.values()]) if isinstance(x, Tensor)]
-        only_moves = self.op.moves and not (bound.get("accumulate") or bound.get("reduce"))
-        if only_moves or not self.op.repeatable or not all(map(is_plain, tensors)):
+    def _outputs_without_input_nan(self) -> list[Output]:
+        """The outputs of a second run with every NaN argument replaced. Empty if there cannot be one."""
+        arguments = self._arguments_by_name()
+        tensors = [x for x in _flatten([*arguments.values()]) if isinstance(x, Tensor)]
+        only_copies = self.op.only_copies and not (arguments.get("accumulate") or arguments.get("reduce"))
+        if only_copies or not self.op.can_rerun or not all(map(is_plain_tensor, tensors)):
             return []
-        args, kwargs = tree_map_only(Tensor, self._without_nan, (self.args, self.kwargs))
+        args, kwargs = tree_map_only(Tensor, self._copy_without_nan, (self.args, self.kwargs))
         kwargs.pop("generator", None)
-        again, device = Call(self.op, args, kwargs), tensors[0].device
+        rerun, device = Call(self.op, args, kwargs), tensors[0].device
         with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             try:
-                return again.results(again.run())
-            except RuntimeError:  # The stand-ins do not suit it.
+                return rerun.outputs(rerun.run())
+            except RuntimeError:  # The operator does not accept the replacement values.
                 return []
 
-    def _without_nan(self, tensor: Tensor) -> Tensor:
-        """A copy from before the call. The stand-ins differ, and are in the domain of nearly any function."""
-        tensor = self._before.get(id(tensor), tensor).clone()
-        if floats_of(tensor) is None:
-            return tensor
-        nan = tensor.isnan()
-        draws = torch.rand(int(nan.sum()), generator=torch.Generator().manual_seed(0), device="cpu")
-        return tensor.masked_scatter_(nan, (0.25 + draws / 2).to(tensor))
+    def _copy_without_nan(self, tensor: Tensor) -> Tensor:
+        """The tensor as it was before the call, with each NaN replaced.
 
-    def _bound(self) -> dict[str, Any]:
-        names = self.op.names or map(str, range(len(self.args)))
+        The replacements are distinct, and between 0.25 and 0.75, where nearly every function is defined.
+        """
+        tensor = self._original_values.get(id(tensor), tensor).clone()
+        if float_values(tensor) is None:
+            return tensor
+        nan_mask = tensor.isnan()
+        uniforms = torch.rand(int(nan_mask.sum()), generator=torch.Generator().manual_seed(0), device="cpu")
+        return tensor.masked_scatter_(nan_mask, (0.25 + uniforms / 2).to(tensor))
+
+    def _arguments_by_name(self) -> dict[str, Any]:
+        names = self.op.argument_names or map(str, range(len(self.args)))
         return dict(zip(names, self.args, strict=False)) | self.kwargs
 
-    def _read(self) -> list[Any]:
-        return [x for name, x in self._bound().items() if name not in self.op.unread]
+    def _read_arguments(self) -> list[Any]:
+        arguments = self._arguments_by_name()
+        return [value for name, value in arguments.items() if name not in self.op.write_only_names]
 
-    def _written(self) -> list[Any]:
-        bound = self._bound() if self.op.written else {}
-        return [bound.get(name) for name in self.op.written]
+    def _written_arguments(self) -> list[Any]:
+        arguments = self._arguments_by_name() if self.op.written_names else {}
+        return [arguments.get(name) for name in self.op.written_names]
 
 
 @cache
 def operator_of(func: Any) -> Operator:
+    """The cached description of one of torch's operator objects."""
     return Operator(func)
 
 
-def floats_of(thing: Any) -> Tensor | None:
-    """The dense floating-point values of a tensor, if it has any that can be looked at."""
-    if isinstance(thing, Tensor) and not thing.is_meta:
-        if thing.is_sparse:
-            thing = stored_values(thing)
-        elif thing.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
-            thing = thing.values()
-    if not is_plain(thing) or is_zero_tensor(thing) or thing.itemsize == 1:  # float8 has no arithmetic.
+def float_values(value: Any) -> Tensor | None:
+    """A floating-point tensor itself, or the stored values of a sparse one. None for anything else."""
+    if isinstance(value, Tensor) and not value.is_meta:
+        if value.is_sparse:
+            value = stored_values(value)
+        elif value.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
+            value = value.values()
+    if (
+        not is_plain_tensor(value) or is_zero_tensor(value) or value.itemsize == 1
+    ):  # float8 has no arithmetic.
         return None
-    return thing if thing.is_floating_point() or thing.is_complex() else None
+    return value if value.is_floating_point() or value.is_complex() else None
 
 
-def is_plain(thing: Any) -> bool:
-    """Whether it is an ordinary dense tensor, with memory of its own to look at."""
-    if not isinstance(thing, Tensor) or type(thing).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+def is_plain_tensor(value: Any) -> bool:
+    """Whether it is an ordinary dense tensor, with memory of its own that can be read."""
+    if not isinstance(value, Tensor) or type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return False
-    return thing.layout == torch.strided and not (thing.is_meta or thing.is_nested)
+    return value.layout == torch.strided and not (value.is_meta or value.is_nested)
 
 
-def _flat(things: Sequence[Any]) -> Iterator[Any]:
-    for thing in things:
-        if isinstance(thing, list | tuple):
-            yield from _flat(thing)
+def _broadcasts_to(shape: torch.Size, target: torch.Size) -> bool:
+    sizes = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, target_size) for size, target_size in sizes)
+
+
+def _flatten(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _flatten(value)
         else:
-            yield thing
+            yield value

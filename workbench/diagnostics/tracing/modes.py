@@ -1,4 +1,4 @@
-"""`trace_nan`, and the two hooks into torch that it rests on."""
+"""`trace_nan`, and the two torch modes through which it sees every call."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from workbench.torch_internals import (
     is_wrapper_subclass,
 )
 
-_current = threading.local()
+_thread_state = threading.local()
 
 
 def trace_nan(enabled: bool = True, backward: bool = True) -> _GeneratorContextManager[None]:
@@ -43,34 +43,34 @@ def trace_nan(enabled: bool = True, backward: bool = True) -> _GeneratorContextM
     """
     if callable(enabled):
         raise TypeError("trace_nan: as a decorator it needs parentheses: @wb.trace_nan().")
-    return _tracing(bool(enabled), bool(backward))
+    return _tracing_block(bool(enabled), bool(backward))
 
 
 @contextmanager
-def _tracing(enabled: bool, backward: bool) -> Iterator[None]:
-    tracer: Tracer | None = getattr(_current, "tracer", None)
+def _tracing_block(enabled: bool, backward: bool) -> Iterator[None]:
+    tracer: Tracer | None = getattr(_thread_state, "tracer", None)
     if tracer is None and not enabled:
         yield
         return
     with ExitStack() as stack:
         if tracer is None:
             check_can_trace_nan()
-            tracer = _current.tracer = Tracer()
-            stack.callback(delattr, _current, "tracer")
+            tracer = _thread_state.tracer = Tracer()
+            stack.callback(delattr, _thread_state, "tracer")
             # A compiled graph runs no operators that could be watched, and has no lines.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-            stack.enter_context(_Calls(tracer))
-            stack.enter_context(_Operators(tracer))
-        outer = tracer.enabled, tracer.backward
-        tracer.enabled, tracer.backward = enabled, backward
+            stack.enter_context(_FunctionMode(tracer))
+            stack.enter_context(_DispatchMode(tracer))
+        outer_settings = tracer.is_enabled, tracer.checks_backward
+        tracer.is_enabled, tracer.checks_backward = enabled, backward
         try:
             yield
-            tracer.settle()
+            tracer.report_pending()
         finally:
-            tracer.enabled, tracer.backward = outer
+            tracer.is_enabled, tracer.checks_backward = outer_settings
 
 
-class _Calls(TorchFunctionMode):
+class _FunctionMode(TorchFunctionMode):
     """Sees each torch function that the user calls, but not those that it calls in turn."""
 
     def __init__(self, tracer: Tracer) -> None:
@@ -84,14 +84,14 @@ class _Calls(TorchFunctionMode):
         try:
             result = func(*args, **(kwargs or {}))
         except BaseException:
-            self._tracer.forget_suspects()
+            self._tracer.clear_pending()
             raise
-        self._tracer.note_new_nodes()
-        self._tracer.settle(current_autograd_node())
+        self._tracer.record_new_nodes()
+        self._tracer.report_pending(current_autograd_node())
         return result
 
 
-class _Operators(TorchDispatchMode):
+class _DispatchMode(TorchDispatchMode):
     """Sees each operator that runs, below autograd and vmap, and in backward passes too."""
 
     supports_higher_order_operators = True
@@ -103,7 +103,7 @@ class _Operators(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
-        if any(is_wrapper_subclass(kind) for kind in types):
+        if any(is_wrapper_subclass(tensor_type) for tensor_type in types):
             return NotImplemented  # The subclass unwraps itself, and its plain tensors come back here.
         with DisableTorchFunction():
             is_operator = isinstance(func, OpOverload | HigherOrderOperator)

@@ -1,8 +1,8 @@
 """Following NaN and infinity from operator to operator.
 
-torch's own formulas make NaN and then mask it: the gradient of `norm` at zero, or `isclose` on infinities.
-So a new NaN is only a suspect at first. The memory that it spreads to is followed by weak references, and
-it is reported if any of that still holds NaN when the user's call, or the autograd node, has finished.
+torch's own formulas make NaN and then mask it, as the gradient of `norm` does at zero, and `isclose` on
+infinities. So a new NaN is only pending at first. Weak references follow the memory that it spreads to. It is
+reported if any of that still holds NaN when the user's call, or the autograd node, has finished.
 """
 
 import cmath
@@ -11,212 +11,252 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.autograd.graph import Node
 
-from workbench.diagnostics.tracing.calls import Call, Operand, Operator, floats_of
-from workbench.diagnostics.tracing.error import NaNOriginError, error_for, inherited_nan
-from workbench.diagnostics.tracing.origin import (
-    Origin,
-    call_in_words,
-    first_element,
-    operands_in_words,
-    values_at,
-)
-from workbench.diagnostics.tracing.refusals import Refusals
-from workbench.diagnostics.tracing.sites import NodeSites, Site
+from workbench.diagnostics.tracing.call_sites import CallSite, NodeCallSites
+from workbench.diagnostics.tracing.calls import Call, Operand, Operator, float_values
+from workbench.diagnostics.tracing.error import NaNOriginError, make_error, untraced_nan_warning
+from workbench.diagnostics.tracing.input_errors import RAISING_OP, InputErrorExplainer
+from workbench.diagnostics.tracing.origin import Origin, summarize_call
 from workbench.errors import GeometryError
 from workbench.torch_internals import all_modes_disabled, current_autograd_node
 
 
+class _NonFiniteOutput(NamedTuple):
+    """An output of an operator call that holds NaN or infinity.
+
+    Attributes:
+        node: The autograd node that made the call, or None in the forward pass.
+        position: Which of the call's outputs it is.
+        operands: What it was computed from.
+    """
+
+    call: Call
+    node: Node | None
+    position: int
+    values: Tensor
+    operands: list[Operand]
+
+
 @dataclass
-class _Suspect:
-    """`error` is None for a NaN that was inherited from outside, rather than made."""
+class _PendingNaN:
+    """A NaN that will be reported, unless it is gone by the end of the current call or autograd node.
+
+    Attributes:
+        make_error: Builds the error. None for a NaN that no traced operator made, which gets only a warning.
+        views: The dtype, offset, shape and strides of each tensor that it has reached, by their memory.
+    """
 
     origin: Origin
     node: Node | None
-    error: Callable[[], NaNOriginError] | None
+    make_error: Callable[[], NaNOriginError] | None
     thread: int = field(default_factory=threading.get_ident)
-    carriers: WeakKeyDictionary[UntypedStorage, list[Any]] = field(default_factory=WeakKeyDictionary)
+    views: WeakKeyDictionary[UntypedStorage, list[Any]] = field(default_factory=WeakKeyDictionary)
 
-    def follow(self, tensor: Tensor) -> None:
-        layout = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-        self.carriers.setdefault(tensor.untyped_storage(), []).append(layout)
+    def add_tensor(self, tensor: Tensor) -> None:
+        """Record that the NaN has reached this tensor, without keeping the tensor alive."""
+        view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+        self.views.setdefault(tensor.untyped_storage(), []).append(view)
 
-    def survives(self) -> bool:
+    def is_still_present(self) -> bool:
         return any(
             torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout).isnan().any()
-            for storage, layouts in list(self.carriers.items())
-            for dtype, *layout in layouts
+            for storage, views in list(self.views.items())
+            for dtype, *layout in views
         )
 
 
 class Tracer:
-    """What one `trace_nan` block knows. Nested blocks only switch `enabled` and `backward`."""
+    """The state of one `trace_nan` block. Nested blocks only switch `is_enabled` and `checks_backward`."""
 
     def __init__(self) -> None:
-        self.enabled = self.backward = True
-        self._node_sites = NodeSites()
-        self._suspects: list[_Suspect] = []
-        self._infinities: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
-        self._harmless: WeakSet[UntypedStorage] = WeakSet()  # Memory whose NaN needs no word.
-        self._refusals = Refusals()
-        self._scaling = self._warned = False
+        self.is_enabled = True
+        self.checks_backward = True
+        self._node_sites = NodeCallSites()
+        self._pending: list[_PendingNaN] = []
+        self._infinity_origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
+        self._harmless_storages: WeakSet[UntypedStorage] = WeakSet()  # Memory whose NaN is not reported.
+        self._input_errors = InputErrorExplainer()
+        self._has_seen_scaler = False
+        self._has_warned = False
 
-    def note_new_nodes(self) -> None:
-        if self._node_sites.has_news():
-            site = Site.here(exempt=not self.enabled)
-            self._scaling |= site.scaler
-            self._node_sites.claim(site)
+    def record_new_nodes(self) -> None:
+        """Attribute the autograd nodes that are new since the previous call to the line that is running."""
+        if self._node_sites.has_new_nodes():
+            site = CallSite.current(is_exempt=not self.is_enabled)
+            self._has_seen_scaler |= site.is_in_scaler
+            self._node_sites.assign_new_nodes(site)
 
     def run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Call an operator, and look at what it wrote."""
+        """Call an operator, and check what it wrote."""
         node = current_autograd_node()
         if node is not None:
-            self.note_new_nodes()
-            self.settle(node)
-        if not op.computes or (node is not None and not self.backward):
+            self.record_new_nodes()
+            self.report_pending(node)
+        if not op.writes_values or (node is not None and not self.checks_backward):
             return op.func(*args, **kwargs)
         call = Call(op, args, kwargs)
         try:
-            returned = call.run()
+            result = call.run()
         except GeometryError as error:
-            if op.name == "workbench::refuse":
-                self._refusals.explain(error, args[0], self._infinities)
+            if op.name == RAISING_OP:
+                self._input_errors.explain(error, args[0], self._infinity_origins)
             raise
-        self._refusals.follow(call, returned)
-        for position, result in enumerate(call.results(returned)):
-            # A sum is the quickest pass that no NaN or infinity gets through.
-            if (values := floats_of(result.value)) is not None and not cmath.isfinite(values.sum().item()):
-                operands = call.operands(result)
-                # NaN first: it asks where its operands' infinities came from, which in place is overwritten.
-                if (mask := values.isnan()).any():
-                    self._follow_nan(op, node, operands, values, mask, partial(call.own_nan, position))
-                if (mask := values.isinf()).any():
-                    self._follow_infinity(op, node, operands, values, mask)
-        return returned
+        self._input_errors.record_call(call, result)
+        for position, output in enumerate(call.outputs(result)):
+            values = float_values(output.value)
+            # A sum is the quickest pass that every NaN and infinity shows up in.
+            if values is None or cmath.isfinite(values.sum().item()):
+                continue
+            nonfinite = _NonFiniteOutput(call, node, position, values, call.operands(output))
+            # NaN comes first. It needs the origins of the operands' infinities, which an in-place operator's
+            # own infinities would replace.
+            if (mask := values.isnan()).any():
+                self._track_nan(nonfinite, mask)
+            if (mask := values.isinf()).any():
+                self._track_infinity(nonfinite, mask)
+        return result
 
-    def settle(self, running: Node | None = None) -> None:
-        """Report the first suspect that has survived. Those of a node that is still `running` must wait."""
+    def report_pending(self, running_node: Node | None = None) -> None:
+        """Raise or warn for the first pending NaN that is still present. Those of `running_node` wait."""
         __tracebackhide__ = True
-        if not self._suspects:
+        if not self._pending:
             return
-        me = threading.get_ident()  # Each accelerator runs its nodes on a thread of its own.
-        due = [s for s in self._suspects if running is None or (s.thread == me and s.node is not running)]
-        self._suspects = [s for s in self._suspects if not any(s is other for other in due)]
+        thread = threading.get_ident()  # Each accelerator runs its nodes on a thread of its own.
+        due = list(self._pending)
+        if running_node is not None:
+            due = [nan for nan in due if nan.thread == thread and nan.node is not running_node]
+        self._pending = [nan for nan in self._pending if not any(nan is other for other in due)]
         with all_modes_disabled():
-            survivors = [suspect for suspect in due if suspect.survives()]
-            for suspect in survivors:
-                self._harmless.update(suspect.carriers)  # The user may catch the error and go on.
-            errors = (suspect.error() for suspect in survivors if suspect.error is not None)
-            error = next(errors, None)
+            present = [nan for nan in due if nan.is_still_present()]
+            for nan in present:
+                self._harmless_storages.update(nan.views)  # The user may catch the error and go on.
+            error = next((nan.make_error() for nan in present if nan.make_error is not None), None)
         if error is not None:
             raise error
-        if survivors and not self._warned:
-            self._warned, origin = True, survivors[0].origin
-            filename, lineno, _ = (origin.site or origin.running).line() or ("<unknown>", 0, "")
-            warnings.warn_explicit(inherited_nan(origin), RuntimeWarning, filename, lineno)
+        if present and not self._has_warned:
+            self._has_warned = True
+            origin = present[0].origin
+            filename, lineno, _ = origin.site.main_line() or ("<unknown>", 0, "")
+            warnings.warn_explicit(untraced_nan_warning(origin), RuntimeWarning, filename, lineno)
 
-    def forget_suspects(self) -> None:
-        self._suspects = []
+    def clear_pending(self) -> None:
+        self._pending = []
 
-    def _follow_nan(
-        self,
-        op: Operator,
-        node: Node | None,
-        operands: list[Operand],
-        result: Tensor,
-        made: Tensor,
-        own_nan: Callable[[Tensor], Tensor],
-    ) -> None:
-        # A NaN constant is only a marker where a forward pass fills with it. Otherwise it starts here.
-        marks = op.moves and node is None
-        sources = [x for x in operands if (marks or x.storage is not None) and x.has("nan")]
+    def _track_nan(self, output: _NonFiniteOutput, nan_mask: Tensor) -> None:
+        """Decide whether an output's NaN is new, inherited or harmless, and record that."""
+        op = output.call.op
+        # A NaN constant is only a marker where a forward pass fills a tensor with it. In any other call it
+        # does not count as inherited, so the NaN starts there.
+        allows_markers = op.only_copies and output.node is None
+        sources = [x for x in output.operands if (allows_markers or x.storage is not None) and x.has_nan()]
         storages = [source.storage for source in sources if source.storage is not None]
-        carried = [s for s in self._suspects if any(storage in s.carriers for storage in storages)]
-        for suspect in carried:
-            suspect.follow(result)
-        harmless = any(storage in self._harmless for storage in storages)
+        inherited = [nan for nan in self._pending if any(storage in nan.views for storage in storages)]
+        for nan in inherited:
+            nan.add_tensor(output.values)
+        is_harmless = any(storage in self._harmless_storages for storage in storages)
 
-        elementwise = op.is_elementwise(operands, result.shape)
-        if elementwise:
+        pending = None
+        new_mask = self._new_nan_mask(output, nan_mask, sources, has_harmless_source=is_harmless)
+        if new_mask.any():
+            pending = self._pending_error(output, new_mask)
+            is_harmless |= pending is None
+        elif not (is_harmless or inherited or op.only_copies or self._has_warned):
+            # The operator computes with a NaN that no traced operator made.
+            is_harmless = self._is_nan_expected(output)
+            if not is_harmless:
+                pending = _PendingNaN(self._origin(output), output.node, make_error=None)
+
+        if pending is not None:
+            pending.add_tensor(output.values)
+            self._pending.append(pending)
+        if is_harmless:
+            self._harmless_storages.add(output.values.untyped_storage())
+
+    def _new_nan_mask(
+        self, output: _NonFiniteOutput, nan_mask: Tensor, sources: list[Operand], *, has_harmless_source: bool
+    ) -> Tensor:
+        """The part of `nan_mask` that the NaN in the operands `sources` does not account for."""
+        if output.call.op.is_elementwise_for(output.operands, nan_mask.shape):
             for source in sources:
-                made = made & ~torch.as_tensor(source.mask("nan"), device=made.device)
-        elif sources:
-            # Only a second run can tell which NaN the operands do not account for.
-            is_expected = (harmless and self._scaling) or self._handles_nan(op, node, made)
-            made = torch.zeros_like(made) if is_expected else own_nan(made)
-        culprit: _Suspect | None = None
-        if made.any():
-            origin, values = self._origin(op, node, operands, made)
-            infinity = self._infinity_among(operands, values)
-            # A scaled gradient may overflow inside a matrix product, and come out as inf - inf.
-            overflow = self._scaling and node is not None and not elementwise and infinity is False
-            if origin.harmless or overflow or (isinstance(infinity, Origin) and infinity.harmless):
-                harmless = True
-            else:
-                inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x, _ in operands]
-                culprit = _Suspect(origin, node, partial(error_for, origin, made, inputs, infinity))
-        elif not (harmless or carried or op.moves or self._warned):
-            harmless = self._handles_nan(op, node, result.isnan())
-            culprit = (
-                None if harmless else _Suspect(self._origin(op, node, [], result.isnan())[0], node, None)
-            )
-        if culprit is not None:
-            culprit.follow(result)
-            self._suspects.append(culprit)
-        if harmless:
-            self._harmless.add(result.untyped_storage())
+                nan_mask = nan_mask & ~torch.as_tensor(source.nan_mask(), device=nan_mask.device)
+            return nan_mask
+        if not sources:
+            return nan_mask
+        if (has_harmless_source and self._has_seen_scaler) or self._is_nan_expected(output):
+            return torch.zeros_like(nan_mask)
+        return output.call.new_nan_mask(output.position, nan_mask)  # Only a second run can tell.
 
-    def _handles_nan(self, op: Operator, node: Node | None, nan: Tensor) -> bool:
-        """Whether the running code is exempt, or is this package's, which has its own ways with NaN."""
-        origin, _ = self._origin(op, node, [], nan)
-        return origin.harmless or (origin.site or origin.running).ours
+    def _pending_error(self, output: _NonFiniteOutput, new_mask: Tensor) -> _PendingNaN | None:
+        """The record of a NaN that this call made, or None if that is harmless."""
+        expression, scalars = summarize_call(output.call.op, output.operands, new_mask)
+        origin = self._origin(output, expression)
+        has_infinity, infinity = self._find_infinity(output.operands, scalars)
+        # A scaled gradient may overflow inside a matrix product, and come out as inf - inf.
+        is_scaler_overflow = self._is_scaled_backward(output) and scalars is None and not has_infinity
+        if origin.is_harmless or is_scaler_overflow or (infinity is not None and infinity.is_harmless):
+            return None
+        inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x, _ in output.operands]
+        error = partial(make_error, origin, new_mask, inputs, has_infinity=has_infinity, infinity=infinity)
+        return _PendingNaN(origin, output.node, error)
 
-    def _follow_infinity(
-        self, op: Operator, node: Node | None, operands: list[Operand], result: Tensor, made: Tensor
-    ) -> None:
-        origin = self._infinity_among(operands, None)
-        if origin is False:
-            origin, values = self._origin(op, node, operands, made)
-            # A gradient scaler overflows by design. It cannot cure a division by zero.
-            if self._scaling and node is not None and 0 not in (values or []):
-                origin = replace(origin, harmless=True)
-        if isinstance(origin, Origin):
-            self._infinities[result.untyped_storage()] = origin
+    def _track_infinity(self, output: _NonFiniteOutput, inf_mask: Tensor) -> None:
+        """Record where an output's infinity comes from: from an operand, or else from this call."""
+        is_inherited, origin = self._find_infinity(output.operands, None)
+        if not is_inherited:
+            expression, scalars = summarize_call(output.call.op, output.operands, inf_mask)
+            origin = self._origin(output, expression)
+            # A gradient scaler overflows by design. But no lower scale cures a division by zero.
+            if self._is_scaled_backward(output) and 0 not in (scalars or []):
+                origin = replace(origin, is_harmless=True)
+        if origin is None:
+            self._infinity_origins.pop(output.values.untyped_storage(), None)
         else:
-            self._infinities.pop(result.untyped_storage(), None)
+            self._infinity_origins[output.values.untyped_storage()] = origin
 
-    def _infinity_among(self, operands: list[Operand], values: list[complex] | None) -> Origin | bool:
-        """The origin of an infinite tensor operand, or else whether there is one. `values` narrow it down."""
+    def _find_infinity(
+        self, operands: list[Operand], scalars: list[complex] | None
+    ) -> tuple[bool, Origin | None]:
+        """Whether a tensor operand is infinite, and the origin of that infinity if it was traced.
+
+        Given `scalars`, the operands' values at one element, only that element counts. Of several origins,
+        one that is not harmless is preferred.
+        """
         origins = [
-            self._infinities.get(operand.storage)
+            self._infinity_origins.get(operand.storage)
             for i, operand in enumerate(operands)
-            if operand.storage is not None and (cmath.isinf(values[i]) if values else operand.has("inf"))
+            if operand.storage is not None
+            and (cmath.isinf(scalars[i]) if scalars else operand.value.isinf().any())
         ]
-        known = [origin for origin in origins if origin is not None]
-        return min(known, key=lambda origin: origin.harmless) if known else bool(origins)
+        traced = [origin for origin in origins if origin is not None]
+        return bool(origins), min(traced, key=lambda origin: origin.is_harmless, default=None)
 
-    def _origin(
-        self, op: Operator, node: Node | None, operands: list[Operand], made: Tensor
-    ) -> tuple[Origin, list[complex] | None]:
-        """Also the values that went into the first element `made`, if the operator is elementwise."""
-        running = Site.here(exempt=not self.enabled)
-        # A leaf's node has no forward call. What runs in it is a hook, or the sum into `.grad`.
-        site = running if node is None or hasattr(node, "variable") else self._node_sites.of(node)
-        values = None
-        if op.is_elementwise(operands, made.shape):
-            place = first_element(made)
-            values = values_at(operands, made.shape, place)
-            example = call_in_words(op.name, values) + (f" at {list(place)}" if place else "")
+    def _is_scaled_backward(self, output: _NonFiniteOutput) -> bool:
+        return self._has_seen_scaler and output.node is not None
+
+    def _is_nan_expected(self, output: _NonFiniteOutput) -> bool:
+        """Whether the running code is exempt, or is this package's, which handles the NaN that it gets."""
+        origin = self._origin(output)
+        return origin.is_harmless or origin.site.is_in_workbench
+
+    def _origin(self, output: _NonFiniteOutput, expression: str = "") -> Origin:
+        node = output.node
+        running_site = CallSite.current(is_exempt=not self.is_enabled)
+        # A leaf's node has no forward call. What runs in it is a hook, or the accumulation into `.grad`.
+        if node is None or hasattr(node, "variable"):
+            forward_site: CallSite | None = running_site
         else:
-            example = operands_in_words(op.name, operands)
-        harmless = not self.enabled or (site is not None and site.exempt)
-        name = None if node is None else node.name().removeprefix("torch::autograd::")
+            forward_site = self._node_sites.get(node)
         return Origin(
-            op=op.name, node=name, site=site, running=running, example=example, harmless=harmless
-        ), values
+            op=output.call.op.name,
+            node=None if node is None else node.name().removeprefix("torch::autograd::"),
+            forward_site=forward_site,
+            running_site=running_site,
+            expression=expression,
+            is_harmless=not self.is_enabled or (forward_site is not None and forward_site.is_exempt),
+        )
