@@ -24,13 +24,13 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning"),
 ]
 
-PATIENCE = 60  # Seconds to wait for something that happens at once unless the test is failing.
+TIMEOUT = 60  # Seconds to wait for something that happens at once unless the test is failing.
 
 
 def works_in_a_child(job):
     child = multiprocessing.get_context("fork").Process(target=job)
     child.start()
-    child.join(PATIENCE)
+    child.join(TIMEOUT)
     child.kill()
     return child.exitcode == 0
 
@@ -41,7 +41,7 @@ def works_during(work, job):
     thread = threading.Thread(target=work, args=[lambda: (inside.set(), finished.wait())])
     thread.start()
     try:
-        return inside.wait(PATIENCE) and works_in_a_child(job)
+        return inside.wait(TIMEOUT) and works_in_a_child(job)
     finally:
         finished.set()
         thread.join()
@@ -74,7 +74,7 @@ def test_a_fork_while_a_kernel_compiles(earlier, monkeypatch):
     with event.install_listener("numba:compile", Listener()):
         thread = threading.Thread(target=run, args=[np.float64])
         thread.start()
-        assert compiling.wait(PATIENCE)
+        assert compiling.wait(TIMEOUT)
         assert works_in_a_child(lambda: run(np.float32))
         thread.join()
 
@@ -130,7 +130,7 @@ threading.Thread(target=lambda: {call}).start()
 while {module!r} not in sys.modules:
     time.sleep(0.001)
 if os.fork() == 0:
-    signal.alarm({PATIENCE})
+    signal.alarm({TIMEOUT})
     {call}
     os._exit(0)
 assert os.wait()[1] == 0

@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from tests import oracles
 from tests.ops.shapes import CLOUDS, cloud
 from workbench.cpu import graph, neighbors, tree
-from workbench.cpu.jit import mask_array
+from workbench.cpu.jit import as_flat_mask
 from workbench.portable import graph as portable_graph
 
 
 @pytest.mark.parametrize("kind", CLOUDS)
 def test_no_cloud_collapses_the_tree(kind):
     points = cloud(kind, 20_000, 3, np.random.default_rng(0))
-    forest = tree.point_forest(points[None], mask_array(None))
+    forest = tree.point_forest(points[None], as_flat_mask(None))
     nodes = forest.nodes[: forest.sizes[0]].astype(int)
     leaves = nodes[nodes[:, tree.LEFT] == 0]
     sizes = leaves[:, tree.STOP] - leaves[:, tree.START]
@@ -69,7 +69,7 @@ def test_the_edges_of_a_hub_equal_the_portable_ones(spokes):
     assert torch.equal(*(kind.face_edges(faces, edges, spokes + 1) for kind in (graph, portable_graph)))
 
 
-def unbacked(shape, dtype):
+def virtual_array(shape, dtype):
     """An array that takes address space only, until its pages are written."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
     try:
@@ -86,14 +86,18 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
     items, queries, k = 2, 2**15 + 1, 2**16
     rng, rows = np.random.default_rng(0), items * queries
     query, points = rng.random((rows, 3), np.float32), rng.random((items, 40, 3), np.float32)
-    job = neighbors.Job(
-        query, False, np.float32(np.inf), unbacked((rows, k), np.float32), unbacked((rows, k), np.int64)
+    job = neighbors.SearchJob(
+        query,
+        False,
+        np.float32(np.inf),
+        virtual_array((rows, k), np.float32),
+        virtual_array((rows, k), np.int64),
     )
     if by_tree:
-        neighbors._search_by_tree(job, np.arange(rows) == rows - 1, points, mask_array(None), None)
+        neighbors._search_by_tree(job, np.arange(rows) == rows - 1, points, as_flat_mask(None), None)
     else:
-        monkeypatch.setattr(neighbors, "in_parallel", lambda work, total, _: work(total - 1, total))
-        neighbors._search_by_scan(job, points, mask_array(None))
+        monkeypatch.setattr(neighbors, "parallel_for", lambda work, total, _: work(total - 1, total))
+        neighbors._search_by_scan(job, points, as_flat_mask(None))
     dists, idx = oracles.nearest(query[-1:], points[1], k, "sqeuclidean")
     np.testing.assert_array_equal(job.idx[-1], idx[0])
     np.testing.assert_array_equal(job.dists[-1], dists[0])
@@ -103,7 +107,7 @@ OVERRUN = """
 import numpy as np
 from workbench.cpu import graph
 short = np.zeros((2, 2), np.int32)[:1, :1]
-graph._link(np.array([[[0, 1]]]), np.array([[0, 1]], np.uint32), short, False, 0, 1)
+graph._fill_adjacency(np.array([[[0, 1]]]), np.array([[0, 1]], np.uint32), short, False, 0, 1)
 """
 
 
@@ -125,7 +129,7 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
 
 
 def test_a_result_that_is_faulted_in_first_is_the_same(monkeypatch):
-    monkeypatch.setattr(neighbors, "_HUGE", 0)
+    monkeypatch.setattr(neighbors, "_MIN_PREFAULT_BYTES", 0)
     points = torch.rand(1, 700, 3)
     idx = neighbors.search(points, None, points, None, 9, False, np.inf)[1]
     assert idx[0].tolist() == oracles.nearest(points[0], points[0], 9)[1].tolist()

@@ -1,1 +1,9 @@
-"""numba kernels for CPU tensors. A module with a twin in `portable/` has its signatures and results."""
+"""numba kernels for CPU tensors.
+
+A module that also exists in `portable/` has the same signatures and results, which are documented there. Its
+public function converts tensors to NumPy arrays, allocates all memory, and runs `@kernel` functions over
+ranges `start:stop` of the work on a thread pool.
+
+The other modules support them: `jit` and `cache` compile kernels, `threads` runs them, `simd`, `vectors` and
+`distances` hold arithmetic, and `tree`, `walk` and `shortlist` are the parts of a search.
+"""

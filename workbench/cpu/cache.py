@@ -1,6 +1,6 @@
-"""numba's cache of compiled kernels, made proof against damaged files.
+"""numba's disk cache of compiled kernels, with protection against damaged files.
 
-A crash or a full disk can leave a file empty, cut short or partly zeroed. numba would raise on it in every
+A crash or a full disk can leave a file empty, truncated or partly zeroed. numba would raise on it in every
 later process, or hand the damaged object code to the linker.
 """
 
@@ -14,7 +14,7 @@ from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.serialize import dumps
 
 
-class _WithChecksum(CompileResultCacheImpl):
+class _ChecksumSerializer(CompileResultCacheImpl):
     """Stores a compiled function as its checksum and its bytes."""
 
     def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
@@ -29,9 +29,9 @@ class _WithChecksum(CompileResultCacheImpl):
 
 
 class CheckedCache(FunctionCache):
-    """Whatever cannot be read is a miss, and is then written anew. Whatever cannot be written is left out."""
+    """A cache that treats an unreadable entry as a miss and rewrites it, and ignores failed writes."""
 
-    _impl_class = _WithChecksum
+    _impl_class = _ChecksumSerializer
 
     def load_overload(self, signature: tuple[Any, ...], target_context: Any) -> Any:
         try:
@@ -49,5 +49,5 @@ class CheckedCache(FunctionCache):
 
 
 def _checksum(data: bytes, codegen: Any) -> bytes:
-    """It covers the compiler and the processor too, since an index can name a file that others wrote."""
+    """A hash of `data`, the compiler and the processor, since an index can name another machine's file."""
     return hashlib.sha256(repr((numba.__version__, codegen.magic_tuple())).encode() + data).digest()

@@ -6,50 +6,51 @@ from torch import Tensor
 
 from workbench.checks import flatness
 from workbench.cpu.distances import BLOCK, box_distance
-from workbench.cpu.jit import array, inline, kernel, mask_array, signed
-from workbench.cpu.shortlist import NOBODY, beats
-from workbench.cpu.threads import in_parallel
-from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, fit_boxes, partition, root
-from workbench.cpu.vectors import Vector, cross, dot, has_area, load, minus
+from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
+from workbench.cpu.shortlist import NO_INDEX, is_closer
+from workbench.cpu.threads import parallel_for
+from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, fit_boxes, partition, root_node
+from workbench.cpu.vectors import Vector, as_vector, cross, dot, has_area, subtract
 
 _LEAF_SIZE = 8
-_THIN, _LEAST_SINE, _SLACK = 2.0**-6, 2.0**-27, 1 - 1e-12  # As in `portable.closest`.
+_THIN_RATIO, _MIN_SINE, _BOX_SLACK = 2.0**-6, 2.0**-27, 1 - 1e-12  # As in `portable.closest`.
 
 
 def closest_faces(
     query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """See `portable.closest.closest_faces`."""
-    positions, corners, mask = array(verts), array(faces), mask_array(valid)
+    positions, corners, mask = as_array(verts), as_array(faces), as_flat_mask(valid)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
-    starts = np.append(np.arange(batch)[:, None] * count + array(offsets)[:-1], batch * count)
+    starts = np.append(np.arange(batch)[:, None] * count + as_array(offsets)[:-1], batch * count)
     centers = np.empty((batch * count, 3), positions.dtype)
-    in_parallel(lambda a, b: _find_centers(a, b, positions, corners, centers), len(centers), 16384)
+    parallel_for(lambda a, b: _find_centers(a, b, positions, corners, centers), len(centers), 16384)
     forest = partition(centers, starts, mask, _LEAF_SIZE)
     triangles = np.empty((len(centers), 3, 3), positions.dtype)
 
-    def finish(start: int, stop: int) -> None:
-        _arrange(start, stop, positions, corners, forest, triangles)
+    def fit_trees(start: int, stop: int) -> None:
+        _gather_triangles(start, stop, positions, corners, forest, triangles)
         fit_boxes(start, stop, forest, triangles.reshape(-1), 3, None, None)
 
-    in_parallel(finish, items, 8192 * items // len(centers))
-    rows = array(query).reshape(-1, 3)
-    order = partition(rows, np.arange(items + 1) * query.shape[-2], mask_array(None), BLOCK)
-    exact, depth = rows.astype(np.float64), int(forest.depths.max())
-    tolerance = max(flatness(verts.dtype), _LEAST_SINE)
+    parallel_for(fit_trees, items, 8192 * items // len(centers))
+    rows = as_array(query).reshape(-1, 3)
+    query_forest = partition(rows, np.arange(items + 1) * query.shape[-2], as_flat_mask(None), BLOCK)
+    query64, depth = rows.astype(np.float64), int(forest.depths.max())
+    tolerance = max(flatness(verts.dtype), _MIN_SINE)
     found = np.empty((2, len(rows)), np.int64)
 
     def work(start: int, stop: int) -> None:
         stack = np.empty(depth + 1), np.empty(depth + 1, np.uint32)
-        _walk(start, stop, exact, order, forest, triangles, tolerance, *stack, found[0], found[1])
+        _walk(start, stop, query64, query_forest, forest, triangles, tolerance, *stack, found[0], found[1])
 
-    in_parallel(work, len(rows), 64)
+    parallel_for(work, len(rows), 64)
     face, region = (torch.from_numpy(values.copy()).view(query.shape[:-1]) for values in found)
     return face, region
 
 
 @kernel
 def _find_centers(start: int, stop: int, verts: np.ndarray, faces: np.ndarray, centers: np.ndarray) -> None:
+    """Write 3/4 of each face's centroid into `centers` (N F, 3). That orders alike, and cannot overflow."""
     for row in range(start, stop):
         cloud, face = verts[row // len(faces)], faces[row % len(faces)]
         for axis in range(3):
@@ -59,13 +60,13 @@ def _find_centers(start: int, stop: int, verts: np.ndarray, faces: np.ndarray, c
 
 
 @kernel
-def _arrange(
+def _gather_triangles(
     start: int, stop: int, verts: np.ndarray, faces: np.ndarray, forest: Forest, triangles: np.ndarray
 ) -> None:
-    """Copy each triangle's corners to its position in the tree."""
+    """Copy each face's corners to its position in `triangles` (N F, 3, 3), for the items `start:stop`."""
     for item in range(start, stop):
         offset = forest.offsets[item]
-        for position in range(offset, offset + forest.nodes[root(forest.offsets, item), STOP]):
+        for position in range(offset, offset + forest.nodes[root_node(forest.offsets, item), STOP]):
             cloud, face = verts[offset // len(faces)], faces[offset % len(faces) + forest.ids[position]]
             for corner in range(3):
                 for axis in range(3):
@@ -77,7 +78,7 @@ def _walk(
     start: int,
     stop: int,
     query: np.ndarray,
-    order: Forest,
+    query_forest: Forest,
     forest: Forest,
     triangles: np.ndarray,
     tolerance: float,
@@ -86,93 +87,114 @@ def _walk(
     faces: np.ndarray,
     regions: np.ndarray,
 ) -> None:
-    """Depth first, nearer child first, in float64, with the queries in the order of their own tree."""
-    queries = order.offsets[1]
-    for place in range(start, stop):
-        item = place // queries
-        base, offset = root(forest.offsets, item), forest.offsets[item]
-        nodes, boxes, row = forest.nodes[base:], forest.boxes[base:], item * queries + order.ids[place]
-        point, best, face, region = query[row], np.inf, NOBODY, 0
-        stack_dists[0], stack_nodes[0], height = 0, 0, int(point[0] < np.inf)
+    """Find the closest face and its region for the queries at the positions `start:stop` of `query_forest`.
+
+    The traversal is depth first, nearer child first, in float64. `portable.closest` defines the regions.
+    """
+    queries = query_forest.offsets[1]
+    for query_position in range(start, stop):
+        item = query_position // queries
+        root, offset = root_node(forest.offsets, item), forest.offsets[item]
+        nodes, boxes, row = (
+            forest.nodes[root:],
+            forest.boxes[root:],
+            item * queries + query_forest.ids[query_position],
+        )
+        point, best, face, region = query[row], np.inf, NO_INDEX, 0
+        stack_dists[0], stack_nodes[0] = 0, 0
+        height = int(point[0] < np.inf)  # A query at infinity is not searched.
         while height:
             height -= 1
-            gap, node = stack_dists[height], stack_nodes[height]
-            while beats(gap, nodes[node, FIRST], best, face):
+            box_dist, node = stack_dists[height], stack_nodes[height]
+            while is_closer(box_dist, nodes[node, MIN_INDEX], best, face):
                 near = nodes[node, LEFT]
                 if near == 0:
                     for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
-                        distance, part = _to_triangle(load(point), triangles[position], tolerance, best)
-                        if not beats(distance, forest.ids[position], best, face):
+                        distance, new_region = _distance_to_triangle(
+                            as_vector(point), triangles[position], tolerance, best
+                        )
+                        if not is_closer(distance, forest.ids[position], best, face):
                             continue
-                        distance = max(distance, _to_box(load(point), triangles[position]) * _SLACK)
-                        if beats(distance, forest.ids[position], best, face):
-                            best, face, region = distance, signed(forest.ids[position]), part
+                        distance = max(
+                            distance, _distance_to_box(as_vector(point), triangles[position]) * _BOX_SLACK
+                        )
+                        if is_closer(distance, forest.ids[position], best, face):
+                            best, face, region = distance, signed(forest.ids[position]), new_region
                     break
                 far = np.uint32(near + 1)
-                gap = box_distance(boxes[near], point, 3) * _SLACK
-                far_gap = box_distance(boxes[far], point, 3) * _SLACK
-                if far_gap < gap:
-                    near, far, gap, far_gap = far, near, far_gap, gap
-                stack_dists[height], stack_nodes[height] = far_gap, far
+                box_dist = box_distance(boxes[near], point, 3) * _BOX_SLACK
+                far_dist = box_distance(boxes[far], point, 3) * _BOX_SLACK
+                if far_dist < box_dist:
+                    near, far, box_dist, far_dist = far, near, far_dist, box_dist
+                stack_dists[height], stack_nodes[height] = far_dist, far
                 height += 1
                 node = near
-        faces[row], regions[row] = -1 if face == NOBODY else face, region
+        faces[row] = -1 if face == NO_INDEX else face
+        regions[row] = region
 
 
 @inline
-def _to_box(p: Vector, triangle: np.ndarray) -> float:
-    a, b, c = load(triangle[0]), load(triangle[1]), load(triangle[2])
-    gaps = _gap(p[0], a[0], b[0], c[0]), _gap(p[1], a[1], b[1], c[1]), _gap(p[2], a[2], b[2], c[2])
+def _distance_to_box(p: Vector, triangle: np.ndarray) -> float:
+    """The squared distance to the bounding box of `triangle` (3, 3)."""
+    a, b, c = as_vector(triangle[0]), as_vector(triangle[1]), as_vector(triangle[2])
+    gaps = (
+        _distance_to_interval(p[0], a[0], b[0], c[0]),
+        _distance_to_interval(p[1], a[1], b[1], c[1]),
+        _distance_to_interval(p[2], a[2], b[2], c[2]),
+    )
     return dot(gaps, gaps)
 
 
 @inline
-def _gap(x: float, a: float, b: float, c: float) -> float:
+def _distance_to_interval(x: float, a: float, b: float, c: float) -> float:
     return max(min(a, b, c) - x, x - max(a, b, c), 0.0)
 
 
 @inline
-def _to_triangle(p: Vector, triangle: np.ndarray, tolerance: float, bound: float) -> tuple[float, int]:
-    """The squared distance and the region; just inf if the triangle's plane is well beyond `bound`."""
-    a, b, c = load(triangle[0]), load(triangle[1]), load(triangle[2])
-    ab, ac, ap = minus(b, a), minus(c, a), minus(p, a)
+def _distance_to_triangle(
+    p: Vector, triangle: np.ndarray, tolerance: float, bound: float
+) -> tuple[float, int]:
+    """The squared distance and the closest region, or inf if the triangle's plane is well beyond `bound`."""
+    a, b, c = as_vector(triangle[0]), as_vector(triangle[1]), as_vector(triangle[2])
+    ab, ac, ap = subtract(b, a), subtract(c, a), subtract(p, a)
     normal = cross(ab, ac)
-    squared, base = dot(normal, normal), 0
-    if not has_area(squared, ab, ac, _THIN):
+    squared_normal, base_corner = dot(normal, normal), 0
+    if not has_area(squared_normal, ab, ac, _THIN_RATIO):
         # A needle's two long sides cancel in their cross product, so start from the widest corner.
-        across = dot(minus(c, b), minus(c, b))
-        if max(dot(ab, ab), dot(ac, ac)) > across:
-            base = 1 if dot(ac, ac) >= dot(ab, ab) else 2
-            first, second, third = (b, c, a) if base == 1 else (c, a, b)
-            ab, ac, ap = minus(second, first), minus(third, first), minus(p, first)
+        squared_bc = dot(subtract(c, b), subtract(c, b))
+        if max(dot(ab, ab), dot(ac, ac)) > squared_bc:
+            base_corner = 1 if dot(ac, ac) >= dot(ab, ab) else 2
+            first, second, third = (b, c, a) if base_corner == 1 else (c, a, b)
+            ab, ac, ap = subtract(second, first), subtract(third, first), subtract(p, first)
             normal = cross(ab, ac)
-            squared = dot(normal, normal)
-    if squared > tolerance * tolerance * dot(ab, ab) * dot(ac, ac):
+            squared_normal = dot(normal, normal)
+    if squared_normal > tolerance * tolerance * dot(ab, ab) * dot(ac, ac):
         height = dot(ap, normal)
-        plane = height * height / squared
-        if plane > 1.01 * bound + 1e-20 * dot(ap, ap):
+        plane_distance = height * height / squared_normal
+        if plane_distance > 1.01 * bound + 1e-20 * dot(ap, ap):
             return np.inf, 0
-        at_b, at_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
-        if at_b > 0 and at_c > 0 and at_b + at_c < squared:
-            return plane, 6 + base
+        weight_b, weight_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
+        if weight_b > 0 and weight_c > 0 and weight_b + weight_c < squared_normal:
+            return plane_distance, 6 + base_corner
     best, region = np.inf, 0
     for side, start, end in ((0, a, b), (1, b, c), (2, c, a)):
-        distance, part = _to_side(p, start, end, side)
+        distance, new_region = _distance_to_side(p, start, end, side)
         if distance < best or side == 0:
-            best, region = distance, part
+            best, region = distance, new_region
     return best, region
 
 
 @inline
-def _to_side(p: Vector, a: Vector, b: Vector, side: int) -> tuple[float, int]:
-    at_a, at_b = side, (side + 1) % 3
+def _distance_to_side(p: Vector, a: Vector, b: Vector, side: int) -> tuple[float, int]:
+    """The squared distance and the closest region, for the side number `side`, from `a` to `b`."""
+    corner_a, corner_b = side, (side + 1) % 3
     if a > b:  # Both faces at an edge then round alike, and their tie goes to the lower index.
-        a, b, at_a, at_b = b, a, at_b, at_a
-    ab, ap = minus(b, a), minus(p, a)
-    along, length = dot(ap, ab), dot(ab, ab)
+        a, b, corner_a, corner_b = b, a, corner_b, corner_a
+    ab, ap = subtract(b, a), subtract(p, a)
+    along, squared_length = dot(ap, ab), dot(ab, ab)
     if along <= 0:
-        return dot(ap, ap), at_a
-    if along >= length:
-        return dot(minus(p, b), minus(p, b)), at_b
+        return dot(ap, ap), corner_a
+    if along >= squared_length:
+        return dot(subtract(p, b), subtract(p, b)), corner_b
     across = cross(ap, ab)
-    return dot(across, across) / length, 3 + side
+    return dot(across, across) / squared_length, 3 + side

@@ -1,6 +1,6 @@
-"""Distances inside kernels: to a box, and to a block of points at once.
+"""Distances inside kernels: from a point to a box, and to a block of points at once.
 
-All add the axes in order, without fused multiply-add, as `portable/` does. So a box is never farther
+All of them add the axes in order, without fused multiply-add, as `portable/` does. So a box is never farther
 than a point inside it, even after rounding, and every backend sees the same ties.
 """
 
@@ -16,32 +16,37 @@ from numba.extending import intrinsic
 from workbench.cpu import simd
 from workbench.cpu.jit import inline
 
-BLOCK = 32
+BLOCK = 32  # The number of points that are processed as one vector, and the most that a leaf holds.
 
 
 @inline
 def box_distance(box: np.ndarray, point: np.ndarray, dims: int) -> float:
-    """Squared. `box` is the lower corner followed by the upper."""
+    """The squared distance from `point` (D,) to `box` (2 D,), given as its lower and upper corners."""
     zero = total = point.dtype.type(0)
     for axis in range(dims):
-        gap = _larger(_larger(box[axis] - point[axis], point[axis] - box[dims + axis]), zero)
+        gap = _maximum(_maximum(box[axis] - point[axis], point[axis] - box[dims + axis]), zero)
         total += gap * gap
     return total
 
 
 @inline
-def _larger(a: float, b: float) -> float:
+def _maximum(a: float, b: float) -> float:
     return a if a > b else b  # One instruction, where max() also has to look for NaN.
 
 
-def add_axes(builder: Any, gap: Callable[[Any], Any], vector: Any, dims: Any, cityblock: Any) -> Any:
-    """The IR for a `vector` of distances, given that for their differences `gap(axis)`."""
-    total = cgutils.alloca_once_value(builder, vector(None))
+def sum_over_axes(
+    builder: Any, difference_along: Callable[[Any], Any], vector_type: Any, dims: Any, cityblock: Any
+) -> Any:
+    """Emit a vector of city-block or squared distances. `difference_along(axis)` emits their differences."""
+    total = cgutils.alloca_once_value(builder, vector_type(None))
     with builder.if_else(cityblock) as branches:
-        for branch, squared in zip(branches, (False, True), strict=True):
+        for branch, is_squared in zip(branches, (False, True), strict=True):
             with branch, cgutils.for_range(builder, dims) as loop:
-                own = gap(loop.index)
-                term = builder.fmul(own, own) if squared else simd.larger(builder, builder.fneg(own), own)
+                difference = difference_along(loop.index)
+                if is_squared:
+                    term = builder.fmul(difference, difference)
+                else:
+                    term = simd.maximum(builder, builder.fneg(difference), difference)
                 builder.store(builder.fadd(builder.load(total), term), total)
     return builder.load(total)
 
@@ -50,10 +55,10 @@ def add_axes(builder: Any, gap: Callable[[Any], Any], vector: Any, dims: Any, ci
 def block_distances(
     _: Any, coords: Any, start: Any, stride: Any, point: Any, dims: Any, cityblock: Any, bound: Any, out: Any
 ) -> Any:
-    """Write the distances from `point` to BLOCK points into `out`; return a bit for each one <= `bound`.
+    """Write the distances from `point` to BLOCK points to `out`. Return the lane mask of those <= `bound`.
 
-    Axis a of the block is `coords[start + a * stride:][:BLOCK]`. This is vector IR, because the compiler
-    turns no loop into a comparison mask.
+    Axis a of the block is `coords[start + a * stride:][:BLOCK]`. This is an intrinsic because the compiler
+    does not turn a loop of comparisons into a mask.
     """
     signature = types.int64(
         coords, types.intp, types.intp, point, types.intp, types.boolean, coords.dtype, out
@@ -61,38 +66,44 @@ def block_distances(
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, start, stride, _, dims, cityblock, bound, _ = args
-        coords, point, out = simd.data(context, builder, signature, args, 0, 3, 7)
+        coords, point, out = simd.array_pointers(context, builder, signature, args, 0, 3, 7)
 
-        def gap(axis: Any) -> Any:
-            values = simd.load(builder, coords, builder.add(start, builder.mul(axis, stride)), BLOCK)
-            return builder.fsub(values, simd.spread(builder, builder.load(builder.gep(point, [axis])), BLOCK))
+        def difference_along(axis: Any) -> Any:
+            values = simd.load_vector(builder, coords, builder.add(start, builder.mul(axis, stride)), BLOCK)
+            return builder.fsub(values, simd.broadcast(builder, simd.load(builder, point, axis), BLOCK))
 
-        distances = add_axes(builder, gap, ir.VectorType(bound.type, BLOCK), dims, cityblock)
-        simd.store(builder, distances, out, start.type(0))
-        return simd.bits(builder, builder.fcmp_ordered("<=", distances, simd.spread(builder, bound, BLOCK)))
+        distances = sum_over_axes(
+            builder, difference_along, ir.VectorType(bound.type, BLOCK), dims, cityblock
+        )
+        simd.store_vector(builder, distances, out, start.type(0))
+        return simd.lane_mask(
+            builder, builder.fcmp_ordered("<=", distances, simd.broadcast(builder, bound, BLOCK))
+        )
 
     return signature, generate
 
 
 @intrinsic
-def least_lanes(_: Any, block: Any, size: Any) -> Any:
-    """A bit for each of the first `size` distances in `block` that is the least of them."""
+def minimum_lanes(_: Any, block: Any, size: Any) -> Any:
+    """The lane mask of those among the first `size` distances in `block` that equal their minimum."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (block,) = simd.data(context, builder, signature, args, 0)
-        values = simd.load(builder, block, args[1].type(0), BLOCK)
-        inside = simd.first_lanes(builder, args[1], BLOCK)
-        values = builder.select(inside, values, values.type([np.inf] * BLOCK))
-        least = simd.call(builder, "vector.reduce.fmin", values.type.element, values)
-        return simd.bits(builder, builder.fcmp_ordered("==", values, simd.spread(builder, least, BLOCK)))
+        (block,) = simd.array_pointers(context, builder, signature, args, 0)
+        values = simd.load_vector(builder, block, args[1].type(0), BLOCK)
+        in_use = simd.first_lanes(builder, args[1], BLOCK)
+        values = builder.select(in_use, values, values.type([np.inf] * BLOCK))
+        smallest = simd.call_llvm(builder, "vector.reduce.fmin", values.type.element, values)
+        return simd.lane_mask(
+            builder, builder.fcmp_ordered("==", values, simd.broadcast(builder, smallest, BLOCK))
+        )
 
     return types.int64(block, types.int32), generate
 
 
 def as_columns(points: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """`points` (N, P, D) axis by axis, in whole blocks. Padding and what the flat mask omits are NaN.
+    """`points` (N, P, D) transposed to (N, D, P'), where P' is a whole number of blocks.
 
-    NaN is within no bound.
+    The padding, and the points that the flat mask `valid` leaves out, are NaN, which is within no bound.
     """
     items, count, dims = points.shape
     # An odd number of blocks, so that the axes of one block do not all fall into the same cache sets.
@@ -104,6 +115,6 @@ def as_columns(points: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return columns
 
 
-def generic_dims(dims: int) -> int | None:
-    """A kernel's `any_dims` argument. None compiles a variant with three axes, whose loops unroll."""
+def dims_argument(dims: int) -> int | None:
+    """A kernel's `runtime_dims` argument. None compiles a variant for three axes, whose loops unroll."""
     return None if dims == 3 else dims

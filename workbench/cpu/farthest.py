@@ -10,49 +10,49 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from workbench.cpu import simd
-from workbench.cpu.distances import BLOCK, block_distances, box_distance, generic_dims
-from workbench.cpu.jit import array, inline, kernel, mask_array, signed
-from workbench.cpu.threads import in_parallel, in_sequence
-from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root
+from workbench.cpu.distances import BLOCK, block_distances, box_distance, dims_argument
+from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
+from workbench.cpu.threads import parallel_for, sequential_ranges
+from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root_node
 
-_AHEAD = 12  # Nodes between asking for a leaf's memory and using it.
+_PREFETCH_DISTANCE = 12  # The number of nodes between prefetching a leaf and using it.
 
 
 class _State(NamedTuple):
-    """What carries over from one pick to the next, laid out as the forest is."""
+    """What carries over from one pick to the next. Positions and nodes are those of the forest."""
 
-    gaps: np.ndarray  # at each position, and BLOCK spare: the squared distance to the nearest pick, or -1
-    leaders: np.ndarray  # for each node, the position of its farthest point
-    reaches: np.ndarray  # for each node, that point's gap
-    visited: np.ndarray  # scratch: the nodes that one pick touches
+    min_dists: np.ndarray  # (N, P + BLOCK) the squared distance to the nearest pick, or -1 if picked.
+    farthest: np.ndarray  # For each node, the position of the point with the largest of `min_dists`.
+    max_dists: np.ndarray  # For each node, that largest value.
+    visited: np.ndarray  # Scratch space for the nodes that one pick may change.
 
 
 def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """See `portable.farthest.farthest_points`."""
-    cloud = array(points)
+    cloud = as_array(points)
     items, count, dims = cloud.shape
-    forest = point_forest(cloud, mask_array(valid))
-    nodes, coords = len(forest.nodes), forest.rows.reshape(-1)
+    forest = point_forest(cloud, as_flat_mask(valid))
+    num_nodes, coords = len(forest.nodes), forest.rows.reshape(-1)
     state = _State(
         np.full((items, count + BLOCK), np.inf, cloud.dtype),
-        np.empty(nodes, np.uint32),
-        np.empty(nodes, cloud.dtype),
-        np.empty(nodes, np.uint32),
+        np.empty(num_nodes, np.uint32),
+        np.empty(num_nodes, cloud.dtype),
+        np.empty(num_nodes, np.uint32),
     )
     idx = np.full((items, n), -1)
-    idx[:, 0] = array(start)
+    idx[:, 0] = as_array(start)
 
     def work(steps: tuple[int, int], first: int, last: int) -> None:
         block = np.empty(BLOCK, cloud.dtype)
-        _pick(first, last, *steps, cloud, forest, coords, generic_dims(dims), state, block, idx)
+        _pick_points(first, last, *steps, cloud, forest, coords, dims_argument(dims), state, block, idx)
 
-    for steps in in_sequence(min(n, count) - 1, 8_000_000 // cloud.size):
-        in_parallel(partial(work, steps), items, 20_000 // count)
+    for steps in sequential_ranges(min(n, count) - 1, 8_000_000 // cloud.size):
+        parallel_for(partial(work, steps), items, 20_000 // count)
     return torch.from_numpy(idx)
 
 
 @kernel
-def _pick(
+def _pick_points(
     first_item: int,
     last_item: int,
     first_step: int,
@@ -60,89 +60,101 @@ def _pick(
     points: np.ndarray,
     forest: Forest,
     coords: np.ndarray,
-    any_dims: int | None,
+    runtime_dims: int | None,
     state: _State,
     block: np.ndarray,
     idx: np.ndarray,
 ) -> None:
-    """Each step lowers the gaps around the last pick and reads the next one off the root. A node whose box
-    is no nearer to the pick than the node's largest gap cannot change, and is skipped."""
-    dims = 3 if any_dims is None else any_dims
+    """Write the picks that follow the steps `first_step:last_step` into `idx` (N, n), for a range of items.
+
+    Each step updates the distances around the last pick, and reads the next pick off the root. A node whose
+    box is no nearer to the last pick than the node's largest distance cannot change, and is skipped.
+    """
+    dims = 3 if runtime_dims is None else runtime_dims
     for item in range(first_item, last_item):
-        base, offset = root(forest.offsets, item), forest.offsets[item]
-        nodes, boxes, ids = forest.nodes[base:], forest.boxes[base:], forest.ids[offset:]
-        gaps = state.gaps[item]
-        leaders, reaches, visited = state.leaders[base:], state.reaches[base:], state.visited[base:]
+        root, offset = root_node(forest.offsets, item), forest.offsets[item]
+        nodes, boxes, ids = forest.nodes[root:], forest.boxes[root:], forest.ids[offset:]
+        min_dists = state.min_dists[item]
+        farthest, max_dists, visited = state.farthest[root:], state.max_dists[root:], state.visited[root:]
         for step in range(first_step, min(last_step, signed(nodes[0, STOP]) - 1)):
-            picked = signed(leaders[0]) if step else _position(ids, idx[item, 0])
-            point, gaps[picked] = points[item, idx[item, step]], -1
-            visited[0], count, done = 0, 1, 0
-            while done < count:
-                left = signed(nodes[visited[done], LEFT])
-                done += 1
+            picked = signed(farthest[0]) if step else _position_of(ids, idx[item, 0])
+            point, min_dists[picked] = points[item, idx[item, step]], -1
+            # Top down: list the nodes that may change.
+            visited[0], count, num_expanded = 0, 1, 0
+            while num_expanded < count:
+                left = signed(nodes[visited[num_expanded], LEFT])
+                num_expanded += 1
                 for child in range(left, left + 2 if left else left):
                     holds_pick = nodes[child, START] <= picked < nodes[child, STOP]
-                    if step == 0 or holds_pick or box_distance(boxes[child], point, dims) < reaches[child]:
+                    if step == 0 or holds_pick or box_distance(boxes[child], point, dims) < max_dists[child]:
                         visited[count] = child
                         count += 1
-                        below = signed(nodes[child, LEFT])
-                        if below:
-                            simd.prefetch(nodes, below)
-                            simd.prefetch(boxes, below)
-                            simd.prefetch(boxes, below + 1)
-                            simd.prefetch(reaches, below)
-                            simd.prefetch(leaders, below)
-            for i in range(count + _AHEAD - 1, -1, -1):
-                if i >= _AHEAD and nodes[visited[i - _AHEAD], LEFT] == 0:
-                    first = signed(nodes[visited[i - _AHEAD], START])
-                    for line in range(0, BLOCK * dims, 16):
-                        simd.prefetch(coords, (offset + first) * dims + line)
-                    simd.prefetch(gaps, first)
-                    simd.prefetch(gaps, first + 16)
+                        grandchild = signed(nodes[child, LEFT])
+                        if grandchild:
+                            simd.prefetch(nodes, grandchild)
+                            simd.prefetch(boxes, grandchild)
+                            simd.prefetch(boxes, grandchild + 1)
+                            simd.prefetch(max_dists, grandchild)
+                            simd.prefetch(farthest, grandchild)
+            # Bottom up: update the leaves' distances, then each parent from its children.
+            for i in range(count + _PREFETCH_DISTANCE - 1, -1, -1):
+                if i >= _PREFETCH_DISTANCE and nodes[visited[i - _PREFETCH_DISTANCE], LEFT] == 0:
+                    first = signed(nodes[visited[i - _PREFETCH_DISTANCE], START])
+                    for cache_line in range(0, BLOCK * dims, 16):
+                        simd.prefetch(coords, (offset + first) * dims + cache_line)
+                    simd.prefetch(min_dists, first)
+                    simd.prefetch(min_dists, first + 16)
                 if i >= count:
                     continue
                 node = visited[i]
                 left = signed(nodes[node, LEFT])
                 if left:
-                    a, b = leaders[left], leaders[left + 1]
-                    right_leads = reaches[left + 1] > reaches[left]
-                    if reaches[left + 1] == reaches[left]:
-                        right_leads = ids[b] < ids[a]
-                    leaders[node], reaches[node] = leaders[left + right_leads], reaches[left + right_leads]
+                    a, b = farthest[left], farthest[left + 1]
+                    is_right_farther = max_dists[left + 1] > max_dists[left]
+                    if max_dists[left + 1] == max_dists[left]:
+                        is_right_farther = ids[b] < ids[a]
+                    farther_child = left + is_right_farther
+                    farthest[node], max_dists[node] = farthest[farther_child], max_dists[farther_child]
                     continue
                 first = signed(nodes[node, START])
                 size = nodes[node, STOP] - first
                 block_distances(coords, (offset + first) * dims, size, point, dims, False, 0.0, block)
-                lanes = _lower_gaps(gaps, first, size, block)
-                leader = first + signed(simd.lowest_bit(lanes))
+                lanes = _update_min_dists(min_dists, first, size, block)
+                best = first + signed(simd.lowest_bit(lanes))
                 while lanes := lanes & lanes - 1:
                     tied = first + signed(simd.lowest_bit(lanes))
-                    leader = tied if ids[tied] < ids[leader] else leader
-                leaders[node], reaches[node] = leader, gaps[leader]
-            idx[item, step + 1] = ids[leaders[0]]
+                    best = tied if ids[tied] < ids[best] else best
+                farthest[node], max_dists[node] = best, min_dists[best]
+            idx[item, step + 1] = ids[farthest[0]]
 
 
 @intrinsic
-def _lower_gaps(_: Any, gaps: Any, first: Any, size: Any, block: Any) -> Any:
-    """Lower `size` gaps to the distances in `block`; return a bit for each that is then the largest."""
+def _update_min_dists(_: Any, min_dists: Any, first: Any, size: Any, block: Any) -> Any:
+    """Set `min_dists[first : first + size]` to its minimum with `block`.
+
+    Returns the lane mask of the largest of the new values.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (gaps, block), (_, first, size, _) = simd.data(context, builder, signature, args, 0, 3), args
-        own, inside = simd.load(builder, gaps, first, BLOCK), simd.first_lanes(builder, size, BLOCK)
-        distances = simd.load(builder, block, first.type(0), BLOCK)
-        distances = builder.select(inside, distances, own.type([np.inf] * BLOCK))
-        # Not `simd.smaller`, which LLVM would turn into a masked store: AMD's processors are slow at those.
-        lowered = simd.call(builder, "minnum", own.type, own, distances)
-        simd.store(builder, lowered, gaps, first)
-        rivals = builder.select(inside, lowered, own.type([-2.0] * BLOCK))
-        largest = simd.call(builder, "vector.reduce.fmax", own.type.element, rivals)
-        return simd.bits(builder, builder.fcmp_ordered("==", rivals, simd.spread(builder, largest, BLOCK)))
+        min_dists, block = simd.array_pointers(context, builder, signature, args, 0, 3)
+        _, first, size, _ = args
+        old = simd.load_vector(builder, min_dists, first, BLOCK)
+        in_use = simd.first_lanes(builder, size, BLOCK)
+        distances = simd.load_vector(builder, block, first.type(0), BLOCK)
+        distances = builder.select(in_use, distances, old.type([np.inf] * BLOCK))
+        # Not `simd.minimum`, which LLVM would turn into a masked store: AMD's processors are slow at those.
+        new = simd.call_llvm(builder, "minnum", old.type, old, distances)
+        simd.store_vector(builder, new, min_dists, first)
+        candidates = builder.select(in_use, new, old.type([-2.0] * BLOCK))
+        largest = simd.call_llvm(builder, "vector.reduce.fmax", old.type.element, candidates)
+        is_largest = builder.fcmp_ordered("==", candidates, simd.broadcast(builder, largest, BLOCK))
+        return simd.lane_mask(builder, is_largest)
 
-    return types.int64(gaps, types.intp, types.int32, block), generate
+    return types.int64(min_dists, types.intp, types.int32, block), generate
 
 
 @inline
-def _position(ids: np.ndarray, index: int) -> int:
+def _position_of(ids: np.ndarray, index: int) -> int:
     position = 0
     while ids[position] != index:
         position += 1

@@ -1,13 +1,13 @@
-"""The first points, by index, inside a ball around each query: a scan that stops when it has enough."""
+"""The first k points, by index, inside a ball around each query: a scan that stops when it has k."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.cpu.distances import BLOCK, as_columns, block_distances
-from workbench.cpu.jit import array, kernel, mask_array, signed
+from workbench.cpu.jit import as_array, as_flat_mask, kernel, signed
 from workbench.cpu.simd import lowest_bit
-from workbench.cpu.threads import in_parallel
+from workbench.cpu.threads import parallel_for
 
 MAX_SCAN_PER_NEIGHBOR = 4096  # See `portable.first_in_ball`.
 
@@ -17,14 +17,14 @@ def first_in_ball(
 ) -> Tensor:
     """See `portable.first_in_ball.first_in_ball`."""
     items, count, dims = points.shape
-    rows, asked = array(query).reshape(-1, dims), mask_array(query_mask)
-    columns = as_columns(array(points), mask_array(valid)).reshape(items, -1)
+    rows, mask = as_array(query).reshape(-1, dims), as_flat_mask(query_mask)
+    columns = as_columns(as_array(points), as_flat_mask(valid)).reshape(items, -1)
     idx, bound = np.full((len(rows), k), -1), rows.dtype.type(limit)
 
     def work(start: int, stop: int) -> None:
-        _scan(start, stop, rows, asked, columns, bound, np.empty(BLOCK, rows.dtype), idx)
+        _scan(start, stop, rows, mask, columns, bound, np.empty(BLOCK, rows.dtype), idx)
 
-    in_parallel(work, len(rows), 4_000_000 // (count * dims))
+    parallel_for(work, len(rows), 4_000_000 // (count * dims))
     return torch.from_numpy(idx).view(*query_mask.shape, k)
 
 
@@ -39,6 +39,7 @@ def _scan(
     block: np.ndarray,
     idx: np.ndarray,
 ) -> None:
+    """Fill the rows `start:stop` of `idx` (N Q, k). `columns` (N, D P') holds the points axis by axis."""
     queries, dims, k = len(query) // len(columns), query.shape[1], idx.shape[1]
     count = columns.shape[1] // dims
     for row in range(start, stop):

@@ -1,4 +1,4 @@
-"""How kernels are compiled, and how tensors reach them."""
+"""Compiling kernels with numba, and converting tensors to the arrays that kernels take."""
 
 import gc
 import zlib
@@ -16,34 +16,35 @@ from torch import Tensor
 from workbench.cpu.cache import CheckedCache
 from workbench.forking import delay_forks, hold_across_forks
 
-# Any thread may be compiling, for us or not. LLVM's lock is also taken when its objects are collected.
+# Any thread may be compiling, also for other libraries, and collecting LLVM's objects takes its lock too.
 hold_across_forks(global_compiler_lock, ffi.lib._lock)
 
 # No fastmath: it would assume away NaN and reorder sums, and ties depend on exact rounding. No reference
 # counting either, which costs more than a small helper's work; so callers allocate all scratch space.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# numba's cache watches only the file that defines a kernel, so the key also names its callees' source.
-_SOURCE = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+# numba's cache watches only the file that defines a kernel, so the key also covers the whole package.
+_SOURCE_FILES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCE_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCE_FILES))
 
 
 # The cast to int64 inside kernels, where int() would leave an unsigned value unsigned.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-# For indices in hot loops, which numba would otherwise check for being negative.
+# The cast to uint64, for indices in hot loops, which numba would otherwise check for being negative.
 unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile on first use, release the GIL, and keep the code on disk if there is somewhere to write."""
-    function.__qualname__ += f"_{_SOURCE:08x}"
+    """Compile `function` on first use, run it without the GIL, and cache it on disk if possible."""
+    function.__qualname__ += f"_{_SOURCE_CHECKSUM:08x}"
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # No folder can be written to.
         compiled._cache = CheckedCache(function)
 
     def call(*args: Any) -> None:
         if not compiled.overloads:
-            # Apart from the run, which may be long. numba imports more of itself here, outside its lock.
-            with delay_forks(), _without_collections():
+            # numba imports modules here, outside its lock. Forks wait for that, but not for the long run.
+            with delay_forks(), _pause_garbage_collection():
                 compiled.compile(tuple(numba.typeof(arg) for arg in args))
         compiled(*args)
 
@@ -51,8 +52,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
-    """The compiler makes so many objects that Python would go through all of torch's again and again."""
+def _pause_garbage_collection() -> Iterator[None]:
+    """The compiler creates so many objects that the collector would repeatedly scan all of torch's too."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -63,17 +64,17 @@ def _without_collections() -> Iterator[None]:
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that only kernels call."""
+    """Compile a helper that is inlined into kernels. It cannot be called from Python."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def array(tensor: Tensor) -> np.ndarray:
-    """A C-contiguous view, or copy, so that each kernel is compiled for one layout."""
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A C-contiguous NumPy view or copy of `tensor`, so that each kernel is compiled for one layout."""
     if tensor.device.type != "cpu":
         raise RuntimeError(f'The "cpu" backend takes CPU tensors, but this one is on {tensor.device}.')
     return np.ascontiguousarray(tensor.numpy(force=True))
 
 
-def mask_array(mask: Tensor | None) -> np.ndarray:
-    """A flat mask. An empty one stands for None, which would need a second compilation."""
-    return np.empty(0, np.bool_) if mask is None else array(mask).reshape(-1)
+def as_flat_mask(mask: Tensor | None) -> np.ndarray:
+    """`mask` as a flat array. None becomes an empty array, since None would need a second compilation."""
+    return np.empty(0, np.bool_) if mask is None else as_array(mask).reshape(-1)

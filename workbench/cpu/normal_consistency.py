@@ -9,26 +9,28 @@ import torch
 from torch import Tensor
 
 from workbench.checks import FLATNESS_CAP, flatness
-from workbench.cpu.jit import array, inline, kernel
-from workbench.cpu.threads import in_sequence
-from workbench.cpu.vectors import Vector, cross, dot, load, minus
+from workbench.cpu.jit import as_array, inline, kernel
+from workbench.cpu.threads import sequential_ranges
+from workbench.cpu.vectors import Vector, as_vector, cross, dot, subtract
 
-_PIECE = 1 << 16  # Faces between two chances for Ctrl-C.
+_FACES_PER_RANGE = 1 << 16  # Ctrl-C takes effect between two ranges.
 
 
 def normal_consistency(
     verts: Tensor, corners: Tensor, side_edges: Tensor, num_edges: int
 ) -> tuple[Tensor, Tensor]:
     """See `portable.normal_consistency.normal_consistency`."""
-    positions, count = array(verts).reshape(-1, *verts.shape[-2:]), len(corners) // 3
-    mesh = positions, array(corners).reshape(count, 3), array(side_edges).reshape(count, 3)
-    faces, sums = np.empty((len(positions) * count, 5)), np.zeros((len(positions), num_edges, 4))
+    positions, count = as_array(verts).reshape(-1, *verts.shape[-2:]), len(corners) // 3
+    mesh = positions, as_array(corners).reshape(count, 3), as_array(side_edges).reshape(count, 3)
+    face_table, edge_sums = np.empty((len(positions) * count, 5)), np.zeros((len(positions), num_edges, 4))
     terms = np.empty((2, *verts.shape[:-2], count), positions.dtype)
     gradient = np.zeros(verts.shape, positions.dtype)
-    for start, stop in in_sequence(len(faces), _PIECE):
-        _sum_normals(start, stop, *mesh, flatness(verts.dtype), FLATNESS_CAP, faces, sums)
-    for start, stop in in_sequence(len(faces), _PIECE):
-        _compare(start, stop, *mesh, faces, sums, terms.reshape(2, -1), gradient.reshape(positions.shape))
+    for start, stop in sequential_ranges(len(face_table), _FACES_PER_RANGE):
+        _sum_normals(start, stop, *mesh, flatness(verts.dtype), FLATNESS_CAP, face_table, edge_sums)
+    for start, stop in sequential_ranges(len(face_table), _FACES_PER_RANGE):
+        _compare_normals(
+            start, stop, *mesh, face_table, edge_sums, terms.reshape(2, -1), gradient.reshape(positions.shape)
+        )
     return torch.from_numpy(terms), torch.from_numpy(gradient)
 
 
@@ -41,87 +43,90 @@ def _sum_normals(
     side_edges: np.ndarray,
     tolerance: float,
     cap: float,
-    faces: np.ndarray,
-    sums: np.ndarray,
+    face_table: np.ndarray,
+    edge_sums: np.ndarray,
 ) -> None:
-    """Add each face's unit normal and a 1 to the `sums` of its edges.
+    """Add each face's unit normal, and a count of 1, to its edges' rows of `edge_sums` (N, E, 4).
 
-    Its row of `faces` keeps that normal, and twice the area as two factors, whose product could overflow. The
-    first is 0 for a flat face.
+    The face's row of `face_table` (N F, 5) gets that normal, and twice the area as two factors, whose product
+    could overflow. The first factor is 0 for a degenerate face.
     """
     for row in range(start, stop):
         item, face = divmod(row, len(corners))
         a, b, c = _triangle(verts[item], corners[face])
-        ab, bc = minus(b, a), minus(c, b)
-        reach = max(_largest(ab), _largest(minus(c, a)))
-        size = max(reach, _largest(bc))
-        reach = reach if reach > 0 else 1.0
+        ab, bc = subtract(b, a), subtract(c, b)
+        extent_from_a = max(_max_abs(ab), _max_abs(subtract(c, a)))
+        size = max(extent_from_a, _max_abs(bc))
+        extent_from_a = extent_from_a if extent_from_a > 0 else 1.0
         size = size if size > 0 else 1.0
-        normal = cross(_divided(ab, size), _divided(bc, size))
+        normal = cross(_divide(ab, size), _divide(bc, size))
         length = np.sqrt(dot(normal, normal))
-        faces[row, 3] = 0
-        if length <= min(max(tolerance * _largest(a) / reach / 2, tolerance), cap):  # `checks.is_flat`
+        face_table[row, 3] = 0
+        # As in `checks.is_flat`.
+        threshold = min(max(tolerance * _max_abs(a) / extent_from_a / 2, tolerance), cap)
+        if length <= threshold:
             continue
-        normal = _divided(normal, length)
-        faces[row, 0], faces[row, 1], faces[row, 2] = normal
-        faces[row, 3], faces[row, 4] = length * size, size
+        normal = _divide(normal, length)
+        face_table[row, 0], face_table[row, 1], face_table[row, 2] = normal
+        face_table[row, 3], face_table[row, 4] = length * size, size
         for side in range(3):
-            total = sums[item, side_edges[face, side]]
+            total = edge_sums[item, side_edges[face, side]]
             for axis in range(3):
-                total[axis] += faces[row, axis]
+                total[axis] += face_table[row, axis]
             total[3] += 1
 
 
 @kernel
-def _compare(
+def _compare_normals(
     start: int,
     stop: int,
     verts: np.ndarray,
     corners: np.ndarray,
     side_edges: np.ndarray,
-    faces: np.ndarray,
-    sums: np.ndarray,
+    face_table: np.ndarray,
+    edge_sums: np.ndarray,
     terms: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Write each face's cost and partners into `terms` (2, N F), and add its share of `gradient`."""
+    """Write each face's cost and number of pairs into `terms` (2, N F), and add to `gradient` (N, V, 3)."""
     for row in range(start, stop):
         terms[0, row] = terms[1, row] = 0
-        if faces[row, 3] == 0:
+        if face_table[row, 3] == 0:
             continue
         item, face = divmod(row, len(corners))
-        normal, turn, cost, partners = load(faces[row]), (0.0, 0.0, 0.0), 0.0, 0.0
+        normal, grad_normal, cost, num_pairs = as_vector(face_table[row]), (0.0, 0.0, 0.0), 0.0, 0.0
         for side in range(3):
-            total = sums[item, side_edges[face, side]]
-            deviation = minus(normal, _divided(load(total), total[3]))
+            total = edge_sums[item, side_edges[face, side]]
+            deviation = subtract(normal, _divide(as_vector(total), total[3]))
             cost += total[3] * dot(deviation, deviation)
-            partners += total[3] - 1
-            turn = _plus_times(turn, 2 * total[3], deviation)
-        terms[0, row], terms[1, row] = cost, partners
-        turn = _divided(_plus_times(turn, -dot(normal, turn), normal), faces[row, 3])
+            num_pairs += total[3] - 1
+            grad_normal = _add_scaled(grad_normal, 2 * total[3], deviation)
+        terms[0, row], terms[1, row] = cost, num_pairs
+        grad_normal = _divide(_add_scaled(grad_normal, -dot(normal, grad_normal), normal), face_table[row, 3])
         triangle = _triangle(verts[item], corners[face])
         for corner in range(3):
-            opposite = minus(triangle[(corner + 2) % 3], triangle[(corner + 1) % 3])
-            share, out = _divided(cross(turn, opposite), faces[row, 4]), gradient[item, corners[face, corner]]
+            opposite = subtract(triangle[(corner + 2) % 3], triangle[(corner + 1) % 3])
+            grad_corner = _divide(cross(grad_normal, opposite), face_table[row, 4])
+            out = gradient[item, corners[face, corner]]
             for axis in range(3):
-                out[axis] += share[axis]
+                out[axis] += grad_corner[axis]
 
 
 @inline
 def _triangle(verts: np.ndarray, corners: np.ndarray) -> tuple[Vector, Vector, Vector]:
-    return load(verts[corners[0]]), load(verts[corners[1]]), load(verts[corners[2]])
+    return as_vector(verts[corners[0]]), as_vector(verts[corners[1]]), as_vector(verts[corners[2]])
 
 
 @inline
-def _largest(a: Vector) -> float:
+def _max_abs(a: Vector) -> float:
     return max(abs(a[0]), abs(a[1]), abs(a[2]))
 
 
 @inline
-def _divided(a: Vector, divisor: float) -> Vector:
+def _divide(a: Vector, divisor: float) -> Vector:
     return a[0] / divisor, a[1] / divisor, a[2] / divisor
 
 
 @inline
-def _plus_times(a: Vector, factor: float, b: Vector) -> Vector:
+def _add_scaled(a: Vector, factor: float, b: Vector) -> Vector:
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]

@@ -4,33 +4,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import array, inline, kernel, unsigned
-from workbench.cpu.threads import in_parallel
+from workbench.cpu.jit import as_array, inline, kernel, unsigned
+from workbench.cpu.threads import parallel_for
 from workbench.cpu.vectors import Vector
 
-_MOST_SWEEPS = 8
-_NEGLIGIBLE = 1e-18  # Off the diagonal of a matrix whose trace is 1.
+_MAX_SWEEPS = 8
+_NEGLIGIBLE = 1e-18  # An off-diagonal entry this small counts as 0, in a matrix whose trace is 1.
 
 
 def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     """See `portable.planes.fit_planes`."""
     (items, count, dims), k = points.shape, idx.shape[-1]
-    coords, neighbors = (
-        array(points).astype(np.float64, copy=False).reshape(-1, dims),
-        array(idx).reshape(-1, k),
-    )
+    coords = as_array(points).astype(np.float64, copy=False).reshape(-1, dims)
+    neighbors = as_array(idx).reshape(-1, k)
     normals, variances = np.empty_like(coords), np.empty((len(coords), 2))
 
     def fit(start: int, stop: int) -> None:
         covariances = np.empty((stop - start, dims, dims))
         _covariances(start, count, tuple(range(dims)), coords, neighbors, np.empty((dims, k)), covariances)
         if dims == 3:
-            _least_axes(covariances, normals[start:stop], variances[start:stop])
+            _smallest_eigenvectors(covariances, normals[start:stop], variances[start:stop])
         else:
             values, vectors = np.linalg.eigh(covariances)
             normals[start:stop], variances[start:stop] = vectors[..., 0], values[:, :2]
 
-    in_parallel(fit, len(coords), 32_768 // (dims * dims * max(k, 16)))
+    parallel_for(fit, len(coords), 32_768 // (dims * dims * max(k, 16)))
     return (
         torch.from_numpy(normals).view(points.shape).to(points.dtype),
         torch.from_numpy(variances).view(items, count, 2).to(points.dtype),
@@ -47,45 +45,53 @@ def _covariances(
     offsets: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Of the rows from `start` on, with a trace of 1 or 0. `offsets` (D, k) is scratch space."""
-    dims = len(axes)  # A constant to the compiler.
+    """Write the covariances of the neighborhoods from row `start` on into `out`, scaled to a trace of 1 or 0.
+
+    `count` is the number of points in one item, `axes` is `tuple(range(D))`, and `offsets` (D, k) is scratch
+    space.
+    """
+    dims = len(axes)  # A tuple's length is a compile-time constant, so the loops unroll.
     for row in range(len(out)):
-        i, used, size = start + row, 0, 0.0
+        i, num_neighbors, size = start + row, 0, 0.0
         first = i - i % count
-        while used < idx.shape[1] and idx[i, used] >= 0:
-            j = unsigned(first + idx[i, used])
+        while num_neighbors < idx.shape[1] and idx[i, num_neighbors] >= 0:
+            j = unsigned(first + idx[i, num_neighbors])
             for a in range(dims):
-                offsets[a, used] = points[j, a] - points[i, a]
-            used += 1
+                offsets[a, num_neighbors] = points[j, a] - points[i, a]
+            num_neighbors += 1
         for a in range(dims):
             mean = 0.0
-            for n in range(used):
+            for n in range(num_neighbors):
                 mean += offsets[a, n]
-            mean /= used
-            for n in range(used):
+            mean /= num_neighbors
+            for n in range(num_neighbors):
                 offsets[a, n] -= mean
                 size = max(size, abs(offsets[a, n]))
-        scale, trace = 1 / size, 0.0  # Or squares could underflow.
+        scale, trace = 1 / size, 0.0  # Without scaling, the squares could underflow.
         for a in range(dims):
-            for n in range(used):
+            for n in range(num_neighbors):
                 offsets[a, n] *= scale
                 trace += offsets[a, n] * offsets[a, n]
         for a in range(dims):
             for b in range(a + 1):
                 total = 0.0
-                for n in range(used):
+                for n in range(num_neighbors):
                     total += offsets[a, n] * offsets[b, n]
                 out[row, a, b] = out[row, b, a] = total / trace if trace > 0 else 0.0
 
 
 @kernel
-def _least_axes(covariances: np.ndarray, normals: np.ndarray, variances: np.ndarray) -> None:
-    """Jacobi's method for 3 x 3 matrices, in registers. After each rotation the axes change roles."""
+def _smallest_eigenvectors(covariances: np.ndarray, normals: np.ndarray, variances: np.ndarray) -> None:
+    """For each of `covariances` (n, 3, 3), write its smallest eigenvector and its two smallest eigenvalues.
+
+    This is Jacobi's method in registers: a, b and c are the diagonal, and u, v and w the eigenvectors. After
+    each rotation the axes are cycled, so that the same code handles the next off-diagonal entry.
+    """
     for i in range(len(covariances)):
         a, b, c = covariances[i, 0, 0], covariances[i, 1, 1], covariances[i, 2, 2]
         ab, bc, ca = covariances[i, 0, 1], covariances[i, 1, 2], covariances[i, 2, 0]
         u, v, w = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-        for _ in range(3 * _MOST_SWEEPS):
+        for _ in range(3 * _MAX_SWEEPS):
             if abs(ab) + abs(bc) + abs(ca) <= 3 * _NEGLIGIBLE:
                 break
             if abs(ab) > _NEGLIGIBLE:
@@ -95,7 +101,7 @@ def _least_axes(covariances: np.ndarray, normals: np.ndarray, variances: np.ndar
                 sin = tan * cos
                 a, b = a - tan * ab, b + tan * ab
                 ca, bc = cos * ca - sin * bc, sin * ca + cos * bc
-                u, v = _mix(cos, u, -sin, v), _mix(sin, u, cos, v)
+                u, v = _linear_combination(cos, u, -sin, v), _linear_combination(sin, u, cos, v)
             a, b, c, ab, bc, ca, u, v, w = b, c, a, bc, ca, 0.0, v, w, u
         if b < a:
             a, b, u = b, a, v
@@ -106,5 +112,5 @@ def _least_axes(covariances: np.ndarray, normals: np.ndarray, variances: np.ndar
 
 
 @inline
-def _mix(s: float, u: Vector, t: float, v: Vector) -> Vector:
+def _linear_combination(s: float, u: Vector, t: float, v: Vector) -> Vector:
     return s * u[0] + t * v[0], s * u[1] + t * v[1], s * u[2] + t * v[2]

@@ -6,33 +6,46 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import array, kernel
+from workbench.cpu.jit import as_array, kernel
 from workbench.cpu.simd import prefetch
-from workbench.cpu.threads import in_parallel
-from workbench.cpu.vectors import cross, dot, load, minus
+from workbench.cpu.threads import parallel_for
+from workbench.cpu.vectors import as_vector, cross, dot, subtract
 
 
 class _Samples(NamedTuple):
+    """The results, each (N S n, 3)."""
+
     points: np.ndarray
-    bary: np.ndarray
+    bary: np.ndarray  # Barycentric weights.
     normals: np.ndarray
-    corners: np.ndarray
+    corners: np.ndarray  # The vertex indices of each sample's face.
 
 
 def place_samples(
     verts: Tensor, faces: Tensor, offsets: Tensor, picked: Tensor, draws: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """See `portable.samples.place_samples`."""
-    positions, shape = array(verts).reshape(-1, *verts.shape[-2:]), (picked.numel(), 3)
-    out = _Samples(*(np.empty(shape, dtype) for dtype in (*[positions.dtype] * 3, np.int64)))
-    given = positions, array(faces), array(offsets), array(picked).reshape(-1), array(draws).reshape(shape)
-    in_parallel(lambda a, b: _place(a, b, picked.shape[-1], *given, out), picked.numel(), 4096)
+    positions, shape = as_array(verts).reshape(-1, *verts.shape[-2:]), (picked.numel(), 3)
+    out = _Samples(
+        points=np.empty(shape, positions.dtype),
+        bary=np.empty(shape, positions.dtype),
+        normals=np.empty(shape, positions.dtype),
+        corners=np.empty(shape, np.int64),
+    )
+    inputs = (
+        positions,
+        as_array(faces),
+        as_array(offsets),
+        as_array(picked).reshape(-1),
+        as_array(draws).reshape(shape),
+    )
+    parallel_for(lambda a, b: _place_samples(a, b, picked.shape[-1], *inputs, out), picked.numel(), 4096)
     points, bary, normals, corners = (torch.from_numpy(values.reshape(draws.shape)) for values in out)
     return points, bary, normals, corners
 
 
 @kernel
-def _place(
+def _place_samples(
     start: int,
     stop: int,
     n: int,
@@ -43,9 +56,10 @@ def _place(
     draws: np.ndarray,
     out: _Samples,
 ) -> None:
-    meshes, real, corners = len(offsets) - 1, verts.dtype.type, out.corners
+    """Fill the rows `start:stop` of `out`, in two passes so that the cache misses of many samples overlap."""
+    num_meshes, as_float, corners = len(offsets) - 1, verts.dtype.type, out.corners
     for item in range(start // n, (stop - 1) // n + 1):
-        cloud, first = verts[item // meshes], offsets[item % meshes]
+        cloud, first = verts[item // num_meshes], offsets[item % num_meshes]
         begin, end = max(start, item * n), min(stop, (item + 1) * n)
         for i in range(begin, end):
             prefetch(faces, first + picked[min(i + 32, end - 1)])
@@ -58,16 +72,17 @@ def _place(
                 for axis in range(3):
                     out.points[i, axis] = out.bary[i, axis] = out.normals[i, axis] = np.nan
                 continue
-            u, v = real(draws[i, 1]), real(draws[i, 2])
-            rest = real(1) - u - v
-            folded = real(rest < 0)  # As a factor, since a branch on it would be a coin toss.
-            u, v = abs(folded - u), abs(folded - v)
-            out.bary[i, 0], out.bary[i, 1], out.bary[i, 2] = abs(rest), u, v
+            u, v = as_float(draws[i, 1]), as_float(draws[i, 2])
+            w = as_float(1) - u - v
+            # A draw outside the triangle is reflected into it, by arithmetic: a branch is unpredictable.
+            reflect = as_float(w < 0)
+            u, v = abs(reflect - u), abs(reflect - v)
+            out.bary[i, 0], out.bary[i, 1], out.bary[i, 2] = abs(w), u, v
             a, b, c = cloud[corners[i, 0]], cloud[corners[i, 1]], cloud[corners[i, 2]]
             for axis in range(3):
                 out.points[i, axis] = a[axis] + (u * (b[axis] - a[axis]) + v * (c[axis] - a[axis]))
-            # The face was drawn by this very product, so its square is neither 0 nor infinite.
-            normal = cross(minus(load(b), load(a)), minus(load(c), load(a)))
+            # The face's weight came from this same cross product, so its length is neither 0 nor infinite.
+            normal = cross(subtract(as_vector(b), as_vector(a)), subtract(as_vector(c), as_vector(a)))
             length = np.sqrt(dot(normal, normal))
             out.normals[i, 0], out.normals[i, 1], out.normals[i, 2] = (
                 normal[0] / length,

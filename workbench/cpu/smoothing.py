@@ -1,4 +1,4 @@
-"""Sums over each vertex's neighbors. One thread writes each vertex, so no result depends on their number."""
+"""Sums over each vertex's neighbors. One thread writes each vertex, so results do not depend on threads."""
 
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from workbench.cpu import simd
-from workbench.cpu.jit import array, kernel, mask_array, unsigned
-from workbench.cpu.threads import in_parallel
+from workbench.cpu.jit import as_array, as_flat_mask, kernel, unsigned
+from workbench.cpu.threads import parallel_for
 
 
-class _Graph(NamedTuple):
-    """Each array has one row that the batch shares, or a row for each item."""
+class _Adjacency(NamedTuple):
+    """The arrays of `graph.adjacency`. Each has one row that the batch shares, or a row for each item."""
 
     offsets: np.ndarray
     neighbors: np.ndarray
@@ -26,16 +26,16 @@ class _Graph(NamedTuple):
 
 def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None) -> Tensor:
     """See `portable.smoothing.laplacian`."""
-    values = array(x)
+    values = as_array(x)
     out = np.empty_like(values)
     no_rates = np.empty((1, 0), values.dtype)
-    _sweep(
+    _run_pass(
         values,
-        _as_graph(adjacency),
-        None if weights is None else array(weights),
+        _as_adjacency(adjacency),
+        None if weights is None else as_array(weights),
         False,
         no_rates,
-        mask_array(None),
+        as_flat_mask(None),
         out,
     )
     return torch.from_numpy(out)
@@ -51,109 +51,132 @@ def smooth(
     steps: int,
 ) -> Tensor:
     """See `portable.smoothing.smooth`."""
-    values = array(x)
-    graph = _as_graph(adjacency), None if weights is None else array(weights), inverse_distance
-    mask, factors = mask_array(pinned), [array(rate) for rate in rates]
+    values = as_array(x)
+    graph = _as_adjacency(adjacency), None if weights is None else as_array(weights), inverse_distance
+    mask, factors = as_flat_mask(pinned), [as_array(rate) for rate in rates]
     buffers = np.empty_like(values), np.empty_like(values)
     for half_step in range(steps * len(factors)):
-        _sweep(values, *graph, factors[half_step % len(factors)], mask, buffers[half_step % 2])
+        _run_pass(values, *graph, factors[half_step % len(factors)], mask, buffers[half_step % 2])
         values = buffers[half_step % 2]
     return torch.from_numpy(values)
 
 
-def _as_graph(adjacency: tuple[Tensor, Tensor, Tensor]) -> _Graph:
-    offsets, neighbors, edge_ids = (array(part) for part in adjacency)
-    return _Graph(offsets.view(np.uint64), neighbors.view(np.uint32), edge_ids.view(np.uint32))
+def _as_adjacency(adjacency: tuple[Tensor, Tensor, Tensor]) -> _Adjacency:
+    offsets, neighbors, edge_ids = (as_array(part) for part in adjacency)
+    return _Adjacency(offsets.view(np.uint64), neighbors.view(np.uint32), edge_ids.view(np.uint32))
 
 
-def _sweep(
+def _run_pass(
     x: np.ndarray,
-    graph: _Graph,
+    graph: _Adjacency,
     weights: np.ndarray | None,
-    inverse: bool,
+    inverse_distance: bool,
     rates: np.ndarray,
     pinned: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Run `_update_vertices` over all vertices of `x` (N, V, 3)."""
     items, count, _ = x.shape
     grain = 100_000 * count // max(graph.neighbors.shape[1], count)
-    tiny = np.finfo(x.dtype).tiny if inverse else None
-    in_parallel(partial(_gather, x, graph, weights, tiny, rates, pinned, out), items * count, grain)
+    min_squared_length = np.finfo(x.dtype).tiny if inverse_distance else None
+    parallel_for(
+        partial(_update_vertices, x, graph, weights, min_squared_length, rates, pinned, out),
+        items * count,
+        grain,
+    )
 
 
 @kernel
-def _gather(
+def _update_vertices(
     x: np.ndarray,
-    graph: _Graph,
+    graph: _Adjacency,
     weights: np.ndarray | None,
-    tiny: float | None,
+    min_squared_length: float | None,
     rates: np.ndarray,
     pinned: np.ndarray,
     out: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """Weighted sums of the differences to the neighbors; given `rates`, a half step along their mean."""
-    count, one, stepping = x.shape[1], x.dtype.type(1), rates.size > 0
+    """Write each vertex's weighted sum of the differences to its neighbors into `out` (N, V, 3).
+
+    If `rates` is not empty, write the vertex instead, moved by its rate toward its neighbors' weighted mean.
+    """
+    count, one, has_rates = x.shape[1], x.dtype.type(1), rates.size > 0
     for item in range(start // count, (stop - 1) // count + 1):
         points, row = x[item], item % len(graph.offsets)
         offsets, neighbors, edge_ids = graph.offsets[row], graph.neighbors[row], graph.edge_ids[row]
-        skip = 0 if weights is None else item % len(weights) * weights.shape[1]
+        weight_offset = 0 if weights is None else item % len(weights) * weights.shape[1]
         item_rates, sums = rates[item % len(rates)], out[item]
         for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
-            sx, sy, sz, total = _pull(points, i, offsets, neighbors, edge_ids, weights, skip, tiny)
+            sx, sy, sz, total = _neighbor_sum(
+                points, i, offsets, neighbors, edge_ids, weights, weight_offset, min_squared_length
+            )
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
-            if stepping and len(pinned) and pinned[unsigned(item * count) + i]:
+            if has_rates and len(pinned) and pinned[unsigned(item * count) + i]:
                 sx, sy, sz = px, py, pz
-            elif stepping:
+            elif has_rates:
                 factor = item_rates[min(i, unsigned(len(item_rates) - 1))] / (one if total == 0 else total)
                 sx, sy, sz = px + factor * sx, py + factor * sy, pz + factor * sz
             sums[i, 0], sums[i, 1], sums[i, 2] = sx, sy, sz
 
 
 @intrinsic
-def _pull(
-    _: Any, points: Any, i: Any, offsets: Any, neighbors: Any, ids: Any, weights: Any, skip: Any, tiny: Any
+def _neighbor_sum(
+    _: Any,
+    points: Any,
+    i: Any,
+    offsets: Any,
+    neighbors: Any,
+    edge_ids: Any,
+    weights: Any,
+    weight_offset: Any,
+    min_squared_length: Any,
 ) -> Any:
-    """Vertex i's weighted sum of the differences to its neighbors, then the sum of the weights.
+    """Vertex i's weighted sum of the differences to its neighbors, and the sum of the weights: four numbers.
 
-    Each point is one vector. Edge e weighs `weights.flat[skip + e]`, or 1 if there are none. Given `tiny`,
-    the least squared length that counts, the weights are divided by the lengths.
+    Each point is one vector. Edge e weighs `weights.flat[weight_offset + e]`, or 1 if `weights` is None. If
+    `min_squared_length` is given, weights are divided by the edges' lengths, and shorter edges weigh 0.
     """
-    weighted, inverse = weights != types.none, tiny != types.none
+    has_weights, inverse_distance = weights != types.none, min_squared_length != types.none
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        points, offsets, neighbors, ids = simd.data(context, builder, signature, args, 0, 2, 3, 4)
-        vertex, skip, tiny, real = args[1], args[6], args[7], points.type.pointee
+        points, offsets, neighbors, edge_ids = simd.array_pointers(
+            context, builder, signature, args, 0, 2, 3, 4
+        )
+        vertex, weight_offset, min_squared_length = args[1], args[6], args[7]
+        float_type = points.element_type
 
-        def number(values: Any, entry: Any) -> Any:
-            return builder.zext(builder.load(builder.gep(values, [entry])), vertex.type)
+        def load_index(values: Any, entry: Any) -> Any:
+            return builder.zext(simd.load(builder, values, entry), vertex.type)
 
-        def point(index: Any) -> Any:
-            return simd.load(builder, points, builder.mul(index, index.type(3)), 3)
+        def load_point(index: Any) -> Any:
+            return simd.load_vector(builder, points, builder.mul(index, index.type(3)), 3)
 
-        def axes(vector: Any) -> list[Any]:
+        def components(vector: Any) -> list[Any]:
             return [builder.extract_element(vector, ir.IntType(32)(axis)) for axis in range(3)]
 
-        own = point(vertex)
-        first, last = (number(offsets, at) for at in (vertex, builder.add(vertex, vertex.type(1))))
-        pull, total = (cgutils.alloca_once_value(builder, zero) for zero in (own.type(None), real(0)))
+        center = load_point(vertex)
+        first, last = (load_index(offsets, entry) for entry in (vertex, builder.add(vertex, vertex.type(1))))
+        weighted_sum = cgutils.alloca_once_value(builder, center.type(None))
+        total = cgutils.alloca_once_value(builder, float_type(0))
         with cgutils.for_range(builder, last, start=first) as loop:
-            side, weight = builder.fsub(point(number(neighbors, loop.index)), own), real(1)
-            if weighted:
-                (values,) = simd.data(context, builder, signature, args, 5)
-                weight = builder.load(builder.gep(values, [builder.add(skip, number(ids, loop.index))]))
-            if inverse:
-                squared = reduce(builder.fadd, axes(builder.fmul(side, side)))
-                length = builder.call(builder.module.declare_intrinsic("llvm.sqrt", [real]), [squared])
-                short = builder.fcmp_ordered("<=", squared, tiny)
-                weight = builder.select(short, real(0), builder.fdiv(weight, length))
-            side = builder.fmul(simd.spread(builder, weight, 3), side)
-            builder.store(builder.fadd(builder.load(pull), side), pull)
+            difference = builder.fsub(load_point(load_index(neighbors, loop.index)), center)
+            weight = float_type(1)
+            if has_weights:
+                (values,) = simd.array_pointers(context, builder, signature, args, 5)
+                edge = load_index(edge_ids, loop.index)
+                weight = simd.load(builder, values, builder.add(weight_offset, edge))
+            if inverse_distance:
+                squared = reduce(builder.fadd, components(builder.fmul(difference, difference)))
+                length = builder.call(builder.module.declare_intrinsic("llvm.sqrt", [float_type]), [squared])
+                is_short = builder.fcmp_ordered("<=", squared, min_squared_length)
+                weight = builder.select(is_short, float_type(0), builder.fdiv(weight, length))
+            difference = builder.fmul(simd.broadcast(builder, weight, 3), difference)
+            builder.store(builder.fadd(builder.load(weighted_sum), difference), weighted_sum)
             builder.store(builder.fadd(builder.load(total), weight), total)
-        sums = [*axes(builder.load(pull)), builder.load(total)]
+        sums = [*components(builder.load(weighted_sum)), builder.load(total)]
         return context.make_tuple(builder, signature.return_type, sums)
 
-    return types.UniTuple(points.dtype, 4)(
-        points, types.intp, offsets, neighbors, ids, weights, types.intp, tiny
-    ), generate
+    argument_types = points, types.intp, offsets, neighbors, edge_ids, weights, types.intp, min_squared_length
+    return types.UniTuple(points.dtype, 4)(*argument_types), generate

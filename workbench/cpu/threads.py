@@ -1,7 +1,7 @@
-"""Kernels run over ranges on a thread pool.
+"""The thread pool that runs kernels over ranges of their work.
 
-numba's own `parallel=True` kills forked DataLoader workers and aborts when two threads call it. Here the
-pool is made anew after a fork, any number of callers share it, and Ctrl-C lands between two ranges.
+numba's own `parallel=True` kills forked DataLoader workers and aborts when two threads call it. This pool is
+replaced after a fork, any number of callers can share it, and Ctrl-C takes effect between two ranges.
 """
 
 import os
@@ -12,27 +12,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-_QUICK = 0.02  # Seconds. A range that took less is followed by a longer one.
-_MOST_GRAINS = 64  # In one range, since quick rows, such as padding, may be followed by slow ones.
-_MOST_THREADS = 512  # The executor starts a thread only when it has no idle one.
+_TARGET_SECONDS = 0.02  # A range that took less is followed by a longer one.
+_MAX_GRAINS_PER_RANGE = 64  # Fast rows, such as padding, may be followed by slow ones.
+_MAX_THREADS = 512  # The executor starts a thread only when it has no idle one.
 
-_pool = ThreadPoolExecutor(_MOST_THREADS, "workbench")
+_pool = ThreadPoolExecutor(_MAX_THREADS, "workbench")
 
 
-def _renew_pool() -> None:
+def _replace_pool() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(_MOST_THREADS, "workbench")
+    _pool = ThreadPoolExecutor(_MAX_THREADS, "workbench")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_pool)
+    os.register_at_fork(after_in_child=_replace_pool)
 
 
-class _Ranges:
-    """Hands out [0, total) in pieces: long while they are quick, and short again near the end."""
+class _RangeQueue:
+    """Hands out [0, total) in ranges that grow while they finish quickly, and shrink near the end."""
 
-    def __init__(self, total: int, grain: int, longest: int, workers: int) -> None:
-        self._total, self._grain, self._longest, self._workers = total, grain, longest, workers
+    def __init__(self, total: int, grain: int, max_size: int, workers: int) -> None:
+        self._total, self._grain, self._max_size, self._workers = total, grain, max_size, workers
         self._next = 0
         self._lock = threading.Lock()
 
@@ -42,24 +42,28 @@ class _Ranges:
             with self._lock:
                 start = self._next
                 share = max(self._grain, (self._total - start) // (2 * self._workers - 1))
-                stop = self._next = min(start + min(size, share, self._longest), self._total)
+                stop = self._next = min(start + min(size, share, self._max_size), self._total)
             if start == stop:
                 return
-            began = time.perf_counter()
+            start_time = time.perf_counter()
             yield start, stop
-            size = (stop - start) * 4 if time.perf_counter() - began < _QUICK else max(1, (stop - start) // 2)
+            was_fast = time.perf_counter() - start_time < _TARGET_SECONDS
+            size = (stop - start) * 4 if was_fast else max(1, (stop - start) // 2)
 
     def cancel(self) -> None:
         with self._lock:
             self._next = self._total
 
 
-def in_sequence(total: int, grain: int) -> Iterator[tuple[int, int]]:
-    """Consecutive ranges over [0, total), for steps that only get quicker. None holds up an interrupt."""
-    return iter(_Ranges(total, max(grain, 1), total, 1))
+def sequential_ranges(total: int, grain: int) -> Iterator[tuple[int, int]]:
+    """Consecutive ranges over [0, total) for one thread, each short enough not to delay Ctrl-C.
+
+    The ranges grow without a limit, so later steps must not be much slower than earlier ones.
+    """
+    return iter(_RangeQueue(total, max(grain, 1), total, 1))
 
 
-def in_parallel(work: Callable[[int, int], None], total: int, grain: int) -> None:
+def parallel_for(work: Callable[[int, int], None], total: int, grain: int) -> None:
     """Call `work(start, stop)` over [0, total) on `torch.get_num_threads()` threads, this one included.
 
     `grain` is the shortest range worth a thread: about 0.2 ms of work.
@@ -69,42 +73,42 @@ def in_parallel(work: Callable[[int, int], None], total: int, grain: int) -> Non
         work(0, total)
         return
     workers = min(torch.get_num_threads(), -(-total // grain))
-    ranges = _Ranges(total, grain, _MOST_GRAINS * grain, workers)
+    ranges = _RangeQueue(total, grain, _MAX_GRAINS_PER_RANGE * grain, workers)
 
-    def drain() -> None:
+    def run_ranges() -> None:
         for start, stop in ranges:
             work(start, stop)
 
     try:
-        helpers = [_pool.submit(drain) for _ in range(workers - 1)]
+        futures = [_pool.submit(run_ranges) for _ in range(workers - 1)]
     except RuntimeError:  # No new threads once the interpreter has begun to shut down.
-        helpers = []
+        futures = []
     try:
-        drain()
+        run_ranges()
     finally:
         ranges.cancel()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    for future in futures:
+        if not future.cancel():
+            future.result()
 
 
-def in_one_piece(job: Callable[[], None], *, long: bool) -> None:
-    """Run a job that cannot be split. A `long` one gets its own thread, for an interrupt to leave behind."""
+def run_interruptibly(job: Callable[[], None], *, is_long: bool) -> None:
+    """Run a job that cannot be split. A long one runs on the pool, so that Ctrl-C can abandon it."""
     try:
-        running = _pool.submit(job) if long else None
-    except RuntimeError:
-        running = None
-    if running is None:
+        future = _pool.submit(job) if is_long else None
+    except RuntimeError:  # No new threads once the interpreter has begun to shut down.
+        future = None
+    if future is None:
         job()
     else:
-        running.result()
+        future.result()
 
 
-def side_by_side(*jobs: Callable[[], None], worthwhile: bool) -> None:
-    """Run independent jobs, at the same time if they are long enough to be `worthwhile`."""
+def run_concurrently(*jobs: Callable[[], None], use_threads: bool) -> None:
+    """Run independent jobs: at the same time if `use_threads`, and otherwise one after the other."""
 
     def work(start: int, stop: int) -> None:
         for job in jobs[start:stop]:
             job()
 
-    in_parallel(work, len(jobs), 1 if worthwhile else len(jobs))
+    parallel_for(work, len(jobs), 1 if use_threads else len(jobs))

@@ -3,36 +3,40 @@
 A node's points are counting-sorted into a grid of up to 2^12 cells over their own bounding box, in Morton
 order, and split on the bits of their cells' codes. A cell that is still too full gets a grid of its own.
 Refitting the grid at each round is what keeps clusters, lines and far outliers from collapsing into one
-cell; copies of one point are split by position, which leaves them in index order.
+cell; duplicates of one point are split by position, which leaves them in index order.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.cpu.distances import BLOCK, generic_dims
+from workbench.cpu.distances import BLOCK, dims_argument
 from workbench.cpu.jit import inline, kernel, signed, unsigned
 from workbench.cpu.simd import highest_bit
-from workbench.cpu.threads import in_one_piece, in_parallel
+from workbench.cpu.threads import parallel_for, run_interruptibly
 
-START, STOP, LEFT, FIRST = range(4)  # A node's columns
+START, STOP, LEFT, MIN_INDEX = range(4)  # The columns of `Forest.nodes`.
 
 _GRID_BITS = 12
-_LONG_BUILD = 1 << 21  # Points in one tree, from which building it would hold up an interrupt.
+_LONG_BUILD_POINTS = 1 << 21  # Building a tree of this many points would noticeably delay Ctrl-C.
 
 
 class Forest(NamedTuple):
-    """One tree for each batch item. Positions, node numbers and ids count from the item's own start.
+    """One tree for each of N batch items, over T points in all.
+
+    A position is a point's place in the tree's order, in which every node's points are contiguous. Positions,
+    node numbers and point indices count from the start of their own item.
 
     Attributes:
-        offsets: (N + 1,) where each item starts in `ids` and `rows`. Its root is at `root(offsets, item)`.
-        ids: The index of the point at each position.
-        rows: The points in that order, (T + BLOCK, D); the spare rows let a block be read past a leaf's end.
-        nodes: Positions START to STOP; the LEFT child, with the right one after it, or 0 in a leaf; and the
-            FIRST index below the node. Sized for the worst case, but pages never touched cost nothing.
-        boxes: Each node's lower corner, then its upper.
-        sizes: (N,) nodes in each tree.
-        depths: (N,) levels in each tree.
+        offsets: (N + 1,) where each item starts in `ids` and `rows`. `root_node` says where its nodes start.
+        ids: (T,) the index of the point at each position.
+        rows: (T + BLOCK, D) the point at each position. The spare rows let a block be read past a leaf's end.
+        nodes: (2 T + N, 4) the node's positions, START to STOP; its LEFT child, with the right one next,
+            or 0 in a leaf; and the MIN_INDEX of its points. Sized for the worst case, since pages that are
+            never touched cost nothing.
+        boxes: (2 T + N, 2 D) each node's lower corner, then its upper corner.
+        sizes: (N,) the number of nodes in each tree.
+        depths: (N,) the number of levels in each tree.
     """
 
     offsets: np.ndarray
@@ -45,12 +49,16 @@ class Forest(NamedTuple):
 
 
 @inline
-def root(offsets: np.ndarray, item: int) -> int:
+def root_node(offsets: np.ndarray, item: int) -> int:
+    """The row of an item's root in `Forest.nodes` and `Forest.boxes`."""
     return 2 * offsets[item] + item
 
 
 def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_size: int) -> Forest:
-    """Trees, without boxes yet, over the rows of `points` (T, D) that the flat mask `valid` keeps."""
+    """Trees over the rows of `points` (T, D) that the flat mask `valid` keeps, split into items by `offsets`.
+
+    The boxes are left for `fit_boxes`. Without them, the result serves as a spatial order of the points.
+    """
     (total, dims), items = points.shape, len(offsets) - 1
     forest = Forest(
         offsets,
@@ -64,7 +72,7 @@ def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_s
     forest.rows[total:] = 0
 
     def work(start: int, stop: int) -> None:
-        most = int(offsets[stop] - offsets[start])  # Pages never touched cost nothing.
+        max_points = int(offsets[stop] - offsets[start])  # Pages never touched cost nothing.
         grid = _Grid(
             np.empty((3, dims)),
             np.empty(_GRID_BITS, np.uint64),
@@ -73,14 +81,17 @@ def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_s
         )
         sorter = _Sorter(
             np.empty(1 << _GRID_BITS, np.uint32),
-            np.empty(most, np.uint16),
-            np.empty(most, np.uint32),
-            np.empty((most, dims), points.dtype),
+            np.empty(max_points, np.uint16),
+            np.empty(max_points, np.uint32),
+            np.empty((max_points, dims), points.dtype),
         )
-        given = start, stop, points, valid, leaf_size, generic_dims(dims), forest, grid, sorter
-        in_one_piece(lambda: _partition(*given, np.empty(most, np.uint16)), long=most >= _LONG_BUILD)
+        arguments = start, stop, points, valid, leaf_size, dims_argument(dims), forest, grid, sorter
+        run_interruptibly(
+            lambda: _partition(*arguments, np.empty(max_points, np.uint16)),
+            is_long=max_points >= _LONG_BUILD_POINTS,
+        )
 
-    in_parallel(work, items, 8192 * items // max(total, 1))
+    parallel_for(work, items, 8192 * items // max(total, 1))
     return forest
 
 
@@ -90,29 +101,29 @@ def point_forest(points: np.ndarray, valid: np.ndarray) -> Forest:
     forest = partition(points.reshape(-1, dims), np.arange(items + 1) * count, valid, BLOCK)
 
     def work(start: int, stop: int) -> None:
-        spare = np.empty(BLOCK * dims, points.dtype)
-        fit_boxes(start, stop, forest, forest.rows.reshape(-1), 1, generic_dims(dims), spare)
+        scratch = np.empty(BLOCK * dims, points.dtype)
+        fit_boxes(start, stop, forest, forest.rows.reshape(-1), 1, dims_argument(dims), scratch)
 
-    in_parallel(work, items, 32768 // max(count, 1))
+    parallel_for(work, items, 32768 // max(count, 1))
     return forest
 
 
 class _Grid(NamedTuple):
-    """Scratch space for laying cells over one node's points."""
+    """Scratch space for a grid of cells over one node's points."""
 
-    frame: np.ndarray  # (3, D) half the lower corner; half a cell's width; cells per unit length
-    axes: np.ndarray  # the axis that each bit of a cell's code halves, lowest bit first
-    cells: np.ndarray  # (D,) cells along each axis
-    bits: np.ndarray  # (D, cells) what a cell coordinate adds to the code
+    frame: np.ndarray  # (3, D) half of the lower corner, half of a cell's width, and that width's inverse.
+    axes: np.ndarray  # The axis that each bit of a cell's code halves, lowest bit first.
+    cells: np.ndarray  # (D,) the number of cells along each axis.
+    code_table: np.ndarray  # (D, cells) the bits that a cell's coordinate along an axis adds to its code.
 
 
 class _Sorter(NamedTuple):
     """Scratch space for the counting sort."""
 
-    starts: np.ndarray  # where each cell starts once sorted
-    codes: np.ndarray  # the points' cells, ids and rows before sorting
-    ids: np.ndarray
-    rows: np.ndarray
+    starts: np.ndarray  # The position at which each cell starts after sorting.
+    codes: np.ndarray  # Each point's cell before sorting.
+    ids: np.ndarray  # `Forest.ids` before sorting.
+    rows: np.ndarray  # `Forest.rows` before sorting.
 
 
 @kernel
@@ -122,18 +133,21 @@ def _partition(
     points: np.ndarray,
     valid: np.ndarray,
     leaf_size: int,
-    any_dims: int | None,
+    runtime_dims: int | None,
     forest: Forest,
     grid: _Grid,
     sorter: _Sorter,
     codes: np.ndarray,
 ) -> None:
-    """Level by level. `codes` holds the cell at each position, in the last grid that was laid over it."""
-    dims = 3 if any_dims is None else any_dims
+    """Build the trees of the items `start:stop`, breadth first.
+
+    `codes` holds the cell at each position, in the last grid that covered it.
+    """
+    dims = 3 if runtime_dims is None else runtime_dims
     for item in range(start, stop):
         offset = forest.offsets[item]
         rows, ids = forest.rows[offset:], forest.ids[offset:]
-        nodes, count = forest.nodes[root(forest.offsets, item) :], 0
+        nodes, count = forest.nodes[root_node(forest.offsets, item) :], 0
         for i in range(forest.offsets[item + 1] - offset):
             if len(valid) == 0 or valid[offset + i]:
                 ids[count], codes[count] = i, 0
@@ -151,7 +165,7 @@ def _partition(
                     bits = min(highest_bit((8 * (last - first) - 1) // leaf_size) + 1, _GRID_BITS)
                     _assign_cells(rows, unsigned(first), unsigned(last), dims, bits, grid, sorter.codes)
                     _sort_by_cell(rows, ids, codes, unsigned(first), unsigned(last), dims, bits, sorter)
-                # The right child starts where the highest bit that differs turns on.
+                # Binary search: the right child starts where the highest differing bit becomes 1.
                 bit, middle, span = 1 << highest_bit(codes[first] ^ codes[last - 1]), first, last - first
                 while span > 1:
                     half = span >> 1
@@ -169,42 +183,42 @@ def _partition(
 def _assign_cells(
     rows: np.ndarray, first: int, last: int, dims: int, bits: int, grid: _Grid, codes: np.ndarray
 ) -> None:
-    """Give each row a code of `bits` bits, each of which halves the axis that is then the longest."""
-    frame, axes, cells, table = grid
-    distinct = False
+    """Give the rows `first:last` codes of `bits` bits. Each bit halves the axis that is then the longest."""
+    frame, axes, cells, code_table = grid
+    has_extent = False
     for axis in range(dims):
         low = high = rows[first, axis]
         for i in range(first, last):
             value = rows[i, axis]
-            low, high = value if value < low else low, value if value > high else high
+            low = value if value < low else low
+            high = value if value > high else high
         span = 0.5 * high - 0.5 * low  # Halved first, so as not to overflow.
-        frame[0, axis], frame[1, axis], frame[2, axis], cells[axis], table[axis, 0] = 0.5 * low, span, 0, 1, 0
-        distinct |= span >= 1e-300
-    if not distinct:
+        frame[0, axis], frame[1, axis], frame[2, axis] = 0.5 * low, span, 0
+        cells[axis], code_table[axis, 0] = 1, 0
+        has_extent |= span >= 1e-300
+    if not has_extent:
         for i in range(first, last):
             codes[i] = (signed(i - first) << bits) // signed(last - first)
         return
     for bit in range(bits - 1, -1, -1):
-        chosen = 0
+        longest = 0
         for axis in range(dims):
-            if frame[1, axis] > frame[1, chosen]:
-                chosen = axis
-        width = 0.5 * frame[1, chosen]
-        axes[bit], frame[1, chosen], frame[2, chosen] = chosen, width, 1 / width
+            if frame[1, axis] > frame[1, longest]:
+                longest = axis
+        width = 0.5 * frame[1, longest]
+        axes[bit], frame[1, longest], frame[2, longest] = longest, width, 1 / width
     for bit in range(bits):
-        halved = axes[bit]
-        count = cells[halved]
+        split_axis = axes[bit]
+        count = cells[split_axis]
         for cell in range(count):
-            table[halved, count + cell] = table[halved, cell] | 1 << bit
-        cells[halved] = count + count
+            code_table[split_axis, count + cell] = code_table[split_axis, cell] | 1 << bit
+        cells[split_axis] = count + count
     for i in range(first, last):
         code = 0
         for axis in range(dims):
-            place, top = (
-                signed((0.5 * rows[i, axis] - frame[0, axis]) * frame[2, axis]),
-                signed(cells[axis]) - 1,
-            )
-            code |= table[axis, min(unsigned(place), unsigned(top))]
+            coordinate = signed((0.5 * rows[i, axis] - frame[0, axis]) * frame[2, axis])
+            last_cell = signed(cells[axis]) - 1
+            code |= code_table[axis, min(unsigned(coordinate), unsigned(last_cell))]
         codes[i] = code
 
 
@@ -219,7 +233,7 @@ def _sort_by_cell(
     bits: int,
     sorter: _Sorter,
 ) -> None:
-    """A stable counting sort by `sorter.codes`, which end up in `codes`."""
+    """Sort the positions `first:last` by `sorter.codes`, stably, and write the sorted codes to `codes`."""
     starts, old_codes, old_ids, old_rows = sorter
     for cell in range(1 << bits):
         starts[cell] = 0
@@ -245,42 +259,44 @@ def fit_boxes(
     stop: int,
     forest: Forest,
     coords: np.ndarray,
-    corners: int,
-    any_dims: int | None,
-    spare: np.ndarray | None,
+    points_per_position: int,
+    runtime_dims: int | None,
+    scratch: np.ndarray | None,
 ) -> None:
-    """Fill in tight boxes and FIRST from the leaves up. The flat `coords` hold `corners` points a position.
+    """Compute the tight boxes and MIN_INDEX of the items `start:stop`, from the leaves up.
 
-    Given room for one leaf in `spare`, this also stores each leaf's points axis by axis.
+    The flat `coords` hold one point for each position, or a triangle's three. If `scratch` is given, with
+    room for one leaf, each leaf's points are also rearranged axis by axis.
     """
-    dims = 3 if any_dims is None else any_dims
+    dims = 3 if runtime_dims is None else runtime_dims
     offsets, ids, _, nodes, boxes, sizes, _ = forest
     for item in range(start, stop):
-        offset, base = offsets[item], root(offsets, item)
-        for node in range(base + sizes[item] - 1, base - 1, -1):
-            left = base + nodes[node, LEFT]
-            if left > base:
+        offset, root = offsets[item], root_node(offsets, item)
+        for node in range(root + sizes[item] - 1, root - 1, -1):
+            left = root + nodes[node, LEFT]
+            if left > root:
                 for column in range(2 * dims):
                     a, b = boxes[left, column], boxes[left + 1, column]
-                    boxes[node, column] = a if (a < b) == (column < dims) else b
-                nodes[node, FIRST] = min(nodes[left, FIRST], nodes[left + 1, FIRST])
+                    is_lower_corner = column < dims
+                    boxes[node, column] = a if (a < b) == is_lower_corner else b
+                nodes[node, MIN_INDEX] = min(nodes[left, MIN_INDEX], nodes[left + 1, MIN_INDEX])
                 continue
-            first, last, least = (
-                offset + nodes[node, START],
-                offset + nodes[node, STOP],
-                np.uint32(0xFFFFFFFF),
-            )
+            first, last = offset + nodes[node, START], offset + nodes[node, STOP]
+            min_index = np.uint32(0xFFFFFFFF)
             for position in range(first, last):
-                least = min(least, ids[position])
-            nodes[node, FIRST], count, leaf = least, (last - first) * corners, first * corners * dims
+                min_index = min(min_index, ids[position])
+            nodes[node, MIN_INDEX] = min_index
+            count = (last - first) * points_per_position
+            leaf_start = first * points_per_position * dims
             for axis in range(dims):
                 low, high = coords.dtype.type(np.inf), coords.dtype.type(-np.inf)
                 for i in range(count):
-                    value = coords[unsigned(leaf + i * dims + axis)]
-                    low, high = value if value < low else low, value if value > high else high
-                    if spare is not None:
-                        spare[unsigned(axis * count + i)] = value
+                    value = coords[unsigned(leaf_start + i * dims + axis)]
+                    low = value if value < low else low
+                    high = value if value > high else high
+                    if scratch is not None:
+                        scratch[unsigned(axis * count + i)] = value
                 boxes[node, axis], boxes[node, dims + axis] = low, high
-            if spare is not None:
+            if scratch is not None:
                 for i in range(count * dims):
-                    coords[unsigned(leaf + i)] = spare[i]
+                    coords[unsigned(leaf_start + i)] = scratch[i]

@@ -8,12 +8,12 @@ Vector = tuple[float, float, float]
 
 
 @inline
-def load(row: np.ndarray) -> Vector:
+def as_vector(row: np.ndarray) -> Vector:
     return np.float64(row[0]), np.float64(row[1]), np.float64(row[2])
 
 
 @inline
-def minus(a: Vector, b: Vector) -> Vector:
+def subtract(a: Vector, b: Vector) -> Vector:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 
 
@@ -29,6 +29,10 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 @inline
 def has_area(squared_cross: float, ab: Vector, ac: Vector, flatness: float) -> bool:
-    """Whether the triangle with these two sides is more than a line, to within `flatness`."""
+    """Whether the triangle with the sides `ab` and `ac` is not degenerate.
+
+    `squared_cross` is the squared length of their cross product, and `flatness` is the smallest ratio of the
+    triangle's height to its length that counts.
+    """
     size = flatness * max(dot(ab, ab), dot(ac, ac))
     return squared_cross > size * size

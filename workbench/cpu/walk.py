@@ -1,7 +1,7 @@
-"""The k nearest points in a tree, for a packet of BLOCK queries at a time: one in each vector lane.
+"""The k nearest points by tree traversal, for a packet of BLOCK queries at a time: one in each lane.
 
-Queries come in the order of their own tree, so those in a packet are close together and share most box
-tests. Where they part ways, each still visits its nearer child first, so a scattered packet reads no more
+The queries are sorted by a tree of their own, so those in a packet are close together and share most box
+tests. Where they diverge, each still visits its nearer child first, so a scattered packet reads no more
 leaves than its queries would alone.
 """
 
@@ -13,26 +13,26 @@ from numba import types
 from numba.extending import intrinsic
 
 from workbench.cpu import shortlist, simd
-from workbench.cpu.distances import BLOCK, add_axes, block_distances, generic_dims, least_lanes
+from workbench.cpu.distances import BLOCK, block_distances, dims_argument, minimum_lanes, sum_over_axes
 from workbench.cpu.jit import kernel, unsigned
-from workbench.cpu.shortlist import NOBODY, Job
-from workbench.cpu.threads import in_parallel
-from workbench.cpu.tree import FIRST, LEFT, START, STOP, Forest, root
+from workbench.cpu.shortlist import NO_INDEX, SearchJob
+from workbench.cpu.threads import parallel_for
+from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, root_node
 
 
 class _Packet(NamedTuple):
-    """Scratch space, with an entry for each lane."""
+    """Scratch space for the queries of one packet."""
 
-    rows: np.ndarray  # the query's row in the job
-    columns: np.ndarray  # (D, BLOCK) its coordinates
-    bounds: np.ndarray  # the distance that a newcomer to its list has to beat
-    bound_ids: np.ndarray  # and the index
-    gaps: np.ndarray  # (2 depth, BLOCK) its distances to the two children at each level of the current path
-    stack: np.ndarray  # shared: a node, the lanes that are to visit it, and its row of `gaps`
+    rows: np.ndarray  # (BLOCK,) each query's row in the job.
+    columns: np.ndarray  # (D, BLOCK) the queries' coordinates.
+    bounds: np.ndarray  # (BLOCK,) the distance in slot 0 of each query's shortlist.
+    bound_ids: np.ndarray  # (BLOCK,) the index in that slot.
+    box_dists: np.ndarray  # (2 depth, BLOCK) the distances to both children at each level of the path.
+    stack: np.ndarray  # (2 depth + 2, 3) a node, the lanes that are to visit it, and its row of `box_dists`.
 
 
-def walk(job: Job, forest: Forest, order: Forest, k: int) -> None:
-    """Answer the queries that are in the tree `order`, with up to k neighbors from `forest`."""
+def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int) -> None:
+    """Write up to k neighbors from `forest` into `job`, for each query that `query_forest` holds."""
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
 
     def work(start: int, stop: int) -> None:
@@ -44,129 +44,161 @@ def walk(job: Job, forest: Forest, order: Forest, k: int) -> None:
             np.zeros((2 * depth, BLOCK), dtype),
             np.empty((2 * depth + 2, 3), np.uint32),
         )
-        best = k, shortlist.long_k(k), *shortlist.allocate(k, dtype, BLOCK)
-        points = forest, forest.rows.reshape(-1), generic_dims(dims)
-        _walk(start, stop, job, order, *points, *best, packet, np.empty(BLOCK, dtype))
+        shortlists = k, shortlist.large_k_argument(k), *shortlist.allocate(k, dtype, BLOCK)
+        points = forest, forest.rows.reshape(-1), dims_argument(dims)
+        _walk(start, stop, job, query_forest, *points, *shortlists, packet, np.empty(BLOCK, dtype))
 
-    in_parallel(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
+    parallel_for(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
 
 
 @kernel
 def _walk(
     start: int,
     stop: int,
-    job: Job,
-    order: Forest,
+    job: SearchJob,
+    query_forest: Forest,
     forest: Forest,
     coords: np.ndarray,
-    any_dims: int | None,
+    runtime_dims: int | None,
     k: int,
-    long: int | None,
+    large_k: int | None,
     best_dists: np.ndarray,
     best_ids: np.ndarray,
     packet: _Packet,
     block: np.ndarray,
 ) -> None:
+    """Traverse depth first for the queries at the positions `start:stop` of `query_forest`.
+
+    `coords` is `forest.rows`, flattened. `best_dists` and `best_ids` hold a shortlist for each lane, and
+    `block` (BLOCK,) is scratch space for the distances to one leaf.
+    """
     query, cityblock, limit, dists, idx = job
-    rows, columns, bounds, bound_ids, gaps, stack = packet
-    dims, queries, one = 3 if any_dims is None else any_dims, order.offsets[1], unsigned(1)
+    rows, columns, bounds, bound_ids, box_dists, stack = packet
+    dims = 3 if runtime_dims is None else runtime_dims
+    queries, one = query_forest.offsets[1], unsigned(1)
     for item in range(start // queries, (stop - 1) // queries + 1):
-        base, offset, first_row = root(forest.offsets, item), forest.offsets[item], item * queries
-        nodes, boxes = forest.nodes[base:], forest.boxes[base:]
-        last = min(stop, first_row + order.nodes[root(order.offsets, item), STOP])
+        root, offset, first_row = root_node(forest.offsets, item), forest.offsets[item], item * queries
+        nodes, boxes = forest.nodes[root:], forest.boxes[root:]
+        last = min(stop, first_row + query_forest.nodes[root_node(query_forest.offsets, item), STOP])
         for position in range(max(start, first_row), last, BLOCK):
             count = min(BLOCK, last - position)
             for lane in range(count):
-                rows[lane] = row = first_row + order.ids[position + lane]
-                simd.prefetch(query, first_row + order.ids[min(position + lane + BLOCK, last - 1)])
+                rows[lane] = row = first_row + query_forest.ids[position + lane]
+                simd.prefetch(query, first_row + query_forest.ids[min(position + lane + BLOCK, last - 1)])
                 simd.prefetch(dists, row)
                 simd.prefetch(idx, row)
                 for axis in range(dims):
                     columns[axis, lane] = query[row, axis]
-                shortlist.reset(best_dists[lane], best_ids[lane], k, long, limit)
-                bounds[lane], bound_ids[lane] = limit, NOBODY
+                shortlist.reset(best_dists[lane], best_ids[lane], k, large_k, limit)
+                bounds[lane], bound_ids[lane] = limit, NO_INDEX
 
             stack[0, 0], stack[0, 1], stack[0, 2], height = 0, (1 << count) - 1, 0, one
             while height:
                 height -= one
                 node, slot = stack[height, 0], stack[height, 2]
-                # Among equally distant points only a lower index wins, which bounds the work on copies.
-                lanes = stack[height, 1] & _hopeful(gaps, slot, nodes[node, FIRST], bounds, bound_ids)
+                # Among equally distant points only a lower index wins, which limits the work on duplicates.
+                pending, min_index = stack[height, 1], nodes[node, MIN_INDEX]
+                lanes = pending & _lanes_that_may_improve(box_dists, slot, min_index, bounds, bound_ids)
                 left = nodes[node, LEFT]
                 if lanes and left:
                     # The left child is visited twice: before the right one by the lanes that are nearer to
                     # it, and afterwards by the others.
-                    below = (slot | 1) + 1
-                    later = lanes & _measure_children(boxes, left, columns, dims, cityblock, gaps, below)
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left, later, below
-                    height += unsigned(later != 0)
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, below + 1
+                    child_slot = (slot | 1) + 1
+                    nearer_right = lanes & _child_distances(
+                        boxes, left, columns, dims, cityblock, box_dists, child_slot
+                    )
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left, nearer_right, child_slot
+                    height += unsigned(nearer_right != 0)
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, child_slot + 1
                     height += one
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left, lanes ^ later, below
-                    height += unsigned(lanes != later)
+                    stack[height, 0], stack[height, 1], stack[height, 2] = (
+                        left,
+                        lanes ^ nearer_right,
+                        child_slot,
+                    )
+                    height += unsigned(lanes != nearer_right)
                     continue
                 first = offset + nodes[node, START]
                 size, ids = offset + nodes[node, STOP] - first, forest.ids[first:]
                 while lanes:
-                    own = simd.lowest_bit(lanes)
+                    query_lane = simd.lowest_bit(lanes)
                     lanes &= lanes - 1
-                    point, bound = query[rows[own]], bounds[own]
-                    near = block_distances(coords, first * dims, size, point, dims, cityblock, bound, block)
+                    point, bound = query[rows[query_lane]], bounds[query_lane]
+                    candidates = block_distances(
+                        coords, first * dims, size, point, dims, cityblock, bound, block
+                    )
                     if k == 1:
-                        near = least_lanes(block, size)
-                    shortlist.offer(best_dists[own], best_ids[own], long, near & (1 << size) - 1, block, ids)
-                    bounds[own], bound_ids[own] = best_dists[own, 0], best_ids[own, 0]
+                        candidates = minimum_lanes(block, size)
+                    shortlist.add_candidates(
+                        best_dists[query_lane],
+                        best_ids[query_lane],
+                        large_k,
+                        candidates & (1 << size) - 1,
+                        block,
+                        ids,
+                    )
+                    bounds[query_lane], bound_ids[query_lane] = (
+                        best_dists[query_lane, 0],
+                        best_ids[query_lane, 0],
+                    )
 
             for lane in range(count):
-                shortlist.write_out(
-                    best_dists[lane], best_ids[lane], k, long, dists[rows[lane]], idx[rows[lane]]
+                shortlist.write_result(
+                    best_dists[lane], best_ids[lane], k, large_k, dists[rows[lane]], idx[rows[lane]]
                 )
 
 
 @intrinsic
-def _measure_children(
-    _: Any, boxes: Any, left: Any, columns: Any, dims: Any, cityblock: Any, gaps: Any, slot: Any
+def _child_distances(
+    _: Any, boxes: Any, left: Any, columns: Any, dims: Any, cityblock: Any, box_dists: Any, slot: Any
 ) -> Any:
-    """Write each lane's distances to the box `left` and the next into `gaps[slot]` and the next row.
+    """Write each lane's distances to the nodes `left` and `left + 1` into `box_dists[slot : slot + 2]`.
 
-    Returns a bit for each lane that is nearer to the second.
+    Returns the mask of the lanes that are nearer to the right child.
     """
-    signature = types.int64(boxes, types.intp, columns, types.intp, types.boolean, gaps, types.intp)
+    signature = types.int64(boxes, types.intp, columns, types.intp, types.boolean, box_dists, types.intp)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, left, _, dims, cityblock, _, slot = args
-        boxes, columns, gaps = simd.data(context, builder, signature, args, 0, 2, 5)
+        boxes, columns, box_dists = simd.array_pointers(context, builder, signature, args, 0, 2, 5)
         width = dims.type(BLOCK)
 
-        def measure(child: Any) -> Any:
-            box = builder.gep(boxes, [builder.mul(builder.add(left, child), builder.add(dims, dims))])
+        def distances_to(child: Any) -> Any:
+            box = simd.advance(builder, boxes, builder.mul(builder.add(left, child), builder.add(dims, dims)))
 
-            def gap(axis: Any) -> Any:
-                own = simd.load(builder, columns, builder.mul(axis, width), BLOCK)
+            def difference_along(axis: Any) -> Any:
+                coords = simd.load_vector(builder, columns, builder.mul(axis, width), BLOCK)
                 lower, upper = (
-                    simd.spread(builder, builder.load(builder.gep(box, [at])), BLOCK)
-                    for at in (axis, builder.add(axis, dims))
+                    simd.broadcast(builder, simd.load(builder, box, column), BLOCK)
+                    for column in (axis, builder.add(axis, dims))
                 )
-                return builder.fsub(simd.smaller(builder, simd.larger(builder, own, lower), upper), own)
+                return builder.fsub(
+                    simd.minimum(builder, simd.maximum(builder, coords, lower), upper), coords
+                )
 
-            total = add_axes(builder, gap, ir.VectorType(boxes.type.pointee, BLOCK), dims, cityblock)
-            simd.store(builder, total, gaps, builder.mul(builder.add(slot, child), width))
+            total = sum_over_axes(
+                builder, difference_along, ir.VectorType(boxes.element_type, BLOCK), dims, cityblock
+            )
+            simd.store_vector(builder, total, box_dists, builder.mul(builder.add(slot, child), width))
             return total
 
-        return simd.bits(builder, builder.fcmp_ordered(">", measure(dims.type(0)), measure(dims.type(1))))
+        to_left, to_right = distances_to(dims.type(0)), distances_to(dims.type(1))
+        return simd.lane_mask(builder, builder.fcmp_ordered(">", to_left, to_right))
 
     return signature, generate
 
 
 @intrinsic
-def _hopeful(_: Any, gaps: Any, slot: Any, first: Any, bounds: Any, bound_ids: Any) -> Any:
-    """A bit for each lane whose bound a point at `gaps[slot]` with the index `first` would beat."""
+def _lanes_that_may_improve(
+    _: Any, box_dists: Any, slot: Any, min_index: Any, bounds: Any, bound_ids: Any
+) -> Any:
+    """The mask of the lanes whose shortlist would admit the pair (`box_dists[slot]`, `min_index`)."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        gaps, *bounds = simd.data(context, builder, signature, args, 0, 3, 4)
-        slot, first = args[1], simd.spread(builder, args[2], BLOCK)
-        nearest = simd.load(builder, gaps, builder.mul(slot, slot.type(BLOCK)), BLOCK)
-        rivals = (simd.load(builder, array, slot.type(0), BLOCK) for array in bounds)
-        return simd.bits(builder, simd.beats(builder, nearest, first, *rivals))
+        box_dists, *bounds = simd.array_pointers(context, builder, signature, args, 0, 3, 4)
+        slot, min_index = args[1], simd.broadcast(builder, args[2], BLOCK)
+        nearest = simd.load_vector(builder, box_dists, builder.mul(slot, slot.type(BLOCK)), BLOCK)
+        bound_pairs = (simd.load_vector(builder, array, slot.type(0), BLOCK) for array in bounds)
+        return simd.lane_mask(builder, simd.is_closer(builder, nearest, min_index, *bound_pairs))
 
-    return types.int64(gaps, types.intp, types.uint32, bounds, bound_ids), generate
+    return types.int64(box_dists, types.intp, types.uint32, bounds, bound_ids), generate
