@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Idle OpenMP threads would spin on the core that the other worker needs.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: lab test lint test-slow test-install bench gpu constraints
+.PHONY: lab test lint test-slow test-install test-oldest test-newest bench gpu constraints
 .PRECIOUS: .venv/installed-%
 
 lab: .venv/installed
@@ -27,6 +27,10 @@ test-slow: .venv/installed-test
 
 test-install: .venv/installed-test
 	bash tests/install/run.sh
+
+# The operators' tests in a temporary environment, on the lower bounds in pyproject.toml or the latest releases.
+test-oldest test-newest: test-%:
+	PYTHON=$(PYTHON) bash tests/install/versions.sh $*
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks --publish

@@ -8,15 +8,20 @@ dependencies:
   - python >=3.11
   - pytorch >=2.11,<3
   - anywidget
+  - ipython
   - ipywidgets
   - jupyterlab
+  - llvmlite
   - mapbox_earcut
   - matplotlib-base
+  - nbformat
   - numba
   - numpy
   - pillow
   - plotly
+  - psutil
   - tqdm
+  - traitlets
   - trimesh
   - webencodings
   - pip
