@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.io.samples import VERTS, lzf, pcd
-from workbench.io.formats.lzf import unpack_lzf
+from workbench.io.formats.pcd import decompress_lzf
 
 XYZ = dict(zip("xyz", np.float32(VERTS).T, strict=True))
 ASCII = pcd("ascii", **XYZ)
@@ -65,8 +65,8 @@ def test_lzf_gives_back_literals_long_repeats_and_overlapping_ones():
     noise = np.random.default_rng(0).bytes(700)
     data = noise + bytes(600) + b"abc" * 50 + noise[:400] + noise[10:14] * 2
     assert len(lzf(data)) < len(data)
-    assert unpack_lzf(lzf(data), len(data)) == data
-    assert unpack_lzf(b"\x1f" + noise[:32], 32) == noise[:32]
+    assert decompress_lzf(lzf(data), len(data)) == data
+    assert decompress_lzf(b"\x1f" + noise[:32], 32) == noise[:32]
 
 
 @encodings

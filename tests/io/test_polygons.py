@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import workbench as wb
-from workbench.io import concave, sweep
+from workbench.io import concave
 
 L_SHAPE = [(0, 0), (2, 0), (2, 1), (1, 1), (1, 2), (0, 2)]
 DART = [(0, 0), (2, 1), (0, 2), (1, 1)]
@@ -15,7 +15,7 @@ KEYHOLE = [(0, 0), (3, 0), (3, 3), (0, 3), (0, 0), (1, 1), (1, 2), (2, 2), (2, 1
 @pytest.fixture(params=["earcut", "sweep"])
 def either_method(request, monkeypatch):
     if request.param == "sweep":
-        monkeypatch.setattr(concave, "_MOST_FOR_EARCUT", 0)
+        monkeypatch.setattr(concave, "_MAX_EARCUT_CORNERS", 0)
 
 
 def comb(size):
@@ -102,8 +102,8 @@ def test_straight_and_repeated_corners_leave_no_crack(read):
 
 @pytest.mark.parametrize("shape", [comb, spiral])
 def test_the_work_for_a_large_polygon_is_nearly_linear(read, shape, monkeypatch):
-    area, calls = sweep._Rings.area, []
-    monkeypatch.setattr(sweep._Rings, "area", lambda *args: calls.append(None) or area(*args))
+    area, calls = concave._LinkedPolygon.area, []
+    monkeypatch.setattr(concave._LinkedPolygon, "area", lambda *args: calls.append(None) or area(*args))
     signed_areas(read, shape(8000), seed=0)
     assert 8000 < len(calls) < 20 * 8000
 
@@ -111,6 +111,6 @@ def test_the_work_for_a_large_polygon_is_nearly_linear(read, shape, monkeypatch)
 def test_a_polygon_past_a_limit_is_refused(read, monkeypatch):
     with pytest.raises(wb.FileFormatError, match=r"5,000 corners crosses itself.*limit for those is 4,000"):
         signed_areas(read, np.random.default_rng(0).random((5000, 2)), seed=0)
-    monkeypatch.setattr(concave, "MAX_CORNERS", 50)
+    monkeypatch.setattr(concave, "_MAX_CORNERS", 50)
     with pytest.raises(wb.FileFormatError, match="has 104 corners, and the limit is 50"):
         signed_areas(read, comb(100), seed=0)

@@ -1,4 +1,4 @@
-"""The comments in which `save` records what a format would change, or has no place for.
+"""The JSON comments in which `save` records what OBJ and PLY would change, or have no place for.
 
     vertex_data {"name": "stress", "dtype": "float64", "shape": [3, 3], "columns": "stress"}
     face_data {"name": "label", "dtype": "int64", "shape": []}
@@ -11,86 +11,81 @@ comments. Metadata takes a line for each text, and more for a long one.
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workbench.errors import FileFormatError
 
+Metadata: TypeAlias = Mapping[str, tuple[str, ...]]
 _DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefd"}
-_MAX_RANK = 30
+_MAX_DIMENSIONS = 30
 # Open3D refuses a PLY header with a line of over 1,024 bytes, and JSON takes up to 12 for a character.
-_TEXT_PIECE = 72
+_CHARACTERS_PER_LINE = 72
 
 
-class Note(NamedTuple):
-    """How some data is stored.
+class ArrayLayout(NamedTuple):
+    """How one array of vertex data or face data is stored in columns."""
 
-    Attributes:
-        kind: "vertex_data" or "face_data".
-        shape: That of one row.
-        stem: What the names of its columns start with.
-        halves: Whether each value is a 64-bit integer in two columns, the low half first.
-    """
-
-    kind: str
+    kind: str  # "vertex_data" or "face_data"
     name: str
     dtype: np.dtype
-    shape: tuple[int, ...]
-    stem: str = ""
-    halves: bool = False
+    row_shape: tuple[int, ...]
+    prefix: str = ""  # What the names of its columns start with
+    is_split: bool = False  # Each value is a 64-bit integer in two columns, the low half first.
 
     @property
     def width(self) -> int:
-        return math.prod(self.shape) * (1 + self.halves)
+        return math.prod(self.row_shape) * (2 if self.is_split else 1)
 
     @property
     def columns(self) -> list[str]:
-        is_numbered = self.shape or self.halves
-        return [f"{self.stem}_{index}" for index in range(self.width)] if is_numbered else [self.stem]
+        is_numbered = self.row_shape or self.is_split
+        return [f"{self.prefix}_{index}" for index in range(self.width)] if is_numbered else [self.prefix]
 
-    def restored(self, values: np.ndarray) -> np.ndarray:
-        if self.halves:
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """The original array (N, *row_shape) from the stored values (N, width)."""
+        if self.is_split:
             values = np.ascontiguousarray(values, "<u4").reshape(-1, 2).view("<u8")
-        return values.astype(self.dtype).reshape(-1, *self.shape)
+        return values.astype(self.dtype).reshape(-1, *self.row_shape)
 
-    def __str__(self) -> str:
-        fields = {"name": self.name, "dtype": self.dtype.name, "shape": self.shape}
-        options = {key: value for key, value in [("columns", self.stem), ("halves", self.halves)] if value}
+    def to_comment(self) -> str:
+        fields = {"name": self.name, "dtype": self.dtype.name, "shape": self.row_shape}
+        options = {
+            key: value for key, value in [("columns", self.prefix), ("halves", self.is_split)] if value
+        }
         return f"{self.kind} {json.dumps(fields | options)}"
 
 
-def read_note(kind: str, comment: bytes, line: int) -> Note:
-    match fields := _fields(comment):
-        case {"name": str(name), "dtype": str(dtype), "shape": list(shape)} if (
-            dtype in _DTYPES
-            and len(shape) <= _MAX_RANK
-            and all(type(size) is int and size > 0 for size in shape)
-        ):
-            stem, halves = str(fields.get("columns", "")), fields.get("halves") is True
-            return Note(kind, name, np.dtype(dtype), tuple(shape), stem, halves)
-    raise _damaged(kind, line)
+def parse_layout(kind: str, comment: bytes, line: int) -> ArrayLayout:
+    match fields := _parse_json(comment):
+        case {"name": str(name), "dtype": str(dtype), "shape": list(shape)} if dtype in _DTYPES:
+            if len(shape) <= _MAX_DIMENSIONS and all(type(size) is int and size > 0 for size in shape):
+                prefix, is_split = str(fields.get("columns", "")), fields.get("halves") is True
+                return ArrayLayout(kind, name, np.dtype(dtype), tuple(shape), prefix, is_split)
+    raise _damaged_comment_error(kind, line)
 
 
-def metadata_notes(metadata: Mapping[str, tuple[str, ...]], read: Mapping[str, tuple[str, ...]]) -> list[str]:
-    """Comments for the metadata that differs from what would be `read` without them."""
-    notes = []
+def metadata_comments(metadata: Metadata, read_back: Metadata) -> list[str]:
+    """Comments for the metadata that differs from what would be `read_back` without them."""
+    entries = []
     for name, texts in metadata.items():
-        if read.get(name) == texts:
+        if read_back.get(name) == texts:
             continue
         if not texts:
-            notes.append({"name": name})
+            entries.append({"name": name})
         for text in texts:
-            for start in range(0, len(text) or 1, _TEXT_PIECE):
-                notes.append({"name": name, "more" if start else "text": text[start : start + _TEXT_PIECE]})
-    return [f"metadata {json.dumps(note)}" for note in notes]
+            for start in range(0, len(text) or 1, _CHARACTERS_PER_LINE):
+                piece = text[start : start + _CHARACTERS_PER_LINE]
+                entries.append({"name": name, "more" if start else "text": piece})
+    return [f"metadata {json.dumps(entry)}" for entry in entries]
 
 
-def read_metadata(comments: Iterable[tuple[bytes, int]]) -> dict[str, tuple[str, ...]]:
-    """The inverse of `metadata_notes`, from each comment and the number of its line."""
+def parse_metadata(comments: Iterable[tuple[bytes, int]]) -> dict[str, tuple[str, ...]]:
+    """The inverse of `metadata_comments`, from each comment and the number of its line."""
     pieces: dict[str, list[list[str]]] = {}
     for comment, line in comments:
-        match _fields(comment):
+        match _parse_json(comment):
             case {"name": str(name), "text": str(text)}:
                 pieces.setdefault(name, []).append([text])
             case {"name": str(name), "more": str(text)} if pieces.get(name):
@@ -98,23 +93,23 @@ def read_metadata(comments: Iterable[tuple[bytes, int]]) -> dict[str, tuple[str,
             case {"name": str(name), **rest} if not rest:
                 pieces[name] = []
             case _:
-                raise _damaged("metadata", line)
+                raise _damaged_comment_error("metadata", line)
     return {name: tuple(map("".join, texts)) for name, texts in pieces.items()}
 
 
-def is_same(read: np.ndarray | None, original: np.ndarray) -> bool:
-    """Whether a reader would give the data back exactly, so that it needs no note."""
-    if read is None or read.dtype != original.dtype:
+def is_identical(read_back: np.ndarray | None, original: np.ndarray) -> bool:
+    """Whether a reader would give an array back exactly, so that it needs no comment."""
+    if read_back is None or read_back.dtype != original.dtype:
         return False
-    return np.array_equal(read, original, equal_nan=True)
+    return np.array_equal(read_back, original, equal_nan=True)
 
 
-def _fields(comment: bytes) -> Any:
+def _parse_json(comment: bytes) -> Any:
     try:
         return json.loads(comment[comment.index(b"{") :])
     except (ValueError, RecursionError):
         return None
 
 
-def _damaged(kind: str, line: int) -> FileFormatError:
+def _damaged_comment_error(kind: str, line: int) -> FileFormatError:
     return FileFormatError(f"this {kind!r} comment is damaged; delete it to read the rest", line=line)

@@ -1,4 +1,4 @@
-"""Numbers from words, in the spellings that programs and locales give them.
+"""Numbers in text: parsing the spellings that programs and locales give them, and formatting rows.
 
 Words are converted a block at a time: short ones by arithmetic, other ordinary spellings by NumPy, and
 Python only sees what is left.
@@ -11,12 +11,10 @@ import re
 import numpy as np
 
 from workbench.io.text import quote
-from workbench.io.words import MAX_WIDTH, Words
+from workbench.io.words import MAX_INT64_DIGITS, MAX_WIDTH, Words
 
-# Small enough to stay in cache, and for an interrupt to get through between blocks.
-_BLOCK = 1 << 14
-_MAX_DIGITS = 18  # Any integer this long fits in int64.
-_EXACT_DIGITS = 15  # And any this long in float64.
+BLOCK_SIZE = 1 << 14  # Small enough to stay in cache, and for an interrupt to get through between blocks
+_EXACT_DIGITS = 15  # Any integer this long is exact in float64.
 _POWERS_OF_TEN = np.array([10**power for power in range(_EXACT_DIGITS + 1)], np.float64)
 
 THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
@@ -30,16 +28,16 @@ _NAN = re.compile(rb"[-+]?([qs]?nan[qs]?(\(\w*\))?|1[.,]#(ind|io|j|[qs]nan|[qs]n
 def parse_floats(words: Words) -> np.ndarray:
     """The words (N,) as correctly rounded float64."""
     values = np.empty(len(words))
-    for start in range(0, len(words), _BLOCK):
-        values[start : start + _BLOCK] = _float_block(words[start : start + _BLOCK])
+    for start in range(0, len(words), BLOCK_SIZE):
+        values[start : start + BLOCK_SIZE] = _parse_float_block(words[start : start + BLOCK_SIZE])
     return values
 
 
 def parse_integers(words: Words) -> np.ndarray:
     """The words (N,) as int64. Whole numbers may be written as floats: "3.0", "3e2"."""
     values = np.empty(len(words), np.int64)
-    for start in range(0, len(words), _BLOCK):
-        values[start : start + _BLOCK] = _integer_block(words[start : start + _BLOCK])
+    for start in range(0, len(words), BLOCK_SIZE):
+        values[start : start + BLOCK_SIZE] = _parse_integer_block(words[start : start + BLOCK_SIZE])
     return values
 
 
@@ -49,7 +47,7 @@ def parse_column(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
         return parse_floats(words)
     values = parse_integers(words)
     converted = values.astype(dtype)
-    if (wrong := converted != values).any():
+    if dtype.kind != "b" and (wrong := converted != values).any():
         value = quote(words.word(wrong.argmax()))
         raise words.error(wrong.argmax(), f"{value} does not fit {name!r}, which is {dtype}")
     return converted
@@ -60,23 +58,29 @@ def is_number(word: bytes) -> bool:
     return any(pattern.fullmatch(word) for pattern in (_DECIMAL, _INFINITY, _NAN))
 
 
-def _float_block(words: Words) -> np.ndarray:
+def format_rows(pattern: str, table: np.ndarray) -> list[bytes]:
+    """Chunks of text with a line for each row of a table (N, C), from a %-pattern with C fields."""
+    blocks = (table[start : start + BLOCK_SIZE] for start in range(0, len(table), BLOCK_SIZE))
+    return [((pattern + "\n") * len(block) % tuple(block.ravel().tolist())).encode() for block in blocks]
+
+
+def _parse_float_block(words: Words) -> np.ndarray:
     if np.median(words.lengths[:32]) > _EXACT_DIGITS + 2:
-        return _any_floats(words)
-    values, is_short = _short_floats(words)
+        return _parse_general_floats(words)
+    values, is_short = _parse_short_floats(words)
     if not is_short.all():
-        values[~is_short] = _any_floats(words[~is_short])
+        values[~is_short] = _parse_general_floats(words[~is_short])
     return values
 
 
-def _short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
+def _parse_short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
     """The values of words such as "-12.345", and the mask of those.
 
     Their digits and their power of ten are both exact in float64, so one division rounds correctly.
     """
     chars = words.text.chars
-    negative = chars[words.starts] == ord("-")
-    starts = words.starts + negative
+    is_negative = chars[words.starts] == ord("-")
+    starts = words.starts + is_negative
     lengths = (words.ends - starts).clip(0, _EXACT_DIGITS + 2).astype(np.uint8)
     values = np.zeros(len(words))
     digits, points, decimals = np.zeros((3, len(words)), np.uint8)
@@ -87,14 +91,14 @@ def _short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
         is_digit = (char <= 9).view(np.uint8)
         digits += is_digit
         decimals += is_digit & points
-        values *= 1 + 9 * is_digit
+        values *= 1 + 9 * is_digit  # Arithmetic on the mask is much faster than indexing with it.
         values += char * is_digit
     values /= _POWERS_OF_TEN.take(decimals, mode="clip")
     is_short = (digits + points == lengths) & (points <= 1) & (digits > 0) & (digits <= _EXACT_DIGITS)
-    return np.copysign(values, 0.5 - negative), is_short
+    return np.copysign(values, 0.5 - is_negative), is_short
 
 
-def _any_floats(words: Words) -> np.ndarray:
+def _parse_general_floats(words: Words) -> np.ndarray:
     width = int(words.lengths.max())
     chars = words.padded_bytes(min(max(width, 1), MAX_WIDTH))
     commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit
@@ -105,13 +109,15 @@ def _any_floats(words: Words) -> np.ndarray:
         with contextlib.suppress(ValueError):
             values = chars.view(f"S{chars.shape[1]}")[:, 0].astype(np.float64)
     if values is None:
-        values = np.array([_float(words, index) for index in range(len(words))])
-    if commas.any():
-        _check_decimal_comma(words, commas.any(1).argmax())
+        values = np.array([_parse_one_float(words, index) for index in range(len(words))])
+    if commas.any() and (reason := words.text.comma_ambiguity):
+        index = commas.any(1).argmax()
+        cause = f"the comma in {quote(words.word(index))} may mark decimals or thousands, since {reason}"
+        raise words.error(index, f"{cause}; write all numbers with a decimal point and no other separator")
     return values
 
 
-def _float(words: Words, index: int) -> float:
+def _parse_one_float(words: Words, index: int) -> float:
     word = words.word(index).lower()
     if _DECIMAL.fullmatch(word):
         return float(word.replace(b",", b".").replace(b"d", b"e"))
@@ -120,39 +126,29 @@ def _float(words: Words, index: int) -> float:
     if _NAN.fullmatch(word):
         return math.nan
     cause = f"{quote(words.word(index))} is not a number" if word else "a number is missing"
-    raise words.error(
-        index, cause + "; write it without thousands separators" * bool(THOUSANDS.fullmatch(word))
-    )
+    advice = "; write it without thousands separators" if THOUSANDS.fullmatch(word) else ""
+    raise words.error(index, cause + advice)
 
 
-def _check_decimal_comma(words: Words, index: np.intp) -> None:
-    if doubt := words.text.comma_ambiguity:
-        raise words.error(
-            index,
-            f"the comma in {quote(words.word(index))} may mark decimals or thousands, since {doubt}; "
-            "write all numbers with a decimal point and no other separator",
-        )
-
-
-def _integer_block(words: Words) -> np.ndarray:
+def _parse_integer_block(words: Words) -> np.ndarray:
     chars = words.text.chars
-    negative = chars[words.starts] == ord("-")
-    lengths = words.lengths - negative
+    is_negative = chars[words.starts] == ord("-")
+    lengths = words.lengths - is_negative
     values = np.zeros(len(words), np.int64)
-    unusual = (lengths < 1) | (lengths > _MAX_DIGITS)
-    for place in range(min(lengths.max(), _MAX_DIGITS), 0, -1):
+    is_unusual = (lengths < 1) | (lengths > MAX_INT64_DIGITS)
+    for place in range(min(lengths.max(), MAX_INT64_DIGITS), 0, -1):
         digits = (chars.take(words.ends - place, mode="clip") - ord("0")) * (lengths >= place)
-        unusual |= digits > 9
+        is_unusual |= digits > 9
         values *= 10
         values += digits
-    np.negative(values, out=values, where=negative)
-    if unusual.any():
-        values[unusual] = _whole_floats(words[unusual])
+    np.negative(values, out=values, where=is_negative)
+    if is_unusual.any():
+        values[is_unusual] = _parse_integers_as_floats(words[is_unusual])
     return values
 
 
-def _whole_floats(words: Words) -> np.ndarray:
-    values = _float_block(words)
+def _parse_integers_as_floats(words: Words) -> np.ndarray:
+    values = _parse_float_block(words)
     if (wrong := values != values.round()).any():
         raise words.error(wrong.argmax(), f"{quote(words.word(wrong.argmax()))} is not a whole number")
     whole = values.astype(np.int64)

@@ -13,10 +13,10 @@ class Ragged(NamedTuple):
 
 
 def row_starts(sizes: np.ndarray) -> np.ndarray:
-    """Where each of the rows (N,) begins."""
+    """The offset (N,) in `values` at which each row begins."""
     return sizes.cumsum() - sizes
 
 
 def concat_ranges(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
-    """For each row, `size` integers from its `start` on, `step` apart; end to end."""
+    """`arange(start, start + size * step, step)` for each of the starts and sizes (N,), concatenated."""
     return np.repeat(starts - step * row_starts(sizes), sizes) + np.arange(0, step * sizes.sum(), step)

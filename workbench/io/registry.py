@@ -16,8 +16,7 @@ from workbench.io.formats.off import read_off
 from workbench.io.formats.pcd import read_pcd
 from workbench.io.formats.ply.reader import read_ply
 from workbench.io.formats.ply.writer import encode_ply
-from workbench.io.formats.stl.reader import read_stl
-from workbench.io.formats.stl.writer import encode_stl
+from workbench.io.formats.stl import encode_stl, read_stl
 from workbench.io.formats.table.reader import read_table
 from workbench.io.formats.three_mf.reader import read_3mf
 from workbench.io.formats.via_trimesh import read_with_trimesh

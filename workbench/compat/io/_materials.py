@@ -17,11 +17,11 @@ from workbench.io.numbers import is_number
 from workbench.io.text import as_utf8, decode_lossless, encode_lossless, read_name, sanitize_name
 
 TEXTURED_MATERIAL = "mesh"  # The name that PyTorch3D gives it
-_PROPERTIES = {b"Ka": "ambient_color", b"Kd": "diffuse_color", b"Ks": "specular_color", b"Ns": "shininess"}
+_COLOR_KEYS = {b"Ka": "ambient_color", b"Kd": "diffuse_color", b"Ks": "specular_color", b"Ns": "shininess"}
 
 
 class Material(NamedTuple):
-    """`images` has the name of the diffuse texture, if there is one."""
+    """The colors of a material by PyTorch3D's keys, and its diffuse textures, of which the last counts."""
 
     colors: dict[str, Tensor]
     images: list[str]
@@ -30,10 +30,10 @@ class Material(NamedTuple):
 def read_materials(
     folder: Path, libraries: Sequence[str], names: Sequence[str]
 ) -> dict[str, Material] | None:
-    """The materials that an OBJ `names`, or else the only one that it has. None without a library."""
+    """The materials called `names`, or the only one if there are no names. None without a library."""
     if names and not libraries:
         warnings.warn("No mtl file provided", stacklevel=3)
-    paths = [path for library in libraries if (path := _found(folder, library, "Mtl"))]
+    paths = [path for library in libraries if (path := _find_file(folder, library, "Mtl"))]
     if not paths:
         return None
     materials = {name: material for path in paths for name, material in _read_library(path).items()}
@@ -46,13 +46,13 @@ def read_images(folder: Path, materials: dict[str, Material]) -> dict[str, Tenso
     """Each material's texture (H, W, 3), from 0 to 1."""
     images = {}
     for name, material in materials.items():
-        if material.images and (path := _found(folder, material.images[-1], "Texture")):
+        if material.images and (path := _find_file(folder, material.images[-1], "Texture")):
             with Image.open(path) as image:
                 images[name] = torch.from_numpy(np.asarray(image.convert("RGB"), np.float32) / 255)
     return images
 
 
-def library_beside(path: Path) -> str:
+def library_name(path: Path) -> str:
     return f"{sanitize_name(path.stem)}.mtl"
 
 
@@ -66,7 +66,7 @@ def write_texture(library: Path, texture_map: Tensor) -> None:
     write_atomically([encode_lossless(f"newmtl {TEXTURED_MATERIAL}\nmap_Kd {image.name}\n")], library)
 
 
-def _found(folder: Path, name: str, kind: str) -> Path | None:
+def _find_file(folder: Path, name: str, kind: str) -> Path | None:
     if (path := folder / name.replace("\\", "/")).is_file():
         return path
     warnings.warn(f"{kind} file does not exist: {path}", stacklevel=4)
@@ -81,7 +81,7 @@ def _read_library(path: Path) -> dict[str, Material]:
             material = materials[read_name(line)] = Material({}, [])
         elif keyword == b"map_Kd" and (statement := TEXTURE_STATEMENT.match(line)):
             material.images.append(decode_lossless(statement[2]))
-        elif keyword in _PROPERTIES:
+        elif keyword in _COLOR_KEYS:
             values = [float(word.replace(b",", b".")) for word in words[:3] if is_number(word)]
-            material.colors[_PROPERTIES[keyword]] = torch.tensor(values, dtype=torch.float32)
+            material.colors[_COLOR_KEYS[keyword]] = torch.tensor(values, dtype=torch.float32)
     return materials

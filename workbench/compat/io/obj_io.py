@@ -12,30 +12,28 @@ from torch import Tensor
 from workbench.checkpoints import old_name_getter
 from workbench.compat._arguments import as_faces, check_tensor
 from workbench.compat.io._files import (
-    File,
-    as_path,
-    as_stored,
-    path_of,
-    refuse_given,
-    refuse_path_manager,
-    rounded,
-    write,
-    write_bytes,
+    check_file,
+    mesh_to_save,
+    name_file_in_errors,
+    reject_options,
+    reject_path_manager,
+    round_decimals,
 )
 from workbench.compat.io._materials import (
     TEXTURED_MATERIAL,
-    library_beside,
+    library_name,
     read_images,
     read_materials,
     write_texture,
 )
 from workbench.compat.structures import Meshes
 from workbench.io.contents import Contents, no_faces
-from workbench.io.formats.obj.reader import Table, read_indexed_obj
+from workbench.io.files import File, file_path, write_atomically, write_file_object
+from workbench.io.formats.obj.reader import IndexedAttribute, read_indexed_obj
 from workbench.io.formats.obj.writer import encode_obj
 from workbench.io.load import open_source
 from workbench.io.precision import cast_vertices
-from workbench.io.save import defect_warnings
+from workbench.io.save import defect_warnings, save
 
 _ATLAS_ADVICE = "Use aux.verts_uvs, faces.textures_idx and aux.texture_images."
 
@@ -76,12 +74,12 @@ def load_obj(
             `texture_images` (H, W, 3) by material, from the library beside the file, or for an open file
             in the working directory. What the file lacks is None.
     """
-    refuse_given("load_obj", _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
-    refuse_path_manager("load_obj", path_manager)
-    verts, contents, tables = _read("load_obj", f)
+    reject_options("load_obj", _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
+    reject_path_manager("load_obj", path_manager)
+    verts, contents, attributes = _read_obj("load_obj", f)
     names = contents.metadata.get("material", ())
     materials_idx = contents.face_data["material"] if names and "material" in contents.face_data else -1
-    folder = path.parent if (path := path_of(f)) else Path()
+    folder = path.parent if (path := file_path(f)) else Path()
     colors, images = None, None
     materials = read_materials(folder, contents.metadata.get("mtllib", ()), names) if load_textures else None
     if materials is not None:
@@ -96,12 +94,12 @@ def load_obj(
     def on_device(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(device)
 
-    rows = {name: on_device(table.rows) for name, table in tables.items()}
+    rows = {name: on_device(attribute.values) for name, attribute in attributes.items()}
     indices = [
-        tables[name].indices if name in tables else np.full_like(contents.faces, -1)
+        attributes[name].indices if name in attributes else np.full_like(contents.faces, -1)
         for name in ("normals", "uv")
     ]
-    if any(table.indices.max(initial=0) >= len(table.rows) for table in tables.values()):
+    if any(attribute.indices.max(initial=0) >= len(attribute.values) for attribute in attributes.values()):
         warnings.warn("Faces have invalid indices", stacklevel=2)
     faces = Faces(*map(on_device, [contents.faces, *indices, np.full(len(contents.faces), materials_idx)]))
     return verts.to(device), faces, Properties(rows.get("normals"), rows.get("uv"), colors, images, None)
@@ -123,9 +121,9 @@ def load_objs_as_meshes(
     name = "load_objs_as_meshes"
     if isinstance(files, str) or hasattr(files, "read") or not isinstance(files, Iterable):
         raise TypeError(f"{name}: files must be a list. For one file, pass [file].")
-    refuse_given(name, _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
-    refuse_path_manager(name, path_manager)
-    loaded = [_read(name, f) for f in files]
+    reject_options(name, _ATLAS_ADVICE, create_texture_atlas=create_texture_atlas or None)
+    reject_path_manager(name, path_manager)
+    loaded = [_read_obj(name, f) for f in files]
     if load_textures and any("mtllib" in contents.metadata for _, contents, _ in loaded):
         warnings.warn(
             f"{name}: the Meshes of workbench.compat have no textures. Pass load_textures=False, "
@@ -152,7 +150,7 @@ def save_obj(
     faces_uvs: Tensor | None = None,
     texture_map: Tensor | None = None,
 ) -> None:
-    """Write verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless rounded.
+    """Write verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless round_decimals.
 
     Args:
         normals: (N, 3), which `faces_normals_idx` (F, 3) indexes. A face with -1 has none.
@@ -160,57 +158,63 @@ def save_obj(
         texture_map: (H, W, 3) from 0 to 1. It becomes a .png and a .mtl with the file's name, which
             replace any that are there.
     """
-    refuse_path_manager("save_obj", path_manager)
-    mesh = as_stored("save_obj", verts, faces, decimal_places)
+    reject_path_manager("save_obj", path_manager)
+    check_file("save_obj", f, "write")
+    mesh = mesh_to_save("save_obj", verts, faces, decimal_places)
     corners = no_faces() if mesh.faces is None else mesh.faces.numpy()
     if (normals is None) != (faces_normals_idx is None):
         raise ValueError("save_obj: 'normals' and 'faces_normals_idx' must both be None or neither.")
-    tables = {}
+    attributes = {}
     if normals is not None and faces_normals_idx is not None:
         check_tensor("save_obj", "normals", normals, "N", 3)
         check_tensor("save_obj", "faces_normals_idx", faces_normals_idx, len(corners), 3)
-        tables["normals"] = _table(normals, faces_normals_idx, decimal_places)
+        attributes["normals"] = _as_attribute(normals, faces_normals_idx, decimal_places)
     if verts_uvs is not None and faces_uvs is not None:
         check_tensor("save_obj", "verts_uvs", verts_uvs, "T", 2)
         check_tensor("save_obj", "faces_uvs", faces_uvs, len(corners), 3)
-        tables["uv"] = _table(verts_uvs, faces_uvs, decimal_places)
+        attributes["uv"] = _as_attribute(verts_uvs, faces_uvs, decimal_places)
     elif any(given is not None for given in (verts_uvs, faces_uvs, texture_map)):
         warnings.warn("save_obj: no texture is saved without both verts_uvs and faces_uvs.", stacklevel=2)
-    if not tables:
-        write("save_obj", f, ".obj", mesh)
+    if not attributes:
+        save(mesh, f, format="obj", overwrite=True)  # PyTorch3D always overwrites.
         return
 
     contents, library = Contents(mesh.verts.double().numpy(), corners, {}), None
-    if texture_map is not None and "uv" in tables:
-        library = _library_for(f, texture_map)
+    if texture_map is not None and "uv" in attributes:
+        library = _library_path(f, texture_map)
         contents = contents._replace(
             face_data={"material": np.zeros(len(corners), np.int64)},
             metadata={"mtllib": (library.name,), "material": (TEXTURED_MATERIAL,)},
         )
-    for notice in defect_warnings(mesh):
-        warnings.warn(f"save_obj: {notice}", stacklevel=2)
-    write_bytes("save_obj", f, ".obj", b"".join(encode_obj(contents, tables)[0]))
+    for message in defect_warnings(mesh):
+        warnings.warn(f"save_obj: {message}", stacklevel=2)
+    chunks, _ = encode_obj(contents, attributes)
+    if path := file_path(f):
+        write_atomically(chunks, path)
+    else:
+        write_file_object("save_obj", chunks, f, is_text=True)
     if library and texture_map is not None:
         write_texture(library, texture_map)
 
 
-def _read(function: str, f: File) -> tuple[Tensor, Contents, dict[str, Table]]:
+def _read_obj(function: str, f: File) -> tuple[Tensor, Contents, dict[str, IndexedAttribute]]:
     """The vertices as `wb.load` gives them, and the rest as the reader does."""
-    with as_path(function, f, ".obj") as path, np.errstate(all="ignore"):
-        contents, tables = read_indexed_obj(open_source(path, None))
-        return cast_vertices([contents.verts], None)[0], contents, tables
+    check_file(function, f, "read")
+    with name_file_in_errors(f), np.errstate(all="ignore"):
+        contents, attributes = read_indexed_obj(open_source(f, "obj"))
+        return cast_vertices([contents.verts], None)[0], contents, attributes
 
 
-def _table(rows: Tensor, indices: Tensor, decimal_places: int | None) -> Table:
+def _as_attribute(rows: Tensor, indices: Tensor, decimal_places: int | None) -> IndexedAttribute:
     rows = rows.detach().cpu().to(torch.promote_types(rows.dtype, torch.float32))
     indices = as_faces("save_obj", indices.detach(), torch.device("cpu"))
-    return Table(rounded("save_obj", rows, decimal_places).numpy(), indices.numpy())
+    return IndexedAttribute(round_decimals("save_obj", rows, decimal_places).numpy(), indices.numpy())
 
 
-def _library_for(f: File, texture_map: Tensor) -> Path:
+def _library_path(f: File, texture_map: Tensor) -> Path:
     check_tensor("save_obj", "texture_map", texture_map, "H", "W", 3)
     if texture_map.numel() == 0:
         raise ValueError("save_obj: texture_map has no pixels.")
-    if (path := path_of(f)) is None:
+    if (path := file_path(f)) is None:
         raise ValueError("save_obj: texture_map is saved beside the file, so f must be a path.")
-    return path.with_name(library_beside(path))
+    return path.with_name(library_name(path))

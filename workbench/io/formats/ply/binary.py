@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,108 +12,101 @@ from workbench.io.ragged import Ragged, concat_ranges
 from workbench.io.source import check_no_trailing_data
 
 
-def binary_tables(data: bytes, header: Header) -> Iterator[tuple[Element, Columns, None]]:
-    """Each element with its columns."""
+def read_binary_elements(data: bytes, header: Header) -> Iterator[tuple[Element, Columns, None]]:
+    """Each element with its columns, and None where an ASCII file has its lines."""
     assert header.byte_order is not None
-    body = _Body(data, header.byte_order)
-    offset = header.size
+    reader, offset = _ElementReader(data, header.byte_order), header.nbytes
     for element in header.elements:
-        if element.properties:
-            columns, offset = body.read(element, offset)
-            yield element, columns, None
+        columns, offset = reader.read(element, offset)
+        yield element, columns, None
     check_no_trailing_data(data, offset)
 
 
-class _Body:
-    def __init__(self, data: bytes, byte_order: ByteOrder) -> None:
-        self.data = data
-        self.byte_order = byte_order
+class _ElementReader(NamedTuple):
+    data: bytes
+    byte_order: ByteOrder
 
     def read(self, element: Element, offset: int) -> tuple[Columns, int]:
         """The columns of an element that starts at `offset`, and the offset of its end."""
-        left = len(self.data) - offset
-        least = sum((column.size_dtype or column.dtype).itemsize for column in element.properties)
-        if element.rows * least > left:
-            raise element.missing(f"they need {element.rows * least:,} bytes or more, and {left:,} are left")
-        if element.rows:
+        num_rows, available = element.num_rows, len(self.data) - offset
+        needed = num_rows * sum((column.size_dtype or column.dtype).itemsize for column in element.properties)
+        if needed > available:
+            raise element.truncation_error(f"they need {needed:,} bytes or more, and {available:,} are left")
+        if num_rows:
             # Nearly always every row is as long as the first, which can be confirmed without a loop.
-            end = offset + element.rows * (self._walk(element, offset, 1)[1] - offset)
+            end = offset + num_rows * (self._find_rows(element, offset, 1)[1] - offset)
             if end <= len(self.data):
-                table = np.frombuffer(self.data, np.uint8, end - offset, offset).reshape(element.rows, -1)
-                if (columns := self._even_columns(element, table)) is not None:
+                table = np.frombuffer(self.data, np.uint8, end - offset, offset).reshape(num_rows, -1)
+                if (columns := self._read_equal_rows(element, table)) is not None:
                     return columns, end
-        starts, end = self._walk(element, offset, element.rows)
-        return self._uneven_columns(element, starts), end
+        starts, end = self._find_rows(element, offset, num_rows)
+        return self._read_ragged_rows(element, starts), end
 
-    def _even_columns(self, element: Element, table: np.ndarray) -> Columns | None:
+    def _read_equal_rows(self, element: Element, table: np.ndarray) -> Columns | None:
         """The columns in the bytes (rows, n) of an element, or None if the lists of one differ in length."""
         columns: Columns = {}
-        for column in element.properties:
-            if column.size_dtype is None:
-                columns[column.name], table = self._cut(table, column.dtype, 1)
+        for name, dtype, size_dtype in element.properties:
+            if size_dtype is None:
+                columns[name], table = self._split_off(table, dtype, 1)
                 continue
-            sizes, table = self._cut(table, column.size_dtype, 1)
+            sizes, table = self._split_off(table, size_dtype, 1)
             if (sizes != sizes[0]).any():
                 return None
-            values, table = self._cut(table, column.dtype, int(sizes[0]))
-            columns[column.name] = Ragged(values, sizes.astype(np.int64))
+            values, table = self._split_off(table, dtype, int(sizes[0]))
+            columns[name] = Ragged(values, sizes.astype(np.int64))
         return columns
 
-    def _cut(self, table: np.ndarray, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _split_off(self, table: np.ndarray, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The first `count` values of each row of bytes, end to end, and the bytes that are left."""
         width = count * dtype.itemsize
-        return table[:, :width].view(self._stored(dtype)).astype(dtype).ravel(), table[:, width:]
+        return table[:, :width].view(self._file_dtype(dtype)).astype(dtype).ravel(), table[:, width:]
 
-    def _uneven_columns(self, element: Element, cursor: np.ndarray) -> Columns:
-        """Walk along all the rows together, one property at a time."""
+    def _read_ragged_rows(self, element: Element, cursor: np.ndarray) -> Columns:
+        """Read one property at a time, with a cursor (rows,) that advances along all the rows together."""
         columns: Columns = {}
-        for column in element.properties:
-            width = column.dtype.itemsize
-            if column.size_dtype is None:
-                columns[column.name] = self._values(cursor, column.dtype)
-                cursor = cursor + width
+        for name, dtype, size_dtype in element.properties:
+            if size_dtype is None:
+                columns[name] = self._gather(cursor, dtype)
+                cursor = cursor + dtype.itemsize
                 continue
-            sizes = self._values(cursor, column.size_dtype).astype(np.int64)
-            cursor = cursor + column.size_dtype.itemsize
-            columns[column.name] = Ragged(
-                self._values(concat_ranges(cursor, sizes, width), column.dtype), sizes
-            )
-            cursor = cursor + sizes * width
+            sizes = self._gather(cursor, size_dtype).astype(np.int64)
+            cursor = cursor + size_dtype.itemsize
+            columns[name] = Ragged(self._gather(concat_ranges(cursor, sizes, dtype.itemsize), dtype), sizes)
+            cursor = cursor + sizes * dtype.itemsize
         return columns
 
-    def _values(self, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def _gather(self, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
         # A view with a value at every byte, so that any offsets can be gathered in one step.
-        count = len(self.data) - dtype.itemsize + 1
-        view = np.ndarray(count, self._stored(dtype), self.data, strides=(1,))
+        view = np.ndarray(
+            len(self.data) - dtype.itemsize + 1, self._file_dtype(dtype), self.data, strides=(1,)
+        )
         return view[offsets].astype(dtype, copy=False)
 
-    def _stored(self, dtype: np.dtype) -> np.dtype:
+    def _file_dtype(self, dtype: np.dtype) -> np.dtype:
         # Any byte but 0 is true, and torch takes only 0 and 1.
         return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder(self.byte_order)
 
-    def _walk(self, element: Element, offset: int, rows: int) -> tuple[np.ndarray, int]:
-        """The offsets (rows,) of the first rows of an element, one after another, and that of their end."""
-        # For each list: the bytes before it, its length's reader and width, a value's width
-        lists, gap = [], 0
-        for column in element.properties:
-            if column.size_dtype is None:
-                gap += column.dtype.itemsize
+    def _find_rows(self, element: Element, offset: int, num_rows: int) -> tuple[np.ndarray, int]:
+        """The offsets (num_rows,) of the first rows of an element, and that of their end."""
+        lists, scalar_bytes = [], 0  # `scalar_bytes` counts those since the previous list.
+        for _, dtype, size_dtype in element.properties:
+            if size_dtype is None:
+                scalar_bytes += dtype.itemsize
                 continue
-            code = "q" if column.size_dtype.itemsize == 8 else column.size_dtype.char
-            length = struct.Struct(self.byte_order + code)
-            lists.append((gap, length.unpack_from, length.size, column.dtype.itemsize))
-            gap = 0
+            length = struct.Struct(self.byte_order + ("q" if size_dtype.itemsize == 8 else size_dtype.char))
+            lists.append((scalar_bytes, length.unpack_from, length.size, dtype.itemsize))
+            scalar_bytes = 0
 
         data, end, starts = self.data, len(self.data), []
-        for row in range(rows):
+        for row in range(num_rows):
             starts.append(offset)
-            for before, unpack, length_width, value_width in lists:
-                offset += before + length_width
-                size = unpack(data, offset - length_width)[0] if offset <= end else 0
+            for bytes_before, unpack_length, length_bytes, value_bytes in lists:
+                offset += bytes_before + length_bytes
+                size = unpack_length(data, offset - length_bytes)[0] if offset <= end else 0
                 if size < 0:
                     raise FileFormatError(f"{element.name} {row:,} has a list of negative length, {size}")
-                offset += size * value_width
-            offset += gap
+                offset += size * value_bytes
+            offset += scalar_bytes
             if offset > end:
-                raise element.missing(f"it ends after {row:,} of them")
+                raise element.truncation_error(f"it ends after {row:,} of them")
         return np.array(starts, np.int64), offset

@@ -5,10 +5,17 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
-from workbench.io.formats.ply.ascii import ascii_tables
-from workbench.io.formats.ply.binary import binary_tables
-from workbench.io.formats.ply.header import HEADER_END, Columns, Element, read_header
-from workbench.io.metadata import Note
+from workbench.io.formats.ply.ascii import read_ascii_elements
+from workbench.io.formats.ply.binary import read_binary_elements
+from workbench.io.formats.ply.header import (
+    HEADER_END,
+    INDEX_PROPERTIES,
+    UV_PROPERTY,
+    Columns,
+    Element,
+    read_header,
+)
+from workbench.io.metadata import ArrayLayout
 from workbench.io.polygons import Triangulation, triangulate_strips
 from workbench.io.properties import group_face_columns, group_vertex_columns, pop_columns
 from workbench.io.ragged import Ragged
@@ -16,85 +23,90 @@ from workbench.io.source import Source
 from workbench.io.text import with_utf8_header
 from workbench.io.words import Lines
 
-CORNER_LISTS = ("vertex_indices", "vertex_index", "vertex_indexes")
-UV_LIST = "texcoord"
-
 
 def read_ply(source: Source) -> Contents:
     """The vertices, faces and triangle strips of an ASCII or binary file, with their properties."""
     data = with_utf8_header(source.data, HEADER_END, source.encoding)
     header = read_header(data)
-    tables = list(binary_tables(data, header) if header.byte_order else ascii_tables(data, header))
+    tables = list(
+        read_binary_elements(data, header) if header.byte_order else read_ascii_elements(data, header)
+    )
     vertices = [(element, columns) for element, columns, _ in tables if element.name == "vertex"]
     if not vertices:
         raise FileFormatError("the header declares no 'vertex' element with properties")
-    verts, vertex_data, omitted = _vertices(*vertices[0], header.notes)
+    verts, vertex_data, omitted = _read_vertices(*vertices[0], header.layouts)
 
     faces, face_data = [no_faces()], {}
-    has_strips = any(element.name == "tristrips" and element.rows for element in header.elements)
+    has_strips = any(element.name == "tristrips" and element.num_rows for element in header.elements)
     for element, columns, lines in tables:
-        if element.name == "vertex" or element.rows == 0:
+        if element.name == "vertex" or element.num_rows == 0:
             continue
         if element.name not in ("face", "tristrips"):
             omitted.append(f"{element.name!r} elements")
             continue
-        corners = _take_corners(element, columns)
+        corners = _pop_indices(element, columns)
         if element.name == "tristrips":
             faces.append(triangulate_strips(corners))
         else:
-            _check_sizes(corners.sizes, lines)
-            triangles = Triangulation(verts, corners, has_corner_data=UV_LIST in columns)
+            _check_face_sizes(corners.sizes, lines)
+            triangles = Triangulation(verts, corners, has_corner_data=UV_PROPERTY in columns)
             faces.append(triangles.faces)
             if not has_strips:  # Their triangles would have no values.
-                face_data = _take_face_data(element, columns, header.notes, corners.sizes, triangles)
+                face_data = _pop_face_data(element, columns, header.layouts, corners.sizes, triangles)
         omitted += [f"the {element.name} property {name!r}" for name in columns]
     return Contents(verts, np.concatenate(faces), vertex_data, face_data, header.metadata, tuple(omitted))
 
 
-def _vertices(
-    element: Element, columns: Columns, notes: list[Note]
+def _read_vertices(
+    element: Element, columns: Columns, layouts: list[ArrayLayout]
 ) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
     """The positions, the vertex data, and what is omitted."""
     names = ", ".join(map(repr, columns))
-    arrays = _take_arrays(columns)
+    arrays = _pop_arrays(columns)
     if (verts := pop_columns(arrays, ["x y z"])) is None:
         raise FileFormatError(f"vertices need the properties x, y and z, but have {names}", line=element.line)
-    noted = _take_noted(arrays, [note for note in notes if note.kind == "vertex_data"])
+    restored = _restore_arrays(arrays, [layout for layout in layouts if layout.kind == "vertex_data"])
     omitted = [f"the vertex property {name!r}" for name in columns]
     verts = verts if verts.dtype == np.float32 else verts.astype(np.float64)
-    return verts, group_vertex_columns(_as_declared(element, arrays)) | noted, omitted
+    return verts, group_vertex_columns(_cast_as_declared(element, arrays)) | restored, omitted
 
 
-def _take_face_data(
-    element: Element, columns: Columns, notes: list[Note], sizes: np.ndarray, triangles: Triangulation
+def _pop_face_data(
+    element: Element,
+    columns: Columns,
+    layouts: list[ArrayLayout],
+    sizes: np.ndarray,
+    triangles: Triangulation,
 ) -> dict[str, np.ndarray]:
-    """Remove the columns that tensors can hold, and give them a row for each triangle."""
-    uv = _take_uv(columns, sizes)
-    arrays = _take_arrays(columns)
-    noted = _take_noted(arrays, [note for note in notes if note.kind == "face_data"])
-    face_data = group_face_columns(_as_declared(element, arrays))
+    """Remove the columns that tensors can hold, and return them with a row for each triangle."""
+    uv = _pop_uv(columns, sizes)
+    arrays = _pop_arrays(columns)
+    restored = _restore_arrays(arrays, [layout for layout in layouts if layout.kind == "face_data"])
+    face_data = group_face_columns(_cast_as_declared(element, arrays))
     face_data = {name: triangles.map_polygon_data(values) for name, values in face_data.items()}
     if uv is not None:
-        face_data["uv"] = triangles.map_corner_data(_as_declared(element, {UV_LIST: uv})[UV_LIST])
-    return face_data | {name: triangles.map_polygon_data(values) for name, values in noted.items()}
+        face_data["uv"] = triangles.map_corner_data(
+            _cast_as_declared(element, {UV_PROPERTY: uv})[UV_PROPERTY]
+        )
+    return face_data | {name: triangles.map_polygon_data(values) for name, values in restored.items()}
 
 
-def _take_uv(columns: Columns, sizes: np.ndarray) -> np.ndarray | None:
-    """Remove the list of u and v for each corner, and give those (sum(sizes), 2); NaN for an empty list."""
-    lists = columns.get(UV_LIST)
+def _pop_uv(columns: Columns, sizes: np.ndarray) -> np.ndarray | None:
+    """Remove the lists of u and v for each corner, and return them (sum(sizes), 2); NaN for an empty list."""
+    lists = columns.get(UV_PROPERTY)
     if not isinstance(lists, Ragged) or lists.values.dtype.kind != "f":
         return None
     is_given = lists.sizes > 0
-    if not is_given.any() or (lists.sizes != 2 * sizes * is_given).any():
+    if not is_given.any() or (is_given & (lists.sizes != 2 * sizes)).any():
         return None
-    del columns[UV_LIST]
+    del columns[UV_PROPERTY]
     uv = np.full((sizes.sum(), 2), np.nan, lists.values.dtype)
     uv[is_given.repeat(sizes)] = lists.values.reshape(-1, 2)
     return uv
 
 
-def _take_arrays(columns: Columns) -> dict[str, np.ndarray]:
-    """Remove all columns but lists of differing lengths. Those that hold nothing are dropped."""
+def _pop_arrays(columns: Columns) -> dict[str, np.ndarray]:
+    """Remove and return all columns but lists of differing lengths. Lists that are all empty are dropped."""
     arrays = {}
     for name, values in list(columns.items()):
         if not isinstance(values, Ragged):
@@ -107,44 +119,39 @@ def _take_arrays(columns: Columns) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _take_noted(arrays: dict[str, np.ndarray], notes: list[Note]) -> dict[str, np.ndarray]:
-    """Remove the columns that notes describe, and give their data."""
-    noted = {}
-    for note in notes:
-        if note.stem in arrays and arrays[note.stem].shape[1:] == (note.width,):
-            noted[note.name] = note.restored(arrays.pop(note.stem))
-        # Other programs keep a file's comments when they drop its properties.
-        elif note.width <= len(arrays) and all(
-            name in arrays and arrays[name].ndim == 1 for name in note.columns
-        ):
-            noted[note.name] = note.restored(np.column_stack([arrays.pop(name) for name in note.columns]))
-    return noted
+def _restore_arrays(arrays: dict[str, np.ndarray], layouts: list[ArrayLayout]) -> dict[str, np.ndarray]:
+    """Remove the columns that the layouts describe, and return the arrays that `save` stored in them."""
+    restored = {}
+    for layout in layouts:
+        if layout.prefix in arrays and arrays[layout.prefix].shape[1:] == (layout.width,):
+            restored[layout.name] = layout.restore(arrays.pop(layout.prefix))
+        elif layout.width <= len(arrays):
+            names = layout.columns  # Other programs keep a file's comments when they drop its properties.
+            if all(name in arrays and arrays[name].ndim == 1 for name in names):
+                restored[layout.name] = layout.restore(np.column_stack([arrays.pop(name) for name in names]))
+    return restored
 
 
-def _as_declared(element: Element, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _cast_as_declared(element: Element, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Text is read at full precision for the positions' sake. The rest gets the type that it declares."""
     dtypes = {column.name: column.dtype for column in element.properties if column.dtype.kind in "fb"}
-    return {
-        name: values.astype(dtypes.get(name, values.dtype), copy=False) for name, values in arrays.items()
-    }
+    return {name: array.astype(dtypes.get(name, array.dtype), copy=False) for name, array in arrays.items()}
 
 
-def _check_sizes(sizes: np.ndarray, lines: Lines | None) -> None:
+def _check_face_sizes(sizes: np.ndarray, lines: Lines | None) -> None:
     if (short := sizes < 3).any():
         row = short.argmax()
         cause = f"face {row:,} has {counted(sizes[row], 'corner')}, and needs at least 3"
         raise FileFormatError(cause) if lines is None else lines.error(row, cause)
 
 
-def _take_corners(element: Element, columns: Columns) -> Ragged:
+def _pop_indices(element: Element, columns: Columns) -> Ragged:
     for name, corners in columns.items():
-        if isinstance(corners, Ragged) and name.lower() in CORNER_LISTS:
+        if isinstance(corners, Ragged) and name.lower() in INDEX_PROPERTIES:
             indices = corners.values.astype(np.int64)
             if corners.values.dtype.kind == "f" and (indices != corners.values).any():
                 raise FileFormatError(f"{name!r} holds values that are not whole numbers", line=element.line)
             del columns[name]
             return Ragged(indices, corners.sizes)
-    cause = (
-        f"the element {element.name!r} needs a list 'vertex_indices', but has {', '.join(map(repr, columns))}"
-    )
-    raise FileFormatError(cause, line=element.line)
+    cause = f"the element {element.name!r} needs a list 'vertex_indices'"
+    raise FileFormatError(f"{cause}, but has {', '.join(map(repr, columns))}", line=element.line)

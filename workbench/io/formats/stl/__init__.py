@@ -1,1 +1,0 @@
-"""STL, in ASCII and binary."""
