@@ -26,4 +26,5 @@ dependencies:
   - webencodings
   - pip
   - pip:
+      - python-neo-lzf
       - --editable .

@@ -1,7 +1,11 @@
+import struct
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 
+import workbench as wb
 from tests.io.samples import VERTS, lzf, pcd
 from workbench.io.formats.pcd import decompress_lzf
 
@@ -67,6 +71,55 @@ def test_lzf_gives_back_literals_long_repeats_and_overlapping_ones():
     assert len(lzf(data)) < len(data)
     assert decompress_lzf(lzf(data), len(data)) == data
     assert decompress_lzf(b"\x1f" + noise[:32], 32) == noise[:32]
+
+
+def reference_lzf(packed):
+    """What LZF data stands for, a byte at a time. None if it is cut off or refers to before its start."""
+    stream, output = iter(packed), []
+    try:
+        for control in stream:
+            if control < 32:
+                output += [next(stream) for _ in range(control + 1)]
+                continue
+            length = (control >> 5) + 2 + (next(stream) if control >> 5 == 7 else 0)
+            distance = (control & 31) * 256 + next(stream) + 1
+            for _ in range(length):
+                output.append(output[-distance])
+    except (StopIteration, IndexError):
+        return None
+    return bytes(output)
+
+
+@pytest.mark.parametrize("count", [3000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_corrupt_lzf_is_refused_unless_it_gives_exactly_the_declared_size(count):
+    rng = np.random.default_rng(0)
+    valid, num_accepted = lzf(rng.bytes(40) + bytes(300) + b"abc" * 30 + rng.bytes(10) * 3), 0
+    for trial in range(count):
+        packed = bytearray(valid[: rng.integers(len(valid) + 1)] if trial % 2 else valid)
+        for index in rng.integers(len(packed) or 1, size=rng.integers(3) if packed else 0):
+            packed[index] = rng.integers(256)
+        packed = bytes(packed) if trial % 5 else rng.bytes(rng.integers(20))
+        expected = reference_lzf(packed)
+        size = max(len(expected or valid) + int(rng.choice([0, 0, 0, 1, -1, -1000, 1000])), 0)
+        if expected is not None and len(expected) == size:
+            assert decompress_lzf(packed, size) == expected
+            num_accepted += 1
+        else:
+            with pytest.raises(wb.FileFormatError, match="damaged"):
+                decompress_lzf(packed, size)
+    assert 0.1 < num_accepted / count < 0.9
+
+
+def test_lzf_that_holds_more_than_it_declares_is_not_unpacked(read):
+    packed = b"\0\0" + b"\xe0\xff\0" * 100_000  # 26 MB of zeros
+    header = pcd("binary_compressed", **XYZ).partition(b"compressed\n")[0] + b"compressed\n"
+    tracemalloc.start()
+    try:
+        with pytest.raises(wb.FileFormatError, match="does not give the 60 bytes"):
+            read("pcd", header + struct.pack("<II", len(packed), 60) + packed)
+        assert tracemalloc.get_traced_memory()[1] < 3e6
+    finally:
+        tracemalloc.stop()
 
 
 @encodings

@@ -45,14 +45,29 @@ def read_file_object(file: Any, max_bytes: int) -> tuple[bytes, bool]:
         while chunk := file.read(CHUNK_BYTES):
             is_text = isinstance(chunk, str)
             data.write(encode_lossless(chunk) if is_text else chunk)
-            check_unpacked_size(data.tell(), max_bytes)  # The object may be decompressing, or endless.
+            if data.tell() > max_bytes:
+                # The object may be decompressing, or endless. A plain file has no limit, as with a path.
+                max_bytes = max(max_bytes, _stored_size(file))
+                check_unpacked_size(data.tell(), max_bytes)
     except UnicodeError as error:
         raise FileFormatError(f'it does not decode in text mode ({error}); open it with "rb"') from None
+    if chunk is None:
+        raise BlockingIOError("load: the file is in non-blocking mode, so it cannot be read to its end.")
     if is_text and b"\0" in data.getvalue()[:-1]:  # Text mode changes line ends, which corrupts binary data.
         raise FileFormatError('it holds binary data, but is open in text mode; open it with "rb"')
     if data.tell() == 0:
         raise FileFormatError("the file is empty, or its position is at the end; seek(0) rewinds it")
     return data.getvalue(), is_text
+
+
+def _stored_size(file: Any) -> int:
+    """The size of the file or buffer behind a file object, before any decompression, or 0 if unknown."""
+    if isinstance(file, io.BytesIO | io.StringIO):
+        return len(file.getvalue())
+    try:
+        return os.fstat(file.fileno()).st_size
+    except (AttributeError, OSError, ValueError):
+        return 0
 
 
 def write_file_object(function: str, chunks: list[bytes], file: Any, *, is_text: bool) -> None:

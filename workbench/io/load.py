@@ -58,7 +58,7 @@ def load(
         columns: The names of a table's or an array's columns, in place of its own: `["id", "x", "y", "z"]`
             or "id x y z". None or "_" skips a column, and a last `...` stands for all the rest. Three
             indices or three of the header's names choose x, y and z, as does `{"x": 1, "y": 2, "z": "H"}`.
-        max_unpacked_bytes: The most that a file may unpack to, or a file object yield. The default is 1 GiB.
+        max_unpacked_bytes: A file that would unpack to more than this is refused. The default is 1 GiB.
 
     Returns:
         A mesh with verts (V, 3) and faces (F, 3) or None. Its `vertex_data` has the file's "colors" (V, 3)
