@@ -1,4 +1,4 @@
-"""What a mesh carries besides its shape: values for each vertex or face, and text."""
+"""A mesh's named values for each vertex or face, and its text metadata."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -17,7 +17,7 @@ ELEMENTS: tuple[Element, Element] = ("vertex", "face")
 
 
 def as_data(data: Mapping[str, TensorLike] | None, element: Element, verts: Tensor, count: int) -> Data:
-    """`data` as tensors beside `verts`, each with a row for every one of `count` vertices or faces."""
+    """`data` as tensors on the device of `verts`, checked to have a row for each of `count` elements."""
     if data is not None and not isinstance(data, Mapping):
         raise TypeError(
             f"{element}_data must map names to per-{element} values, not be a {type(data).__name__}."
@@ -31,6 +31,7 @@ def as_data(data: Mapping[str, TensorLike] | None, element: Element, verts: Tens
 
 
 def as_metadata(metadata: Mapping[str, Sequence[str]] | None) -> Metadata:
+    """`metadata` as a dict of tuples, checked to hold only strings."""
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must map names to lists of text, not be a {type(metadata).__name__}.")
     for name, texts in (metadata or {}).items():
@@ -41,7 +42,7 @@ def as_metadata(metadata: Mapping[str, Sequence[str]] | None) -> Metadata:
 
 
 def standalone(tensor: Tensor) -> Tensor:
-    """A copy, if the tensor is a view of a larger one. A pickle would hold all of that."""
+    """The tensor, or a copy if it is a view of a larger one, all of which a pickle would store."""
     if type(tensor) is not Tensor or not is_concrete(tensor):
         return tensor
     if tensor.untyped_storage().nbytes() <= tensor.numel() * tensor.element_size():

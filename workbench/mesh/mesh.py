@@ -11,31 +11,31 @@ from workbench.checks import invalid_faces
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.seams import find_seams, first_copies
 from workbench.mesh.attributes import Data, Element, Metadata, as_data, as_metadata
-from workbench.mesh.geometry import Geometry, as_verts
+from workbench.mesh.base import MeshBase, as_verts
 from workbench.mesh.tensors import TensorLike, as_indices, as_tensor
 from workbench.mesh.topology import Topology
-from workbench.mesh.trimeshes import to_trimesh
+from workbench.mesh.trimesh_interop import to_trimesh
 
 if TYPE_CHECKING:
     import trimesh
 
 
 @public_class()
-class Mesh(Geometry):
+class Mesh(MeshBase):
     """A triangle mesh, a batch of meshes with one topology, or, without faces, a point cloud.
 
     Only shapes and types are checked. A Mesh may hold NaN and face indices out of range, so that they can
-    be seen. Tensors are held as they are, not copied, and gradients flow through them.
+    be examined. Tensors are held as they are, not copied, and gradients flow through them.
 
     Args:
         verts: Positions (..., V, 3).
         faces: Triangles (F, 3) of vertex indices, shared by the whole batch.
         vertex_data: Named values of shape (V, ...), or with the batch dimensions of `verts` in front.
         face_data: The same for the faces, (F, ...). A value for each corner has the shape (F, 3, C).
-        metadata: Named lists of text, such as the names that `face_data["material"]` counts through.
+        metadata: Named lists of text, such as the material names that `face_data["material"]` indexes.
         seams: True makes the vertices that are now at exactly the same position, in every batch item, copies
             of one vertex. Operators read them as one, at their mean, and they move together. Integers (V,),
-            such as another mesh's `seams`, do the same for the vertices with equal numbers.
+            such as another mesh's `seams`, do the same for the vertices that have equal integers.
 
     Example:
         >>> wb.Mesh([[0, 0, 0], [3, 0, 0], [0, 4, 0]], [[0, 1, 2]])
@@ -58,8 +58,8 @@ class Mesh(Geometry):
         else:
             faces = _as_faces(faces, self._verts.device)
             self.topology = Topology(faces, seams=_as_seams(seams, self._verts))
-        self._vertex_data = as_data(vertex_data, "vertex", self._verts, self._count("vertex"))
-        self._face_data = as_data(face_data, "face", self._verts, self._count("face"))
+        self._vertex_data = as_data(vertex_data, "vertex", self._verts, self.num_elements("vertex"))
+        self._face_data = as_data(face_data, "face", self._verts, self.num_elements("face"))
         self._metadata = as_metadata(metadata)
 
     @property
@@ -70,7 +70,7 @@ class Mesh(Geometry):
     def select(self, vertex_mask: TensorLike) -> "Mesh":
         """The vertices where the (V,) mask is true, in order, and the faces that use only those.
 
-        Faces with an index out of range are dropped. Data and seams come along. Differentiable in the
+        Faces with an index out of range are dropped. Data and seams are kept. Differentiable in the
         vertices kept.
 
         Example:
@@ -85,18 +85,21 @@ class Mesh(Geometry):
                 f"select: vertex_mask must be a boolean mask of shape ({num_verts},), "
                 f"not {mask.dtype} of shape {tuple(mask.shape)}."
             )
-        kept, faces, face_data = mask.nonzero()[:, 0], self.faces, {}
+        kept_verts = mask.nonzero()[:, 0]
+        faces, face_data = self.faces, {}
         if faces is not None:
-            valid = (~invalid_faces(faces, num_verts)).nonzero()[:, 0]
-            kept_faces = valid[mask[faces[valid]].all(-1)]
-            faces, face_data = (mask.cumsum(0) - 1)[faces[kept_faces]], self._rows("face", kept_faces)
+            valid_faces = (~invalid_faces(faces, num_verts)).nonzero()[:, 0]
+            kept_faces = valid_faces[mask[faces[valid_faces]].all(-1)]
+            new_vertex_ids = mask.cumsum(0) - 1
+            faces = new_vertex_ids[faces[kept_faces]]
+            face_data = self._select_data("face", kept_faces)
         return Mesh(
-            self._verts.index_select(-2, kept),
+            self._verts.index_select(-2, kept_verts),
             faces,
-            vertex_data=self._rows("vertex", kept),
+            vertex_data=self._select_data("vertex", kept_verts),
             face_data=face_data,
             metadata=self._metadata,
-            seams=None if self.seams is None else self.seams[kept],
+            seams=None if self.seams is None else self.seams[kept_verts],
         )
 
     def to_trimesh(self) -> "trimesh.Trimesh | trimesh.PointCloud":
@@ -110,17 +113,20 @@ class Mesh(Geometry):
         if self._verts.ndim == 2:
             raise TypeError("This Mesh is not a batch, so it has no items. Use .verts, .faces or .select().")
         index = index if isinstance(index, tuple) else (index,)
-        torch.empty(self._verts.shape[:-2], device=self._verts.device)[index]  # Refuses an index too deep.
+        torch.empty(self._verts.shape[:-2], device=self._verts.device)[index]  # Raises for too many indices.
         verts = self._verts[(*index, slice(None), slice(None))]
         return self.rebuild(
-            verts, self.topology, self._batch_items("vertex", index), self._batch_items("face", index)
+            verts,
+            self.topology,
+            self._index_batch_data("vertex", index),
+            self._index_batch_data("face", index),
         )
 
     def __repr__(self) -> str:
-        return self._describe()
+        return self._format_repr()
 
     def __getstate__(self) -> State:
-        return make_state(**self._stored_tensors(), metadata=self._metadata)
+        return make_state(**self._tensor_state(), metadata=self._metadata)
 
     def __setstate__(self, state: State) -> None:
         state = read_state(Mesh, state)
@@ -131,31 +137,34 @@ class Mesh(Geometry):
     def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "Mesh":
         return assemble_mesh(verts, topology, vertex_data, face_data, dict(self._metadata))
 
-    def _rows(self, element: Element, rows: Tensor) -> Data:
+    def _select_data(self, element: Element, rows: Tensor) -> Data:
         data = self.data_of(element)
         return {name: x.index_select(self.row_axis(element, name), rows) for name, x in data.items()}
 
-    def _batch_items(self, element: Element, index: tuple[Any, ...]) -> Data:
+    def _index_batch_data(self, element: Element, index: tuple[Any, ...]) -> Data:
+        """The data with `index` applied to its batch dimensions. Fields that the batch shares stay whole."""
         data = {}
         for name, values in self.data_of(element).items():
             axis = self.row_axis(element, name)
-            data[name] = values[(*index, *[slice(None)] * (values.ndim - axis))] if axis else values
+            other_axes = [slice(None)] * (values.ndim - axis)
+            data[name] = values[(*index, *other_axes)] if axis else values
         return data
 
 
 def assemble_mesh(
     verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data, metadata: Metadata
 ) -> Mesh:
-    """A Mesh from parts that are known to fit."""
-    mesh = Mesh._assemble(verts, topology, vertex_data, face_data)
+    """A Mesh from parts that are known to be consistent, without any check."""
+    mesh = Mesh.from_parts(verts, topology, vertex_data, face_data)
     mesh._metadata = metadata
     return mesh
 
 
 def _as_seams(seams: bool | TensorLike | None, verts: Tensor) -> Tensor | None:
+    """The argument `seams` as the index (V,) of each vertex's first copy, or None if no vertex has copies."""
     if seams is None or seams is False:
         return None
-    with torch.inference_mode(False):  # Or the result could not be saved for a later backward pass.
+    with torch.inference_mode(False):  # Autograd cannot save a tensor that was made in inference mode.
         labels = find_seams(verts) if seams is True else as_indices(seams, "seams", verts.device)
         if labels.shape != verts.shape[-2:-1]:
             raise ValueError(
@@ -173,17 +182,17 @@ def _as_seams(seams: bool | TensorLike | None, verts: Tensor) -> Tensor | None:
 
 
 def _are_first_copies(labels: Tensor) -> bool:
-    """True if each label can be seen to be the first vertex that has it, as in another mesh's `seams`."""
+    """Whether each label is known to be the first vertex that has it, as in another mesh's `seams`."""
     if not is_concrete(labels):
         return False
-    places = torch.arange(len(labels), device=labels.device)
-    if ((labels < 0) | (labels > places)).any():
+    vertex_ids = torch.arange(len(labels), device=labels.device)
+    if ((labels < 0) | (labels > vertex_ids)).any():
         return False
     return torch.equal(labels.index_select(0, labels), labels)
 
 
 def _has_no_copies(labels: Tensor) -> bool:
-    """True if the labels can be seen to rise throughout."""
+    """Whether the labels are known to be strictly increasing, and so all different."""
     return is_concrete(labels) and bool((labels[1:] > labels[:-1]).all())
 
 

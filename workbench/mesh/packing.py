@@ -1,4 +1,4 @@
-"""Putting the tensors of several meshes end to end."""
+"""Concatenating the faces, seams and data of several meshes for a MeshBatch."""
 
 import torch
 from torch import Tensor
@@ -10,14 +10,19 @@ from workbench.mesh.topology import Segments
 
 
 def pack_faces(meshes: list[Mesh], vertex_items: Segments, face_items: Segments) -> Tensor | None:
-    """Shift indices to the packed vertices. One past its mesh's end goes as far past the batch's end."""
+    """All faces (F, 3) as indices into the packed vertices, or None if there are only clouds.
+
+    An invalid index stays invalid and can be restored. A negative one is unchanged, and one that is past the
+    end of its mesh is moved equally far past the end of the batch.
+    """
     parts = [mesh.faces for mesh in meshes if mesh.faces is not None]
     if not parts:
         return None
     local = torch.cat(parts)
     start = vertex_items.offsets[face_items.owners, None]
     count = vertex_items.offsets.diff()[face_items.owners, None]
-    return torch.where(local >= count, local - count + sum(vertex_items.counts), local + start * (local >= 0))
+    past_the_end = local - count + sum(vertex_items.counts)
+    return torch.where(local >= count, past_the_end, local + start * (local >= 0))
 
 
 def unpack_faces(faces: Tensor, start: Tensor | int, count: Tensor | int, total: int) -> Tensor:
@@ -26,11 +31,15 @@ def unpack_faces(faces: Tensor, start: Tensor | int, count: Tensor | int, total:
 
 
 def pack_seams(meshes: list[Mesh], vertex_items: Segments) -> Tensor | None:
+    """All seams (V,) as indices into the packed vertices, or None if no mesh has any."""
     if all(mesh.seams is None for mesh in meshes):
         return None
     device = vertex_items.offsets.device
-    with torch.inference_mode(False):  # Or they could not be saved for a later backward pass.
-        local = [torch.arange(len(m.verts), device=device) if m.seams is None else m.seams for m in meshes]
+    with torch.inference_mode(False):  # Autograd cannot save a tensor that was made in inference mode.
+        local = [
+            torch.arange(len(mesh.verts), device=device) if mesh.seams is None else mesh.seams
+            for mesh in meshes
+        ]
         return torch.cat(local) + vertex_items.offsets[vertex_items.owners]
 
 
@@ -41,23 +50,23 @@ def pack_data(meshes: list[Mesh], element: Element) -> Data:
 
 
 def _pack_field(meshes: list[Mesh], element: Element, name: str) -> Tensor:
-    given = [mesh.data_of(element).get(name) for mesh in meshes]
-    if name == "colors" and any(x is not None and x.shape[1:] == (4,) for x in given):
-        given = [None if x is None else _with_alpha(x) for x in given]
-    model = next(values for values in given if values is not None)
+    fields = [mesh.data_of(element).get(name) for mesh in meshes]
+    if name == "colors" and any(x is not None and x.shape[1:] == (4,) for x in fields):
+        fields = [None if x is None else _with_alpha(x) for x in fields]
+    template = next(values for values in fields if values is not None)
     filler: float = 0
-    if model.is_floating_point():
+    if template.is_floating_point():
         filler = torch.nan
-    elif model.dtype.is_signed and any(name in mesh.metadata for mesh in meshes):
+    elif template.dtype.is_signed and any(name in mesh.metadata for mesh in meshes):
         filler = -1  # These are indices into the metadata, where 0 would be the first name.
     parts = []
-    for i, (mesh, values) in enumerate(zip(meshes, given, strict=True)):
+    for i, (mesh, values) in enumerate(zip(meshes, fields, strict=True)):
         if values is None:
-            values = model.new_full((mesh._count(element), *model.shape[1:]), filler)
-        if values.shape[1:] != model.shape[1:]:
+            values = template.new_full((mesh.num_elements(element), *template.shape[1:]), filler)
+        if values.shape[1:] != template.shape[1:]:
             raise ValueError(
                 f"MeshBatch: {element}_data[{name!r}] has rows of shape {tuple(values.shape[1:])} in item "
-                f"{i}, but {tuple(model.shape[1:])} in an earlier one."
+                f"{i}, but {tuple(template.shape[1:])} in an earlier one."
             )
         parts.append(values)
     return joined(parts)

@@ -9,8 +9,7 @@ from torch import Tensor
 from workbench.checks import nonfinite_points
 from workbench.dispatch.batching import Shape, batch_shape, broadcast
 from workbench.dispatch.modes import is_tracing
-from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
-from workbench.mesh.convert import is_mesh
+from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh, is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
 from workbench.ops.guard import NanGuard

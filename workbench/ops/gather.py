@@ -7,8 +7,7 @@ from torch import Tensor
 
 from workbench.checks import nonfinite_points
 from workbench.dispatch.indexing import take_rows_or_zero
-from workbench.mesh import MeshBatch, MeshLike, as_mesh
-from workbench.mesh.convert import is_mesh
+from workbench.mesh import MeshBatch, MeshLike, as_mesh, is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor, row_axis
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import PointsLike, as_faceless_mesh

@@ -1,4 +1,4 @@
-"""What Mesh and MeshBatch have in common: positions and data over a topology."""
+"""What Mesh and MeshBatch have in common: vertex positions, a topology, and vertex and face data."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from workbench.mesh.attributes import Data, Element, standalone
-from workbench.mesh.summary import summary_html
+from workbench.mesh.html_summary import summary_html
 from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.mesh.topology import Topology
 
 
-class Geometry:
+class MeshBase:
     """The base of `Mesh` and `MeshBatch`.
 
-    `topology`, `map_tensors`, `rebuild`, `data_of` and `row_axis` serve the other packages of workbench.
-    They are not in the manual, and may change.
+    `topology`, `map_tensors`, `rebuild`, `from_parts`, `data_of`, `num_elements` and `row_axis` serve the
+    rest of this package. They are not in the manual, and may change.
     """
 
     _verts: Tensor
@@ -36,7 +36,7 @@ class Geometry:
 
     @property
     def seams(self) -> Tensor | None:
-        """(V,) the first of the copies of each vertex, which may be itself; None if there are no seams."""
+        """(V,) the index of each vertex's first copy, which may be itself. None if there are no seams."""
         return self.topology.seams
 
     @property
@@ -57,7 +57,7 @@ class Geometry:
                 f"with_verts: this mesh has {self._verts.shape[-2]} vertices, but verts has shape "
                 f"{tuple(verts.shape)}. To drop vertices, use mesh.select(mask)."
             )
-        vertex_data, face_data = self._data_beside(verts, "vertex"), self._data_beside(verts, "face")
+        vertex_data, face_data = self._data_for_verts(verts, "vertex"), self._data_for_verts(verts, "face")
         return self.rebuild(verts, self.topology.to(verts.device), vertex_data, face_data)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -83,56 +83,60 @@ class Geometry:
         return summary_html(type(self).__name__, self._verts, self.topology, data)
 
     def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The same topology, with `function` applied to the vertices and to all data."""
         vertex_data = {name: function(values) for name, values in self._vertex_data.items()}
         face_data = {name: function(values) for name, values in self._face_data.items()}
         return self.rebuild(function(self._verts), self.topology, vertex_data, face_data)
 
     def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
-        """With other tensors, and all that is not a tensor kept."""
+        """An instance with these parts, unchecked, and with the metadata of this one."""
         raise NotImplementedError
 
     @classmethod
-    def _assemble(cls, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
-        """An instance from its tensors, unchecked: a pytree's leaves need not even be tensors."""
+    def from_parts(cls, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
+        """An instance without metadata. Nothing is checked, because a pytree's leaves need not be tensors."""
         new = object.__new__(cls)
         new._verts, new.topology = verts, topology
         new._vertex_data, new._face_data = vertex_data, face_data
         return new
 
     def data_of(self, element: Element) -> Data:
+        """`vertex_data` or `face_data`."""
         return self._vertex_data if element == "vertex" else self._face_data
 
-    def _count(self, element: Element) -> int:
+    def num_elements(self, element: Element) -> int:
+        """The number of vertices or of faces."""
         if element == "vertex":
             return self._verts.shape[-2]
         return 0 if self.faces is None else self.faces.shape[0]
 
     def row_axis(self, element: Element, name: str) -> int:
+        """The axis of a data field that runs over the vertices or faces."""
         values, label = self.data_of(element)[name], f"{element}_data[{name!r}]"
-        return row_axis(values, self._verts.shape[:-2], self._count(element), label, element)
+        return row_axis(values, self._verts.shape[:-2], self.num_elements(element), label, element)
 
-    def _data_beside(self, verts: Tensor, element: Element) -> Data:
-        """On the device of other vertices, and with their batch dimensions where it has any."""
+    def _data_for_verts(self, verts: Tensor, element: Element) -> Data:
+        """The data on the device of new `verts`. Fields that have batch dimensions are expanded to theirs."""
         data = {}
         for name, values in self.data_of(element).items():
             axis = self.row_axis(element, name)
             if axis and verts.shape[:-2] != self._verts.shape[:-2]:
-                values = _rebatch(values, axis, verts.shape[:-2], f"{element}_data[{name!r}]")
+                values = _expand_batch(values, axis, verts.shape[:-2], f"{element}_data[{name!r}]")
             data[name] = values.to(verts.device)
         return data
 
-    def _stored_tensors(self) -> dict[str, Any]:
-        """Pickles hold the public parts alone, so that they outlive any change to the inside."""
-        own = self.map_tensors(standalone)
+    def _tensor_state(self) -> dict[str, Any]:
+        """The tensors that a pickle stores, by their keys there."""
+        compact = self.map_tensors(standalone)
         faces, seams = (None if part is None else standalone(part) for part in (self.faces, self.seams))
-        data = {"vertex_data": own.vertex_data, "face_data": own.face_data}
-        return {"verts": own.verts, "faces": faces, "seams": seams, **data}
+        data = {"vertex_data": compact.vertex_data, "face_data": compact.face_data}
+        return {"verts": compact.verts, "faces": faces, "seams": seams, **data}
 
-    def _describe(self, *first: str) -> str:
+    def _format_repr(self, *leading_parts: str) -> str:
         verts = self._verts
         if not isinstance(verts, Tensor):
             return f"{type(self).__name__}(verts={verts!r})"
-        parts = [*first, f"verts={tuple(verts.shape)}"]
+        parts = [*leading_parts, f"verts={tuple(verts.shape)}"]
         if self.faces is not None:
             parts.append(f"faces={tuple(self.faces.shape)}")
         if self._vertex_data:
@@ -158,7 +162,7 @@ def as_verts(value: TensorLike, dtype: torch.dtype | None = None) -> Tensor:
     return verts
 
 
-def _rebatch(values: Tensor, axis: int, batch_shape: torch.Size, label: str) -> Tensor:
+def _expand_batch(values: Tensor, axis: int, batch_shape: torch.Size, label: str) -> Tensor:
     try:
         return values.expand(*batch_shape, *values.shape[axis:])
     except RuntimeError:
