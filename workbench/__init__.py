@@ -93,8 +93,8 @@ __all__ = [
     "use_backend",
 ]
 
-# Files, diagnostics and viewers load on first use, so that a training script does not wait for them.
-_LAZY = {
+# Files, diagnostics and viewers load on first use, so that a training script does not pay for their import.
+_LAZY_EXPORTS = {
     "io": ("load", "save"),
     "diagnostics.audit": ("Audit", "AuditRow", "audit"),
     "diagnostics.defects": ("Report", "diagnose"),
@@ -111,16 +111,16 @@ _checkpoints.allow_weights_only_loading()
 
 def __getattr__(name: str) -> Any:
     if name == "compat":
-        return _load("compat")
-    for package, names in _LAZY.items():
+        return _import_subpackage("compat")
+    for package, names in _LAZY_EXPORTS.items():
         if name in names:
-            return getattr(_load(package), name)
+            return getattr(_import_subpackage(package), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 
-def _load(part: str) -> ModuleType:
+def _import_subpackage(name: str) -> ModuleType:
     with _delay_forks():
-        return import_module(f"workbench.{part}")
+        return import_module(f"workbench.{name}")
 
 
 def __dir__() -> list[str]:

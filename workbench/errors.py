@@ -32,7 +32,7 @@ class FileFormatError(ValueError):
     Attributes:
         path: The file.
         cause: What is wrong with it.
-        line: The line at fault, counted from 1, or None where no one line is.
+        line: The line at fault, counted from 1, or None if the fault is not in a single line.
     """
 
     def __init__(
@@ -41,8 +41,9 @@ class FileFormatError(ValueError):
         self.cause = cause
         self.path = None if path is None else os.fspath(path)
         self.line = line
-        place = ", ".join(filter(None, [self.path, None if line is None else f"line {line}"]))
-        super().__init__(f"{place}: {cause}" if place else cause)
+        line_text = None if line is None else f"line {line}"
+        location = ", ".join(filter(None, [self.path, line_text]))
+        super().__init__(f"{location}: {cause}" if location else cause)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause, self.path, self.line)

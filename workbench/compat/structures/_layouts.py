@@ -1,4 +1,7 @@
-"""Packed rows (T, C) from and to PyTorch3D's other two layouts, without a copy wherever that can be."""
+"""Converting among PyTorch3D's three layouts of a batch, without a copy wherever possible.
+
+They are a list of (rows, C) tensors, one packed tensor (T, C), and one padded tensor (N, longest, C).
+"""
 
 import operator
 from collections.abc import Sequence
@@ -15,48 +18,56 @@ from workbench.ops.cloud import packed_to_padded
 from workbench.ops.options import as_count
 
 
-def as_items(owner: str, name: str, given: Any, width: int | str) -> list[Tensor]:
-    """The items (rows, width) of a list or of a padded tensor. An empty one may have any shape."""
-    if isinstance(given, Tensor):
-        check_tensor(owner, name, given, "N", "rows", width)
-        return list(given.unbind())
-    if not isinstance(given, list | tuple):
+def as_tensor_list(function: str, name: str, values: Any, width: int | str) -> list[Tensor]:
+    """The items (rows, width) of a list or of a padded tensor. An empty item may have any shape.
+
+    A `width` that is a letter allows any one width. `function` and `name` are for error messages.
+    """
+    if isinstance(values, Tensor):
+        check_tensor(function, name, values, "N", "rows", width)
+        return list(values.unbind())
+    if not isinstance(values, list | tuple):
         raise ValueError(
-            f"{owner}: {name} must be a list of tensors or a padded tensor, not {type(given).__name__}."
+            f"{function}: {name} must be a list of tensors or a padded tensor, not {type(values).__name__}."
         )
     if isinstance(width, str):
-        width = next((x.shape[1] for x in given if isinstance(x, Tensor) and x.ndim == 2 and len(x)), 0)
+        width = next((x.shape[1] for x in values if isinstance(x, Tensor) and x.ndim == 2 and len(x)), 0)
     items = []
-    for i, item in enumerate(given):
+    for i, item in enumerate(values):
         if isinstance(item, Tensor) and item.shape[:1] == (0,):
             item = item.reshape(0, width)
-        check_tensor(owner, f"{name}[{i}]", item, "rows", width or "C")
+        check_tensor(function, f"{name}[{i}]", item, "rows", width or "C")
         items.append(item)
     return items
 
 
-def packed(given: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
-    """The rows of `items`, which came from `given`."""
-    if isinstance(given, Tensor):
-        return given.flatten(0, 1)
+def pack(values: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
+    """The packed rows of `items`, which are `as_tensor_list` of `values`."""
+    if isinstance(values, Tensor):
+        return values.flatten(0, 1)
     if any(item.is_floating_point() for item in items):
-        items = [_floats(item) for item in items]
-    return items[0] if len(items) == 1 else joined(items) if items else torch.empty(0, 3)
+        items = [_as_exact_floats(item) for item in items]
+    if not items:
+        return torch.empty(0, 3)
+    return items[0] if len(items) == 1 else joined(items)
 
 
-def listed(rows: Tensor, counts: Sequence[int]) -> list[Tensor]:
-    return [rows] if len(counts) == 1 else list(rows.split(list(counts), -2)) if counts else []
+def to_list(rows: Tensor, counts: Sequence[int]) -> list[Tensor]:
+    """Packed rows as one view for each item."""
+    if not counts:
+        return []
+    return [rows] if len(counts) == 1 else list(rows.split(list(counts), -2))
 
 
-def padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
-    """(N, longest, C), padded with zeros."""
+def to_padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
+    """Packed rows as (N, longest, C), padded with zeros."""
     longest = max([0, *counts])
     if sum(counts) == longest * len(counts):
         return rows.unflatten(-2, (len(counts), longest))
     return packed_to_padded(rows, Segments.of(counts, rows.device))
 
 
-def unpadded(values: Tensor, counts: Sequence[int]) -> Tensor:
+def from_padded(values: Tensor, counts: Sequence[int]) -> Tensor:
     """The packed rows of `values` (N, longest, C)."""
     if sum(counts) == values.shape[0] * values.shape[1]:
         return values.flatten(0, 1)
@@ -68,52 +79,52 @@ def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
     if getattr(offsets, "shape", None) != (3,):
         check_tensor(function, "the offsets", offsets, rows.shape[-2], 3)
     if rows.is_floating_point() != offsets.is_floating_point():
-        rows, offsets = _floats(rows), _floats(offsets)
+        rows, offsets = _as_exact_floats(rows), _as_exact_floats(offsets)
     return rows + offsets
 
 
-def scaled_rows(function: str, rows: Tensor, items: Segments, scale: float | Tensor) -> Tensor:
+def scale_rows(function: str, rows: Tensor, segments: Segments, scale: float | Tensor) -> Tensor:
     """Rows (T, 3) times one number, or times (N,) or (N, 3) for each item."""
     if isinstance(scale, Tensor) and scale.ndim:
-        size = len(items.counts)
+        size = len(segments.counts)
         if scale.shape not in ((size,), (size, 1), (size, 3)):
             check_tensor(function, "scale", scale, size)
-        scale = scale.to(rows.device)[items.owners]
+        scale = scale.to(rows.device)[segments.owners]
         scale = scale[:, None] if scale.ndim == 1 else scale
-    is_whole = not scale.is_floating_point() if isinstance(scale, Tensor) else isinstance(scale, int)
-    return (rows if is_whole else _floats(rows)) * scale
+    is_integer = not scale.is_floating_point() if isinstance(scale, Tensor) else isinstance(scale, int)
+    return (rows if is_integer else _as_exact_floats(rows)) * scale
 
 
 def bounding_boxes(items: list[Tensor]) -> Tensor:
-    """(N, 3, 2) the least and the greatest of each item's coordinates."""
+    """(N, 3, 2) the minimum and the maximum of each item's coordinates."""
     if empty := [i for i, rows in enumerate(items) if len(rows) == 0]:
         raise ValueError(f"get_bounding_boxes: item {empty[0]} is empty, so it has no box.")
     boxes = [torch.stack([rows.min(0).values, rows.max(0).values], -1) for rows in items]
     return torch.stack(boxes) if boxes else torch.empty(0, 3, 2)
 
 
-def slices(sizes: Sequence[int]) -> list[slice]:
-    """Runs of these lengths, one after another."""
+def split_slices(sizes: Sequence[int]) -> list[slice]:
+    """Consecutive slices of these lengths."""
     ends = accumulate((as_count("split", "each of split_sizes", size, 0) for size in sizes), initial=0)
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-def chosen(index: Any, size: int) -> list[int]:
+def item_indices(index: Any, size: int) -> list[int]:
     """The items that an integer, a slice, a list of integers or a mask picks from a batch."""
     if isinstance(index, slice):
         return list(range(size)[index])
     index = index.tolist() if hasattr(index, "tolist") else index
-    wanted = index if isinstance(index, list) else [index]
-    if wanted and all(isinstance(flag, bool) for flag in wanted):
-        if len(wanted) != size:
-            raise IndexError(f"A mask of {len(wanted)} does not fit a batch of {size}.")
-        return [i for i, flag in enumerate(wanted) if flag]
-    for item in wanted:
+    indices = index if isinstance(index, list) else [index]
+    if indices and all(isinstance(flag, bool) for flag in indices):
+        if len(indices) != size:
+            raise IndexError(f"A mask of {len(indices)} does not fit a batch of {size}.")
+        return [i for i, flag in enumerate(indices) if flag]
+    for item in indices:
         if not hasattr(item, "__index__") or not -size <= item < size:
             raise IndexError(f"There is no item {item!r} in a batch of {size}.")
-    return [operator.index(item) % size for item in wanted]
+    return [operator.index(item) % size for item in indices]
 
 
-def _floats(rows: Tensor) -> Tensor:
-    """Beside float32, torch's own promotion would round large integers."""
+def _as_exact_floats(rows: Tensor) -> Tensor:
+    """Integers as floats that hold them exactly. torch's promotion to float32 would round large ones."""
     return rows if rows.dtype == torch.bool else as_floats(rows, "rows")

@@ -13,16 +13,16 @@ from workbench.compat._batches import BatchHolder, as_batch, has_faces_by_mesh, 
 from workbench.compat._triangles import Triangles, sum_at_verts, triangles_of, validated
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import (
-    as_items,
+    as_tensor_list,
     bounding_boxes,
-    chosen,
-    listed,
+    from_padded,
+    item_indices,
     offset_rows,
-    packed,
-    padded,
-    scaled_rows,
-    slices,
-    unpadded,
+    pack,
+    scale_rows,
+    split_slices,
+    to_list,
+    to_padded,
 )
 from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import face_edges, mesh_graph
@@ -35,7 +35,7 @@ from workbench.ops.numerics import safe_unit
 from workbench.ops.options import as_count
 from workbench.torch_internals import GetAttrKey, register_pytree_node
 
-_NO_TEXTURES = (
+_NO_TEXTURES_MESSAGE = (
     "The Meshes of workbench.compat has no textures. Keep PyTorch3D's own Meshes for its renderer: "
     "every function in workbench.compat takes those too."
 )
@@ -45,9 +45,9 @@ _NO_TEXTURES = (
 class Meshes(BatchHolder):
     """A `wb.MeshBatch` with PyTorch3D's interface, and without textures.
 
-    Values come as a `list` of one tensor a mesh; `packed`, those end to end, with faces that index the packed
-    vertices; or `padded` to (N, longest, 3), with -1 for faces and 0 for the rest. Only connectivity is
-    cached, so normals and areas are always those of the present vertices.
+    Values come in three layouts. A `list` has one tensor for each mesh. `packed` has those end to end, with
+    faces that index the packed vertices. `padded` is (N, longest, 3), with -1 for faces and 0 for the rest.
+    Only connectivity is cached, so normals and areas are always those of the current vertices.
 
     Args:
         verts: A list of (V, 3), or a tensor (N, V, 3), all of whose rows count as vertices.
@@ -71,20 +71,21 @@ class Meshes(BatchHolder):
         self.textures = textures
         if verts_normals is not None:
             raise NotImplementedError("Meshes: verts_normals cannot be set. They come from the faces.")
-        each_verts, each_faces = as_items("Meshes", "verts", verts, 3), as_items("Meshes", "faces", faces, 3)
-        if len(each_verts) != len(each_faces):
-            raise ValueError(f"Meshes: verts has {len(each_verts)} meshes, but faces has {len(each_faces)}.")
+        verts_list = as_tensor_list("Meshes", "verts", verts, 3)
+        faces_list = as_tensor_list("Meshes", "faces", faces, 3)
+        if len(verts_list) != len(faces_list):
+            raise ValueError(f"Meshes: verts has {len(verts_list)} meshes, but faces has {len(faces_list)}.")
         batch = MeshBatch(
             [
                 Mesh(v, without_padding(as_faces("Meshes", f, v.device)))
-                for v, f in zip(each_verts, each_faces, strict=True)
+                for v, f in zip(verts_list, faces_list, strict=True)
             ]
         )
         # Where packing needs no copy, an optimizer's steps on the caller's tensor should show here.
-        shares = isinstance(verts, Tensor) or len(verts) == 1
-        self._hold(batch.with_verts(packed(verts, each_verts)) if shares else batch)
-        if not wants_gradient(each_verts):
-            self._untracked = verts if isinstance(verts, Tensor) else each_verts
+        can_share_memory = isinstance(verts, Tensor) or len(verts) == 1
+        self._hold(batch.with_verts(pack(verts, verts_list)) if can_share_memory else batch)
+        if not wants_gradient(verts_list):
+            self._untracked = verts if isinstance(verts, Tensor) else verts_list
 
     @property
     def textures(self) -> None:
@@ -94,10 +95,10 @@ class Meshes(BatchHolder):
     @textures.setter
     def textures(self, textures: None) -> None:
         if textures is not None:
-            raise NotImplementedError(_NO_TEXTURES)
+            raise NotImplementedError(_NO_TEXTURES_MESSAGE)
 
     def sample_textures(self, fragments: Any) -> Tensor:
-        raise ValueError(_NO_TEXTURES)
+        raise ValueError(_NO_TEXTURES_MESSAGE)
 
     @property
     def device(self) -> torch.device:
@@ -116,7 +117,7 @@ class Meshes(BatchHolder):
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
         """A batch of the chosen meshes, even of one."""
-        return self._of(MeshBatch([self._batch[i] for i in chosen(index, len(self))]))
+        return self._of(MeshBatch([self._batch[i] for i in item_indices(index, len(self))]))
 
     def __getstate__(self) -> State:
         """The caller's own vertex tensors are left out, because they would double the size."""
@@ -131,22 +132,22 @@ class Meshes(BatchHolder):
     # Vertices
 
     def verts_list(self) -> list[Tensor]:
-        return listed(self._batch.verts, self._vertex_items().counts)
+        return to_list(self._batch.verts, self._vertex_segments().counts)
 
     def verts_packed(self) -> Tensor:
         return self._batch.verts
 
     def verts_padded(self) -> Tensor:
-        return padded(self._batch.verts, self._vertex_items().counts)
+        return to_padded(self._batch.verts, self._vertex_segments().counts)
 
     def verts_packed_to_mesh_idx(self) -> Tensor:
-        return self._vertex_items().owners.clone()
+        return self._vertex_segments().owners.clone()
 
     def mesh_to_verts_packed_first_idx(self) -> Tensor:
-        return self._vertex_items().offsets[:-1].clone()
+        return self._vertex_segments().offsets[:-1].clone()
 
     def verts_padded_to_packed_idx(self) -> Tensor:
-        return self._vertex_items().padded_places()
+        return self._vertex_segments().padded_places()
 
     def num_verts_per_mesh(self) -> Tensor:
         return self._batch.num_verts
@@ -162,13 +163,14 @@ class Meshes(BatchHolder):
 
     def faces_padded(self) -> Tensor:
         local = torch.cat([self.faces_packed()[:0], *self.faces_list()])
-        return padded(local + 1, self._face_items().counts) - 1
+        # Padding is 0, so the shift by 1 makes it -1.
+        return to_padded(local + 1, self._face_segments().counts) - 1
 
     def faces_packed_to_mesh_idx(self) -> Tensor:
-        return self._face_items().owners.clone()
+        return self._face_segments().owners.clone()
 
     def mesh_to_faces_packed_first_idx(self) -> Tensor:
-        return self._face_items().offsets[:-1].clone()
+        return self._face_segments().offsets[:-1].clone()
 
     def num_faces_per_mesh(self) -> Tensor:
         return self._batch.num_faces
@@ -181,7 +183,7 @@ class Meshes(BatchHolder):
     # Edges
 
     def edges_packed(self) -> Tensor:
-        """(E, 2) sorted pairs of packed vertices, in lexicographic order. None joins a vertex to itself."""
+        """(E, 2) sorted pairs of distinct packed vertices, in lexicographic order."""
         return self._edges("edges_packed")[0].clone()
 
     def faces_packed_to_edges_packed(self) -> Tensor:
@@ -189,7 +191,7 @@ class Meshes(BatchHolder):
         return self._edges("faces_packed_to_edges_packed")[1].roll(-1, 1)
 
     def edges_packed_to_mesh_idx(self) -> Tensor:
-        return self._vertex_items().owners[self.edges_packed()[:, 0]]
+        return self._vertex_segments().owners[self.edges_packed()[:, 0]]
 
     def mesh_to_edges_packed_first_idx(self) -> Tensor:
         counts = self.num_edges_per_mesh()
@@ -206,39 +208,39 @@ class Meshes(BatchHolder):
     # Geometry
 
     def verts_normals_packed(self) -> Tensor:
-        """(V, 3) the mean of the faces' normals by area, at length 1; zeros at an unused vertex."""
+        """(V, 3) the area-weighted mean of the faces' normals, normalized; zeros at an unused vertex."""
         guard, surface = validated("verts_normals_packed", self._batch)
         triangles = triangles_of(replace(surface, verts=scaled_verts(surface, mesh_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
         return guard.finish(safe_unit(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
-        return listed(self.verts_normals_packed(), self._vertex_items().counts)
+        return to_list(self.verts_normals_packed(), self._vertex_segments().counts)
 
     def verts_normals_padded(self) -> Tensor:
-        return padded(self.verts_normals_packed(), self._vertex_items().counts)
+        return to_padded(self.verts_normals_packed(), self._vertex_segments().counts)
 
     def faces_normals_packed(self) -> Tensor:
         return self._triangles("faces_normals_packed").normals
 
     def faces_normals_list(self) -> list[Tensor]:
-        return listed(self.faces_normals_packed(), self._face_items().counts)
+        return to_list(self.faces_normals_packed(), self._face_segments().counts)
 
     def faces_normals_padded(self) -> Tensor:
-        return padded(self.faces_normals_packed(), self._face_items().counts)
+        return to_padded(self.faces_normals_packed(), self._face_segments().counts)
 
     def faces_areas_packed(self) -> Tensor:
         return self._triangles("faces_areas_packed").areas
 
     def get_bounding_boxes(self) -> Tensor:
-        """(N, 3, 2) each mesh's least and greatest coordinates."""
+        """(N, 3, 2) each mesh's minimum and maximum coordinates."""
         return bounding_boxes(self.verts_list())
 
-    # New vertices on the same faces, which share their cached connectivity
+    # Moving the vertices. The result shares its faces and cached connectivity with the original.
 
     def offset_verts(self, vert_offsets_packed: Tensor) -> Self:
         """Moved by (V, 3), or all by (3,)."""
-        return self._moved_to(offset_rows("offset_verts", self._batch.verts, vert_offsets_packed))
+        return self._with_verts(offset_rows("offset_verts", self._batch.verts, vert_offsets_packed))
 
     def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
         self._hold(self.offset_verts(vert_offsets_packed)._batch)
@@ -246,7 +248,7 @@ class Meshes(BatchHolder):
 
     def scale_verts(self, scale: float | Tensor) -> Self:
         """Scaled about the origin by one number, or by (N,) or (N, 3) for each mesh."""
-        return self._moved_to(scaled_rows("scale_verts", self._batch.verts, self._vertex_items(), scale))
+        return self._with_verts(scale_rows("scale_verts", self._batch.verts, self._vertex_segments(), scale))
 
     def scale_verts_(self, scale: float | Tensor) -> Self:
         self._hold(self.scale_verts(scale)._batch)
@@ -254,10 +256,10 @@ class Meshes(BatchHolder):
 
     def update_padded(self, new_verts_padded: Tensor) -> Self:
         """At the positions (N, longest, 3), whose padding is ignored."""
-        counts = self._vertex_items().counts
+        counts = self._vertex_segments().counts
         longest = max([0, *counts])
         check_tensor("update_padded", "new_verts_padded", new_verts_padded, len(self), longest, 3)
-        return self._moved_to(unpadded(new_verts_padded, counts))
+        return self._with_verts(from_padded(new_verts_padded, counts))
 
     # Copies
 
@@ -268,7 +270,7 @@ class Meshes(BatchHolder):
 
     def split(self, split_sizes: Sequence[int]) -> list[Self]:
         """Batches of these lengths, in order."""
-        return [self[part] for part in slices(split_sizes)]
+        return [self[part] for part in split_slices(split_sizes)]
 
     def clone(self) -> Self:
         return self[:]
@@ -277,10 +279,10 @@ class Meshes(BatchHolder):
         return self._of(self._batch.detach())
 
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
-        """On `device`; these very meshes if they are there already, unless `copy` is set."""
+        """On `device`; the same object if it is there already, unless `copy` is set."""
         verts = self._batch.verts.to(device=device)
         if verts is not self._batch.verts:
-            return self._moved_to(verts)
+            return self._with_verts(verts)
         return self.clone() if copy else self
 
     def cpu(self) -> Self:
@@ -289,13 +291,13 @@ class Meshes(BatchHolder):
     def cuda(self) -> Self:
         return self.to("cuda")
 
-    def _moved_to(self, verts: Tensor) -> Self:
+    def _with_verts(self, verts: Tensor) -> Self:
         return self._of(self._batch.with_verts(verts))
 
-    def _vertex_items(self) -> Segments:
+    def _vertex_segments(self) -> Segments:
         return self._batch.segments()[0]
 
-    def _face_items(self) -> Segments:
+    def _face_segments(self) -> Segments:
         return self._batch.segments()[1]
 
     def _triangles(self, function: str) -> Triangles:
@@ -304,12 +306,12 @@ class Meshes(BatchHolder):
         return Triangles(sides, guard.finish(areas, 1), guard.finish(normals, 2))
 
     def _edges(self, function: str) -> tuple[Tensor, Tensor]:
-        """The cached edges, and the edge along each side of each face. Only the faces have to be sound."""
+        """The cached edges, and the edge along each side of each face. Only the faces have to be valid."""
         count = self._batch.verts.shape[-2]
         guard, _ = validated(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
-        given = self.faces_packed(), count, is_tracing()
-        edges, sides = mesh_graph(*given)[0], face_edges(*given)
-        if is_tracing():
+        arguments = self.faces_packed(), count, is_tracing()
+        edges, sides = mesh_graph(*arguments)[0], face_edges(*arguments)
+        if is_tracing():  # A traced edge list is padded to a fixed length with loops.
             edges = edges[edges[:, 0] != edges[:, 1]]
         return guard.finish(edges, 2), guard.finish(sides, 2)
 
@@ -321,19 +323,19 @@ def join_meshes_as_batch(meshes: Sequence[Any], include_textures: bool = True) -
     """
     if hasattr(meshes, "verts_list"):
         raise ValueError("join_meshes_as_batch: meshes must be a list of Meshes, not one Meshes.")
-    kind, items = _to_join("join_meshes_as_batch", meshes, include_textures)
-    return kind(verts=[mesh.verts for mesh in items], faces=[mesh.faces for mesh in items])
+    cls, items = _collect_for_join("join_meshes_as_batch", meshes, include_textures)
+    return cls(verts=[mesh.verts for mesh in items], faces=[mesh.faces for mesh in items])
 
 
 def join_meshes_as_scene(meshes: Any, include_textures: bool = True) -> Any:
     """A batch of one mesh, made of all those in a `Meshes` or a list of them. Textures are as for a batch."""
     parts = [meshes] if hasattr(meshes, "verts_list") else meshes
-    kind, items = _to_join("join_meshes_as_scene", parts, include_textures)
-    whole = Meshes._of(MeshBatch(items))
-    return kind(verts=[whole.verts_packed()], faces=[whole.faces_packed()])
+    cls, items = _collect_for_join("join_meshes_as_scene", parts, include_textures)
+    combined = Meshes._of(MeshBatch(items))
+    return cls(verts=[combined.verts_packed()], faces=[combined.faces_packed()])
 
 
-def _to_join(function: str, parts: Sequence[Any], include_textures: bool) -> tuple[Any, list[Mesh]]:
+def _collect_for_join(function: str, parts: Sequence[Any], include_textures: bool) -> tuple[Any, list[Mesh]]:
     """The type of the first `Meshes`, and the meshes of all."""
     if include_textures and any(getattr(part, "textures", None) is not None for part in parts):
         raise NotImplementedError(

@@ -15,8 +15,10 @@ from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
 from workbench.torch_internals import register_pytree_node
 
-# Two terms conflict below this cosine. Terms cancel where less than this share of their lengths is left.
-_CONFLICT, _LEFT_OVER = -0.25, 0.25
+# Two terms conflict if the cosine between their gradients is below this.
+_CONFLICT_COSINE = -0.25
+# Terms cancel where the norm of their sum is below this fraction of the sum of their norms.
+_CANCELLATION_FRACTION = 0.25
 
 _ADVICE = {
     "nonfinite": "Non-finite at {}. Run the loss and its backward() under wb.trace_nan() to find the line.",
@@ -52,19 +54,21 @@ class GradientFlow:
     def flags(self) -> dict[str, Tensor]:
         """Masks (..., V) of the vertices whose gradient deserves a look.
 
-        "nonfinite" and "zero" are what they say. "exploding" is 100 times longer than three in four of the
-        non-zero gradients. "cancelling" is where the terms add up to under a quarter of their lengths.
+        "nonfinite" marks NaN and infinity, and "zero" exact zeros. "exploding" marks gradients that are 100
+        times longer than three in four of the non-zero ones. "cancelling" marks where the terms add up to
+        under a quarter of the sum of their lengths.
         """
-        apart = torch.stack([stable_norm(grad) for grad in self.terms.values()]).sum(0)
+        sum_of_norms = torch.stack([stable_norm(grad) for grad in self.terms.values()]).sum(0)
+        is_cancelling = stable_norm(self.grad) < _CANCELLATION_FRACTION * sum_of_norms
         # Terms that cancel would make any other gradient look large, so their own lengths set the scale.
-        return {**gradient_flags(self.grad, apart), "cancelling": stable_norm(self.grad) < _LEFT_OVER * apart}
+        return {**gradient_flags(self.grad, sum_of_norms), "cancelling": is_cancelling}
 
     @property
     def conflicts(self) -> dict[tuple[str, str], float]:
         """The pairs of terms that pull against each other, with their gradients' cosine, below -0.25."""
         pairs = combinations(self.terms, 2)
         cosines = {(a, b): _cosine(self.terms[a], self.terms[b]) for a, b in pairs}
-        return {pair: cosine for pair, cosine in cosines.items() if cosine < _CONFLICT}
+        return {pair: cosine for pair, cosine in cosines.items() if cosine < _CONFLICT_COSINE}
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -80,19 +84,22 @@ class GradientFlow:
         GradientFlow.__init__(self, state["grad"], state["terms"], state["losses"], state["mesh"])
 
     def _table(self) -> Table:
-        values, flags = {name: loss.item() for name, loss in self.losses.items()}, self.flags
-        rows = [_summary(str(name), values[name], g, gradient_flags(g)) for name, g in self.terms.items()]
+        losses = {name: loss.item() for name, loss in self.losses.items()}
+        flags = self.flags
+        rows = [
+            _table_row(str(name), losses[name], grad, gradient_flags(grad))
+            for name, grad in self.terms.items()
+        ]
         if len(rows) > 1:
-            rows.append(_summary("(total)", sum(values.values()), self.grad, flags))
-        counts = {flag: int(mask.sum()) for flag, mask in flags.items()}
-        notes = [
-            text.format(counted(counts[f], "vertex", "vertices")) for f, text in _ADVICE.items() if counts[f]
-        ]
-        notes += [
-            f"{a!r} and {b!r} pull against each other (cosine {c:.2f})."
-            for (a, b), c in self.conflicts.items()
-        ]
-        notes += ["See where with wb.show(flow)."] if notes else []
+            rows.append(_table_row("(total)", sum(losses.values()), self.grad, flags))
+        notes = []
+        for flag, advice in _ADVICE.items():
+            if count := int(flags[flag].sum()):
+                notes.append(advice.format(counted(count, "vertex", "vertices")))
+        for (a, b), cosine in self.conflicts.items():
+            notes.append(f"{a!r} and {b!r} pull against each other (cosine {cosine:.2f}).")
+        if notes:
+            notes.append("See where with wb.show(flow).")
         size = " x ".join(f"{length:,}" for length in self.grad.shape[:-1])
         return Table(
             f"Gradient flow to {size} {'vertex' if size == '1' else 'vertices'}",
@@ -102,35 +109,42 @@ class GradientFlow:
         )
 
 
-def gradient_flags(grad: Tensor, peers: Tensor | None = None) -> dict[str, Tensor]:
+def gradient_flags(grad: Tensor, reference_norms: Tensor | None = None) -> dict[str, Tensor]:
     """The masks (..., V) "nonfinite", "zero" and "exploding" of one gradient (..., V, 3).
 
-    `peers` are the lengths to judge an explosion by, if not the gradient's own.
+    An explosion is judged against `reference_norms` (..., V), which by default are the gradient's own.
     """
     norms = stable_norm(grad)
-    large = is_exploding(norms, norms if peers is None else peers)
-    return {"nonfinite": nonfinite_points(grad), "zero": norms == 0, "exploding": large}
+    exploding = is_exploding(norms, norms if reference_norms is None else reference_norms)
+    return {"nonfinite": nonfinite_points(grad), "zero": norms == 0, "exploding": exploding}
 
 
 def _cosine(a: Tensor, b: Tensor) -> float:
-    """Over the vertices where both are finite. NaN if either is zero there."""
+    """The cosine between two gradients, over the vertices where both are finite. NaN if either is zero."""
     finite = ~(nonfinite_points(a) | nonfinite_points(b))
     if not finite.any():
         return torch.nan
     a, b = (grad.detach()[finite].cpu().double().flatten() for grad in (a, b))
-    a, b = a / a.abs().max(), b / b.abs().max()
+    a, b = a / a.abs().max(), b / b.abs().max()  # So that their squares cannot overflow.
     return float(a @ b / (a.norm() * b.norm()))
 
 
-def _summary(name: str, value: float, grad: Tensor, flags: dict[str, Tensor]) -> list[str]:
+def _table_row(name: str, loss: float, grad: Tensor, flags: dict[str, Tensor]) -> list[str]:
     norms = stable_norm(grad).cpu()
     counts = [f"{int(flags[flag].sum()):,}" for flag in ("zero", "exploding", "nonfinite")]
-    bad = flags["nonfinite"].cpu()
-    if bad.all():
-        return [name, f"{value:.3g}", "-", "-", "-", *counts]
-    where = torch.unravel_index(norms.masked_fill(bad, -1).argmax(), norms.shape)
-    vertex = ", ".join(str(int(index)) for index in where)
-    return [name, f"{value:.3g}", f"{norms[~bad].median():.3g}", f"{norms[where]:.3g}", vertex, *counts]
+    nonfinite = flags["nonfinite"].cpu()
+    if nonfinite.all():
+        return [name, f"{loss:.3g}", "-", "-", "-", *counts]
+    largest = torch.unravel_index(norms.masked_fill(nonfinite, -1).argmax(), norms.shape)
+    vertex = ", ".join(str(int(index)) for index in largest)
+    return [
+        name,
+        f"{loss:.3g}",
+        f"{norms[~nonfinite].median():.3g}",
+        f"{norms[largest]:.3g}",
+        vertex,
+        *counts,
+    ]
 
 
 def _flatten(flow: GradientFlow) -> tuple[list[Any], Aside]:
