@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.dispatch.modes import is_transforming
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import concat
 
 AnyMeshes = TypeVar("AnyMeshes")
 
@@ -25,7 +25,7 @@ class BatchHolder:
         if isinstance(given, Tensor) and wants_gradient([given]):
             self._hold(self._held.with_verts(given.flatten(0, 1)))
         elif isinstance(given, list) and wants_gradient(given):
-            self._hold(self._held.with_verts(given[0] if len(given) == 1 else joined(given)))
+            self._hold(self._held.with_verts(given[0] if len(given) == 1 else concat(given)))
         return self._held
 
     def _hold(self, batch: MeshBatch) -> None:
@@ -82,7 +82,7 @@ def with_placeholder_faces(batch: MeshBatch) -> tuple[MeshBatch, Tensor | None]:
     corners = torch.eye(3, dtype=batch.verts.dtype, device=batch.verts.device)
     face = torch.arange(3, device=corners.device)[None]
     items = [
-        mesh if is_real else Mesh(joined([mesh.verts, corners]), face + len(mesh.verts))
+        mesh if is_real else Mesh(concat([mesh.verts, corners]), face + len(mesh.verts))
         for mesh, is_real in zip(batch, real, strict=True)
     ]
     return MeshBatch(items), batch.num_faces > 0

@@ -13,20 +13,20 @@ MeshT = TypeVar("MeshT", bound=Mesh | MeshBatch)
 
 
 @dataclass(frozen=True)
-class Aside:
+class SnapshotContext:
     """Carries a snapshot in a pytree's context, where `tree_map` skips it and comparisons ignore it."""
 
     mesh: Mesh | MeshBatch = field(compare=False)
 
 
-def copy_of(tensor: Tensor) -> Tensor:
+def cpu_copy(tensor: Tensor) -> Tensor:
     """A detached copy on the CPU, where it takes up no accelerator's memory."""
     with torch.inference_mode(False):
         return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
 def snapshot(mesh: MeshT, previous: Mesh | MeshBatch | None = None) -> MeshT:
-    """A `copy_of` every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
+    """A `cpu_copy` every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
     vertex_data = _copy_or_reuse_data(mesh.vertex_data, {} if previous is None else previous.vertex_data)
     face_data = _copy_or_reuse_data(mesh.face_data, {} if previous is None else previous.face_data)
     old = Topology(None) if previous is None else previous.topology
@@ -36,8 +36,8 @@ def snapshot(mesh: MeshT, previous: Mesh | MeshBatch | None = None) -> MeshT:
     if faces is old.faces and seams is old.seams and counts == old.item_counts():
         topology = old
     else:
-        topology = Topology.of(faces, seams, counts, torch.device("cpu"))
-    return mesh.rebuild(copy_of(mesh.verts), topology, vertex_data, face_data)  # type: ignore[return-value]
+        topology = Topology.from_counts(faces, seams, counts, torch.device("cpu"))
+    return mesh.rebuild(cpu_copy(mesh.verts), topology, vertex_data, face_data)  # type: ignore[return-value]
 
 
 def tensors_of(mesh: Mesh | MeshBatch) -> list[Tensor]:
@@ -52,7 +52,7 @@ def _copy_or_reuse_data(data: dict[str, Tensor], old: dict[str, Tensor]) -> dict
 
 def _copy_or_reuse(tensor: Tensor, old: Tensor | None) -> Tensor:
     """`old` if it has the same values as `tensor`, and otherwise a new copy."""
-    new = copy_of(tensor)
+    new = cpu_copy(tensor)
     if old is None or (old.shape, old.dtype) != (new.shape, new.dtype):
         return new
     return old if torch.equal(_comparable_bits(old), _comparable_bits(new)) else new

@@ -41,7 +41,7 @@ def as_metadata(metadata: Mapping[str, Sequence[str]] | None) -> Metadata:
     return {str(name): tuple([str(text) for text in texts]) for name, texts in (metadata or {}).items()}
 
 
-def standalone(tensor: Tensor) -> Tensor:
+def with_own_storage(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it is a view of a larger one, all of which a pickle would store."""
     if type(tensor) is not Tensor or not is_concrete(tensor):
         return tensor

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from workbench.mesh.attributes import Data, Element, standalone
+from workbench.mesh.attributes import Data, Element, with_own_storage
 from workbench.mesh.html_summary import summary_html
 from workbench.mesh.tensors import TensorLike, as_floats, row_axis
 from workbench.mesh.topology import Topology
@@ -127,8 +127,8 @@ class MeshBase:
 
     def _tensor_state(self) -> dict[str, Any]:
         """The tensors that a pickle stores, by their keys there."""
-        compact = self.map_tensors(standalone)
-        faces, seams = (None if part is None else standalone(part) for part in (self.faces, self.seams))
+        compact = self.map_tensors(with_own_storage)
+        faces, seams = (None if part is None else with_own_storage(part) for part in (self.faces, self.seams))
         data = {"vertex_data": compact.vertex_data, "face_data": compact.face_data}
         return {"verts": compact.verts, "faces": faces, "seams": seams, **data}
 

@@ -14,7 +14,7 @@ from workbench.mesh.base import MeshBase, as_verts
 from workbench.mesh.mesh import Mesh, assemble_mesh
 from workbench.mesh.mesh_like import MeshLike, as_mesh_or_items, has_mesh_dtypes
 from workbench.mesh.packing import pack_data, pack_faces, pack_seams, unpack_faces
-from workbench.mesh.tensors import TensorLike, as_indices, joined
+from workbench.mesh.tensors import TensorLike, as_indices, concat
 from workbench.mesh.topology import Segments, Topology
 
 
@@ -75,11 +75,15 @@ class MeshBatch(MeshBase):
 
     def __init__(self, meshes: Iterable[MeshLike]) -> None:
         items = _as_mesh_list(meshes)
-        self._verts = joined([item.verts for item in items]) if items else torch.empty(0, 3)
-        vertex_items = Segments.of([item.num_elements("vertex") for item in items], self._verts.device)
-        face_items = Segments.of([item.num_elements("face") for item in items], self._verts.device)
-        faces = pack_faces(items, vertex_items, face_items)
-        self.topology = Topology(faces, vertex_items, face_items, pack_seams(items, vertex_items))
+        self._verts = concat([item.verts for item in items]) if items else torch.empty(0, 3)
+        vertex_segments = Segments.from_counts(
+            [item.num_elements("vertex") for item in items], self._verts.device
+        )
+        face_segments = Segments.from_counts(
+            [item.num_elements("face") for item in items], self._verts.device
+        )
+        faces = pack_faces(items, vertex_segments, face_segments)
+        self.topology = Topology(faces, vertex_segments, face_segments, pack_seams(items, vertex_segments))
         self._vertex_data = pack_data(items, "vertex")
         self._face_data = pack_data(items, "face")
         self.item_infos = tuple([self._item_info(item) for item in items])
@@ -132,21 +136,23 @@ class MeshBatch(MeshBase):
 
     def __iter__(self) -> Iterator[Mesh]:
         # Each tensor is split once. Slicing it for every item would make the backward pass quadratic.
-        vertex_items, face_items = self.segments()
+        vertex_segments, face_segments = self.segments()
         if len(self) == 0:
             return iter([])
-        verts = self._verts.split(vertex_items.counts, -2)
+        verts = self._verts.split(vertex_segments.counts, -2)
         faces: Sequence[Tensor | None] = [None] * len(self)
         seams: Sequence[Tensor | None] = [None] * len(self)
         if self.faces is not None:
-            starts = vertex_items.offsets[face_items.owners, None]
-            counts = self.num_verts[face_items.owners, None]
+            starts = vertex_segments.offsets[face_segments.item_ids, None]
+            counts = self.num_verts[face_segments.item_ids, None]
             faces = unpack_faces(self.faces, starts, counts, self.num_elements("vertex")).split(
-                face_items.counts
+                face_segments.counts
             )
         if self.seams is not None:
-            seams = (self.seams - vertex_items.offsets[vertex_items.owners]).split(vertex_items.counts)
-        data = self._split_data("vertex", vertex_items), self._split_data("face", face_items)
+            seams = (self.seams - vertex_segments.offsets[vertex_segments.item_ids]).split(
+                vertex_segments.counts
+            )
+        data = self._split_data("vertex", vertex_segments), self._split_data("face", face_segments)
         items = zip(self.item_infos, verts, faces, seams, *data, strict=True)
         return iter([_unpacked_mesh(*parts) for parts in items])
 
@@ -164,16 +170,16 @@ class MeshBatch(MeshBase):
         if not -len(self) <= item < len(self):
             raise IndexError(f"There is no item {item} in a batch of {len(self)}.")
         item %= len(self)
-        vertex_items, face_items = self.segments()
-        start, count = vertex_items.span(item)
+        vertex_segments, face_segments = self.segments()
+        start, count = vertex_segments.span(item)
         faces, seams = self.faces, self.seams
         if faces is not None:
             faces = unpack_faces(
-                faces.narrow(0, *face_items.span(item)), start, count, self.num_elements("vertex")
+                faces.narrow(0, *face_segments.span(item)), start, count, self.num_elements("vertex")
             )
         if seams is not None:
             seams = seams.narrow(0, start, count) - start
-        data = self._narrow_data("vertex", start, count), self._narrow_data("face", *face_items.span(item))
+        data = self._narrow_data("vertex", start, count), self._narrow_data("face", *face_segments.span(item))
         return _unpacked_mesh(
             self.item_infos[item], self._verts.narrow(-2, start, count), faces, seams, *data
         )
@@ -192,14 +198,14 @@ class MeshBatch(MeshBase):
         self._verts = state["verts"]
         self.item_infos = tuple(ItemInfo.from_state(item) for item in state["items"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
-        self.topology = Topology.of(state["faces"], state["seams"], counts, self._verts.device)
+        self.topology = Topology.from_counts(state["faces"], state["seams"], counts, self._verts.device)
 
     def segments(self) -> tuple[Segments, Segments]:
         """How the packed vertices, and the packed faces, divide among the items."""
         topology = self.topology
-        assert topology.vertex_items is not None
-        assert topology.face_items is not None
-        return topology.vertex_items, topology.face_items
+        assert topology.vertex_segments is not None
+        assert topology.face_segments is not None
+        return topology.vertex_segments, topology.face_segments
 
     def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "MeshBatch":
         new = self.from_parts(verts, topology, vertex_data, face_data)

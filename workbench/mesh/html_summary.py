@@ -37,10 +37,10 @@ def _describe_size_and_type(verts: Tensor, topology: Topology) -> str:
     else:
         parts = [counted(verts.shape[-2], "vertex", "vertices"), counted(len(topology.faces), "face")]
     batch_shape = list(verts.shape[:-2])
-    if topology.vertex_items is not None:
-        batch_shape.insert(0, len(topology.vertex_items.counts))
+    if topology.vertex_segments is not None:
+        batch_shape.insert(0, len(topology.vertex_segments.counts))
     if batch_shape:
-        parts[-1] += " each" if topology.vertex_items is None else " in all"
+        parts[-1] += " each" if topology.vertex_segments is None else " in all"
         parts.insert(0, f"batch of {' x '.join(map(str, batch_shape))}")
     parts += [str(verts.dtype).removeprefix("torch."), str(verts.device)]
     if verts.requires_grad:
@@ -56,12 +56,12 @@ def _bounds_and_defect_lines(verts: Tensor, topology: Topology) -> list[str]:
     if not torch.stack([low, high]).isfinite().all():
         mask = nonfinite_points(verts)
         nouns = "NaN or infinite vertex", "NaN or infinite vertices"
-        defects.append(_describe_mask(mask, topology.vertex_items, *nouns))
+        defects.append(_describe_mask(mask, topology.vertex_segments, *nouns))
         low = verts.masked_fill(mask[..., None], math.inf).flatten(0, -2).amin(0)
         high = verts.masked_fill(mask[..., None], -math.inf).flatten(0, -2).amax(0)
     if topology.faces is not None and (mask := invalid_faces(topology.faces, verts.shape[-2])).any():
         nouns = "face with an invalid index", "faces with an invalid index"
-        defects.append(_describe_mask(mask, topology.face_items, *nouns))
+        defects.append(_describe_mask(mask, topology.face_segments, *nouns))
 
     lines = []
     lows, highs = low.tolist(), high.tolist()
@@ -86,7 +86,7 @@ def _describe_mask(mask: Tensor, segments: Segments | None, singular: str, plura
     text = counted(int(mask.sum()), singular, plural)
     if segments is not None:
         rows = mask.reshape(-1, mask.shape[-1]).any(0)
-        items = segments.owners[rows].unique().tolist()
+        items = segments.item_ids[rows].unique().tolist()
     elif mask.ndim > 1:
         items = [index[0] if len(index) == 1 else tuple(index) for index in mask.any(-1).nonzero().tolist()]
     else:

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from workbench.mesh.attributes import Data, Element
 from workbench.mesh.mesh import Mesh
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import concat
 from workbench.mesh.topology import Segments
 
 
-def pack_faces(meshes: list[Mesh], vertex_items: Segments, face_items: Segments) -> Tensor | None:
+def pack_faces(meshes: list[Mesh], vertex_segments: Segments, face_segments: Segments) -> Tensor | None:
     """All faces (F, 3) as indices into the packed vertices, or None if there are only clouds.
 
     An invalid index stays invalid and can be restored. A negative one is unchanged, and one that is past the
@@ -19,9 +19,9 @@ def pack_faces(meshes: list[Mesh], vertex_items: Segments, face_items: Segments)
     if not parts:
         return None
     local = torch.cat(parts)
-    start = vertex_items.offsets[face_items.owners, None]
-    count = vertex_items.offsets.diff()[face_items.owners, None]
-    past_the_end = local - count + sum(vertex_items.counts)
+    start = vertex_segments.offsets[face_segments.item_ids, None]
+    count = vertex_segments.offsets.diff()[face_segments.item_ids, None]
+    past_the_end = local - count + sum(vertex_segments.counts)
     return torch.where(local >= count, past_the_end, local + start * (local >= 0))
 
 
@@ -30,17 +30,17 @@ def unpack_faces(faces: Tensor, start: Tensor | int, count: Tensor | int, total:
     return torch.where(faces >= total, faces - total + count, faces - start * (faces >= 0))
 
 
-def pack_seams(meshes: list[Mesh], vertex_items: Segments) -> Tensor | None:
+def pack_seams(meshes: list[Mesh], vertex_segments: Segments) -> Tensor | None:
     """All seams (V,) as indices into the packed vertices, or None if no mesh has any."""
     if all(mesh.seams is None for mesh in meshes):
         return None
-    device = vertex_items.offsets.device
+    device = vertex_segments.offsets.device
     with torch.inference_mode(False):  # Autograd cannot save a tensor that was made in inference mode.
         local = [
             torch.arange(len(mesh.verts), device=device) if mesh.seams is None else mesh.seams
             for mesh in meshes
         ]
-        return torch.cat(local) + vertex_items.offsets[vertex_items.owners]
+        return torch.cat(local) + vertex_segments.offsets[vertex_segments.item_ids]
 
 
 def pack_data(meshes: list[Mesh], element: Element) -> Data:
@@ -69,7 +69,7 @@ def _pack_field(meshes: list[Mesh], element: Element, name: str) -> Tensor:
                 f"{i}, but {tuple(template.shape[1:])} in an earlier one."
             )
         parts.append(values)
-    return joined(parts)
+    return concat(parts)
 
 
 def _with_alpha(colors: Tensor) -> Tensor:

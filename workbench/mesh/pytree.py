@@ -154,7 +154,9 @@ def _unflatten(cls: type[Mesh | MeshBatch], leaves: Any, context: _Context) -> M
     if topology is None:
         faces = rest.pop(0) if context.has_faces else None
         seams = rest.pop(0) if context.has_seams else None
-        topology = Topology.of(faces, seams, context.counts, getattr(verts, "device", torch.device("cpu")))
+        topology = Topology.from_counts(
+            faces, seams, context.counts, getattr(verts, "device", torch.device("cpu"))
+        )
     items = tuple([ItemInfo(*item) for item in context.items])
     if cls is Mesh:
         return assemble_mesh(verts, topology, vertex_data, face_data, dict(items[0].metadata))
@@ -210,7 +212,7 @@ def _topology_from_json(stored: dict[str, Any], counts: tuple[tuple[int, ...], .
         faces = torch.tensor(faces, dtype=torch.int64, device=device).reshape(-1, 3)
     if seams is not None:
         seams = torch.tensor(seams, dtype=torch.int64, device=device)
-    return Topology.of(faces, seams, counts, device)
+    return Topology.from_counts(faces, seams, counts, device)
 
 
 def _labels_to_json(values: Tensor) -> dict[str, Any]:

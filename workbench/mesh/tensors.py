@@ -26,7 +26,7 @@ def as_tensor(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Ten
             # torch takes no read-only, reversed or byte-swapped array.
             return torch.from_numpy(np.array(value, dtype=value.dtype.newbyteorder("="), order="C"))
         if isinstance(value, list | tuple) and _has_arrays(value):
-            return joined([as_tensor(item, name, dtype=dtype)[None] for item in value])
+            return concat([as_tensor(item, name, dtype=dtype)[None] for item in value])
         return torch.tensor(value, dtype=dtype)
     except (TypeError, ValueError, RuntimeError) as error:
         is_list = isinstance(value, list | tuple)
@@ -53,11 +53,11 @@ def as_floats(value: Any, name: str, *, dtype: torch.dtype | None = None) -> Ten
     if not needs_float64(value, dtype, name):
         return tensor if tensor.is_floating_point() else tensor.to(dtype)
     if isinstance(value, list | tuple) and _has_arrays(value):
-        return joined([as_floats(item, name, dtype=widest)[None] for item in value])
+        return concat([as_floats(item, name, dtype=widest)[None] for item in value])
     return as_tensor(value, name, dtype=widest).to(widest)
 
 
-def as_factors(value: Any, name: str, dtype: torch.dtype) -> Tensor:
+def as_weights(value: Any, name: str, dtype: torch.dtype) -> Tensor:
     """As `as_floats`, but never widened. Weights are only multiplied, so `dtype` is always enough."""
     tensor = _as_real(value, name, dtype)
     return tensor if tensor.is_floating_point() else tensor.to(dtype)
@@ -73,7 +73,7 @@ def as_indices(value: Any, name: str, device: torch.device) -> Tensor:
     return tensor.to(device, torch.int64)
 
 
-def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def concat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat` outside the CPU's autocast, which refuses float16 in bfloat16 mode and vice versa."""
     with torch.autocast("cpu", enabled=False):
         return torch.cat(list(parts), dim)

@@ -18,23 +18,23 @@ class Segments:
         counts: The number of rows in each item, as Python ints, which can be read without synchronizing.
         starts: The first row of each item, also as Python ints.
         offsets: (N + 1,) the first row of each item, and then the total, on the device.
-        owners: (rows,) the item of each row.
+        item_ids: (rows,) the item of each row.
     """
 
     counts: tuple[int, ...]
     starts: tuple[int, ...]
     offsets: Tensor
-    owners: Tensor
+    item_ids: Tensor
 
     @staticmethod
-    def of(counts: Sequence[int], device: torch.device) -> "Segments":
+    def from_counts(counts: Sequence[int], device: torch.device) -> "Segments":
         # Autograd cannot save a tensor that was made in inference mode.
         with torch.inference_mode(False):
             bounds = [0, *accumulate(counts)]
             offsets = torch.tensor(bounds, device=device)
             items = torch.arange(len(counts), device=device)
-            owners = items.repeat_interleave(offsets.diff(), output_size=bounds[-1])
-            return Segments(tuple(counts), tuple(bounds[:-1]), offsets, owners)
+            item_ids = items.repeat_interleave(offsets.diff(), output_size=bounds[-1])
+            return Segments(tuple(counts), tuple(bounds[:-1]), offsets, item_ids)
 
     def span(self, item: int) -> tuple[int, int]:
         """Where an item's rows start, and how many there are."""
@@ -46,10 +46,10 @@ class Segments:
         is_real = rows < self.offsets[1:, None]
         return rows * is_real, is_real
 
-    def padded_places(self) -> Tensor:
+    def padded_indices(self) -> Tensor:
         """(rows,) the index of each row in the padded layout, flattened to (N * longest,)."""
-        rows = torch.arange(len(self.owners), device=self.owners.device)
-        return rows - self.offsets[self.owners] + self.owners * max([0, *self.counts])
+        rows = torch.arange(len(self.item_ids), device=self.item_ids.device)
+        return rows - self.offsets[self.item_ids] + self.item_ids * max([0, *self.counts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,42 +60,44 @@ class Topology:
 
     Attributes:
         faces: (F, 3), or None for points.
-        vertex_items: How a MeshBatch's vertices divide among its meshes; None for a Mesh.
-        face_items: The same for its faces.
+        vertex_segments: How a MeshBatch's vertices divide among its meshes; None for a Mesh.
+        face_segments: The same for its faces.
         seams: (V,) the index of each vertex's first copy; None if no vertex has copies.
     """
 
     faces: Tensor | None
-    vertex_items: Segments | None = None
-    face_items: Segments | None = None
+    vertex_segments: Segments | None = None
+    face_segments: Segments | None = None
     seams: Tensor | None = None
     _cached_bounds: list[tuple[Tensor, Tensor]] = field(default_factory=list, repr=False)
 
     @staticmethod
-    def of(
+    def from_counts(
         faces: Tensor | None, seams: Tensor | None, counts: Sequence[Sequence[int]], device: torch.device
     ) -> "Topology":
         """A topology whose `item_counts()` are `counts`."""
         if not counts:
             return Topology(faces, seams=seams)
-        return Topology(faces, Segments.of(counts[0], device), Segments.of(counts[1], device), seams)
+        return Topology(
+            faces, Segments.from_counts(counts[0], device), Segments.from_counts(counts[1], device), seams
+        )
 
     def any_tensor(self) -> Tensor | None:
         """One of its tensors, to read the device from. None if it has no tensors."""
-        return self.faces if self.vertex_items is None else self.vertex_items.offsets
+        return self.faces if self.vertex_segments is None else self.vertex_segments.offsets
 
     def to(self, device: torch.device) -> "Topology":
         tensor = self.any_tensor()
         if tensor is None or tensor.device == device:
             return self
         faces, seams = (None if part is None else part.to(device) for part in (self.faces, self.seams))
-        return Topology.of(faces, seams, self.item_counts(), device)
+        return Topology.from_counts(faces, seams, self.item_counts(), device)
 
     def index_bounds(self) -> tuple[Tensor, Tensor]:
         """(F, 1) each: the first and the last vertex of the item that each face of a MeshBatch is in."""
-        assert self.vertex_items is not None
-        assert self.face_items is not None
-        offsets, owners = self.vertex_items.offsets, self.face_items.owners
+        assert self.vertex_segments is not None
+        assert self.face_segments is not None
+        offsets, item_ids = self.vertex_segments.offsets, self.face_segments.item_ids
         can_cache = is_concrete(offsets)
         if can_cache and self._cached_bounds:
             return self._cached_bounds[0]
@@ -104,14 +106,14 @@ class Topology:
         is_empty = offsets.diff() == 0
         first = offsets[:-1] + is_empty
         last = (offsets[1:] - 1).clamp(min=0)
-        bounds = first[owners, None], last[owners, None]
+        bounds = first[item_ids, None], last[item_ids, None]
         if can_cache:
             self._cached_bounds.append(bounds)
         return bounds
 
     def item_counts(self) -> list[tuple[int, ...]]:
         """The vertex counts and the face counts of a MeshBatch's items; empty for a Mesh."""
-        return [items.counts for items in (self.vertex_items, self.face_items) if items is not None]
+        return [items.counts for items in (self.vertex_segments, self.face_segments) if items is not None]
 
     def __eq__(self, other: object) -> bool:
         if self is other:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.dispatch.batching import broadcast
 from workbench.dispatch.modes import is_plain_autograd
-from workbench.mesh.tensors import TensorLike, as_factors
+from workbench.mesh.tensors import TensorLike, as_weights
 from workbench.ops.cloud import Cloud, PointsArg, PointsLike, as_points_pair, broadcasts_to, validate_points
 from workbench.ops.fused_chamfer import fused_chamfer
 from workbench.ops.guard import JUST_BELOW_ZERO, NanGuard
@@ -181,7 +181,7 @@ def _as_weights(
     if weights is None:
         return None
     shape = (*broadcast(cloud.batch, other.batch), cloud.raw.shape[-2])
-    converted = as_factors(weights, f"chamfer: {name}", cloud.raw.dtype)
+    converted = as_weights(weights, f"chamfer: {name}", cloud.raw.dtype)
     if not broadcasts_to(converted.shape, shape):
         raise ValueError(
             f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(converted.shape)}."

@@ -41,8 +41,8 @@ def loss_topology_for(surface: Surface) -> LossTopology | None:
     if not is_plain_autograd(verts) or verts.numel() == 0 or surface.has_empty_items:
         return None
     layout = None
-    if topology.vertex_items is not None and topology.face_items is not None:
-        owners = topology.vertex_items.owners, topology.face_items.owners
+    if topology.vertex_segments is not None and topology.face_segments is not None:
+        owners = topology.vertex_segments.item_ids, topology.face_segments.item_ids
         layout = ItemLayout(tuple(topology.item_counts()), *owners)
     return loss_topology(_joined_faces(surface), verts.shape[-2], verts.dtype, layout)
 
@@ -130,11 +130,11 @@ def edge_terms(
 
 
 def laplacian_terms(surface: Surface, connectivity: LossTopology, needs_gradient: bool) -> LossTerms:
-    x, items = surface.verts, surface.topology.vertex_items
+    x, items = surface.verts, surface.topology.vertex_segments
     batch = tuple(x.shape[:-2])
     offsets = kernels.laplacian(flatten(x, batch, 2), connectivity.adjacency, None).div_(connectivity.degrees)
     total = _sum_of_squares(
-        surface, reshape_if_needed(offsets, x.shape), None if items is None else items.owners
+        surface, reshape_if_needed(offsets, x.shape), None if items is None else items.item_ids
     )
     if not needs_gradient:
         return LossTerms(total, connectivity.num_connected, None)

@@ -122,7 +122,7 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
     if seams is not None:
         valid = mask_and(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
-    dists, idx = knn_within_items(surface.verts.detach(), valid, surface.topology.vertex_items, k)
+    dists, idx = knn_within_items(surface.verts.detach(), valid, surface.topology.vertex_segments, k)
     starts = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
     ends = torch.where(idx >= 0, idx, starts)
 

@@ -55,7 +55,7 @@ def local_frame(verts: Tensor, items: Segments | None) -> LocalFrame:
     if can_read and not origin.any() and (scale == 1).all():
         return LocalFrame(verts)
     if items is not None:
-        origin, scale = take_rows(origin, items.owners), take_rows(scale, items.owners)
+        origin, scale = take_rows(origin, items.item_ids), take_rows(scale, items.item_ids)
     local = (verts - origin) * scale
     return LocalFrame(local, origin, scale, detached - (local.detach() / scale + origin))
 

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.scaling import rescaled
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import concat
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import Cloud
 from workbench.ops.masks import masked
@@ -45,9 +45,9 @@ def knn_within_items(verts: Tensor, valid: Tensor | None, items: Segments | None
         done += count
     padded = torch.cat(widths)
     shifts = (padded.cumsum(0) - padded)[by_size.argsort()] - items.offsets[:-1]
-    result_rows = torch.arange(verts.shape[-2], device=verts.device) + shifts[items.owners]
+    result_rows = torch.arange(verts.shape[-2], device=verts.device) + shifts[items.item_ids]
     return Neighbors(
-        joined(dists, -2).index_select(-2, result_rows), joined(idx, -2).index_select(-2, result_rows)
+        concat(dists, -2).index_select(-2, result_rows), concat(idx, -2).index_select(-2, result_rows)
     )
 
 

@@ -170,7 +170,7 @@ def _smooth(
         rates = _as_rates(guard, named_rates, surface)
         edges = MeshGraph(surface) if k is None else None
         pinned = _as_pinned(guard, pin, mesh, surface, edges)
-    seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_items)
+    seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_segments)
     graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(guard.function, "k", k, 1))
     if k is not None and guard.policy == "propagate" and surface.bad_verts is not None:
         # A non-finite vertex might have been any other's neighbor.

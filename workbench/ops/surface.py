@@ -40,22 +40,22 @@ class Surface:
     @property
     def packed(self) -> bool:
         """Whether this is a MeshBatch, whose items' vertices and faces are concatenated."""
-        return self.topology.face_items is not None
+        return self.topology.face_segments is not None
 
     @property
     def batch(self) -> Shape:
-        items = self.topology.face_items
+        items = self.topology.face_segments
         return (*self.verts.shape[:-2], *([] if items is None else [len(items.counts)]))
 
     @property
     def has_empty_items(self) -> bool:
         """Whether any item has no faces at all, which is known without synchronizing."""
-        items = self.topology.face_items
+        items = self.topology.face_segments
         return len(self.faces) == 0 or (items is not None and min(items.counts) == 0)
 
     def face_offsets(self) -> Tensor:
         """(S + 1,) where each item's faces start; a Mesh is one item."""
-        items = self.topology.face_items
+        items = self.topology.face_segments
         if items is not None:
             return items.offsets
         count, device = len(self.faces), self.faces.device
@@ -89,16 +89,16 @@ class Surface:
 
     def sum_over_verts(self, values: Tensor) -> Tensor:
         """Each item's sum of `values` (..., V)."""
-        return _sum_by_item(values, self.topology.vertex_items)
+        return _sum_by_item(values, self.topology.vertex_segments)
 
     def sum_over_faces(self, values: Tensor) -> Tensor:
         """Each item's sum of `values` (..., F)."""
-        return _sum_by_item(values, self.topology.face_items)
+        return _sum_by_item(values, self.topology.face_segments)
 
     def broadcast_to_verts(self, per_item: Tensor) -> Tensor:
         """One value for each item, in a shape that broadcasts against (..., V)."""
-        items = self.topology.vertex_items
-        return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.owners]
+        items = self.topology.vertex_segments
+        return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.item_ids]
 
     def broadcast_to_coords(self, per_item: Tensor) -> Tensor:
         """As `broadcast_to_verts`, against (..., V, 3)."""
@@ -123,7 +123,7 @@ class Surface:
 
     def corner_indices(self, face_idx: Tensor) -> Tensor:
         """(..., M, 3) the vertex indices of faces (..., M), numbered within their item; -1 for face -1."""
-        items = self.topology.face_items
+        items = self.topology.face_segments
         found = face_idx >= 0
         packed = face_idx if items is None else face_idx + items.offsets[:-1, None]
         return torch.where(found[..., None], take_rows(self.faces, packed * found), -1)
@@ -198,10 +198,14 @@ def validate_surface(
     verts, faces, topology, original = surface.verts, surface.faces, surface.topology, surface
 
     def raise_nonfinite() -> None:
-        guard.raise_if_any(nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_items)
+        guard.raise_if_any(
+            nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_segments
+        )
 
     def raise_out_of_range() -> None:
-        guard.raise_if_any(original.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_items)
+        guard.raise_if_any(
+            original.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_segments
+        )
 
     finite = guard.is_within_or_deferred(verts, raise_nonfinite)
     if not in_range and surface.packed:
@@ -237,7 +241,7 @@ def validate_surface(
 
 
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
-    return values.sum(-1) if items is None else sum_by_owner(values, items.owners, len(items.counts))
+    return values.sum(-1) if items is None else sum_by_owner(values, items.item_ids, len(items.counts))
 
 
 def sum_by_owner(values: Tensor, owners: Tensor, num_items: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from workbench.compat._arguments import check_tensor
-from workbench.mesh.tensors import as_floats, joined
+from workbench.mesh.tensors import as_floats, concat
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import packed_to_padded
 from workbench.ops.options import as_count
@@ -49,7 +49,7 @@ def pack(values: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
         items = [_as_exact_floats(item) for item in items]
     if not items:
         return torch.empty(0, 3)
-    return items[0] if len(items) == 1 else joined(items)
+    return items[0] if len(items) == 1 else concat(items)
 
 
 def to_list(rows: Tensor, counts: Sequence[int]) -> list[Tensor]:
@@ -64,14 +64,14 @@ def to_padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
     longest = max([0, *counts])
     if sum(counts) == longest * len(counts):
         return rows.unflatten(-2, (len(counts), longest))
-    return packed_to_padded(rows, Segments.of(counts, rows.device))
+    return packed_to_padded(rows, Segments.from_counts(counts, rows.device))
 
 
 def from_padded(values: Tensor, counts: Sequence[int]) -> Tensor:
     """The packed rows of `values` (N, longest, C)."""
     if sum(counts) == values.shape[0] * values.shape[1]:
         return values.flatten(0, 1)
-    return joined([rows[:count] for rows, count in zip(values.unbind(), counts, strict=True)])
+    return concat([rows[:count] for rows, count in zip(values.unbind(), counts, strict=True)])
 
 
 def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def scale_rows(function: str, rows: Tensor, segments: Segments, scale: float | T
         size = len(segments.counts)
         if scale.shape not in ((size,), (size, 1), (size, 3)):
             check_tensor(function, "scale", scale, size)
-        scale = scale.to(rows.device)[segments.owners]
+        scale = scale.to(rows.device)[segments.item_ids]
         scale = scale[:, None] if scale.ndim == 1 else scale
     is_integer = not scale.is_floating_point() if isinstance(scale, Tensor) else isinstance(scale, int)
     return (rows if is_integer else _as_exact_floats(rows)) * scale

@@ -141,13 +141,13 @@ class Meshes(BatchHolder):
         return to_padded(self._batch.verts, self._vertex_segments().counts)
 
     def verts_packed_to_mesh_idx(self) -> Tensor:
-        return self._vertex_segments().owners.clone()
+        return self._vertex_segments().item_ids.clone()
 
     def mesh_to_verts_packed_first_idx(self) -> Tensor:
         return self._vertex_segments().offsets[:-1].clone()
 
     def verts_padded_to_packed_idx(self) -> Tensor:
-        return self._vertex_segments().padded_places()
+        return self._vertex_segments().padded_indices()
 
     def num_verts_per_mesh(self) -> Tensor:
         return self._batch.num_verts
@@ -167,7 +167,7 @@ class Meshes(BatchHolder):
         return to_padded(local + 1, self._face_segments().counts) - 1
 
     def faces_packed_to_mesh_idx(self) -> Tensor:
-        return self._face_segments().owners.clone()
+        return self._face_segments().item_ids.clone()
 
     def mesh_to_faces_packed_first_idx(self) -> Tensor:
         return self._face_segments().offsets[:-1].clone()
@@ -191,7 +191,7 @@ class Meshes(BatchHolder):
         return self._edges("faces_packed_to_edges_packed")[1].roll(-1, 1)
 
     def edges_packed_to_mesh_idx(self) -> Tensor:
-        return self._vertex_segments().owners[self.edges_packed()[:, 0]]
+        return self._vertex_segments().item_ids[self.edges_packed()[:, 0]]
 
     def mesh_to_edges_packed_first_idx(self) -> Tensor:
         counts = self.num_edges_per_mesh()

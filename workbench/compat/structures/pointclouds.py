@@ -20,7 +20,7 @@ from workbench.compat.structures._layouts import (
     to_list,
     to_padded,
 )
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import concat
 from workbench.mesh.topology import Segments
 from workbench.ops.options import as_count
 from workbench.torch_internals import GetAttrKey, register_pytree_node
@@ -82,7 +82,7 @@ class Pointclouds:
 
         def select(rows: Tensor) -> Tensor:
             parts = to_list(rows, self._counts)
-            return joined([rows[..., :0, :], *[parts[i] for i in items]], -2)
+            return concat([rows[..., :0, :], *[parts[i] for i in items]], -2)
 
         return self._from_packed(tuple(self._counts[i] for i in items), self._map_rows(select)._rows)
 
@@ -140,10 +140,10 @@ class Pointclouds:
         return counts.cumsum(0) - counts
 
     def packed_to_cloud_idx(self) -> Tensor:
-        return self._segments().owners
+        return self._segments().item_ids
 
     def padded_to_packed_idx(self) -> Tensor:
-        return self._segments().padded_places()
+        return self._segments().padded_indices()
 
     def get_cloud(self, index: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """One cloud's points, normals and features."""
@@ -227,7 +227,7 @@ class Pointclouds:
         return rows
 
     def _segments(self) -> Segments:
-        return Segments.of(self._counts, self.device)
+        return Segments.from_counts(self._counts, self.device)
 
     def _set_points(self, points: Tensor) -> Self:
         self._rows = {**self._rows, "points": points}

@@ -11,7 +11,7 @@ from workbench.diagnostics.defects.connectivity import Connectivity, faces_of
 from workbench.diagnostics.defects.geometry import Geometry
 from workbench.diagnostics.defects.nonfinite_data import has_nonfinite_data, nonfinite_fields
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.tensors import joined
+from workbench.mesh.tensors import concat
 from workbench.mesh.topology import Segments
 
 
@@ -54,16 +54,16 @@ class PackedMeshes:
         def concatenate(parts: list[Tensor], *row_shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
             if not parts:
                 return torch.empty(0, *row_shape, dtype=dtype).to(device)
-            return joined(parts).detach().to(device)
+            return concat(parts).detach().to(device)
 
         item_faces = [faces_of(mesh) for mesh in meshes]
         self.num_verts = [mesh.verts.shape[0] for mesh in meshes]
         self.num_faces = [faces.shape[0] for faces in item_faces]
-        self.vertex_segments = Segments.of(self.num_verts, device)
-        self.face_segments = Segments.of(self.num_faces, device)
+        self.vertex_segments = Segments.from_counts(self.num_verts, device)
+        self.face_segments = Segments.from_counts(self.num_faces, device)
         self.verts = concatenate([mesh.verts for mesh in meshes], 3, dtype=torch.float32)
 
-        offsets, face_batch = self.vertex_segments.offsets, self.face_segments.owners[:, None]
+        offsets, face_batch = self.vertex_segments.offsets, self.face_segments.item_ids[:, None]
         local_faces = concatenate(item_faces, 3)
         is_in_range = (local_faces >= 0) & (local_faces < offsets.diff()[face_batch])
         self.faces = torch.where(is_in_range, local_faces + offsets[face_batch], -1)
@@ -71,7 +71,7 @@ class PackedMeshes:
         self.seams = None
         if any(mesh.seams is not None for mesh in meshes):
             local_seams = concatenate([_seams_or_identity(mesh) for mesh in meshes])
-            self.seams = local_seams + offsets[self.vertex_segments.owners]
+            self.seams = local_seams + offsets[self.vertex_segments.item_ids]
 
         self.has_nonfinite_data = torch.zeros(len(self.verts), dtype=torch.bool, device=device)
         self.nonfinite_fields = [nonfinite_fields(mesh) for mesh in meshes]
@@ -82,7 +82,7 @@ class PackedMeshes:
 
     def geometry(self) -> Geometry:
         """A new `Geometry` of all the items together, which judges each item on its own."""
-        vertex_batch = self.vertex_segments.owners
+        vertex_batch = self.vertex_segments.item_ids
         return Geometry(
             self.verts,
             Connectivity(self.faces, len(self.verts), self.seams),
@@ -105,7 +105,7 @@ def split_by_item(indices: Tensor, segments: Segments) -> Sequence[Tensor]:
     num_items = len(segments.counts)
     if len(indices) == 0:
         return [indices] * num_items
-    batch = segments.owners[indices]
+    batch = segments.item_ids[indices]
     sizes = batch.view(len(indices), -1)[:, 0].bincount(minlength=num_items)
     return (indices - segments.offsets[batch]).split(sizes.tolist())
 

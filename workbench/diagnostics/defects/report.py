@@ -18,10 +18,10 @@ from workbench.diagnostics.defects.catalog import (
 )
 from workbench.diagnostics.defects.indexing import mask_to_indices
 from workbench.diagnostics.defects.nonfinite_data import DataField, has_nonfinite_data, nonfinite_fields
-from workbench.diagnostics.snapshots import Aside
+from workbench.diagnostics.snapshots import SnapshotContext
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
-from workbench.mesh.attributes import standalone
+from workbench.mesh.attributes import with_own_storage
 from workbench.torch_internals import register_pytree_node
 
 _MAX_SHOWN_ITEMS = 10
@@ -129,7 +129,7 @@ class Report:
         return make_state(
             mesh=self._mesh,
             # An item's indices are views, which would be stored with those of its whole batch.
-            indices={key: standalone(indices) for key, indices in content.indices.items()},
+            indices={key: with_own_storage(indices) for key, indices in content.indices.items()},
             num_verts=content.num_verts,
             num_faces=content.num_faces,
             nonfinite_fields=content.nonfinite_fields,
@@ -229,14 +229,14 @@ def _batch_table(findings_by_item: dict[tuple[int, ...], Findings]) -> Table:
 
 
 # The fields of `Findings` other than the indices, or None for a batch; and the mesh.
-_PytreeContext = tuple[tuple[int, int, tuple[DataField, ...]] | None, Aside]
+_PytreeContext = tuple[tuple[int, int, tuple[DataField, ...]] | None, SnapshotContext]
 
 
 def _flatten(report: Report) -> tuple[list[Any], _PytreeContext]:
     content = report._content
     if isinstance(content, Findings):
-        return [content.indices], (content[1:], Aside(report._mesh))
-    return list(content), (None, Aside(report._mesh))
+        return [content.indices], (content[1:], SnapshotContext(report._mesh))
+    return list(content), (None, SnapshotContext(report._mesh))
 
 
 def _unflatten(children: Any, context: _PytreeContext) -> Report:

@@ -10,7 +10,7 @@ from torch import Tensor
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, nonfinite_points
 from workbench.diagnostics.outliers import is_exploding, stable_norm
-from workbench.diagnostics.snapshots import Aside
+from workbench.diagnostics.snapshots import SnapshotContext
 from workbench.diagnostics.table import Table
 from workbench.mesh import Mesh, MeshBatch
 from workbench.torch_internals import register_pytree_node
@@ -147,13 +147,13 @@ def _table_row(name: str, loss: float, grad: Tensor, flags: dict[str, Tensor]) -
     ]
 
 
-def _flatten(flow: GradientFlow) -> tuple[list[Any], Aside]:
-    return [flow.grad, flow.terms, flow.losses], Aside(flow._mesh)
+def _flatten(flow: GradientFlow) -> tuple[list[Any], SnapshotContext]:
+    return [flow.grad, flow.terms, flow.losses], SnapshotContext(flow._mesh)
 
 
-def _unflatten(children: Any, aside: Aside) -> GradientFlow:
+def _unflatten(children: Any, context: SnapshotContext) -> GradientFlow:
     grad, terms, losses = children
-    return GradientFlow(grad, terms, losses, aside.mesh)
+    return GradientFlow(grad, terms, losses, context.mesh)
 
 
 register_pytree_node(GradientFlow, _flatten, _unflatten, serialized_type_name="workbench.GradientFlow")

@@ -221,7 +221,7 @@ def _describe_nonfinite_rows(mesh: Mesh | MeshBatch, values: Tensor, singular: s
     mask = nonfinite_points(values)
     if isinstance(mesh, MeshBatch):
         segments = mesh.segments()[0]
-        counts = scatter_sum(mask.long(), segments.owners, len(segments.counts))
+        counts = scatter_sum(mask.long(), segments.item_ids, len(segments.counts))
         item, *other_items = counts.movedim(-1, 0).nonzero().tolist()
         item_mask = mask[tuple(item[1:])].narrow(0, *segments.span(item[0]))
     else:

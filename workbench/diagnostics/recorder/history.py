@@ -197,7 +197,7 @@ def size_in_bytes(records: Collection[RecordedStep]) -> int:
     tensors = [tensor for record in records for tensor in (record.grad, *tensors_of(record.mesh))]
     for record in records:
         if isinstance(record.mesh, MeshBatch):
-            tensors += [segments.owners for segments in record.mesh.segments()]
+            tensors += [segments.item_ids for segments in record.mesh.segments()]
     return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor is not None}.values())
 
 

@@ -20,7 +20,7 @@ from workbench.diagnostics.recorder.history import (
     share_topologies,
 )
 from workbench.diagnostics.recorder.status import RunStatus
-from workbench.diagnostics.snapshots import copy_of, snapshot
+from workbench.diagnostics.snapshots import cpu_copy, snapshot
 from workbench.diagnostics.table import Table
 from workbench.mesh import MeshLike, as_mesh
 
@@ -234,7 +234,7 @@ class Recorder:
                 f"Recorder.log: these vertices have shape {tuple(verts.shape)}, but the watched ones "
                 f"{tuple(grad.shape)}. Log the mesh that you watch."
             )
-        grad = copy_of(grad.to_dense())
+        grad = cpu_copy(grad.to_dense())
         if scaler is None:
             return grad, None
         if loss_scale is None:

@@ -114,7 +114,7 @@ class _BatchLayout(NamedTuple):
     def count_boundary_edges(self, connectivity: Connectivity) -> Tensor:
         """The number of boundary edges (N,) of each item."""
         edges = connectivity.edges[connectivity.faces_per_edge == 1]
-        return self.vertices.owners[edges[:, 0]].bincount(minlength=len(self.vertices.counts))
+        return self.vertices.item_ids[edges[:, 0]].bincount(minlength=len(self.vertices.counts))
 
 
 def _repair(mesh: Mesh | MeshBatch, keys: list[str]) -> Repaired:
@@ -154,14 +154,14 @@ def _sort_by_item(mesh: EditableMesh) -> _BatchLayout:
     """Reorder the faces and vertices so that each item's are contiguous again, and return their layout."""
     if (mesh.face_map.diff() < 0).any():
         mesh.select_faces(mesh.face_map.argsort(stable=True))
-    face_batch = mesh.input.face_segments.owners[mesh.face_map]
-    vertex_batch = mesh.input.vertex_segments.owners[mesh.vertex_map]
+    face_batch = mesh.input.face_segments.item_ids[mesh.face_map]
+    vertex_batch = mesh.input.vertex_segments.item_ids[mesh.vertex_map]
     if (vertex_batch.diff() < 0).any():
         mesh.select_vertices(vertex_batch.argsort(stable=True))
     num_items = len(mesh.input.num_verts)
     num_verts = vertex_batch.bincount(minlength=num_items).tolist()
     num_faces = face_batch.bincount(minlength=num_items).tolist()
-    return _BatchLayout(Segments.of(num_verts, _CPU), Segments.of(num_faces, _CPU))
+    return _BatchLayout(Segments.from_counts(num_verts, _CPU), Segments.from_counts(num_faces, _CPU))
 
 
 def _packed_to_input_rows(mesh: Mesh | MeshBatch) -> tuple[Tensor, Tensor]:

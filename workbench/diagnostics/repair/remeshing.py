@@ -98,7 +98,7 @@ def _pseudorandom_face_ranks(mesh: EditableMesh) -> Tensor:
     Settling conflicts in a random order keeps the chains of edits that wait for each other short.
     """
     segments = mesh.input.face_segments
-    local_ids = mesh.face_ids - segments.offsets[segments.owners[mesh.face_ids]]
+    local_ids = mesh.face_ids - segments.offsets[segments.item_ids[mesh.face_ids]]
     hashes = (local_ids + 1) * HASH_MULTIPLIER
     return (hashes ^ (hashes >> 32)) * HASH_MULTIPLIER
 
