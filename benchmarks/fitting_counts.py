@@ -1,4 +1,4 @@
-"""What a warm fitting step dispatches and synchronizes for, counted on the tests' make-believe GPU.
+"""What a warm fitting step dispatches and synchronizes for, counted on the tests' fake GPU.
 
 On a GPU, a step on a small mesh costs its launches and synchronizations, not its arithmetic. The counts
 depend on shapes but not on values, so the kernels are not run: their results are zeros.
@@ -103,22 +103,22 @@ class OperatorLog(TorchDispatchMode):
 
 
 def _count_steps() -> dict[tuple[str, NanPolicy], Counts]:
-    from tests.cuda import remote  # Importing it registers the device.
+    from tests.cuda import fake_device  # Importing it registers the device.
 
     counts = {}
-    with _without_kernels() as launch, remote.attached(), wb.use_backend("cuda"):
+    with _without_kernels() as launch, fake_device.attached(), wb.use_backend("cuda"):
         for subject, policy in product(SUBJECTS, POLICIES):
-            step = fitting_step(subject, policy, remote.DEVICE)
+            step = fitting_step(subject, policy, fake_device.DEVICE)
             step()
             with OperatorLog() as outer:
                 step()
             launch.reset_mock()
-            remote.waits.clear()
+            fake_device.syncs.clear()
             with OperatorLog(inner=True) as inner:
                 step()
             operators = sum(not operator.is_view for operator in outer.operators)
             counts[subject, policy] = Counts(
-                operators, len(inner.operators) + launch.call_count, len(remote.waits)
+                operators, len(inner.operators) + launch.call_count, len(fake_device.syncs)
             )
     return counts
 
@@ -126,31 +126,31 @@ def _count_steps() -> dict[tuple[str, NanPolicy], Counts]:
 @contextmanager
 def _without_kernels() -> Iterator[Mock]:
     """The launch code runs as on a GPU, but its launches only go to the mock that this yields."""
-    from tests.cuda import remote
+    from tests.cuda import fake_device
     from workbench.dispatch import device_status
     from workbench.portable import graph
 
-    run_operator, launch = remote.run, Mock()
+    run_operator, launch = fake_device.run, Mock()
 
     def run_zeroed(operator: Any, args: Any, kwargs: Any) -> Any:
         result = run_operator(operator, args, kwargs)
-        if "empty" in operator.name() and isinstance(result, remote.Remote):
+        if "empty" in operator.name() and isinstance(result, fake_device.DeviceTensor):
             result.held.zero_()
         return result
 
     replacements = {
-        "tests.cuda.remote.run": run_zeroed,
+        "tests.cuda.fake_device.run": run_zeroed,
         "workbench.cuda.launch.Kernel.launch": launch,
         "workbench.cuda.launch.INTERPRETED": False,
-        "workbench.cuda.neighbors.processors": lambda _: _PROCESSORS,
-        "workbench.cuda.scan.processors": lambda _: _PROCESSORS,
+        "workbench.cuda.neighbors.num_processors": lambda _: _PROCESSORS,
+        "workbench.cuda.scan.num_processors": lambda _: _PROCESSORS,
         "workbench.dispatch.self_check.passes": lambda *_: True,
         # Edges have to be real, as their number is a shape. Only the first step derives them.
         "workbench.cuda.graph.mesh_edges": graph.mesh_edges,
         "workbench.cuda.graph.face_edges": graph.face_edges,
         "workbench.cuda.graph.adjacency": graph.adjacency,
     }
-    device_status.status(remote.DEVICE).launch_failure = None
+    device_status.status(fake_device.DEVICE).launch_failure = None
     with ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(patch(name, replacement))

@@ -127,7 +127,7 @@ def _as_on_a_gpu(kernels: Counter[str], watchdog: bool) -> Iterator[None]:
         (launch, "compute_capability", lambda: 90),
         (launch, "has_watchdog", lambda device: watchdog),
         *(
-            (import_module(f"workbench.cuda.{name}"), "processors", lambda device: _PROCESSORS)
+            (import_module(f"workbench.cuda.{name}"), "num_processors", lambda device: _PROCESSORS)
             for name in ("launch", "neighbors", "scan", "schedule")
         ),
     ]

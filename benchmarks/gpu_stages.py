@@ -28,7 +28,7 @@ _LAST_ROW_SECONDS = 60  # For the benchmarks to start, and to finish the row tha
 _BYTES_PER_WORKER = 2 << 30  # A CUDA context, and the tensors of the largest test.
 
 _LONGEST = ("test_searches.py", "test_operators.py", "test_fallback.py")  # Split in two, and started first.
-_NOTHING_ON_A_GPU = ("test_binaries.py", "test_watch.py", "test_coverage.py", "test_distributed.py")
+_NOTHING_ON_A_GPU = ("test_binaries.py", "test_sanitizer.py", "test_coverage.py", "test_distributed.py")
 
 
 class Stage(NamedTuple):

@@ -17,7 +17,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from tests.cuda.assembly import describe
+from tests.cuda.machine_code import describe
 from workbench.cuda import (
     closest,
     farthest,
@@ -28,9 +28,9 @@ from workbench.cuda import (
     probe,
     samples,
     scan,
-    shortlist,
     smoothing,
     surface,
+    top_k,
 )
 
 
@@ -64,7 +64,7 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         query, points = zeros(items, queries, dims, dtype=dtype), zeros(items, count, dims, dtype=dtype)
         cloud = query, mask(items, queries), points, mask(items, count)
         for k, method in itertools.product(ks, ("scan", "sorted walk", "table")):
-            if k <= {"scan": scan.LARGEST_K, "sorted walk": shortlist.LONGEST, "table": count}[method]:
+            if k <= {"scan": scan.MAX_K, "sorted walk": top_k.MAX_K, "table": count}[method]:
                 neighbors.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
         first_in_ball.first_in_ball(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
         for method in ("passes", "rounds"):
@@ -120,7 +120,7 @@ def main(target, scope):
     else:
         dtypes, all_dims, ks = [torch.float32, torch.float64], [3, 16], [16, 128, 512, 1024]
         other_dims, other_ks = [1, 2, 3, 5], [1, 32, 33, 129, 513, 1025, 4000]
-    probe._add_up.launch(1, 1, torch.zeros((), dtype=torch.int32))
+    probe._sum_lanes.launch(1, 1, torch.zeros((), dtype=torch.int32))
     ask_for_kernels(dtypes, all_dims, ks)
     late = True  # From here on, nothing should be new.
     ask_for_kernels(dtypes, other_dims, other_ks, odd=True)

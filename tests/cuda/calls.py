@@ -1,4 +1,4 @@
-"""Calls that must not wait for the device once they are warm, and calls that are known to."""
+"""Calls that must not synchronize once they are warm, and calls that are known to."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 import workbench as wb
 
-# What a check for waiting has to notice.
+# What a check for synchronization has to notice.
 CONTROLS = {
     "the default policy": lambda device: partial(wb.knn, *torch.rand(2, 4, 3, device=device), 1),
     "a copy to the host": lambda device: torch.rand(3, device=device).cpu,

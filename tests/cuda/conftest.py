@@ -9,32 +9,32 @@ from workbench.dispatch import backends, device_status, dispatcher
 
 # These are not for importing here: some need Triton, and some register a device for the whole process.
 collect_ignore = [
-    "assembly.py",
+    "machine_code.py",
     "binaries.py",
     "deferred_checks.py",
     "main_job.py",
-    "remote.py",
-    "unserved.py",
-    "watch.py",
+    "fake_device.py",
+    "without_triton.py",
+    "sanitizer.py",
 ]
 
 
 @pytest.fixture(autouse=True)
-def watch():
+def sanitizer():
     """In the interpreter, every test runs under the bounds and race checks."""
     if ON_GPU or not find_spec("triton"):
         yield None
         return
-    from tests.cuda.watch import watching
+    from tests.cuda.sanitizer import sanitizing
 
-    with watching() as watch:
-        yield watch
+    with sanitizing() as sanitizer:
+        yield sanitizer
 
 
 @pytest.fixture
 def gpu_shapes(monkeypatch):
     """Give programs as few queries in the interpreter as they have on a GPU. That is much slower."""
-    monkeypatch.setattr("workbench.cuda.launch.rows_per_program", lambda rows, on_a_gpu: on_a_gpu)
+    monkeypatch.setattr("workbench.cuda.launch.rows_per_program", lambda rows, on_gpu: on_gpu)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What becomes of the value checks on a make-believe device, where they cannot be made one by one.
+"""What becomes of the value checks on a fake device, where they cannot be made one by one.
 
     python -m tests.cuda.deferred_checks BACKEND
 
@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 import workbench as wb
-from tests.cuda import remote
+from tests.cuda import fake_device
 from tests.ops.shapes import crumpled, doubles, rand, tetrahedron, with_extra
 
 NAN, INF = torch.nan, torch.inf
@@ -212,20 +212,20 @@ def main(backend):
     bad, good, counts = bad_calls(), good_calls(), {}
     with wb.use_backend("portable"):
         errors = [error_of(*item) for item in bad]
-    with remote.interpreting(), remote.attached(), wb.use_backend(backend):
+    with fake_device.interpreting(), fake_device.attached(), wb.use_backend(backend):
         for item, error in zip(bad, errors, strict=True):
-            assert error_of(*moved(item, remote.DEVICE)) == error, error
-        check_propagation(remote.DEVICE)
-        check_a_bad_index_beyond_float32s_integers(remote.DEVICE)
-        check_extreme_scales(remote.DEVICE)
-        good = moved(good, remote.DEVICE)
-        points, lengths = moved((rand(2, 6, 3), torch.tensor([6, 4])), remote.DEVICE)
+            assert error_of(*moved(item, fake_device.DEVICE)) == error, error
+        check_propagation(fake_device.DEVICE)
+        check_a_bad_index_beyond_float32s_integers(fake_device.DEVICE)
+        check_extreme_scales(fake_device.DEVICE)
+        good = moved(good, fake_device.DEVICE)
+        points, lengths = moved((rand(2, 6, 3), torch.tensor([6, 4])), fake_device.DEVICE)
         good["PointIndex, knn"] = call(wb.PointIndex(points).knn, points, 1, query_lengths=lengths)
         for name, (function, args, options) in good.items():
             function(*args, **options)
-            remote.waits.clear()
+            fake_device.syncs.clear()
             function(*args, **options)
-            counts[name] = len(remote.waits)
+            counts[name] = len(fake_device.syncs)
     print(json.dumps(counts))
 
 

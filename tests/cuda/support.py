@@ -29,7 +29,7 @@ def lattice(*shape, side=6, dtype=torch.float32):
     return torch.randint(side, shape).to(dtype) / 7
 
 
-def assert_twins(ours, portable, *args, exact=True):
+def assert_matches_portable(ours, portable, *args, exact=True):
     """That a kernel on the device gives what `portable/` gives on the CPU."""
     actual, expected = moved(ours(*moved(args)), "cpu"), portable(*args)
     torch.testing.assert_close(actual, expected, equal_nan=True, **({"rtol": 0, "atol": 0} if exact else {}))
@@ -47,7 +47,7 @@ def assert_backends_agree(call, *args):
 
 
 @contextmanager
-def waiting_forbidden():
+def forbid_sync():
     torch.cuda.set_sync_debug_mode("error")
     try:
         yield

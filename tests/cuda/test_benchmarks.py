@@ -34,8 +34,8 @@ ROW = Row("work", 1, "peer", 2)
 
 
 @pytest.fixture
-def watch():
-    """Counting needs the true addresses, and other tests watch the kernels."""
+def sanitizer():
+    """Counting needs the true addresses, and other tests check the kernels' accesses."""
 
 
 @pytest.fixture
@@ -273,7 +273,7 @@ def test_only_separate_queries_are_sorted_and_only_a_watchdog_splits_the_walk():
         gpu_launches.count_launches(gpu_launches.CASES[name].prepare(), watchdog=watchdog).kernels
         for name, watchdog in (("self-query", False), ("knn", False), ("knn", True))
     )
-    assert separate - itself == {"_find_homes": 1}
+    assert separate - itself == {"_find_leaves": 1}
     assert separate["_walk"] == 1 < split["_walk"]
 
 

@@ -8,7 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from tests.cuda.support import DEVICE, assert_twins, both_dtypes, gpu_only, interpreter_only, lattice, moved
+from tests.cuda.support import (
+    DEVICE,
+    assert_matches_portable,
+    both_dtypes,
+    gpu_only,
+    interpreter_only,
+    lattice,
+    moved,
+)
 from workbench.portable.closest import closest_faces as brute_force
 
 pytest.importorskip("triton")
@@ -20,7 +28,7 @@ every_method = pytest.mark.parametrize("method", ["walk", "sorted walk"])
 
 def check(method, query, verts, faces, valid=None, offsets=None):
     ours, offsets = partial(closest.closest_faces_by, method), torch.tensor(offsets or [0, len(faces)])
-    return assert_twins(ours, brute_force, query, verts, faces, valid, offsets)
+    return assert_matches_portable(ours, brute_force, query, verts, faces, valid, offsets)
 
 
 def test_the_seven_regions_of_a_triangle():
@@ -75,7 +83,7 @@ def test_padding_and_omitted_queries_read_no_leaf(monkeypatch, gpu_shapes):
     query, mesh = torch.tensor([[[torch.nan, 0, 0], [0, 0, 0]]]), wb.examples.sphere(1)
     with wb.use_backend("cuda"):
         wb.closest_point(query[:, 1:] + 1, mesh)  # The self-check reads leaves.
-        monkeypatch.delattr(closest, "to_triangle")
+        monkeypatch.delattr(closest, "distance_to_triangle")
         found = wb.closest_point(query, mesh, query_lengths=[1], nan_policy="omit")
     assert found.face_idx.tolist() == [[-1, -1]]
 
@@ -83,8 +91,10 @@ def test_padding_and_omitted_queries_read_no_leaf(monkeypatch, gpu_shapes):
 @interpreter_only
 @pytest.mark.parametrize("collapsed", [False, True])
 def test_a_query_reads_few_of_the_leaves(collapsed, monkeypatch, gpu_shapes):
-    mesh, reads, to_triangle = wb.examples.sphere(4), [], closest.to_triangle
-    monkeypatch.setattr(closest, "to_triangle", lambda *args: reads.append(1) or to_triangle(*args))
+    mesh, reads, distance_to_triangle = wb.examples.sphere(4), [], closest.distance_to_triangle
+    monkeypatch.setattr(
+        closest, "distance_to_triangle", lambda *args: reads.append(1) or distance_to_triangle(*args)
+    )
     check("walk", torch.tensor([[[[0.3, 0.5, 0.9]]]]), mesh.verts[None] * (not collapsed), mesh.faces)
     assert 1 <= len(reads) <= (1 if collapsed else len(mesh.faces) // 32 // 20)
 

@@ -12,7 +12,7 @@ pytest.importorskip("triton")
 
 @interpreter_only
 @pytest.mark.parametrize("backend", ["portable", pytest.param("cuda", marks=pytest.mark.slow)])
-def test_every_operator_synchronizes_once_on_a_make_believe_device(backend):
+def test_every_operator_synchronizes_once_on_a_fake_device(backend):
     counts = json.loads(run_python("-m", "tests.cuda.deferred_checks", backend, interpret=True))
     assert {name.split(",")[0] for name in counts} == {op.name.split(",")[0] for op in OPERATORS}
     assert {name: count for name, count in counts.items() if count != 1} == {}

@@ -201,21 +201,21 @@ def test_a_ban_on_waiting_is_not_held_against_a_kernel(cuda, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "k"), [("scan", 12), ("scan", 33), ("walk", 12), ("sorted walk", 33), ("table", 12)]
 )
-def test_a_self_check_runs_every_kernel_of_its_method(cuda, watch, dtype, method, k):
+def test_a_self_check_runs_every_kernel_of_its_method(cuda, sanitizer, dtype, method, k):
     search, variant = kernels.search, Variant(dtype, 2, method, k)
     assert self_check.passes(search.check, search.portable, cuda.neighbors, variant, DEVICE)
     building = {"_sort_keys", "_halve_blocks", "_fill_leaves", "_join_boxes"}
     names = {
         "scan": {"_scan", "_merge"},
         "walk": {*building, "_walk"},
-        "sorted walk": {*building, "_find_homes", "_walk"},
-        "table": {"_tabulate", "_tally", "_collect"},
+        "sorted walk": {*building, "_find_leaves", "_walk"},
+        "table": {"_fill_table", "_count_keys", "_collect_keys"},
     }
-    assert watch is None or {name for name, _ in watch.launches} == names[method]
+    assert sanitizer is None or {name for name, _ in sanitizer.launches} == names[method]
 
 
 def test_a_self_check_has_as_many_slots_as_the_search_that_it_is_for(cuda):
-    depth_for = cuda.neighbors.shortlist.depth_for
+    depth_for = cuda.neighbors.top_k.depth_for
     points = torch.zeros((), device=DEVICE).expand(1, 10**6, 3)
     for k in (1, 32, 33, 128, 129, 512, 513, 1024):
         assert depth_for(cuda.neighbors.variant(points, points, k, True)[2]) == depth_for(k)

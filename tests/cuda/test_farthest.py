@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests import oracles
-from tests.cuda.support import DEVICE, assert_twins, gpu_only, interpreter_only, lattice, moved
+from tests.cuda.support import DEVICE, assert_matches_portable, gpu_only, interpreter_only, lattice, moved
 from workbench.portable.farthest import farthest_points as one_by_one
 
 pytest.importorskip("triton")
 
-from workbench.cuda import farthest, launch, rounds
+from workbench.cuda import farthest, farthest_rounds, launch
 
 every_method = pytest.mark.parametrize("method", ["passes", "rounds"])
 
 
 def check(method, points, valid, start, n):
     ours = partial(farthest.farthest_points_by, method)
-    return assert_twins(ours, one_by_one, points, valid, torch.tensor(start), n)
+    return assert_matches_portable(ours, one_by_one, points, valid, torch.tensor(start), n)
 
 
 @every_method
@@ -58,18 +58,18 @@ def test_a_round_stops_at_ties_with_points_that_are_not_listed(side):
 
 @pytest.mark.parametrize("scheduled", [0, 1])
 def test_picks_that_the_rounds_leave_are_made_one_by_one(scheduled, monkeypatch):
-    monkeypatch.setattr(rounds, "scheduled_rounds", lambda *_: scheduled)
+    monkeypatch.setattr(farthest_rounds, "scheduled_rounds", lambda *_: scheduled)
     check("rounds", lattice(1, 9000, 2, side=40), torch.arange(9000)[None] % 7 < 6, [0], 9)
 
 
 @interpreter_only
 @pytest.mark.parametrize(("method", "kernel"), [("passes", "_pick"), ("rounds", "_pick_singly")])
-def test_a_watchdog_divides_the_picks_among_launches(method, kernel, watch, monkeypatch):
+def test_a_watchdog_divides_the_picks_among_launches(method, kernel, sanitizer, monkeypatch):
     monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
     monkeypatch.setattr(launch, "WORK_PER_PROCESSOR", 3 * 50 * 11)
-    monkeypatch.setattr(rounds, "scheduled_rounds", lambda *_: 0)
+    monkeypatch.setattr(farthest_rounds, "scheduled_rounds", lambda *_: 0)
     check(method, torch.rand(1, 50, 3), None, [7], 11)
-    assert [name for name, _ in watch.launches].count(kernel) == 4
+    assert [name for name, _ in sanitizer.launches].count(kernel) == 4
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,13 @@
 import pytest
 import torch
 
-from tests.cuda.support import assert_backends_agree, assert_twins, both_dtypes, interpreter_only, lattice
+from tests.cuda.support import (
+    assert_backends_agree,
+    assert_matches_portable,
+    both_dtypes,
+    interpreter_only,
+    lattice,
+)
 from workbench.compat.ops import ball_query
 from workbench.portable import first_in_ball as portable
 
@@ -17,7 +23,7 @@ def test_points_on_the_boundary_masks_and_nan(dtype, dims, k):
     query_mask, valid = torch.rand(2, 11) < 0.8, torch.rand(2, 300) < 0.8
     query[~query_mask], points[~valid] = torch.nan, torch.nan
     limit = (torch.tensor(2, dtype=dtype) / 7).square().item()
-    idx = assert_twins(
+    idx = assert_matches_portable(
         first_in_ball.first_in_ball, portable.first_in_ball, query, query_mask, points, valid, k, limit
     )
     assert (idx[query_mask] >= 0).any()
@@ -31,13 +37,16 @@ def test_points_on_the_boundary_masks_and_nan(dtype, dims, k):
 def test_no_radius_and_an_infinite_one(limit, expected):
     points, query_mask = torch.arange(130.0).view(1, -1, 1), torch.ones(1, 2, dtype=torch.bool)
     args = points[:, -2:], query_mask, points, None, 3, limit
-    assert assert_twins(first_in_ball.first_in_ball, portable.first_in_ball, *args)[0, 1].tolist() == expected
+    assert (
+        assert_matches_portable(first_in_ball.first_in_ball, portable.first_in_ball, *args)[0, 1].tolist()
+        == expected
+    )
 
 
 @interpreter_only
-def test_the_scan_stops_at_the_tile_that_fills_the_ball(watch, monkeypatch):
-    accesses, access = [], watch.access
-    monkeypatch.setattr(watch, "access", lambda *args: accesses.append(args[-1]) or access(*args))
+def test_the_scan_stops_at_the_tile_that_fills_the_ball(sanitizer, monkeypatch):
+    accesses, access = [], sanitizer.access
+    monkeypatch.setattr(sanitizer, "access", lambda *args: accesses.append(args[-1]) or access(*args))
     points, query_mask = torch.zeros(1, 2000, 3), torch.ones(1, 1, dtype=torch.bool)
     idx = first_in_ball.first_in_ball(points[:, :1], query_mask, points, None, 130, 1.0)
     assert idx.flatten().tolist() == list(range(130))

@@ -15,7 +15,7 @@ MOST_OF_EVERYTHING = {"a Mesh": MOST_OPERATORS, "batched vertices": 160, "a Mesh
 
 
 @interpreter_only
-def test_operators_launches_and_synchronizations_on_a_make_believe_device():
+def test_operators_launches_and_synchronizations_on_a_fake_device():
     pytest.importorskip("triton")
     counts = fitting_counts.count_steps()
     assert set(counts) == set(product(MOST_OF_EVERYTHING, POLICIES))

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.cuda.support import assert_twins, both_dtypes, lattice, moved
+from tests.cuda.support import assert_matches_portable, both_dtypes, lattice, moved
 from workbench.portable import graph, surface
 from workbench.portable.normal_consistency import normal_consistency
 from workbench.portable.samples import place_samples
 
 pytest.importorskip("triton")
 
-from workbench.cuda import normal_consistency as cuda_bending
+from workbench.cuda import normal_consistency as cuda_consistency
 from workbench.cuda import samples as cuda_samples
 
 
@@ -27,7 +27,9 @@ def test_samples_of_several_meshes_one_of_them_empty(dtype, n):
     offsets, draws = torch.tensor([0, 20, 20, 60]), torch.rand(2, 3, n, 3, dtype=torch.float64)
     picked = surface.pick_faces(verts, faces, None, offsets, draws[..., 0])
     args = verts, faces, offsets, picked, draws
-    points, bary, _, corners = assert_twins(cuda_samples.place_samples, place_samples, *args, exact=False)
+    points, bary, _, corners = assert_matches_portable(
+        cuda_samples.place_samples, place_samples, *args, exact=False
+    )
     assert torch.equal(points[:, ::2], place_samples(*args)[0][:, ::2])
     assert bary[:, 1].isnan().all()
     assert (corners[:, 1] == -1).all()
@@ -40,8 +42,8 @@ def test_bending_with_flat_faces_and_a_nan_in_one_item(dtype):
     verts = torch.stack([verts, verts + 100, verts]) * 10
     verts[2, 7, 0] = torch.nan
     faces = torch.cat([mesh.faces, torch.tensor([[0, 162, 1], [0, 1, 163], [3, 3, 4], [5, 6, 5]])])
-    (costs, partners), gradient = assert_twins(
-        cuda_bending.normal_consistency, normal_consistency, verts, *sides_of(faces, 164), exact=False
+    (costs, partners), gradient = assert_matches_portable(
+        cuda_consistency.normal_consistency, normal_consistency, verts, *sides_of(faces, 164), exact=False
     )
     assert partners[:2].tolist() == [[3] * 320 + [0] * 4] * 2
     assert costs.isnan().any(-1).tolist() == gradient.isnan().any((-2, -1)).tolist() == [False, False, True]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.cuda.support import assert_twins
+from tests.cuda.support import assert_matches_portable
 from workbench.portable import graph as portable
 
 graph = pytest.importorskip("workbench.cuda.graph")
@@ -25,8 +25,8 @@ FACES = {
 @pytest.mark.parametrize("make", FACES.values(), ids=FACES)
 def test_edges_and_the_sides_along_them(make):
     faces, num_verts = make()
-    edges = assert_twins(graph.mesh_edges, portable.mesh_edges, faces, num_verts)
-    assert_twins(graph.face_edges, portable.face_edges, faces, edges, num_verts)
+    edges = assert_matches_portable(graph.mesh_edges, portable.mesh_edges, faces, num_verts)
+    assert_matches_portable(graph.face_edges, portable.face_edges, faces, edges, num_verts)
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def test_edges_and_the_sides_along_them(make):
 def test_adjacency_with_loops_repeats_and_lone_vertices(items, count, num_verts):
     edges = torch.randint(max(num_verts, 1), (items, count, 2))
     edges[:, ::4, 1] = edges[:, ::4, 0]
-    assert_twins(graph.adjacency, portable.adjacency, edges, num_verts)
+    assert_matches_portable(graph.adjacency, portable.adjacency, edges, num_verts)
 
 
 def test_adjacency_of_edges_that_a_batch_shares():
     edges = torch.randint(20, (2, 70)).T.expand(2, -1, -1)
-    assert_twins(graph.adjacency, portable.adjacency, edges, 20)
+    assert_matches_portable(graph.adjacency, portable.adjacency, edges, 20)

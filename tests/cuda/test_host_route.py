@@ -22,9 +22,9 @@ pytestmark = pytest.mark.usefixtures("new_gpu")
     ("size", "route"), [("small", "portable"), pytest.param("large", "host", marks=pytest.mark.slow)]
 )
 def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, route):
-    seen = json.loads(run_python("-m", "tests.cuda.unserved", size, interpret=True))
+    seen = json.loads(run_python("-m", "tests.cuda.without_triton", size, interpret=True))
     (message,) = seen["warnings"]
-    assert "do not run on remote devices" in message
+    assert "do not run on fake_device devices" in message
     assert "synchronizes" in message
     for kernel in kernels.registered():
         taken = seen["routes"][kernel.name]
@@ -33,7 +33,7 @@ def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, r
 
 @interpreter_only
 def test_nothing_is_copied_to_the_host_or_built_there_twice(cuda):
-    routes = json.loads(run_python("-m", "tests.cuda.unserved", "traffic", interpret=True))["routes"]
+    routes = json.loads(run_python("-m", "tests.cuda.without_triton", "traffic", interpret=True))["routes"]
     assert routes["laplacian"] == routes["farthest_points"] == ["host"]
 
 

@@ -36,7 +36,7 @@ def planned(monkeypatch, gpu_shapes):
 
     monkeypatch.setattr(launch.Kernel, "launch", record)
     for module in (launch, neighbors, scan, schedule):
-        monkeypatch.setattr(module, "processors", lambda device: 100)
+        monkeypatch.setattr(module, "num_processors", lambda device: 100)
     monkeypatch.setattr(launch, "has_watchdog", lambda device: True)
     monkeypatch.setattr(readback.Readback, "__init__", lambda self, tensor: None)
     monkeypatch.setattr(readback.Readback, "poll", lambda self: None)
@@ -51,7 +51,7 @@ def plan_search(items, queries, count, dims, k):
 
 def test_few_queries_with_a_large_k_spread_over_the_whole_device(planned):
     plan_search(16, 8, 200_000, 3, 4000)
-    assert [name for name, *_ in planned] == ["_tabulate", "_tally", "_collect"]
+    assert [name for name, *_ in planned] == ["_fill_table", "_count_keys", "_collect_keys"]
     assert min(programs for _, _, programs, _ in planned) > 100 * 100
 
 
@@ -66,7 +66,7 @@ def test_one_query_spreads_too(planned):
 def test_no_launch_of_a_scan_is_long(planned, items, queries, count, dims, k):
     """By a count of its own: 2^29 differences a multiprocessor, and 2^26 for one warp."""
     plan_search(items, queries, count, dims, k)
-    measuring = [programs for name, _, programs, _ in planned if name in ("_scan", "_tabulate")]
+    measuring = [programs for name, _, programs, _ in planned if name in ("_scan", "_fill_table")]
     per_program = items * queries * count * dims / sum(measuring)
     assert per_program <= 2**26
     assert max(measuring) * per_program <= 100 * 2**29
@@ -110,7 +110,7 @@ def test_without_a_watchdog_a_walk_is_one_launch(planned, monkeypatch):
 
 
 def test_no_grid_has_more_threads_than_rocm_can_count(planned):
-    probe._add_up.launch(9 << 20, 1, torch.empty(1, device="meta"))
+    probe._sum_lanes.launch(9 << 20, 1, torch.empty(1, device="meta"))
     starts, sizes = zip(*[launched[1:3] for launched in planned], strict=True)
     assert max(sizes) * 1024 < 2**32
     assert [0, *accumulate(sizes)] == [*starts, 9 << 20]
@@ -149,7 +149,7 @@ def test_results_beyond_two_billion_entries_land_in_place(method, monkeypatch, g
 
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(ValueError, match="must all be on"):
-        probe._add_up.launch(1, 1, torch.zeros(1, device=DEVICE), torch.zeros(1, device="meta"))
+        probe._sum_lanes.launch(1, 1, torch.zeros(1, device=DEVICE), torch.zeros(1, device="meta"))
 
 
 @interpreter_only

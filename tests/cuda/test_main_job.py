@@ -25,4 +25,4 @@ def test_in_an_emulator(shared_data, capability, monkeypatch):
         pytest.skip("the emulator (../shared/tools/ptx_emulator.py) is absent")
     monkeypatch.setenv("PYTHONPATH", str(tools), prepend=os.pathsep)
     instructions = json.loads(run_python("-m", "tests.cuda.main_job", capability, model, interpret=False))
-    assert set(instructions) >= {"_draw", "_pick", "_scan", "_walk", "_gather", "_closest"}
+    assert set(instructions) >= {"_draw_faces", "_pick", "_scan", "_walk", "_sum_neighbors", "_closest"}

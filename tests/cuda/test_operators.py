@@ -57,14 +57,14 @@ def test_ties_go_to_the_lower_index_in_ragged_clouds():
 
 
 @interpreter_only
-def test_the_backward_pass_of_smoothing_runs_the_kernel(watch):
+def test_the_backward_pass_of_smoothing_runs_the_kernel(sanitizer):
     mesh = wb.examples.sphere(0)
     mesh.verts.requires_grad_()
     with wb.use_backend("cuda"):
         loss = wb.taubin_smooth(mesh, steps=2).verts.square().sum()
-    watch.launches.clear()
+    sanitizer.launches.clear()
     loss.backward()
-    assert watch.launches == [("_gather", 1)] * 4
+    assert sanitizer.launches == [("_sum_neighbors", 1)] * 4
 
 
 @pytest.mark.slow

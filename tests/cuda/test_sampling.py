@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.cuda.support import assert_twins, both_dtypes, lattice, moved
+from tests.cuda.support import assert_matches_portable, both_dtypes, lattice, moved
 from workbench.portable import surface as portable_surface
 
 pytest.importorskip("triton")
@@ -13,7 +13,7 @@ from workbench.cuda import surface
 
 def check_faces(verts, faces, valid, offsets, draws):
     twins = surface.pick_faces, portable_surface.pick_faces
-    return assert_twins(*twins, verts, faces, valid, torch.tensor(offsets), draws)
+    return assert_matches_portable(*twins, verts, faces, valid, torch.tensor(offsets), draws)
 
 
 @both_dtypes

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.cuda.support import DEVICE, assert_twins, gpu_only, interpreter_only, moved, waiting_forbidden
+from tests.cuda.support import DEVICE, assert_matches_portable, forbid_sync, gpu_only, interpreter_only, moved
 from workbench.portable.closest import closest_faces
 from workbench.portable.farthest import farthest_points
 from workbench.portable.neighbors import search
@@ -25,43 +25,47 @@ QUERY = torch.tensor([[0.3, 0.5, 0.8], [0, 0, 0], [-0.6, 0.1, 0.8]])
 @pytest.fixture
 def one_query_to_a_launch(monkeypatch, gpu_shapes):
     monkeypatch.setattr(launch, "programs_per_launch", lambda device, work: 1)
-    monkeypatch.setattr(schedule, "_FEW_LAUNCHES", 0)
+    monkeypatch.setattr(schedule, "_MAX_SINGLE_PASS_LAUNCHES", 0)
     monkeypatch.setattr(schedule, "_FIRST_BUDGET", 16)
 
 
-def count(watch, kernel):
-    return [name for name, _ in watch.launches].count(kernel)
+def count(sanitizer, kernel):
+    return [name for name, _ in sanitizer.launches].count(kernel)
 
 
 @pytest.mark.parametrize(("arrives", "launches"), [(True, 3 + 1), (False, 3 + 3)])
-def test_only_a_hard_query_is_walked_again(one_query_to_a_launch, arrives, launches, monkeypatch, watch):
+def test_only_a_hard_query_is_walked_again(one_query_to_a_launch, arrives, launches, monkeypatch, sanitizer):
     if not arrives:
         monkeypatch.setattr(Readback, "poll", lambda self: None)
     points = torch.nn.functional.normalize(torch.randn(1, 1500, 3), dim=-1)
     args = QUERY[None], None, points, None, 2, False, torch.inf
-    assert_twins(lambda *args: neighbors.search_by("walk", *args), search, *args)
-    assert watch is None or count(watch, "_walk") == launches
+    assert_matches_portable(lambda *args: neighbors.search_by("walk", *args), search, *args)
+    assert sanitizer is None or count(sanitizer, "_walk") == launches
 
 
 @interpreter_only
-def test_a_budget_ends_a_walk_early(one_query_to_a_launch, monkeypatch, watch):
-    mesh, passes, to_triangle = wb.examples.sphere(4), [], closest.to_triangle
+def test_a_budget_ends_a_walk_early(one_query_to_a_launch, monkeypatch, sanitizer):
+    mesh, passes, distance_to_triangle = wb.examples.sphere(4), [], closest.distance_to_triangle
     monkeypatch.setattr(
-        closest, "to_triangle", lambda *a: passes.append(count(watch, "_closest")) or to_triangle(*a)
+        closest,
+        "distance_to_triangle",
+        lambda *a: passes.append(count(sanitizer, "_closest")) or distance_to_triangle(*a),
     )
     args = QUERY[None, None, 1:2], mesh.verts[None], mesh.faces, None, torch.tensor([0, len(mesh.faces)])
-    assert_twins(closest.closest_faces, closest_faces, *args)
+    assert_matches_portable(closest.closest_faces, closest_faces, *args)
     assert passes.count(1) <= 16
     assert passes.count(2) == len(mesh.faces) // 32
 
 
 @interpreter_only
 @pytest.mark.parametrize("valid", [50, 3])
-def test_picks_that_the_rounds_have_made_take_no_more_launches(valid, monkeypatch, watch):
+def test_picks_that_the_rounds_have_made_take_no_more_launches(valid, monkeypatch, sanitizer):
     monkeypatch.setattr(launch, "steps_per_program", lambda *_: 1)
     args = torch.rand(1, 50, 3), torch.arange(50)[None] < valid, torch.tensor([0]), 20
-    assert_twins(lambda *args: farthest.farthest_points_by("rounds", *args), farthest_points, *args)
-    assert count(watch, "_pick_singly") == 2
+    assert_matches_portable(
+        lambda *args: farthest.farthest_points_by("rounds", *args), farthest_points, *args
+    )
+    assert count(sanitizer, "_pick_singly") == 2
 
 
 @pytest.mark.parametrize("capturing", [False, True])
@@ -95,6 +99,6 @@ def test_full_sizes_under_a_watchdog_equal_the_cpu_and_do_not_synchronize(monkey
     on_device = query.to(DEVICE), mesh.to(DEVICE)
     with wb.use_backend("cuda"):
         call(*on_device)
-        with waiting_forbidden():
+        with forbid_sync():
             actual = call(*on_device)
     torch.testing.assert_close(moved(actual, "cpu"), call(query, mesh))

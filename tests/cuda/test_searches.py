@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests import oracles
-from tests.cuda.support import DEVICE, assert_twins, both_dtypes, gpu_only, lattice, moved
+from tests.cuda.support import DEVICE, assert_matches_portable, both_dtypes, gpu_only, lattice, moved
 from workbench.portable.neighbors import search as brute_force
 
 pytest.importorskip("triton")
@@ -27,7 +27,7 @@ def _select_from_short_rows_too(monkeypatch):
 
 def check(method, query, points, k, *, query_mask=None, valid=None, cityblock=False, limit=torch.inf):
     search = partial(neighbors.search_by, method)
-    return assert_twins(search, brute_force, query, query_mask, points, valid, k, cityblock, limit)
+    return assert_matches_portable(search, brute_force, query, query_mask, points, valid, k, cityblock, limit)
 
 
 @every_method
@@ -89,7 +89,7 @@ def test_strided_and_broadcast_arguments(method):
 
 @every_method
 def test_a_huge_cloud_is_searched_in_slices(method, monkeypatch):
-    monkeypatch.setattr(neighbors, "_SLICE", 40)
+    monkeypatch.setattr(neighbors, "_SLICE_SIZE", 40)
     points = lattice(2, 83, 3, side=3)
     points[:, ::2] *= 1e30
     check(method, lattice(2, 4, 3), points, 3, valid=torch.rand(2, 83) > 0.2)
@@ -112,10 +112,10 @@ def test_scratch_memory_is_bounded_by_taking_queries_in_turn(method, scratch, mo
         pytest.param(torch.float64, 33, 2, marks=pytest.mark.slow),
     ],
 )
-def test_few_queries_share_out_the_cloud(dtype, k, parts, watch, gpu_shapes):
+def test_few_queries_share_out_the_cloud(dtype, k, parts, sanitizer, gpu_shapes):
     valid = torch.arange(4300) >= torch.tensor([[0], [4298]])
     check("scan", lattice(2, 1, 3, dtype=dtype), lattice(2, 4300, 3, dtype=dtype), k, valid=valid)
-    assert watch is None or watch.launches == [("_scan", 2 * parts), ("_merge", 2)]
+    assert sanitizer is None or sanitizer.launches == [("_scan", 2 * parts), ("_merge", 2)]
 
 
 @pytest.mark.parametrize("k", [1, 1000, 4000])
@@ -154,17 +154,17 @@ def test_the_choice_of_method(queries, count, dims, k, indexed, method):
 
 
 @pytest.mark.parametrize("method", ["walk", "sorted walk"])
-def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, watch):
+def test_a_warp_takes_a_run_of_queries(method, monkeypatch, gpu_shapes, sanitizer):
     monkeypatch.setattr(schedule, "_run_length", lambda *_: 3)
     check(method, lattice(2, 4, 3), lattice(2, 70, 3), 2, query_mask=torch.rand(2, 4) > 0.3)
-    assert watch is None or watch.launches[-1] == ("_walk", 4)
+    assert sanitizer is None or sanitizer.launches[-1] == ("_walk", 4)
 
 
 @pytest.mark.parametrize("indexed", [False, True])
 def test_a_cloud_that_queries_itself_needs_no_sorting(indexed, monkeypatch):
     """Nor is a point left out of the tree's order because it is left out of the tree."""
-    monkeypatch.delattr(traversal, "in_tree_order")
-    monkeypatch.setattr(neighbors, "_FEWEST_TREE_POINTS", 0)
+    monkeypatch.delattr(traversal, "sort_queries")
+    monkeypatch.setattr(neighbors, "_MIN_TREE_POINTS", 0)
     points, valid = lattice(2, 100, 3), torch.rand(2, 100) > 0.3
     cloud = moved((points, valid))
     index = neighbors.build_index(*cloud) if indexed else None

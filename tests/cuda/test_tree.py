@@ -8,7 +8,7 @@ from tests.cuda.support import moved
 pytest.importorskip("triton")
 
 from workbench.cuda import traversal, tree
-from workbench.cuda.shortlist import NOBODY
+from workbench.cuda.top_k import NO_INDEX
 
 
 def build(*args):
@@ -20,7 +20,7 @@ def test_each_valid_point_is_held_once_in_tight_boxes(count):
     points, valid = torch.randn(2, count, 3), torch.rand(2, count) > 0.2
     points[~valid] = torch.nan
     for item, (coords, ids, boxes, lowest, order) in enumerate(zip(*build(points, valid), strict=True)):
-        held = ids != NOBODY.value
+        held = ids != NO_INDEX.value
         assert ids[held].sort().values.tolist() == valid[item].nonzero()[:, 0].tolist()
         assert order[:count].sort().values.tolist() == list(range(count))
         assert torch.equal(coords.mT[held], points[item, ids[held]])
@@ -52,6 +52,6 @@ def test_packed_clouds_keep_their_own_ranges():
 
 def test_queries_in_tree_order_follow_one_another_closely():
     points, query = moved((torch.rand(1, 4096, 3), torch.rand(1, 2000, 3)))
-    order = traversal.in_tree_order(query, tree.build(points, None))[0]
+    order = traversal.sort_queries(query, tree.build(points, None))[0]
     assert order.sort().values.tolist() == list(range(2000))
     assert query[0, order].diff(dim=0).norm(dim=1).mean() < 0.3 * query[0].diff(dim=0).norm(dim=1).mean()

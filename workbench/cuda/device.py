@@ -1,4 +1,4 @@
-"""What the launch code needs to know about a GPU."""
+"""The properties of a GPU that decide how kernels are launched."""
 
 import ctypes
 import sys
@@ -11,7 +11,8 @@ _HEADLESS_AMD = ("gfx908", "gfx90a", "gfx94", "gfx95")  # The Instinct cards, wh
 
 
 @cache
-def processors(device: torch.device) -> int:
+def num_processors(device: torch.device) -> int:
+    """The number of streaming multiprocessors, or 1 in the interpreter."""
     return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
 
 
@@ -19,7 +20,7 @@ def processors(device: torch.device) -> int:
 def has_watchdog(device: torch.device) -> bool:
     """Whether the system may kill a kernel that runs for seconds, as it does on a GPU that drives a display.
 
-    torch does not tell, so NVIDIA's driver is asked. Where there is no answer, the safe one is yes.
+    torch does not report this, so NVIDIA's driver is queried. If that fails, the safe answer is yes.
     """
     if device.type != "cuda":
         return False
@@ -29,8 +30,8 @@ def has_watchdog(device: torch.device) -> bool:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return True
-    handle, limited = ctypes.c_int(), ctypes.c_int()
+    handle, has_timeout = ctypes.c_int(), ctypes.c_int()
     failed = driver.cuDeviceGet(ctypes.byref(handle), device.index or 0) or driver.cuDeviceGetAttribute(
-        ctypes.byref(limited), _KERNEL_EXEC_TIMEOUT, handle
+        ctypes.byref(has_timeout), _KERNEL_EXEC_TIMEOUT, handle
     )
-    return bool(failed or limited.value)
+    return bool(failed or has_timeout.value)

@@ -19,8 +19,8 @@ def fixed_dims(points: Tensor) -> int:
     return 3 if points.shape[-1] == 3 else 0
 
 
-def for_scanning(points: Tensor) -> Tensor:
-    """(N, P, D) laid out so that a warp reads whole cache lines: in place for 3 axes, else axis by axis."""
+def scan_layout(points: Tensor) -> Tensor:
+    """Points (N, P, D) laid out so that a warp reads whole cache lines: (N, P, 3), or else (N, D, P)."""
     return (points if fixed_dims(points) else points.mT).contiguous()
 
 
@@ -43,7 +43,7 @@ def as_keys(dists: tl.tensor) -> tl.tensor:
 @triton.jit
 def point_distances(
     query: tl.tensor,
-    asking: tl.tensor,
+    is_active: tl.tensor,
     coords: tl.tensor,
     present: tl.tensor,
     axis_stride: tl.tensor,
@@ -51,10 +51,10 @@ def point_distances(
     cityblock: tl.tensor,
 ) -> tl.tensor:
     """Distances between queries and points, as pointers to their first coordinates with a mask for each."""
-    total = tl.where(asking & present, 0, 0).to(coords.dtype.element_ty)
+    total = tl.where(is_active & present, 0, 0).to(coords.dtype.element_ty)
     for _ in range(dims):
-        gap = tl.load(query, asking, 0) - tl.load(coords, present, 0)
-        total += tl.abs(tl.where(cityblock != 0, gap, gap * gap))
+        difference = tl.load(query, is_active, 0) - tl.load(coords, present, 0)
+        total += tl.abs(tl.where(cityblock != 0, difference, difference * difference))
         query += 1
         coords += axis_stride
     return total
@@ -63,7 +63,7 @@ def point_distances(
 @triton.jit
 def tile_distances(
     query: tl.tensor,
-    asking: tl.tensor,
+    is_active: tl.tensor,
     cloud: tl.tensor,
     start: tl.tensor,
     lanes: tl.tensor,
@@ -72,12 +72,12 @@ def tile_distances(
     cityblock: tl.tensor,
     DIMS: tl.constexpr,
 ) -> tl.tuple:
-    """`point_distances` to points `start + lanes` of a cloud laid out `for_scanning`, and which exist."""
+    """`point_distances` to the points `start + lanes` of a cloud in `scan_layout`, and which exist."""
     present, steps = lanes < tl.minimum(count - start, lanes.numel).to(tl.int32), lanes.to(tl.int64)
     if DIMS:
         total = point_distances(
-            query, asking, cloud + start * DIMS + steps * DIMS, present, 1, DIMS, cityblock
+            query, is_active, cloud + start * DIMS + steps * DIMS, present, 1, DIMS, cityblock
         )
     else:
-        total = point_distances(query, asking, cloud + start + steps, present, count, dims, cityblock)
+        total = point_distances(query, is_active, cloud + start + steps, present, count, dims, cityblock)
     return total, present

@@ -5,8 +5,8 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.cuda import launch
-from workbench.cuda.distances import as_keys, fixed_dims, for_scanning, limit_key, tile_distances
-from workbench.cuda.launch import Kernel, ceil_div, cost, optional, program_number, selected
+from workbench.cuda.distances import as_keys, fixed_dims, limit_key, scan_layout, tile_distances
+from workbench.cuda.launch import Kernel, ceil_div, cost, load_mask, program_index, tensor_or_null
 
 MAX_SCAN_PER_NEIGHBOR = 4096  # See `portable.first_in_ball`.
 
@@ -23,8 +23,8 @@ def first_in_ball(
     _fill_balls.launch(
         items * ceil_div(queries, rows),
         rows * count * (cost(points, dims) + 8),
-        *(query.contiguous(), query_mask.contiguous(), for_scanning(points)),
-        *(optional(valid, torch.bool, query.device), idx),
+        *(query.contiguous(), query_mask.contiguous(), scan_layout(points)),
+        *(tensor_or_null(valid, torch.bool, query.device), idx),
         *(queries, count, dims, k, limit_key(limit, query.dtype)),
         DIMS=fixed_dims(points),
         ROWS=rows,
@@ -34,7 +34,7 @@ def first_in_ball(
 
 @Kernel
 def _fill_balls(
-    first: tl.int64,
+    first_program: tl.int64,
     query: tl.tensor,
     query_mask: tl.tensor,
     points: tl.tensor,
@@ -52,16 +52,16 @@ def _fill_balls(
 
     A running count across the lanes gives each point inside a ball its slot in `idx` (N, Q, k).
     """
-    program, groups = program_number(first), tl.cdiv(queries, ROWS)
-    item, own = program // groups, program % groups * ROWS + tl.arange(0, ROWS)[:, None]
-    rows, lanes = item * queries + own, tl.arange(0, _TILE)[None, :]
-    active = selected(query_mask, rows, own < queries)
+    program, groups = program_index(first_program), tl.cdiv(queries, ROWS)
+    item, local_rows = program // groups, program % groups * ROWS + tl.arange(0, ROWS)[:, None]
+    rows, lanes = item * queries + local_rows, tl.arange(0, _TILE)[None, :]
+    is_active = load_mask(query_mask, rows, local_rows < queries)
     centers, cloud = query + rows * dims, points + item * count * dims
-    found, start = tl.where(active, 0, k), tl.zeros((), tl.int64)
-    while (start < count) & (tl.min(found) < k):
-        dists, present = tile_distances(centers, active, cloud, start, lanes, count, dims, 0, DIMS)
-        inside = selected(valid, item * count + start + lanes, present) & (as_keys(dists) <= limit)
-        slots = found + tl.cumsum(inside.to(tl.int32), 1) - 1
-        tl.store(idx + rows * k + slots, start + lanes, inside & (slots < k))
-        found += tl.sum(inside.to(tl.int32), 1)[:, None]
+    num_found, start = tl.where(is_active, 0, k), tl.zeros((), tl.int64)
+    while (start < count) & (tl.min(num_found) < k):
+        dists, present = tile_distances(centers, is_active, cloud, start, lanes, count, dims, 0, DIMS)
+        in_ball = load_mask(valid, item * count + start + lanes, present) & (as_keys(dists) <= limit)
+        slots = num_found + tl.cumsum(in_ball.to(tl.int32), 1) - 1
+        tl.store(idx + rows * k + slots, start + lanes, in_ball & (slots < k))
+        num_found += tl.sum(in_ball.to(tl.int32), 1)[:, None]
         start += _TILE

@@ -1,4 +1,4 @@
-"""Learning a few values from the device without synchronizing."""
+"""Reads a few values from the device without synchronizing."""
 
 from typing import Any
 
@@ -7,24 +7,24 @@ from torch import Tensor
 
 
 class Readback:
-    """A small tensor on its way to the host, which may only ever be used to leave out needless launches.
+    """An asynchronous copy of a small tensor to the host. Its only use is to skip unneeded launches.
 
-    While a CUDA graph is captured it never arrives, since a replay may need every launch.
+    While a CUDA graph is captured the copy never completes, since a replay may need every launch.
     """
 
     def __init__(self, tensor: Tensor) -> None:
         self._values: Any = None
-        self._arrival: torch.cuda.Event | None = None
+        self._event: torch.cuda.Event | None = None
         if not tensor.is_cuda:
             self._values = tensor.cpu().tolist()
             return
         with torch.cuda.device(tensor.device):
             if not torch.cuda.is_current_stream_capturing():
                 self._copy = tensor.to("cpu", non_blocking=True)
-                self._arrival = torch.cuda.current_stream().record_event()
+                self._event = torch.cuda.current_stream().record_event()
 
     def poll(self) -> Any:
-        """`tensor.tolist()`, or None if the device has not got that far."""
-        if self._arrival is not None and self._arrival.query():
-            self._values, self._arrival = self._copy.tolist(), None
+        """`tensor.tolist()`, or None if the copy has not completed yet."""
+        if self._event is not None and self._event.query():
+            self._values, self._event = self._copy.tolist(), None
         return self._values

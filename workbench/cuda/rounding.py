@@ -10,5 +10,5 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def root(a: tl.tensor) -> tl.tensor:
+def sqrt(a: tl.tensor) -> tl.tensor:
     return tl.sqrt_rn(a) if a.dtype == tl.float32 else tl.sqrt(a)

@@ -5,16 +5,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.cuda.launch import Kernel, ceil_div, clamped, program_number
+from workbench.cuda.launch import Kernel, ceil_div, clamp_index, program_index
 from workbench.cuda.vectors import (
     cross,
-    divided,
+    divide_vector,
     load_triangle,
     load_vector,
-    minus,
     norm,
     store_vector,
-    widened,
+    subtract,
+    to_float64,
 )
 
 _BLOCK = tl.constexpr(128)
@@ -27,7 +27,7 @@ def place_samples(
     """See `portable.samples.place_samples`."""
     points, bary, normals = (verts.new_empty(draws.shape) for _ in range(3))
     corners, n = torch.empty_like(points, dtype=torch.int64), picked.shape[-1]
-    _place.launch(
+    _place_samples.launch(
         picked.numel() // n * ceil_div(n, _BLOCK.value),
         _WORK,
         *(part.contiguous() for part in (verts, faces, offsets, picked, draws.double())),
@@ -38,8 +38,8 @@ def place_samples(
 
 
 @Kernel
-def _place(
-    first: tl.int64,
+def _place_samples(
+    first_program: tl.int64,
     verts: tl.tensor,
     faces: tl.tensor,
     offsets: tl.tensor,
@@ -54,30 +54,43 @@ def _place(
     meshes: tl.int64,
     n: tl.int64,
 ) -> None:
-    """A lane places one sample. A block stays within one of the N * S rows of `picked`."""
-    program, blocks = program_number(first), tl.cdiv(n, _BLOCK)
-    row, column = program // blocks, program % blocks * _BLOCK + tl.arange(0, _BLOCK)
-    inside, at = column < n, (row * n + column) * 3
-    local = tl.load(picked + row * n + column, inside, -1)
-    found, cloud = local >= 0, verts + row // meshes * num_verts * 3
-    face = load_vector(faces + clamped(tl.load(offsets + row % meshes) + local, num_faces) * 3, found)
-    a, b, c = load_triangle(cloud, num_verts, face, found)
+    """Each lane turns one face of `picked` (N, S, n) and two `draws` into a row of the outputs (N, S, n, 3).
 
-    u = tl.load(draws + at + 1, inside, 0).to(verts.dtype.element_ty)
-    v = tl.load(draws + at + 2, inside, 0).to(verts.dtype.element_ty)
+    A block stays within one of the N * S rows. A sample without a face gets NaN, and -1 for its corners.
+    """
+    program, blocks = program_index(first_program), tl.cdiv(n, _BLOCK)
+    row, column = program // blocks, program % blocks * _BLOCK + tl.arange(0, _BLOCK)
+    in_bounds, offset = column < n, (row * n + column) * 3
+    local_face = tl.load(picked + row * n + column, in_bounds, -1)
+    has_face, cloud = local_face >= 0, verts + row // meshes * num_verts * 3
+    face = load_vector(
+        faces + clamp_index(tl.load(offsets + row % meshes) + local_face, num_faces) * 3, has_face
+    )
+    a, b, c = load_triangle(cloud, num_verts, face, has_face)
+
+    u = tl.load(draws + offset + 1, in_bounds, 0).to(verts.dtype.element_ty)
+    v = tl.load(draws + offset + 2, in_bounds, 0).to(verts.dtype.element_ty)
     rest = 1 - u - v
     u, v = tl.where(rest < 0, 1 - u, u), tl.where(rest < 0, 1 - v, v)
-    ab, ac = minus(b, a), minus(c, a)
+    ab, ac = subtract(b, a), subtract(c, a)
     point = a[0] + (u * ab[0] + v * ac[0]), a[1] + (u * ab[1] + v * ac[1]), a[2] + (u * ab[2] + v * ac[2])
     # The face was drawn by this very product, so its square is neither 0 nor infinite.
-    normal = cross(minus(widened(b), widened(a)), minus(widened(c), widened(a)))
+    normal = cross(subtract(to_float64(b), to_float64(a)), subtract(to_float64(c), to_float64(a)))
 
-    store_vector(points + at, _or_else(point, found, float("nan")), inside)
-    store_vector(bary + at, _or_else((tl.abs(rest), u, v), found, float("nan")), inside)
-    store_vector(normals + at, _or_else(divided(normal, norm(normal)), found, float("nan")), inside)
-    store_vector(corners + at, _or_else(face, found, -1), inside)
+    store_vector(points + offset, _fill_missing(point, has_face, float("nan")), in_bounds)
+    store_vector(bary + offset, _fill_missing((tl.abs(rest), u, v), has_face, float("nan")), in_bounds)
+    store_vector(
+        normals + offset,
+        _fill_missing(divide_vector(normal, norm(normal)), has_face, float("nan")),
+        in_bounds,
+    )
+    store_vector(corners + offset, _fill_missing(face, has_face, -1), in_bounds)
 
 
 @triton.jit
-def _or_else(a: tl.tuple, found: tl.tensor, FILLER: tl.constexpr) -> tl.tuple:
-    return tl.where(found, a[0], FILLER), tl.where(found, a[1], FILLER), tl.where(found, a[2], FILLER)
+def _fill_missing(a: tl.tuple, has_face: tl.tensor, FILLER: tl.constexpr) -> tl.tuple:
+    return (
+        tl.where(has_face, a[0], FILLER),
+        tl.where(has_face, a[1], FILLER),
+        tl.where(has_face, a[2], FILLER),
+    )

@@ -1,4 +1,4 @@
-"""Faces drawn in proportion to their area."""
+"""Draws faces in proportion to their area. The weights are integers, so their sums are exact in any order."""
 
 import torch
 import triton
@@ -6,8 +6,8 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.checks import flatness
-from workbench.cuda.launch import Kernel, ceil_div, clamped, optional, program_number, selected
-from workbench.cuda.vectors import cross, dot, has_area, load_vector, minus, widened
+from workbench.cuda.launch import Kernel, ceil_div, clamp_index, load_mask, program_index, tensor_or_null
+from workbench.cuda.vectors import cross, dot, has_area, load_vector, subtract, to_float64
 
 _BLOCK = tl.constexpr(256)
 _WORK = 1024 * _BLOCK.value  # Some float64 arithmetic and a binary search for each lane.
@@ -17,21 +17,23 @@ def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tens
     """See `portable.surface.pick_faces`."""
     (batch, meshes, n), count, offsets = draws.shape, len(faces), offsets.contiguous()
     areas = verts.new_empty((batch, count), dtype=torch.float64)
-    largest = faces.new_zeros((batch, meshes), dtype=torch.int64)
+    max_area_bits = faces.new_zeros((batch, meshes), dtype=torch.int64)
     programs = batch * ceil_div(count, _BLOCK.value)
-    _measure.launch(
+    _face_areas.launch(
         programs,
         _WORK,
-        *(verts.contiguous(), faces.contiguous(), optional(valid, torch.bool, verts.device), offsets),
-        *(areas, largest, verts.shape[1], count, meshes),
+        *(verts.contiguous(), faces.contiguous(), tensor_or_null(valid, torch.bool, verts.device), offsets),
+        *(areas, max_area_bits, verts.shape[1], count, meshes),
         FLATNESS=flatness(verts.dtype),
         warps=8,
     )
     weights = torch.empty_like(areas, dtype=torch.int64)
     scale = 1 << 62 - count.bit_length()
-    _weigh.launch(programs, _WORK, areas, largest, offsets, weights, count, meshes, scale, warps=8)
+    _integer_weights.launch(
+        programs, _WORK, areas, max_area_bits, offsets, weights, count, meshes, scale, warps=8
+    )
     picked = weights.new_empty(draws.shape)
-    _draw.launch(
+    _draw_faces.launch(
         batch * meshes * ceil_div(n, _BLOCK.value),
         _WORK,
         *(weights.cumsum(1), offsets, draws.double().contiguous(), picked, count, meshes, n),
@@ -41,59 +43,61 @@ def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tens
 
 
 @Kernel
-def _measure(
-    first: tl.int64,
+def _face_areas(
+    first_program: tl.int64,
     verts: tl.tensor,
     faces: tl.tensor,
     valid: tl.tensor,
     offsets: tl.tensor,
     areas: tl.tensor,
-    largest: tl.tensor,
+    max_area_bits: tl.tensor,
     num_verts: tl.int64,
     count: tl.int64,
     meshes: tl.int64,
     FLATNESS: tl.constexpr,
 ) -> None:
-    """Twice each face's area, and the bits of each mesh's largest. A maximum is the same in any order."""
-    item, rows = _block_of(program_number(first), count)
-    using, positions = selected(valid, item * count + rows, rows < count), verts + item * num_verts * 3
-    a = _corner(positions, faces + rows * 3, using, num_verts)
-    ab = minus(_corner(positions, faces + rows * 3 + 1, using, num_verts), a)
-    ac = minus(_corner(positions, faces + rows * 3 + 2, using, num_verts), a)
+    """Write twice each face's area to `areas` (N, F), and each mesh's maximum to `max_area_bits` (N, S)."""
+    item, rows = _program_block(program_index(first_program), count)
+    is_used, positions = load_mask(valid, item * count + rows, rows < count), verts + item * num_verts * 3
+    a = _load_corner(positions, faces + rows * 3, is_used, num_verts)
+    ab = subtract(_load_corner(positions, faces + rows * 3 + 1, is_used, num_verts), a)
+    ac = subtract(_load_corner(positions, faces + rows * 3 + 2, is_used, num_verts), a)
     normal = cross(ab, ac)
     squared = dot(normal, normal)
     area = tl.where(has_area(squared, ab, ac, FLATNESS), tl.sqrt(squared), 0)
     tl.store(areas + item * count + rows, area, rows < count)
 
     # Most blocks lie within one mesh, and need a single atomic operation.
-    bits, owners = area.to(tl.int64, bitcast=True), _owners(offsets, meshes, rows)
-    leading, row = tl.min(owners, 0), largest + item * meshes
-    tl.atomic_max(row + leading, tl.max(tl.where(owners == leading, bits, 0), 0), sem="relaxed")
-    tl.atomic_max(row + owners, bits, using & (owners != leading), sem="relaxed")
+    bits, mesh_ids = area.to(tl.int64, bitcast=True), _mesh_of_face(offsets, meshes, rows)
+    first_mesh, row = tl.min(mesh_ids, 0), max_area_bits + item * meshes
+    tl.atomic_max(row + first_mesh, tl.max(tl.where(mesh_ids == first_mesh, bits, 0), 0), sem="relaxed")
+    tl.atomic_max(row + mesh_ids, bits, is_used & (mesh_ids != first_mesh), sem="relaxed")
 
 
 @Kernel
-def _weigh(
-    first: tl.int64,
+def _integer_weights(
+    first_program: tl.int64,
     areas: tl.tensor,
-    largest: tl.tensor,
+    max_area_bits: tl.tensor,
     offsets: tl.tensor,
     weights: tl.tensor,
     count: tl.int64,
     meshes: tl.int64,
     scale: tl.int64,
 ) -> None:
-    """Integer weights, `scale` for a mesh's largest face."""
-    item, rows = _block_of(program_number(first), count)
+    """Write `weights` (N, F), in proportion to the areas, with `scale` for a mesh's largest face."""
+    item, rows = _program_block(program_index(first_program), count)
     area = tl.load(areas + item * count + rows, rows < count, 0)
-    most = tl.load(largest + item * meshes + _owners(offsets, meshes, rows)).to(tl.float64, bitcast=True)
-    share = tl.where((most > 0) & (most < float("inf")), area / most, 0)
-    tl.store(weights + item * count + rows, (share * scale.to(tl.float64)).to(tl.int64), rows < count)
+    max_area = tl.load(max_area_bits + item * meshes + _mesh_of_face(offsets, meshes, rows)).to(
+        tl.float64, bitcast=True
+    )
+    fraction = tl.where((max_area > 0) & (max_area < float("inf")), area / max_area, 0)
+    tl.store(weights + item * count + rows, (fraction * scale.to(tl.float64)).to(tl.int64), rows < count)
 
 
 @Kernel
-def _draw(
-    first: tl.int64,
+def _draw_faces(
+    first_program: tl.int64,
     totals: tl.tensor,
     offsets: tl.tensor,
     draws: tl.tensor,
@@ -102,34 +106,34 @@ def _draw(
     meshes: tl.int64,
     n: tl.int64,
 ) -> None:
-    """Each lane finds one draw among its mesh's part of the running `totals` (N, F)."""
-    row, samples = _block_of(program_number(first), n)
-    running = totals + row // meshes * count
-    start = clamped(tl.load(offsets + row % meshes), count + 1)
-    stop = clamped(tl.load(offsets + row % meshes + 1), count + 1)
-    before = tl.load(running + start - 1, start > 0, 0)
-    total = tl.load(running + stop - 1, stop > 0, 0) - before
+    """Each lane finds one of the `draws` (N, S, n) in its mesh's part of the cumulative `totals` (N, F)."""
+    row, samples = _program_block(program_index(first_program), n)
+    item_totals = totals + row // meshes * count
+    start = clamp_index(tl.load(offsets + row % meshes), count + 1)
+    stop = clamp_index(tl.load(offsets + row % meshes + 1), count + 1)
+    before = tl.load(item_totals + start - 1, start > 0, 0)
+    total = tl.load(item_totals + stop - 1, stop > 0, 0) - before
     along = tl.load(draws + row * n + samples, samples < n, 0) * total.to(tl.float64)
     targets = before + tl.minimum(along.to(tl.int64), total - 1)
-    face = _count_at_most(running + start, stop - start - 1, targets)
+    face = _count_at_most(item_totals + start, stop - start - 1, targets)
     tl.store(picked + row * n + samples, tl.where(total > 0, face, -1), samples < n)
 
 
 @triton.jit
-def _block_of(program: tl.tensor, width: tl.tensor) -> tl.tuple:
+def _program_block(program: tl.tensor, width: tl.tensor) -> tl.tuple:
     """A program's row, and its block of the row's `width` columns."""
     blocks = tl.cdiv(width, _BLOCK)
     return program // blocks, program % blocks * _BLOCK + tl.arange(0, _BLOCK)
 
 
 @triton.jit
-def _owners(offsets: tl.tensor, meshes: tl.tensor, rows: tl.tensor) -> tl.tensor:
+def _mesh_of_face(offsets: tl.tensor, meshes: tl.tensor, rows: tl.tensor) -> tl.tensor:
     return _count_at_most(offsets + 1, meshes - 1, rows)
 
 
 @triton.jit
 def _count_at_most(ascending: tl.tensor, length: tl.tensor, targets: tl.tensor) -> tl.tensor:
-    """A binary search whose steps depend on the length alone."""
+    """How many values are at most each target, by a binary search whose steps depend only on `length`."""
     counts = tl.zeros(targets.shape, tl.int64)
     while length > 0:
         half = (length + 1) // 2
@@ -139,6 +143,6 @@ def _count_at_most(ascending: tl.tensor, length: tl.tensor, targets: tl.tensor) 
 
 
 @triton.jit
-def _corner(verts: tl.tensor, index: tl.tensor, using: tl.tensor, num_verts: tl.tensor) -> tl.tuple:
-    at = verts + clamped(tl.load(index, using, 0), num_verts) * 3
-    return widened(load_vector(at, using))
+def _load_corner(verts: tl.tensor, index: tl.tensor, is_used: tl.tensor, num_verts: tl.tensor) -> tl.tuple:
+    pointer = verts + clamp_index(tl.load(index, is_used, 0), num_verts) * 3
+    return to_float64(load_vector(pointer, is_used))

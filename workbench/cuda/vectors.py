@@ -3,48 +3,48 @@
 import triton
 import triton.language as tl
 
-from workbench.cuda.launch import clamped
-from workbench.cuda.rounding import divide, root
+from workbench.cuda.launch import clamp_index
+from workbench.cuda.rounding import divide, sqrt
 
 
 @triton.jit
-def load_vector(at: tl.tensor, mask: tl.tensor) -> tl.tuple:
-    return tl.load(at, mask, 0), tl.load(at + 1, mask, 0), tl.load(at + 2, mask, 0)
+def load_vector(pointer: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    return tl.load(pointer, mask, 0), tl.load(pointer + 1, mask, 0), tl.load(pointer + 2, mask, 0)
 
 
 @triton.jit
-def store_vector(at: tl.tensor, a: tl.tuple, mask: tl.tensor) -> None:
+def store_vector(pointer: tl.tensor, a: tl.tuple, mask: tl.tensor) -> None:
     for axis in tl.static_range(3):
-        tl.store(at + axis, a[axis].to(at.dtype.element_ty), mask)
+        tl.store(pointer + axis, a[axis].to(pointer.dtype.element_ty), mask)
 
 
 @triton.jit
 def load_triangle(verts: tl.tensor, num_verts: tl.tensor, face: tl.tuple, mask: tl.tensor) -> tl.tuple:
-    """The positions of a face's corners. It stays in bounds whatever their indices."""
+    """The positions of a face's three corners. Indices that are out of range are clamped."""
     return (
-        load_vector(verts + clamped(face[0], num_verts) * 3, mask),
-        load_vector(verts + clamped(face[1], num_verts) * 3, mask),
-        load_vector(verts + clamped(face[2], num_verts) * 3, mask),
+        load_vector(verts + clamp_index(face[0], num_verts) * 3, mask),
+        load_vector(verts + clamp_index(face[1], num_verts) * 3, mask),
+        load_vector(verts + clamp_index(face[2], num_verts) * 3, mask),
     )
 
 
 @triton.jit
-def widened(a: tl.tuple) -> tl.tuple:
+def to_float64(a: tl.tuple) -> tl.tuple:
     return a[0].to(tl.float64), a[1].to(tl.float64), a[2].to(tl.float64)
 
 
 @triton.jit
-def minus(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def subtract(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 
 
 @triton.jit
-def plus_times(a: tl.tuple, factor: tl.tensor, b: tl.tuple) -> tl.tuple:
+def add_scaled(a: tl.tuple, factor: tl.tensor, b: tl.tuple) -> tl.tuple:
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
 
 
 @triton.jit
-def divided(a: tl.tuple, divisor: tl.tensor) -> tl.tuple:
+def divide_vector(a: tl.tuple, divisor: tl.tensor) -> tl.tuple:
     return divide(a[0], divisor), divide(a[1], divisor), divide(a[2], divisor)
 
 
@@ -55,7 +55,7 @@ def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def norm(a: tl.tuple) -> tl.tensor:
-    return root(dot(a, a))
+    return sqrt(dot(a, a))
 
 
 @triton.jit
@@ -64,22 +64,22 @@ def cross(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def least(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def minimum(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return tl.minimum(a[0], b[0]), tl.minimum(a[1], b[1]), tl.minimum(a[2], b[2])
 
 
 @triton.jit
-def most(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def maximum(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return tl.maximum(a[0], b[0]), tl.maximum(a[1], b[1]), tl.maximum(a[2], b[2])
 
 
 @triton.jit
-def choose(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def select(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return tl.where(condition, a[0], b[0]), tl.where(condition, a[1], b[1]), tl.where(condition, a[2], b[2])
 
 
 @triton.jit
 def has_area(squared_cross: tl.tensor, ab: tl.tuple, ac: tl.tuple, FLATNESS: tl.constexpr) -> tl.tensor:
-    """Whether the triangles with these two sides are more than lines, to within `FLATNESS`."""
+    """Whether triangles with sides `ab` and `ac` are not degenerate. `squared_cross` is |ab x ac|^2."""
     size = tl.maximum(dot(ab, ab), dot(ac, ac)) * FLATNESS
     return squared_cross > size * size

@@ -1,6 +1,6 @@
-"""The operators on a make-believe device like Apple's MPS, which has neither Triton nor float64.
+"""The operators on a fake device like Apple's MPS, which has neither Triton nor float64.
 
-    python -m tests.cuda.unserved small | large | traffic
+    python -m tests.cuda.without_triton small | large | traffic
 
 fails unless they give the CPU's results there, and prints as JSON the warnings that they gave and the routes
 that each kernel took.
@@ -20,8 +20,8 @@ from torch.utils._pytree import tree_leaves
 
 import workbench as wb
 from tests.contract.operators import FACES, OPERATORS, assert_identical, inputs, results, sphere
-from tests.cuda import remote
-from tests.cuda.remote import DEVICE
+from tests.cuda import fake_device
+from tests.cuda.fake_device import DEVICE
 from tests.cuda.support import moved
 from workbench.checks import widest_float
 from workbench.compat import loss, ops, structures
@@ -29,18 +29,20 @@ from workbench.dispatch.dispatcher import Dispatcher
 
 
 def forbid_float64():
-    run = remote.run
+    run = fake_device.run
 
     def run_narrow(function, args, kwargs):
         result = run(function, args, kwargs)
-        if any(isinstance(x, remote.Remote) and x.dtype == torch.float64 for x in tree_leaves(result)):
+        if any(
+            isinstance(x, fake_device.DeviceTensor) and x.dtype == torch.float64 for x in tree_leaves(result)
+        ):
             raise TypeError(f"{function} made a float64 tensor")
         return result
 
     def as_on_mps(device):
         return widest_float(torch.device("mps") if device.type == DEVICE.type else device)
 
-    remote.run = run_narrow
+    fake_device.run = run_narrow
     for name, module in sys.modules.items():
         if name.startswith("workbench.") and "widest_float" in vars(module):
             module.widest_float = as_on_mps
@@ -62,7 +64,7 @@ def recording_routes():
 @contextmanager
 def recording_copies():
     """The dtype and size of each tensor that is copied to the host."""
-    copies, run = [], remote.run
+    copies, run = [], fake_device.run
 
     def record(function, args, kwargs):
         result = run(function, args, kwargs)
@@ -70,7 +72,7 @@ def recording_copies():
             copies.append((result.dtype, result.numel()))
         return result
 
-    with patch.object(remote, "run", record):
+    with patch.object(fake_device, "run", record):
         yield copies
 
 
@@ -114,9 +116,9 @@ def check_an_edit_that_skips_the_version_counter():
     points.held[4] += 1
     with pytest.raises(wb.GeometryError, match="changed in place"):
         index.knn(points, 1)
-    remote.waits.clear()
+    fake_device.syncs.clear()
     found = index.knn(points, 1, nan_policy="propagate")
-    assert not remote.waits
+    assert not fake_device.syncs
     assert found.dists.isnan().all()
 
 
@@ -220,7 +222,7 @@ def traffic():
 
 def main(scenario):
     torch.manual_seed(0)
-    with remote.attached(), recording_routes() as routes, warnings.catch_warnings(record=True) as caught:
+    with fake_device.attached(), recording_routes() as routes, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         {"small": small, "large": large, "traffic": traffic}[scenario]()
     messages = [str(warning.message) for warning in caught if "workbench" in str(warning.message)]

@@ -1,8 +1,8 @@
-"""A make-believe accelerator, on which every wait for the device shows.
+"""A fake accelerator, on which every synchronization is recorded.
 
-    python -m tests.cuda.remote BACKEND
+    python -m tests.cuda.fake_device BACKEND
 
-prints, as JSON, what each warm call would have waited for on a GPU. CPU tensors cannot show that, as the
+prints, as JSON, where each warm call would synchronize on a GPU. CPU tensors cannot show that, as the
 operators take shortcuts for them. These tensors have a device type of their own, and keep their values in CPU
 tensors on which the interpreter runs the real kernels. A device cannot be unregistered, hence the process.
 """
@@ -20,29 +20,29 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 import workbench as wb
 from tests.cuda.calls import CONTROLS, warm_calls
-from tests.cuda.watch import watching
+from tests.cuda.sanitizer import sanitizing
 from workbench.cuda.launch import Kernel
 from workbench.dispatch import device_status
 
-_setup_privateuseone_for_python_backend("remote")
-DEVICE, CPU = torch.device("remote", 0), torch.device("cpu")
+_setup_privateuseone_for_python_backend("fake_device")
+DEVICE, CPU = torch.device("fake_device", 0), torch.device("cpu")
 aten = torch.ops.aten
 
 # On CUDA these read a status back, which no tag says.
 _CHECK_A_STATUS = {aten._linalg_check_errors, aten._linalg_eigh, aten._linalg_svd, aten.linalg_eig}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 
-waits = []
+syncs = []
 
 
-def wait(what):
+def record_sync(what):
     ours = [frame for frame in traceback.extract_stack() if "/workbench/" in frame.filename]
-    waits.append(
+    syncs.append(
         f"{what} at {ours[-1].filename.rpartition('/workbench/')[2]}:{ours[-1].lineno}" if ours else what
     )
 
 
-class Remote(torch.Tensor):
+class DeviceTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, held):
@@ -66,25 +66,25 @@ class Remote(torch.Tensor):
 
 
 class Factories(TorchDispatchMode):
-    """Sees the calls that have no remote tensor to go by."""
+    """Sees the calls that have no tensor on the device to go by."""
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         return run(function, args, kwargs or {})
 
 
-def _is_remote(thing):
-    return isinstance(thing, Remote) or (isinstance(thing, torch.device) and thing.type == DEVICE.type)
+def _is_on_device(thing):
+    return isinstance(thing, DeviceTensor) or (isinstance(thing, torch.device) and thing.type == DEVICE.type)
 
 
 def _local(thing):
-    return thing.held if isinstance(thing, Remote) else CPU if _is_remote(thing) else thing
+    return thing.held if isinstance(thing, DeviceTensor) else CPU if _is_on_device(thing) else thing
 
 
 def _waits_for(function, args, kwargs, leaves):
-    """What makes this call wait on CUDA, if anything."""
-    on_host = [x for x in leaves if isinstance(x, torch.Tensor) and not isinstance(x, Remote)]
+    """What makes this call synchronize on CUDA, if anything."""
+    on_host = [x for x in leaves if isinstance(x, torch.Tensor) and not isinstance(x, DeviceTensor)]
     if function is aten._to_copy.default:
-        crosses = _is_remote(args[0]) != _is_remote(kwargs.get("device") or args[0])
+        crosses = _is_on_device(args[0]) != _is_on_device(kwargs.get("device") or args[0])
         return "a copy between host and device" if crosses else None
     if function is aten.copy_.default:
         return "a copy between host and device" if on_host else None
@@ -103,17 +103,17 @@ def run(function, args, kwargs):
     if function.namespace == "workbench":
         with Factories():
             return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
-    if not any(map(_is_remote, leaves)):
+    if not any(map(_is_on_device, leaves)):
         return function(*args, **kwargs)
-    with Factories():  # A composite may hide a wait among its parts.
+    with Factories():  # A composite may hide a synchronization among its parts.
         if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
             return result
     if what := _waits_for(function, args, kwargs, leaves):
-        wait(what)
+        record_sync(what)
     result = function(*tree_map(_local, args), **tree_map(_local, kwargs))
     if function.overloadpacket.__name__.endswith("_") and not function.overloadpacket.__name__.endswith("__"):
         return args[0]
-    return result if kwargs.get("device") == CPU else tree_map_only(torch.Tensor, Remote, result)
+    return result if kwargs.get("device") == CPU else tree_map_only(torch.Tensor, DeviceTensor, result)
 
 
 @contextmanager
@@ -130,12 +130,12 @@ def interpreting():
     launch = Kernel.launch
 
     def launch_locally(self, programs, work, *args, **options):
-        assert all(isinstance(arg, Remote) for arg in args if isinstance(arg, torch.Tensor))
+        assert all(isinstance(arg, DeviceTensor) for arg in args if isinstance(arg, torch.Tensor))
         with torch._C._DisableTorchDispatch():
             launch(self, programs, work, *map(_local, args), **options)
 
     device_status.status(DEVICE).launch_failure = None
-    with patch.object(Kernel, "launch", launch_locally), watching():
+    with patch.object(Kernel, "launch", launch_locally), sanitizing():
         yield
 
 
@@ -145,9 +145,9 @@ def main(backend):
         calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}
         for name, call in calls.items():
             call()
-            waits.clear()
+            syncs.clear()
             call()
-            found[name] = sorted(set(waits))
+            found[name] = sorted(set(syncs))
     print(json.dumps(found, indent=1))
 
 

@@ -1,6 +1,6 @@
 """What a GPU would punish and Triton's interpreter lets pass: stray addresses, races and undefined values.
 
-Each tensor argument gets a make-believe address far from all others, so every access is traced to the very
+Each tensor argument gets a fake address far from all others, so every access is traced to the very
 argument that its pointer came from, and checked against that argument's own extent.
 """
 
@@ -13,7 +13,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, TensorHandle, interpreter_builder
 
 _SPACING = 48  # Bits between two arguments' addresses.
-_NOBODY, _SEVERAL = 0, -1
+_NO_PROGRAM, _SEVERAL = 0, -1
 
 
 class Fault(Exception):
@@ -30,7 +30,7 @@ class _Buffer:
         self.reader, self.writer, self.written_in = (np.zeros(self.count, np.int32) for _ in range(3))
 
 
-class Watch:
+class Sanitizer:
     """`launches` lists the kernel and the number of programs of each launch so far."""
 
     def __init__(self):
@@ -44,7 +44,7 @@ class Watch:
         self._phase += 1
 
     def place(self, tensor):
-        """The make-believe address of an argument. One that is passed twice keeps its first."""
+        """The fake address of an argument. One that is passed twice keeps its first."""
         if tensor.numel() == 0:
             return 0
         known = [(buffer.address, buffer.count) for buffer in self._buffers]
@@ -76,11 +76,11 @@ class Watch:
             buffer.writer[elements],
             buffer.reader[elements],
         )
-        if ((writers != _NOBODY) & (writers != me)).any():
+        if ((writers != _NO_PROGRAM) & (writers != me)).any():
             raise Fault(f"race: a {kind} of what another program stored")
         if (buffer.written_in[elements] == self._phase).any():
             raise Fault(f"race: a {kind} of what this program stored, with no barrier between")
-        shared = (readers != _NOBODY) & (readers != me)
+        shared = (readers != _NO_PROGRAM) & (readers != me)
         if kind == "load":
             buffer.reader[elements] = np.where(shared, _SEVERAL, me)
             return
@@ -92,8 +92,8 @@ class Watch:
 
 
 @contextmanager
-def watching():
-    watch, builder, patched = Watch(), interpreter_builder, set()
+def sanitizing():
+    sanitizer, builder, patched = Sanitizer(), interpreter_builder, set()
     load, store, atomic = builder.create_masked_load, builder.create_masked_store, builder.create_atomic_rmw
     execute, convert, patch_language = (
         GridExecutor.__call__,
@@ -101,27 +101,27 @@ def watching():
         interpreter._patch_lang,
     )
 
-    def watched_execute(self, *args, **kwargs):
-        watch.begin(self.fn.__name__, *self.grid)
+    def checked_execute(self, *args, **kwargs):
+        sanitizer.begin(self.fn.__name__, *self.grid)
         patched.clear()
         return execute(self, *args, **kwargs)
 
-    def watched_convert(arg):
+    def checked_convert(arg):
         value = convert(arg)
         if isinstance(arg, torch.Tensor):
-            value.handle.data[...] = watch.place(arg)
+            value.handle.data[...] = sanitizer.place(arg)
         return value
 
-    def watched_load(pointers, mask, other, *rest):
+    def checked_load(pointers, mask, other, *rest):
         if other is None and mask.data.size > 1 and not mask.data.all():  # A single 0 arrives as None.
             raise Fault("undefined: a masked load has no `other`")
-        return load(watch.access(pointers, mask, "load"), mask, other, *rest)
+        return load(sanitizer.access(pointers, mask, "load"), mask, other, *rest)
 
-    def watched_store(pointers, value, mask, *rest):
-        return store(watch.access(pointers, mask, "store"), value, mask, *rest)
+    def checked_store(pointers, value, mask, *rest):
+        return store(sanitizer.access(pointers, mask, "store"), value, mask, *rest)
 
-    def watched_atomic(operation, pointers, value, mask, *rest):
-        return atomic(operation, watch.access(pointers, mask, "atomic"), value, mask, *rest)
+    def checked_atomic(operation, pointers, value, mask, *rest):
+        return atomic(operation, sanitizer.access(pointers, mask, "atomic"), value, mask, *rest)
 
     def patch_once(function):
         """The interpreter does this anew for every call within a kernel, which takes most of its time."""
@@ -131,14 +131,14 @@ def watching():
         return None
 
     with (
-        patch.object(GridExecutor, "__call__", watched_execute),
-        patch.multiple(interpreter, _implicit_cvt=watched_convert, _patch_lang=patch_once),
+        patch.object(GridExecutor, "__call__", checked_execute),
+        patch.multiple(interpreter, _implicit_cvt=checked_convert, _patch_lang=patch_once),
         patch.multiple(
             builder,
-            create_masked_load=watched_load,
-            create_masked_store=watched_store,
-            create_atomic_rmw=watched_atomic,
-            create_barrier=watch.barrier,
+            create_masked_load=checked_load,
+            create_masked_store=checked_store,
+            create_atomic_rmw=checked_atomic,
+            create_barrier=sanitizer.barrier,
         ),
     ):
-        yield watch
+        yield sanitizer

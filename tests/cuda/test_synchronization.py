@@ -1,4 +1,4 @@
-"""Under `nan_policy="propagate"`, a warm call neither waits for the device nor copies to or from the host."""
+"""Under `nan_policy="propagate"`, a warm call neither synchronizes nor copies to or from the host."""
 
 import json
 
@@ -7,38 +7,38 @@ import torch
 
 import workbench as wb
 from tests.cuda.calls import CONTROLS, warm_calls
-from tests.cuda.support import DEVICE, gpu_only, interpreter_only, run_python, waiting_forbidden
+from tests.cuda.support import DEVICE, forbid_sync, gpu_only, interpreter_only, run_python
 
 pytest.importorskip("triton")
 
 # In `portable/`, the longest mesh of a MeshBatch sets the size of this search's tiles.
-KNOWN_TO_WAIT = {"cuda": set(), "portable": {"closest_point, batch"}}
+KNOWN_TO_SYNC = {"cuda": set(), "portable": {"closest_point, batch"}}
 
 
 @interpreter_only
 @pytest.mark.parametrize("backend", ["cuda", pytest.param("portable", marks=pytest.mark.slow)])
-def test_nothing_waits_on_a_make_believe_device(backend):
-    waits = json.loads(run_python("-m", "tests.cuda.remote", backend, interpret=True))
-    assert all(waits[control] for control in CONTROLS)
-    expected = {*CONTROLS, *KNOWN_TO_WAIT[backend]}
-    assert {name: at for name, at in waits.items() if at and name not in expected} == {}
+def test_nothing_synchronizes_on_a_fake_device(backend):
+    syncs = json.loads(run_python("-m", "tests.cuda.fake_device", backend, interpret=True))
+    assert all(syncs[control] for control in CONTROLS)
+    expected = {*CONTROLS, *KNOWN_TO_SYNC[backend]}
+    assert {name: at for name, at in syncs.items() if at and name not in expected} == {}
 
 
 @gpu_only
-def test_nothing_waits_on_the_gpu():
-    waiting = set()
+def test_nothing_synchronizes_on_the_gpu():
+    synchronizing = set()
     with wb.use_backend("cuda"):
         calls = {**warm_calls(DEVICE), **{name: control(DEVICE) for name, control in CONTROLS.items()}}
         for name, call in calls.items():
             call()
             try:
-                with waiting_forbidden():
+                with forbid_sync():
                     call()
             except RuntimeError as error:
                 if "synchroniz" not in str(error):
                     raise
-                waiting.add(name)
-    assert waiting == set(CONTROLS)
+                synchronizing.add(name)
+    assert synchronizing == set(CONTROLS)
 
 
 @gpu_only
