@@ -5,7 +5,8 @@ vertex positions. Both compute each quantity lazily and once. The `catalog` maps
 those quantities, with its severity and its description. `diagnose` runs the whole catalog and returns a
 `Report`. The small items of a batch are first packed into one mesh, and checked in a single pass.
 
-`repair` builds on the modules of this package. Everything else imports only the names below.
+`repair` builds on the modules of this package. Everything else imports only the names below. The terms that
+both use, such as "proper face" and "joined surface", are defined in the docstring of `Connectivity`.
 """
 
 from workbench.diagnostics.defects.catalog import (

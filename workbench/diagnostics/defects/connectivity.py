@@ -34,6 +34,7 @@ class Connectivity:
     - *Halfedge* i of a face runs from its corner i to its corner i + 1. Where halfedges or corners are
       numbered, the number is 3 * face + i.
     - A *fan* is a set of faces around one vertex that are connected through the edges at that vertex.
+    - An edge is *open* if it has an odd number of faces, not counting duplicates. Usually that number is 1.
     - The *joined* surface is the mesh with the copies of each vertex along its seams merged. Edges, fans and
       duplicate faces are those of the joined surface.
 

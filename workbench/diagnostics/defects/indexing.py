@@ -28,14 +28,14 @@ def first_occurrence(labels: Tensor) -> Tensor:
         >>> first_occurrence(torch.tensor([7, 3, 7, 3, 5]))
         tensor([0, 1, 0, 1, 4])
     """
-    positions = torch.arange(len(labels), device=labels.device)
+    indices = torch.arange(len(labels), device=labels.device)
     if len(labels) == 0:
-        return positions
+        return indices
     # Small labels can index the table directly, which saves a sort.
     if labels.min() < 0 or labels.max() > _MAX_TABLE_RATIO * len(labels):
         labels = labels.unique(return_inverse=True)[1]
-    table = positions.new_full((int(labels.max()) + 1,), len(labels))
-    return table.scatter_reduce_(0, labels, positions, "amin")[labels]
+    table = indices.new_full((int(labels.max()) + 1,), len(labels))
+    return table.scatter_reduce_(0, labels, indices, "amin")[labels]
 
 
 def sorted_union(*parts: Tensor) -> Tensor:

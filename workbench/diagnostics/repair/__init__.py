@@ -5,6 +5,8 @@ CPU, and `fixes` runs the requested fixes on it in a fixed order. Each larger fi
 Those for slivers and far vertices share the edge collapses and flips of `collapse_flip`, which `remeshing`
 applies in rounds. Finally `output_mesh` gathers the positions and data from the input, which makes the result
 differentiable.
+
+"Proper face", "halfedge", "fan" and "joined surface" are defined in the docstring of `defects.Connectivity`.
 """
 
 from workbench.diagnostics.repair.fixes import DEFAULT_FIXES, FIXES

@@ -153,33 +153,33 @@ class Submesh:
         )
 
         # There is a row for each face at the origin. The faces that contain the edge itself disappear.
-        collapse, corners = self._corners_at(vertices[origins])
-        is_destination = self.faces[corners // 3] == vertices[destinations][collapse, None]
+        row_collapse, corners = self._corners_at(vertices[origins])
+        is_destination = self.faces[corners // 3] == vertices[destinations][row_collapse, None]
         has_new_face = ~is_destination.any(1)
 
         # A seam may run along the edge. Each of its two faces then supplies the destination for its own side.
-        twin_rows = mask_to_indices(~has_new_face & (corners != origins[collapse]))
+        twin_rows = mask_to_indices(~has_new_face & (corners != origins[row_collapse]))
         twin_corners = corners[twin_rows]
         at_destination = twin_corners - twin_corners % 3 + is_destination[twin_rows].long().argmax(1)
-        twin_origins = origins.index_put((collapse[twin_rows],), twin_corners)
-        twin_destinations = destinations.index_put((collapse[twin_rows],), at_destination)
-        on_own_side = unjoined_vertices[corners] == unjoined_vertices[origins[collapse]]
-        on_twin_side = unjoined_vertices[corners] == unjoined_vertices[twin_origins[collapse]]
+        twin_origins = origins.index_put((row_collapse[twin_rows],), twin_corners)
+        twin_destinations = destinations.index_put((row_collapse[twin_rows],), at_destination)
+        on_own_side = unjoined_vertices[corners] == unjoined_vertices[origins[row_collapse]]
+        on_twin_side = unjoined_vertices[corners] == unjoined_vertices[twin_origins[row_collapse]]
 
         edits = Edits(
-            edit_id=(2 * origins + is_forward)[collapse],
+            edit_id=(2 * origins + is_forward)[row_collapse],
             kind=torch.full_like(corners, EDGE_COLLAPSE),
             old_face=corners // 3,
             has_new_face=has_new_face,
             moved_corner=corners,
             destination_corner=torch.where(
-                on_twin_side & ~on_own_side, twin_destinations[collapse], destinations[collapse]
+                on_twin_side & ~on_own_side, twin_destinations[row_collapse], destinations[row_collapse]
             ),
             crosses_seam=~(on_own_side | on_twin_side),
         )
         # A disappearing face whose other two edges are both on the boundary would leave a dangling edge.
         num_boundary_edges = (self.faces_per_halfedge[edits.old_face] == 1).sum(1)
-        is_dangling = ~has_new_face & (num_boundary_edges - is_boundary_edge[collapse].long() == 2)
+        is_dangling = ~has_new_face & (num_boundary_edges - is_boundary_edge[row_collapse].long() == 2)
         return self._reject_nonmanifold(edits.reject(is_dangling))
 
     def edge_flips(self, halfedges: Tensor) -> Edits:
@@ -292,11 +292,11 @@ class Submesh:
         return self.faces.flatten().argsort(stable=True)
 
     def _corners_at(self, vertices: Tensor) -> tuple[Tensor, Tensor]:
-        """All corners at some vertices (n,): the positions (R,) in `vertices`, and the corners (R,)."""
-        positions = torch.repeat_interleave(self._faces_per_vertex[vertices])
+        """All corners at some vertices (n,): indices (R,) into `vertices`, and the corners (R,)."""
+        queries = torch.repeat_interleave(self._faces_per_vertex[vertices])
         starts = (self._faces_per_vertex.cumsum(0) - self._faces_per_vertex)[vertices]
-        offsets = torch.arange(len(positions)) - first_occurrence(positions)
-        return positions, self._corners_by_vertex[starts[positions] + offsets]
+        offsets = torch.arange(len(queries)) - first_occurrence(queries)
+        return queries, self._corners_by_vertex[starts[queries] + offsets]
 
     def _edge_keys(self, a: Tensor, b: Tensor) -> Tensor:
         """One integer for each undirected edge between the vertices `a` and `b`."""

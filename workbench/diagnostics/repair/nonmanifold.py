@@ -154,7 +154,7 @@ class _HalfedgePairing:
         return self.twins == self._halfedges
 
     def _pair(self, a: Tensor, b: Tensor) -> None:
-        """Pair the halfedges at the positions `a` and `b` of the list."""
+        """Pair the halfedges at the indices `a` and `b` of the list."""
         self.twins[a] = self._halfedges[b]
         self.twins[b] = self._halfedges[a]
 

@@ -1,4 +1,8 @@
-"""Removing slivers and degenerate faces by edge collapses and flips, where that preserves the shape."""
+"""Removing thin faces by edge collapses and flips, where that preserves the shape.
+
+Slivers and degenerate faces go through the same edits. Those for slivers have extra limits, because a sliver
+has some area, and may be a real part of the shape.
+"""
 
 from typing import NamedTuple
 
@@ -38,15 +42,15 @@ def remove_degenerate_faces(mesh: EditableMesh, faces: Tensor) -> Actions:
         dropped = mesh.face_ids[droppable]
         mesh.drop_faces(droppable)
         edited = _remesh_thin_faces(mesh, DEGENERATE)
-    actions = _exclude(edited, mesh.face_ids[mesh.geometry.degenerate_faces])
+    actions = _without_unfixed(edited, mesh.face_ids[mesh.geometry.degenerate_faces])
     return actions | {"dropped": torch.cat([dropped, actions["dropped"]])}
 
 
 def remove_slivers(mesh: EditableMesh, _faces: Tensor) -> Actions:
-    """Remesh around the slivers."""
+    """Remesh around the slivers, which `remesh` finds again in each of its rounds."""
     with mesh.drop_newly_unreferenced():
         edited = _remesh_thin_faces(mesh, SLIVER)
-    return _exclude(edited, mesh.face_ids[mesh.geometry.sliver_faces])
+    return _without_unfixed(edited, mesh.face_ids[mesh.geometry.sliver_faces])
 
 
 def _remesh_thin_faces(mesh: EditableMesh, bad_class: int) -> Actions:
@@ -57,7 +61,8 @@ def _remesh_thin_faces(mesh: EditableMesh, bad_class: int) -> Actions:
     return {name: face_ids[was_bad & (last_edit_kinds == kind)] for kind, name in enumerate(ACTION_NAMES)}
 
 
-def _exclude(actions: Actions, still_thin: Tensor) -> Actions:
+def _without_unfixed(actions: Actions, still_thin: Tensor) -> Actions:
+    """The actions without the faces (n,) that are still thin after their edit."""
     return {name: face_ids[~torch.isin(face_ids, still_thin)] for name, face_ids in actions.items()}
 
 
