@@ -55,7 +55,7 @@ def test_formats_that_are_archives_obey_the_limit(refusal, extension):
 
 def test_a_member_that_understates_its_size_is_not_unpacked_in_full(refusal):
     data = zipped({"a.obj": bytes(20_000_000)}).replace(struct.pack("<I", 20_000_000), struct.pack("<I", 50))
-    refusal("zip", data, "not a sound ZIP")
+    refusal("zip", data, "not a valid ZIP")
     refusal("zip", zipped({"a.obj": OBJ}, zipfile.ZIP_BZIP2), "unpack it first")
 
 

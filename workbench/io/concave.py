@@ -136,9 +136,9 @@ class _LinkedPolygon:
     def __init__(self, points: np.ndarray) -> None:
         size = len(points)
         self.x, self.y = points.real.tolist(), points.imag.tolist()
-        self.order = np.argsort(points)
-        self.rank = np.argsort(self.order).tolist()
-        self.corner = list(range(size))
+        self.order = np.argsort(points)  # The corners as the sweep line reaches them
+        self.rank = np.argsort(self.order).tolist()  # Each corner's place in that order
+        self.corner = list(range(size))  # Each node's corner
         self.previous, self.next = [size - 1, *range(size - 1)], [*range(1, size), 0]
         self.triangles: list[Triangle] = []
 
@@ -175,6 +175,7 @@ def _triangulate_by_sweep(outline: np.ndarray) -> np.ndarray:
     """Triangles (T, 3) in O(n log n) steps, without repeated corners. Wrong if the outline crosses itself.
 
     A line sweeps along x, and each convex corner is cut off once the line has reached both its neighbors.
+    A corner that splits an interval is first joined by a diagonal to the last one that the interval met.
     """
     distinct = np.flatnonzero(outline != np.roll(outline, 1))
     points, size = outline[distinct], len(distinct)

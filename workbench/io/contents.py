@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+# The face data whose values index the names in the metadata of the same key
+LABELS = ("object", "material", "group")
 LOSSLESS_ADVICE = "Save as .ply or .obj to keep everything."
 
 
@@ -22,4 +24,5 @@ class Contents(NamedTuple):
 
 
 def no_faces() -> np.ndarray:
+    """The faces (0, 3) of a point cloud."""
     return np.empty((0, 3), np.int64)

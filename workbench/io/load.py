@@ -116,13 +116,19 @@ def open_source(
     path = file_path(file)
     suffix, compression = choose_suffix("load", file_name(file), format)
     _check_suffix(suffix, path, key)
-    data, is_text = (path.read_bytes(), False) if path else read_file_object(file, max_bytes)
+    if path:
+        data = path.read_bytes()
+    else:
+        data, is_text = read_file_object(file, max_bytes)
+        encoding = "utf-8" if is_text else encoding
+        if compression and not data.startswith(COMPRESSIONS[compression].signature):
+            compression = ""  # gzip.open decompresses a file, but keeps its name.
     _check_has_content(data)
-    if compression and not path and not data.startswith(COMPRESSIONS[compression][1]):
-        compression = ""  # gzip.open decompresses a file, but keeps its name.
     has_arbitrary_header = suffix in BY_SUFFIX and BY_SUFFIX[suffix].has_arbitrary_header
-    if compression or (data.startswith(COMPRESSIONS[".gz"][1]) and not has_arbitrary_header):
-        data = decompress(data, compression or ".gz", max_bytes)
+    if not compression and not has_arbitrary_header and data.startswith(COMPRESSIONS[".gz"].signature):
+        compression = ".gz"  # A download may be compressed without a suffix that says so.
+    if compression:
+        data = decompress(data, compression, max_bytes)
     folder = path.parent if path else None
     read_linked = partial(read_linked_file, folder)
     if suffix == ".zip":
@@ -133,10 +139,11 @@ def open_source(
         # Normalizing keeps the folder inside the archive, even if the member's name contains "..".
         folder = Path(f"{path}{posixpath.normpath(f'/{member}')}").parent if path else None
     _check_has_content(data)
-    return Source(data, suffix, max_bytes, read_linked, folder, key, "utf-8" if is_text else encoding)
+    return Source(data, suffix, max_bytes, read_linked, folder, key, encoding)
 
 
 def _check_suffix(suffix: str, path: Path | None, key: str | None) -> None:
+    """Raise, before anything is read, for a folder, an unknown format, or a `key` that does not apply."""
     if path and path.is_dir():
         raise IsADirectoryError(f"load: {str(path)!r} is a folder. Load the files in it one by one.")
     if suffix not in SUFFIXES:

@@ -17,6 +17,7 @@ BLOCK_SIZE = 1 << 14  # Small enough to stay in cache, and for an interrupt to g
 _EXACT_DIGITS = 15  # Any integer this long is exact in float64.
 _POWERS_OF_TEN = np.array([10**power for power in range(_EXACT_DIGITS + 1)], np.float64)
 
+# A number with separators between its thousands, such as "1,234,567.8"
 THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
 _LONG_INTEGER = re.compile(rb"[-+]?\d{1,19}")
 _DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
@@ -47,13 +48,14 @@ def parse_column(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
         return parse_floats(words)
     values = parse_integers(words)
     converted = values.astype(dtype)
-    if dtype.kind != "b" and (wrong := converted != values).any():
-        value = quote(words.word(wrong.argmax()))
-        raise words.error(wrong.argmax(), f"{value} does not fit {name!r}, which is {dtype}")
+    if dtype.kind != "b" and (is_wrong := converted != values).any():
+        value = quote(words.word(is_wrong.argmax()))
+        raise words.error(is_wrong.argmax(), f"{value} does not fit {name!r}, which is {dtype}")
     return converted
 
 
 def is_number(word: bytes) -> bool:
+    """Whether a word is a number, infinity or NaN in any spelling that `parse_floats` knows."""
     word = word.lower()
     return any(pattern.fullmatch(word) for pattern in (_DECIMAL, _INFINITY, _NAN))
 
@@ -65,7 +67,7 @@ def format_rows(pattern: str, table: np.ndarray) -> list[bytes]:
 
 
 def _parse_float_block(words: Words) -> np.ndarray:
-    if np.median(words.lengths[:32]) > _EXACT_DIGITS + 2:
+    if np.median(words.lengths[:32]) > _EXACT_DIGITS + 2:  # Most are too long for the arithmetic.
         return _parse_general_floats(words)
     values, is_short = _parse_short_floats(words)
     if not is_short.all():
@@ -74,7 +76,7 @@ def _parse_float_block(words: Words) -> np.ndarray:
 
 
 def _parse_short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
-    """The values of words such as "-12.345", and the mask of those.
+    """The values of words such as "-12.345", and a mask of the words that have this form.
 
     Their digits and their power of ten are both exact in float64, so one division rounds correctly.
     """
@@ -83,22 +85,24 @@ def _parse_short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
     starts = words.starts + is_negative
     lengths = (words.ends - starts).clip(0, _EXACT_DIGITS + 2).astype(np.uint8)
     values = np.zeros(len(words))
-    digits, points, decimals = np.zeros((3, len(words)), np.uint8)
+    num_digits, num_points, num_decimals = np.zeros((3, len(words)), np.uint8)
     for place in range(min(lengths.max(), _EXACT_DIGITS + 1)):
         char = chars[place:].take(starts) * (lengths > place)
-        points += char == ord(".")
+        num_points += char == ord(".")
         char -= ord("0")
         is_digit = (char <= 9).view(np.uint8)
-        digits += is_digit
-        decimals += is_digit & points
+        num_digits += is_digit
+        num_decimals += is_digit & num_points
         values *= 1 + 9 * is_digit  # Arithmetic on the mask is much faster than indexing with it.
         values += char * is_digit
-    values /= _POWERS_OF_TEN.take(decimals, mode="clip")
-    is_short = (digits + points == lengths) & (points <= 1) & (digits > 0) & (digits <= _EXACT_DIGITS)
-    return np.copysign(values, 0.5 - is_negative), is_short
+    values /= _POWERS_OF_TEN.take(num_decimals, mode="clip")
+    is_decimal = (num_digits + num_points == lengths) & (num_points <= 1) & (num_digits > 0)
+    signs = 0.5 - is_negative
+    return np.copysign(values, signs), is_decimal & (num_digits <= _EXACT_DIGITS)
 
 
 def _parse_general_floats(words: Words) -> np.ndarray:
+    """Parse with NumPy, after turning decimal commas into points, or else one word at a time."""
     width = int(words.lengths.max())
     chars = words.padded_bytes(min(max(width, 1), MAX_WIDTH))
     commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit
@@ -131,6 +135,7 @@ def _parse_one_float(words: Words, index: int) -> float:
 
 
 def _parse_integer_block(words: Words) -> np.ndarray:
+    """Add up the digits of all words together, one decimal place at a time."""
     chars = words.text.chars
     is_negative = chars[words.starts] == ord("-")
     lengths = words.lengths - is_negative
@@ -149,8 +154,8 @@ def _parse_integer_block(words: Words) -> np.ndarray:
 
 def _parse_integers_as_floats(words: Words) -> np.ndarray:
     values = _parse_float_block(words)
-    if (wrong := values != values.round()).any():
-        raise words.error(wrong.argmax(), f"{quote(words.word(wrong.argmax()))} is not a whole number")
+    if (is_wrong := values != values.round()).any():
+        raise words.error(is_wrong.argmax(), f"{quote(words.word(is_wrong.argmax()))} is not a whole number")
     whole = values.astype(np.int64)
     for index in np.flatnonzero(abs(values) >= 2**53):  # Where float64 no longer holds every digit
         word = words.word(index)

@@ -69,6 +69,7 @@ def _max_norms(points: np.ndarray) -> np.ndarray:
 
 
 def _rounding_errors(points: np.ndarray) -> np.ndarray:
+    """How far rounding to float32 moves each of the points (N, D)."""
     return _max_norms(points - points.astype(np.float32))
 
 
@@ -86,6 +87,7 @@ def _distances_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _is_error_large_for_shape(sample: np.ndarray) -> bool:
+    """Whether rounding moves a point, other than an outlier, by a visible share of the shape's radius."""
     distances, radius = _distances_and_radius(sample)
     radius = radius or abs(sample).max()
     return bool(
@@ -137,4 +139,5 @@ def _is_mostly_merged(values: np.ndarray) -> bool:
     """Whether float32 would make most values equal to others, as it does the time stamps of a scan."""
     with np.errstate(over="ignore"):
         distinct = np.unique(values[np.isfinite(values)])
-        return 2 * len(np.unique(distinct.astype(np.float32))) <= len(distinct) > _MAX_PER_CELL
+        num_rounded = len(np.unique(distinct.astype(np.float32)))
+    return len(distinct) > _MAX_PER_CELL and 2 * num_rounded <= len(distinct)

@@ -4,8 +4,12 @@ import numpy as np
 
 _RGB = ["red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b", "rf gf bf"]
 _ALPHA = ["alpha", "diffuse_alpha", "a", "af"]
-_NORMALS = ["nx ny nz", "normal_x normal_y normal_z", "normalx normaly normalz"]
-_NORMALS += ["normals:0 normals:1 normals:2"]
+_NORMALS = [
+    "nx ny nz",
+    "normal_x normal_y normal_z",
+    "normalx normaly normalz",
+    "normals:0 normals:1 normals:2",
+]
 _UV = ["s t", "u v", "texture_u texture_v", "texture_s texture_t"]
 # The column names that are read as part of a position, a color, a normal or a UV
 GROUPED_NAMES = frozenset(" ".join(["x y z", *_RGB, *_ALPHA, *_NORMALS, *_UV]).split())

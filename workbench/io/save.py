@@ -48,31 +48,31 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
         >>> wb.load(path)
         Mesh(verts=(42, 3), faces=(80, 3))
     """
-    target, name = file_path(path), file_name(path) or "the file object"
+    target, name = file_path(path), file_name(path) or "<file object>"
     if target is None and not hasattr(path, "write"):
         raise TypeError(f"save: the arguments are (mesh, path), and path cannot be a {type(path).__name__}.")
     if not isinstance(overwrite, bool):
         raise TypeError(f"save: overwrite must be True or False, not {overwrite!r}.")
-    suffix, compression = choose_suffix("save", name, format)
-    if compression or suffix not in WRITABLE_SUFFIXES:
-        rule = f"{name!r} must end in" if format is None else f"format={format!r} must be"
-        raise ValueError(f'save: {rule} one of {", ".join(WRITABLE_SUFFIXES)}. Pass one, as in format="ply".')
+    suffix = _choose_writable_suffix(name, format)
     file_format = BY_SUFFIX[suffix]
     assert file_format.write is not None
     mesh = as_mesh(mesh)
     if isinstance(mesh, MeshBatch) or mesh.verts.ndim > 2:
         raise ValueError("save: a file holds one mesh. Save each item, batch[i], or use torch.save.")
     if len(mesh.verts) == 0 and not file_format.can_be_empty:
-        raise ValueError(f"save: the mesh has no vertices, which only .ply can hold, not {suffix}.")
+        allowed = " or ".join(other for other in WRITABLE_SUFFIXES if BY_SUFFIX[other].can_be_empty)
+        raise ValueError(f"save: the mesh has no vertices, which only {allowed} can hold, not {suffix}.")
     if target and not overwrite:
         _check_replaceable(target, suffix)
 
-    contents, messages = _as_contents(mesh), defect_warnings(mesh) + _unstorable_data_warnings(mesh)
+    contents = _as_contents(mesh)
+    messages = defect_warnings(mesh) + _unstorable_data_warnings(mesh)
     copies: dict[Path, bytes] = {}
     format_name = suffix[1:].upper()
     with np.errstate(all="ignore"):
         if file_format.is_lossless:
-            messages += [] if target else uncopied_link_warnings(contents)
+            if target is None:
+                messages += uncopied_link_warnings(contents)
             contents, copies = relink(contents, target.parent if target else None)
         else:
             _check_representable(mesh, contents.verts, format_name)
@@ -90,6 +90,16 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
     for copy, data in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         write_atomically([data], copy)
+
+
+def _choose_writable_suffix(name: str, format: str | None) -> str:
+    suffix, compression = choose_suffix("save", name, format)
+    if suffix in WRITABLE_SUFFIXES and not compression:
+        return suffix
+    choices = ", ".join(WRITABLE_SUFFIXES)
+    if format is None:
+        raise ValueError(f"save: {name!r} must end in one of {choices}, or format= must give one.")
+    raise ValueError(f"save: format={format!r} must be one of {choices}.")
 
 
 def _as_contents(mesh: Mesh) -> Contents:

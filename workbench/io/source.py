@@ -15,11 +15,20 @@ from workbench.errors import FileFormatError
 from workbench.forking import delay_forks
 from workbench.io.column_choice import ColumnChoice
 
-# Each compression's module, by name since Python can be built without it, and the signature of its files.
-COMPRESSIONS = {".gz": ("gzip", b"\x1f\x8b\x08"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
+
+class Compression(NamedTuple):
+    module: str  # It is imported on first use, since Python can be built without it.
+    signature: bytes  # What its files start with
+
+
+COMPRESSIONS = {
+    ".gz": Compression("gzip", b"\x1f\x8b\x08"),
+    ".bz2": Compression("bz2", b"BZh"),
+    ".xz": Compression("lzma", b"\xfd7zXZ"),
+}
 CHUNK_BYTES = 1 << 20
 _MAX_SINGLE_PASS_BYTES = 1 << 26
-_BROKEN_ZIP = "this is not a sound ZIP archive; it may be truncated"
+_BROKEN_ZIP = "this is not a valid ZIP archive; it may be truncated"
 
 
 class Source(NamedTuple):
@@ -85,8 +94,8 @@ def decompress(data: bytes, compression: str, max_bytes: int) -> bytes:
     A large one is unpacked twice, first only to measure it, so that one past the limit is never in memory.
     """
     with delay_forks():
-        module = import_module(COMPRESSIONS[compression][0])
-    cause = f"this is not a sound {compression} file; it may be truncated"
+        module = import_module(COMPRESSIONS[compression].module)
+    cause = f"this is not a valid {compression} file; it may be truncated"
     with reraise_as_format_error(cause), module.open(BytesIO(data)) as stream:
         chunks, size = [], 0
         while chunk := stream.read(CHUNK_BYTES):

@@ -93,6 +93,7 @@ def normalize_text(data: bytes, encoding: str = "utf-8", *, keep_tabs: bool = Fa
 
 
 def decode_lossless(text: bytes) -> str:
+    """Decode UTF-8 so that `encode_lossless` gives the same bytes back, even invalid ones."""
     return text.decode(errors="surrogateescape")
 
 
@@ -130,6 +131,7 @@ def blank_out(pattern: re.Pattern[bytes], text: bytes) -> bytes:
 
 
 def line_end(text: bytes, offset: int) -> int:
+    """The offset at which the line that contains `offset` ends."""
     end = text.find(b"\n", offset)
     return len(text) if end < 0 else end
 

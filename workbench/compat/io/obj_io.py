@@ -94,7 +94,7 @@ def load_obj(
     def on_device(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(device)
 
-    rows = {name: on_device(attribute.values) for name, attribute in attributes.items()}
+    tables = {name: on_device(attribute.values) for name, attribute in attributes.items()}
     indices = [
         attributes[name].indices if name in attributes else np.full_like(contents.faces, -1)
         for name in ("normals", "uv")
@@ -102,7 +102,8 @@ def load_obj(
     if any(attribute.indices.max(initial=0) >= len(attribute.values) for attribute in attributes.values()):
         warnings.warn("Faces have invalid indices", stacklevel=2)
     faces = Faces(*map(on_device, [contents.faces, *indices, np.full(len(contents.faces), materials_idx)]))
-    return verts.to(device), faces, Properties(rows.get("normals"), rows.get("uv"), colors, images, None)
+    aux = Properties(tables.get("normals"), tables.get("uv"), colors, images, texture_atlas=None)
+    return verts.to(device), faces, aux
 
 
 def load_objs_as_meshes(
@@ -150,7 +151,7 @@ def save_obj(
     faces_uvs: Tensor | None = None,
     texture_map: Tensor | None = None,
 ) -> None:
-    """Write verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless round_decimals.
+    """Write verts (V, 3) and faces (F, 3) to a path or an open file, with every digit unless rounded.
 
     Args:
         normals: (N, 3), which `faces_normals_idx` (F, 3) indexes. A face with -1 has none.
@@ -212,6 +213,7 @@ def _as_attribute(rows: Tensor, indices: Tensor, decimal_places: int | None) -> 
 
 
 def _library_path(f: File, texture_map: Tensor) -> Path:
+    """Where the material library for a texture goes. Raises if the texture cannot be saved."""
     check_tensor("save_obj", "texture_map", texture_map, "H", "W", 3)
     if texture_map.numel() == 0:
         raise ValueError("save_obj: texture_map has no pixels.")

@@ -56,6 +56,7 @@ def _parse_flags(prefix: bytes) -> tuple[str, bool]:
 
 
 def _width_without_color(flags: str) -> int:
+    """The number of values that each vertex has, apart from its color, whose size varies."""
     return 3 + sum(width for flag, width in [("4", 1), ("N", 3), ("ST", 2)] if flag in flags)
 
 
@@ -78,10 +79,12 @@ def _read_ascii(source: Source) -> _Body:
 
 def _read_single_line_rows(lines: Lines, flags: str, has_dimension: bool, *, has_keyword: bool) -> _Body:
     counts, counts_row = lines.row(0), 0
-    if has_dimension and counts.pop(0) != b"3":
-        raise lines.error(0, _NOT_3D)
-    if not counts and len(lines.sizes) > 1:
-        counts, counts_row = lines.row(1), 1
+    if has_dimension:
+        dimension, *counts = counts
+        if dimension != b"3":
+            raise lines.error(0, _NOT_3D)
+        if not counts and len(lines.sizes) > 1:
+            counts, counts_row = lines.row(1), 1
     if len(counts) not in (2, 3) or not all(map(_COUNT.fullmatch, counts)):
         is_off = has_keyword or is_number(counts[0])
         expected = "the numbers of vertices, faces and edges" if is_off else "'OFF'"
@@ -140,9 +143,9 @@ def _read_vertex_table(lines: Lines, flags: str) -> np.ndarray:
     if width not in allowed and not has_extra_columns:
         expected = " or ".join(map(str, allowed))
         raise lines.error(0, f"this vertex has {counted(width, 'value')}, and {flags}OFF needs {expected}")
-    if (wrong := lines.sizes != width).any():
-        values = counted(lines.sizes[wrong.argmax()], "value")
-        raise lines.error(wrong.argmax(), f"this vertex has {values}, but the first has {width}")
+    if (is_wrong := lines.sizes != width).any():
+        values = counted(lines.sizes[is_wrong.argmax()], "value")
+        raise lines.error(is_wrong.argmax(), f"this vertex has {values}, but the first has {width}")
     return parse_floats(lines.columns(0, width)).reshape(-1, width)
 
 
@@ -150,11 +153,11 @@ def _read_faces(lines: Lines) -> tuple[Ragged, Ragged]:
     """The corners of the faces, and the values of their colors."""
     sizes = parse_integers(lines.columns(0, 1))
     color_sizes = lines.sizes - 1 - sizes
-    if (wrong := sizes < 3).any():
-        corners = counted(sizes[wrong.argmax()], "corner")
-        raise lines.error(wrong.argmax(), f"this face declares {corners}, and needs at least 3")
-    if (wrong := (color_sizes < 0) | (color_sizes > 4)).any():
-        row = wrong.argmax()
+    if (is_wrong := sizes < 3).any():
+        corners = counted(sizes[is_wrong.argmax()], "corner")
+        raise lines.error(is_wrong.argmax(), f"this face declares {corners}, and needs at least 3")
+    if (is_wrong := (color_sizes < 0) | (color_sizes > 4)).any():
+        row = is_wrong.argmax()
         values = counted(lines.sizes[row] - 1, "value follows", "values follow")
         raise lines.error(row, f"this face declares {counted(sizes[row], 'corner')}, but {values}")
     polygons = Ragged(parse_integers(lines.words[concat_ranges(lines.first_word + 1, sizes)]), sizes)
@@ -188,8 +191,8 @@ def _read_binary(data: bytes, keyword: re.Match[bytes]) -> _Body:
     check_no_trailing_data(data, start + 4 * cursor)
     starts = np.array(face_starts, np.int64)
     sizes = values[starts].astype(np.int64)
-    if (short := sizes < 3).any():
-        raise FileFormatError(f"face {short.argmax():,} has fewer than 3 corners")
+    if (is_short := sizes < 3).any():
+        raise FileFormatError(f"face {is_short.argmax():,} has fewer than 3 corners")
     table = values[: num_verts * width].view(">f4").astype(np.float64).reshape(-1, width)
     corners = values.view(">i4")[concat_ranges(starts + 1, sizes)].astype(np.int64)
     color_sizes = values[starts + 1 + sizes].astype(np.int64)

@@ -162,9 +162,9 @@ def _read_ascii(data: bytes, header: _Header) -> dict[str, np.ndarray]:
     if header.num_points and lines.sizes[0] < sum(field.width for field in fields):
         fields = [field for field in fields if field.name != _PADDING]  # Text usually leaves it out.
     width = sum(field.width for field in fields)
-    if (wrong := lines.sizes != width).any():
-        found = counted(lines.sizes[wrong.argmax()], "value")
-        raise lines.error(wrong.argmax(), f"this point has {found}, and the header declares {width}")
+    if (is_wrong := lines.sizes != width).any():
+        found = counted(lines.sizes[is_wrong.argmax()], "value")
+        raise lines.error(is_wrong.argmax(), f"this point has {found}, and the header declares {width}")
     arrays, start = {}, 0
     for field in fields:
         words, dtype = lines.columns(start, start + field.width), field.dtype

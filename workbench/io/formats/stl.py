@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.contents import LOSSLESS_ADVICE, Contents, no_faces
+from workbench.io.contents import LABELS, LOSSLESS_ADVICE, Contents, no_faces
 from workbench.io.metadata import is_identical
 from workbench.io.numbers import format_rows, parse_floats
 from workbench.io.polygons import Triangulation
@@ -79,6 +79,7 @@ def read_stl(source: Source) -> Contents:
 
 
 def _is_text(source: Source) -> bool:
+    """Whether the file starts without control bytes, which normalize to DEL, or with a facet in words."""
     try:
         start = normalize_text(source.data[:4096], source.encoding)
     except FileFormatError:  # A binary header may start with a byte order mark.
@@ -120,15 +121,15 @@ def _read_ascii(source: Source) -> Contents:
 
     is_vertex = kinds == _KEYWORDS.index("vertex")
     corners = lines.select(is_vertex)
-    if (wrong := corners.sizes != 4).any():
-        coordinates = counted(corners.sizes[wrong.argmax()] - 1, "coordinate")
-        raise corners.error(wrong.argmax(), f"this vertex has {coordinates}, and needs 3")
+    if (is_wrong := corners.sizes != 4).any():
+        coordinates = counted(corners.sizes[is_wrong.argmax()] - 1, "coordinate")
+        raise corners.error(is_wrong.argmax(), f"this vertex has {coordinates}, and needs 3")
     verts = parse_floats(corners.columns(1, 4)).reshape(-1, 3)
     loop_ends = np.flatnonzero(kinds == _KEYWORDS.index("endloop"))
     sizes = np.diff(is_vertex.cumsum()[loop_ends], prepend=0)
-    if (short := sizes < 3).any():
-        found = counted(sizes[short.argmax()], "vertex", "vertices")
-        raise lines.error(loop_ends[short.argmax()], f"this facet has {found}, and needs 3")
+    if (is_short := sizes < 3).any():
+        found = counted(sizes[is_short.argmax()], "vertex", "vertices")
+        raise lines.error(loop_ends[is_short.argmax()], f"this facet has {found}, and needs 3")
     triangles = Triangulation(verts, Ragged(np.arange(len(verts)), sizes))
     omitted = ("the colors of solids",) if (kinds == _KEYWORDS.index("color")).any() else ()
     contents = Contents(verts, triangles.faces, {}, omitted=omitted)
@@ -161,16 +162,17 @@ def _check_grammar(lines: Lines, kinds: np.ndarray) -> None:
     for row in np.flatnonzero(lines.sizes > 5):
         rest = b" ".join([b"", *lines.row(row)[1:], b""]).lower()
         has_name = kinds[row] in (_KEYWORDS.index("solid"), _KEYWORDS.index("endsolid"))
-        if _WHOLE_FACET.search(rest) if has_name else b" vertex " in rest:
+        has_facet = bool(_WHOLE_FACET.search(rest)) if has_name else b" vertex " in rest
+        if has_facet:
             raise lines.error(row, "this line holds several statements; each needs a line of its own")
     previous = np.append(_KEYWORDS.index("endsolid"), kinds[:-1])
-    wrong = (kinds < 0) | ~_MAY_FOLLOW[previous, kinds]
-    if wrong[:-1].any() or (wrong[-1] and _KEYWORDS[previous[-1]] in ("endfacet", "endsolid")):
-        row = wrong.argmax()
+    is_wrong = (kinds < 0) | ~_MAY_FOLLOW[previous, kinds]
+    if is_wrong[:-1].any() or (is_wrong[-1] and _KEYWORDS[previous[-1]] in ("endfacet", "endsolid")):
+        row = is_wrong.argmax()
         expected = " or ".join(map(repr, _GRAMMAR[_KEYWORDS[previous[row]]][:2]))
         raise lines.error(row, f"expected {expected}, not {quote(lines.row(row)[0])}")
     # Many programs leave out the last "endsolid".
-    if wrong[-1] or _KEYWORDS[kinds[-1]] not in ("endfacet", "endsolid"):
+    if is_wrong[-1] or _KEYWORDS[kinds[-1]] not in ("endfacet", "endsolid"):
         raise lines.error(-1, "the file is truncated: it ends before a facet is complete")
 
 
@@ -193,13 +195,17 @@ def encode_stl(contents: Contents) -> tuple[list[bytes], list[str]]:
     facets = np.zeros(len(corners), _FACET)
     facets["corners"], facets["normal"] = corners, normals
     if (colors := as_colors(contents.face_data.get("colors"))) is not None:
-        levels = (np.nan_to_num(colors[:, :3]).clip(0, 1) * _MAX_LEVEL).round().astype(np.uint16)
-        has_color = ~np.isnan(colors[:, :3]).any(1)
-        facets["attribute"] = np.where(has_color, (levels << _VISCAM_SHIFTS).sum(1) | _TOP_BIT, 0)
+        facets["attribute"] = _pack_colors(colors[:, :3])
         if not is_identical(_unpack_colors(b"", facets["attribute"]), colors):
             losses.append("rounds face_data 'colors' to five bits each of red, green and blue")
     chunks = [b"Binary STL".ljust(_TITLE_SIZE), len(facets).to_bytes(4, "little"), facets.tobytes()]
     return chunks, losses + _data_losses(contents, None if colors is None else "colors")
+
+
+def _pack_colors(colors: np.ndarray) -> np.ndarray:
+    """The attributes (F,) for colors (F, 3), as VisCAM writes them."""
+    levels = (np.nan_to_num(colors).clip(0, 1) * _MAX_LEVEL).round().astype(np.uint16)
+    return np.where(np.isnan(colors).any(1), 0, (levels << _VISCAM_SHIFTS).sum(1) | _TOP_BIT)
 
 
 def _has_solids(contents: Contents) -> bool:
@@ -225,7 +231,7 @@ def _data_losses(contents: Contents, stored_name: str | None) -> list[str]:
     """What is lost because the file holds no data but the face data `stored_name`."""
     face_names = []
     for name, values in contents.face_data.items():
-        is_uniform_label = name in ("object", "material", "group") and (values == values[:1]).all()
+        is_uniform_label = name in LABELS and (values == values[:1]).all()
         if name != stored_name and not is_uniform_label:
             face_names.append(name)
     dropped = [("vertex_data", list(contents.vertex_data)), ("face_data", face_names)]
@@ -241,5 +247,6 @@ def _encode_solids(table: np.ndarray, contents: Contents) -> list[bytes]:
 
 
 def _encode_solid(name: str, table: np.ndarray) -> list[bytes]:
-    line = encode_lossless(f"solid {name and sanitize_name(name)}\n")
+    name = sanitize_name(name) if name else ""
+    line = encode_lossless(f"solid {name}\n")
     return [line, *format_rows(_ASCII_FACET, table), b"end" + line]

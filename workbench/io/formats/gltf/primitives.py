@@ -7,7 +7,6 @@ import numpy as np
 from workbench.io.contents import Contents
 from workbench.io.scene_parts import take_vertices
 
-LABELS = ("object", "material", "group")
 # Each primitive costs a viewer a draw call, and many readers copy the vertices that primitives share.
 _EXTRA_PRIMITIVES_ALLOWED = 64
 _MAX_COPIES_PER_VERTEX, _EXTRA_VERTICES_ALLOWED = 16, 1 << 20

@@ -7,10 +7,10 @@ from itertools import groupby
 
 import numpy as np
 
-from workbench.io.contents import Contents
+from workbench.io.contents import LABELS, Contents
 from workbench.io.formats.gltf import attributes
 from workbench.io.formats.gltf.document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
-from workbench.io.formats.gltf.primitives import LABELS, Primitive, split_corners, split_primitives
+from workbench.io.formats.gltf.primitives import Primitive, split_corners, split_primitives
 from workbench.io.precision import needs_float64
 from workbench.io.properties import as_colors
 

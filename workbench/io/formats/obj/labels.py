@@ -34,11 +34,13 @@ def read_labels(statements: Mapping[str, Statements], num_faces: int, metadata: 
     for key, keyword in LABEL_KEYWORDS.items():
         names, faces_before = statements[keyword]
         if keyword == "s":
-            no_label, values = 0, [_parse_smoothing_group(name) for name in names]
+            no_label = 0
+            values = [_parse_smoothing_group(name) for name in names]
         else:
             known = metadata.get(key, ())
             indices = {name: index for index, name in enumerate(sanitize_names(known))}
-            no_label, values = -1, [indices.setdefault(name, len(indices)) if name else -1 for name in names]
+            no_label = -1
+            values = [indices.setdefault(name, len(indices)) if name else -1 for name in names]
             if indices:
                 labels.metadata[key] = (*known, *list(indices)[len(known) :])
         if names:
@@ -61,7 +63,10 @@ def library_names(statement: str) -> list[str]:
 def label_statements(
     face_data: Mapping[str, np.ndarray], metadata: Metadata, num_faces: int
 ) -> tuple[dict[int, str], Labels]:
-    """The text to write before each face, or at `num_faces` after the last, and the labels it reads as."""
+    """The text to write before each face that needs some, and the labels that it would be read back as.
+
+    The text under the index `num_faces` follows the last face.
+    """
     lines_before: dict[int, list[str]] = defaultdict(list)
     read_back = Labels({}, {})
     starts_object = np.zeros(num_faces, bool)

@@ -26,8 +26,14 @@ _GARBLED_STATEMENT = re.compile(rb"[^a-z\n]*[vf][^a-z_\d\n]*\d", re.IGNORECASE)
 _STRAY_DATA = re.compile(rb"[-+.,]?\d|\S*\x7f")
 _ZBRUSH_COLORS = re.compile(rb"#MRGB [0-9a-f]{8}")
 _FREE_FORM_KEYWORDS = b"vp cstype deg bmat step curv curv2 surf parm trim hole scrv sp end con".split()
-_UNSUPPORTED = {b"l": "lines", b"p": "points", b"maplib": "texture maps", b"usemap": "texture maps"}
-_UNSUPPORTED |= dict.fromkeys(_FREE_FORM_KEYWORDS, "curves or free-form surfaces")
+# What the statements that a mesh has no place for hold, by keyword
+_UNSUPPORTED = {
+    b"l": "lines",
+    b"p": "points",
+    b"maplib": "texture maps",
+    b"usemap": "texture maps",
+    **dict.fromkeys(_FREE_FORM_KEYWORDS, "curves or free-form surfaces"),
+}
 _MAX_KEYWORD_LENGTH = 8
 _MAX_OMISSIONS = 8
 
@@ -146,12 +152,12 @@ def _has_point_groups(lines: Lines, vertex_starts: np.ndarray) -> bool:
 def _read_vertices(lines: Lines, omitted: list[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The positions (V, 3) and their colors. Adds to `omitted` if any has a weight other than 1."""
     sizes = lines.sizes - 1
-    if (wrong := ~np.isin(sizes, (3, 4, 6, 7))).any():
-        size = sizes[wrong.argmax()]
+    if (is_wrong := ~np.isin(sizes, (3, 4, 6, 7))).any():
+        size = sizes[is_wrong.argmax()]
         cause = f"{size} values; expected x y z, and then at most a weight, r g b, or r g b a"
         if size < 3:
             cause = f"{counted(size, 'coordinate')}, and needs 3"
-        raise lines.error(wrong.argmax(), f"this vertex has {cause}")
+        raise lines.error(is_wrong.argmax(), f"this vertex has {cause}")
     verts = parse_floats(lines.columns(1, 4)).reshape(-1, 3)
     if (parse_floats(lines.select(sizes == 4).columns(4, 5)) != 1).any():
         omitted.append("vertex weights")
@@ -166,9 +172,9 @@ def _read_vertices(lines: Lines, omitted: list[str]) -> tuple[np.ndarray, dict[s
 def _read_faces(lines: Lines, verts_before: np.ndarray, num_verts: int) -> tuple[Ragged, Words]:
     """The polygons, and for each corner "v/vt/vn" the text after its first slash."""
     sizes = lines.sizes - 1
-    if (short := sizes < 3).any():
-        corners = counted(sizes[short.argmax()], "corner")
-        raise lines.error(short.argmax(), f"this face has {corners}, and needs at least 3")
+    if (is_short := sizes < 3).any():
+        corners = counted(sizes[is_short.argmax()], "corner")
+        raise lines.error(is_short.argmax(), f"this face has {corners}, and needs at least 3")
     vertex_words, attribute_words = lines.words[concat_ranges(lines.first_word + 1, sizes)].partition(b"/")
     indices = parse_integers(vertex_words)
     if not indices.all():
@@ -181,8 +187,8 @@ def _read_faces(lines: Lines, verts_before: np.ndarray, num_verts: int) -> tuple
 
 def _read_uv(lines: Lines, omitted: list[str]) -> np.ndarray:
     """`vt u [v [w]]` as (N, 2). Adds to `omitted` if any w is not 0."""
-    if (short := lines.sizes < 2).any():
-        raise lines.error(short.argmax(), "this 'vt' has no values, and needs u and v")
+    if (is_short := lines.sizes < 2).any():
+        raise lines.error(is_short.argmax(), "this 'vt' has no values, and needs u and v")
     uv = np.zeros((len(lines.sizes), 2))
     uv[:, 0] = parse_floats(lines.columns(1, 2))
     uv[lines.sizes > 2, 1] = parse_floats(lines.select(lines.sizes > 2).columns(2, 3))
@@ -192,9 +198,9 @@ def _read_uv(lines: Lines, omitted: list[str]) -> np.ndarray:
 
 
 def _read_normals(lines: Lines) -> np.ndarray:
-    if (short := lines.sizes < 4).any():
-        values = counted(lines.sizes[short.argmax()] - 1, "value")
-        raise lines.error(short.argmax(), f"this normal has {values}, and needs 3")
+    if (is_short := lines.sizes < 4).any():
+        values = counted(lines.sizes[is_short.argmax()] - 1, "value")
+        raise lines.error(is_short.argmax(), f"this normal has {values}, and needs 3")
     return parse_floats(lines.columns(1, 4)).reshape(-1, 3)
 
 

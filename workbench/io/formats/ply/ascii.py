@@ -63,10 +63,10 @@ def _read_columns(lines: Lines, element: Element) -> Columns:
     """Read one property at a time, with a cursor (rows,) that advances along all the rows together."""
     cursor, ends = lines.first_word, lines.first_word + lines.sizes
 
-    def check(wrong: np.ndarray, problem: str) -> None:
-        if wrong.any():
-            values = counted(lines.sizes[wrong.argmax()], "value")
-            raise lines.error(wrong.argmax(), f"this {element.name} row has {values}, {problem}")
+    def check(is_wrong: np.ndarray, problem: str) -> None:
+        if is_wrong.any():
+            values = counted(lines.sizes[is_wrong.argmax()], "value")
+            raise lines.error(is_wrong.argmax(), f"this {element.name} row has {values}, {problem}")
 
     columns: Columns = {}
     for name, dtype, size_dtype in element.properties:

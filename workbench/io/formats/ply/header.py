@@ -20,8 +20,16 @@ Columns: TypeAlias = dict[str, np.ndarray | Ragged]
 HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 INDEX_PROPERTIES = ("vertex_indices", "vertex_index", "vertex_indexes")
 UV_PROPERTY = "texcoord"
-STANDARD_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-STANDARD_TYPES |= {"float": "f4", "double": "f8"}
+STANDARD_TYPES = {
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "ushort": "u2",
+    "int": "i4",
+    "uint": "u4",
+    "float": "f4",
+    "double": "f8",
+}
 _DTYPES = {name: np.dtype(code) for name, code in STANDARD_TYPES.items()}
 _DTYPES |= {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefd"}  # Such as "float32" and "bool"
 _BYTE_ORDERS: dict[str, ByteOrder | None] = {
@@ -67,6 +75,7 @@ class Header(NamedTuple):
 
 
 def read_header(data: bytes) -> Header:
+    """The header at the start of a file, whose text must already be UTF-8."""
     if data[:256].lower().split()[:1] != [b"ply"]:
         start = quote(data[:256].strip().split(b"\n")[0])
         raise FileFormatError(f"a PLY file starts with 'ply', not with {start}", line=1)

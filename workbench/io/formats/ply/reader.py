@@ -139,8 +139,8 @@ def _cast_as_declared(element: Element, arrays: dict[str, np.ndarray]) -> dict[s
 
 
 def _check_face_sizes(sizes: np.ndarray, lines: Lines | None) -> None:
-    if (short := sizes < 3).any():
-        row = short.argmax()
+    if (is_short := sizes < 3).any():
+        row = is_short.argmax()
         cause = f"face {row:,} has {counted(sizes[row], 'corner')}, and needs at least 3"
         raise FileFormatError(cause) if lines is None else lines.error(row, cause)
 
