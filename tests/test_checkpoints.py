@@ -19,9 +19,9 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.diagnostics.runs import replay
+from tests.diagnostics.recorder.runs import recorded_run
 from workbench import compat
-from workbench.checkpoints.migration import PUBLIC_CLASSES
+from workbench.checkpoints.migration import PUBLIC_CLASSES, REMOVED_CLASSES
 
 HERE = Path(__file__).parent
 BALL = wb.examples.sphere(1)
@@ -42,8 +42,8 @@ def recorders():
     watching.watch(verts)
     verts.sum().backward()
     watching.log(wb.MeshBatch([verts]), {"fit": np.float32(1)}, step=np.int64(4))
-    surging = replay(losses=[1.0, 1e3, 1e5])
-    return [wb.Recorder(), watching, surging, replay(losses=[1.0] * 5 + [1e3, 1.0, 1e3, math.nan])]
+    surging = recorded_run(losses=[1.0, 1e3, 1e5])
+    return [wb.Recorder(), watching, surging, recorded_run(losses=[1.0] * 5 + [1e3, 1.0, 1e3, math.nan])]
 
 
 @pytest.fixture(scope="module")
@@ -184,6 +184,28 @@ def test_doctest_still_finds_the_examples_of_a_class_and_of_its_methods():
     assert {test.name.rpartition(".")[2] for test in tests if test.examples} >= {"Mesh", "select"}
 
 
+@pytest.mark.parametrize("name", ["load", "save", "audit", "Viewer", "checkpoints.old_name_getter"])
+def test_nothing_that_opens_a_file_or_imports_is_allowed(name):
+    module, _, attribute = f"workbench.{name}".rpartition(".")
+    with pytest.raises(pickle.UnpicklingError, match="Unsupported global"):
+        torch.load(saved(getattr(import_module(module), attribute)))
+
+
+def test_the_allowlist_holds_only_the_classes_of_the_table():
+    torch.load(saved(wb.Recorder()))
+    entries = [x if isinstance(x, tuple) else (x, "") for x in torch.serialization.get_safe_globals()]
+    ours = {f"{x.__module__}.{x.__qualname__}" for x, _ in entries if x.__module__.startswith("workbench")}
+    placeholders = {f"{cls.__module__}.{cls.__qualname__}" for cls in REMOVED_CLASSES.values()}
+    assert ours == {*PUBLIC_CLASSES, *placeholders}
+
+
+def test_a_user_may_allow_our_classes_too():
+    report = wb.diagnose(BALL)
+    with torch.serialization.safe_globals([wb.Report, wb.Mesh]):
+        assert str(torch.load(saved(report))) == str(report)
+    assert str(torch.load(saved(report))) == str(report)
+
+
 def test_a_loaded_recorder_goes_on_as_if_it_had_never_stopped():
     losses = (
         [1e-3, 1.0, 2.0] + [1.0] * 9 + [1e4] * 2 + [1.0] * 4 + [5.0**step for step in range(9)] + [math.nan]
@@ -197,7 +219,7 @@ def test_a_loaded_recorder_goes_on_as_if_it_had_never_stopped():
     assert (recorder.spikes, recorder.first_bad) == ([12], 22)
 
 
-def test_an_index_whose_points_have_become_nan_does_not_spoil_its_checkpoint():
+def test_an_index_whose_points_have_become_nan_does_not_break_its_checkpoint():
     points = torch.eye(3)
     index = wb.PointIndex(points)
     points[0] = math.nan

@@ -70,6 +70,13 @@ def test_batches_join_and_a_batched_mesh_splits():
         wb.MeshBatch([tetrahedron(), stacked])
 
 
+def test_nested_lists_and_batches_are_flattened_in_order():
+    clouds = [rand(count, 3) for count in (1, 2, 3, 4, 5)]
+    batch = wb.MeshBatch([clouds[0], [wb.Mesh(clouds[1]), [wb.MeshBatch(clouds[2:4])]], clouds[4]])
+    assert batch.num_verts.tolist() == [1, 2, 3, 4, 5]
+    assert torch.equal(batch.verts, torch.cat(clouds))
+
+
 def test_one_pair_is_not_mistaken_for_two_clouds():
     mesh = tetrahedron()
     with pytest.raises(TypeError, match=r"\[\(verts, faces\)\]"):

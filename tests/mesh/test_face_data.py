@@ -37,7 +37,7 @@ def beside_others(mesh):
 
 
 @pytest.mark.parametrize(
-    "journey",
+    "round_trip",
     [
         lambda mesh: mesh.with_verts(torch.rand(6, 3)),
         lambda mesh: mesh.to(torch.float64).detach(),
@@ -56,8 +56,8 @@ def beside_others(mesh):
         copy.deepcopy,
     ],
 )
-def test_everything_comes_along(journey):
-    mesh = journey(square())
+def test_all_data_survives(round_trip):
+    mesh = round_trip(square())
     assert mesh.seams.tolist() == [0, 1, 2, 1, 4, 2]
     assert mesh.metadata == {"material": ("oak", "tin")}
     assert {name: x.tolist() for name, x in mesh.face_data.items()} == {"uv": UV.tolist(), "material": [1, 0]}
@@ -165,7 +165,7 @@ def test_an_item_without_materials_is_not_packed_with_the_first_one():
     assert wb.MeshBatch([wooden, triangle]).face_data["material"].tolist() == [0, -1]
 
 
-def test_names_from_numpy_do_not_spoil_a_checkpoint(tmp_path):
+def test_names_from_numpy_do_not_break_a_checkpoint(tmp_path):
     mesh = wb.Mesh(torch.eye(3), metadata={"material": list(np.array(["wood", "steel"]))})
     torch.save(mesh, tmp_path / "mesh.pt")
     assert torch.load(tmp_path / "mesh.pt").metadata == {"material": ("wood", "steel")}

@@ -14,7 +14,7 @@ def summary(mesh):
     return unescape(" ".join(re.sub(r"<[^>]*>", " ", mesh._repr_html_()).split()))
 
 
-def test_a_sound_mesh_has_its_size_and_extent():
+def test_a_valid_mesh_has_its_size_and_extent():
     mesh = wb.Mesh(torch.tensor([[0, 0, 0], [3, 0, 0], [0, 4.0, -1]], requires_grad=True), [[0, 1, 2]])
     assert (
         summary(mesh) == "Mesh 3 vertices, 1 face, float32, cpu, requires grad x 0 to 3, y 0 to 4, z -1 to 0"

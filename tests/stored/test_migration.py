@@ -20,7 +20,7 @@ from workbench.checkpoints.migration import PUBLIC_CLASSES, REMOVED_CLASSES, REM
 from workbench.diagnostics.recorder import loss_curves
 
 ROOT = Path(wb.__file__).parent.parent
-OLD_NAMES = {migration.old_name or name: name for name, migration in PUBLIC_CLASSES.items()}
+OLD_NAMES = {migration.old_name: name for name, migration in PUBLIC_CLASSES.items() if migration.old_name}
 
 
 @pytest.fixture(scope="module")

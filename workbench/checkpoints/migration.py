@@ -203,7 +203,10 @@ def _upgrade_run_status(old: State) -> State:
 
 
 class Migration(NamedTuple):
-    """The name under which release 0.1.0 stored a class, and the function that converts its state."""
+    """The name under which release 0.1.0 stored a class, and the function that converts its state.
+
+    A class that is newer than that release has `Migration()`.
+    """
 
     old_name: str | None = None
     upgrade: Callable[[State], State] = _unchanged
@@ -233,9 +236,9 @@ PUBLIC_CLASSES = {
         "workbench.compat.structures.pointclouds.Pointclouds", _upgrade_pointclouds
     ),
     # PyTorch3D's own module names, which are public and have not changed.
-    "workbench.compat.io.obj_io.Faces": Migration(),
-    "workbench.compat.io.obj_io.Properties": Migration(),
-    "workbench.compat.ops.knn.KNN": Migration(),
+    "workbench.compat.io.obj_io.Faces": Migration("workbench.compat.io.obj_io.Faces"),
+    "workbench.compat.io.obj_io.Properties": Migration("workbench.compat.io.obj_io.Properties"),
+    "workbench.compat.ops.knn.KNN": Migration("workbench.compat.ops.knn.KNN"),
 }
 
 # The internal classes in the pickles of release 0.1.0, and what is loaded in their place.

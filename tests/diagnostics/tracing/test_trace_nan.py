@@ -16,13 +16,13 @@ import workbench as wb
 pytestmark = pytest.mark.filterwarnings("error:trace_nan")
 
 
-def traced(code, **options):
+def nan_error(code, **options):
     with pytest.raises(wb.NaNOriginError) as caught, wb.trace_nan(**options):
         code()
     return caught.value
 
 
-def blamed(error):
+def source_line(error):
     assert error.filename == __file__
     line = linecache.getline(error.filename, error.lineno).strip()
     assert line in str(error)
@@ -47,9 +47,9 @@ def test_one_mesh_of_a_batch_goes_nan_and_is_traced_to_its_line():
     assert wb.sample_surface(batch[:3], 100).points.isfinite().all()
     assert wb.diagnose(batch)[3]["nonfinite_vertices"].tolist() == [5, 40]
 
-    error = traced(lambda: wb.sample_surface(predict(), 100))
+    error = nan_error(lambda: wb.sample_surface(predict(), 100))
     assert (error.op, error.phase) == ("div", "forward")
-    assert blamed(error).startswith("directions = ")
+    assert source_line(error).startswith("directions = ")
     assert error.indices[:, :2].unique(dim=0).tolist() == [[3, 5], [3, 40]]
     assert "div(0, 0) at [3, 5, 0]" in str(error).replace("-0", "0")
     assert wb.sample_surface(wb.repair(predict()).mesh, 100).points.isfinite().all()
@@ -60,7 +60,7 @@ def test_one_mesh_of_a_batch_goes_nan_and_is_traced_to_its_line():
 @pytest.mark.parametrize("call", [torch.log, torch.Tensor.log_, lambda x: torch.log(x, out=x)])
 def test_the_inputs_are_as_they_were_before_the_call(call, mode, dtype):
     with mode():
-        error = traced(lambda: call(torch.tensor([[1, 2], [-3, 4]], dtype=dtype)))
+        error = nan_error(lambda: call(torch.tensor([[1, 2], [-3, 4]], dtype=dtype)))
     assert (error.op.rstrip("_"), error.indices.tolist()) == ("log", [[1, 0]])
     assert [x.tolist() for x in error.inputs] == [[[1, 2], [-3, 4]]]
     assert "(-3) at [1, 0]" in str(error)
@@ -73,8 +73,8 @@ def test_a_backward_nan_names_the_forward_line():
         root = x.sqrt()
         (root * torch.tensor([1.0, 0.0])).sum().backward()
 
-    error = traced(step)
-    assert (error.op, error.phase, blamed(error)) == ("SqrtBackward0", "backward", "root = x.sqrt()")
+    error = nan_error(step)
+    assert (error.op, error.phase, source_line(error)) == ("SqrtBackward0", "backward", "root = x.sqrt()")
     assert error.indices.tolist() == [[1]]
     assert x.grad is None
     with wb.trace_nan(backward=False):
@@ -84,7 +84,7 @@ def test_a_backward_nan_names_the_forward_line():
 
 def test_a_graph_from_before_the_block_is_said_to_be_so():
     loss = (torch.zeros(2, requires_grad=True).sqrt() * 0).sum()
-    error = traced(loss.backward)
+    error = nan_error(loss.backward)
     assert error.op == "SqrtBackward0"
     assert "forward call was not traced" in str(error)
 
@@ -95,8 +95,8 @@ def test_the_infinity_that_fed_a_nan_is_traced_to_its_own_line():
         doubled = (2 * weights).flip(0)[None]
         return doubled / doubled.sum()
 
-    error = traced(step)
-    assert blamed(error) == "return doubled / doubled.sum()"
+    error = nan_error(step)
+    assert source_line(error) == "return doubled / doubled.sum()"
     assert "came from exp, which computed exp(100) at [1]" in str(error)
     assert "weights = torch.tensor" in str(error)
 
@@ -107,38 +107,38 @@ def test_an_infinite_gradient_is_traced_to_the_square_root():
         length = squares.sqrt()
         length.backward()
 
-    assert all(part in str(traced(step)) for part in ("from SqrtBackward0", "length = squares.sqrt()"))
+    assert all(part in str(nan_error(step)) for part in ("from SqrtBackward0", "length = squares.sqrt()"))
 
 
 def test_an_infinity_from_outside_is_said_to_be_so():
     x = torch.tensor([math.inf])
-    assert "before tracing began" in str(traced(lambda: x - x))
+    assert "before tracing began" in str(nan_error(lambda: x - x))
 
 
 class Leaky(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, x, spoil):
-        ctx.spoil = spoil
+    def forward(ctx, x, make_nan):
+        ctx.make_nan = make_nan
         return x.clone()
 
     @staticmethod
     def backward(ctx, grad):
-        return ctx.spoil(grad), None
+        return ctx.make_nan(grad), None
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda g: (-g).log(), lambda g: g * math.nan, lambda g: torch.full_like(g, math.nan)]
+    "make_nan", [lambda g: (-g).log(), lambda g: g * math.nan, lambda g: torch.full_like(g, math.nan)]
 )
-def test_a_custom_backward_is_named(spoil):
-    error = traced(lambda: Leaky.apply(torch.ones(2, requires_grad=True), spoil).sum().backward())
+def test_a_custom_backward_is_named(make_nan):
+    error = nan_error(lambda: Leaky.apply(torch.ones(2, requires_grad=True), make_nan).sum().backward())
     assert (error.op, error.phase) == ("LeakyBackward", "backward")
 
 
 def test_a_hook_is_blamed_for_its_own_nan():
     x = torch.ones(2, requires_grad=True)
     x.register_hook(lambda grad: (-grad).sqrt())
-    error = traced(lambda: x.sum().backward())
-    assert blamed(error).startswith("x.register_hook")
+    error = nan_error(lambda: x.sum().backward())
+    assert source_line(error).startswith("x.register_hook")
     assert "not traced" not in str(error)
 
 
@@ -167,7 +167,7 @@ def cusp(x):
 )
 def test_the_line_is_found_under_any_transform(differentiate):
     assert (
-        blamed(traced(lambda: differentiate(torch.zeros(2, 3, requires_grad=True))))
+        source_line(nan_error(lambda: differentiate(torch.zeros(2, 3, requires_grad=True))))
         == "return (x * x).sum().sqrt()"
     )
 
@@ -177,8 +177,8 @@ def test_an_optimizer_that_divides_zero_by_zero_is_blamed(options):
     parameters = [torch.nn.Parameter(torch.ones(3)) for _ in range(2)]
     parameters[0].grad, parameters[1].grad = torch.ones(3), torch.tensor([1.0, 0, 1])
     optimizer = torch.optim.Adam(parameters, eps=0, **options)
-    error = traced(lambda: optimizer.step())
-    assert "optimizer.step()" in blamed(error)
+    error = nan_error(lambda: optimizer.step())
+    assert "optimizer.step()" in source_line(error)
     assert error.indices.tolist() == [[1]]
 
 
@@ -187,14 +187,14 @@ def test_a_fully_masked_row_of_attention_is_traced_to_the_mask():
         scores = torch.randn(2, 3).masked_fill(torch.tensor([[False], [True]]), -math.inf)
         return scores.softmax(-1)
 
-    error = traced(attend)
+    error = nan_error(attend)
     assert error.indices.tolist() == [[1, 0], [1, 1], [1, 2]]
     assert all(part in str(error) for part in ("came from masked_fill", "3 infinities", "unmasked"))
 
 
 def test_a_gradient_scaler_does_not_hide_a_division_by_zero():
     scaler, x = torch.amp.GradScaler("cpu"), torch.zeros(3, requires_grad=True)
-    assert "SqrtBackward0" in str(traced(lambda: scaler.scale(cusp(x)).backward()))
+    assert "SqrtBackward0" in str(nan_error(lambda: scaler.scale(cusp(x)).backward()))
 
 
 @pytest.mark.parametrize(
@@ -211,13 +211,13 @@ def test_a_gradient_scaler_does_not_hide_a_division_by_zero():
     ids=["complex", "sparse", "empty mean", "constant", "matmul", "accumulation", "gradient_flow"],
 )
 def test_other_ways_to_make_a_nan(code):
-    assert traced(code).filename == __file__
+    assert nan_error(code).filename == __file__
 
 
 def test_a_nan_from_outside_is_one_warning_and_hides_no_new_one():
     x = torch.tensor([math.nan, 1, -1])
     with pytest.warns(RuntimeWarning, match="mul was given a NaN that no traced operator made") as caught:
-        error = traced(lambda: (x * 2 + 1).sqrt())
+        error = nan_error(lambda: (x * 2 + 1).sqrt())
     assert (len(caught), caught[0].filename) == (1, __file__)
     assert (error.op, error.indices.tolist()) == ("sqrt", [[2]])
 
@@ -235,7 +235,7 @@ def test_an_inner_block_exempts_its_code_and_its_gradients():
 
 def test_it_leaves_nothing_behind_and_other_threads_alone():
     minus, results = -torch.ones(1), []
-    traced(minus.sqrt)
+    nan_error(minus.sqrt)
     with wb.trace_nan(enabled=False):
         results.append(minus.sqrt())
     with wb.trace_nan():
@@ -261,8 +261,8 @@ def test_a_nan_inside_a_library_names_both_lines(tmp_path):
     source = tmp_path / "site-packages" / "layers.py"
     namespace = {}
     exec(compile("def layer(x):\n    return x.log()", str(source), "exec"), namespace)
-    error = traced(lambda: namespace["layer"](-torch.ones(1)))
-    assert 'namespace["layer"]' in blamed(error)
+    error = nan_error(lambda: namespace["layer"](-torch.ones(1)))
+    assert 'namespace["layer"]' in source_line(error)
     assert f"inside {source}, line 2, in layer" in str(error)
 
 
@@ -281,7 +281,7 @@ def test_in_ipython_a_line_is_named_by_its_cell(tmp_path):
 @pytest.mark.filterwarnings("ignore:var")
 def test_a_statistic_of_too_few_values_says_so():
     def hint(code):
-        return str(traced(code)).splitlines()[-1]
+        return str(nan_error(code)).splitlines()[-1]
 
     x = torch.arange(6.0).view(2, 3)
     assert "given no values" in hint(lambda: x[x > 9].mean())

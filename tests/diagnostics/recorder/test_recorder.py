@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.diagnostics.runs import BALL, replay
+from tests.diagnostics.recorder.runs import BALL, recorded_run
 from workbench.diagnostics.recorder import loss_curves
 from workbench.diagnostics.recorder.history import size_in_bytes
 
@@ -65,7 +65,7 @@ def test_a_dropped_recorder_lets_go_of_its_parameter():
 @pytest.mark.parametrize("bad", [1, 137, 300, 499])
 @pytest.mark.parametrize("bounds", [{"max_steps": 3}, {"max_steps": 20}, {"max_bytes": 20_000}])
 def test_the_last_good_and_first_bad_step_survive_any_bound(bounds, bad):
-    recorder = replay(sizes=[1.0] * bad + [math.nan] * (500 - bad), **bounds)
+    recorder = recorded_run(sizes=[1.0] * bad + [math.nan] * (500 - bad), **bounds)
     assert (recorder.last_good, recorder.first_bad) == (bad - 1, bad)
     assert {bad - 1, bad, 499} <= set(recorder.steps)
     assert recorder[bad - 1].mesh.verts.isfinite().all()
@@ -75,7 +75,7 @@ def test_the_last_good_and_first_bad_step_survive_any_bound(bounds, bad):
 
 
 def test_kept_steps_are_evenly_spaced_and_share_their_faces():
-    recorder = replay(sizes=[1.0] * 100, max_steps=20)
+    recorder = recorded_run(sizes=[1.0] * 100, max_steps=20)
     assert recorder.steps == [*range(0, 100, 8), 99]
     assert len({step.mesh.faces.data_ptr() for step in recorder}) == 1
 
@@ -181,7 +181,7 @@ def test_a_nan_in_a_batch_of_very_different_sizes_is_located_without_padding():
 
 
 def test_a_watching_recorder_survives_pickling():
-    recorder, verts = replay(sizes=[1.0, math.nan]), torch.eye(3, requires_grad=True)
+    recorder, verts = recorded_run(sizes=[1.0, math.nan]), torch.eye(3, requires_grad=True)
     recorder.watch(verts)
     copy = pickle.loads(pickle.dumps(recorder))
     copy.log(BALL)
@@ -209,7 +209,7 @@ def test_markup_in_a_term_name_is_escaped():
     ],
 )
 def test_misuse_is_named_and_records_nothing(misuse, message):
-    recorder = replay(sizes=[1.0])
+    recorder = recorded_run(sizes=[1.0])
     with pytest.raises((KeyError, TypeError, ValueError), match=message):
         misuse(recorder)
     assert recorder.steps == [0]

@@ -1,4 +1,4 @@
-"""Sound code runs under `trace_nan` with no error and no warning, and gives the same results."""
+"""Correct code runs under `trace_nan` with no error and no warning, and gives the same results."""
 
 import math
 
@@ -32,7 +32,7 @@ def awkward(verts, other):
 
 @every_operator
 @pytest.mark.parametrize("backend", ["cpu", "portable"])
-def test_our_operators_on_sound_input(op, backend):
+def test_our_operators_on_valid_input(op, backend):
     with wb.use_backend(backend):
         assert_undisturbed(lambda: results(op, *inputs(2, dtype=torch.float32)))
         assert_undisturbed(lambda: results(op, *awkward(*inputs())))

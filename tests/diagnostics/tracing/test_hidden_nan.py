@@ -1,4 +1,4 @@
-"""NaN and infinity that `trace_nan` could overlook: in arguments, beside other NaN, and in a refusal."""
+"""NaN and infinity that `trace_nan` could overlook: in arguments, beside other NaN, and in rejected input."""
 
 import math
 import warnings
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import workbench as wb
-from tests.diagnostics.test_trace_nan import traced
+from tests.diagnostics.tracing.test_trace_nan import nan_error
 
 pytestmark = pytest.mark.filterwarnings("error:trace_nan")
 
@@ -27,7 +27,7 @@ def statistics():
     return torch.zeros(3), torch.ones(3)
 
 
-WRITERS = {
+IN_PLACE_CALLS = {
     "BatchNorm1d": lambda: nn.BatchNorm1d(3)(with_inf(4, 3)),
     "BatchNorm2d": lambda: nn.BatchNorm2d(3, momentum=None)(with_inf(2, 3, 2, 2)),
     "InstanceNorm1d": lambda: nn.InstanceNorm1d(3, track_running_stats=True)(with_inf(2, 3, 4)),
@@ -46,10 +46,10 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", IN_PLACE_CALLS)
 def test_an_operator_that_writes_to_its_arguments_is_blamed(name, mode):
     with mode():
-        error = traced(WRITERS[name])
+        error = nan_error(IN_PLACE_CALLS[name])
     assert error.filename == __file__
     assert not any(x.isnan().any() for x in error.inputs if isinstance(x, torch.Tensor))
 
@@ -59,7 +59,7 @@ def test_a_batch_norm_names_the_channel_and_the_source_of_the_infinity():
         x = torch.tensor([[1.0, 100], [2, 3]]).exp()
         nn.BatchNorm1d(2)(x)
 
-    error = traced(step)
+    error = nan_error(step)
     assert (error.op, error.indices[:, 1].unique().tolist()) == ("native_batch_norm", [1])
     assert "came from exp" in str(error)
 
@@ -70,10 +70,10 @@ def test_an_old_nan_in_one_parameter_hides_no_new_one_in_another(optimizer, opti
     parameters = [nn.Parameter(torch.tensor(values)) for values in ([NAN, 1], [1.0, 1, 1])]
     parameters[0].grad, parameters[1].grad = torch.ones(2), torch.tensor([1.0, 1, INF])
     warnings.filterwarnings("ignore", "trace_nan")  # The old one may get its warning first.
-    assert traced(optimizer(parameters, **options).step).indices.tolist() == [[2]]
+    assert nan_error(optimizer(parameters, **options).step).indices.tolist() == [[2]]
 
 
-MIXERS = {
+ROW_WISE_CALLS = {
     "sum": lambda x: x.sum(1),
     "product": lambda x: x @ torch.ones(2),
     "softmax": lambda x: x.softmax(1),
@@ -83,15 +83,15 @@ MIXERS = {
 }
 
 
-@pytest.mark.parametrize("name", MIXERS)
+@pytest.mark.parametrize("name", ROW_WISE_CALLS)
 def test_an_old_nan_in_one_row_hides_no_new_one_in_another(name):
     old, new = (torch.tensor([[NAN, NAN], [1, 2], last]) for last in ([3, 4], [INF, -INF]))
-    assert traced(lambda: MIXERS[name](new)).indices[:, 0].unique().tolist() == [2]
-    expected = MIXERS[name](old.clone())
+    assert nan_error(lambda: ROW_WISE_CALLS[name](new)).indices[:, 0].unique().tolist() == [2]
+    expected = ROW_WISE_CALLS[name](old.clone())
     with wb.trace_nan(), wb.trace_nan(enabled=False):
         old = old * 1
         with wb.trace_nan():
-            torch.testing.assert_close(MIXERS[name](old), expected, equal_nan=True)
+            torch.testing.assert_close(ROW_WISE_CALLS[name](old), expected, equal_nan=True)
 
 
 def test_looking_twice_at_a_random_operator_draws_nothing_more():
@@ -106,11 +106,13 @@ def test_looking_twice_at_a_random_operator_draws_nothing_more():
 
 def test_a_nan_out_of_a_higher_order_operator():
     cond = torch.ops.higher_order.cond
-    error = traced(lambda: cond(torch.tensor(True), lambda x: x.log(), lambda x: x.exp(), (-torch.ones(1),)))
+    error = nan_error(
+        lambda: cond(torch.tensor(True), lambda x: x.log(), lambda x: x.exp(), (-torch.ones(1),))
+    )
     assert (error.op, error.indices.tolist()) == ("cond", [[0]])
 
 
-def refusal(code):
+def input_error(code):
     with pytest.raises(wb.GeometryError) as caught, wb.trace_nan():
         code()
     assert "trace_nan" not in str(caught.value)
@@ -127,7 +129,7 @@ def test_a_refused_infinity_is_traced_to_the_search_that_lacked_neighbors(backen
         wb.knn(features, features, 2)
 
     with wb.use_backend(backend), mode():
-        error = refusal(step)
+        error = input_error(step)
     parts = (
         "an infinity",
         "came from wb.knn.",
@@ -140,7 +142,7 @@ def test_a_refused_infinity_is_traced_to_the_search_that_lacked_neighbors(backen
 
 
 def test_a_nan_from_a_missing_neighbor_is_traced_to_the_search():
-    error = traced(lambda: wb.ball_query(torch.eye(3), torch.eye(3), 0.5, 2).dists * 0)
+    error = nan_error(lambda: wb.ball_query(torch.eye(3), torch.eye(3), 0.5, 2).dists * 0)
     assert "came from wb.ball_query." in str(error)
 
 
@@ -156,15 +158,15 @@ def test_a_nan_from_a_missing_neighbor_is_traced_to_the_search():
     ],
     ids=["loss", "smoothing", "chamfer", "gather", "vmap", "compat"],
 )
-def test_every_refusal_says_what_the_values_are_and_where_they_came_from(call):
+def test_every_input_error_says_what_the_values_are_and_where_they_came_from(call):
     assert "came from div, which computed div(1, 0)" in str(
-        refusal(lambda: call(torch.ones(3, 3) / torch.eye(3)))
+        input_error(lambda: call(torch.ones(3, 3) / torch.eye(3)))
     )
     infinite, nan = with_inf(3, 3), with_inf(3, 3) * 0
-    assert "infinity was there before tracing began" in str(refusal(lambda: call(infinite)))
-    assert "NaN that no traced operator made" in str(refusal(lambda: call(nan)))
+    assert "infinity was there before tracing began" in str(input_error(lambda: call(infinite)))
+    assert "NaN that no traced operator made" in str(input_error(lambda: call(nan)))
 
 
 def test_padding_is_not_taken_for_the_refused_values():
     points = torch.tensor([[[INF], [NAN]]])
-    assert "NaN" not in str(refusal(lambda: wb.knn([[0.0]], points, 1, points_lengths=[1])))
+    assert "NaN" not in str(input_error(lambda: wb.knn([[0.0]], points, 1, points_lengths=[1])))

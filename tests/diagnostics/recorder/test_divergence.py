@@ -8,12 +8,12 @@ import torch
 from torch.optim import SGD, Adam, RMSprop
 
 import workbench as wb
-from tests.diagnostics.runs import BALL, fit, replay
+from tests.diagnostics.recorder.runs import BALL, fit, recorded_run
 
 every_measure = pytest.mark.parametrize("measure", ["sizes", "losses", "grads"])
 
 
-def verdict(recorder):
+def key_step_numbers(recorder):
     return recorder.spikes, recorder.last_good, recorder.first_bad
 
 
@@ -23,8 +23,8 @@ def assert_healthy(recorder):
 
 
 def test_a_spike_does_not_hide_the_nan_that_comes_long_after():
-    recorder = replay(losses=[1.0] * 50 + [500.0] + [1.0] * 722 + [math.nan] * 27, max_steps=20)
-    assert verdict(recorder) == ([50], 772, 773)
+    recorder = recorded_run(losses=[1.0] * 50 + [500.0] + [1.0] * 722 + [math.nan] * 27, max_steps=20)
+    assert key_step_numbers(recorder) == ([50], 772, 773)
     assert {50, 772, 773} <= set(recorder.steps)
     rows = [line.split()[:3] for line in str(recorder).splitlines()[2:5]]
     assert rows == [["spike", "50", "500"], ["last", "good", "772"], ["first", "bad", "773"]]
@@ -35,11 +35,11 @@ def test_a_spike_does_not_hide_the_nan_that_comes_long_after():
 @pytest.mark.parametrize(("scale", "step"), [(1e-6, 3), (1e6, 12)])
 def test_a_jump_is_bad_from_its_first_step_until_the_run_recovers(measure, length, scale, step):
     values = [scale] * step + [1e4 * scale] * length
-    recorder = replay(**{measure: values})
-    assert verdict(recorder) == ([], step - 1, step)
+    recorder = recorded_run(**{measure: values})
+    assert key_step_numbers(recorder) == ([], step - 1, step)
     assert recorder[step].fault in str(recorder)
-    recorder = replay(**{measure: values + [scale] * 3})
-    assert verdict(recorder) == ([step], len(values) + 2, None)
+    recorder = recorded_run(**{measure: values + [scale] * 3})
+    assert key_step_numbers(recorder) == ([step], len(values) + 2, None)
     assert recorder[step].fault in str(recorder)
 
 
@@ -47,55 +47,55 @@ def test_a_jump_is_bad_from_its_first_step_until_the_run_recovers(measure, lengt
 @pytest.mark.parametrize("value", [math.inf, math.nan])
 @pytest.mark.parametrize("step", [1, 12])
 def test_a_non_finite_step_is_bad_whatever_follows(measure, value, step):
-    recorder = replay(**{measure: [1.0] * step + [value] + [1.0] * 5 + [value]})
-    assert (verdict(recorder), recorder.first_nonfinite) == (([], step - 1, step), step)
+    recorder = recorded_run(**{measure: [1.0] * step + [value] + [1.0] * 5 + [value]})
+    assert (key_step_numbers(recorder), recorder.first_nonfinite) == (([], step - 1, step), step)
 
 
 def test_a_dip_does_not_end_an_explosion_and_a_spike_does_not_excuse_one():
     losses = [1.0] * 10 + [1e9] + [1.0] * 29 + [1e3] * 5 + [1.0, 1.0] + [1e3] * 5 + [1.0]
-    assert verdict(replay(losses=losses)) == ([10], 39, 40)
+    assert key_step_numbers(recorded_run(losses=losses)) == ([10], 39, 40)
 
 
 def test_a_spike_among_the_first_values_does_not_hide_a_later_jump():
-    assert replay(losses=[2.0, 1e9] + [1.0] * 28 + [1e3] * 5).first_bad == 30
+    assert recorded_run(losses=[2.0, 1e9] + [1.0] * 28 + [1e3] * 5).first_bad == 30
 
 
 def test_a_run_recovers_by_coming_back_near_its_earlier_level():
-    assert replay(losses=[1.0] * 10 + [1e4] + [90.0] * 10).first_bad == 10
+    assert recorded_run(losses=[1.0] * 10 + [1e4] + [90.0] * 10).first_bad == 10
     growing = [1e9 if step == 60 else step**3.0 for step in range(70)]
-    assert verdict(replay(losses=growing)) == ([60], 69, None)
+    assert key_step_numbers(recorded_run(losses=growing)) == ([60], 69, None)
 
 
 @pytest.mark.parametrize("bounds", [{}, {"max_steps": 3}, {"max_bytes": 0}])
 def test_the_first_non_finite_step_and_the_one_before_are_kept_after_an_explosion(bounds):
-    recorder = replay(losses=[1.0] * 21 + [1e5] * 30 + [math.nan] * 9, **bounds)
-    assert (verdict(recorder), recorder.first_nonfinite) == (([], 20, 21), 51)
+    recorder = recorded_run(losses=[1.0] * 21 + [1e5] * 30 + [math.nan] * 9, **bounds)
+    assert (key_step_numbers(recorder), recorder.first_nonfinite) == (([], 20, 21), 51)
     assert {20, 21, 50, 51, 59} <= set(recorder.steps)
     assert "first non-finite  51" in str(recorder)
 
 
 @pytest.mark.parametrize("max_steps", [3, 4, 12])
 def test_many_spikes_are_listed_and_stay_within_the_bounds(max_steps):
-    recorder = replay(losses=([1.0] * 9 + [1e3]) * 12 + [1.0, math.nan, math.nan], max_steps=max_steps)
-    assert verdict(recorder) == (list(range(9, 120, 10)), 120, 121)
+    recorder = recorded_run(losses=([1.0] * 9 + [1e3]) * 12 + [1.0, math.nan, math.nan], max_steps=max_steps)
+    assert key_step_numbers(recorder) == (list(range(9, 120, 10)), 120, 121)
     assert len(recorder) <= max_steps
     assert "12 spikes" in str(recorder)
 
 
 @every_measure
 @pytest.mark.parametrize(("factor", "steps"), [(1.05, 160), (1.5, 25), (3, 15), (11, 8), (1e3, 4)])
-@pytest.mark.parametrize("calm", [0, 30])
-def test_exponential_growth_is_bad_from_where_it_passes_the_factor(measure, factor, steps, calm):
-    values = [1.0] * calm + [factor**step for step in range(steps)]
+@pytest.mark.parametrize("steady_steps", [0, 30])
+def test_exponential_growth_is_bad_from_where_it_passes_the_factor(measure, factor, steps, steady_steps):
+    values = [1.0] * steady_steps + [factor**step for step in range(steps)]
     first = next(step for step, value in enumerate(values) if value > 100)
-    recorder = replay(**{measure: values}, max_steps=3)
-    assert verdict(recorder) == ([], first - 1, first)
+    recorder = recorded_run(**{measure: values}, max_steps=3)
+    assert key_step_numbers(recorder) == ([], first - 1, first)
     assert "exploded" in recorder[first].fault
-    assert replay(**{measure: values}, explosion=math.inf, max_steps=3).first_bad is None
+    assert recorded_run(**{measure: values}, explosion=math.inf, max_steps=3).first_bad is None
 
 
 def test_growth_that_overflows_within_the_first_steps_is_bad_from_its_start():
-    recorder = replay(losses=[1.0, 1e10, 1e30, math.inf])
+    recorder = recorded_run(losses=[1.0, 1e10, 1e30, math.inf])
     assert (recorder.first_bad, recorder.first_nonfinite) == (1, 3)
 
 
@@ -154,18 +154,21 @@ HEALTHY = {
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_runs_have_no_bad_step(name):
-    assert_healthy(replay(**HEALTHY[name], max_steps=3))
+    assert_healthy(recorded_run(**HEALTHY[name], max_steps=3))
 
 
 def test_steady_growth_is_not_blamed_for_a_later_nan():
-    assert replay(losses=[1e-9 + step**2 for step in range(100)] + [math.nan], max_steps=3).first_bad == 100
+    assert (
+        recorded_run(losses=[1e-9 + step**2 for step in range(100)] + [math.nan], max_steps=3).first_bad
+        == 100
+    )
 
 
 @pytest.mark.parametrize(("step", "jump"), [(2, 1e7), (4, 1e4), (6, 200)])
 @pytest.mark.parametrize("measure", ["losses", "grads"])
 def test_a_jump_that_noise_cannot_explain_is_bad_among_the_first_values(measure, step, jump):
     values = [0.7**i for i in range(step)] + [jump] * 20
-    assert replay(**{measure: values}).first_bad == step
+    assert recorded_run(**{measure: values}).first_bad == step
 
 
 def test_a_first_step_that_throws_the_mesh_far_out_is_bad():

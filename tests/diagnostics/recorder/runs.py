@@ -7,7 +7,7 @@ import workbench as wb
 BALL = wb.examples.sphere(1)
 
 
-def replay(sizes=None, losses=None, grads=None, **options):
+def recorded_run(sizes=None, losses=None, grads=None, **options):
     """A recorder that has seen these mesh sizes, losses and gradient sizes."""
     recorder, count = wb.Recorder(**options), len(sizes or losses or grads)
     for size, loss, grad in zip(*(x or [1.0] * count for x in (sizes, losses, grads)), strict=True):
