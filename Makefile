@@ -35,7 +35,7 @@ test-oldest test-newest: test-%:
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks --publish
 
-# Installs nothing. $(PYTHON) needs torch with its Triton, numpy, numba, scipy, hypothesis and pytest.
+# Installs nothing. $(PYTHON) needs torch with its Triton, numpy, numba, psutil, scipy, hypothesis and pytest.
 # It ends within 8 minutes. A machine with few cores needs longer for everything: ARGS="--minutes 20".
 gpu:
 	$(PYTHON) -m benchmarks.gpu_stages $(ARGS)

@@ -13,7 +13,11 @@ from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, fit_boxes, 
 from workbench.cpu.vectors import Vector, as_vector, cross, dot, has_area, subtract
 
 _LEAF_SIZE = 8
-_THIN_RATIO, _MIN_SINE, _BOX_SLACK = 2.0**-6, 2.0**-27, 1 - 1e-12  # As in `portable.closest`.
+
+# As in `portable.closest`, which explains them.
+_THIN_RATIO = 2.0**-6
+_MIN_SINE = 2.0**-27
+_BOX_DISTANCE_FACTOR = 1 - 1e-12
 
 
 def closest_faces(
@@ -95,11 +99,9 @@ def _walk(
     for query_position in range(start, stop):
         item = query_position // queries
         root, offset = root_node(forest.offsets, item), forest.offsets[item]
-        nodes, boxes, row = (
-            forest.nodes[root:],
-            forest.boxes[root:],
-            item * queries + query_forest.ids[query_position],
-        )
+        nodes = forest.nodes[root:]
+        boxes = forest.boxes[root:]
+        row = item * queries + query_forest.ids[query_position]
         point, best, face, region = query[row], np.inf, NO_INDEX, 0
         stack_dists[0], stack_nodes[0] = 0, 0
         height = int(point[0] < np.inf)  # A query at infinity is not searched.
@@ -115,15 +117,14 @@ def _walk(
                         )
                         if not is_closer(distance, forest.ids[position], best, face):
                             continue
-                        distance = max(
-                            distance, _distance_to_box(as_vector(point), triangles[position]) * _BOX_SLACK
-                        )
+                        to_box = _distance_to_box(as_vector(point), triangles[position])
+                        distance = max(distance, to_box * _BOX_DISTANCE_FACTOR)
                         if is_closer(distance, forest.ids[position], best, face):
                             best, face, region = distance, signed(forest.ids[position]), new_region
                     break
                 far = np.uint32(near + 1)
-                box_dist = box_distance(boxes[near], point, 3) * _BOX_SLACK
-                far_dist = box_distance(boxes[far], point, 3) * _BOX_SLACK
+                box_dist = box_distance(boxes[near], point, 3) * _BOX_DISTANCE_FACTOR
+                far_dist = box_distance(boxes[far], point, 3) * _BOX_DISTANCE_FACTOR
                 if far_dist < box_dist:
                     near, far, box_dist, far_dist = far, near, far_dist, box_dist
                 stack_dists[height], stack_nodes[height] = far_dist, far

@@ -40,10 +40,8 @@ def mesh_edges(faces: Tensor, num_verts: int) -> Tensor:
 def face_edges(faces: Tensor, edges: Tensor, num_verts: int) -> Tensor:
     """See `portable.graph.face_edges`."""
     corners, pairs = as_array(faces), as_array(edges)
-    edge_starts, high_ends = (
-        np.zeros(num_verts + 1, np.uint32),
-        np.empty(len(pairs) + _SEARCH_WIDTH, np.uint32),
-    )
+    edge_starts = np.zeros(num_verts + 1, np.uint32)
+    high_ends = np.empty(len(pairs) + _SEARCH_WIDTH, np.uint32)
     _index_edges(pairs, edge_starts, high_ends)
     edge_ids = np.empty(corners.shape, np.int64)
     parallel_for(

@@ -79,12 +79,12 @@ def _search_by_tree(
         forests["queries"] = partition(job.query, np.arange(items + 1) * queries, query_mask, BLOCK)
 
     # A cloud that is searched for its own points needs one tree only. The cheap conditions come first.
-    may_be_self_query = queries == count and np.may_share_memory(job.query, points)
-    if (
-        may_be_self_query
+    is_same_memory = (
+        queries == count
+        and np.may_share_memory(job.query, points)
         and job.query.ctypes.data == points.ctypes.data
-        and np.array_equal(query_mask, valid)
-    ):
+    )
+    if is_same_memory and np.array_equal(query_mask, valid):
         index_points()
     else:
         run_concurrently(index_points, sort_queries, use_threads=index is None and len(job.query) > 20_000)
@@ -94,16 +94,14 @@ def _search_by_tree(
 def _search_by_scan(job: SearchJob, points: np.ndarray, valid: np.ndarray) -> None:
     items, count, dims = points.shape
     k = min(job.idx.shape[1], count)
+    large_k = shortlist.large_k_argument(k)
     columns = as_columns(points, valid)
     ids = np.arange(columns.shape[2], dtype=np.uint32)
 
     def work(start: int, stop: int) -> None:
-        shortlists = (
-            k,
-            shortlist.large_k_argument(k),
-            *shortlist.allocate(k, points.dtype, min(_TILE, stop - start)),
-        )
-        _scan(start, stop, job, columns.reshape(items, -1), ids, *shortlists, np.empty(BLOCK, points.dtype))
+        shortlists = shortlist.allocate(k, points.dtype, min(_TILE, stop - start))
+        block = np.empty(BLOCK, points.dtype)
+        _scan(start, stop, job, columns.reshape(items, -1), ids, k, large_k, *shortlists, block)
 
     parallel_for(work, len(job.query), 2_000_000 // (count * dims + 200 * k))
 

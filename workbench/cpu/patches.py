@@ -37,11 +37,9 @@ def _merge(idx: np.ndarray, votes: np.ndarray, states: np.ndarray, closed: np.nd
     same encoding which patch each patch joins. `totals` holds the sum of each border's votes.
     """
     capacity, count = np.count_nonzero(votes) + 1, len(idx)
-    borders, totals, num_borders = (
-        np.empty((capacity, 3), np.int32),
-        np.empty(capacity, np.int64),
-        np.zeros(1, np.int64),
-    )
+    borders = np.empty((capacity, 3), np.int32)
+    totals = np.empty(capacity, np.int64)
+    num_borders = np.zeros(1, np.int64)
     _list_edges(idx, votes, borders, totals, num_borders)
     merges, no_merges = states, np.arange(0, 2 * count, 2, dtype=np.int32)
     for round_number in range((count - 1).bit_length()):

@@ -84,8 +84,6 @@ def _place_samples(
             # The face's weight came from this same cross product, so its length is neither 0 nor infinite.
             normal = cross(subtract(as_vector(b), as_vector(a)), subtract(as_vector(c), as_vector(a)))
             length = np.sqrt(dot(normal, normal))
-            out.normals[i, 0], out.normals[i, 1], out.normals[i, 2] = (
-                normal[0] / length,
-                normal[1] / length,
-                normal[2] / length,
-            )
+            out.normals[i, 0] = normal[0] / length
+            out.normals[i, 1] = normal[1] / length
+            out.normals[i, 2] = normal[2] / length

@@ -53,10 +53,8 @@ def _face_areas(
             if len(valid) == 0 or valid[row]:
                 face = faces[row - item * count]
                 a = as_vector(verts[item, face[0]])
-                ab, ac = (
-                    subtract(as_vector(verts[item, face[1]]), a),
-                    subtract(as_vector(verts[item, face[2]]), a),
-                )
+                ab = subtract(as_vector(verts[item, face[1]]), a)
+                ac = subtract(as_vector(verts[item, face[2]]), a)
                 normal = cross(ab, ac)
                 squared = dot(normal, normal)
                 if has_area(squared, ab, ac, tolerance):

@@ -16,8 +16,8 @@ from workbench.cpu.threads import parallel_for
 
 # As in `portable.votes`.
 _MAX_VOTE = 1 << 14
-_TWO_LAYERS, _ONE_LAYER = 0.5, 1.1
-_FLAT = 1e-4
+_TWO_LAYER_BLUR, _ONE_LAYER_BLUR = 0.5, 1.1
+_FLAT_VARIANCE = 1e-4
 
 # The columns of `table` (N P, 8), which holds the statistics of each point's neighborhood.
 _PLANARITY, _SQUARED_RADIUS, _VARIANCE, _BLUR, _THICKNESS, _LAYERED, _AREA, _MEAN_PLANARITY = range(8)
@@ -125,13 +125,15 @@ def _average_neighborhoods(count: int, idx: np.ndarray, table: np.ndarray, start
         squared_radius = table[i, _SQUARED_RADIUS]
         table[i, _MEAN_PLANARITY] = planarity / max(num_neighbors, 1)
         if squared_radius > 0:
-            thickness, typical = variance / num_neighbors + _FLAT * squared_radius, num_neighbors / density
-            blur = (blur / num_neighbors + _FLAT * squared_radius) / thickness
-            table[i, _THICKNESS], table[i, _AREA] = (
-                thickness,
-                typical * min(4 * typical / squared_radius, 1.0),
+            thickness, typical = (
+                variance / num_neighbors + _FLAT_VARIANCE * squared_radius,
+                num_neighbors / density,
             )
-            table[i, _LAYERED] = min(max((_ONE_LAYER - blur) / (_ONE_LAYER - _TWO_LAYERS), 0.0), 1.0)
+            blur = (blur / num_neighbors + _FLAT_VARIANCE * squared_radius) / thickness
+            table[i, _THICKNESS] = thickness
+            table[i, _AREA] = typical * min(4 * typical / squared_radius, 1.0)
+            layered = (_ONE_LAYER_BLUR - blur) / (_ONE_LAYER_BLUR - _TWO_LAYER_BLUR)
+            table[i, _LAYERED] = min(max(layered, 0.0), 1.0)
 
 
 @kernel

@@ -111,11 +111,8 @@ def _walk(
                     height += unsigned(nearer_right != 0)
                     stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, child_slot + 1
                     height += one
-                    stack[height, 0], stack[height, 1], stack[height, 2] = (
-                        left,
-                        lanes ^ nearer_right,
-                        child_slot,
-                    )
+                    nearer_left = lanes ^ nearer_right
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left, nearer_left, child_slot
                     height += unsigned(lanes != nearer_right)
                     continue
                 first = offset + nodes[node, START]
@@ -129,18 +126,12 @@ def _walk(
                     )
                     if k == 1:
                         candidates = minimum_lanes(block, size)
+                    candidates &= (1 << size) - 1  # The block may reach past the end of the leaf.
                     shortlist.add_candidates(
-                        best_dists[query_lane],
-                        best_ids[query_lane],
-                        large_k,
-                        candidates & (1 << size) - 1,
-                        block,
-                        ids,
+                        best_dists[query_lane], best_ids[query_lane], large_k, candidates, block, ids
                     )
-                    bounds[query_lane], bound_ids[query_lane] = (
-                        best_dists[query_lane, 0],
-                        best_ids[query_lane, 0],
-                    )
+                    bounds[query_lane] = best_dists[query_lane, 0]
+                    bound_ids[query_lane] = best_ids[query_lane, 0]
 
             for lane in range(count):
                 shortlist.write_result(
@@ -172,13 +163,11 @@ def _child_distances(
                     simd.broadcast(builder, simd.load(builder, box, column), BLOCK)
                     for column in (axis, builder.add(axis, dims))
                 )
-                return builder.fsub(
-                    simd.minimum(builder, simd.maximum(builder, coords, lower), upper), coords
-                )
+                clamped = simd.minimum(builder, simd.maximum(builder, coords, lower), upper)
+                return builder.fsub(clamped, coords)
 
-            total = sum_over_axes(
-                builder, difference_along, ir.VectorType(boxes.element_type, BLOCK), dims, cityblock
-            )
+            vector_type = ir.VectorType(boxes.element_type, BLOCK)
+            total = sum_over_axes(builder, difference_along, vector_type, dims, cityblock)
             simd.store_vector(builder, total, box_dists, builder.mul(builder.add(slot, child), width))
             return total
 
