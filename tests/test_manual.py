@@ -11,6 +11,7 @@ CHECKOUT = Path(__file__).parents[1]
 PAGES = [
     CHECKOUT / "README.md",
     CHECKOUT / "CHANGELOG.md",
+    CHECKOUT / "CONTRIBUTING.md",
     *sorted(CHECKOUT.glob("docs/*.md")),
     *sorted(CHECKOUT.glob("notebooks/*.ipynb")),
 ]
@@ -44,3 +45,11 @@ def test_the_manual_has_every_example_and_every_member_of_a_result():
     for kind in results:
         names |= {name for name in [*vars(kind), *kind.__annotations__] if not name.startswith("_")}
     assert {name for name in names if not re.search(rf"[`.]{name}\b", manual)} == set()
+
+
+def test_the_contributors_guide_names_files_and_make_targets_that_exist():
+    text = (CHECKOUT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`(\w[\w/]*(?:/|\.py))`", text)
+    assert [p for p in paths if not ((CHECKOUT / p).exists() or (CHECKOUT / "workbench" / p).exists())] == []
+    targets = re.search(r"^\.PHONY:(.*)", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    assert set(re.findall(r"`make ([\w-]+)`", text)) <= set(targets)
