@@ -24,7 +24,7 @@ _PLANARITY, _SQUARED_RADIUS, _VARIANCE, _BLUR, _THICKNESS, _LAYERED, _AREA, _MEA
 
 
 def orientation_votes(
-    points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor, mirroring: Tensor
+    points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor, mirror_weight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """See `portable.votes.orientation_votes`."""
     coords, input_normals = (
@@ -47,7 +47,7 @@ def orientation_votes(
             axes,
             coords,
             smoothed,
-            as_array(mirroring.double()),
+            as_array(mirror_weight.double()),
             votes,
         ),
     ):
@@ -125,13 +125,13 @@ def _average_neighborhoods(count: int, idx: np.ndarray, table: np.ndarray, start
         squared_radius = table[i, _SQUARED_RADIUS]
         table[i, _MEAN_PLANARITY] = planarity / max(num_neighbors, 1)
         if squared_radius > 0:
-            thickness, typical = (
+            thickness, harmonic_mean = (
                 variance / num_neighbors + _FLAT_VARIANCE * squared_radius,
                 num_neighbors / density,
             )
             blur = (blur / num_neighbors + _FLAT_VARIANCE * squared_radius) / thickness
             table[i, _THICKNESS] = thickness
-            table[i, _AREA] = typical * min(4 * typical / squared_radius, 1.0)
+            table[i, _AREA] = harmonic_mean * min(4 * harmonic_mean / squared_radius, 1.0)
             layered = (_ONE_LAYER_BLUR - blur) / (_ONE_LAYER_BLUR - _TWO_LAYER_BLUR)
             table[i, _LAYERED] = min(max(layered, 0.0), 1.0)
 
@@ -144,14 +144,14 @@ def _compute_votes(
     axes: tuple[int, ...],
     points: np.ndarray,
     normals: np.ndarray,
-    mirroring: np.ndarray,
+    mirror_weight: np.ndarray,
     votes: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
     """Write the vote on each edge from a point to a neighbor into `votes` (N P, k)."""
     for i in range(start, stop):
-        local_index, strength = i % count, 1 + mirroring[i // count]
+        local_index, strength = i % count, 1 + mirror_weight[i // count]
         for n in range(idx.shape[1]):
             if idx[i, n] < 0:
                 break
