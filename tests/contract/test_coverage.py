@@ -16,6 +16,8 @@ def test_everything_that_takes_a_nan_policy_is_under_contract():
     from_ops = {
         name: x for name, x in things.items() if getattr(x, "__module__", "").startswith("workbench.ops")
     }
+    # A class that can be pickled gives the package as its module.
+    from_ops |= {name: things[name] for name in wb.ops.__all__}
     operators = {name for name, x in from_ops.items() if "nan_policy" in inspect.signature(x).parameters}
     assert operators == {public_name(op) for op in OPERATORS}
     assert from_ops.keys() - operators == {"Neighbors", "ClosestPoints", "Samples"}
