@@ -16,7 +16,7 @@ _LOW, _HIGH, _EDGES = range(3)  # The columns of a border: its two patches, and 
 
 
 def merge_patches(
-    idx: Tensor, votes: Tensor, patch: Tensor, flipped: Tensor, closed: Tensor, least: int
+    idx: Tensor, votes: Tensor, patch: Tensor, flipped: Tensor, closed: Tensor, min_vote: int
 ) -> tuple[Tensor, Tensor]:
     """See `portable.patches.merge_patches`."""
     neighbors, edge_votes, is_closed = as_array(idx), as_array(votes), as_array(closed)
@@ -24,13 +24,13 @@ def merge_patches(
 
     def work(start: int, stop: int) -> None:
         for item in range(start, stop):
-            _merge(neighbors[item], edge_votes[item], states[item], is_closed[item], least)
+            _merge(neighbors[item], edge_votes[item], states[item], is_closed[item], min_vote)
 
     parallel_for(work, len(idx), 4096 // idx.shape[1])
     return torch.from_numpy(states >> 1).long(), torch.from_numpy(states & 1).bool()
 
 
-def _merge(idx: np.ndarray, votes: np.ndarray, states: np.ndarray, closed: np.ndarray, least: int) -> None:
+def _merge(idx: np.ndarray, votes: np.ndarray, states: np.ndarray, closed: np.ndarray, min_vote: int) -> None:
     """Merge the patches of one cloud, updating `states` (P,) in place.
 
     A point's state is twice the label of its patch, plus 1 if its normal is flipped. `merges` says in the
@@ -60,7 +60,7 @@ def _merge(idx: np.ndarray, votes: np.ndarray, states: np.ndarray, closed: np.nd
             totals,
             sizes,
             closed,
-            least,
+            min_vote,
             1 << round_number,
             np.zeros(count, np.int32),
             merges,
@@ -135,7 +135,7 @@ def _choose_merges(
     totals: np.ndarray,
     sizes: np.ndarray,
     closed: np.ndarray,
-    least: int,
+    min_vote: int,
     min_size: int,
     best_scores: np.ndarray,
     merges: np.ndarray,
@@ -144,7 +144,7 @@ def _choose_merges(
     for border in range(len(borders)):
         total, edges = totals[border], borders[border, _EDGES]
         score = unsigned(abs(total)) // unsigned(edges + _PRIOR_EDGES)
-        if score == 0 or abs(total) < least * edges:
+        if score == 0 or abs(total) < min_vote * edges:
             continue
         for side in range(2):
             source, target = borders[border, side], borders[border, 1 - side]
