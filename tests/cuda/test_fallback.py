@@ -125,8 +125,8 @@ def test_no_tree_is_built_by_kernels_that_fail_the_self_check_of_the_walk(cuda, 
     assert index.knn(points, 1).idx.flatten().tolist() == list(range(2100))
 
 
-def test_a_kernel_without_a_triton_twin(cuda, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_has_triton_twin", lambda module: module != "farthest")
+def test_a_kernel_without_a_triton_module(cuda, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_has_triton_module", lambda module: module != "farthest")
     assert_falls_back_once("there is no Triton kernel for farthest points")
 
 

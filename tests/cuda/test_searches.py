@@ -98,7 +98,7 @@ def test_a_huge_cloud_is_searched_in_slices(method, monkeypatch):
 
 @pytest.mark.parametrize(("method", "scratch"), [("table", 5000), ("table", 25000), ("scan", 50)])
 def test_scratch_memory_is_bounded_by_taking_queries_in_turn(method, scratch, monkeypatch):
-    monkeypatch.setattr({"table": table, "scan": scan}[method], "SCRATCH", scratch)
+    monkeypatch.setattr({"table": table, "scan": scan}[method], "MAX_SCRATCH_ELEMENTS", scratch)
     query_mask, valid = torch.rand(3, 5) > 0.2, torch.rand(3, 2100) > 0.2
     check(method, lattice(3, 5, 3), lattice(3, 2100, 3), 2, query_mask=query_mask, valid=valid)
 
