@@ -132,7 +132,7 @@ def test_states_are_plain_data_with_a_version(results):
 
 
 def test_a_newer_format_is_refused_with_advice():
-    with pytest.raises(pickle.UnpicklingError, match=r"workbench\.Mesh is stored in format 3.* Upgrade"):
+    with pytest.raises(ValueError, match=r"workbench\.Mesh is stored in format 3.* Upgrade"):
         object.__new__(wb.Mesh).__setstate__({**BALL.__getstate__(), "version": 3})
 
 

@@ -1,6 +1,5 @@
 """What a class uses to be pickled under its public name, with a versioned state."""
 
-import pickle
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,7 +16,8 @@ ClassT = TypeVar("ClassT", bound=type)
 def public_class(module: str = "workbench") -> Callable[[ClassT], ClassT]:
     """A class decorator that makes pickles name the class by the public `module` that exports it.
 
-    Put it above `@dataclass`, which needs to see the module that defines the class.
+    Put it above `@dataclass`, which needs to see the module that defines the class. The price is that
+    `inspect.getsource` finds the source of each method, but not that of the whole class.
     """
 
     def decorate(cls: ClassT) -> ClassT:
@@ -44,7 +44,8 @@ def read_state(cls: type, state: State) -> State:
     if "version" not in state:
         return PUBLIC_CLASSES[name].upgrade(state)
     if state["version"] != FORMAT_VERSION:
-        raise pickle.UnpicklingError(
+        # Not an UnpicklingError, which `torch.load` would answer with advice to switch `weights_only` off.
+        raise ValueError(
             f"This {name} is stored in format {state['version']!r}, but this release reads formats up to "
             f"{FORMAT_VERSION}. Upgrade Mesh Workbench to open it."
         )
