@@ -28,9 +28,8 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
 
 def batch_shape(*tensors: tuple[Tensor | None, int]) -> Shape:
     """The broadcast batch shape of tensors, each paired with its number of core dimensions."""
-    return broadcast(
-        *[tensor.shape[: tensor.ndim - core_dims] for tensor, core_dims in tensors if tensor is not None]
-    )
+    shapes = [tensor.shape[: tensor.ndim - core_dims] for tensor, core_dims in tensors if tensor is not None]
+    return broadcast(*shapes)
 
 
 def flatten(tensor: Tensor, batch: Shape, core_dims: int, *, allow_shared: bool = False) -> Tensor:
@@ -68,10 +67,10 @@ class QueryGroups:
     def __init__(self, target_batch: Shape, query_batch: Shape, num_queries: int) -> None:
         self._batch, self._num_queries = broadcast(target_batch, query_batch), num_queries
         target_batch = (1,) * (len(self._batch) - len(target_batch)) + target_batch
-        self._order = sorted(
-            range(len(self._batch)), key=lambda axis: target_batch[axis] != self._batch[axis]
-        )
-        self._num_targets, self._is_reordered = prod(target_batch), self._order != sorted(self._order)
+        is_shared = [size != batch_size for size, batch_size in zip(target_batch, self._batch, strict=True)]
+        self._order = sorted(range(len(self._batch)), key=is_shared.__getitem__)  # The shared axes go last.
+        self._is_reordered = self._order != sorted(self._order)
+        self._num_targets = prod(target_batch)
 
     def group(self, tensor: Tensor, core_dims: int) -> Tensor:
         """(..., Q, ...) as (targets, queries of each, ...). `core_dims` counts Q and what follows it."""
@@ -80,19 +79,15 @@ class QueryGroups:
             tensor = tensor.expand(*self._batch, *core_shape)
         if self._is_reordered:
             tensor = tensor.permute(*self._order, *range(rank, rank + core_dims))
-        return reshape_if_needed(
-            tensor,
-            (self._num_targets, prod(self._batch) // self._num_targets * core_shape[0], *core_shape[1:]),
-        )
+        queries_per_target = prod(self._batch) // self._num_targets * core_shape[0]
+        return reshape_if_needed(tensor, (self._num_targets, queries_per_target, *core_shape[1:]))
 
     def ungroup(self, tensor: Tensor) -> Tensor:
         """The inverse of `group`."""
         rank = len(self._batch)
-        tensor = reshape_if_needed(
-            tensor, (*[self._batch[axis] for axis in self._order], self._num_queries, *tensor.shape[2:])
-        )
+        reordered_batch = [self._batch[axis] for axis in self._order]
+        tensor = reshape_if_needed(tensor, (*reordered_batch, self._num_queries, *tensor.shape[2:]))
         if self._is_reordered:
-            tensor = tensor.permute(
-                *[self._order.index(axis) for axis in range(rank)], *range(rank, tensor.ndim)
-            )
+            inverse_order = [self._order.index(axis) for axis in range(rank)]
+            tensor = tensor.permute(*inverse_order, *range(rank, tensor.ndim))
         return tensor.contiguous()

@@ -62,9 +62,8 @@ class Dispatcher(Generic[P, R]):
         if reason is None:
             if self.check is None:
                 return "portable"
-            reason = self._self_check_failure(
-                self.check, device, self.check.variant(self.module("cuda"), *arguments)
-            )
+            variant = self.check.variant(self.module("cuda"), *arguments)
+            reason = self._self_check_failure(self.check, device, variant)
         if reason is None:
             return "cuda"
         if forced_backend():

@@ -29,10 +29,9 @@ def run_on_host(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
     def to_host(tensor: Tensor) -> Tensor:
         storage = tensor.untyped_storage()
-        return _copy(
-            tensor,
-            _constant_copies[storage] if storage in _constant_copies else call_copies.setdefault(storage, {}),
-        )
+        if storage in _constant_copies:
+            return _copy(tensor, _constant_copies[storage])
+        return _copy(tensor, call_copies.setdefault(storage, {}))
 
     device = args[0].device
     return map_tensors(lambda tensor: tensor.to(device), kernel(*map_tensors(to_host, args)))

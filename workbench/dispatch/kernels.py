@@ -161,9 +161,8 @@ place_samples = Dispatcher(
     samples.place_samples,
     "surface sampling",
     is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _SMALL_ELEMENTS,
-    check=SelfCheck(
-        _placement_arguments, tolerance_eps=2
-    ),  # On the CPU, torch's roots are not correctly rounded.
+    # On the CPU, torch's square roots are not correctly rounded.
+    check=SelfCheck(_placement_arguments, tolerance_eps=2),
 )
 
 

@@ -115,9 +115,8 @@ def search(
     def search_rescaled(
         query: Tensor, rows: Tensor, points: Tensor, radius: float | None
     ) -> tuple[Tensor, Tensor]:
-        return kernels.search(
-            query, rows, points, valid, k, False, max_kernel_distance(radius, False, query.dtype)
-        )
+        limit = max_kernel_distance(radius, False, query.dtype)
+        return kernels.search(query, rows, points, valid, k, False, limit)
 
     corrections = []
     if query.is_cpu and not cityblock:
@@ -164,11 +163,13 @@ def max_kernel_distance(radius: float | None, cityblock: bool, dtype: torch.dtyp
     return float(limit)
 
 
+def _empty_picks(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
+    return start.new_empty((*batch_shape((points, 2), (valid, 1), (start, 0)), n))
+
+
 @custom_op(
     "farthest_points(Tensor points, Tensor? sound, Tensor start, SymInt n) -> Tensor",
-    fake=lambda points, valid, start, n: start.new_empty(
-        (*batch_shape((points, 2), (valid, 1), (start, 0)), n)
-    ),
+    fake=_empty_picks,
     core_dims=(2, 1, 0),
 )
 def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
@@ -198,7 +199,7 @@ def _at_safe_scale(points: Tensor) -> Tensor:
     rescaled = scaling.rescaled(points)
     if rescaled is points:
         return rescaled
-    # Beside a far enough stray point no one scale serves, but float64 holds the square of any float32.
+    # Beside a far enough outlier no one scale serves, but float64 holds the square of any float32.
     if (
         points.dtype == torch.float32
         and rescaled.abs().amax() > 2 * scaling.SAFE_LENGTHS[torch.float32].longest

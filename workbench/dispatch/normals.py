@@ -32,9 +32,8 @@ def orientation_k(k: int) -> int:
 
 def _empty_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     shape, dtype = (*batch_shape((points, 2), (idx, 2)), points.shape[-2]), widest_float(points.device)
-    return points.new_empty((*shape, points.shape[-1]), dtype=dtype), points.new_empty(
-        (*shape, 2), dtype=dtype
-    )
+    normals = points.new_empty((*shape, points.shape[-1]), dtype=dtype)
+    return normals, points.new_empty((*shape, 2), dtype=dtype)
 
 
 @custom_op("fit_planes(Tensor points, Tensor idx) -> (Tensor, Tensor)", fake=_empty_planes, core_dims=(2, 2))
@@ -71,9 +70,8 @@ def outward_directions(points: Tensor, idx: Tensor, normals: Tensor, variances: 
     points = _at_unit_size(points.to(normals.dtype))
     if graph is not idx or k < idx.shape[-1]:
         normals, variances = kernels.fit_planes(points, graph)
-    planarity = ((variances[..., 1] - variances[..., 0]) / (variances[..., 1] + _COLLINEAR_VARIANCE)).clamp(
-        0, 1
-    )
+    smallest, second = variances.unbind(-1)
+    planarity = ((second - smallest) / (second + _COLLINEAR_VARIANCE)).clamp(0, 1)
     sides = _orient(points, graph[..., :_MAX_VOTING_NEIGHBORS].contiguous(), normals, planarity)
     return take_rows(sides, first_copy).view(shape)
 
@@ -133,9 +131,8 @@ def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> 
     alignment = (patches.normal[patch_rows] * sheet_direction).sum(-1)
     is_opposed = torch.where(flipped == patch_flipped, alignment, -alignment) < _OPPOSED_COSINE
     is_small = patches.num_points[patch_rows] < _SMALL_PATCH_FRACTION * components.num_points[component_rows]
-    return torch.lerp(
-        sheet_direction, signed_normals(flipped ^ (is_opposed & is_small)), planarity[..., None] ** 6
-    )
+    oriented = signed_normals(flipped ^ (is_opposed & is_small))
+    return torch.lerp(sheet_direction, oriented, planarity[..., None] ** 6)
 
 
 def _mirror_weight(idx: Tensor, planarity: Tensor) -> Tensor:

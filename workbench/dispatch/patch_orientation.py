@@ -50,17 +50,15 @@ def patch_stats(points: Tensor, normals: Tensor, areas: Tensor, patch: Tensor, c
         return values.new_zeros(count).index_add(0, patch, values)
 
     # Sparse outliers have large areas, and would outweigh the surface.
-    geometric_mean = (
-        total(torch.where(areas > 0, areas, 1).log()) / total((areas > 0).to(areas.dtype))
-    ).exp()
+    log_sums = total(torch.where(areas > 0, areas, 1).log())
+    geometric_mean = (log_sums / total((areas > 0).to(areas.dtype))).exp()
     areas = torch.fmin(areas, _MAX_AREA_RATIO * geometric_mean[patch])
     area_fractions = areas / total(areas)[patch]
 
     def mean(values: Tensor) -> Tensor:
         weighted = area_fractions[:, None] * values
-        return values.new_zeros(count, values.shape[1]).scatter_add(
-            0, patch[:, None].expand_as(values), weighted
-        )
+        rows = patch[:, None].expand_as(values)
+        return values.new_zeros(count, values.shape[1]).scatter_add(0, rows, weighted)
 
     dims, offsets = points.shape[1], points - mean(points)[patch]
     normal, radius = mean(normals), mean(offsets.square()).sum(1).sqrt()
@@ -92,9 +90,8 @@ def choose_flips(stats: PatchStats) -> tuple[Tensor, Tensor]:
     wraps_around = (openness < _SHEET_OPENNESS) & (convexity > openness) & ~is_terrain
     is_curved_wall = (unit_z < _STEEP_Z) & (convexity > _MIN_CURVED_CONVEXITY)
     has_outside = (openness < _CLOSED_OPENNESS) | wraps_around | is_curved_wall
-    upwardness = torch.where(
-        unit_z > _VERTICAL_Z, mean_z, (stats.normal * tie_break_direction(stats.normal)).sum(1)
-    )
+    tie_break = (stats.normal * tie_break_direction(stats.normal)).sum(1)
+    upwardness = torch.where(unit_z > _VERTICAL_Z, mean_z, tie_break)
     flips = torch.where(has_outside, stats.convexity, upwardness) < 0
 
     up = torch.eye(stats.normal.shape[1], dtype=mean_z.dtype, device=mean_z.device)[-1]

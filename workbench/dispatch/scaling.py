@@ -58,7 +58,7 @@ def out_of_range_corrections(
 ) -> list[Correction]:
     """Search again, at another scale, for the entries of a result (N, Q, k) whose squares left the range.
 
-    Only their rows are searched again, so a stray point does not affect the others. This reads values.
+    Only their rows are searched again, so an outlier does not affect the others. This reads values.
     """
     limits = SAFE_LENGTHS[squares.dtype]
     lowest, highest = (bound.item() for bound in squares.aminmax())
@@ -82,11 +82,8 @@ def out_of_range_corrections(
         # Without a radius an overflowed neighbor is still listed. With one, it counts as outside.
         mask = squares.isinf() & (idx >= 0) if radius is None else squares.isinf()
         if mask.any() and max(_max_magnitude(query), _max_magnitude(points)) > limits.longest:
-            result.append(
-                Correction(
-                    *search_scaled(mask.any(-1), 1 / limits.rescale_factor), 1 / limits.rescale_factor, mask
-                )
-            )
+            scale = 1 / limits.rescale_factor
+            result.append(Correction(*search_scaled(mask.any(-1), scale), scale, mask))
     return result
 
 
@@ -98,9 +95,8 @@ def scaled(points: Tensor, scale: float | Tensor) -> Tensor:
 
 def can_scale_up(points: Tensor) -> Tensor:
     """Mask (..., P) of the points that stay far from overflow when multiplied by the `rescale_factor`."""
-    return (
-        points.abs().amax(-1) < torch.finfo(points.dtype).max / 4 / SAFE_LENGTHS[points.dtype].rescale_factor
-    )
+    bound = torch.finfo(points.dtype).max / 4 / SAFE_LENGTHS[points.dtype].rescale_factor
+    return points.abs().amax(-1) < bound
 
 
 def is_extreme(size: float, dtype: torch.dtype) -> bool:

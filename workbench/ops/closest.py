@@ -21,9 +21,8 @@ from workbench.ops.options import NanPolicy, check_choice, compute_dtype
 from workbench.ops.surface import Surface, check_has_valid_faces, require_faces, validate_mesh
 from workbench.torch_internals import register_namedtuple
 
-_FIRST_INTERIOR_REGION = (
-    6  # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its inside, from each corner.
-)
+# Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its interior, measured from each corner.
+_FIRST_INTERIOR_REGION = 6
 _MAX_COORDINATE = 2.0**150  # The sixth power of any length within it fits in float64.
 
 
@@ -99,9 +98,8 @@ def closest_point(
     wide, found = widest_float(face.device), face >= 0
     rescale = wide == dtype  # float64 holds the powers of any float32 lengths as they are.
     points, residuals, bary = _project(masked(coords, found, 1).to(wide), triangles.to(wide), region, rescale)
-    dists = torch.where(
-        found, length(residuals) if metric == "euclidean" else dot(residuals, residuals), torch.inf
-    )
+    dists = length(residuals) if metric == "euclidean" else dot(residuals, residuals)
+    dists = torch.where(found, dists, torch.inf)
     bary = masked(bary.gather(-1, (corner - first) % 3), found, 1)
     return ClosestPoints(
         guard.finish(points.to(dtype), 2, cloud.nan_rows),
@@ -117,10 +115,8 @@ def _at_safe_scale(query: Tensor, surface: Surface) -> tuple[Tensor, Tensor]:
     if verts.dtype != torch.float64:
         return query, verts
     if (scales := mesh_scales(surface)) is not None:
-        query, verts = (
-            scaled(query, scales[..., None, None]),
-            scaled(verts, surface.broadcast_to_coords(scales)),
-        )
+        query = scaled(query, scales[..., None, None])
+        verts = scaled(verts, surface.broadcast_to_coords(scales))
 
     def clamp_distance(points: Tensor) -> Tensor:
         """Move very distant points in towards the origin. To the rest, only their direction matters."""

@@ -65,33 +65,26 @@ class _Distances(torch.autograd.Function):
         query, points, idx, mask, divisors = ctx.saved_tensors
         dims = points.shape[-1]
         shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
-        check_memory(
-            3 * dims * idx.numel() * points.element_size(), idx.device, f"Gradients of shape {shape}"
-        )
-        points_by_axis, rows = (
-            points.flatten(0, -2).T,
-            flat_row_indices(points, idx.flatten(-2)).flatten().expand(dims, -1),
-        )
+        num_bytes = 3 * dims * idx.numel() * points.element_size()
+        check_memory(num_bytes, idx.device, f"Gradients of shape {shape}")
+        points_by_axis = points.flatten(0, -2).T
+        rows = flat_row_indices(points, idx.flatten(-2)).flatten().expand(dims, -1)
         query_by_axis = query.expand(*idx.shape[:-1], dims).movedim(-1, 0).contiguous()
-        differences, grad = (
-            masked(query_by_axis[..., None] - points_by_axis.gather(1, rows).view(shape), mask),
-            masked(grad, mask),
-        )
-        if ctx.metric == "euclidean":
-            # The saved distances have no derivative, which only a higher one would miss.
-            grad_differences = (
-                safe_unit(differences, 0) if torch.is_grad_enabled() else differences / divisors
-            ) * grad
+        differences = masked(query_by_axis[..., None] - points_by_axis.gather(1, rows).view(shape), mask)
+        grad = masked(grad, mask)
+        if ctx.metric == "sqeuclidean":
+            grad_differences = differences * (2 * grad)
+        elif ctx.metric == "cityblock":
+            grad_differences = differences.sign() * grad
+        elif torch.is_grad_enabled():  # A higher derivative cannot use the saved distances, which have none.
+            grad_differences = safe_unit(differences, 0) * grad
         else:
-            grad_differences = (
-                differences.sign() * grad if ctx.metric == "cityblock" else differences * (2 * grad)
-            )
+            grad_differences = differences / divisors * grad
         grad_query = grad_points = None
         if ctx.needs_input_grad[0]:
             grad_query = grad_differences.sum(-1).movedim(0, -1).sum_to_size(query.shape).contiguous()
         if ctx.needs_input_grad[1]:
-            sums = points_by_axis.new_zeros(points_by_axis.shape).scatter_add(
-                1, rows, grad_differences.reshape(rows.shape)
-            )
+            sums = points_by_axis.new_zeros(points_by_axis.shape)
+            sums = sums.scatter_add(1, rows, grad_differences.reshape(rows.shape))
             grad_points = -sums.t().contiguous().view(points.shape)
         return grad_query, grad_points, None, None, None, None

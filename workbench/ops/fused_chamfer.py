@@ -112,8 +112,7 @@ def _gradient(
     nan_or_one: Tensor | None,
 ) -> Tensor:
     """The gradient of a cloud, which holds the queries in one direction and the neighbors in the other."""
-    sums = (as_query.derivatives * as_query.scale).scatter_add(
-        -2, as_points.rows, as_points.derivatives * -as_points.scale
-    )
+    sums = as_query.derivatives * as_query.scale
+    sums = sums.scatter_add(-2, as_points.rows, as_points.derivatives * -as_points.scale)
     gradient = (sums * grad).sum_to_size(cloud.shape)
     return gradient if nan_or_one is None else gradient * unsqueeze_right(nan_or_one, 2)

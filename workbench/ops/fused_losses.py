@@ -133,9 +133,8 @@ def laplacian_terms(surface: Surface, connectivity: LossTopology, needs_gradient
     x, items = surface.verts, surface.topology.vertex_segments
     batch = tuple(x.shape[:-2])
     offsets = kernels.laplacian(flatten(x, batch, 2), connectivity.adjacency, None).div_(connectivity.degrees)
-    total = _sum_of_squares(
-        surface, reshape_if_needed(offsets, x.shape), None if items is None else items.item_ids
-    )
+    item_ids = None if items is None else items.item_ids
+    total = _sum_of_squares(surface, reshape_if_needed(offsets, x.shape), item_ids)
     if not needs_gradient:
         return LossTerms(total, connectivity.num_connected, None)
     # The Laplacian is symmetric, so it is its own transpose.
@@ -146,9 +145,8 @@ def laplacian_terms(surface: Surface, connectivity: LossTopology, needs_gradient
 def normal_consistency_terms(surface: Surface, connectivity: LossTopology, needs_gradient: bool) -> LossTerms:
     """The kernel computes the gradient whether or not it is needed."""
     sides = side_edges(_joined_faces(surface), surface.verts.shape[-2])
-    terms, gradient = kernels.normal_consistency(
-        surface.verts, connectivity.corners, sides, len(connectivity.starts) + 1
-    )
+    num_edges = len(connectivity.starts) + 1  # With a spare one for the sides that are no edge.
+    terms, gradient = kernels.normal_consistency(surface.verts, connectivity.corners, sides, num_edges)
     total, pairs = surface.sum_over_faces(terms).unbind()
     return LossTerms(total, pairs.clamp(min=1), gradient)
 

@@ -52,9 +52,8 @@ def gather(
     guard = NanGuard("gather", nan_policy)
     if isinstance(idx, Neighbors):
         raise TypeError("gather: idx must be indices, not a whole Neighbors. Pass its .idx.")
-    source, known_batch_ndim, items = _as_values(
-        values, packed_as, idx.device if isinstance(idx, Tensor) else None
-    )
+    device = idx.device if isinstance(idx, Tensor) else None
+    source, known_batch_ndim, items = _as_values(values, packed_as, device)
     idx = as_indices(idx, "gather: idx", source.device)
     batch_ndim = max(idx.ndim - 2, known_batch_ndim or 0)
     if batch_dims is not None:
@@ -72,9 +71,9 @@ def gather(
     flat_idx = idx.reshape(*idx.shape[:batch_ndim], prod(idx.shape[batch_ndim:]))
     with guard.deferred_checks():
         flat_idx, out_of_range = _validate_indices(guard, rows, flat_idx, items)
-        row_idx = (
-            flat_idx if items is None else torch.where(flat_idx < 0, -1, flat_idx + items.offsets[:-1, None])
-        )
+        row_idx = flat_idx
+        if items is not None:
+            row_idx = torch.where(flat_idx < 0, -1, flat_idx + items.offsets[:-1, None])
         result = take_rows_or_zero(rows, row_idx)
         if rows.is_floating_point():
             result = _validate_result(guard, result, flat_idx, out_of_range)
@@ -151,9 +150,8 @@ def _validate_indices(
     out_of_range = (flat_idx < -1) | (flat_idx >= (count if items is None else items.offsets.diff()[:, None]))
     # Integers have no NaN to propagate.
     if guard.policy == "raise" or (guard.policy == "propagate" and not rows.is_floating_point()):
-        guard.raise_if_any(
-            out_of_range, "gathered_index" if items is None else "item_index", "idx", size=count
-        )
+        problem = "gathered_index" if items is None else "item_index"
+        guard.raise_if_any(out_of_range, problem, "idx", size=count)
     return torch.where(out_of_range, -1, flat_idx), out_of_range
 
 

@@ -42,9 +42,8 @@ class Graph:
         if weights is None:
             return offsets[..., 1:] - offsets[..., :-1]
         count = offsets.shape[-1] - 1
-        return scatter_sum(weights, self.edges[..., 0], count) + scatter_sum(
-            weights, self.edges[..., 1], count
-        )
+        starts, ends = self.edges[..., 0], self.edges[..., 1]
+        return scatter_sum(weights, starts, count) + scatter_sum(weights, ends, count)
 
     def inverse_lengths(self, x: Tensor) -> Tensor:
         """(..., E) 1 over each edge's length. An edge of zero length has no direction, and gets 0."""
@@ -68,9 +67,8 @@ class MeshGraph(Graph):
         self._surface = surface
         # The kernel itself leaves out the faces that point past all the vertices, and no others.
         if surface.valid is not None and (surface.bad_verts is not None or surface.packed):
-            self.valid = (
-                self.sum_over_sides(surface.valid.long()[..., None].expand(*surface.valid.shape, 3)) > 0
-            )
+            valid_sides = surface.valid.long()[..., None].expand(*surface.valid.shape, 3)
+            self.valid = self.sum_over_sides(valid_sides) > 0
 
     @property
     def _face_edges(self) -> Tensor:

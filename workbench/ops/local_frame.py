@@ -18,9 +18,8 @@ from workbench.ops.mesh_scale import max_unscaled_size, normalizing_scale
 
 _NUM_SAMPLES = 32
 _MAX_OUTLIERS = 4
-_MIN_OFFSET_RATIO = (
-    8  # Distance from the origin over size. Nearer than this, a shift gains less than three bits.
-)
+# A shape's distance from the origin over its size. Nearer than this, a shift gains less than three bits.
+_MIN_OFFSET_RATIO = 8
 
 
 class LocalFrame(NamedTuple):

@@ -163,9 +163,8 @@ def _evaluate(
             check_has_valid_faces(guard, surface)
     if fused_terms is None or connectivity is None or surface.valid is not None:
         return guard.reduce(formula(surface), reduction)
-    return guard.reduce(
-        fused_loss(surface, connectivity, fused_terms, formula, propagate=unchecked), reduction
-    )
+    losses = fused_loss(surface, connectivity, fused_terms, formula, propagate=unchecked)
+    return guard.reduce(losses, reduction)
 
 
 def _degrees(graph: MeshGraph) -> Tensor:

@@ -26,9 +26,8 @@ def mesh_scales(surface: Surface) -> Tensor | None:
             return None
     offsets = surface.face_offsets()
     steps = torch.arange(_NUM_SAMPLED_FACES, device=offsets.device)
-    sampled = (offsets[:-1, None] + offsets.diff()[:, None] * steps // _NUM_SAMPLED_FACES).clamp(
-        max=count - 1
-    )
+    sampled = offsets[:-1, None] + offsets.diff()[:, None] * steps // _NUM_SAMPLED_FACES
+    sampled = sampled.clamp(max=count - 1)
     corners = surface.faces[sampled if surface.packed else sampled[0]].clamp(0, verts.shape[-2] - 1)
     sizes = magnitudes(gather_corners(verts, corners, surface.packed)).flatten(-2)
     scales = normalizing_scale(median_magnitude(sizes))

@@ -55,9 +55,8 @@ def estimate_covariances(
         flattening = 1 - as_number(guard.function, "plane_eps", plane_eps, minimum=0)
         normals = _differentiable_normals(cloud, idx, *fit_planes(cloud.masked_coords().detach(), idx))
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
-        covariances = masked(
-            identity - flattening * normals[..., :, None] * normals[..., None, :], cloud.valid, 2
-        )
+        covariances = identity - flattening * normals[..., :, None] * normals[..., None, :]
+        covariances = masked(covariances, cloud.valid, 2)
     return guard.finish(covariances.to(cloud.raw.dtype), 3)
 
 
@@ -135,9 +134,8 @@ def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tenso
             f"{tuple(cloud.raw.shape)}. Give one position, one for each item or one for each point."
         )
     if not guard.is_known_within(eye):
-        guard.raise_or_mark(
-            masked(eye, cloud.valid, 1).isfinite().all(-1).logical_not(), "nonfinite_values", "viewpoint"
-        )
+        is_finite = masked(eye, cloud.valid, 1).isfinite().all(-1)
+        guard.raise_or_mark(~is_finite, "nonfinite_values", "viewpoint")
     return eye
 
 

@@ -46,9 +46,8 @@ def knn_within_items(verts: Tensor, valid: Tensor | None, items: Segments | None
     padded = torch.cat(widths)
     shifts = (padded.cumsum(0) - padded)[by_size.argsort()] - items.offsets[:-1]
     result_rows = torch.arange(verts.shape[-2], device=verts.device) + shifts[items.item_ids]
-    return Neighbors(
-        concat(dists, -2).index_select(-2, result_rows), concat(idx, -2).index_select(-2, result_rows)
-    )
+    all_dists, all_idx = concat(dists, -2), concat(idx, -2)
+    return Neighbors(all_dists.index_select(-2, result_rows), all_idx.index_select(-2, result_rows))
 
 
 def _search(points: Tensor, valid: Tensor | None, k: int) -> Neighbors:

@@ -47,10 +47,8 @@ class PointIndex:
     ) -> None:
         guard = NanGuard("PointIndex", nan_policy)
         points_arg = as_points("PointIndex", "points", points, lengths)
-        self._policy, self._lengths = (
-            nan_policy,
-            None if points_arg.lengths is None else points_arg.lengths.clone(),
-        )
+        self._policy = nan_policy
+        self._lengths = None if points_arg.lengths is None else points_arg.lengths.clone()
         with guard.deferred_checks():
             self._cloud, self._nan_items = validate_points(guard, points_arg), guard.nan_items
         self._has_extreme_scale = guard.has_extreme_scale
@@ -119,11 +117,9 @@ class PointIndex:
         return self._cloud.raw if self._packed is None else self._packed.verts
 
     def _clouds(self, guard: NanGuard, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
-        points = (
-            self._source()
-            if self._packed is None
-            else packed_to_padded(self._source(), self._packed.segments()[0])
-        )
+        points = self._source()
+        if self._packed is not None:
+            points = packed_to_padded(points, self._packed.segments()[0])
         query_arg = as_points(guard.function, "query", query, lengths, "query_lengths", like=points)
         check_compatible(guard.function, "query", query_arg.coords, "the index", points, self._cloud.batch)
         if self._nan_items is not None:

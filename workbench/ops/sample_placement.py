@@ -27,18 +27,16 @@ def fold_onto_triangle(draws: Tensor) -> Tensor:
     """Barycentric weights (..., 3) from the point of the unit square in the last two columns."""
     _, u, v = draws.unbind(-1)
     rest = 1 - u - v
-    return torch.where(
-        (rest < 0)[..., None], torch.stack([-rest, 1 - u, 1 - v], -1), torch.stack([rest, u, v], -1)
-    )
+    folded, unchanged = torch.stack([-rest, 1 - u, 1 - v], -1), torch.stack([rest, u, v], -1)
+    return torch.where((rest < 0)[..., None], folded, unchanged)
 
 
 def place_samples_by_formula(surface: Surface, face_idx: Tensor, draws: Tensor) -> Placement:
     """Place the samples with plain torch operators, which work under any transform."""
     bary, corners = fold_onto_triangle(draws.to(surface.verts.dtype)), surface.corner_indices(face_idx)
     triangles = surface.corner_positions(corners)
-    return Placement(
-        interpolate_corners(triangles, bary), bary, unit(unnormalized_normals(triangles)), corners
-    )
+    points, normals = interpolate_corners(triangles, bary), unit(unnormalized_normals(triangles))
+    return Placement(points, bary, normals, corners)
 
 
 def place_samples_fused(

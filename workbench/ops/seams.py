@@ -20,9 +20,8 @@ def mean_of_copies(values: Tensor, seams: Tensor, valid: Tensor | None = None) -
     weights = torch.ones_like(seams) if valid is None else valid.long()
     first_copies = take_rows(values.detach(), seams)
     sums = scatter_sum(masked(values - first_copies, valid, 1).mT, seams, len(seams)).mT
-    return take_rows(
-        first_copies + sums / safe_divisor(scatter_sum(weights, seams, len(seams)))[..., None], seams
-    )
+    counts = safe_divisor(scatter_sum(weights, seams, len(seams)))
+    return take_rows(first_copies + sums / counts[..., None], seams)
 
 
 def any_copy(mask: Tensor, seams: Tensor) -> Tensor:

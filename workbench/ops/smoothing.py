@@ -191,9 +191,9 @@ def _smooth(
         x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
     if surface.bad_verts is not None:
         x = torch.where(surface.bad_verts[..., None], mesh.verts.detach().to(dtype), x)
-    return mesh.with_verts(
-        x if guard.nan_items is None else fill_nan(x, surface.broadcast_to_verts(guard.nan_items), 1)
-    )
+    if guard.nan_items is not None:
+        x = fill_nan(x, surface.broadcast_to_verts(guard.nan_items), 1)
+    return mesh.with_verts(x)
 
 
 def _mean_rate(rate: Tensor, seams: Tensor) -> Tensor:

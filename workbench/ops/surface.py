@@ -102,11 +102,9 @@ class Surface:
 
     def broadcast_to_coords(self, per_item: Tensor) -> Tensor:
         """As `broadcast_to_verts`, against (..., V, 3)."""
-        return (
-            unsqueeze_right(self.broadcast_to_verts(per_item), 1)
-            if self.packed
-            else unsqueeze_right(per_item, 2)
-        )
+        if self.packed:
+            return unsqueeze_right(self.broadcast_to_verts(per_item), 1)
+        return unsqueeze_right(per_item, 2)
 
     def has_no_valid_face(self) -> Tensor:
         """Mask (...) of the items that have no valid face."""
@@ -117,9 +115,8 @@ class Surface:
 
     def triangles(self) -> Tensor:
         """(..., F, 3, 3) the corners of every face; zeros for those that are not valid."""
-        return masked(
-            take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape), self.valid, 2
-        )
+        corners = take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape)
+        return masked(corners, self.valid, 2)
 
     def corner_indices(self, face_idx: Tensor) -> Tensor:
         """(..., M, 3) the vertex indices of faces (..., M), numbered within their item; -1 for face -1."""

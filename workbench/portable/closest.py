@@ -76,9 +76,8 @@ def _distances_to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tup
     inside = has_plane & (at_b > 0) & (at_c > 0) & (at_b + at_c < squared)
     distance = torch.where(inside, height * height / squared, best)
     gaps = torch.maximum(corners.amin(-2) - p, p - corners.amax(-2)).clamp(min=0)
-    return torch.maximum(distance, dot(gaps, gaps) * _BOX_DISTANCE_FACTOR), torch.where(
-        inside, 6 + base, region
-    )
+    distance = torch.maximum(distance, dot(gaps, gaps) * _BOX_DISTANCE_FACTOR)
+    return distance, torch.where(inside, 6 + base, region)
 
 
 def _base_corners(a: Tensor, b: Tensor, c: Tensor) -> Tensor:

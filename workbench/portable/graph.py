@@ -19,9 +19,8 @@ def mesh_edges(faces: Tensor, num_verts: int) -> Tensor:
 def face_edges(faces: Tensor, edges: Tensor, num_verts: int) -> Tensor:
     """(F, 3) which of the `mesh_edges` lies along each side, from corner i to the next; -1 for none."""
     keys, is_edge = _sides(faces, num_verts)
-    return torch.where(
-        is_edge, torch.searchsorted(edges[:, 0] * num_verts + edges[:, 1], keys.contiguous()), -1
-    )
+    edge_keys = edges[:, 0] * num_verts + edges[:, 1]
+    return torch.where(is_edge, torch.searchsorted(edge_keys, keys.contiguous()), -1)
 
 
 def _sides(faces: Tensor, num_verts: int) -> tuple[Tensor, Tensor]:

@@ -15,9 +15,8 @@ def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     """
     rows = max(TILE * tile_multiplier(points.device) // (len(idx) * idx.shape[-1] * points.shape[-1]), 1)
     parts = zip(points.split(rows, 1), idx.split(rows, 1), strict=True)
-    variances, axes = eigh(
-        torch.cat([_covariances(points, centers, chunk_idx) for centers, chunk_idx in parts], 1)
-    )
+    covariances = torch.cat([_covariances(points, centers, chunk_idx) for centers, chunk_idx in parts], 1)
+    variances, axes = eigh(covariances)
     return axes[..., 0].contiguous(), variances[..., :2].contiguous()
 
 

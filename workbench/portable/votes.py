@@ -53,19 +53,16 @@ def orientation_votes(
     blur = (mean(gather_neighbors(blur, idx)) + _FLAT_VARIANCE * squared_radius) / thickness
     layered = ((_ONE_LAYER_BLUR - blur) / (_ONE_LAYER_BLUR - _TWO_LAYER_BLUR)).clamp(0, 1)
 
-    neighbor_normals, neighbor_squared_radius = (
-        gather_neighbors(normals, idx),
-        gather_neighbors(squared_radius, idx),
-    )
+    neighbor_normals = gather_neighbors(normals, idx)
+    neighbor_squared_radius = gather_neighbors(squared_radius, idx)
     neighbor_heights = (edges * neighbor_normals).sum(-1)
     layered = torch.maximum(layered[..., None], gather_neighbors(layered, idx))
     thickness = torch.maximum(thickness[..., None], gather_neighbors(thickness, idx))
     # An edge between two layers counts as if it went straight across.
     across = torch.minimum(squared, torch.maximum(heights**2, neighbor_heights**2) + 2 * thickness)
     mirror = (1 + mirror_weight[:, None, None]) * (1 - layered) / squared + 2 * layered / across
-    agreement = (
-        (normals[:, :, None] * neighbor_normals).sum(-1) - mirror * heights * neighbor_heights
-    ).clamp(-1, 1)
+    cosines = (normals[:, :, None] * neighbor_normals).sum(-1)
+    agreement = (cosines - mirror * heights * neighbor_heights).clamp(-1, 1)
     votes = MAX_VOTE * agreement * agreement.abs() * planarity[..., None] * neighbor_planarity
     own = torch.arange(idx.shape[1], device=idx.device)[:, None]
     is_voter = (squared > 0) & ((idx > own) | (squared >= neighbor_squared_radius))
@@ -73,9 +70,8 @@ def orientation_votes(
 
     # An outlier has a much larger radius than its neighbors, and gets next to no area.
     harmonic_mean = 1 / mean(1 / neighbor_squared_radius)
-    areas = torch.where(
-        squared_radius > 0, harmonic_mean * (4 * harmonic_mean / squared_radius).clamp(max=1), 0
-    )
+    areas = harmonic_mean * (4 * harmonic_mean / squared_radius).clamp(max=1)
+    areas = torch.where(squared_radius > 0, areas, 0)
     return normals, votes, areas, mean(neighbor_planarity)
 
 

@@ -34,9 +34,10 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
     else:
         triangles = triangles_of(surface)
         weights = graph.sum_over_sides(triangles.cotangents()).detach()
-        totals = (
-            graph.weighted_degrees(weights) if method == "cot" else 4 * sum_at_verts(surface, triangles.areas)
-        )
+        if method == "cot":
+            totals = graph.weighted_degrees(weights)
+        else:
+            totals = 4 * sum_at_verts(surface, triangles.areas)
     offsets = graph.laplacian(surface.verts, weights) * reciprocal(totals.detach())[..., None]
     losses = surface.sum_over_verts(length(offsets)) / safe_divisor(batch.num_verts)
     return guard.finish(losses, 0).mean(-1)
