@@ -39,7 +39,7 @@ every_loss = pytest.mark.parametrize(("name", "options"), LOSSES.values(), ids=L
 def _as_on_a_gpu(monkeypatch):
     """Under "propagate" nothing looks at the values, so the bad ones reach the fused code too."""
     can_read = NanGuard.can_read
-    monkeypatch.setattr(NanGuard, "can_look_at", lambda s, x: s.policy != "propagate" and can_read(s, x))
+    monkeypatch.setattr(NanGuard, "can_read", lambda s, x: s.policy != "propagate" and can_read(s, x))
 
 
 def awkward():

@@ -18,7 +18,7 @@ class LossTopology(NamedTuple):
         starts: (E,) each edge's first vertex; `ends` has its second.
         adjacency: For the kernels, with a leading dimension of 1.
         degrees: (V, 1) each vertex's number of neighbors, or 1 if it has none.
-        edge_items: (E,) the item of each edge; None for a single mesh.
+        edge_item_ids: (E,) the item of each edge; None for a single mesh.
         num_edges: () or (S,) the number of edges of each item.
         num_connected: () or (S,) the number of its vertices that have a neighbor.
     """
@@ -29,7 +29,7 @@ class LossTopology(NamedTuple):
     ends: Tensor
     adjacency: graph.Adjacency
     degrees: Tensor
-    edge_items: Tensor | None
+    edge_item_ids: Tensor | None
     num_edges: Tensor
     num_connected: Tensor
 
@@ -38,8 +38,8 @@ class ItemLayout(NamedTuple):
     """How a MeshBatch is packed: its items' numbers of vertices and of faces, and the item of each row."""
 
     counts: tuple[tuple[int, ...], ...]
-    vertex_owners: Tensor
-    face_owners: Tensor
+    vertex_item_ids: Tensor
+    face_item_ids: Tensor
 
 
 def loss_topology(
@@ -50,12 +50,12 @@ def loss_topology(
     Returns None if some face has no edge, because it has an index outside its item or names one vertex three
     times.
     """
-    owners = None if layout is None else layout.vertex_owners
+    item_ids = None if layout is None else layout.vertex_item_ids
 
     def compute() -> LossTopology | None:
         if invalid_faces(faces, num_verts).any():
             return None
-        if layout is not None and (layout.vertex_owners[faces] != layout.face_owners[:, None]).any():
+        if layout is not None and (layout.vertex_item_ids[faces] != layout.face_item_ids[:, None]).any():
             return None
         if (faces == faces[:, :1]).all(1).any():
             return None
@@ -67,7 +67,7 @@ def loss_topology(
         def sum_by_item(values: Tensor) -> Tensor:
             if layout is None:
                 return values.sum()
-            return values.new_zeros(len(layout.counts[0])).index_add_(0, layout.vertex_owners, values)
+            return values.new_zeros(len(layout.counts[0])).index_add_(0, layout.vertex_item_ids, values)
 
         return LossTopology(
             copy,
@@ -76,7 +76,7 @@ def loss_topology(
             ends,
             (offsets[None], neighbors[None], edge_ids[None]),
             degrees.clamp(min=1).to(dtype)[:, None],
-            None if owners is None else owners[starts],
+            None if item_ids is None else item_ids[starts],
             (sum_by_item(degrees) // 2).to(dtype),
             sum_by_item(degrees.clamp(max=1)).to(dtype),
         )

@@ -20,7 +20,7 @@ from workbench.dispatch.loss_topology import ItemLayout, LossTopology, loss_topo
 from workbench.dispatch.modes import is_plain_autograd, may_need_derivative
 from workbench.mesh.topology import Topology
 from workbench.ops.numerics import dot, safe_divisor
-from workbench.ops.surface import Surface, sum_by_owner
+from workbench.ops.surface import Surface, sum_by_item_id
 
 
 class LossTerms(NamedTuple):
@@ -42,8 +42,8 @@ def loss_topology_for(surface: Surface) -> LossTopology | None:
         return None
     layout = None
     if topology.vertex_segments is not None and topology.face_segments is not None:
-        owners = topology.vertex_segments.item_ids, topology.face_segments.item_ids
-        layout = ItemLayout(tuple(topology.item_counts()), *owners)
+        item_ids = topology.vertex_segments.item_ids, topology.face_segments.item_ids
+        layout = ItemLayout(tuple(topology.item_counts()), *item_ids)
     return loss_topology(_joined_faces(surface), verts.shape[-2], verts.dtype, layout)
 
 
@@ -119,7 +119,7 @@ def edge_terms(
         errors = (lengths - target)[..., None]
         if needs_gradient:  # Not errors / lengths, which is NaN where a length overflows.
             weights = 1 - target / safe_divisor(lengths)
-    total = _sum_of_squares(surface, errors, connectivity.edge_items)
+    total = _sum_of_squares(surface, errors, connectivity.edge_item_ids)
     if not needs_gradient:
         return LossTerms(total, connectivity.num_edges, None)
     batch = tuple(x.shape[:-2])
@@ -151,8 +151,8 @@ def normal_consistency_terms(surface: Surface, connectivity: LossTopology, needs
     return LossTerms(total, pairs.clamp(min=1), gradient)
 
 
-def _sum_of_squares(surface: Surface, rows: Tensor, owners: Tensor | None) -> Tensor:
-    """Each item's sum of the squares of `rows` (..., M, C), where `owners` (M,) is the item of each row."""
-    if owners is None:
+def _sum_of_squares(surface: Surface, rows: Tensor, item_ids: Tensor | None) -> Tensor:
+    """Each item's sum of the squares of `rows` (..., M, C), where `item_ids` (M,) is the item of each row."""
+    if item_ids is None:
         return (rows * rows).sum((-2, -1))
-    return sum_by_owner(dot(rows, rows), owners, surface.batch[-1])
+    return sum_by_item_id(dot(rows, rows), item_ids, surface.batch[-1])

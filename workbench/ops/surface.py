@@ -238,12 +238,12 @@ def validate_surface(
 
 
 def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
-    return values.sum(-1) if items is None else sum_by_owner(values, items.item_ids, len(items.counts))
+    return values.sum(-1) if items is None else sum_by_item_id(values, items.item_ids, len(items.counts))
 
 
-def sum_by_owner(values: Tensor, owners: Tensor, num_items: int) -> Tensor:
-    """(..., num_items) sums of `values` (..., M) by their `owners` (M,)."""
+def sum_by_item_id(values: Tensor, item_ids: Tensor, num_items: int) -> Tensor:
+    """(..., num_items) sums of `values` (..., M) by their `item_ids` (M,)."""
     if not values.is_floating_point():
-        return scatter_sum(values, owners, num_items)
+        return scatter_sum(values, item_ids, num_items)
     # A scatter adds one term at a time, which in float32 loses several digits over a large mesh.
-    return scatter_sum(values.to(widest_float(values.device)), owners, num_items).to(values.dtype)
+    return scatter_sum(values.to(widest_float(values.device)), item_ids, num_items).to(values.dtype)

@@ -28,8 +28,8 @@ def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tens
     if valid is not None:
         areas.masked_fill_(~valid, 0)
     rows = torch.arange(count, device=faces.device)
-    owners = (torch.searchsorted(offsets, rows, right=True) - 1).expand(batch, -1)
-    largest = areas.new_zeros(batch, meshes).scatter_reduce(1, owners, areas, "amax").gather(1, owners)
+    item_ids = (torch.searchsorted(offsets, rows, right=True) - 1).expand(batch, -1)
+    largest = areas.new_zeros(batch, meshes).scatter_reduce(1, item_ids, areas, "amax").gather(1, item_ids)
     usable = (largest > 0) & largest.isfinite()
     weights = torch.where(usable, areas / largest * 2.0 ** (62 - count.bit_length()), 0).long()
     totals = torch.nn.functional.pad(weights.cumsum(1), (1, 0))
