@@ -63,7 +63,7 @@ def test_agrees_with_portable_on_bad_values(op, policy):
 def test_covariances_of_a_large_cloud_come_in_bounded_parts(monkeypatch):
     points, lengths, sizes = inputs(2)[0], [12, 4], []
     expected, take_rows = wb.estimate_covariances(points, 5, lengths=lengths), normals.take_rows
-    monkeypatch.setattr(normals, "_NEIGHBORS_AT_ONCE", 50)
+    monkeypatch.setattr(normals, "_NEIGHBORS_PER_CHUNK", 50)
     monkeypatch.setattr(normals, "take_rows", lambda x, idx: sizes.append(idx.numel()) or take_rows(x, idx))
     assert_close(wb.estimate_covariances(points, 5, lengths=lengths), expected)
     assert sizes == [50, 50, 20]
