@@ -150,6 +150,30 @@ def test_members_of_tar_archives_pipes_and_decompressing_files_load(tmp_path):
         assert_pyramid(wb.load(file, format="ply"))
 
 
+def test_a_member_that_is_named_after_its_tar_archive_asks_for_its_own_name():
+    member = io.BytesIO(OBJ.encode())
+    member.name = "scans.tar.gz"
+    with pytest.raises(wb.FileFormatError, match="for a member of one, pass its name as format="):
+        wb.load(member)
+    assert_pyramid(wb.load(member, format="left/scan.obj"))
+
+
+def test_an_open_zip_archive_is_not_taken_for_a_file():
+    with zipfile.ZipFile(io.BytesIO(FILES["zip"])) as archive, pytest.raises(TypeError, match=r"open\(name"):
+        wb.load(archive, format="zip")
+
+
+def test_a_file_in_the_wrong_mode_is_told_the_right_one(tmp_path):
+    (path := tmp_path / "mesh.obj").write_text(OBJ)
+    for mode in "a", "ab":
+        with path.open(mode) as file, pytest.raises(io.UnsupportedOperation, match=r'reading.*"rb"'):
+            wb.load(file)
+    for mode in "r", "rb":
+        with path.open(mode) as file, pytest.raises(io.UnsupportedOperation, match=r'writing.*"wb"'):
+            wb.save(MESH, file)
+    assert path.read_text() == OBJ
+
+
 def test_a_stream_that_would_block_is_not_taken_for_a_short_file():
     class NonBlocking(SlowStream):
         def read(self, size):

@@ -31,9 +31,8 @@ class ColumnChoice(NamedTuple):
     @property
     def referenced_names(self) -> set[str]:
         """The names in the argument that may refer to columns of the file's header."""
-        return {
-            name for name in [*self.names, *dict(self.mapping).values()] if isinstance(name, str) and name
-        }
+        references = [*self.names, *dict(self.mapping).values()]
+        return {name for name in references if isinstance(name, str) and name}
 
     def column_names(self, count: int, header: list[str] | None = None) -> list[str]:
         """A name for each of a file's columns, or an empty one where it is skipped."""
@@ -41,11 +40,8 @@ class ColumnChoice(NamedTuple):
         if self.mapping:
             return _apply_mapping(file_names, self.mapping, header)
         has_axis_name = any(name.lower() in _AXES for name in self.names)
-        if (
-            len(self.names) == 3
-            and set(self.names) <= set(file_names)
-            and not (has_axis_name or self.has_ellipsis)
-        ):
+        are_three_file_names = len(self.names) == 3 and set(self.names) <= set(file_names)
+        if are_three_file_names and not (has_axis_name or self.has_ellipsis):
             return _apply_mapping(file_names, zip(_AXES, self.names, strict=True), header)
         if len(self.names) == count or (self.has_ellipsis and len(self.names) < count):
             return [*self.names, *file_names[len(self.names) :]]

@@ -18,9 +18,8 @@ _SAMPLE_SIZE = 10_000
 def find_position_columns(names: list[str], line: int | None = None) -> list[int] | None:
     """The indices of x, y and z among the names of some columns, or None if the names do not say."""
     lowered = [name.lower() for name in names]
-    groups = [
-        [*plane, up] for plane in ["xy", ("easting", "northing"), ("east", "north")] for up in _HEIGHT_NAMES
-    ]
+    planes = [("x", "y"), ("easting", "northing"), ("east", "north")]
+    groups = [[*plane, height] for plane in planes for height in _HEIGHT_NAMES]
     found = [group for group in groups if set(group) <= set(lowered)][:1] or _axis_name_groups(lowered)
     if not found:
         return None
@@ -41,7 +40,8 @@ def _axis_name_groups(names: list[str]) -> list[list[str]]:
                 group = [match[1] + axis + match[2] for axis in axes]
                 word = re.sub("[^a-z]", "", "".join(match.groups()))
                 is_position = _POSITION_WORD.fullmatch(word) is not None
-                if set(group) <= known and (is_position or (axes == "xyz" and word not in ("n", "normal"))):
+                may_be_position = axes == "xyz" and word not in ("n", "normal")
+                if set(group) <= known and (is_position or may_be_position):
                     groups[tuple(group)] = is_position
     return [list(group) for group, is_position in groups.items() if is_position or not any(groups.values())]
 
@@ -72,7 +72,8 @@ def guess_vertex_data(columns: list[np.ndarray], advice: str, *, suffix: str = "
     if len(columns) == 3:
         return {}
     has_fixed_order = suffix in (".xyzn", ".xyzrgb")
-    rest, vertex_data = dict(list(enumerate(columns))[3:]), {}
+    rest = dict(enumerate(columns[3:], start=3))  # The columns that have no meaning yet, by index
+    vertex_data = {}
 
     def pop_three(start: int) -> np.ndarray:
         return np.column_stack([rest.pop(start + offset) for offset in range(3)])
@@ -90,9 +91,8 @@ def guess_vertex_data(columns: list[np.ndarray], advice: str, *, suffix: str = "
         vertex_data["normals"] = pop_three((aligned_starts or starts)[0]).astype(np.float32)
     for is_channel in (_is_byte, _is_fraction):
         channels = [index for index, values in rest.items() if is_channel(values)]
-        if (
-            len(channels) == 4 and channels[3] == channels[0] + 3 and (rest[channels[3]] == 255).all()
-        ):  # An opaque alpha
+        is_rgba = len(channels) == 4 and channels[3] == channels[0] + 3
+        if is_rgba and (rest[channels[3]] == 255).all():  # An opaque alpha says nothing.
             del rest[channels.pop()]
         if "colors" not in vertex_data and len(channels) == 3 and channels[2] == channels[0] + 2:
             vertex_data["colors"] = unit_colors(pop_three(channels[0]))

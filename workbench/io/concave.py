@@ -95,11 +95,11 @@ def _flip_flat_triangles(triangles: list[Triangle], points: list[complex]) -> li
 
 def _is_better_flipped(a: int, b: int, c: int, d: int, points: list[complex]) -> bool:
     """Whether the diagonal b-d leaves fewer flat triangles than a-c, or as many and is shorter."""
-    proper = [triangle for triangle in [(a, b, d), (b, c, d)] if not _flat_rotation(triangle, points)]
-    if any(_turn(triangle, points).imag <= 0 for triangle in proper):
+    nonflat = [triangle for triangle in [(a, b, d), (b, c, d)] if not _flat_rotation(triangle, points)]
+    if any(_turn(triangle, points).imag <= 0 for triangle in nonflat):
         return False
-    num_proper_before = 0 if _flat_rotation((a, c, d), points) else 1
-    return (len(proper), abs(points[c] - points[a])) > (num_proper_before, abs(points[d] - points[b]))
+    num_nonflat_before = 0 if _flat_rotation((a, c, d), points) else 1
+    return (len(nonflat), abs(points[c] - points[a])) > (num_nonflat_before, abs(points[d] - points[b]))
 
 
 def _flat_rotation(triangle: Triangle, points: list[complex]) -> Triangle | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 # The face data whose values index the names in the metadata of the same key
-LABELS = ("object", "material", "group")
+LABEL_KEYS = ("object", "material", "group")
 LOSSLESS_ADVICE = "Save as .ply or .obj to keep everything."
 
 

@@ -49,6 +49,8 @@ def read_file_object(file: Any, max_bytes: int) -> tuple[bytes, bool]:
                 # The object may be decompressing, or endless. A plain file has no limit, as with a path.
                 max_bytes = max(max_bytes, _stored_size(file))
                 check_unpacked_size(data.tell(), max_bytes)
+    except io.UnsupportedOperation as error:
+        raise io.UnsupportedOperation('load: the file is not open for reading. Open it with "rb".') from error
     except UnicodeError as error:
         raise FileFormatError(f'it does not decode in text mode ({error}); open it with "rb"') from None
     if chunk is None:
@@ -73,16 +75,29 @@ def _stored_size(file: Any) -> int:
 def write_file_object(function: str, chunks: list[bytes], file: Any, *, is_text: bool) -> None:
     """Write at the current position of an open file. Only if the data `is_text` may it be in text mode."""
     try:
-        file.write(b"")  # No class or attribute identifies every object that is in text mode.
-    except TypeError:
+        is_text_mode = _is_text_mode(file)
+    except io.UnsupportedOperation as error:
+        message = f'{function}: the file is not open for writing. Open it with "wb".'
+        raise io.UnsupportedOperation(message) from error
+    if is_text_mode:
         if not is_text:
-            raise ValueError(f'{function}: the format is binary, so open the file with "wb".') from None
+            raise ValueError(f'{function}: the format is binary, so open the file with "wb".')
         file.write(decode_lossless(b"".join(chunks)))
         return
     for chunk in chunks:
         count = file.write(chunk)
         while isinstance(file, io.RawIOBase) and (chunk := chunk[count:]):  # It may take only a part.
             count = file.write(chunk)
+
+
+def _is_text_mode(file: Any) -> bool:
+    """Find out by an empty write, since no class or attribute identifies every object in text mode."""
+    try:
+        file.write(b"")
+    except TypeError:
+        file.write("")  # This raises if the file is not open for writing.
+        return True
+    return False
 
 
 def write_atomically(chunks: list[bytes], path: Path) -> None:

@@ -1,7 +1,9 @@
 """From a file to a Mesh: the steps that all formats share."""
 
+import codecs
 import numbers
 import posixpath
+import zipfile
 from functools import partial
 from pathlib import Path, PurePath
 from typing import cast
@@ -17,7 +19,7 @@ from workbench.io.contents import Contents
 from workbench.io.files import File, file_name, file_path, read_file_object
 from workbench.io.linked_files import with_source_folder
 from workbench.io.precision import cast_vertices
-from workbench.io.registry import BY_SUFFIX, SUFFIXES, choose_suffix, split_suffix
+from workbench.io.registry import FORMAT_BY_SUFFIX, SUFFIXES, choose_suffix, split_suffix
 from workbench.io.source import COMPRESSIONS, Archive, NoGeometryError, Source, decompress, read_linked_file
 from workbench.io.text import encoding_hint, validate_encoding
 from workbench.io.weld import weld_vertices
@@ -40,9 +42,9 @@ def load(
 ) -> Mesh:
     """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
 
-    Reads OBJ, PLY, STL, OFF, PCD, tables (XYZ, CSV, TXT, PTS), arrays (NPY, NPZ, PT), glTF and trimesh's
-    other formats, also inside .gz, .bz2, .xz and .zip. Polygons become triangles, in the file's order. No
-    code in a file is run, and nothing is fetched from a network or from outside the file's folder.
+    Reads OBJ, PLY, STL, OFF, PCD, tables (XYZ, CSV, TXT, PTS), arrays (NPY, NPZ, PT) and scenes (glTF,
+    3MF, COLLADA, 3DXML, XAML), also inside .gz, .bz2, .xz and .zip. Polygons become triangles, in the file's
+    order. No code in a file is run, and nothing is fetched from a network or from outside the file's folder.
 
     Args:
         path: A path, or a file object, which is read from its current position and left open.
@@ -79,6 +81,8 @@ def load(
         raise TypeError(
             f"load: path must be a str, a Path or a file such as a BytesIO, not {type(path).__name__}."
         )
+    if isinstance(path, zipfile.ZipFile):  # Its `read` takes the name of a member.
+        raise TypeError("load: path cannot be a ZipFile. Pass its path, or a member: archive.open(name).")
     if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise TypeError(f"load: dtype must be a floating-point torch dtype or None, not {dtype!r}.")
     if weld is not None and not isinstance(weld, bool):
@@ -92,13 +96,14 @@ def load(
     # NaN, infinity and overflow are data here, not events to warn of.
     with np.errstate(all="ignore"):
         try:
-            source = open_source(path, format, key, encoding, int(min(max_unpacked_bytes, 2**62)))
+            max_bytes = int(min(max_unpacked_bytes, 2**62))  # It may be infinity.
+            source = open_source(path, format, key, encoding, max_bytes)
             result = _run_reader(source._replace(columns=column_choice))
         except FileFormatError as error:
             raise FileFormatError(error.cause, file_name(path), error.line) from error.__cause__
         items = result if isinstance(result, list) else [result]
         items = [with_source_folder(item, source.folder) for item in items]
-        if weld or (weld is None and BY_SUFFIX[source.suffix].is_triangle_soup):
+        if weld or (weld is None and FORMAT_BY_SUFFIX[source.suffix].is_triangle_soup):
             items = [weld_vertices(item) for item in items]
         meshes = list(map(_as_mesh, items, cast_vertices([item.verts for item in items], dtype)))
     # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
@@ -121,10 +126,12 @@ def open_source(
     else:
         data, is_text = read_file_object(file, max_bytes)
         encoding = "utf-8" if is_text else encoding
+        if is_text and data.startswith(b"<?xml"):
+            data = codecs.BOM_UTF8 + data  # The mark overrides the declared encoding, which no longer holds.
         if compression and not data.startswith(COMPRESSIONS[compression].signature):
             compression = ""  # gzip.open decompresses a file, but keeps its name.
     _check_has_content(data)
-    has_arbitrary_header = suffix in BY_SUFFIX and BY_SUFFIX[suffix].has_arbitrary_header
+    has_arbitrary_header = suffix != ".zip" and FORMAT_BY_SUFFIX[suffix].has_arbitrary_header
     if not compression and not has_arbitrary_header and data.startswith(COMPRESSIONS[".gz"].signature):
         compression = ".gz"  # A download may be compressed without a suffix that says so.
     if compression:
@@ -146,6 +153,8 @@ def _check_suffix(suffix: str, path: Path | None, key: str | None) -> None:
     """Raise, before anything is read, for a folder, an unknown format, or a `key` that does not apply."""
     if path and path.is_dir():
         raise IsADirectoryError(f"load: {str(path)!r} is a folder. Load the files in it one by one.")
+    if suffix in (".tar", ".tgz") and path is None:  # A member may have its archive's name.
+        raise FileFormatError("tar archives are not read; for a member of one, pass its name as format=")
     if suffix not in SUFFIXES:
         if path:
             path.stat()  # A mistyped name is better reported as missing than as unsupported.
@@ -154,7 +163,7 @@ def _check_suffix(suffix: str, path: Path | None, key: str | None) -> None:
             f"cannot read {kind}; the supported extensions are {', '.join(SUFFIXES)}, "
             f'and each of them before {", ".join(COMPRESSIONS)}; name one with format=, as in format="ply"'
         )
-    if key is not None and suffix != ".zip" and not BY_SUFFIX[suffix].has_keys:
+    if key is not None and suffix != ".zip" and not FORMAT_BY_SUFFIX[suffix].has_keys:
         raise ValueError(f"load: key chooses an array or an archive's member, and a {suffix} file has none.")
 
 
@@ -167,7 +176,7 @@ def _check_has_content(data: bytes) -> None:
 
 def _choose_member(names: list[str], key: str | None) -> str:
     """The member of a ZIP archive that `key` names, or else the only one that is a model."""
-    models = [name for name in names if PurePath(name).suffix.lower() in BY_SUFFIX]
+    models = [name for name in names if PurePath(name).suffix.lower() in FORMAT_BY_SUFFIX]
     models = [name for name in models if not PurePath(name).name.startswith("._")]  # macOS adds these.
     if key in models:
         return key
@@ -182,7 +191,7 @@ def _choose_member(names: list[str], key: str | None) -> str:
 
 
 def _run_reader(source: Source) -> Contents | list[Contents]:
-    file_format = BY_SUFFIX[source.suffix]
+    file_format = FORMAT_BY_SUFFIX[source.suffix]
     if source.columns is not None and not file_format.has_columns:
         raise ValueError(
             f"load: columns names the columns of a table or an array. A {source.suffix} file says itself "
@@ -197,7 +206,7 @@ def _run_reader(source: Source) -> Contents | list[Contents]:
 
 
 def _as_mesh(contents: Contents, verts: torch.Tensor) -> Mesh:
-    """`verts` may be rounded, so seams are found among the file's own positions."""
+    """A Mesh with the positions `verts`. They may be rounded, so seams are found among the file's own."""
     faces = contents.faces if len(contents.faces) else None
     seams: TensorLike | None = None
     if faces is not None:

@@ -11,14 +11,14 @@ import re
 import numpy as np
 
 from workbench.io.text import quote
-from workbench.io.words import MAX_INT64_DIGITS, MAX_WIDTH, Words
+from workbench.io.words import MAX_INT64_DIGITS, MAX_WORD_BYTES, Words
 
 BLOCK_SIZE = 1 << 14  # Small enough to stay in cache, and for an interrupt to get through between blocks
 _EXACT_DIGITS = 15  # Any integer this long is exact in float64.
 _POWERS_OF_TEN = np.array([10**power for power in range(_EXACT_DIGITS + 1)], np.float64)
 
 # A number with separators between its thousands, such as "1,234,567.8"
-THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
+NUMBER_WITH_THOUSANDS = re.compile(rb"[-+]?\d{1,3}([ ,.']\d{3})+([.,]\d+)?")
 _LONG_INTEGER = re.compile(rb"[-+]?\d{1,19}")
 _DECIMAL = re.compile(rb"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?")
 _INFINITY = re.compile(rb"[-+]?(inf|infinity|1[.,]#inf0*(e\+0+)?|\xe2\x88\x9e)")
@@ -42,7 +42,7 @@ def parse_integers(words: Words) -> np.ndarray:
     return values
 
 
-def parse_column(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
+def parse_typed_column(words: Words, dtype: np.dtype, name: str) -> np.ndarray:
     """The words (N,) of a column that is declared as `dtype`. Floats are float64, to keep every digit."""
     if dtype.kind == "f":
         return parse_floats(words)
@@ -104,12 +104,12 @@ def _parse_short_floats(words: Words) -> tuple[np.ndarray, np.ndarray]:
 def _parse_general_floats(words: Words) -> np.ndarray:
     """Parse with NumPy, after turning decimal commas into points, or else one word at a time."""
     width = int(words.lengths.max())
-    chars = words.padded_bytes(min(max(width, 1), MAX_WIDTH))
+    chars = words.padded_bytes(min(max(width, 1), MAX_WORD_BYTES))
     commas = (chars[:, :-1] == ord(",")) & (chars[:, 1:] - ord("0") <= 9)  # Those before a digit
     chars[:, :-1][commas] = ord(".")
     values = None
     # NumPy follows Python in reading "1_0" as 10.
-    if width <= MAX_WIDTH and not (chars == ord("_")).any():
+    if width <= MAX_WORD_BYTES and not (chars == ord("_")).any():
         with contextlib.suppress(ValueError):
             values = chars.view(f"S{chars.shape[1]}")[:, 0].astype(np.float64)
     if values is None:
@@ -130,7 +130,7 @@ def _parse_one_float(words: Words, index: int) -> float:
     if _NAN.fullmatch(word):
         return math.nan
     cause = f"{quote(words.word(index))} is not a number" if word else "a number is missing"
-    advice = "; write it without thousands separators" if THOUSANDS.fullmatch(word) else ""
+    advice = "; write it without thousands separators" if NUMBER_WITH_THOUSANDS.fullmatch(word) else ""
     raise words.error(index, cause + advice)
 
 

@@ -20,9 +20,10 @@ class Triangulation:
     def __init__(self, verts: np.ndarray, polygons: Ragged, *, has_corner_data: bool = False) -> None:
         self._verts, self._polygons = verts, polygons
         self._is_triangular = len(polygons.values) == 3 * len(polygons.sizes)
-        self.faces = (
-            self.map_corner_data(polygons.values) if has_corner_data else triangulate(verts, polygons)
-        )
+        if has_corner_data:
+            self.faces = self.map_corner_data(polygons.values)
+        else:
+            self.faces = triangulate(verts, polygons)
 
     def map_polygon_data(self, values: np.ndarray) -> np.ndarray:
         """A row (F, ...) for each triangle, from a row for each polygon."""
@@ -34,6 +35,7 @@ class Triangulation:
 
     @cached_property
     def _corners(self) -> np.ndarray:
+        """The triangles (F, 3) as indices into the polygons' corners, instead of into the vertices."""
         indices, sizes = self._polygons
         return triangulate(rows_or_nan(self._verts, indices), Ragged(np.arange(len(indices)), sizes))
 

@@ -9,9 +9,10 @@ from torch import Tensor
 # The share of a shape's radius by which rounding may move a vertex. float32 moves one by up to 6e-8 of its
 # distance from the origin, so this is reached a few hundred radii out.
 _MAX_RELATIVE_ERROR = 2e-5
-# A grid cell of `_CELL_SIZE` times the rounding error is crowded if it has more than `_MAX_PER_CELL` points.
-# With a lower count, the near copies along a seam would crowd it.
-_CELL_SIZE, _MAX_PER_CELL = 500, 8
+_CELL_SIZE_PER_ERROR = 500  # The side of a grid cell, in rounding errors
+# A cell with more points is crowded. With a lower limit, the near copies along a seam would crowd it.
+_MAX_PER_CELL = 8
+_MAX_FEW_VALUES = 8  # So few distinct values say nothing about their precision.
 _MAX_CROWDED_SHARE = 0.1
 _SAMPLE_POINTS, _SAMPLE_ITEMS = 20_000, 64
 _HASH_MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
@@ -75,9 +76,8 @@ def _rounding_errors(points: np.ndarray) -> np.ndarray:
 
 def _has_inexact_integers(sample: np.ndarray) -> bool:
     """Whether all values are whole numbers, of which float32 changes some. Beyond 2^53 any float is whole."""
-    return bool(
-        (sample == sample.round()).all() and _rounding_errors(sample[_max_norms(sample) < 2**53]).any()
-    )
+    is_whole = (sample == sample.round()).all()
+    return bool(is_whole and _rounding_errors(sample[_max_norms(sample) < 2**53]).any())
 
 
 def _distances_and_radius(sample: np.ndarray) -> tuple[np.ndarray, float]:
@@ -90,9 +90,8 @@ def _is_error_large_for_shape(sample: np.ndarray) -> bool:
     """Whether rounding moves a point, other than an outlier, by a visible share of the shape's radius."""
     distances, radius = _distances_and_radius(sample)
     radius = radius or abs(sample).max()
-    return bool(
-        _rounding_errors(sample[distances <= 4 * radius]).max(initial=0) > _MAX_RELATIVE_ERROR * radius
-    )
+    inliers = sample[distances <= 4 * radius]
+    return bool(_rounding_errors(inliers).max(initial=0) > _MAX_RELATIVE_ERROR * radius)
 
 
 def _is_like_degrees(sample: np.ndarray) -> bool:
@@ -111,7 +110,7 @@ def _is_error_large_for_spacing(points: np.ndarray, sample: np.ndarray) -> bool:
         norms = _max_norms(candidates)
         return candidates[(norms >= far_norm / 2) & (norms <= 2 * far_norm)]
 
-    cell_size = _CELL_SIZE * np.quantile(_rounding_errors(far_points(sample)), 0.9)
+    cell_size = _CELL_SIZE_PER_ERROR * np.quantile(_rounding_errors(far_points(sample)), 0.9)
     if cell_size == 0:
         return False
     # If many points are crowded then some of a random subset share a cell, so most large files end here.
@@ -120,7 +119,8 @@ def _is_error_large_for_spacing(points: np.ndarray, sample: np.ndarray) -> bool:
         if _count_points_per_cell(far_points(points[subset]), cell_size).max() < 2:
             return False
     counts = _count_points_per_cell(far_points(points), cell_size)
-    num_crowded = counts[counts > np.clip(counts.sum() // _MAX_PER_CELL, 1, _MAX_PER_CELL)].sum()
+    max_per_cell = np.clip(counts.sum() // _MAX_PER_CELL, 1, _MAX_PER_CELL)  # It is lower for few points.
+    num_crowded = counts[counts > max_per_cell].sum()
     return bool(num_crowded >= max(3, _MAX_CROWDED_SHARE * counts.sum()))
 
 
@@ -129,8 +129,9 @@ def _count_points_per_cell(points: np.ndarray, cell_size: float) -> np.ndarray:
     multipliers = _HASH_MULTIPLIERS[: points.shape[1]]
     bits = (points.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns -0 into 0.
     cell_hashes = np.floor(points / cell_size).astype(np.int64).view(np.uint64) @ multipliers
+    position_hashes = (bits ^ bits >> 32) @ multipliers
     # One sort groups both: a key has 40 bits of the cell's hash above 24 bits of the position's.
-    keys = np.sort(cell_hashes >> 24 << 24 | ((bits ^ bits >> 32) @ multipliers) >> 40)
+    keys = np.sort((cell_hashes >> 24 << 24) | (position_hashes >> 40))
     cells = keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]] >> 24
     return np.diff(np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1], [True]])))
 
@@ -140,4 +141,4 @@ def _is_mostly_merged(values: np.ndarray) -> bool:
     with np.errstate(over="ignore"):
         distinct = np.unique(values[np.isfinite(values)])
         num_rounded = len(np.unique(distinct.astype(np.float32)))
-    return len(distinct) > _MAX_PER_CELL and 2 * num_rounded <= len(distinct)
+    return len(distinct) > _MAX_FEW_VALUES and 2 * num_rounded <= len(distinct)

@@ -30,8 +30,8 @@ class Format(NamedTuple):
     # Returns a list for a batch of different topologies. `load` adds the path to its FileFormatError.
     read: Callable[[Source], Contents | list[Contents]]
     # Returns the file in chunks, and a phrase for each thing that it loses, such as "has no place for ...".
-    write: Callable[[Contents], tuple[list[bytes], list[str]]] | None = None
-    is_lossless: bool = False  # `write` keeps any coordinate and index, and the names of linked files.
+    encode: Callable[[Contents], tuple[list[bytes], list[str]]] | None = None
+    is_lossless: bool = False  # `encode` keeps any coordinate and index, and the names of linked files.
     writes_text: bool = False  # The output can go to a file that is open in text mode.
     can_be_empty: bool = False  # A file may have no vertices.
     is_triangle_soup: bool = False  # Triangles share no vertices, so `load` welds them by default.
@@ -64,11 +64,14 @@ FORMATS = (
     Format((".3dxml", ".xaml"), read_with_trimesh),
     Format((".dae", ".zae"), read_dae, is_triangle_soup=True),
 )
-BY_SUFFIX = {suffix: record for record in FORMATS for suffix in record.suffixes}
-SUFFIXES = (*BY_SUFFIX, ".zip")
-WRITABLE_SUFFIXES = tuple(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].write)
-COLUMN_SUFFIXES = tuple(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].has_columns)
-GENERAL_SUFFIXES = (*(suffix for suffix in BY_SUFFIX if BY_SUFFIX[suffix].is_general_purpose), ".zip")
+FORMAT_BY_SUFFIX = {suffix: record for record in FORMATS for suffix in record.suffixes}
+SUFFIXES = (*FORMAT_BY_SUFFIX, ".zip")
+WRITABLE_SUFFIXES = tuple(suffix for suffix, record in FORMAT_BY_SUFFIX.items() if record.encode)
+COLUMN_SUFFIXES = tuple(suffix for suffix, record in FORMAT_BY_SUFFIX.items() if record.has_columns)
+GENERAL_PURPOSE_SUFFIXES = (
+    *(suffix for suffix, record in FORMAT_BY_SUFFIX.items() if record.is_general_purpose),
+    ".zip",
+)
 
 
 def is_readable(path: str | os.PathLike[str]) -> bool:

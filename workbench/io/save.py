@@ -16,7 +16,7 @@ from workbench.io.contents import LOSSLESS_ADVICE, Contents, no_faces
 from workbench.io.files import File, file_name, file_path, write_atomically, write_file_object
 from workbench.io.linked_files import relink, uncopied_link_warnings
 from workbench.io.load import open_source
-from workbench.io.registry import BY_SUFFIX, WRITABLE_SUFFIXES, choose_suffix
+from workbench.io.registry import FORMAT_BY_SUFFIX, WRITABLE_SUFFIXES, choose_suffix
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
 _MIN_MODEL_BYTES = 64  # An unreadable file that is shorter than this is only a placeholder.
@@ -54,13 +54,13 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
     if not isinstance(overwrite, bool):
         raise TypeError(f"save: overwrite must be True or False, not {overwrite!r}.")
     suffix = _choose_writable_suffix(name, format)
-    file_format = BY_SUFFIX[suffix]
-    assert file_format.write is not None
+    file_format = FORMAT_BY_SUFFIX[suffix]
+    assert file_format.encode is not None
     mesh = as_mesh(mesh)
     if isinstance(mesh, MeshBatch) or mesh.verts.ndim > 2:
         raise ValueError("save: a file holds one mesh. Save each item, batch[i], or use torch.save.")
     if len(mesh.verts) == 0 and not file_format.can_be_empty:
-        allowed = " or ".join(other for other in WRITABLE_SUFFIXES if BY_SUFFIX[other].can_be_empty)
+        allowed = " or ".join(other for other in WRITABLE_SUFFIXES if FORMAT_BY_SUFFIX[other].can_be_empty)
         raise ValueError(f"save: the mesh has no vertices, which only {allowed} can hold, not {suffix}.")
     if target and not overwrite:
         _check_replaceable(target, suffix)
@@ -76,7 +76,7 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
             contents, copies = relink(contents, target.parent if target else None)
         else:
             _check_representable(mesh, contents.verts, format_name)
-        chunks, losses = file_format.write(contents)
+        chunks, losses = file_format.encode(contents)
     if losses:
         messages.append(f"{format_name} {'; it '.join(losses)}. {LOSSLESS_ADVICE}")
     # Warnings come before writing, so that one which is made an error leaves the file alone.
@@ -135,7 +135,7 @@ def _unstorable_data_warnings(mesh: Mesh) -> list[str]:
     ]
 
 
-def _describe(mask: Tensor, singular: str, plural: str) -> tuple[str, list[int]]:
+def _describe_mask(mask: Tensor, singular: str, plural: str) -> tuple[str, list[int]]:
     """A phrase such as "2 non-finite vertices (4, 7)" for the true entries of a mask, and their indices."""
     indices = mask.nonzero()[:, 0].tolist()
     return f"{counted(len(indices), singular, plural)} ({preview(indices)})", indices
@@ -143,12 +143,12 @@ def _describe(mask: Tensor, singular: str, plural: str) -> tuple[str, list[int]]
 
 def _describe_invalid_faces(mesh: Mesh) -> tuple[str, list[int]]:
     mask = torch.zeros(0) if mesh.faces is None else invalid_faces(mesh.faces, len(mesh.verts))
-    return _describe(mask, "face with an index out of range", "faces with an index out of range")
+    return _describe_mask(mask, "face with an index out of range", "faces with an index out of range")
 
 
 def defect_warnings(mesh: Mesh) -> list[str]:
     """A message for each kind of defect that other programs may not accept."""
-    nonfinite = _describe(nonfinite_points(mesh.verts), "non-finite vertex", "non-finite vertices")
+    nonfinite = _describe_mask(nonfinite_points(mesh.verts), "non-finite vertex", "non-finite vertices")
     return [
         f"the mesh has {phrase}, saved unchanged. Other programs may refuse the file."
         for phrase, indices in [nonfinite, _describe_invalid_faces(mesh)]
@@ -159,7 +159,7 @@ def defect_warnings(mesh: Mesh) -> list[str]:
 def _check_representable(mesh: Mesh, verts: np.ndarray, format_name: str) -> None:
     """Raise if a format that needs valid indices and float32 positions cannot hold the mesh at all."""
     overflows = torch.from_numpy((np.isinf(verts.astype(np.float32)) & np.isfinite(verts)).any(1))
-    too_large = _describe(overflows, "vertex too large for float32", "vertices too large for float32")
+    too_large = _describe_mask(overflows, "vertex too large for float32", "vertices too large for float32")
     for phrase, indices in [_describe_invalid_faces(mesh), too_large]:
         if indices:
             raise GeometryError(
@@ -173,7 +173,7 @@ def _check_replaceable(path: Path, suffix: str) -> None:
         return
     try:
         with np.errstate(all="ignore"):
-            old = BY_SUFFIX[suffix].read(open_source(path, suffix))
+            old = FORMAT_BY_SUFFIX[suffix].read(open_source(path, suffix))
     except FileFormatError as error:
         if path.stat().st_size < _MIN_MODEL_BYTES:
             return

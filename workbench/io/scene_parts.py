@@ -8,6 +8,7 @@ import numpy as np
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
 from workbench.io.properties import widen_unsigned
+from workbench.io.source import Source
 from workbench.mesh import Mesh, MeshBatch
 
 BYTES_PER_COPY = 1024  # About the memory that one copy of a part costs, however small the part is
@@ -26,10 +27,14 @@ class NameTable:
         return self.indices.setdefault(name, len(self.indices)) if name else -1
 
 
+def max_scene_bytes(source: Source) -> int:
+    """The most memory that a scene's parts may take: the caller's limit, plus what the file accounts for."""
+    return source.max_bytes + 8 * len(source.data)
+
+
 def nbytes(part: Contents) -> int:
-    return sum(
-        x.nbytes for x in (part.verts, part.faces, *part.vertex_data.values(), *part.face_data.values())
-    )
+    arrays = (part.verts, part.faces, *part.vertex_data.values(), *part.face_data.values())
+    return sum(array.nbytes for array in arrays)
 
 
 def transform_part(part: Contents, matrix: np.ndarray) -> Contents:
@@ -86,9 +91,8 @@ def _transform_directions(vertex_data: Arrays, linear: np.ndarray, handedness: i
         cofactors = np.cross(linear[..., [1, 2, 0], :], linear[..., [2, 0, 1], :])
         result["normals"] = _normalize(_apply_linear(cofactors * handedness, normals))
     if (tangents := result.get("tangents")) is not None and tangents.shape[1:] == (4,):
-        result["tangents"] = np.column_stack(
-            [_normalize(_apply_linear(linear, tangents)), tangents[:, 3] * handedness]
-        )
+        directions = _normalize(_apply_linear(linear, tangents))
+        result["tangents"] = np.column_stack([directions, tangents[:, 3] * handedness])
     return result
 
 

@@ -33,7 +33,7 @@ _UNSAFE_IN_NAME = re.compile(
     r"""[\x00-\x1f\x7f-\x9f\u2028\u2029]  # Line ends and other control characters
     | \A\s | \s\Z | \A\Z                  # Readers strip names.
     | \\\Z                                # It would join the next line to this one.
-    | (?<!\S)\#(?!\S) | \#(?=\ \w+\ \{)   # A comment, or one of those in metadata.py
+    | (?<!\S)\#(?!\S) | \#(?=\ \w+\ \{)   # A comment, or one of those in json_comments.py
     """,
     re.VERBOSE,
 )
@@ -136,7 +136,7 @@ def line_end(text: bytes, offset: int) -> int:
     return len(text) if end < 0 else end
 
 
-def read_names(source: Source, text: bytes, starts: np.ndarray) -> list[str]:
+def names_after_keywords(source: Source, text: bytes, starts: np.ndarray) -> list[str]:
     """The name after each of the keywords that begin at the offsets `starts` of a file's normalized text."""
     if len(starts) == 0:
         return []
@@ -146,10 +146,10 @@ def read_names(source: Source, text: bytes, starts: np.ndarray) -> list[str]:
         rows = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")).searchsorted(starts)
         original_lines = as_utf8(source.data, source.encoding).replace(b"\r\r\n", b"\n").splitlines()
         lines = [original_lines[row] for row in rows.tolist()]
-    return [read_name(line) for line in lines]
+    return [name_after_keyword(line) for line in lines]
 
 
-def read_name(line: bytes) -> str:
+def name_after_keyword(line: bytes) -> str:
     """The rest of a line after its keyword, such as "left door" for "g left door"."""
     statement = _COMMENT_AFTER_NAME.split(decode_lossless(line), maxsplit=1)[0]
     return "".join(statement.split(maxsplit=1)[1:]).strip()

@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 
-MAX_WIDTH = 40  # The most bytes of a word that `Words.padded_bytes` returns
+MAX_WORD_BYTES = 40  # The most bytes of a word that `Words.padded_bytes` returns
 MAX_INT64_DIGITS = 18  # Any integer this long fits in int64.
 _NUMBER_WITH_POINT = re.compile(rb"(?<!\S)[-+]?\d*\.\d+([eE][-+]?\d+)?(?!\S)")
 _UNAMBIGUOUS_DECIMAL_COMMA = re.compile(rb"(?<!\S)(?![-+]?[1-9]\d{0,2},\d{3}(?!\S))[-+]?\d*,\d")
@@ -30,7 +30,7 @@ class Text:
 
     def __init__(self, data: bytes, *, original: bytes | None = None, first_line: int = 1) -> None:
         self.data = data
-        self.chars = np.frombuffer(data + b" " * MAX_WIDTH, np.uint8)
+        self.chars = np.frombuffer(data + b" " * MAX_WORD_BYTES, np.uint8)
         self._original = data if original is None else original
         self._first_line = first_line
 
@@ -60,8 +60,8 @@ class Text:
 
     @cached_property
     def windows(self) -> np.ndarray:
-        """A view (len(data) + 1, MAX_WIDTH) of the bytes from each offset on."""
-        return np.lib.stride_tricks.sliding_window_view(self.chars, MAX_WIDTH)
+        """A view (len(data) + 1, MAX_WORD_BYTES) of the bytes from each offset on."""
+        return np.lib.stride_tricks.sliding_window_view(self.chars, MAX_WORD_BYTES)
 
 
 @dataclass(frozen=True)
@@ -189,9 +189,9 @@ def regroup_lines(lines: Lines, start: int, row_ends: list[np.ndarray]) -> Lines
 
 
 def _has_one_row_per_line(lines: Lines, rows: Lines) -> bool:
-    """Whether the lines are vertices like the first row, and then faces like the last.
+    """Whether each line is a whole vertex like the first row, or after those a whole face like the last row.
 
-    Then the counts in the header are wrong, even if they happen to add up to the number of values.
+    Then no row wraps, and the header's counts are wrong, even if they add up to the number of values.
     """
     faces = lines.select(np.logical_or.accumulate(lines.sizes != rows.sizes[0]))
     last_size = rows.row(-1)[0]

@@ -1,9 +1,12 @@
 """COLLADA, 3DXML and XAML."""
 
+import io
+
 import numpy as np
 import pytest
 import trimesh
 
+import workbench as wb
 from tests.io.samples import CORNERS, FACES, VERTS, rows, zipped
 from workbench.io import xml_input
 
@@ -115,6 +118,12 @@ def test_xml_is_decoded_by_its_mark_its_declaration_or_the_argument(read, declar
     data = (declaration + dae(VERTS, FACES).replace("floor", "床")).encode(encoding)
     for suffix, content in [("dae", data), ("zae", zipped({"a.dae": data, "a.jpg": b"\xff\xd8\xff\0"}))]:
         assert read(suffix, content, encoding=argument).metadata["object"] == ("床",)
+
+
+def test_xml_in_text_mode_is_not_decoded_again_by_its_declaration():
+    text = '<?xml version="1.0" encoding="ISO-8859-1"?>' + dae(VERTS, FACES).replace("floor", "Tür")
+    file = io.TextIOWrapper(io.BytesIO(text.encode("latin-1")), "latin-1")
+    assert wb.load(file, format="dae").metadata["object"] == ("Tür",)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32-le", "cp037"])

@@ -14,7 +14,7 @@ from torch import Tensor
 from workbench.io.files import write_atomically
 from workbench.io.linked_files import TEXTURE_STATEMENT
 from workbench.io.numbers import is_number
-from workbench.io.text import as_utf8, decode_lossless, encode_lossless, read_name, sanitize_name
+from workbench.io.text import as_utf8, decode_lossless, encode_lossless, name_after_keyword, sanitize_name
 
 TEXTURED_MATERIAL = "mesh"  # The name that PyTorch3D gives it
 _COLOR_KEYS = {b"Ka": "ambient_color", b"Kd": "diffuse_color", b"Ks": "specular_color", b"Ns": "shininess"}
@@ -78,7 +78,7 @@ def _read_library(path: Path) -> dict[str, Material]:
     for line in as_utf8(path.read_bytes()).splitlines():
         keyword, *words = line.split() or [b""]
         if keyword == b"newmtl":
-            material = materials[read_name(line)] = Material({}, [])
+            material = materials[name_after_keyword(line)] = Material({}, [])
         elif keyword == b"map_Kd" and (statement := TEXTURE_STATEMENT.match(line)):
             material.images.append(decode_lossless(statement[2]))
         elif keyword in _COLOR_KEYS:

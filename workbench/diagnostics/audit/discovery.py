@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from workbench.io.files import expand_user
-from workbench.io.registry import GENERAL_SUFFIXES, is_readable, split_suffix
+from workbench.io.registry import GENERAL_PURPOSE_SUFFIXES, is_readable, split_suffix
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -68,7 +68,7 @@ def files_to_skip(entries: list[PathEntry], without_geometry: Collection[str]) -
         for entry in entries
         if entry.path in without_geometry
         and not entry.is_explicit
-        and split_suffix(entry.path)[0] in GENERAL_SUFFIXES
+        and split_suffix(entry.path)[0] in GENERAL_PURPOSE_SUFFIXES
         and _folder_and_suffix(entry.path) not in groups_with_geometry
     }
 

@@ -22,14 +22,13 @@ from workbench.io.scene_parts import (
     NameTable,
     add_labels,
     join_parts,
+    max_scene_bytes,
     nbytes,
     transform_part,
 )
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.weld import weld_vertices
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
-
-_HAS_NAN = "it holds NaN, which the COLLADA reader would turn into 0; export it as PLY or OBJ"
 
 
 def read_dae(source: Source) -> Contents:
@@ -42,32 +41,33 @@ def read_dae(source: Source) -> Contents:
 
         data = safe_xml_or_zip(source)  # An archive comes back uncompressed, so it can be searched too.
         if any(b"nan" in numbers.lower() for numbers in re.findall(rb"<float_array[^<>]*>([^<]*)", data)):
-            raise FileFormatError(_HAS_NAN)
+            cause = "it holds NaN, which the COLLADA reader would turn into 0"
+            raise FileFormatError(f"{cause}; export it as PLY or OBJ")
         scene = collada.Collada(BytesIO(data)).scene
-        return _with_face_colors(_join_scene(scene, source.max_bytes + 8 * len(source.data)))
+        return _with_face_colors(_join_scene(scene, max_scene_bytes(source)))
 
 
-def _join_scene(scene: Any, limit: int) -> Contents:
+def _join_scene(scene: Any, max_bytes: int) -> Contents:
     import collada
 
     materials, objects = NameTable(), NameTable()
     position_cache: dict[int, np.ndarray] = {}
     parts, size = [], 0
-    for node, matrix, name in _geometry_nodes(scene, limit):
+    for node, matrix, name in _geometry_nodes(scene, max_bytes):
         material_names = {use.symbol: use.target.name or use.target.id for use in node.materials}
         for primitive in node.geometry.primitives:
             if isinstance(primitive, collada.lineset.LineSet) or primitive.vertex is None:
                 continue
             part = _read_primitive(primitive, position_cache)
             size += nbytes(part) + BYTES_PER_COPY
-            check_unpacked_size(size, limit)
+            check_unpacked_size(size, max_bytes)
             material = materials.index(material_names.get(primitive.material))
             part = add_labels(part, material=material, object=objects.index(name or node.geometry.name))
             parts.append(transform_part(part, matrix))
     return join_parts(parts, {"material": materials.indices, "object": objects.indices})
 
 
-def _geometry_nodes(scene: Any, limit: int) -> Iterator[tuple[Any, np.ndarray, str | None]]:
+def _geometry_nodes(scene: Any, max_bytes: int) -> Iterator[tuple[Any, np.ndarray, str | None]]:
     """Each instance of a geometry, with its world transform (4, 4) and its nearest ancestor's name."""
     import collada
 
@@ -76,7 +76,7 @@ def _geometry_nodes(scene: Any, limit: int) -> Iterator[tuple[Any, np.ndarray, s
     while stack:
         node, matrix, name = stack.pop()
         count += 1
-        check_unpacked_size(count * BYTES_PER_COPY, limit)
+        check_unpacked_size(count * BYTES_PER_COPY, max_bytes)
         if isinstance(node, collada.scene.GeometryNode):
             yield node, matrix, name
         elif isinstance(node, collada.scene.ControllerNode):

@@ -27,11 +27,13 @@ from workbench.io.words import Lines, Text, find_row_ends, regroup_lines
 _KEYWORD = re.compile(rb"^ *((?:ST|C|N|4){0,5})OFF(?=[\s\d]|\Z)(?! *[a-z])", re.IGNORECASE | re.MULTILINE)
 _BINARY_KEYWORD = re.compile(rb"((?:ST|C|N|4){0,5})OFF[ \t]+BINARY[^\n]*\n", re.IGNORECASE)
 _COUNT = re.compile(rb"\d{1,30}")
-_NO_COUNTS = "the file ends before the numbers of vertices and faces; it may be truncated"
-_NOT_3D = "an nOFF file must have 3 dimensions to be read"
+_NO_COUNTS_MESSAGE = "the file ends before the numbers of vertices and faces; it may be truncated"
+_NOT_3D_MESSAGE = "an nOFF file must have 3 dimensions to be read"
 
 
 class _Body(NamedTuple):
+    """What follows the keyword, in either an ASCII or a binary file."""
+
     flags: str
     table: np.ndarray  # (V, n) All the values of each vertex
     polygons: Ragged
@@ -68,7 +70,7 @@ def _read_ascii(source: Source) -> _Body:
         flags, has_dimension = _parse_flags(keyword[1] if b"OFF" in keyword[0] else keyword[1].upper())
     lines = Text(text[start:], first_line=text.count(b"\n", 0, start) + 1).lines()
     if len(lines.sizes) == 0:
-        raise FileFormatError(_NO_COUNTS)
+        raise FileFormatError(_NO_COUNTS_MESSAGE)
     try:
         return _read_single_line_rows(lines, flags, has_dimension, has_keyword=keyword is not None)
     except FileFormatError:
@@ -82,7 +84,7 @@ def _read_single_line_rows(lines: Lines, flags: str, has_dimension: bool, *, has
     if has_dimension:
         dimension, *counts = counts
         if dimension != b"3":
-            raise lines.error(0, _NOT_3D)
+            raise lines.error(0, _NOT_3D_MESSAGE)
         if not counts and len(lines.sizes) > 1:
             counts, counts_row = lines.row(1), 1
     if len(counts) not in (2, 3) or not all(map(_COUNT.fullmatch, counts)):
@@ -172,9 +174,9 @@ def _read_binary(data: bytes, keyword: re.Match[bytes]) -> _Body:
     flags, has_dimension = _parse_flags(keyword[1])
     start = keyword.end() + (16 if has_dimension else 12)
     if len(data) < start:
-        raise FileFormatError(_NO_COUNTS)
+        raise FileFormatError(_NO_COUNTS_MESSAGE)
     if has_dimension and data[keyword.end() : start - 12] != b"\0\0\0\3":
-        raise FileFormatError(_NOT_3D)
+        raise FileFormatError(_NOT_3D_MESSAGE)
     num_verts, num_faces, _ = struct.unpack_from(">3I", data, start - 12)
     values = np.frombuffer(data, ">u4", (len(data) - start) // 4, start)
     width = _width_without_color(flags) + (4 if "C" in flags else 0)

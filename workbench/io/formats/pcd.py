@@ -10,7 +10,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
-from workbench.io.numbers import parse_column
+from workbench.io.numbers import parse_typed_column
 from workbench.io.properties import group_vertex_columns, pop_columns, unit_colors
 from workbench.io.source import Source, check_no_trailing_data, check_unpacked_size, truncation_error
 from workbench.io.text import COMMENT, blank_out, decode_name, normalize_text, quote, with_utf8_header
@@ -172,7 +172,7 @@ def _read_ascii(data: bytes, header: _Header) -> dict[str, np.ndarray]:
         is_float_color = field.is_packed_color and dtype.kind == "f"
         if is_float_color and np.char.isdigit(words.lowercase(16)).all() and (words.lengths <= 10).all():
             dtype = np.dtype(np.uint32)
-        arrays[field.name] = parse_column(words, dtype, field.name).reshape(-1, field.width)
+        arrays[field.name] = parse_typed_column(words, dtype, field.name).reshape(-1, field.width)
         start += field.width
     return arrays
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.contents import LABELS, LOSSLESS_ADVICE, Contents, no_faces
-from workbench.io.metadata import is_identical
+from workbench.io.contents import LABEL_KEYS, LOSSLESS_ADVICE, Contents, no_faces
+from workbench.io.json_comments import is_identical
 from workbench.io.numbers import format_rows, parse_floats
 from workbench.io.polygons import Triangulation
 from workbench.io.precision import needs_float64
@@ -23,9 +23,9 @@ from workbench.io.text import (
     COMMENT,
     blank_out,
     encode_lossless,
+    names_after_keywords,
     normalize_text,
     quote,
-    read_names,
     sanitize_name,
 )
 from workbench.io.weld import weld_vertices
@@ -137,7 +137,7 @@ def _read_ascii(source: Source) -> Contents:
     solids = np.flatnonzero(kinds == _KEYWORDS.index("solid"))
     if len(solids) < 2 or len(sizes) == 0:
         return contents
-    names = read_names(source, text, lines.select(solids).columns(0, 1).starts)
+    names = names_after_keywords(source, text, lines.select(solids).columns(0, 1).starts)
     objects = triangles.map_polygon_data(solids.searchsorted(loop_ends) - 1)
     metadata = {"object": tuple(names), "stl": ("solids",)}  # The second makes `save` write solids again.
     return contents._replace(face_data={"object": objects}, metadata=metadata)
@@ -184,11 +184,11 @@ def encode_stl(contents: Contents) -> tuple[list[bytes], list[str]]:
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     normals = np.where(np.isfinite(normals), normals, 0)
-    is_float64, has_solids = needs_float64(contents.verts), _has_solids(contents)
+    needs_all_digits, has_solids = needs_float64(contents.verts), _has_solids(contents)
     losses = _vertex_losses(
-        contents.verts if is_float64 else contents.verts.astype(np.float32), contents.faces
+        contents.verts if needs_all_digits else contents.verts.astype(np.float32), contents.faces
     )
-    if has_solids or is_float64:
+    if has_solids or needs_all_digits:
         table = np.column_stack([normals, corners.reshape(-1, 9)])
         chunks = _encode_solids(table, contents) if has_solids else _encode_solid("mesh", table)
         return chunks, losses + _data_losses(contents, "object" if has_solids else None)
@@ -231,7 +231,7 @@ def _data_losses(contents: Contents, stored_name: str | None) -> list[str]:
     """What is lost because the file holds no data but the face data `stored_name`."""
     face_names = []
     for name, values in contents.face_data.items():
-        is_uniform_label = name in LABELS and (values == values[:1]).all()
+        is_uniform_label = name in LABEL_KEYS and (values == values[:1]).all()
         if name != stored_name and not is_uniform_label:
             face_names.append(name)
     dropped = [("vertex_data", list(contents.vertex_data)), ("face_data", face_names)]

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.forking import delay_forks
 from workbench.io.contents import Contents, no_faces
 from workbench.io.properties import as_colors
-from workbench.io.scene_parts import NameTable, join_parts, nbytes, transform_part
+from workbench.io.scene_parts import NameTable, join_parts, max_scene_bytes, nbytes, transform_part
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
 
@@ -28,10 +28,10 @@ def read_with_trimesh(source: Source) -> Contents:
         # open no other file.
         file = BytesIO(safe_xml_or_zip(source))
         scene = mesh_loaders[file_type](file_obj=file, file_type=file_type, resolver=None)
-        return _join_scene(scene, source.max_bytes + 8 * len(source.data))
+        return _join_scene(scene, max_scene_bytes(source))
 
 
-def _join_scene(scene: dict[str, Any], limit: int) -> Contents:
+def _join_scene(scene: dict[str, Any], max_bytes: int) -> Contents:
     """The parts in the file's order, with a copy for each instance in the scene graph."""
     meshes = {name: mesh for name, mesh in scene.get("geometry", {"": scene}).items() if "faces" in mesh}
     world: dict[Any, np.ndarray] = {}
@@ -46,7 +46,8 @@ def _join_scene(scene: dict[str, Any], limit: int) -> Contents:
 
     objects = NameTable()
     parts = {name: _as_part(meshes[name], objects.index(str(name))) for name in meshes if instances[name]}
-    check_unpacked_size(sum(nbytes(part) * (len(instances[name]) - 1) for name, part in parts.items()), limit)
+    copied_bytes = sum(nbytes(part) * (len(instances[name]) - 1) for name, part in parts.items())
+    check_unpacked_size(copied_bytes, max_bytes)
     copies = [
         transform_part(part, matrix)
         for name, part in parts.items()

@@ -85,8 +85,8 @@ def _torch_load(data: bytes) -> Any:
 class _ArrayConverter:
     """Converts tensors to arrays within a size limit. Views and shared objects can make a small file huge."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._num_bytes, self._num_objects = limit, 0, 0
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._num_bytes, self._num_objects = max_bytes, 0, 0
 
     def _convert_mesh(self, mesh: Mesh) -> Contents:
         vertex_data, face_data = (
@@ -115,7 +115,7 @@ class _ArrayConverter:
         if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_complex():
             return None
         self._num_bytes += value.numel() * value.element_size()
-        check_unpacked_size(self._num_bytes, self._limit)
+        check_unpacked_size(self._num_bytes, self._max_bytes)
         if value.is_nested:
             return self.convert(value.unbind())
         is_narrow_float = value.is_floating_point() and value.element_size() < 4

@@ -21,7 +21,7 @@ FACE_DATA_PREFIX = r"(face|cell|triangle|tri)s?_"
 
 _MAX_CORNERS = 16
 _SAMPLE_SIZE = 1000
-_PLANAR, _NEARLY_PLANAR = 1e-9, 0.1  # Upper bounds on `_relative_volumes`
+_MAX_PLANAR_VOLUME, _MAX_NEARLY_PLANAR_VOLUME = 1e-9, 0.1  # In the units of `_relative_volumes`
 _TETRAHEDRON_FACES = np.array([[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]])
 
 
@@ -136,10 +136,10 @@ def _is_tetrahedral(name: str, cells: Ragged, verts: np.ndarray) -> bool:
     four_corners = cells.values[np.repeat(sizes == 4, sizes)].reshape(-1, 4)
     sample = four_corners[:: len(four_corners) // _SAMPLE_SIZE + 1]
     relative_volume = np.median(_relative_volumes(rows_or_nan(verts, sample))) if len(sample) else 0
-    may_be_solid = relative_volume > _PLANAR and (sizes == 4).all()
+    may_be_solid = relative_volume > _MAX_PLANAR_VOLUME and (sizes == 4).all()
     if may_be_solid and _has_shared_triangles(four_corners[np.isin(four_corners, sample[:, 0]).any(1)]):
         return True
-    if _is_named(name, _CELL_NAMES) and (relative_volume > _NEARLY_PLANAR or sizes.max() > 4):
+    if _is_named(name, _CELL_NAMES) and (relative_volume > _MAX_NEARLY_PLANAR_VOLUME or sizes.max() > 4):
         raise FileFormatError(
             f"the cells in {name!r} may be polygons or solids; name the array 'polygons' or 'tetrahedra'"
         )

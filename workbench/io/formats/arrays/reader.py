@@ -24,6 +24,7 @@ _VERTS_NAMES = [
 ]
 # A layer with three inputs has weights (N, 3), and so have an optimizer's averages for them.
 _MODEL_PARAMETER = r"(.*[./_])?(weight|bias|exp_avg|momentum_buffer|square_avg)(_[a-z\d]+)*"
+# Arrays with the first names are taken for faces. Those with the second must also look like faces.
 _MAIN_FACE_NAMES = r"(.*_)?(faces|triangles|tris)(_padded|_list|_idx)?|face|f"
 _OTHER_FACE_NAMES = "|".join(FACE_NAMES)
 _COLOR_NAMES = r"(vertex_)?(colou?rs?|rgba?)"
@@ -69,23 +70,27 @@ def _interpret(tree: Any, key: str | None, choice: ColumnChoice | None) -> Conte
         return verts
     # Only arrays in the same dict belong to the vertices, but shared faces may also be at the top level.
     parent, _, verts_name = name.rpartition("/")
-    siblings = {n.rpartition("/")[2]: x for n, x in arrays.items() if n.rpartition("/")[0] == parent}
-    top_level = {n: x for n, x in arrays.items() if "/" not in n and _matches(_MAIN_FACE_NAMES, n)}
+    siblings = {path.rpartition("/")[2]: x for path, x in arrays.items() if path.rpartition("/")[0] == parent}
+    top_level = {
+        path: x for path, x in arrays.items() if "/" not in path and _matches(_MAIN_FACE_NAMES, path)
+    }
     faces = _pop_faces(siblings, verts_name, _first_array(verts))
     if faces is None and parent:
         faces = _pop_faces(top_level, "", _first_array(verts))
     if isinstance(verts, list):
         return _split_list_batch(verts, faces, siblings, choice)
-    lengths = [_pop_matching(siblings, pattern) for pattern in (_NUM_VERTS_NAMES, _NUM_FACES_NAMES)]
-    is_batched = faces is not None and (isinstance(faces.indices, list) or faces.indices.ndim > 2)
-    is_padded = is_batched or any(length is not None for length in lengths)
-    if verts.ndim <= 2 and lengths[0] is not None and _first_array(lengths[0]).size > 1:
+    num_verts = _pop_matching(siblings, _NUM_VERTS_NAMES)
+    num_faces = _pop_matching(siblings, _NUM_FACES_NAMES)
+    has_batched_faces = faces is not None and (isinstance(faces.indices, list) or faces.indices.ndim > 2)
+    is_padded = has_batched_faces or num_verts is not None or num_faces is not None
+    if verts.ndim <= 2 and num_verts is not None and _first_array(num_verts).size > 1:
         cause = "it has lengths for vertices that are packed end to end; save them padded (N, V, 3)"
         raise FileFormatError(cause)
     if is_padded and verts.ndim > 3:
         raise FileFormatError(f"a padded batch must have shape (N, V, 3), not {verts.shape}")
     if is_padded and verts.ndim == 3:
-        return _split_padded_batch(_build_cloud(verts, siblings, choice), faces, siblings, *lengths)
+        padded = _build_cloud(verts, siblings, choice)
+        return _split_padded_batch(padded, faces, siblings, num_verts, num_faces)
     return _build_mesh(verts, faces, siblings, choice)
 
 
@@ -142,26 +147,27 @@ def _find_verts_name(arrays: NamedArrays, key: str | None) -> str:
         if len(names) == 1:
             return names[0]
         if names:
-            cause = f"several arrays may be the positions: {_describe(arrays, names)}"
+            cause = f"several arrays may be the positions: {_describe_shapes(arrays, names)}"
             raise FileFormatError(f"{cause}; choose one with key=")
     if not arrays:
         raise NoGeometryError("it holds no array of numbers; pickled objects are never read")
     missing = "no array that looks like positions (..., V, 3)" if key is None else f"no array {key!r}"
-    raise NoGeometryError(f"it has {missing}, but {_describe(arrays, list(arrays))}; choose one with key=")
+    found = _describe_shapes(arrays, list(arrays))
+    raise NoGeometryError(f"it has {missing}, but {found}; choose one with key=")
 
 
 def _may_be_verts(name: str, array: np.ndarray) -> bool:
     return _is_float(array) and array.shape[-1] == 3 and not re.fullmatch(_MODEL_PARAMETER, name)
 
 
-def _describe(arrays: NamedArrays, names: list[str]) -> str:
+def _describe_shapes(arrays: NamedArrays, names: list[str]) -> str:
     return preview([f"{name!r} {_first_array(arrays[name]).shape}" for name in names], 10)
 
 
 def _pop_matching(arrays: NamedArrays, pattern: str) -> Any:
     names = [name for name in arrays if _matches(pattern, name)]
     if len(names) > 1:
-        cause = f"cannot tell which to use of {_describe(arrays, names)}"
+        cause = f"cannot tell which to use of {_describe_shapes(arrays, names)}"
         raise FileFormatError(f"{cause}; save only one of them")
     return arrays.pop(names[0]) if names else None
 
@@ -188,7 +194,8 @@ def _pop_faces(arrays: NamedArrays, verts_name: str, verts: np.ndarray) -> FaceA
 
 def _may_be_faces(name: str, array: np.ndarray, verts: np.ndarray) -> bool:
     """Whether an array may hold faces. Under the same names, clouds store a face or voxel for each point."""
-    is_per_point = array.shape[: max(verts.ndim - 1, 1)] == verts.shape[: max(verts.ndim - 1, 1)]
+    num_leading = max(verts.ndim - 1, 1)
+    is_per_point = array.shape[:num_leading] == verts.shape[:num_leading]
     is_integer = array.dtype.kind in "iu"
     if name.lower() == "indices":
         return is_integer and array.shape[1:] == (3,) and not is_per_point
@@ -234,13 +241,14 @@ def _numeric_arrays(arrays: NamedArrays) -> dict[str, np.ndarray]:
 def _build_mesh(
     verts: np.ndarray, faces: FaceArray | None, others: NamedArrays, choice: ColumnChoice | None
 ) -> Contents:
-    """A mesh with its data. With as many faces as vertices, only its name can make an array face data."""
-    rows = verts.shape if verts.dtype.names else verts.shape[:-1]
-    same_count = faces is not None and (len(faces.indices),) == rows[-1:]
+    """A mesh with its data. If F equals V, an array needs a prefix such as "face_" to be face data."""
+    leading_shape = verts.shape if verts.dtype.names else verts.shape[:-1]
+    same_count = faces is not None and (len(faces.indices),) == leading_shape[-1:]
     face_arrays = {
         name: values
         for name, values in _numeric_arrays(others).items()
-        if values.shape[: len(rows)] != rows or (same_count and re.match(FACE_DATA_PREFIX, name.lower()))
+        if values.shape[: len(leading_shape)] != leading_shape
+        or (same_count and re.match(FACE_DATA_PREFIX, name.lower()))
     }
     vertex_arrays = {name: values for name, values in others.items() if name not in face_arrays}
     return with_faces(_build_cloud(verts, vertex_arrays, choice), faces, face_arrays)
@@ -258,12 +266,12 @@ def _build_cloud(array: np.ndarray, others: NamedArrays, choice: ColumnChoice | 
         verts, vertex_data = positions, group_vertex_columns(columns)
     else:
         verts, vertex_data = _split_unnamed_columns(array)
-    rows = verts.shape[:-1]
+    leading_shape = verts.shape[:-1]
     for name, values in _numeric_arrays(others).items():
-        if values.shape[: len(rows)] == rows:
-            is_color = _matches(_COLOR_NAMES, name) and values.shape[len(rows) :] in [(3,), (4,)]
+        if values.shape[: len(leading_shape)] == leading_shape:
+            is_color = _matches(_COLOR_NAMES, name) and values.shape[len(leading_shape) :] in [(3,), (4,)]
             if is_color and (colors := as_colors(values.reshape(-1, values.shape[-1]))) is not None:
-                vertex_data["colors"] = colors.reshape(*rows, colors.shape[1])
+                vertex_data["colors"] = colors.reshape(*leading_shape, colors.shape[1])
             else:
                 vertex_data[name] = widen_unsigned(values)
     dtype = np.float32 if verts.dtype.kind == "f" and verts.dtype.itemsize <= 4 else np.float64
@@ -284,12 +292,12 @@ def _split_chosen_columns(
     names = choice.column_names(len(fields or ()) or array.shape[-1], list(fields) if fields else None)
     columns = [array[field] for field in fields] if fields else list(array.reshape(-1, len(names)).T)
     positions = require_position_columns(names)
-    rows = array.shape if fields else array.shape[:-1]
+    leading_shape = array.shape if fields else array.shape[:-1]
     if not all(_is_numeric(columns[index]) and columns[index].ndim == 1 for index in positions):
         raise FileFormatError("the columns that columns= names x, y and z must each hold one number")
     others = {name: columns[index] for index, name in enumerate(names) if name and index not in positions}
-    vertex_data = _unflatten(vertex_data_from_names(_numeric_arrays(others)), rows)
-    return np.column_stack([columns[index] for index in positions]).reshape(*rows, 3), vertex_data
+    vertex_data = _unflatten(vertex_data_from_names(_numeric_arrays(others)), leading_shape)
+    return np.column_stack([columns[index] for index in positions]).reshape(*leading_shape, 3), vertex_data
 
 
 def _split_unnamed_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -307,8 +315,8 @@ def _split_unnamed_columns(array: np.ndarray) -> tuple[np.ndarray, dict[str, np.
     return array[..., :3], _unflatten(flat_data, array.shape[:-1])
 
 
-def _unflatten(data: dict[str, np.ndarray], rows: tuple[int, ...]) -> dict[str, np.ndarray]:
-    return {name: values.reshape(*rows, *values.shape[1:]) for name, values in data.items()}
+def _unflatten(data: dict[str, np.ndarray], leading_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    return {name: values.reshape(*leading_shape, *values.shape[1:]) for name, values in data.items()}
 
 
 def _split_list_batch(
@@ -325,16 +333,16 @@ def _split_padded_batch(
     padded: Contents, faces: FaceArray | None, others: NamedArrays, num_verts: Any, num_faces: Any
 ) -> list[Contents]:
     """The items of a batch, from padded vertices (N, V, 3), without the padding of any array."""
-    size, padded_size = padded.verts.shape[:2]
-    by_item, items = _faces_by_item(faces, size, num_faces), []
+    num_items, padded_length = padded.verts.shape[:2]
+    by_item, items = _faces_by_item(faces, num_items, num_faces), []
     padded_faces = faces.indices.shape[:-1] if faces and isinstance(faces.indices, np.ndarray) else ()
     face_arrays = {
         name: values
         for name, values in _numeric_arrays(others).items()
-        if padded_faces and values.shape[:2] == (size, padded_faces[-1])
-        if values.shape[1] != padded_size or re.match(FACE_DATA_PREFIX, name.lower())
+        if padded_faces and values.shape[:2] == (num_items, padded_faces[-1])
+        if values.shape[1] != padded_length or re.match(FACE_DATA_PREFIX, name.lower())
     }
-    for index, count in enumerate(_validate_lengths(num_verts, size, padded_size, "vertices")):
+    for index, count in enumerate(_validate_lengths(num_verts, num_items, padded_length, "vertices")):
         item_faces, rows = by_item[index]
         vertex_data = {k: x[index, :count] for k, x in padded.vertex_data.items() if k not in face_arrays}
         cloud = Contents(padded.verts[index, :count], no_faces(), vertex_data)
@@ -342,31 +350,34 @@ def _split_padded_batch(
     return items
 
 
-def _faces_by_item(faces: FaceArray | None, size: int, num_faces: Any) -> list[tuple[FaceArray | None, Any]]:
+def _faces_by_item(
+    faces: FaceArray | None, num_items: int, num_faces: Any
+) -> list[tuple[FaceArray | None, Any]]:
     """For each item of a batch, its faces and the index that selects them from the padded rows."""
     if faces is None or (not isinstance(faces.indices, list) and faces.indices.ndim != 3):
-        return [(faces, slice(None))] * size
+        return [(faces, slice(None))] * num_items
     batch = faces.indices
-    if len(batch) != size:
-        raise FileFormatError(f"it has faces for {counted(len(batch), 'item')}, and vertices for {size:,}")
+    if len(batch) != num_items:
+        found = counted(len(batch), "item")
+        raise FileFormatError(f"it has faces for {found}, and vertices for {num_items:,}")
     rows: list[Any]
     if isinstance(batch, list):
-        rows = [...] * size
+        rows = [...] * num_items
     elif num_faces is not None:
-        rows = [slice(count) for count in _validate_lengths(num_faces, size, batch.shape[1], "faces")]
+        rows = [slice(count) for count in _validate_lengths(num_faces, num_items, batch.shape[1], "faces")]
     else:
         rows = list((batch != -1).any(2))
     return [(faces._replace(indices=indices[kept]), kept) for indices, kept in zip(batch, rows, strict=True)]
 
 
-def _validate_lengths(lengths: Any, size: int, padded_size: int, noun: str) -> list[int]:
+def _validate_lengths(lengths: Any, num_items: int, padded_length: int, noun: str) -> list[int]:
     if lengths is None:
-        return [padded_size] * size
-    if isinstance(lengths, list) or lengths.shape != (size,) or lengths.dtype.kind not in "iu":
-        cause = f"the numbers of {noun} must be an array of {size:,} integers, one for each item"
+        return [padded_length] * num_items
+    if isinstance(lengths, list) or lengths.shape != (num_items,) or lengths.dtype.kind not in "iu":
+        cause = f"the numbers of {noun} must be an array of {num_items:,} integers, one for each item"
         raise FileFormatError(cause)
     for item, length in enumerate(lengths.tolist()):
-        if not 0 <= length <= padded_size:
-            cause = f"item {item} is said to have {length:,} {noun}, outside 0 to {padded_size:,}"
+        if not 0 <= length <= padded_length:
+            cause = f"item {item} is said to have {length:,} {noun}, outside 0 to {padded_length:,}"
             raise FileFormatError(cause)
     return lengths.tolist()

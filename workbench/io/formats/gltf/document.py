@@ -46,7 +46,7 @@ class Document:
         self.tree = _parse_json(text, source.encoding, has_lines=not is_binary)
         self.has_srgb_colors = text.startswith(_RELEASE_0_1_START) and _has_release_0_1_layout(self.tree)
         self._buffers = [_read_buffer(entry, binary, source) for entry in self.tree.get("buffers", [])]
-        self._limit = source.max_bytes + 8 * sum(map(len, self._buffers))
+        self._max_bytes = source.max_bytes + 8 * sum(map(len, self._buffers))
         self._reserved = 0
 
     def entry(self, kind: str, index: int) -> Json:
@@ -59,7 +59,7 @@ class Document:
     def reserve(self, size: int) -> None:
         """Add bytes that are about to be allocated to a running total, and raise if it exceeds the limit."""
         self._reserved += size
-        check_unpacked_size(self._reserved, self._limit)
+        check_unpacked_size(self._reserved, self._max_bytes)
 
     def read_accessor(self, index: int, *, normalized: bool = False) -> np.ndarray:
         """An accessor's elements (N, ...). Normalized integers become float32."""

@@ -55,9 +55,9 @@ def joint_matrices(document: Document, skin: Json, world: dict[int, np.ndarray])
 
 def skin_matrices(document: Document, attributes: dict[str, int], joints: np.ndarray) -> np.ndarray:
     """Each vertex's blend (V, 4, 4) of its joints' matrices. A vertex without weights stays where it is."""
-    count = document.entry("accessor", attributes["POSITION"])["count"]
-    document.reserve(_MATRIX_BYTES * count)
-    blend, total = np.zeros((count, 4, 4)), np.zeros((count, 1, 1))
+    num_verts = document.entry("accessor", attributes["POSITION"])["count"]
+    document.reserve(_MATRIX_BYTES * num_verts)
+    blend, total = np.zeros((num_verts, 4, 4)), np.zeros((num_verts, 1, 1))
     for name in [name for name in attributes if name.startswith("JOINTS_")]:
         indices = document.read_accessor(attributes[name])
         weights = document.read_accessor(attributes[name.replace("JOINTS", "WEIGHTS")], normalized=True)

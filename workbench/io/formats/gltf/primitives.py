@@ -15,8 +15,8 @@ _MAX_COPIES_PER_VERTEX, _EXTRA_VERTICES_ALLOWED = 16, 1 << 20
 class Primitive(NamedTuple):
     """Consecutive faces with the same labels, and the range of vertices that is written for them."""
 
-    faces: slice
-    verts: tuple[int, int]
+    face_slice: slice
+    vertex_range: tuple[int, int]
     labels: dict[str, int]
 
 
@@ -28,23 +28,24 @@ def split_corners(contents: Contents, corner_data: dict[str, np.ndarray]) -> Con
     """
     if not corner_data:
         return contents
-    corners, count = contents.faces.ravel(), len(contents.verts)
+    corners, num_verts = contents.faces.ravel(), len(contents.verts)
     values = {name: x.reshape(len(corners), -1).astype(np.float32) for name, x in corner_data.items()}
     bits = (np.hstack(list(values.values())) + np.float32(0)).view(np.uint32)  # Adding 0 turns -0 into 0.
-    first_corner = np.full(count, len(corners) - 1)  # For a vertex that no face uses, any value will do.
+    first_corner = np.full(num_verts, len(corners) - 1)  # For a vertex that no face uses, any value will do.
     np.minimum.at(first_corner, corners, np.arange(len(corners)))
 
-    differing = np.flatnonzero((bits != bits[first_corner[corners]]).any(1))
-    keys = np.column_stack([corners[differing].astype(np.uint32), bits[differing]])
+    differing_corners = np.flatnonzero((bits != bits[first_corner[corners]]).any(1))
+    keys = np.column_stack([corners[differing_corners].astype(np.uint32), bits[differing_corners]])
     rows = keys.view(f"V{4 * keys.shape[1]}").ravel()
     _, first, copy_index = np.unique(rows, return_index=True, return_inverse=True)
     faces = corners.copy()
-    faces[differing] = count + first.argsort().argsort()[copy_index]
-    new_corners = differing[np.sort(first)]
+    copy_ranks = first.argsort().argsort()  # The copies come in order of first use.
+    faces[differing_corners] = num_verts + copy_ranks[copy_index]
+    new_corners = differing_corners[np.sort(first)]
 
-    split = take_vertices(contents, np.append(np.arange(count), corners[new_corners]))
-    moved = {name: x[np.append(first_corner, new_corners)] for name, x in values.items()}
-    return split._replace(faces=faces.reshape(-1, 3), vertex_data=split.vertex_data | moved)
+    split = take_vertices(contents, np.append(np.arange(num_verts), corners[new_corners]))
+    corner_values = {name: x[np.append(first_corner, new_corners)] for name, x in values.items()}
+    return split._replace(faces=faces.reshape(-1, 3), vertex_data=split.vertex_data | corner_values)
 
 
 def split_primitives(
@@ -98,8 +99,8 @@ def _vertex_ranges(contents: Contents, starts: np.ndarray) -> np.ndarray:
 
 def _unshare_vertices(contents: Contents, run_lengths: np.ndarray) -> Contents:
     """Give each run of faces its own copies of its vertices. Unused vertices come last."""
-    corners, count = contents.faces.ravel(), len(contents.verts)
+    corners, num_verts = contents.faces.ravel(), len(contents.verts)
     runs = np.arange(len(run_lengths)).repeat(3 * run_lengths)
-    keys, faces = np.unique(runs * count + corners, return_inverse=True)
-    unused = np.flatnonzero(np.bincount(corners, minlength=count) == 0)
-    return take_vertices(contents, np.append(keys % count, unused))._replace(faces=faces.reshape(-1, 3))
+    keys, faces = np.unique(runs * num_verts + corners, return_inverse=True)
+    unused = np.flatnonzero(np.bincount(corners, minlength=num_verts) == 0)
+    return take_vertices(contents, np.append(keys % num_verts, unused))._replace(faces=faces.reshape(-1, 3))

@@ -146,7 +146,8 @@ def _read_vertices(document: Document, instance: _Instance) -> tuple[np.ndarray,
     for name, values in arrays.items():
         if len(values) != len(verts):
             raise FileFormatError(f"it has {len(values):,} values of {name} for {len(verts):,} vertices")
-    verts = verts.astype(np.float64) + arrays.pop(attributes.POSITION_REMAINDER, -0.0)  # Keeps a -0.
+    remainder = arrays.pop(attributes.POSITION_REMAINDER, -0.0)  # Adding +0 would turn -0 into +0.
+    verts = verts.astype(np.float64) + remainder
     for name in [name for name in arrays if not name.startswith("_")]:
         if (is_nan := arrays.pop(attributes.NAN_MASK_PREFIX + name, None)) is not None:
             arrays[name] = np.where(is_nan, np.nan, arrays[name])
@@ -157,19 +158,17 @@ def _read_vertices(document: Document, instance: _Instance) -> tuple[np.ndarray,
             values = attributes.srgb_from_linear(values)
         elif name.startswith("TEXCOORD_"):
             values = attributes.flip_v(_transform_uv(values, transforms.get(name)))
-        elif (
-            dtype := _extra_string(document.entry("accessor", accessors[name]), "dtype")
-        ) in _INTEGER_DTYPES:
-            values = values.astype(dtype)
+        else:
+            dtype = _extra_string(document.entry("accessor", accessors[name]), "dtype")
+            values = values.astype(dtype) if dtype in _INTEGER_DTYPES else values
         vertex_data[str(attributes.data_name(name))] = values
     return verts, vertex_data
 
 
 def _read_attribute(document: Document, primitive: Json, attribute: str, weights: list[float]) -> np.ndarray:
     """An attribute's values (V, ...), with the morph targets applied."""
-    values = document.read_accessor(
-        primitive["attributes"][attribute], normalized=attribute.startswith("COLOR_")
-    )
+    is_color = attribute.startswith("COLOR_")
+    values = document.read_accessor(primitive["attributes"][attribute], normalized=is_color)
     for weight, target in zip(weights, primitive.get("targets", []), strict=False):
         if weight and attribute in target:
             offsets = document.read_accessor(target[attribute])
@@ -194,7 +193,8 @@ def _uv_transforms(document: Document, primitive: Json) -> dict[str, Json | None
     transforms: dict[str, Json | None] = {}
     for texture in filter(None, [pbr.get("baseColorTexture"), *others]):
         transform = texture.get("extensions", {}).get("KHR_texture_transform")
-        transforms.setdefault(f"TEXCOORD_{(texture | (transform or {})).get('texCoord', 0)}", transform)
+        uv_set = (texture | (transform or {})).get("texCoord", 0)
+        transforms.setdefault(f"TEXCOORD_{uv_set}", transform)
     return {attribute: transform for attribute, transform in transforms.items() if transform}
 
 
@@ -206,20 +206,20 @@ def _transform_uv(uv: np.ndarray, transform: Json | None) -> np.ndarray:
     return scaled @ np.array([[cos, -sin], [sin, cos]]) + transform.get("offset", [0, 0])
 
 
-def _read_indices(document: Document, primitive: Json, count: int) -> np.ndarray:
+def _read_indices(document: Document, primitive: Json, num_verts: int) -> np.ndarray:
     if "indices" not in primitive:
-        return np.arange(count)
+        return np.arange(num_verts)
     indices = document.read_accessor(primitive["indices"])
     if indices.dtype.kind == "f":
         raise FileFormatError("its indices are not integers")
     return indices.ravel().astype(np.int64)
 
 
-def _read_faces(document: Document, primitive: Json, count: int) -> np.ndarray:
+def _read_faces(document: Document, primitive: Json, num_verts: int) -> np.ndarray:
     mode = primitive.get("mode", TRIANGLES)
     if mode == POINTS:
         return no_faces()
-    indices = _read_indices(document, primitive, count)
+    indices = _read_indices(document, primitive, num_verts)
     if mode == TRIANGLES:
         if len(indices) % 3:
             raise FileFormatError(f"a list of triangles has {len(indices):,} corners, not a multiple of 3")

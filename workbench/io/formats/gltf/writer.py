@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from workbench.io.contents import LABELS, Contents
+from workbench.io.contents import LABEL_KEYS, Contents
 from workbench.io.formats.gltf import attributes
 from workbench.io.formats.gltf.document import FLOAT, POINTS, TRIANGLES, UINT, VECTOR_SHAPES, Json
 from workbench.io.formats.gltf.primitives import Primitive, split_corners, split_primitives
@@ -30,7 +30,7 @@ def encode_glb(contents: Contents) -> tuple[list[bytes], list[str]]:
     dropped = {
         "vertex_data": [name for name in contents.vertex_data if name not in vertex_data],
         "face_data": [name for name in contents.face_data if name not in corner_data | labels],
-        "metadata": [name for name in contents.metadata if name not in (*LABELS, *_SOURCE_METADATA)],
+        "metadata": [name for name in contents.metadata if name not in (*LABEL_KEYS, *_SOURCE_METADATA)],
     }
     losses = [
         f"has no place for {kind} {', '.join(map(repr, names))}" for kind, names in dropped.items() if names
@@ -79,7 +79,7 @@ def _corner_data(contents: Contents) -> dict[str, np.ndarray]:
 def _labels(contents: Contents) -> dict[str, np.ndarray]:
     return {
         name: values.astype(np.int64).clip(min=-1)
-        for name in LABELS
+        for name in LABEL_KEYS
         if (values := contents.face_data.get(name)) is not None
         and values.ndim == 1
         and values.size > 0
@@ -116,9 +116,9 @@ def _parse_attribute(attribute: str) -> tuple[str, int]:
 def _vertex_normals(contents: Contents) -> np.ndarray:
     """Unit normals (V, 3) weighted by area, and +z where there is none."""
     corners = contents.verts[contents.faces].astype(np.float64)
-    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    face_normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     sums = np.zeros(contents.verts.shape)
-    np.add.at(sums, contents.faces, areas[:, None])
+    np.add.at(sums, contents.faces, face_normals[:, None])
     normals = sums / np.linalg.norm(sums, axis=1, keepdims=True)
     return np.where(np.isfinite(normals).all(1, keepdims=True), normals, [0, 0, 1])
 
@@ -197,11 +197,11 @@ class _GlbBuilder:
         return names[label] if label < len(names) else f"{kind}_{label}"
 
     def _add_primitive(self, primitive: Primitive) -> Json:
-        if primitive.verts not in self._range_accessors:
-            self._range_accessors[primitive.verts] = self._add_vertices(*primitive.verts)
-        entry: Json = {"attributes": self._range_accessors[primitive.verts], "mode": POINTS}
-        if len(faces := self._contents.faces[primitive.faces]):
-            indices = (faces.ravel() - primitive.verts[0]).astype("<u4")
+        if primitive.vertex_range not in self._range_accessors:
+            self._range_accessors[primitive.vertex_range] = self._add_vertices(*primitive.vertex_range)
+        entry: Json = {"attributes": self._range_accessors[primitive.vertex_range], "mode": POINTS}
+        if len(faces := self._contents.faces[primitive.face_slice]):
+            indices = (faces.ravel() - primitive.vertex_range[0]).astype("<u4")
             entry |= {"indices": self._add_accessor(indices, UINT, _INDEX_BUFFER), "mode": TRIANGLES}
         if (material := primitive.labels.get("material", -1)) >= 0:
             entry["material"] = material

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
-from workbench.io.metadata import Metadata, parse_layout, parse_metadata
+from workbench.io.json_comments import Metadata, parse_layout, parse_metadata
 from workbench.io.numbers import parse_floats, parse_integers
 from workbench.io.source import Source
 from workbench.io.text import as_utf8, decode_lossless, line_end

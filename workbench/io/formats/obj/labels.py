@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.io.metadata import Metadata
+from workbench.io.json_comments import Metadata
 from workbench.io.text import sanitize_name, sanitize_names
 
 # The keyword for each kind of label, in the order in which they are written

@@ -15,7 +15,7 @@ from workbench.io.polygons import Triangulation, rows_or_nan
 from workbench.io.properties import unit_colors
 from workbench.io.ragged import Ragged, concat_ranges
 from workbench.io.source import Source
-from workbench.io.text import COMMENT, blank_out, normalize_text, quote, read_names
+from workbench.io.text import COMMENT, blank_out, names_after_keywords, normalize_text, quote
 from workbench.io.words import Lines, Text, Words
 
 # Only before numbers: a Windows path that ends in a backslash must not swallow the next statement.
@@ -26,7 +26,7 @@ _GARBLED_STATEMENT = re.compile(rb"[^a-z\n]*[vf][^a-z_\d\n]*\d", re.IGNORECASE)
 _STRAY_DATA = re.compile(rb"[-+.,]?\d|\S*\x7f")
 _ZBRUSH_COLORS = re.compile(rb"#MRGB [0-9a-f]{8}")
 _FREE_FORM_KEYWORDS = b"vp cstype deg bmat step curv curv2 surf parm trim hole scrv sp end con".split()
-# What the statements that a mesh has no place for hold, by keyword
+# The keywords that a mesh has no place for, each with its phrase for `Contents.omitted`
 _UNSUPPORTED = {
     b"l": "lines",
     b"p": "points",
@@ -71,20 +71,24 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, IndexedAttribu
     is_vertex, is_face = keywords == b"v", keywords == b"f"
     if not is_vertex.any():
         raise FileFormatError("no line starts with 'v', so the file is empty or is not a Wavefront OBJ")
-    others = np.flatnonzero(~(is_vertex | is_face))
-    is_face[others] = keywords[others] == b"fo"  # The old spelling
-    attribute_rows = {"uv": others[keywords[others] == b"vt"], "normals": others[keywords[others] == b"vn"]}
-    others = others[~np.isin(keywords[others], [b"fo", b"vt", b"vn"])]
+    other_rows = np.flatnonzero(~(is_vertex | is_face))
+    is_face[other_rows] = keywords[other_rows] == b"fo"  # The old spelling
+    attribute_rows = {
+        "uv": other_rows[keywords[other_rows] == b"vt"],
+        "normals": other_rows[keywords[other_rows] == b"vn"],
+    }
+    other_rows = other_rows[~np.isin(keywords[other_rows], [b"fo", b"vt", b"vn"])]
     face_rows = np.flatnonzero(is_face)
-    statements, skipped = _read_statements(source, text, lines.select(others), face_rows.searchsorted(others))
+    statements, skipped = _read_statements(
+        source, text, lines.select(other_rows), face_rows.searchsorted(other_rows)
+    )
     omitted = _describe_skipped_lines(skipped, lines.first_word[is_vertex.argmax()])
     if _ZBRUSH_COLORS.search(text, 0, comments_end(text)):
         omitted.append("ZBrush's vertex colors")
 
     verts, vertex_data = _read_vertices(lines.select(is_vertex), omitted)
-    polygons, attribute_words = _read_faces(
-        lines.select(face_rows), is_vertex.cumsum()[face_rows], len(verts)
-    )
+    verts_before = is_vertex.cumsum()[face_rows]
+    polygons, attribute_words = _read_faces(lines.select(face_rows), verts_before, len(verts))
     has_attributes = any(map(len, attribute_rows.values()))
     triangles = Triangulation(verts, polygons, has_corner_data=has_attributes)
     attributes = {}
@@ -92,9 +96,8 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, IndexedAttribu
         for (name, rows), words in zip(attribute_rows.items(), attribute_words.partition(b"/"), strict=True):
             if len(rows) == 0:
                 continue
-            values = (
-                _read_uv(lines.select(rows), omitted) if name == "uv" else _read_normals(lines.select(rows))
-            )
+            attribute_lines = lines.select(rows)
+            values = _read_uv(attribute_lines, omitted) if name == "uv" else _read_normals(attribute_lines)
             indices = _to_zero_based(_parse_or_zero(words), rows.searchsorted(face_rows), polygons.sizes)
             attributes[name] = IndexedAttribute(values.astype(np.float32), triangles.map_corner_data(indices))
 
@@ -102,7 +105,7 @@ def read_indexed_obj(source: Source) -> tuple[Contents, dict[str, IndexedAttribu
     labels = read_labels(statements, len(face_rows), metadata)
     if libraries := [name for names in statements["mtllib"].names for name in library_names(names)]:
         metadata = {"mtllib": tuple(libraries)} | metadata
-    if len(face_rows) == 0 and _has_point_groups(lines.select(others), lines.first_word[is_vertex]):
+    if len(face_rows) == 0 and _has_point_groups(lines.select(other_rows), lines.first_word[is_vertex]):
         omitted.append("groups of points")
     stored_vertex_data, stored_face_data = read_comment_arrays(text, len(verts), len(triangles.faces))
     vertex_data |= stored_vertex_data
@@ -119,7 +122,7 @@ def _read_statements(
     words = lines.columns(0, 1)
     keywords = words.lowercase(_MAX_KEYWORD_LENGTH)
     has_name = np.isin(keywords, [keyword.encode() for keyword in _NAME_KEYWORDS])
-    names = np.array(read_names(source, text, words.starts[has_name]), object)
+    names = np.array(names_after_keywords(source, text, words.starts[has_name]), object)
     statements = {}
     for keyword in _NAME_KEYWORDS:
         matches = keywords[has_name] == keyword.encode()

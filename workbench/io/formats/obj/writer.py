@@ -10,7 +10,7 @@ from workbench.io.contents import Contents
 from workbench.io.formats.obj.comments import header_comments
 from workbench.io.formats.obj.labels import label_statements, library_statements
 from workbench.io.formats.obj.reader import IndexedAttribute
-from workbench.io.metadata import ArrayLayout, is_identical, metadata_comments
+from workbench.io.json_comments import ArrayLayout, is_identical, metadata_comments
 from workbench.io.numbers import BLOCK_SIZE, format_rows
 from workbench.io.properties import as_colors
 from workbench.io.text import encode_lossless
@@ -30,8 +30,8 @@ def encode_obj(
     verts, faces = contents.verts, contents.faces
     if faces.size and not -(2**62) < faces.min() <= faces.max() < 2**62:
         raise ValueError("save: a face index is too large for OBJ. Save as .ply to keep it.")
-    # Numbers are OBJ's indices. They start at 1, and a negative one counts back from the last vertex.
-    vertex_numbers = np.where(faces < 0, faces - len(verts), faces + 1)
+    # OBJ's indices start at 1, and a negative one counts back from the last vertex.
+    vertex_indices = np.where(faces < 0, faces - len(verts), faces + 1)
     header, header_metadata = header_comments(contents.metadata)
     libraries, library_metadata = library_statements(contents.metadata)
     statements, labels = label_statements(contents.face_data, contents.metadata, len(faces))
@@ -44,20 +44,20 @@ def encode_obj(
     chunks = [encode_lossless(header + libraries)]
     chunks += format_rows("v %r %r %r" + _FLOAT32 * (table.shape[1] - 3), table)
 
-    numbers = {}
+    attribute_indices = {}
     for name, keyword, width in [("uv", "vt", 2), ("normals", "vn", 3)]:
         if attributes and name in attributes:
-            rows, numbers[name] = attributes[name].values, attributes[name].indices.clip(min=-1) + 1
+            rows, attribute_indices[name] = attributes[name].values, attributes[name].indices.clip(min=-1) + 1
         elif (values := _as_float32(contents.face_data.get(name), (3, width))) is not None:
             read_back["face_data"][name] = values
-            rows, numbers[name] = _deduplicate_corners(values, vertex_numbers)
+            rows, attribute_indices[name] = _deduplicate_corners(values, vertex_indices)
         elif (values := _as_float32(contents.vertex_data.get(name), (width,))) is not None:
             read_back["vertex_data"][name] = values
-            rows, numbers[name] = values, vertex_numbers
+            rows, attribute_indices[name] = values, vertex_indices
         else:
             continue
         chunks += format_rows(keyword + _value_pattern(rows) * width, rows)
-    chunks += _face_lines(vertex_numbers, numbers, statements)
+    chunks += _face_lines(vertex_indices, attribute_indices, statements)
 
     for kind, data in [("vertex_data", contents.vertex_data), ("face_data", contents.face_data)]:
         for name, values in data.items():
@@ -74,28 +74,28 @@ def _as_float32(values: np.ndarray | None, row_shape: tuple[int, ...]) -> np.nda
     return values.astype(np.float32)
 
 
-def _deduplicate_corners(values: np.ndarray, vertex_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows of corner data (F, 3, C), and their numbers (F, 3). A face of NaN alone gets 0."""
+def _deduplicate_corners(values: np.ndarray, vertex_indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of corner data (F, 3, C), and 1-based indices (F, 3). An all-NaN face gets 0."""
     is_given = ~np.isnan(values).all((1, 2))
     corners = values[is_given].reshape(-1, values.shape[2])
     first_copy = first_copies(torch.from_numpy(corners)).numpy()
     is_first = first_copy == np.arange(len(corners))
-    rows, numbers = corners[is_first], np.zeros_like(vertex_numbers)
-    numbers[is_given] = is_first.cumsum()[first_copy].reshape(-1, 3)
-    if np.array_equal(numbers, vertex_numbers):  # In this order they would be read as vertex data.
-        return rows[::-1], len(rows) + 1 - numbers
-    return rows, numbers
+    rows, indices = corners[is_first], np.zeros_like(vertex_indices)
+    indices[is_given] = is_first.cumsum()[first_copy].reshape(-1, 3)
+    if np.array_equal(indices, vertex_indices):  # In this order they would be read as vertex data.
+        return rows[::-1], len(rows) + 1 - indices
+    return rows, indices
 
 
 def _face_lines(
-    vertex_numbers: np.ndarray, numbers: Mapping[str, np.ndarray], statements: Mapping[int, str]
+    vertex_indices: np.ndarray, attribute_indices: Mapping[str, np.ndarray], statements: Mapping[int, str]
 ) -> list[bytes]:
     """The `f` lines, each after its `statements`. A face has an attribute only if all its corners do."""
-    table = np.stack([vertex_numbers, *numbers.values()], axis=2)
+    table = np.stack([vertex_indices, *attribute_indices.values()], axis=2)
     is_written = np.ones((len(table), 1, table.shape[2]), bool)
     pattern_indices = np.zeros(len(table), np.int64)
-    for column, name in enumerate(numbers, 1):
-        is_written[:, 0, column] = numbers[name].all(1)
+    for column, name in enumerate(attribute_indices, 1):
+        is_written[:, 0, column] = attribute_indices[name].all(1)
         pattern_indices[is_written[:, 0, column]] += 1 if name == "uv" else 2
     patterns = _FACE_PATTERNS[pattern_indices]
     for face, text in statements.items():
@@ -104,7 +104,9 @@ def _face_lines(
     chunks = []
     for start in range(0, len(table), BLOCK_SIZE):
         block = slice(start, start + BLOCK_SIZE)
-        values = table[block][is_written[block].repeat(3, axis=1)] if numbers else table[block].ravel()
+        values = (
+            table[block][is_written[block].repeat(3, axis=1)] if attribute_indices else table[block].ravel()
+        )
         chunks.append(encode_lossless("".join(patterns[block].tolist()) % tuple(values.tolist())))
     return [*chunks, encode_lossless(statements.get(len(table), ""))]
 

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.formats.ply.header import Columns, Element, Header
-from workbench.io.numbers import parse_column, parse_floats, parse_integers
+from workbench.io.numbers import parse_floats, parse_integers, parse_typed_column
 from workbench.io.ragged import Ragged, concat_ranges
 from workbench.io.text import normalize_text
 from workbench.io.words import Lines, Text, find_row_ends, regroup_lines
@@ -19,7 +19,7 @@ _BOOLEAN = re.compile(rb"\b(?:(true)|false)\b", re.IGNORECASE)
 def read_ascii_elements(data: bytes, header: Header) -> list[tuple[Element, Columns, Lines]]:
     """Each element with its columns and its lines. Floats are float64, to keep every digit written."""
     body = _COMMENT_LINE.sub(b"\n", b"\n" + normalize_text(data[header.nbytes :]))
-    if any(column.dtype.kind == "b" for element in header.elements for column in element.properties):
+    if any(prop.dtype.kind == "b" for element in header.elements for prop in element.properties):
         body = _BOOLEAN.sub(lambda match: b"1" if match[1] else b"0", body)
     lines = Text(body, first_line=header.num_lines).lines()
     try:
@@ -47,7 +47,7 @@ def _find_multiline_rows(lines: Lines, elements: list[Element]) -> Lines | None:
     """The rows wherever the lines break, if the values fit the header exactly."""
     row_ends, start = [], 0
     for element in elements:
-        is_list = [column.size_dtype is not None for column in element.properties]
+        is_list = [prop.size_dtype is not None for prop in element.properties]
         if (ends := find_row_ends(lines.words, start, element.num_rows, is_list)) is None:
             return None
         if len(ends) < element.num_rows:
@@ -73,7 +73,7 @@ def _read_columns(lines: Lines, element: Element) -> Columns:
         check(cursor >= ends, f"which leaves none for {name!r}")
         words, cursor = lines.words[cursor], cursor + 1
         if size_dtype is None:
-            columns[name] = parse_column(words, dtype, name)
+            columns[name] = parse_typed_column(words, dtype, name)
             continue
         sizes = parse_integers(words)
         check((sizes < 0) | (sizes > ends - cursor), f"which does not fit the length of its {name!r}")

@@ -29,12 +29,13 @@ class _ElementReader(NamedTuple):
     def read(self, element: Element, offset: int) -> tuple[Columns, int]:
         """The columns of an element that starts at `offset`, and the offset of its end."""
         num_rows, available = element.num_rows, len(self.data) - offset
-        needed = num_rows * sum((column.size_dtype or column.dtype).itemsize for column in element.properties)
+        needed = num_rows * sum((prop.size_dtype or prop.dtype).itemsize for prop in element.properties)
         if needed > available:
             raise element.truncation_error(f"they need {needed:,} bytes or more, and {available:,} are left")
         if num_rows:
             # Nearly always every row is as long as the first, which can be confirmed without a loop.
-            end = offset + num_rows * (self._find_rows(element, offset, 1)[1] - offset)
+            _, first_row_end = self._find_rows(element, offset, 1)
+            end = offset + num_rows * (first_row_end - offset)
             if end <= len(self.data):
                 table = np.frombuffer(self.data, np.uint8, end - offset, offset).reshape(num_rows, -1)
                 if (columns := self._read_equal_rows(element, table)) is not None:

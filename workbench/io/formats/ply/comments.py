@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from workbench.io.metadata import Metadata, metadata_comments, parse_metadata
+from workbench.io.json_comments import Metadata, metadata_comments, parse_metadata
 from workbench.io.text import decode_lossless, encode_lossless
 
 _PREFIXES = {"texture_file": "comment TextureFile", "comment": "comment", "obj_info": "obj_info"}

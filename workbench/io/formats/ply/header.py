@@ -8,7 +8,7 @@ import numpy as np
 from workbench.checks import counted
 from workbench.errors import FileFormatError
 from workbench.io.formats.ply.comments import read_comments
-from workbench.io.metadata import ArrayLayout, parse_layout
+from workbench.io.json_comments import ArrayLayout, parse_layout
 from workbench.io.ragged import Ragged
 from workbench.io.source import truncation_error
 from workbench.io.text import decode_name, normalize_text, quote
@@ -99,8 +99,8 @@ def read_header(data: bytes) -> Header:
                 elements.append(Element(name, int(num_rows), number, []))
             case ["property", "list", size_type, value_type, _] if elements:
                 name = decode_name(line.split()[-1], number)
-                column = Property(name, _parse_dtype(value_type, number), _parse_dtype(size_type, number))
-                _add_property(elements[-1], column, number)
+                prop = Property(name, _parse_dtype(value_type, number), _parse_dtype(size_type, number))
+                _add_property(elements[-1], prop, number)
             case ["property", value_type, _, *_] if elements and value_type != "list":
                 name = decode_name(b" ".join(line.split()[2:]), number)
                 _add_property(elements[-1], Property(name, _parse_dtype(value_type, number)), number)
@@ -124,9 +124,9 @@ def _parse_dtype(name: str, line: int) -> np.dtype:
     return _DTYPES[name]
 
 
-def _add_property(element: Element, column: Property, line: int) -> None:
-    if column.size_dtype is not None and column.size_dtype.kind in "fb":
-        raise FileFormatError(f"the length of the list {column.name!r} must have an integer type", line=line)
-    if any(column.name == earlier.name for earlier in element.properties):
-        raise FileFormatError(f"the property {column.name!r} is declared twice", line=line)
-    element.properties.append(column)
+def _add_property(element: Element, prop: Property, line: int) -> None:
+    if prop.size_dtype is not None and prop.size_dtype.kind in "fb":
+        raise FileFormatError(f"the length of the list {prop.name!r} must have an integer type", line=line)
+    if any(prop.name == earlier.name for earlier in element.properties):
+        raise FileFormatError(f"the property {prop.name!r} is declared twice", line=line)
+    element.properties.append(prop)

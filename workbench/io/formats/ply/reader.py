@@ -15,7 +15,7 @@ from workbench.io.formats.ply.header import (
     Element,
     read_header,
 )
-from workbench.io.metadata import ArrayLayout
+from workbench.io.json_comments import ArrayLayout
 from workbench.io.polygons import Triangulation, triangulate_strips
 from workbench.io.properties import group_face_columns, group_vertex_columns, pop_columns
 from workbench.io.ragged import Ragged
@@ -28,9 +28,8 @@ def read_ply(source: Source) -> Contents:
     """The vertices, faces and triangle strips of an ASCII or binary file, with their properties."""
     data = with_utf8_header(source.data, HEADER_END, source.encoding)
     header = read_header(data)
-    tables = list(
-        read_binary_elements(data, header) if header.byte_order else read_ascii_elements(data, header)
-    )
+    read_elements = read_binary_elements if header.byte_order else read_ascii_elements
+    tables = list(read_elements(data, header))
     vertices = [(element, columns) for element, columns, _ in tables if element.name == "vertex"]
     if not vertices:
         raise FileFormatError("the header declares no 'vertex' element with properties")
@@ -85,9 +84,8 @@ def _pop_face_data(
     face_data = group_face_columns(_cast_as_declared(element, arrays))
     face_data = {name: triangles.map_polygon_data(values) for name, values in face_data.items()}
     if uv is not None:
-        face_data["uv"] = triangles.map_corner_data(
-            _cast_as_declared(element, {UV_PROPERTY: uv})[UV_PROPERTY]
-        )
+        uv = _cast_as_declared(element, {UV_PROPERTY: uv})[UV_PROPERTY]
+        face_data["uv"] = triangles.map_corner_data(uv)
     return face_data | {name: triangles.map_polygon_data(values) for name, values in restored.items()}
 
 
@@ -133,8 +131,8 @@ def _restore_arrays(arrays: dict[str, np.ndarray], layouts: list[ArrayLayout]) -
 
 
 def _cast_as_declared(element: Element, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Text is read at full precision for the positions' sake. The rest gets the type that it declares."""
-    dtypes = {column.name: column.dtype for column in element.properties if column.dtype.kind in "fb"}
+    """Cast float and bool columns to their declared types, since ASCII files are parsed at full precision."""
+    dtypes = {prop.name: prop.dtype for prop in element.properties if prop.dtype.kind in "fb"}
     return {name: array.astype(dtypes.get(name, array.dtype), copy=False) for name, array in arrays.items()}
 
 

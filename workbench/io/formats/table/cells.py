@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from workbench.io.numbers import THOUSANDS, is_number, parse_floats, parse_integers
+from workbench.io.numbers import NUMBER_WITH_THOUSANDS, is_number, parse_floats, parse_integers
 from workbench.io.text import blank_out
 from workbench.io.words import Lines, Text, Words
 
@@ -72,7 +72,8 @@ def find_separator(line: bytes) -> bytes | None:
             continue
         # Numbers with thousands separators are not read, but they make a row data rather than a title.
         num_values = sum(
-            bool(cell and (is_number_or_missing(cell) or THOUSANDS.fullmatch(cell))) for cell in cells
+            bool(cell and (is_number_or_missing(cell) or NUMBER_WITH_THOUSANDS.fullmatch(cell)))
+            for cell in cells
         )
         if num_values >= 3 or (num_values and num_values + cells.count(b"") == len(cells) >= 3):
             return separator

@@ -35,7 +35,7 @@ def read_table(source: Source) -> Contents:
     cells = _columns(table)
     samples = [[cell for cell in column if cell] for column in zip(*table.sample(), strict=True)]
     # Under a header, a column without a name is an index.
-    used = [index for index, name in enumerate(header.names) if name] if header else _content_columns(table)
+    used = [index for index, name in enumerate(header.names) if name] if header else _used_columns(table)
     positions = (header and header.positions) or _first_numeric_columns(table, used, samples)
     _check_preamble(table, header, positions)
     _check_totals(table, positions)
@@ -88,7 +88,7 @@ def _header_from_choice(table: Table, choice: ColumnChoice) -> Header:
     file_header = file_header or next((header for header in headers if header.line not in comments), None)
     # Empty outer columns need no names. Indices do count them, unless they come from tabs used to align.
     covers_all = len(choice.names) == len(is_filled) or (choice.mapping and table.separator != b"\t")
-    used = list(range(len(is_filled))) if covers_all else _content_columns(table)
+    used = list(range(len(is_filled))) if covers_all else _used_columns(table)
     given = choice.column_names(len(used), file_header and [file_header.names[index] for index in used])
     by_column = dict(zip(used, given, strict=True))
     names = [by_column.get(index, "") for index in range(len(is_filled))]
@@ -123,7 +123,7 @@ def _check_totals(table: Table, positions: list[int]) -> None:
 
 
 def _check_tags(tags: Words, suffix: str) -> None:
-    """Refuse rows of several kinds. In some PTS files only the `p` rows are points, and in OBJ only `v`."""
+    """Refuse rows that start with differing words. Only `v` rows are points in OBJ, and `p` in some PTS."""
     lowered = tags.lowercase(16)
     differs = lowered != lowered[0]
     keywords = tags.padded_bytes(3).view("S3")[:, 0]
@@ -134,8 +134,8 @@ def _check_tags(tags: Words, suffix: str) -> None:
         raise tags.error(differs.argmax(), f'{cause}; if they are, skip the tags with columns="_ x y z ..."')
 
 
-def _content_columns(table: Table) -> list[int]:
-    """The columns without the empty ones at the edges or from tabs used to align. Others are all NaN."""
+def _used_columns(table: Table) -> list[int]:
+    """The indices of the columns, but for empty ones at the edges or from tabs that only align the text."""
     is_filled = _filled_columns(table)
     used = np.flatnonzero(is_filled).tolist()
     if len(used) < 3:

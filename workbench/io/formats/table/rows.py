@@ -99,7 +99,8 @@ def _split_preamble(
             is_count = _POINT_COUNT.fullmatch(line.text) and not line.text.startswith(b"0,")
             if not is_count and (separator := find_separator(blank_out(_COMMENT, line.text))):
                 return preamble[-_MAX_PREAMBLE_LINES:], offset, number, separator
-            if (num_tried := num_tried + 1) > _MAX_PREAMBLE_LINES:
+            num_tried += 1
+            if num_tried > _MAX_PREAMBLE_LINES:
                 break
         preamble.append(line)
     cause = "found no row of three or more numbers, which a point needs for x, y and z"
@@ -159,7 +160,7 @@ def _check_decimal_commas(table: Table) -> None:
     """Refuse commas that both separate and mark decimals: "0,50,1,05,2,00" splits into six integers."""
     if table.separator != b"," or table.rows.sizes[0] < 6 or b"." in table.rows.words.text.data:
         return
-    fractions = table.rows.columns(1, 6)[np.arange(5 * len(table.rows.sizes)).reshape(-1, 5)[:, ::2].ravel()]
+    fractions = table.rows.words[(table.rows.first_word[:, None] + [1, 3, 5]).ravel()]
     has_leading_zero = (fractions.lengths > 1) & (fractions.lowercase(1) == b"0")
     if len(found := np.flatnonzero(has_leading_zero & np.char.isdigit(fractions.lowercase(20)))):
         example = quote(fractions.word(found[0]))

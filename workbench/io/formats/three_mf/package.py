@@ -37,7 +37,7 @@ class PropertyGroup(NamedTuple):
 
 
 @dataclass
-class Object:
+class ModelObject:
     """A mesh, or an assembly of components.
 
     Attributes:
@@ -61,28 +61,29 @@ class Package:
     def __init__(self, archive: Archive, encoding: str) -> None:
         self._archive, self._encoding = archive, encoding
         self._unparsed = {_normalize_path(name): name for name in archive.names}
-        self._object: Object | None = None
+        self._object: ModelObject | None = None
         self._group: PropertyGroup | None = None
         self._namespaces: dict[str | None, str] = {}
         self.root = _DEFAULT_ROOT
-        self.objects: dict[ResourceKey, Object] = {}
+        self.objects: dict[ResourceKey, ModelObject] = {}
         self.groups: dict[ResourceKey, PropertyGroup] = {}
-        self.build: list[Instance] = []
-        self.parse("_rels/.rels", self._start_relationship)
+        self.build_items: list[Instance] = []
+        self.parse_once("_rels/.rels", self._start_relationship)
         if self.root not in self._unparsed:
             raise FileFormatError(f"the archive has no {self.root!r}, so it is not a 3MF file")
-        self.parse(self.root, partial(self._start_model_element, self.root))
+        self.parse_once(self.root, partial(self._start_model_element, self.root))
 
-    def find(self, key: ResourceKey) -> Object:
+    def find_object(self, key: ResourceKey) -> ModelObject:
+        """The object with this key, after parsing the file that defines it."""
         path, object_id = key
-        self.parse(path, partial(self._start_model_element, path))
+        self.parse_once(path, partial(self._start_model_element, path))
         if key not in self.objects:
             raise FileFormatError(f"it uses object {object_id!r}, which {path!r} does not define")
         if not (self.objects[key].coordinates or self.objects[key].components):
             raise FileFormatError(f"object {object_id!r} has neither vertices nor components")
         return self.objects[key]
 
-    def parse(self, path: str, start: Callable[[str, Attributes], None]) -> None:
+    def parse_once(self, path: str, start: Callable[[str, Attributes], None]) -> None:
         """Call `start` with each element's tag and attributes, if the file exists and is not yet parsed."""
         if (name := self._unparsed.pop(path, None)) is None:
             return
@@ -129,10 +130,8 @@ class Package:
             if (key := (path, attributes["id"])) in self.objects:
                 raise ValueError(f"object {key[1]!r} is defined twice")
             default_property = (path, attributes.get("pid", "")), int(attributes.get("pindex") or 0)
-            self._object = Object(
-                attributes.get("name", ""), attributes.get("type", "model"), default_property
-            )
-            self.objects[key] = self._object
+            name, kind = attributes.get("name", ""), attributes.get("type", "model")
+            self._object = self.objects[key] = ModelObject(name, kind, default_property)
         elif element in _GROUP_ENTRIES:
             self._group = self.groups[path, attributes["id"]] = PropertyGroup(_GROUP_ENTRIES[element], [])
         elif self._group and element == self._group.element:
@@ -140,7 +139,7 @@ class Package:
         elif element == "item":
             self._object = None  # An item has metadata of its own.
             if path == self.root:
-                self.build.append(_parse_instance(path, attributes))
+                self.build_items.append(_parse_instance(path, attributes))
         elif element == "model":
             for prefix in attributes.get("requiredextensions", "").split():
                 if not (namespace := self._namespaces.get(prefix, prefix)).endswith(_KNOWN_NAMESPACES):
@@ -157,7 +156,7 @@ class Package:
         self._parser.CharacterDataHandler, self._parser.EndElementHandler = pieces.append, end
 
 
-def _add_properties(current: Object, path: str, attributes: Attributes) -> None:
+def _add_properties(current: ModelObject, path: str, attributes: Attributes) -> None:
     group = (path, attributes["pid"]) if "pid" in attributes else current.default_property[0]
     indices = [int(attributes.get(corner, attributes["p1"])) for corner in ("p1", "p2", "p3")]
     current.properties.setdefault(group, array("q")).extend([len(current.corners) // 3, *indices])

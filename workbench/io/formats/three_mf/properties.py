@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from workbench.io.contents import Contents
-from workbench.io.formats.three_mf.package import Object, PropertyGroup, ResourceKey
+from workbench.io.formats.three_mf.package import ModelObject, PropertyGroup, ResourceKey
 from workbench.io.scene_parts import NameTable
 from workbench.io.source import reraise_as_format_error
 
@@ -18,13 +18,13 @@ class PropertyTables:
         self._tables: dict[ResourceKey, dict[str, np.ndarray]] = {}
         self.materials = NameTable()
 
-    def add_data(self, part: Contents, model: Object) -> Contents:
+    def add_data(self, part: Contents, model_object: ModelObject) -> Contents:
         """Add the properties of an object to `part`, which is its mesh."""
         count = len(part.faces)
-        explicit = {key: np.reshape(numbers, (-1, 4)) for key, numbers in model.properties.items()}
+        explicit = {key: np.reshape(numbers, (-1, 4)) for key, numbers in model_object.properties.items()}
         references = [(key, rows[:, 0], rows[:, 1:]) for key, rows in explicit.items()]
         rest = np.setdiff1d(np.arange(count), np.concatenate([[], *(faces for _, faces, _ in references)]))
-        default_group, default_index = model.default_property
+        default_group, default_index = model_object.default_property
         references.append((default_group, rest, np.full((len(rest), 3), default_index)))
 
         corner_data = {"material": np.full((count, 3), -1)}

@@ -40,7 +40,7 @@ class SlicerSettings:
         self._key = (package.root, "")
         self._last_element = ""  # The element that the next metadata describes
         for name in _SETTINGS_FILES:
-            package.parse(name, self._start_element)
+            package.parse_once(name, self._start_element)
 
     def name(self, key: ResourceKey) -> str:
         return self._names.get(key, "")
@@ -56,8 +56,11 @@ class SlicerSettings:
         if [object_id for object_id, _ in parts] == [component.key[1] for component in components]:
             return [component for component, (_, is_solid) in zip(components, parts, strict=True) if is_solid]
         solid_by_id = dict(parts)
-        find = self._package.find
-        return [each for each in components if solid_by_id.get(each.key[1], find(each.key).kind != "other")]
+        return [
+            component
+            for component in components
+            if solid_by_id.get(component.key[1], self._package.find_object(component.key).kind != "other")
+        ]
 
     def solid_mesh(self, key: ResourceKey, part: Contents) -> Contents:
         """An object's mesh without the volumes that are not solid, and without their vertices."""
