@@ -49,7 +49,7 @@ def allow_weights_only_loading() -> None:
     allowed: list[Any] = [(cls, old_name) for old_name, cls in REMOVED_CLASSES.items()]
     for public_name, migration in PUBLIC_CLASSES.items():
         cls = _class_if_imported(public_name) or _lazy_proxy(public_name)
-        allowed += [(cls, public_name), _under_spare_name(cls, "allowed")]
+        allowed += [(cls, public_name), _with_unique_name(cls, "allowed")]
         if migration.old_name is not None:
             allowed.append((cls, migration.old_name))
     add_safe_globals(allowed)
@@ -66,7 +66,7 @@ def _import_class(public_name: str) -> Any:
         return getattr(import_module(module), name)
 
 
-def _under_spare_name(cls: type, suffix: str) -> tuple[type, str]:
+def _with_unique_name(cls: type, suffix: str) -> tuple[type, str]:
     """An entry for torch's allowlist that neither displaces another nor can be displaced.
 
     torch keeps one class for each name, and users may add the real class under the name that its proxy has.
@@ -80,7 +80,7 @@ def _lazy_proxy(public_name: str) -> type:
     def real_class() -> Any:
         cls = _import_class(public_name)
         # torch checks the new object's own class before it restores the state.
-        add_safe_globals([_under_spare_name(cls, "imported")])
+        add_safe_globals([_with_unique_name(cls, "imported")])
         return cls
 
     class ProxyMeta(type):

@@ -1,4 +1,4 @@
-"""The classes that can be stored, and how the pickles of release 0.1.0 become theirs.
+"""The classes that can be stored, and the conversion of pickles from release 0.1.0.
 
 That release stored each class under the module that defined it, mostly with its private attributes as the
 state. The table at the end of this file maps those names to public ones, and those states to the current
@@ -64,9 +64,9 @@ def _strip_underscores(old: State) -> State:
     return {name.removeprefix("_"): value for name, value in old.items()}
 
 
-def _other_attributes(old: State, *own: str) -> State:
+def _other_attributes(old: State, *known_names: str) -> State:
     """The attributes that a subclass or a user added to an object."""
-    return {name: value for name, value in old.items() if name not in own}
+    return {name: value for name, value in old.items() if name not in known_names}
 
 
 def _upgrade_mesh(old: State) -> State:
@@ -101,7 +101,7 @@ def _upgrade_report(old: State) -> State:
 
 
 def _upgrade_repaired(old: State) -> State:
-    """That release had one action for each kind of defect, and did not record what remained."""
+    """Release 0.1.0 had one action for each kind of defect, and did not record what remained."""
     action_names = {
         "duplicate_vertices": "welded",
         "nonmanifold_edges": "cut",
@@ -152,16 +152,17 @@ def _upgrade_recorder(old: State) -> State:
     }
 
 
-def _upgrade_step_checker(judge: OldObject) -> State:
-    """Of each measure's history that release knew only the count and the largest value."""
+def _upgrade_step_checker(old_checker: OldObject) -> State:
+    """Release 0.1.0 stored only the count and the largest value of each measure."""
     detectors: State = {}
     for measure, old_name in ("size", "the mesh's size"), ("loss", "the loss"), ("gradient", "the gradient"):
-        count, largest = judge["_growth"][old_name]["_count"], judge["_growth"][old_name]["_largest"]
+        growth = old_checker["_growth"][old_name]
+        count, largest = growth["_count"], growth["_largest"]
         detectors[measure] = {
             "has_exploded": False,
             "is_surging": False,
             "ratio": 0.0,
-            "is_calibrating": measure != "size" and count < 8,
+            "is_calibrating": measure != "size" and count < 8,  # The recorder calibrates on 8 values.
             "calibration_values": [],
             "latest_good": 0.0,
             "baseline": {"value": largest, "count": count, "later_maxima": []},
@@ -169,18 +170,18 @@ def _upgrade_step_checker(judge: OldObject) -> State:
         }
     no_baseline = {"value": 0.0, "count": 0, "later_maxima": []}
     return {
-        "explosion": float(judge["_explosion"]),
-        "center": judge["_centre"],
-        "first_losses": judge["_first_losses"],
+        "explosion": float(old_checker["_explosion"]),
+        "center": old_checker["_centre"],
+        "first_losses": old_checker["_first_losses"],
         "detectors": detectors,
         "warmup": {"initial_verts": None, "initial_size": 0.0, "displacement": no_baseline},
     }
 
 
 def _upgrade_run_status(old: State) -> State:
-    """That release marked three `RecordedStep`s: the last good, the first bad and the first skipped one."""
+    """Release 0.1.0 marked three `RecordedStep`s: the last good, the first bad and the first skipped one."""
     good, bad, skipped = old["_last_good"], old["_first_bad"], old["_first_skip"]
-    # The first bad step comes last, because it replaces the record that has the same step as merely skipped.
+    # The first bad step comes last, so that it replaces any record of the same step that is only skipped.
     records = [*old["_frames"]["kept"], old["_latest"], good, bad]
     by_number = {record.step: record for record in records if record}
     faulty = [by_number[number] for number in sorted(by_number) if by_number[number].fault]

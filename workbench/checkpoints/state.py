@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from workbench.checkpoints.migration import PUBLIC_CLASSES, State
 
-# Raise it when a stored key is removed or changes its meaning, and convert the older states in `read_state`.
+# Increase it when a stored key is removed or changes its meaning, and convert older states in `read_state`.
 # Release 0.1.0 stored no version, and counts as format 1.
 FORMAT_VERSION = 2
 

@@ -47,17 +47,17 @@ def is_far_point(points: Tensor) -> Tensor:
     return radii > inner[is_far][0] if is_far.any() else none_far
 
 
-def is_far_point_packed(points: Tensor, batch: Tensor) -> Tensor:
-    """`is_far_point` for many clouds at once. `batch` (P,) is the cloud of each of the points (P, 3)."""
+def is_far_point_packed(points: Tensor, item_ids: Tensor) -> Tensor:
+    """`is_far_point` for many clouds at once. `item_ids` (P,) is the cloud of each of the points (P, 3)."""
     halved = points / 2
     medians = []
     for axis in halved.T:
-        order, start, count = _sort_within_items(axis, batch)
+        order, start, count = _sort_within_items(axis, item_ids)
         medians.append(axis[order][start + (count - 1) // 2])
     radii = (halved - torch.stack(medians, 1)).abs().amax(1)
 
     point_ids = (radii > 0).nonzero()[:, 0]
-    order, start, count = _sort_within_items(radii[point_ids], batch[point_ids])
+    order, start, count = _sort_within_items(radii[point_ids], item_ids[point_ids])
     point_ids, start, count = point_ids[order], start[order], count[order]
     rank = torch.arange(len(point_ids), device=point_ids.device) - start
     outer = radii[point_ids]
@@ -74,17 +74,17 @@ def is_far_point_packed(points: Tensor, batch: Tensor) -> Tensor:
     return torch.zeros_like(radii, dtype=torch.bool).index_put_((point_ids,), far_count > far_count[start])
 
 
-def _sort_within_items(values: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _sort_within_items(values: Tensor, item_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Sort values (N,) by their batch item, and within each item by size.
 
     Returns:
         The sorting order (N,). For each value, where its item starts (N,) in that order, and its length (N,).
     """
     order = values.argsort()
-    order = order[batch[order].argsort(stable=True)]
-    counts = batch.bincount()
+    order = order[item_ids[order].argsort(stable=True)]
+    counts = item_ids.bincount()
     starts = counts.cumsum(0) - counts
-    return order, starts[batch], counts[batch]
+    return order, starts[item_ids], counts[item_ids]
 
 
 def is_exploding(norms: Tensor, reference_norms: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def cpu_copy(tensor: Tensor) -> Tensor:
 
 
 def snapshot(mesh: MeshT, previous: Mesh | MeshBatch | None = None) -> MeshT:
-    """A `cpu_copy` every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
+    """A `cpu_copy` of every part of a mesh. Parts equal to those of a `previous` snapshot are shared."""
     vertex_data = _copy_or_reuse_data(mesh.vertex_data, {} if previous is None else previous.vertex_data)
     face_data = _copy_or_reuse_data(mesh.face_data, {} if previous is None else previous.face_data)
     old = Topology(None) if previous is None else previous.topology

@@ -6,26 +6,26 @@ from html import escape
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     """A title, rows of plain-text cells under a header, and a footer of one or more lines.
 
     Attributes:
-        wide_columns: How many of the last columns hold whole sentences. In text, each of their cells gets a
-            line of its own below its row.
+        num_sentence_columns: How many of the last columns hold whole sentences. In text, each of their cells
+            gets a line of its own below its row.
     """
 
     title: str
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     footer: str = ""
-    wide_columns: int = 0
+    num_sentence_columns: int = 0
 
     def text(self) -> str:
         """The table as aligned plain text. Without rows, the header is left out."""
         lines = [self.title]
         if self.rows:
-            num_aligned = len(self.header) - self.wide_columns
-            rows = [[*map(printable, row)] for row in [self.header[:num_aligned], *self.rows]]
+            num_aligned = len(self.header) - self.num_sentence_columns
+            rows = [[*map(escape_unprintable, row)] for row in [self.header[:num_aligned], *self.rows]]
             widths = [max(len(row[column]) for row in rows) for column in range(num_aligned)]
             for row in rows:
                 lines.append("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
@@ -45,10 +45,11 @@ class Table:
 def _html_row(tag: str, cells: Sequence[str]) -> str:
     # Jupyter's style sheet aligns cells to the right, which suits numbers but not sentences.
     opening_tag = f'<{tag} style="text-align:left;vertical-align:top">'
-    return "<tr>" + "".join(f"{opening_tag}{escape(printable(cell))}</{tag}>" for cell in cells) + "</tr>"
+    texts = [escape(escape_unprintable(cell)) for cell in cells]
+    return "<tr>" + "".join(f"{opening_tag}{text}</{tag}>" for text in texts) + "</tr>"
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """The text with its unprintable characters written as escape sequences.
 
     The name of a file or of a loss term may contain line breaks, terminal escapes or undecodable bytes.

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.diagnostics.defects import Report
-from workbench.diagnostics.gradient_flow import GradientFlow
+from workbench.diagnostics.defects import Report, report_snapshot
+from workbench.diagnostics.gradient_flow import GradientFlow, flow_snapshot
 from workbench.diagnostics.recorder import RecordedStep
 from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh, MeshBatch
@@ -78,12 +78,12 @@ def exhibit(function: str, thing: Any, values: Any, vectors: Any, per: Any, show
         raise ValueError(f'{function}: per must be "vertex" or "face", not {per!r}.')
     extras: dict[str, Any] = {}
     if isinstance(thing, GradientFlow):
-        whole, name = thing._mesh, "Gradient flow"
+        whole, name = flow_snapshot(thing), "Gradient flow"
         extras = {"grad": thing.grad, "terms": thing.terms, "losses": thing.losses, "flow": thing}
     elif isinstance(thing, RecordedStep):
         whole, name, extras = thing.mesh, f"Step {thing.step}", {"grad": thing.grad, "losses": thing.losses}
     elif isinstance(thing, Report):
-        whole, name = thing._mesh, ""
+        whole, name = report_snapshot(thing), ""
     elif isinstance(thing, Repaired):
         whole, name = thing.mesh.map_tensors(_copy), ""
     elif thing is None and shown is not None:

@@ -16,7 +16,7 @@ from tests.diagnostics.defective_meshes import (
     with_every_defect,
 )
 from tests.diagnostics.defects.oracle import naive_defects
-from workbench.diagnostics.defects import DEFECTS
+from workbench.diagnostics.defects import DEFECTS, report_snapshot
 
 SQUARE = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]]
 
@@ -142,7 +142,12 @@ def test_a_cloud_has_duplicates_but_nothing_unreferenced():
 def test_the_report_keeps_its_own_copy_of_the_mesh():
     mesh = wb.Mesh(torch.eye(3, requires_grad=True), [[0, 1, 2]], vertex_data={"heat": torch.ones(3)})
     batch = wb.MeshBatch([mesh, mesh])
-    kept = [wb.diagnose(mesh)._mesh, wb.diagnose(batch)[1]._mesh, wb.diagnose(batch)._mesh[1]]
+    batch_report = wb.diagnose(batch)
+    kept = [
+        report_snapshot(wb.diagnose(mesh)),
+        report_snapshot(batch_report[1]),
+        report_snapshot(batch_report)[1],
+    ]
     for part in [p for whole in (mesh, batch) for p in (whole.verts, whole.faces, whole.vertex_data["heat"])]:
         part.detach().zero_()
     for copy in kept:

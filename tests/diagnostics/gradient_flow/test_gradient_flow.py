@@ -6,6 +6,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 import workbench as wb
+from workbench.diagnostics.gradient_flow import flow_snapshot
 
 
 def size(mesh):
@@ -129,7 +130,7 @@ def test_the_flow_keeps_the_values_and_its_own_copy_of_the_mesh():
     flow = tree_map(lambda leaf: 2 * leaf, wb.gradient_flow(size, verts))
     verts.zero_()
     assert flow.losses == {"loss": 6}
-    assert torch.equal(flow._mesh.verts, torch.eye(3))
+    assert torch.equal(flow_snapshot(flow).verts, torch.eye(3))
 
 
 def test_markup_in_a_term_name_is_escaped():

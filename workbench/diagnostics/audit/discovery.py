@@ -31,7 +31,12 @@ class PathEntry(NamedTuple):
 
 
 def discover_files(paths: Paths) -> tuple[list[PathEntry], dict[str, list[str]]]:
-    """The entries that get a row, each once and in order; and by extension, the files of unknown formats."""
+    """Expand the paths that the user gave.
+
+    Returns:
+        The entries that get an `AuditRow`, each once and in order. And the files of formats that `load` does
+        not read, grouped by file extension.
+    """
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
         paths = [paths]
     by_absolute_path: dict[str, PathEntry] = {}
@@ -44,7 +49,8 @@ def discover_files(paths: Paths) -> tuple[list[PathEntry], dict[str, list[str]]]
             by_absolute_path[absolute_path] = PathEntry(
                 first.path, first.error or entry.error, first.is_explicit or entry.is_explicit
             )
-    entries, passed_over = [], defaultdict(list)
+    entries = []
+    passed_over = defaultdict(list)
     for entry in by_absolute_path.values():
         if _needs_row(entry):
             entries.append(entry)

@@ -19,21 +19,21 @@ class LoadOptions(NamedTuple):
     columns: ColumnChoice | None = None
 
 
-class CheckResult(NamedTuple):
+class FileResult(NamedTuple):
     """A file's row, and whether its error is only that it contains nothing like geometry."""
 
     row: AuditRow
     has_no_geometry: bool = False
 
 
-def check_file(path: str, options: LoadOptions) -> CheckResult:
+def diagnose_file(path: str, options: LoadOptions) -> FileResult:
     """Load and diagnose a file. Any exception becomes the row's `error`."""
     if split_suffix(path)[0] not in COLUMN_SUFFIXES:
         options = options._replace(columns=None)
     try:
         report = diagnose(path if options == LoadOptions() else load(path, **options._asdict()))
     except Exception as error:
-        return CheckResult(AuditRow(path, error=describe_error(error)), is_no_geometry_error(error))
+        return FileResult(AuditRow(path, error=describe_error(error)), is_no_geometry_error(error))
     findings_by_item = dict(iter_findings(report))
     is_batch = () not in findings_by_item
     counts: Counter[str] = Counter()
@@ -47,7 +47,7 @@ def check_file(path: str, options: LoadOptions) -> CheckResult:
         defects=dict(counts),
         bad_items=report.bad_items if is_batch else [],
     )
-    return CheckResult(row)
+    return FileResult(row)
 
 
 def describe_error(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from workbench.diagnostics.audit.discovery import Paths, discover_files, files_to_skip
-from workbench.diagnostics.audit.file_check import LoadOptions, check_file
+from workbench.diagnostics.audit.file_check import LoadOptions, diagnose_file
 from workbench.diagnostics.audit.parallel import check_in_parallel
 from workbench.diagnostics.audit.result import Audit, AuditRow
 from workbench.forking import delay_forks
@@ -56,20 +56,20 @@ def audit(
 
     rows = {entry.path: AuditRow(entry.path, error=entry.error) for entry in entries if entry.error}
     # Files are checked by their absolute paths, since a worker may have another working directory.
-    given_paths = {os.path.abspath(entry.path): entry.path for entry in entries if not entry.error}
+    absolute_to_given = {os.path.abspath(entry.path): entry.path for entry in entries if not entry.error}
     if executor is None:
-        results = (check_file(path, options) for path in given_paths)
+        results = (diagnose_file(path, options) for path in absolute_to_given)
     else:
-        results = check_in_parallel(list(given_paths), executor, options)
+        results = check_in_parallel(list(absolute_to_given), executor, options)
 
     without_geometry = set()
     num_bad = len(rows)
     with (
         closing(results),
-        tqdm(total=len(given_paths), desc="audit", unit="file", disable=not progress) as bar,
+        tqdm(total=len(absolute_to_given), desc="audit", unit="file", disable=not progress) as bar,
     ):
         for row, has_no_geometry in results:
-            path = given_paths[row.path]
+            path = absolute_to_given[row.path]
             rows[path] = replace(row, path=path)
             if has_no_geometry:
                 without_geometry.add(path)

@@ -13,7 +13,7 @@ from workbench.diagnostics.defects import (
     sort_by_severity,
     worst_severity,
 )
-from workbench.diagnostics.table import Table, printable
+from workbench.diagnostics.table import SummaryTable, escape_unprintable
 
 _MAX_SHOWN_FILES = 20
 _MAX_SHOWN_EXTENSIONS = 40
@@ -125,14 +125,14 @@ def file_severity(row: AuditRow) -> str | None:
     return worst_severity(row.defects) if row.ok else "error"
 
 
-def files_table(audit: Audit, max_rows: int | None = None) -> Table:
+def files_table(audit: Audit, max_rows: int | None = None) -> SummaryTable:
     """A table of the files that have defects, the worst first."""
-    size = counted(len(audit), "file")
+    size_text = counted(len(audit), "file")
     if num_passed_over := sum(map(len, audit.passed_over.values())):
-        size += f"; {counted(num_passed_over, 'other file')} not checked"
+        size_text += f"; {counted(num_passed_over, 'other file')} not checked"
     defective = [(severity, row) for row in audit if (severity := file_severity(row))]
     if not defective:
-        return Table(f"OK: no defects found in {size}", footer=describe_unchecked_files(audit))
+        return SummaryTable(f"OK: no defects found in {size_text}", footer=describe_unchecked_files(audit))
     defective.sort(key=lambda pair: SEVERITIES.index(pair[0]))
     rows = [[severity, row.path, _describe_row(row)] for severity, row in defective[:max_rows]]
     footer = []
@@ -141,11 +141,11 @@ def files_table(audit: Audit, max_rows: int | None = None) -> Table:
     if unchecked := describe_unchecked_files(audit):
         footer.append(unchecked)
     num_bad = sum(not row.ok for row in audit)
-    title = f"Not OK: errors in {num_bad:,} of {size}" if num_bad else f"OK: no errors in {size}"
-    return Table(title, ["Severity", "File", "Findings"], rows, footer="\n".join(footer))
+    title = f"Not OK: errors in {num_bad:,} of {size_text}" if num_bad else f"OK: no errors in {size_text}"
+    return SummaryTable(title, ["Severity", "File", "Findings"], rows, footer="\n".join(footer))
 
 
-def defects_table(audit: Audit) -> Table:
+def defects_table(audit: Audit) -> SummaryTable:
     """A table of the kinds of defect that were found, with their effects and how to fix them."""
     rows = []
     for key in sort_by_severity(DEFECTS):
@@ -153,16 +153,17 @@ def defects_table(audit: Audit) -> Table:
             kind = DEFECTS[key]
             rows.append([kind.severity, key, f"{num_files:,}", kind.effect, kind.advice])
     header = ["Severity", "Defect", "Files", "Effect", "Fix"]
-    return Table(f"{counted(len(rows), 'kind')} of defect", header, rows, wide_columns=2)
+    return SummaryTable(f"{counted(len(rows), 'kind')} of defect", header, rows, num_sentence_columns=2)
 
 
 def describe_unchecked_files(audit: Audit) -> str:
     """Lines about the files that were passed over or skipped. Empty if there are none."""
     lines = []
     if audit.passed_over:
-        most_first = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
+        most_common_first = sorted(audit.passed_over.items(), key=lambda pair: -len(pair[1]))
         counts = [
-            f"{len(paths):,} {printable(suffix) or 'without an extension'}" for suffix, paths in most_first
+            f"{len(paths):,} {escape_unprintable(suffix) or 'without an extension'}"
+            for suffix, paths in most_common_first
         ]
         lines.append(
             f"Passed over, since their formats are not read: {preview(counts, _MAX_SHOWN_EXTENSIONS)}"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.diagnostics.defects.catalog import DEFECTS
 from workbench.diagnostics.defects.connectivity import Connectivity, faces_of
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.nonfinite_data import has_nonfinite_data, nonfinite_fields
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import concat
@@ -63,10 +63,10 @@ class PackedMeshes:
         self.face_segments = Segments.from_counts(self.num_faces, device)
         self.verts = concatenate([mesh.verts for mesh in meshes], 3, dtype=torch.float32)
 
-        offsets, face_batch = self.vertex_segments.offsets, self.face_segments.item_ids[:, None]
+        offsets, face_item_ids = self.vertex_segments.offsets, self.face_segments.item_ids[:, None]
         local_faces = concatenate(item_faces, 3)
-        is_in_range = (local_faces >= 0) & (local_faces < offsets.diff()[face_batch])
-        self.faces = torch.where(is_in_range, local_faces + offsets[face_batch], -1)
+        is_in_range = (local_faces >= 0) & (local_faces < offsets.diff()[face_item_ids])
+        self.faces = torch.where(is_in_range, local_faces + offsets[face_item_ids], -1)
 
         self.seams = None
         if any(mesh.seams is not None for mesh in meshes):
@@ -80,24 +80,24 @@ class PackedMeshes:
             if fields:
                 self.has_nonfinite_data[rows] = has_nonfinite_data(mesh, fields).to(device)
 
-    def geometry(self) -> Geometry:
-        """A new `Geometry` of all the items together, which judges each item on its own."""
-        vertex_batch = self.vertex_segments.item_ids
-        return Geometry(
+    def make_finder(self) -> DefectFinder:
+        """A new `DefectFinder` of all the items together, which judges each item on its own."""
+        vertex_item_ids = self.vertex_segments.item_ids
+        return DefectFinder(
             self.verts,
             Connectivity(self.faces, len(self.verts), self.seams),
             self.has_nonfinite_data,
-            vertex_batch=vertex_batch if len(self.num_verts) > 1 else None,
-            item_has_faces=(self.face_segments.offsets.diff() > 0)[vertex_batch],
+            vertex_item_ids=vertex_item_ids if len(self.num_verts) > 1 else None,
+            is_mesh_vertex=(self.face_segments.offsets.diff() > 0)[vertex_item_ids],
         )
 
     def unpack_defects(self, defects: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
         """Split sorted indices by report key into one such dict for each item, in its own numbering."""
-        columns = []
+        parts_by_key = []
         for key, indices in defects.items():
             segments = self.face_segments if DEFECTS[key].element == "face" else self.vertex_segments
-            columns.append(split_by_item(indices, segments))
-        return [dict(zip(defects, row, strict=True)) for row in zip(*columns, strict=True)]
+            parts_by_key.append(split_by_item(indices, segments))
+        return [dict(zip(defects, item_parts, strict=True)) for item_parts in zip(*parts_by_key, strict=True)]
 
 
 def split_by_item(indices: Tensor, segments: Segments) -> Sequence[Tensor]:
@@ -105,9 +105,9 @@ def split_by_item(indices: Tensor, segments: Segments) -> Sequence[Tensor]:
     num_items = len(segments.counts)
     if len(indices) == 0:
         return [indices] * num_items
-    batch = segments.item_ids[indices]
-    sizes = batch.view(len(indices), -1)[:, 0].bincount(minlength=num_items)
-    return (indices - segments.offsets[batch]).split(sizes.tolist())
+    item_ids = segments.item_ids[indices]
+    sizes = item_ids.view(len(indices), -1)[:, 0].bincount(minlength=num_items)
+    return (indices - segments.offsets[item_ids]).split(sizes.tolist())
 
 
 def item_slices(segments: Segments) -> list[slice]:

@@ -10,7 +10,7 @@ from typing import Literal
 from torch import Tensor
 
 from workbench.checks import counted, preview
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import mask_to_indices
 
 SEVERITIES = ("error", "warning", "info")  # From the most severe to the least.
@@ -34,7 +34,7 @@ class DefectKind:
     label: tuple[str, str]
     effect: str
     advice: str
-    find: Callable[[Geometry], Tensor]
+    find: Callable[[DefectFinder], Tensor]
 
 
 DEFECTS: dict[str, DefectKind] = {
@@ -44,7 +44,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("non-finite vertex", "non-finite vertices"),
         effect="Every operator refuses NaN and infinity, which spread to whatever is computed from them.",
         advice="Find the line that makes them with wb.trace_nan(), or drop them with wb.repair(mesh).",
-        find=lambda geometry: mask_to_indices(geometry.is_nonfinite_vertex),
+        find=lambda finder: mask_to_indices(finder.is_nonfinite_vertex),
     ),
     "far_vertices": DefectKind(
         element="vertex",
@@ -53,7 +53,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="They dominate bounding boxes and squared distances, and shrink a plot to a dot.",
         advice="Look for a diverging step or a no-data value, or remove them with "
         'wb.repair(mesh, fix="far_vertices").',
-        find=lambda geometry: geometry.far_vertices,
+        find=lambda finder: finder.far_vertices,
     ),
     "unreferenced_vertices": DefectKind(
         element="vertex",
@@ -61,7 +61,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("unreferenced vertex", "unreferenced vertices"),
         effect="Surface losses give them no gradient, yet they count wherever mesh.verts is used as points.",
         advice='Drop them with wb.repair(mesh, fix="unreferenced_vertices").',
-        find=lambda geometry: geometry.unreferenced_vertices,
+        find=lambda finder: finder.unreferenced_vertices,
     ),
     "duplicate_vertices": DefectKind(
         element="vertex",
@@ -70,7 +70,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="A square root of their zero distance has a NaN gradient. Where they are not in mesh.seams, "
         "smoothing tears them apart.",
         advice='Seams need no fix. To weld copies together, use wb.repair(mesh, fix="duplicate_vertices").',
-        find=lambda geometry: geometry.duplicate_vertices,
+        find=lambda finder: finder.duplicate_vertices,
     ),
     "nonmanifold_vertices": DefectKind(
         element="vertex",
@@ -78,7 +78,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("non-manifold vertex", "non-manifold vertices"),
         effect="Separate sheets touch there, so there is no one normal, and smoothing ties them together.",
         advice='Give each sheet its own copy with wb.repair(mesh, fix="nonmanifold_vertices").',
-        find=lambda geometry: mask_to_indices(geometry.connectivity.is_nonmanifold_vertex),
+        find=lambda finder: mask_to_indices(finder.connectivity.is_nonmanifold_vertex),
     ),
     "nonfinite_data": DefectKind(
         element="vertex",
@@ -87,7 +87,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="NaN or infinity in their data spreads to whatever is interpolated or learned from it.",
         advice="Replace the values, or drop such points of a cloud with "
         'wb.repair(mesh, fix="nonfinite_data").',
-        find=lambda geometry: mask_to_indices(geometry.has_nonfinite_data),
+        find=lambda finder: mask_to_indices(finder.has_nonfinite_data),
     ),
     "invalid_index_faces": DefectKind(
         element="face",
@@ -96,7 +96,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="Sampling and smoothing refuse a face whose corner does not exist.",
         advice="Check for indices counted from 1 or padded with -1, or drop these faces with "
         "wb.repair(mesh).",
-        find=lambda geometry: mask_to_indices(geometry.connectivity.is_invalid_face),
+        find=lambda finder: mask_to_indices(finder.connectivity.is_invalid_face),
     ),
     "nonfinite_faces": DefectKind(
         element="face",
@@ -104,7 +104,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("face with a non-finite corner", "faces with a non-finite corner"),
         effect="Their areas and normals are not finite, so the surface cannot be sampled.",
         advice='Drop them with wb.repair(mesh), or leave them out with nan_policy="omit".',
-        find=lambda geometry: geometry.nonfinite_faces,
+        find=lambda finder: finder.nonfinite_faces,
     ),
     "degenerate_faces": DefectKind(
         element="face",
@@ -112,7 +112,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("degenerate face", "degenerate faces"),
         effect="They have no area, so their normals and angles are undefined and may give NaN in your code.",
         advice="Collapse or flip them away with wb.repair(mesh), or move their corners apart.",
-        find=lambda geometry: geometry.degenerate_faces,
+        find=lambda finder: finder.degenerate_faces,
     ),
     "sliver_faces": DefectKind(
         element="face",
@@ -121,7 +121,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="Their normals swing at the smallest move, which makes huge cotangent weights and gradients.",
         advice='Collapse or flip them away with wb.repair(mesh, fix="sliver_faces"). In training, add '
         "wb.edge_loss.",
-        find=lambda geometry: geometry.sliver_faces,
+        find=lambda finder: finder.sliver_faces,
     ),
     "duplicate_faces": DefectKind(
         element="face",
@@ -129,7 +129,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("duplicate face", "duplicate faces"),
         effect="Their area counts more than once, so sampling favours them.",
         advice="Drop the spare copies with wb.repair(mesh).",
-        find=lambda geometry: mask_to_indices(geometry.connectivity.is_duplicate_face),
+        find=lambda finder: mask_to_indices(finder.connectivity.is_duplicate_face),
     ),
     "flipped_faces": DefectKind(
         element="face",
@@ -137,7 +137,7 @@ DEFECTS: dict[str, DefectKind] = {
         label=("flipped face", "flipped faces"),
         effect="Their normals point the wrong way, which spoils shading, volumes and losses on normals.",
         advice='Turn them over with wb.repair(mesh, fix="flipped_faces").',
-        find=lambda geometry: geometry.connectivity.flipped_faces,
+        find=lambda finder: finder.connectivity.flipped_faces,
     ),
     "boundary_edges": DefectKind(
         element="edge",
@@ -146,7 +146,7 @@ DEFECTS: dict[str, DefectKind] = {
         effect="The surface is open, so it has no volume, and smoothing pulls its rim inwards.",
         advice='If that is intended, smooth with pin="boundary". '
         "If it is a seam, weld the duplicate vertices.",
-        find=lambda geometry: geometry.connectivity.boundary_edges,
+        find=lambda finder: finder.connectivity.boundary_edges,
     ),
     "nonmanifold_edges": DefectKind(
         element="edge",
@@ -154,14 +154,14 @@ DEFECTS: dict[str, DefectKind] = {
         label=("non-manifold edge", "non-manifold edges"),
         effect="More than two faces meet there, so the surface has no inside, and no one angle across them.",
         advice='Drop any duplicate faces, then cut the rest with wb.repair(mesh, fix="nonmanifold_edges").',
-        find=lambda geometry: geometry.connectivity.nonmanifold_edges,
+        find=lambda finder: finder.connectivity.nonmanifold_edges,
     ),
 }
 
 
-def find_all(geometry: Geometry) -> dict[str, Tensor]:
+def find_all(finder: DefectFinder) -> dict[str, Tensor]:
     """The sorted indices of every kind of defect, by report key."""
-    return {key: kind.find(geometry) for key, kind in DEFECTS.items()}
+    return {key: kind.find(finder) for key, kind in DEFECTS.items()}
 
 
 def worst_severity(keys: Iterable[str]) -> str | None:

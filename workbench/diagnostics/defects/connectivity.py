@@ -25,14 +25,15 @@ def faces_of(mesh: Mesh) -> Tensor:
 class Connectivity:
     """The edges, fans and topological defects of faces (F, 3), each computed lazily and once.
 
-    It holds no positions, so meshes with the same faces can share it. These terms are used here and in
+    It holds no positions, so meshes with the same faces can share it. Unlike a mesh's `Topology`, which
+    serves the operators, it can analyze faces with invalid indices. These terms are used here and in
     `repair`:
 
     - A *valid* face uses only vertices that exist.
     - A *proper* face is a valid face with three different vertices. Only those have edges and an
       orientation. There are P of them, and E edges.
-    - *Halfedge* i of a face runs from its corner i to its corner i + 1. Where halfedges or corners are
-      numbered, the number is 3 * face + i.
+    - *Halfedge* i of a face runs from its corner i to its corner i + 1, and is what the operators call
+      a side. Where halfedges or corners are numbered, the number is 3 * face + i.
     - A *fan* is a set of faces around one vertex that are connected through the edges at that vertex.
     - An edge is *open* if it has an odd number of faces, not counting duplicates. Usually that number is 1.
     - The *joined* surface is the mesh with the copies of each vertex along its seams merged. Edges, fans and
@@ -74,8 +75,10 @@ class Connectivity:
             # An open edge between two copies of one vertex, as at the pole of a UV sphere, is a point.
             open_edges[low == high],
         ]
-        if (is_unmatched := group_sizes[group] == 1).any():
-            links.append(_links_to_duplicates(unjoined, seams, is_open.masked_scatter(is_open, is_unmatched)))
+        is_unmatched = group_sizes[group] == 1
+        if is_unmatched.any():
+            is_unmatched_edge = is_open.masked_scatter(is_open, is_unmatched)
+            links.append(_links_to_duplicates(unjoined, seams, is_unmatched_edge))
         return connected_components(self.num_verts, *torch.cat(links).T)
 
     @cached_property
@@ -232,8 +235,10 @@ class Connectivity:
         Edge e has the end 2 e at its lower vertex, and the end 2 e + 1 at its higher one. Each corner links
         two ends, and a fan is a connected component of those links.
         """
-        heads = face_edges.to(index_dtype(4 * face_edges.numel()), copy=True).mul_(2).add_(self.is_ascending)
-        return (heads ^ 1).flatten(), heads.roll(1, 1).flatten()
+        dtype = index_dtype(4 * face_edges.numel())
+        head_ends = face_edges.to(dtype, copy=True).mul_(2).add_(self.is_ascending)
+        tail_ends = head_ends ^ 1
+        return tail_ends.flatten(), head_ends.roll(1, 1).flatten()
 
     def _has_one_small_closed_fan(self, outgoing: Tensor, incoming: Tensor) -> Tensor:
         """Mask (V,) of the vertices where a short walk from face to face passes every edge and returns.
@@ -274,8 +279,8 @@ class Connectivity:
     def flipped_faces(self) -> Tensor:
         """The indices of the faces that are oriented against the majority of their component.
 
-        In a tie, the component's first face is right. Orientation passes only across edges of exactly two
-        faces, not counting duplicates.
+        In a tie, the component's first face sets the orientation. Components are connected only through edges
+        of exactly two faces, not counting duplicates.
         """
         num_faces, halfedge_edges = len(self.proper_face_ids), self.face_edges.flatten()
         duplicates = mask_to_indices(_select_rows(self.is_duplicate_face, self.proper_face_ids))

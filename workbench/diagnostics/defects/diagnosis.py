@@ -8,7 +8,7 @@ from torch import Tensor
 from workbench.diagnostics.defects.batching import PackedMeshes, flatten_batch, is_unbatched, unbind_batch
 from workbench.diagnostics.defects.catalog import find_all
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.nonfinite_data import has_nonfinite_data, nonfinite_fields
 from workbench.diagnostics.defects.open_seams import has_open_seams, without_open_seams
 from workbench.diagnostics.defects.report import Findings, Report
@@ -48,7 +48,7 @@ def find_defects(mesh: Mesh, connectivity: Connectivity) -> dict[str, Tensor]:
 
     `connectivity` is that of the mesh. It can be reused for other positions on the same faces.
     """
-    return find_all(Geometry(mesh.verts, connectivity, has_nonfinite_data(mesh, nonfinite_fields(mesh))))
+    return find_all(DefectFinder(mesh.verts, connectivity, has_nonfinite_data(mesh, nonfinite_fields(mesh))))
 
 
 def _findings_per_item(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
@@ -64,7 +64,7 @@ def _findings_per_item(mesh: Mesh | MeshBatch) -> Iterator[Findings]:
             yield Findings(defects, len(item.verts), len(connectivity.faces), nonfinite_fields(item))
         return
     packed = PackedMeshes(items, mesh.verts.device)
-    defects_per_item = packed.unpack_defects(find_all(packed.geometry()))
+    defects_per_item = packed.unpack_defects(find_all(packed.make_finder()))
     yield from map(Findings, defects_per_item, packed.num_verts, packed.num_faces, packed.nonfinite_fields)
 
 

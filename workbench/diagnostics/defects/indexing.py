@@ -7,7 +7,7 @@ from torch import Tensor
 HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 
 # `first_occurrence` uses a lookup table of up to this many entries for each label.
-_MAX_TABLE_RATIO = 8
+_MAX_TABLE_ENTRIES_PER_LABEL = 8
 
 
 def mask_to_indices(mask: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def first_occurrence(labels: Tensor) -> Tensor:
     if len(labels) == 0:
         return indices
     # Small labels can index the table directly, which saves a sort.
-    if labels.min() < 0 or labels.max() > _MAX_TABLE_RATIO * len(labels):
+    if labels.min() < 0 or labels.max() > _MAX_TABLE_ENTRIES_PER_LABEL * len(labels):
         labels = labels.unique(return_inverse=True)[1]
     table = indices.new_full((int(labels.max()) + 1,), len(labels))
     return table.scatter_reduce_(0, labels, indices, "amin")[labels]

@@ -19,7 +19,7 @@ from workbench.diagnostics.defects.catalog import (
 from workbench.diagnostics.defects.indexing import mask_to_indices
 from workbench.diagnostics.defects.nonfinite_data import DataField, has_nonfinite_data, nonfinite_fields
 from workbench.diagnostics.snapshots import SnapshotContext
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.attributes import with_own_storage
 from workbench.torch_internals import register_pytree_node
@@ -71,7 +71,7 @@ class Report:
 
     def __init__(self, content: "Findings | list[Report]", mesh: Mesh | MeshBatch) -> None:
         self._content = content  # For a batch, the reports of its items.
-        self._mesh = mesh  # A copy on the CPU, for viewers.
+        self._mesh = mesh  # A snapshot. Viewers get it from `report_snapshot`.
 
     @property
     def ok(self) -> bool:
@@ -153,7 +153,7 @@ class Report:
     def _repr_html_(self) -> str:
         return self._table().html()
 
-    def _table(self) -> Table:
+    def _table(self) -> SummaryTable:
         if isinstance(self._content, Findings):
             return _mesh_table(self._content)
         return _batch_table(dict(iter_findings(self)))
@@ -169,13 +169,17 @@ def iter_findings(report: Report) -> Iterator[tuple[tuple[int, ...], Findings]]:
             yield (i, *item), findings
 
 
+def report_snapshot(report: Report) -> Mesh | MeshBatch:
+    """The copy on the CPU of the mesh that was diagnosed, for viewers."""
+    return report._mesh
+
+
 def _with_nonfinite_data(findings: Findings, mesh: Mesh) -> Findings:
-    """Add the key "nonfinite_data", which reports from release 0.1.0 lack, from the report's mesh."""
+    """The findings with the key "nonfinite_data" computed from the mesh. Release 0.1.0 did not have it."""
     fields = nonfinite_fields(mesh)
     vertices = mask_to_indices(has_nonfinite_data(mesh, fields))
-    indices = findings.indices | {
-        "nonfinite_data": vertices.to(findings.indices["nonfinite_vertices"].device)
-    }
+    device = findings.indices["nonfinite_vertices"].device
+    indices = findings.indices | {"nonfinite_data": vertices.to(device)}
     return findings._replace(indices={key: indices[key] for key in DEFECTS}, nonfinite_fields=fields)
 
 
@@ -184,8 +188,8 @@ def _as_item_index(item: tuple[int, ...]) -> int | tuple[int, ...]:
     return item[0] if len(item) == 1 else item
 
 
-def _mesh_table(findings: Findings) -> Table:
-    size = f"{counted(findings.num_verts, 'vertex', 'vertices')}, {counted(findings.num_faces, 'face')}"
+def _mesh_table(findings: Findings) -> SummaryTable:
+    size_text = f"{counted(findings.num_verts, 'vertex', 'vertices')}, {counted(findings.num_faces, 'face')}"
     rows = []
     for key in sort_by_severity(findings.counts):
         kind, indices = DEFECTS[key], findings.indices[key]
@@ -195,23 +199,23 @@ def _mesh_table(findings: Findings) -> Table:
             effect = f"In {fields}. {effect}"
         rows.append([kind.severity, key, f"{len(indices):,}", preview_indices(indices), effect, kind.advice])
     if not rows:
-        return Table(f"OK: no defects found ({size})")
+        return SummaryTable(f"OK: no defects found ({size_text})")
     status = "Not OK" if findings.has_error else "OK"
-    return Table(
-        f"{status}: {counted(len(rows), 'kind')} of defect ({size})",
+    return SummaryTable(
+        f"{status}: {counted(len(rows), 'kind')} of defect ({size_text})",
         ["Severity", "Defect", "Count", "Indices", "Effect", "Fix"],
         rows,
         footer="See where they are with wb.show(report).",
-        wide_columns=2,
+        num_sentence_columns=2,
     )
 
 
-def _batch_table(findings_by_item: dict[tuple[int, ...], Findings]) -> Table:
+def _batch_table(findings_by_item: dict[tuple[int, ...], Findings]) -> SummaryTable:
     counts = {item: findings.counts for item, findings in findings_by_item.items()}
     severities = {item: severity for item in counts if (severity := worst_severity(counts[item]))}
-    size = counted(len(counts), "item")
+    size_text = counted(len(counts), "item")
     if not severities:
-        return Table(f"OK: no defects found in {size}")
+        return SummaryTable(f"OK: no defects found in {size_text}")
     worst_first = sorted(severities, key=lambda item: SEVERITIES.index(severities[item]))
     rows = [
         [str(_as_item_index(item)), severities[item], describe_counts(counts[item])]
@@ -224,8 +228,8 @@ def _batch_table(findings_by_item: dict[tuple[int, ...], Findings]) -> Table:
     if num_hidden := len(worst_first) - len(rows):
         footer = f"Not shown: {counted(num_hidden, 'more item')} with defects. {footer}"
     num_bad = list(severities.values()).count("error")
-    title = f"Not OK: errors in {num_bad:,} of {size}" if num_bad else f"OK: no errors in {size}"
-    return Table(title, ["Item", "Severity", "Defects"], rows, footer=footer)
+    title = f"Not OK: errors in {num_bad:,} of {size_text}" if num_bad else f"OK: no errors in {size_text}"
+    return SummaryTable(title, ["Item", "Severity", "Defects"], rows, footer=footer)
 
 
 # The fields of `Findings` other than the indices, or None for a batch; and the mesh.

@@ -13,7 +13,7 @@ WELL_SHAPED, SLIVER, DEGENERATE = range(3)
 FACES_PER_CHUNK = 1 << 16
 
 # A triangle is thin if its height is at most this fraction of its longest side.
-_MAX_THIN_HEIGHT = 0.01
+_MAX_THIN_HEIGHT_RATIO = 0.01
 
 
 def area_normals(triangles: Tensor) -> Tensor:
@@ -43,4 +43,4 @@ def is_thin(coordinates: Tensor, faces: Tensor) -> Tensor:
     twice_area = sum((u[i - 1] * v[i] - u[i] * v[i - 1]).square() for i in range(3)) ** 0.5
     ab_squared, ac_squared, bc_squared = (side.square().sum(0) for side in (u, v, u - v))
     # A non-finite corner gives NaN, which compares as false.
-    return twice_area <= _MAX_THIN_HEIGHT * ab_squared.maximum(ac_squared).maximum(bc_squared)
+    return twice_area <= _MAX_THIN_HEIGHT_RATIO * ab_squared.maximum(ac_squared).maximum(bc_squared)

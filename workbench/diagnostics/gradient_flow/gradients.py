@@ -72,13 +72,13 @@ def _temporary_seed(seed: int, device: torch.device) -> Iterator[None]:
 
 def _term_gradients(result: Tensor | Mapping[str, Tensor], verts: Tensor) -> dict[str, Tensor]:
     if not isinstance(result, Mapping):
-        return {"loss": _gradient(result, verts, "the loss")}
+        return {"loss": _scalar_gradient(result, verts, "the loss")}
     if not result:
         raise ValueError("gradient_flow: the loss returned an empty dict, which has no gradient.")
-    return {name: _gradient(term, verts, f"the term {name!r}") for name, term in result.items()}
+    return {name: _scalar_gradient(term, verts, f"the term {name!r}") for name, term in result.items()}
 
 
-def _gradient(loss: object, verts: Tensor, label: str) -> Tensor:
+def _scalar_gradient(loss: object, verts: Tensor, label: str) -> Tensor:
     """The gradient (..., V, 3) of one scalar. `label` is what an error calls that scalar."""
     if not isinstance(loss, Tensor):
         raise TypeError(

@@ -11,7 +11,7 @@ from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted, nonfinite_points
 from workbench.diagnostics.outliers import is_exploding, stable_norm
 from workbench.diagnostics.snapshots import SnapshotContext
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import Mesh, MeshBatch
 from workbench.torch_internals import register_pytree_node
 
@@ -20,7 +20,7 @@ _CONFLICT_COSINE = -0.25
 # Terms cancel where the norm of their sum is below this fraction of the sum of their norms.
 _CANCELLATION_FRACTION = 0.25
 
-_ADVICE = {
+_ADVICE_BY_FLAG = {
     "nonfinite": "Non-finite at {}. Run the loss and its backward() under wb.trace_nan() to find the line.",
     "exploding": "Exploding at {}. Look there for slivers, or for a division by a length near zero.",
     "zero": "Zero at {}: at an optimum, or out of the loss's reach (unsampled, unreferenced or detached).",
@@ -48,7 +48,7 @@ class GradientFlow:
     grad: Tensor
     terms: dict[str, Tensor]
     losses: dict[str, Tensor]
-    _mesh: Mesh | MeshBatch  # A snapshot, for viewers.
+    _mesh: Mesh | MeshBatch  # A snapshot. Viewers get it from `flow_snapshot`.
 
     @property
     def flags(self) -> dict[str, Tensor]:
@@ -61,7 +61,7 @@ class GradientFlow:
         sum_of_norms = torch.stack([stable_norm(grad) for grad in self.terms.values()]).sum(0)
         is_cancelling = stable_norm(self.grad) < _CANCELLATION_FRACTION * sum_of_norms
         # Terms that cancel would make any other gradient look large, so their own lengths set the scale.
-        return {**gradient_flags(self.grad, sum_of_norms), "cancelling": is_cancelling}
+        return {**_gradient_flags(self.grad, sum_of_norms), "cancelling": is_cancelling}
 
     @property
     def conflicts(self) -> dict[tuple[str, str], float]:
@@ -83,33 +83,38 @@ class GradientFlow:
         state = read_state(GradientFlow, state)
         GradientFlow.__init__(self, state["grad"], state["terms"], state["losses"], state["mesh"])
 
-    def _table(self) -> Table:
+    def _table(self) -> SummaryTable:
         losses = {name: loss.item() for name, loss in self.losses.items()}
         flags = self.flags
         rows = [
-            _table_row(str(name), losses[name], grad, gradient_flags(grad))
+            _table_row(str(name), losses[name], grad, _gradient_flags(grad))
             for name, grad in self.terms.items()
         ]
         if len(rows) > 1:
             rows.append(_table_row("(total)", sum(losses.values()), self.grad, flags))
         notes = []
-        for flag, advice in _ADVICE.items():
+        for flag, advice in _ADVICE_BY_FLAG.items():
             if count := int(flags[flag].sum()):
                 notes.append(advice.format(counted(count, "vertex", "vertices")))
         for (a, b), cosine in self.conflicts.items():
             notes.append(f"{a!r} and {b!r} pull against each other (cosine {cosine:.2f}).")
         if notes:
             notes.append("See where with wb.show(flow).")
-        size = " x ".join(f"{length:,}" for length in self.grad.shape[:-1])
-        return Table(
-            f"Gradient flow to {size} {'vertex' if size == '1' else 'vertices'}",
+        size_text = " x ".join(f"{length:,}" for length in self.grad.shape[:-1])
+        return SummaryTable(
+            f"Gradient flow to {size_text} {'vertex' if size_text == '1' else 'vertices'}",
             ["Term", "Value", "Median norm", "Largest norm", "At vertex", "Zero", "Exploding", "Non-finite"],
             rows,
             footer="\n".join(notes),
         )
 
 
-def gradient_flags(grad: Tensor, reference_norms: Tensor | None = None) -> dict[str, Tensor]:
+def flow_snapshot(flow: GradientFlow) -> Mesh | MeshBatch:
+    """The copy on the CPU of the mesh at which the gradients were taken, for viewers."""
+    return flow._mesh
+
+
+def _gradient_flags(grad: Tensor, reference_norms: Tensor | None = None) -> dict[str, Tensor]:
     """The masks (..., V) "nonfinite", "zero" and "exploding" of one gradient (..., V, 3).
 
     An explosion is judged against `reference_norms` (..., V), which by default are the gradient's own.

@@ -30,12 +30,12 @@ class CheckedStep(NamedTuple):
 
     Attributes:
         record: The step, with its `fault` or `skipped` set.
-        provisional: For a good step in a surge, the same step with the fault that it gets if the surge ends
-            in an explosion. Otherwise None.
+        record_if_surge_explodes: For a good step in a surge, the same step with the fault that it gets if the
+            surge ends in an explosion. Otherwise None.
     """
 
     record: RecordedStep
-    provisional: RecordedStep | None = None
+    record_if_surge_explodes: RecordedStep | None = None
 
 
 @dataclass
@@ -162,7 +162,7 @@ class StepChecker:
         is_warming_up = self._warmup.update(record.mesh.verts)
         if is_warming_up:
             for name in measures.keys() - {"size"}:
-                self._detectors[name].allow(measures[name])
+                self._detectors[name].treat_as_normal(measures[name])
         if len(self._first_losses) < _FREE_GROWTH_STEPS:
             # A mesh that starts tiny grows to its proper size. The falling loss shows that this is no fault.
             loss = measures.get("loss", math.nan)
@@ -185,7 +185,7 @@ def is_nonfinite(record: RecordedStep) -> bool:
     return _describe_nonfinite_forward(record) is not None or _has_nonfinite_gradient(record)
 
 
-def skipped_step_as_cause(first_skipped: RecordedStep, bad: RecordedStep) -> RecordedStep | None:
+def blame_first_skipped_step(first_skipped: RecordedStep, bad: RecordedStep) -> RecordedStep | None:
     """`first_skipped` with a fault, if the skipped steps from it on and `bad` all have the same cause.
 
     That is so if `bad` has only a non-finite gradient: the scaler has lowered its scale in vain.
@@ -211,9 +211,8 @@ def _describe_nonfinite_forward(record: RecordedStep) -> str | None:
 
 def _describe_nonfinite_gradient(record: RecordedStep) -> str:
     assert record.grad is not None
-    return (
-        f"a non-finite gradient at {_describe_nonfinite_rows(record.mesh, record.grad, 'vertex', 'vertices')}"
-    )
+    vertices = _describe_nonfinite_rows(record.mesh, record.grad, "vertex", "vertices")
+    return f"a non-finite gradient at {vertices}"
 
 
 def _describe_nonfinite_rows(mesh: Mesh | MeshBatch, values: Tensor, singular: str, plural: str) -> str:

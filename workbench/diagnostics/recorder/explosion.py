@@ -178,7 +178,7 @@ class ExplosionDetector:
         if self._baseline.count:
             self.is_calibrating = False
 
-    def allow(self, value: float) -> None:
+    def treat_as_normal(self, value: float) -> None:
         """Treat a value of this size as normal. Call it before `check`."""
         self._baseline.raise_to(abs(value))
         self._streak = GrowthStreak.starting_at(value, self._baseline)

@@ -12,8 +12,8 @@ from workbench.diagnostics.snapshots import tensors_of
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Topology
 
-_MAX_BUCKETS = 2000
-_SPIKE_FRACTION = 0.25  # Spikes may use at most this fraction of each bound.
+_MAX_LOSS_BUCKETS = 2000
+_MAX_SPIKE_SHARE = 0.25  # Spikes may use at most this fraction of each bound.
 
 
 @public_class()
@@ -97,7 +97,7 @@ class StepHistory:
         if spike_start is not None:
             spikes.append(spike_start)
         while spikes and (
-            self._is_over_budget(spikes, _SPIKE_FRACTION) or self._is_over_budget(spikes + pinned)
+            self._is_over_budget(spikes, _MAX_SPIKE_SHARE) or self._is_over_budget(spikes + pinned)
         ):
             del spikes[0]
         while self.evenly_spaced and self._is_over_budget(self.evenly_spaced + spikes + pinned):
@@ -121,9 +121,9 @@ class StepHistory:
 
     def _is_over_budget(self, records: list[RecordedStep], fraction: float = 1.0) -> bool:
         distinct = by_step_number(records).values()
-        return (
-            len(distinct) > fraction * self.max_steps or size_in_bytes(distinct) > fraction * self.max_bytes
-        )
+        if len(distinct) > fraction * self.max_steps:
+            return True
+        return size_in_bytes(distinct) > fraction * self.max_bytes
 
 
 class LossPoint(NamedTuple):
@@ -154,12 +154,12 @@ class LossHistory:
 
     def add(self, point: LossPoint) -> None:
         if self.num_seen % self.stride == 0:
-            if len(self.buckets) == _MAX_BUCKETS:
+            if len(self.buckets) == _MAX_LOSS_BUCKETS:
                 pairs = zip(self.buckets[::2], self.buckets[1::2], strict=True)
-                self.buckets = [_min_and_max(first + second) for first, second in pairs]
+                self.buckets = [_lowest_and_highest(first + second) for first, second in pairs]
                 self.stride *= 2
             self.buckets.append([])
-        self.buckets[-1] = _min_and_max([*self.buckets[-1], point])
+        self.buckets[-1] = _lowest_and_highest([*self.buckets[-1], point])
         self.num_seen += 1
 
     def points(self) -> list[LossPoint]:
@@ -201,5 +201,5 @@ def size_in_bytes(records: Collection[RecordedStep]) -> int:
     return sum({id(tensor): tensor.nbytes for tensor in tensors if tensor is not None}.values())
 
 
-def _min_and_max(points: list[LossPoint]) -> list[LossPoint]:
+def _lowest_and_highest(points: list[LossPoint]) -> list[LossPoint]:
     return [min(points, key=lambda point: point.total), max(points, key=lambda point: point.total)]

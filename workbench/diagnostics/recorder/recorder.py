@@ -21,12 +21,12 @@ from workbench.diagnostics.recorder.history import (
 )
 from workbench.diagnostics.recorder.status import RunStatus
 from workbench.diagnostics.snapshots import cpu_copy, snapshot
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import MeshLike, as_mesh
 
 Losses = Tensor | float | Mapping[str, Tensor | float]
 
-_MAX_SPIKES_SHOWN = 5
+_MAX_SHOWN_SPIKES = 5
 _NO_GRADIENT_NOTE = (
     "No gradient arrived, so none was checked. Watch the mesh that the loss is computed from, "
     "and log it after backward()."
@@ -77,7 +77,7 @@ class Recorder:
         self._hook = GradientHook()
         self._latest: RecordedStep | None = None
         self._num_logged = 0
-        self._was_watching = False
+        self._has_watched = False
         self._has_seen_gradient = False
 
     def watch(self, mesh: MeshLike) -> None:
@@ -88,7 +88,7 @@ class Recorder:
         verts = as_mesh(mesh).verts
         if verts.requires_grad:
             self._hook.attach(verts)
-            self._was_watching = True
+            self._has_watched = True
         elif torch.is_grad_enabled():
             raise ValueError(
                 "Recorder.watch: these vertices do not require grad, so no gradient will reach them. "
@@ -107,7 +107,9 @@ class Recorder:
             scaler: The `torch.amp.GradScaler`, if any. The gradient is then unscaled, and an overflow that
                 the scaler answers by backing off is not a bad step.
         """
-        mesh, terms, step = as_mesh(mesh), _as_loss_terms(losses), self._next_step_number(step)
+        mesh = as_mesh(mesh)
+        terms = _as_loss_terms(losses)
+        step = self._next_step_number(step)
         grad, loss_scale = self._unscaled_gradient(mesh.verts, scaler)
         mesh_copy = snapshot(mesh, None if self._latest is None else self._latest.mesh)
         checked = self._checker.check(RecordedStep(step, mesh_copy, grad, terms), loss_scale)
@@ -125,7 +127,8 @@ class Recorder:
 
         That is the first non-finite step, or the start of an explosion from which the run has not recovered.
         """
-        return _step_number(self._status.failure and self._status.failure.first)
+        failure = self._status.failure
+        return None if failure is None else failure.first.step
 
     @property
     def last_good(self) -> int | None:
@@ -177,7 +180,7 @@ class Recorder:
             status=self._status.to_state(),
             latest=self._latest,
             num_logged=self._num_logged,
-            was_watching=self._was_watching,
+            was_watching=self._has_watched,
             has_seen_gradient=self._has_seen_gradient,
             # What a subclass or a user has added.
             attributes={name: value for name, value in vars(self).items() if name not in own_attributes},
@@ -193,13 +196,13 @@ class Recorder:
         self._hook = GradientHook()
         self._latest = state["latest"]
         self._num_logged = state["num_logged"]
-        self._was_watching = state["was_watching"]
+        self._has_watched = state["was_watching"]
         self._has_seen_gradient = state["has_seen_gradient"]
         share_topologies(self._kept_steps().values())
 
     def _pinned_steps(self) -> list[RecordedStep]:
         """The steps that are kept even beyond the bounds."""
-        return [] if self._latest is None else [self._latest, *self._status.key_steps()]
+        return [] if self._latest is None else [self._latest, *self._status.steps_to_keep()]
 
     def _kept_steps(self) -> dict[int, RecordedStep]:
         history = self._step_history
@@ -241,34 +244,36 @@ class Recorder:
             loss_scale = scaler.get_scale()
         return grad.to(torch.promote_types(grad.dtype, torch.float32)) / loss_scale, loss_scale
 
-    def _table(self) -> Table:
+    def _table(self) -> SummaryTable:
         status = self._status
         title = f"Recorder: {counted(self._num_logged, 'step')} logged, {len(self):,} kept"
-        spikes = status.spikes[-_MAX_SPIKES_SHOWN:]
-        rows = [["spike", spike.span(), _format_total(spike.losses), spike.fault] for spike in spikes]
+        spikes = status.spikes[-_MAX_SHOWN_SPIKES:]
+        rows = [
+            ["spike", spike.describe_steps(), _format_total(spike.losses), spike.fault] for spike in spikes
+        ]
         notes = []
         if status.spikes:
             notes.append(f"It recovered from {counted(status.num_spikes, 'spike')}. See recorder.spikes.")
         if status.failure is None:
             title += ", no lasting fault" if status.spikes else ", none bad"
-            if self._num_logged and self._was_watching and not self._has_seen_gradient:
+            if self._num_logged and self._has_watched and not self._has_seen_gradient:
                 notes.append(_NO_GRADIENT_NOTE)
         else:
-            key_steps = {"last good": status.failure.before, "first bad": status.failure.first}
+            steps_by_label = {"last good": status.failure.before, "first bad": status.failure.first}
             if self.first_nonfinite != self.first_bad:
-                key_steps["first non-finite"] = status.first_nonfinite
-            for label, record in key_steps.items():
+                steps_by_label["first non-finite"] = status.first_nonfinite
+            for label, record in steps_by_label.items():
                 if record is not None:
                     rows.append([label, str(record.step), _format_total(record.losses), record.fault or ""])
             notes.append(
                 f"Replay it with wb.show(recorder), look at recorder[{self.first_bad}].mesh and .grad, "
                 "or rerun under wb.trace_nan()."
             )
-        return Table(title, ["", "Step", "Loss", "Fault"], rows, "\n".join(notes))
+        return SummaryTable(title, ["", "Step", "Loss", "Fault"], rows, "\n".join(notes))
 
 
 def run_status(recorder: Recorder) -> RunStatus:
-    """A recorder's spikes and key steps in full, for viewers. Users see only their numbers."""
+    """A recorder's spikes and failure with their records, for viewers. Users see only step numbers."""
     return recorder._status
 
 
@@ -277,9 +282,8 @@ def loss_curves(recorder: Recorder) -> dict[str, tuple[list[int], list[float]]]:
 
     A short run has all of its steps. A long one has the extremes of each stretch, and the kept steps.
     """
-    losses_by_step = dict(recorder._loss_history.points()) | {
-        record.step: record.losses for record in recorder
-    }
+    losses_by_step = dict(recorder._loss_history.points())
+    losses_by_step |= {record.step: record.losses for record in recorder}
     curves: dict[str, tuple[list[int], list[float]]] = {}
     for step in sorted(losses_by_step):
         for name, value in losses_by_step[step].items():

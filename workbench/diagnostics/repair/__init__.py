@@ -6,6 +6,8 @@ Those for slivers and far vertices share the edge collapses and flips of `collap
 applies in rounds. Finally `output_mesh` gathers the positions and data from the input, which makes the result
 differentiable.
 
+A *sheet* is a set of faces that are connected through manifold edges. A *bad face* is one that the running
+fix tries to get rid of. To *reverse* a face is to change its orientation, whereas a *flip* replaces an edge.
 "Proper face", "halfedge", "fan" and "joined surface" are defined in the docstring of `defects.Connectivity`.
 """
 

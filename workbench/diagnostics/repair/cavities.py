@@ -15,7 +15,7 @@ _MIN_INSIDE_WINDING_NUMBER = 0.75
 _MAX_PART_FACE_PAIRS = 2e7
 
 
-def may_be_cavity(triangles: Tensor, face_parts: Tensor, part_batch: Tensor, query_mask: Tensor) -> Tensor:
+def may_be_cavity(triangles: Tensor, face_parts: Tensor, part_item_ids: Tensor, query_mask: Tensor) -> Tensor:
     """Mask (N,) of the queried parts that lie inside an odd number of other parts.
 
     If there are too many to test, the smallest ones count as cavities if their bounding boxes allow it.
@@ -23,32 +23,32 @@ def may_be_cavity(triangles: Tensor, face_parts: Tensor, part_batch: Tensor, que
     Args:
         triangles: (F, 3, 3), oriented consistently within each part.
         face_parts: (F,) the part of each triangle.
-        part_batch: (N,) the batch item of each part. A part can only be a cavity in its own item.
+        part_item_ids: (N,) the batch item of each part. A part can only be a cavity in its own item.
         query_mask: (N,) the parts to test.
     """
-    part_index, shape = face_parts[:, None].expand(-1, 3), (len(part_batch), 3)
+    part_index, shape = face_parts[:, None].expand(-1, 3), (len(part_item_ids), 3)
     box_min = triangles.new_full(shape, torch.inf).scatter_reduce_(0, part_index, triangles.amin(1), "amin")
     box_max = triangles.new_full(shape, -torch.inf).scatter_reduce_(0, part_index, triangles.amax(1), "amax")
-    is_cavity = query_mask & _is_nested_on_each_axis(box_min, box_max, part_batch)
+    is_cavity = query_mask & _is_nested_on_each_axis(box_min, box_max, part_item_ids)
     candidates = mask_to_indices(is_cavity)
     largest_first = candidates[(box_max - box_min)[candidates].sum(1).argsort(descending=True, stable=True)]
     for part in largest_first[: math.ceil(_MAX_PART_FACE_PAIRS / len(face_parts))].tolist():
         faces = mask_to_indices(face_parts == part)
         samples = triangles[faces[torch.arange(_SAMPLES_PER_PART) * len(faces) // _SAMPLES_PER_PART]].mean(1)
         has_enclosing_box = (box_min < box_min[part]).all(1) & (box_max > box_max[part]).all(1)
-        has_enclosing_box &= part_batch == part_batch[part]
+        has_enclosing_box &= part_item_ids == part_item_ids[part]
         outer_faces = mask_to_indices(has_enclosing_box[face_parts])
         outer_triangles, outer_parts = triangles[outer_faces], face_parts[outer_faces]
         is_cavity[part] = all(_count_parts_around(x, outer_triangles, outer_parts) % 2 == 1 for x in samples)
     return is_cavity
 
 
-def _is_nested_on_each_axis(box_min: Tensor, box_max: Tensor, batch: Tensor) -> Tensor:
+def _is_nested_on_each_axis(box_min: Tensor, box_max: Tensor, item_ids: Tensor) -> Tensor:
     """Mask (N,) of the boxes (N, 3) that on each axis lie strictly within some other box of their item."""
-    is_nested = torch.ones_like(batch, dtype=torch.bool)
+    is_nested = torch.ones_like(item_ids, dtype=torch.bool)
     for bounds in torch.stack([box_min.T, box_max.T], 1):
         # The bounds become ranks, offset by item, so that one sweep serves all the items.
-        low, high = bounds.unique(return_inverse=True)[1] + batch * bounds.numel()
+        low, high = bounds.unique(return_inverse=True)[1] + item_ids * bounds.numel()
         sorted_low, order = low.sort()
         highest_before = torch.cat([high.new_full((1,), -1), high[order].cummax(0).values])
         is_nested &= highest_before[torch.searchsorted(sorted_low, low)] > high

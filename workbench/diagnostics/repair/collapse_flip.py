@@ -79,9 +79,8 @@ class Edits(NamedTuple):
     def new_corner_values(self, corner_values: Tensor) -> Tensor:
         """The values (R, 3, ...) at the corners of the new faces, from those (N, 3, ...) of the submesh."""
         new = corner_values[self.source_face]
-        new[torch.arange(len(new)), self.moved_corner % 3] = corner_values.flatten(0, 1)[
-            self.destination_corner
-        ]
+        destination_values = corner_values.flatten(0, 1)[self.destination_corner]
+        new[torch.arange(len(new)), self.moved_corner % 3] = destination_values
         return new
 
 
@@ -250,26 +249,27 @@ class Submesh:
         vertices, face_edges = self.faces.flatten(), self._connectivity.face_edges
         edge_keys = self._edge_keys(*self._connectivity.edges.T)
         num_edges = len(edge_keys)
-        changed_edges = (
-            (edits.edit_id[:, None] * num_edges + face_edges[edits.old_face]).flatten().sort().values
-        )
+        edit_edge_keys = edits.edit_id[:, None] * num_edges + face_edges[edits.old_face]
+        changed_edges = edit_edge_keys.flatten().sort().values
         new_vertices = vertices[edits.destination_corner]
 
         is_rejected = torch.zeros_like(edits.has_new_face)
         for fixed_corners in next_corner(edits.moved_corner), previous_corner(edits.moved_corner):
-            edge_exists, edges = _search(edge_keys, self._edge_keys(new_vertices, vertices[fixed_corners]))
-            is_changed, _ = _search(changed_edges, edits.edit_id * num_edges + edges)
+            edge_exists, edges = _find_in_sorted(
+                edge_keys, self._edge_keys(new_vertices, vertices[fixed_corners])
+            )
+            is_changed, _ = _find_in_sorted(changed_edges, edits.edit_id * num_edges + edges)
             is_rejected |= edge_exists & ~is_changed
         fixed_edges = face_edges.flatten()[next_corner(edits.moved_corner)]
-        face_exists, _ = _search(self._face_keys, fixed_edges * self._num_verts + new_vertices)
+        face_exists, _ = _find_in_sorted(self._face_keys, fixed_edges * self._num_verts + new_vertices)
         return edits.reject((is_rejected | face_exists) & edits.has_new_face)
 
     @cached_property
     def _face_keys(self) -> Tensor:
         """Sorted keys (3 N,), three for each face, which each combine an edge with the opposite vertex."""
-        return (
-            (self._connectivity.face_edges * self._num_verts + self.faces.roll(1, 1)).flatten().sort().values
-        )
+        opposite_vertices = self.faces.roll(1, 1)
+        keys = self._connectivity.face_edges * self._num_verts + opposite_vertices
+        return keys.flatten().sort().values
 
     @cached_property
     def _is_collapsible_vertex(self) -> Tensor:
@@ -306,7 +306,7 @@ class Submesh:
         return self._edge_keys(faces, faces.roll(1, 1))
 
 
-def _search(sorted_keys: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+def _find_in_sorted(sorted_keys: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
     """Whether each query is among the sorted keys, and if so at which index."""
     indices = torch.searchsorted(sorted_keys, queries).clamp(max=len(sorted_keys) - 1)
     return sorted_keys[indices] == queries, indices

@@ -25,6 +25,7 @@ def is_redundant_face(connectivity: Connectivity) -> Tensor:
     # Equal faces form G groups. `duplicates`, `firsts` and `seconds` index the proper faces.
     first_of_duplicate = torch.searchsorted(proper_ids, connectivity.first_equal_face[proper_ids[duplicates]])
     firsts, groups = first_of_duplicate.unique(return_inverse=True)
+    # Three vertices make two ascending halfedges in one orientation, and one in the other.
     orientations = connectivity.is_ascending.sum(1)
     is_opposed = orientations[duplicates] != orientations[firsts[groups]]
     is_two_sided = indices_to_mask(groups[is_opposed], len(firsts))
@@ -69,19 +70,22 @@ def _is_wall_group(connectivity: Connectivity, firsts: Tensor, is_two_sided: Ten
         is_two_sided: Mask (G,) of the groups that have both orientations.
     """
     edges = connectivity.face_edges[firsts]
-    num_unique = connectivity.unique_faces_per_edge[edges]
-    num_duplicated = edges.flatten().bincount()[edges]
-    is_interior_edge = (num_unique == 2) & (num_duplicated == 2)
+    # At each of those edges (G, 3): how many distinct faces it has, and how many of them have duplicates.
+    unique_face_counts = connectivity.unique_faces_per_edge[edges]
+    group_counts = edges.flatten().bincount()[edges]
+    is_interior_edge = (unique_face_counts == 2) & (group_counts == 2)
     interior = mask_to_indices(is_interior_edge.flatten())
-    sheets = connected_components(
-        len(firsts), interior // 3, first_occurrence(edges.flatten())[interior] // 3
-    )
+    first_on_edge = first_occurrence(edges.flatten())[interior]
+    sheets = connected_components(len(firsts), interior // 3, first_on_edge // 3)
 
     def any_in_sheet(group_mask: Tensor) -> Tensor:
         return indices_to_mask(sheets[group_mask], len(sheets))[sheets]
 
     # Where an edge has an even number of faces with one copy of the sheet, a second copy would open it.
-    is_closed_by_one_copy = any_in_sheet(((num_unique % 2 == 0) & (num_duplicated % 2 == 1)).any(1))
-    is_closed_by_two_copies = any_in_sheet(((num_unique % 2 == 1) & (num_unique > num_duplicated)).any(1))
+    has_even_count = unique_face_counts % 2 == 0
+    needs_one_copy = has_even_count & (group_counts % 2 == 1)
+    needs_two_copies = ~has_even_count & (unique_face_counts > group_counts)
+    is_closed_by_one_copy = any_in_sheet(needs_one_copy.any(1))
+    is_closed_by_two_copies = any_in_sheet(needs_two_copies.any(1))
     is_two_sided_open_sheet = any_in_sheet(is_two_sided) & any_in_sheet(~is_interior_edge.all(1))
     return ~is_closed_by_one_copy & (is_closed_by_two_copies | is_two_sided_open_sheet)

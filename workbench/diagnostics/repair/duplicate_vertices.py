@@ -28,7 +28,7 @@ def weld_duplicate_vertices(mesh: EditableMesh, _vertices: Tensor) -> Actions:
 
 def connectivity_by_position(mesh: EditableMesh) -> Connectivity:
     """The connectivity that the mesh would have if all the vertices at one position formed a seam."""
-    duplicates, firsts = mesh.geometry.duplicate_vertex_pairs
+    duplicates, firsts = mesh.finder.duplicate_vertex_pairs
     seams = torch.arange(mesh.num_verts).index_put_((duplicates,), firsts)
     return Connectivity(mesh.faces, mesh.num_verts, seams)
 
@@ -43,7 +43,7 @@ def _weld_targets(mesh: EditableMesh) -> Tensor:
     corner_vertices = mesh.faces[by_position.proper_face_ids].flatten()
     fan_vertices = corner_vertices
     if len(corner_vertices):
-        cut_faces = edge_manifold_labels(mesh.geometry.verts, by_position)
+        cut_faces = edge_manifold_labels(mesh.verts, by_position)
         cut = Connectivity(cut_faces, int(cut_faces.max()) + 1)
         fan_vertices = corner_vertices[first_occurrence(cut.fan_labels(cut.face_edges).flatten())]
     links = [torch.stack([corner_vertices, fan_vertices])]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from workbench.diagnostics.defects.batching import PackedMeshes
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import first_occurrence, indices_to_mask, mask_to_indices
 
 # Maps what a fix did, such as "dropped", to the input indices of the vertices, faces or edges concerned.
@@ -23,7 +23,7 @@ class EditableMesh:
 
     Attributes:
         input: The meshes before the repair.
-        input_geometry: Their defects.
+        input_finder: Finds their defects.
         requested_fixes: The report keys that are to be fixed.
         faces: (F, 3) indices of the current vertices, with -1 for an invalid index.
         seams: (V,) a label that the copies of a vertex share, or None.
@@ -41,7 +41,7 @@ class EditableMesh:
 
     def __init__(self, packed: PackedMeshes, requested_fixes: Collection[str]) -> None:
         self.input = packed
-        self.input_geometry = packed.geometry()
+        self.input_finder = packed.make_finder()
         self.requested_fixes = requested_fixes
         self.faces = packed.faces
         self.seams = packed.seams
@@ -51,30 +51,35 @@ class EditableMesh:
         self.is_reversed = torch.zeros(len(packed.faces), dtype=torch.bool)
         self.interpolation_faces = torch.full_like(self.vertex_map, -1)
         self.welded_to = torch.full_like(self.vertex_map, -1)
-        self._geometry: Geometry | None = self.input_geometry
+        self._finder: DefectFinder | None = self.input_finder
 
     @property
     def num_verts(self) -> int:
         return len(self.vertex_map)
 
     @property
-    def geometry(self) -> Geometry:
-        """The defects of the current mesh. It is the same object until the next edit."""
-        if self._geometry is None:
-            old, vertex_map = self.input_geometry, self.vertex_map
+    def finder(self) -> DefectFinder:
+        """Finds the defects of the current mesh. It is the same object until the next edit."""
+        if self._finder is None:
+            old, vertex_map = self.input_finder, self.vertex_map
             seams = None if self.seams is None else first_occurrence(self.seams)
-            self._geometry = Geometry(
+            self._finder = DefectFinder(
                 old.verts[vertex_map],
                 Connectivity(self.faces, self.num_verts, seams),
                 old.has_nonfinite_data[vertex_map],
-                vertex_batch=None if old.vertex_batch is None else old.vertex_batch[vertex_map],
-                item_has_faces=None if old.item_has_faces is None else old.item_has_faces[vertex_map],
+                vertex_item_ids=None if old.vertex_item_ids is None else old.vertex_item_ids[vertex_map],
+                is_mesh_vertex=None if old.is_mesh_vertex is None else old.is_mesh_vertex[vertex_map],
             )
-        return self._geometry
+        return self._finder
+
+    @property
+    def verts(self) -> Tensor:
+        """The positions (V, 3) of the current vertices."""
+        return self.finder.verts
 
     @property
     def connectivity(self) -> Connectivity:
-        return self.geometry.connectivity
+        return self.finder.connectivity
 
     @property
     def is_referenced(self) -> Tensor:
@@ -82,12 +87,12 @@ class EditableMesh:
         return indices_to_mask(self.faces[self.faces >= 0], self.num_verts)
 
     def positions(self, vertices: Tensor) -> Tensor:
-        """The positions (..., 3) of current vertices (...), without building the `geometry`."""
-        return self.input_geometry.verts[self.vertex_map[vertices]]
+        """The positions (..., 3) of current vertices (...), without building the `finder`."""
+        return self.input_finder.verts[self.vertex_map[vertices]]
 
     def invalidate(self) -> None:
-        """Discard the cached `geometry`."""
-        self._geometry = None
+        """Discard the cached `finder`."""
+        self._finder = None
 
     def select_faces(self, selection: Tensor) -> None:
         """Keep only the faces under a mask (F,), or those at some indices, in that order."""

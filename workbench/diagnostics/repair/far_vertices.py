@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.diagnostics.defects.components import connected_components
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import first_occurrence, indices_to_mask, mask_to_indices
 from workbench.diagnostics.defects.triangles import DEGENERATE, area_normals, classify_triangles
 from workbench.diagnostics.repair.collapse_flip import Edits, Submesh, next_corner, previous_corner
@@ -14,7 +14,7 @@ from workbench.diagnostics.repair.remeshing import is_droppable, remesh
 
 def remove_far_vertices(mesh: EditableMesh, vertices: Tensor) -> Actions:
     """Drop the far vertices (n,) that no surface needs, and collapse each of the others into a neighbor."""
-    vertices = vertices[~_is_in_surrounding_part(mesh.geometry, vertices)[vertices]]
+    vertices = vertices[~_is_in_surrounding_part(mesh.finder, vertices)[vertices]]
     # The edits renumber the vertices, so they are tracked by their indices in the input.
     input_ids = mesh.vertex_map[vertices]
     is_far_in_input = indices_to_mask(input_ids, len(mesh.input.verts))
@@ -39,12 +39,12 @@ def remove_far_vertices(mesh: EditableMesh, vertices: Tensor) -> Actions:
     return {"dropped": input_ids[is_dropped], "collapsed": input_ids[is_collapsed]}
 
 
-def _is_in_surrounding_part(geometry: Geometry, far_vertices: Tensor) -> Tensor:
+def _is_in_surrounding_part(finder: DefectFinder, far_vertices: Tensor) -> Tensor:
     """Mask (V,) of the vertices of separate parts that extend around the rest, like a ground plane or a sky.
 
     All the vertices of such a part are far, but only because the part is large.
     """
-    connectivity, verts = geometry.connectivity, geometry.verts.double()
+    connectivity, verts = finder.connectivity, finder.verts.double()
     num_verts = len(verts)
     is_far = indices_to_mask(far_vertices, num_verts)
     # Each corner's joined vertex is linked to its unjoined one, and to the first joined vertex of its face.
@@ -56,13 +56,13 @@ def _is_in_surrounding_part(geometry: Geometry, far_vertices: Tensor) -> Tensor:
     box_max = verts.scatter_reduce(0, part_index, verts, "amax")[parts]
 
     is_near = ~is_far & verts.isfinite().all(1)
-    batch = torch.zeros_like(parts) if geometry.vertex_batch is None else geometry.vertex_batch
-    num_items = int(batch.max()) + 1 if num_verts else 0
-    item_centers = verts.new_zeros(num_items, 3).index_add_(0, batch[is_near], verts[is_near])
-    item_centers /= batch[is_near].bincount(minlength=num_items)[:, None]
+    item_ids = torch.zeros_like(parts) if finder.vertex_item_ids is None else finder.vertex_item_ids
+    num_items = int(item_ids.max()) + 1 if num_verts else 0
+    item_centers = verts.new_zeros(num_items, 3).index_add_(0, item_ids[is_near], verts[is_near])
+    item_centers /= item_ids[is_near].bincount(minlength=num_items)[:, None]
 
     box_center, box_radius = (box_min + box_max) / 2, (box_max - box_min).norm(dim=1) / 2
-    surrounds_center = (box_center - item_centers[batch]).norm(dim=1) < box_radius
+    surrounds_center = (box_center - item_centers[item_ids]).norm(dim=1) < box_radius
     is_part_all_far = ~indices_to_mask(parts[~is_far], num_verts)[parts]
     return surrounds_center & is_part_all_far
 
@@ -82,9 +82,8 @@ def _least_area_collapses(submesh: Submesh, is_far_corner: Tensor, bad_faces: Te
     is_final = edits.has_new_face & ~edits.new_corner_values(is_far_corner).any(1)
     new_triangles = edits.new_corner_values(submesh.triangles)
     area = edits.reduce_per_edit(torch.where(is_final, area_normals(new_triangles.double()).norm(dim=1), 0))
-    num_degenerate = edits.reduce_per_edit(
-        (is_final & (classify_triangles(new_triangles) == DEGENERATE)).long()
-    )
+    is_degenerate = is_final & (classify_triangles(new_triangles) == DEGENERATE)
+    num_degenerate = edits.reduce_per_edit(is_degenerate.long())
     order = area.argsort(stable=True)
     order = order[num_degenerate[order].argsort(stable=True)]
     edits = edits.select(order[area[order].isfinite()])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.diagnostics.defects.catalog import DEFECTS
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import mask_to_indices, sorted_union
 from workbench.diagnostics.repair.duplicate_faces import is_redundant_face
 from workbench.diagnostics.repair.duplicate_vertices import connectivity_by_position, weld_duplicate_vertices
@@ -24,12 +24,12 @@ class Fix(NamedTuple):
     Attributes:
         apply: Takes the mesh and the current indices of the defect, edits the mesh, and returns what it did.
         description: What happens to the elements. It completes the sentence "They are ...".
-        why_left: Why some elements may be left unfixed.
+        reason_unfixed: Why some elements may be left unfixed.
     """
 
     apply: Callable[[EditableMesh, Tensor], Actions]
     description: str
-    why_left: str = ""
+    reason_unfixed: str = ""
 
 
 def _drop_faces(mesh: EditableMesh, faces: Tensor) -> Actions:
@@ -53,7 +53,7 @@ def _drop_redundant_faces(mesh: EditableMesh, connectivity: Connectivity) -> Act
         return _drop_faces(mesh, mask_to_indices(is_redundant_face(connectivity)))
 
 
-_WHY_THIN_FACES_LEFT = "No collapse or flip removes them and keeps the surface's shape, rim and connections."
+_THIN_FACES_REASON = "No collapse or flip removes them and keeps the surface's shape, rim and connections."
 
 # By report key, in the order in which they first run.
 FIXES = {
@@ -82,7 +82,7 @@ FIXES = {
         "They are the second side of a wall or a sheet, which would be open without them.",
     ),
     "degenerate_faces": Fix(
-        remove_degenerate_faces, "collapsed, flipped away or dropped", _WHY_THIN_FACES_LEFT
+        remove_degenerate_faces, "collapsed, flipped away or dropped", _THIN_FACES_REASON
     ),
     "nonmanifold_edges": Fix(
         cut_nonmanifold_edges, "cut apart, which opens the surface where faces cannot be paired"
@@ -93,7 +93,7 @@ FIXES = {
         "turned over",
         "Turning them would set them against their other neighbors or their own back.",
     ),
-    "sliver_faces": Fix(remove_slivers, "collapsed or flipped away", _WHY_THIN_FACES_LEFT),
+    "sliver_faces": Fix(remove_slivers, "collapsed or flipped away", _THIN_FACES_REASON),
     "unreferenced_vertices": Fix(_drop_vertices, "dropped"),
 }
 
@@ -103,8 +103,9 @@ DEFAULT_FIXES = (
     "duplicate_faces",
 )
 
-# Two fixes run a second time. Removing degenerate faces can show that a duplicate face is redundant. And
-# degenerate faces, which must go before a cut since they have no angle to be paired by, may be freed by it.
+# Two fixes run a second time. Removing degenerate faces can show that a duplicate face is redundant.
+# Degenerate faces are removed before edges are cut, since a cut pairs faces by their angles, and again
+# afterwards, since a cut may allow edits that were impossible before.
 _FIX_ORDER = [*FIXES]
 _FIX_ORDER.insert(_FIX_ORDER.index("nonmanifold_edges"), "duplicate_faces")
 _FIX_ORDER.insert(_FIX_ORDER.index("sliver_faces"), "degenerate_faces")
@@ -113,7 +114,7 @@ _FIX_ORDER.insert(_FIX_ORDER.index("sliver_faces"), "degenerate_faces")
 def apply_fixes(mesh: EditableMesh) -> dict[str, Actions]:
     """Run the requested fixes in order, and return what was done under each report key."""
     actions_by_key: dict[str, Actions] = {}
-    geometry_after: dict[str, Geometry] = {}
+    finder_after_fix: dict[str, DefectFinder] = {}
 
     def record(key: str, actions: Actions) -> None:
         for action, indices in actions.items():
@@ -122,21 +123,21 @@ def apply_fixes(mesh: EditableMesh) -> dict[str, Actions]:
                 recorded[action] = sorted_union(recorded.get(action, indices[:0]), indices)
 
     for key in _FIX_ORDER:
-        # A fix runs again only if the mesh has changed since.
-        if key not in mesh.requested_fixes or geometry_after.get(key) is mesh.geometry:
+        # A fix runs again only if the mesh has changed since, in which case it has a new finder.
+        if key not in mesh.requested_fixes or finder_after_fix.get(key) is mesh.finder:
             continue
-        is_weld = key == "duplicate_vertices" and len(mesh.geometry.duplicate_vertices) > 0
+        is_weld = key == "duplicate_vertices" and len(mesh.finder.duplicate_vertices) > 0
         if is_weld and "duplicate_faces" in mesh.requested_fixes:
             # A redundant face with vertices of its own would not be welded, and so never become a duplicate.
             record("duplicate_faces", _drop_redundant_faces(mesh, connectivity_by_position(mesh)))
         if len(indices := _find_defect(mesh, key)):
             record(key, FIXES[key].apply(mesh, indices))
-        geometry_after[key] = mesh.geometry
+        finder_after_fix[key] = mesh.finder
     return actions_by_key
 
 
 def _find_defect(mesh: EditableMesh, key: str) -> Tensor:
-    if key == "unreferenced_vertices" and (item_has_faces := mesh.geometry.item_has_faces) is not None:
+    if key == "unreferenced_vertices" and (is_mesh_vertex := mesh.finder.is_mesh_vertex) is not None:
         # A mesh that has lost all its faces has not become a point cloud, so its vertices are unreferenced.
-        return mask_to_indices(item_has_faces & ~mesh.is_referenced)
-    return DEFECTS[key].find(mesh.geometry)
+        return mask_to_indices(is_mesh_vertex & ~mesh.is_referenced)
+    return DEFECTS[key].find(mesh.finder)

@@ -26,7 +26,7 @@ _MAX_NESTING_DEPTH = 8
 def cut_nonmanifold_edges(mesh: EditableMesh, edges: Tensor) -> Actions:
     """Cut the surface along its non-manifold edges (n, 2), keeping the faces there in pairs."""
     input_edges = mesh.vertex_map[edges].sort().values
-    _split_by_labels(mesh, edge_manifold_labels(mesh.geometry.verts, mesh.connectivity))
+    _split_by_labels(mesh, edge_manifold_labels(mesh.verts, mesh.connectivity))
     return {"cut": input_edges}
 
 

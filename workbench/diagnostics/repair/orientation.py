@@ -5,7 +5,7 @@ from torch import Tensor
 
 from workbench.diagnostics.defects.components import connected_components
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.geometry import Geometry
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import first_occurrence, indices_to_mask, mask_to_indices
 from workbench.diagnostics.defects.triangles import area_normals
 from workbench.diagnostics.repair.cavities import may_be_cavity
@@ -14,7 +14,7 @@ from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
 
 # A part with less than this fraction of its area facing outward is meant to be seen from inside, like a room.
 _MIN_OUTWARD_FRACTION = 0.1
-# A part is a solid if its boundary length over the square root of its area is less. A hemisphere has 2.5.
+# A part is a solid if its boundary length over the square root of its area is below this (hemisphere: 2.5).
 _MAX_SOLID_BOUNDARY_RATIO = 2.0
 
 
@@ -22,17 +22,17 @@ def orient_faces(mesh: EditableMesh, flipped_faces: Tensor) -> Actions:
     """Reverse the flipped faces (n,). In a solid of which only those face outward, reverse the others."""
     proper_ids = mesh.connectivity.proper_face_ids
     is_flipped = indices_to_mask(flipped_faces, len(mesh.faces))[proper_ids]
-    faces = proper_ids[is_flipped ^ _would_be_inside_out(mesh.geometry, is_flipped)]
-    faces = _safe_to_reverse(mesh.connectivity, faces)
+    faces = proper_ids[is_flipped ^ _would_be_inside_out(mesh.finder, is_flipped)]
+    faces = _faces_safe_to_reverse(mesh.connectivity, faces)
     mesh.reverse_faces(faces)
     return {"turned over": mesh.face_ids[faces]}
 
 
-def _would_be_inside_out(geometry: Geometry, is_flipped: Tensor) -> Tensor:
+def _would_be_inside_out(finder: DefectFinder, is_flipped: Tensor) -> Tensor:
     """Mask (P,) of the faces of solids that reversing the flipped faces (P,) would leave inside out."""
-    connectivity = geometry.connectivity
+    connectivity = finder.connectivity
     proper_ids, face_edges = connectivity.proper_face_ids, connectivity.face_edges
-    triangles = geometry.verts[connectivity.faces[proper_ids]].double()
+    triangles = finder.verts[connectivity.faces[proper_ids]].double()
     is_counted = ~connectivity.is_duplicate_face[proper_ids] & triangles.isfinite().flatten(1).all(1)
 
     # A part is a set of faces that are connected through edges of exactly two faces.
@@ -55,23 +55,24 @@ def _would_be_inside_out(geometry: Geometry, is_flipped: Tensor) -> Tensor:
     part_centroid = sum_per_part(centroids * areas[:, None]) / part_area[:, None]
     has_negative_volume = sum_per_part(((centroids - part_centroid[face_parts]) * vector_areas).sum(1)) < 0
     is_solid = boundary_length < _MAX_SOLID_BOUNDARY_RATIO * part_area.sqrt()
-    faced_outward = sum_per_part(areas * is_flipped) >= _MIN_OUTWARD_FRACTION * part_area
-    is_inside_out = has_negative_volume & is_solid & faced_outward
+    was_partly_outward = sum_per_part(areas * is_flipped) >= _MIN_OUTWARD_FRACTION * part_area
+    is_inside_out = has_negative_volume & is_solid & was_partly_outward
     if is_inside_out.any():
-        if geometry.vertex_batch is None:
-            part_batch = torch.zeros_like(first_faces)
+        if finder.vertex_item_ids is None:
+            part_item_ids = torch.zeros_like(first_faces)
         else:
-            part_batch = geometry.vertex_batch[connectivity.faces[proper_ids[first_faces], 0]]
+            part_item_ids = finder.vertex_item_ids[connectivity.faces[proper_ids[first_faces], 0]]
         is_inside_out &= ~may_be_cavity(
-            triangles[is_counted], face_parts[is_counted], part_batch, is_inside_out
+            triangles[is_counted], face_parts[is_counted], part_item_ids, is_inside_out
         )
     return is_inside_out[face_parts] & is_counted
 
 
-def _safe_to_reverse(connectivity: Connectivity, faces: Tensor) -> Tensor:
+def _faces_safe_to_reverse(connectivity: Connectivity, faces: Tensor) -> Tensor:
     """The faces (n,), without those of walls, and without clusters whose edges would become less consistent.
 
-    Most of a small sheet between non-manifold edges may be wrong, so that its minority is the right side.
+    A small sheet between non-manifold edges may be mostly flipped. The majority vote then marks its correct
+    faces, which must stay as they are.
     """
     faces = faces[~is_wall_face(connectivity)[faces]]
     balance_before = connectivity.halfedge_balance(~connectivity.is_invalid_face)

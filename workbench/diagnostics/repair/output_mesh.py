@@ -37,7 +37,7 @@ class IndexMaps(NamedTuple):
     def of(
         mesh: EditableMesh, vertices: slice, faces: slice, input_vertices: slice, input_faces: slice
     ) -> "IndexMaps":
-        """The maps of the item that has these rows now, and had those rows in the packed input."""
+        """The maps of one item. The slices are its rows in `mesh`, and its rows in the packed input."""
         return IndexMaps(
             faces=mesh.faces[faces] - vertices.start,
             seams=None if mesh.seams is None else mesh.seams[vertices],
@@ -121,8 +121,12 @@ def _gather_face_data(mesh: Mesh, maps: IndexMaps, data: dict[str, Tensor]) -> d
         name: values.flatten(0, 1)[maps.corner_map] if name in per_corner_names else values[maps.face_map]
         for name, values in data.items()
     }
-    if per_corner_names and (is_moved := maps.corner_map // 3 != maps.face_map[:, None]).any():
-        moved, input_faces = is_moved.nonzero(as_tuple=True), faces_of(mesh)
+    if not per_corner_names:
+        return gathered
+    is_moved = maps.corner_map // 3 != maps.face_map[:, None]
+    if is_moved.any():
+        moved = is_moved.nonzero(as_tuple=True)
+        input_faces = faces_of(mesh)
         source_faces = maps.face_map[moved[0]]
         destinations = input_faces.flatten()[maps.corner_map[moved]]
         interpolator = _CornerInterpolator(mesh.verts[input_faces[source_faces]], mesh.verts[destinations])

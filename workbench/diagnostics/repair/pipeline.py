@@ -127,12 +127,12 @@ def _repair(mesh: Mesh | MeshBatch, keys: list[str]) -> Repaired:
     packed_changes = {key: sorted_union(*actions.values()) for key, actions in packed_actions.items()}
     changes = old_layout.unpack_dict(packed_changes, device)
     actions = old_layout.unpack_actions(packed_actions, device)
-    remaining = new_layout.unpack_dict({key: DEFECTS[key].find(editable.geometry) for key in keys}, device)
-    opened = 0
+    remaining = new_layout.unpack_dict({key: DEFECTS[key].find(editable.finder) for key in keys}, device)
+    num_opened_edges = 0
     if packed_actions:
-        before = old_layout.count_boundary_edges(editable.input_geometry.connectivity)
+        before = old_layout.count_boundary_edges(editable.input_finder.connectivity)
         after = new_layout.count_boundary_edges(editable.connectivity)
-        opened = int((after - before).clamp(min=0).sum())
+        num_opened_edges = int((after - before).clamp(min=0).sum())
 
     vertex_rows, face_rows = _packed_to_input_rows(mesh)
     vertex_map = vertex_rows[editable.vertex_map].to(device)
@@ -145,22 +145,24 @@ def _repair(mesh: Mesh | MeshBatch, keys: list[str]) -> Repaired:
         return build_output_mesh(items[i], maps)
 
     if is_unbatched(mesh):
-        return Repaired(build_item(0), vertex_map, face_map, changes[0], actions[0], remaining[0], opened)
+        return Repaired(
+            build_item(0), vertex_map, face_map, changes[0], actions[0], remaining[0], num_opened_edges
+        )
     batch = MeshBatch([build_item(i) if changes[i] else item for i, item in enumerate(items)])
-    return Repaired(batch, vertex_map, face_map, changes, actions, remaining, opened)
+    return Repaired(batch, vertex_map, face_map, changes, actions, remaining, num_opened_edges)
 
 
 def _sort_by_item(mesh: EditableMesh) -> _BatchLayout:
     """Reorder the faces and vertices so that each item's are contiguous again, and return their layout."""
     if (mesh.face_map.diff() < 0).any():
         mesh.select_faces(mesh.face_map.argsort(stable=True))
-    face_batch = mesh.input.face_segments.item_ids[mesh.face_map]
-    vertex_batch = mesh.input.vertex_segments.item_ids[mesh.vertex_map]
-    if (vertex_batch.diff() < 0).any():
-        mesh.select_vertices(vertex_batch.argsort(stable=True))
+    face_item_ids = mesh.input.face_segments.item_ids[mesh.face_map]
+    vertex_item_ids = mesh.input.vertex_segments.item_ids[mesh.vertex_map]
+    if (vertex_item_ids.diff() < 0).any():
+        mesh.select_vertices(vertex_item_ids.argsort(stable=True))
     num_items = len(mesh.input.num_verts)
-    num_verts = vertex_batch.bincount(minlength=num_items).tolist()
-    num_faces = face_batch.bincount(minlength=num_items).tolist()
+    num_verts = vertex_item_ids.bincount(minlength=num_items).tolist()
+    num_faces = face_item_ids.bincount(minlength=num_items).tolist()
     return _BatchLayout(Segments.from_counts(num_verts, _CPU), Segments.from_counts(num_faces, _CPU))
 
 

@@ -11,7 +11,7 @@ from workbench.checks import counted
 from workbench.diagnostics.defects.catalog import DEFECTS, describe_counts, preview_indices
 from workbench.diagnostics.repair.editable_mesh import Actions
 from workbench.diagnostics.repair.fixes import FIXES
-from workbench.diagnostics.table import Table
+from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import Mesh, MeshBatch
 from workbench.torch_internals import register_pytree_node
 
@@ -72,13 +72,15 @@ class Repaired:
     def _repr_html_(self) -> str:
         return self._table().html()
 
-    def _table(self) -> Table:
-        size = f"{counted(len(self.vertex_map), 'vertex', 'vertices')}, {counted(len(self.face_map), 'face')}"
+    def _table(self) -> SummaryTable:
+        size_text = (
+            f"{counted(len(self.vertex_map), 'vertex', 'vertices')}, {counted(len(self.face_map), 'face')}"
+        )
         if isinstance(self.actions, dict):
             assert isinstance(self.remaining, dict)
-            return _mesh_table(self.actions, self.remaining, self.opened, size)
+            return _mesh_table(self.actions, self.remaining, self.opened, size_text)
         assert isinstance(self.remaining, list)
-        return _batch_table(self.actions, self.remaining, self.opened, size)
+        return _batch_table(self.actions, self.remaining, self.opened, size_text)
 
 
 def describe_actions(actions_by_key: Mapping[str, Actions]) -> str:
@@ -90,68 +92,73 @@ def describe_actions(actions_by_key: Mapping[str, Actions]) -> str:
     )
 
 
-def describe_remaining(remaining: Mapping[str, Tensor], opened: int) -> list[str]:
+def describe_remaining(remaining: Mapping[str, Tensor], num_opened_edges: int) -> list[str]:
     """A line for each kind of defect that is left, with the reason, and one for any new boundary edges."""
-    return _remaining_lines(_counts(remaining), opened)
+    return _remaining_lines(_count_by_key(remaining), num_opened_edges)
 
 
-def _counts(defects: Mapping[str, Tensor]) -> dict[str, int]:
+def _count_by_key(defects: Mapping[str, Tensor]) -> dict[str, int]:
     return {key: len(indices) for key, indices in defects.items()}
 
 
-def _remaining_lines(counts: Mapping[str, int], opened: int) -> list[str]:
-    lines = [f"Left: {describe_counts({key: count})}. {FIXES[key].why_left}" for key, count in counts.items()]
-    if opened:
-        lines.append(f"The surface has {counted(opened, 'more boundary edge')} than before.")
+def _remaining_lines(counts: Mapping[str, int], num_opened_edges: int) -> list[str]:
+    lines = [
+        f"Left: {describe_counts({key: count})}. {FIXES[key].reason_unfixed}" for key, count in counts.items()
+    ]
+    if num_opened_edges:
+        lines.append(f"The surface has {counted(num_opened_edges, 'more boundary edge')} than before.")
     return lines
 
 
 def _mesh_table(
-    actions_by_key: Mapping[str, Actions], remaining: Mapping[str, Tensor], opened: int, size: str
-) -> Table:
+    actions_by_key: Mapping[str, Actions],
+    remaining: Mapping[str, Tensor],
+    num_opened_edges: int,
+    size_text: str,
+) -> SummaryTable:
     rows = [
         [key, f"{len(indices):,}", action, preview_indices(indices)]
         for key, actions in actions_by_key.items()
         for action, indices in actions.items()
     ]
-    what = f"{counted(len(actions_by_key), 'kind')} of defect"
-    return Table(
-        _title(what, size, any_fixed=bool(actions_by_key), any_left=bool(remaining)),
+    fixed_text = f"{counted(len(actions_by_key), 'kind')} of defect"
+    return SummaryTable(
+        _title(fixed_text, size_text, any_fixed=bool(actions_by_key), any_left=bool(remaining)),
         ["Defect", "Count", "Change", "Indices before"],
         rows,
-        footer="\n".join(describe_remaining(remaining, opened)),
+        footer="\n".join(describe_remaining(remaining, num_opened_edges)),
     )
 
 
 def _batch_table(
     actions: Sequence[Mapping[str, Actions]],
     remaining: Sequence[Mapping[str, Tensor]],
-    opened: int,
-    size: str,
-) -> Table:
+    num_opened_edges: int,
+    size_text: str,
+) -> SummaryTable:
     items = [item for item in range(len(actions)) if actions[item] or remaining[item]]
     rows = [
-        [str(item), describe_actions(actions[item]), describe_counts(_counts(remaining[item]))]
+        [str(item), describe_actions(actions[item]), describe_counts(_count_by_key(remaining[item]))]
         for item in items[:_MAX_SHOWN_ITEMS]
     ]
     footer = []
     if num_hidden := len(items) - len(rows):
         footer.append(f"Not shown: {counted(num_hidden, 'more item')}. See .actions and .remaining.")
     totals = {key: sum(len(defects[key]) for defects in remaining if key in defects) for key in FIXES}
-    footer += _remaining_lines({key: total for key, total in totals.items() if total}, opened)
-    what = f"{sum(map(bool, actions)):,} of {counted(len(actions), 'item')}"
-    title = _title(what, size, any_fixed=any(actions), any_left=any(remaining))
-    return Table(title, ["Item", "Done", "Left"], rows, footer="\n".join(footer))
+    footer += _remaining_lines({key: total for key, total in totals.items() if total}, num_opened_edges)
+    fixed_text = f"{sum(map(bool, actions)):,} of {counted(len(actions), 'item')}"
+    title = _title(fixed_text, size_text, any_fixed=any(actions), any_left=any(remaining))
+    return SummaryTable(title, ["Item", "Done", "Left"], rows, footer="\n".join(footer))
 
 
-def _title(what: str, size: str, *, any_fixed: bool, any_left: bool) -> str:
+def _title(fixed_text: str, size_text: str, *, any_fixed: bool, any_left: bool) -> str:
     if any_fixed and any_left:
-        return f"Partly repaired {what} (now {size})"
+        return f"Partly repaired {fixed_text} (now {size_text})"
     if any_fixed:
-        return f"Repaired {what} (now {size})"
+        return f"Repaired {fixed_text} (now {size_text})"
     if any_left:
-        return f"Nothing could be repaired safely ({size})"
-    return f"Nothing to repair ({size})"
+        return f"Nothing could be repaired safely ({size_text})"
+    return f"Nothing to repair ({size_text})"
 
 
 def _flatten(repaired: Repaired) -> tuple[list[Any], int]:

@@ -25,7 +25,7 @@ from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
 from workbench.diagnostics.repair.remeshing import is_droppable, remesh
 
 # Only needles are collapsed: thin faces whose shortest edge is at most this many times their height.
-_MAX_NEEDLE_EDGE = 4.0
+_MAX_NEEDLE_EDGE_RATIO = 4.0
 # The cosine of the largest angle by which an edit may rotate a face's normal.
 _MIN_NORMAL_COSINE = 0.8
 # A sliver may be the rim of a plate or the side of a pin. So an edit may change the area of its faces only by
@@ -42,7 +42,7 @@ def remove_degenerate_faces(mesh: EditableMesh, faces: Tensor) -> Actions:
         dropped = mesh.face_ids[droppable]
         mesh.drop_faces(droppable)
         edited = _remesh_thin_faces(mesh, DEGENERATE)
-    actions = _without_unfixed(edited, mesh.face_ids[mesh.geometry.degenerate_faces])
+    actions = _exclude_faces(edited, mesh.face_ids[mesh.finder.degenerate_faces])
     return actions | {"dropped": torch.cat([dropped, actions["dropped"]])}
 
 
@@ -50,7 +50,7 @@ def remove_slivers(mesh: EditableMesh, _faces: Tensor) -> Actions:
     """Remesh around the slivers, which `remesh` finds again in each of its rounds."""
     with mesh.drop_newly_unreferenced():
         edited = _remesh_thin_faces(mesh, SLIVER)
-    return _without_unfixed(edited, mesh.face_ids[mesh.geometry.sliver_faces])
+    return _exclude_faces(edited, mesh.face_ids[mesh.finder.sliver_faces])
 
 
 def _remesh_thin_faces(mesh: EditableMesh, bad_class: int) -> Actions:
@@ -61,15 +61,15 @@ def _remesh_thin_faces(mesh: EditableMesh, bad_class: int) -> Actions:
     return {name: face_ids[was_bad & (last_edit_kinds == kind)] for kind, name in enumerate(ACTION_NAMES)}
 
 
-def _without_unfixed(actions: Actions, still_thin: Tensor) -> Actions:
-    """The actions without the faces (n,) that are still thin after their edit."""
-    return {name: face_ids[~torch.isin(face_ids, still_thin)] for name, face_ids in actions.items()}
+def _exclude_faces(actions: Actions, excluded: Tensor) -> Actions:
+    """The actions without some faces (n,), such as those that are still thin after their edit."""
+    return {name: face_ids[~torch.isin(face_ids, excluded)] for name, face_ids in actions.items()}
 
 
 def _reaches_far_vertex(mesh: EditableMesh) -> Tensor:
     """Mask (F,) of the faces that join a far vertex to the rest. They are thin only because they are long."""
     face_ids = mesh.connectivity.proper_face_ids
-    is_far = indices_to_mask(mesh.geometry.far_vertices, mesh.num_verts)[mesh.faces[face_ids]]
+    is_far = indices_to_mask(mesh.finder.far_vertices, mesh.num_verts)[mesh.faces[face_ids]]
     return indices_to_mask(face_ids[is_far.any(1) & ~is_far.all(1)], len(mesh.faces))
 
 
@@ -154,7 +154,7 @@ class _EditPlanner:
         self._mesh = mesh
         self._bad_class = bad_class
         self._is_editable = ~_reaches_far_vertex(mesh) & ~mesh.connectivity.is_invalid_face
-        self._is_editable[mesh.geometry.nonfinite_faces] = False
+        self._is_editable[mesh.finder.nonfinite_faces] = False
         self._volume_per_area = _volume_per_area(mesh, self._is_editable) if bad_class == SLIVER else None
 
     def is_bad(self, faces: Tensor) -> Tensor:
@@ -167,7 +167,9 @@ class _EditPlanner:
         measures = _FaceMeasures(submesh.triangles)
         shortest = 3 * bad_faces + measures.edge_lengths.argmin(1)[bad_faces]
         longest = 3 * bad_faces + measures.edge_lengths.argmax(1)[bad_faces]
-        max_needle_edge = _MAX_NEEDLE_EDGE * measures.heights[bad_faces] + measures.tolerances[bad_faces]
+        max_needle_edge = (
+            _MAX_NEEDLE_EDGE_RATIO * measures.heights[bad_faces] + measures.tolerances[bad_faces]
+        )
         needle_halfedges = shortest[measures.edge_lengths.flatten()[shortest] <= max_needle_edge]
 
         chosen = [self._safe_ear_removals(submesh, measures, longest)]
@@ -254,7 +256,7 @@ def _volume_per_area(mesh: EditableMesh, face_mask: Tensor) -> Tensor:
     def sum_over_part(values: Tensor) -> Tensor:
         return values.new_zeros(num_verts, *values.shape[1:]).index_add_(0, face_parts, values)[face_parts]
 
-    triangles = mesh.geometry.verts[mesh.faces[face_ids]].double()
+    triangles = mesh.verts[mesh.faces[face_ids]].double()
     vector_areas = area_normals(triangles) / 2
     areas, centroids = vector_areas.norm(dim=1), triangles.mean(1)
     part_area = sum_over_part(areas)

@@ -12,7 +12,7 @@ from torch.autograd.graph import Node
 from workbench.diagnostics.tracing.roles import Role, role_of
 from workbench.torch_internals import next_node_number, node_number
 
-_MAX_LINES = 3
+_MAX_SOURCE_LINES = 3
 _MAX_NODE_RANGES = 400_000
 
 
@@ -39,14 +39,14 @@ class CallSite(NamedTuple):
         lines: The user's innermost lines. If the call is made in a third-party library, its line comes first.
         is_in_workbench: Whether the call came through this package, which handles the NaN that it is given.
         is_exempt: Whether a NaN made here is no error, since the code inspects bad data or tracing is off.
-        is_in_scaler: Whether the call came through a gradient scaler.
+        is_in_grad_scaler: Whether the call came through a gradient scaler.
         public_function: The operator of this package that the user called, such as "knn", if any.
     """
 
     lines: tuple[SourceLine, ...]
     is_in_workbench: bool
     is_exempt: bool
-    is_in_scaler: bool
+    is_in_grad_scaler: bool
     public_function: str | None
 
     @staticmethod
@@ -55,9 +55,9 @@ class CallSite(NamedTuple):
         lines: list[SourceLine] = []
         workbench_roles: list[Role] = []  # Those of our frames that are inside the user's innermost one.
         public_function = None
-        has_seen_user = is_in_scaler = False
+        has_seen_user = is_in_grad_scaler = False
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and len(lines) < _MAX_LINES:
+        while frame is not None and len(lines) < _MAX_SOURCE_LINES:
             code = frame.f_code
             role = role_of(code.co_filename)
             if role is Role.LIBRARY and has_seen_user:
@@ -66,7 +66,7 @@ class CallSite(NamedTuple):
                 lines.append(SourceLine(code.co_filename, frame.f_lineno, code.co_name))
                 has_seen_user = role is Role.USER
             elif not has_seen_user:
-                is_in_scaler |= role is Role.GRAD_SCALER
+                is_in_grad_scaler |= role is Role.GRAD_SCALER
                 if role is Role.OPERATOR:
                     public_function = code.co_qualname
                 if role is Role.OPERATOR or role is Role.INSPECTOR:
@@ -74,9 +74,9 @@ class CallSite(NamedTuple):
             frame = frame.f_back
         # The innermost role decides, so an operator is still checked when a diagnostic calls it.
         is_exempt = is_exempt or workbench_roles[:1] == [Role.INSPECTOR]
-        return CallSite(tuple(lines), bool(workbench_roles), is_exempt, is_in_scaler, public_function)
+        return CallSite(tuple(lines), bool(workbench_roles), is_exempt, is_in_grad_scaler, public_function)
 
-    def main_line(self) -> SourceLine | None:
+    def primary_line(self) -> SourceLine | None:
         """The line to look at first: the user's innermost one, or else the library's."""
         for line in self.lines:
             if role_of(line.filename) is Role.USER:
@@ -109,8 +109,8 @@ class NodeCallSites:
 
     def get(self, node: Node) -> CallSite | None:
         """The node's call site, or None if it is older than the records."""
-        position = bisect_right(self._bounds, node_number(node)) - 1
-        return self._sites[position] if 0 <= position < len(self._sites) else None
+        index = bisect_right(self._bounds, node_number(node)) - 1
+        return self._sites[index] if 0 <= index < len(self._sites) else None
 
 
 def _display_name(filename: str) -> str:

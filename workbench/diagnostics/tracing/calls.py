@@ -63,7 +63,7 @@ class Output(NamedTuple):
     list_index: int
 
 
-class Operator:
+class TorchOperator:
     """One overload, such as `aten.div_.Tensor`, or a higher-order operator, such as `cond`.
 
     Attributes:
@@ -115,10 +115,10 @@ class Operator:
         return self.is_pointwise and all(_broadcasts_to(shape, output_shape) for shape in shapes)
 
 
-class Call:
+class OperatorCall:
     """An operator with its arguments. Create it before the operator runs, to copy what that overwrites."""
 
-    def __init__(self, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, op: TorchOperator, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.op, self.args, self.kwargs = op, args, kwargs
         self._original_values: dict[int, Tensor] = {}  # By the `id` of each argument that is overwritten.
         if op.written_names:
@@ -164,10 +164,10 @@ class Call:
                 operands.append(Operand(argument))
         return operands
 
-    def new_nan_mask(self, position: int, nan_mask: Tensor) -> Tensor:
-        """The part of `nan_mask`, of `outputs()[position]`, that would be NaN even if no operand held one."""
+    def new_nan_mask(self, output_index: int, nan_mask: Tensor) -> Tensor:
+        """The part of one output's `nan_mask` that would be NaN even if no operand held a NaN."""
         outputs = self._outputs_without_input_nan
-        values = float_values(outputs[position].value) if position < len(outputs) else None
+        values = float_values(outputs[output_index].value) if output_index < len(outputs) else None
         if values is None or values.shape != nan_mask.shape:
             return torch.zeros_like(nan_mask)
         return nan_mask & values.isnan()
@@ -182,7 +182,7 @@ class Call:
             return []
         args, kwargs = tree_map_only(Tensor, self._copy_without_nan, (self.args, self.kwargs))
         kwargs.pop("generator", None)
-        rerun, device = Call(self.op, args, kwargs), tensors[0].device
+        rerun, device = OperatorCall(self.op, args, kwargs), tensors[0].device
         with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             try:
                 return rerun.outputs(rerun.run())
@@ -215,9 +215,9 @@ class Call:
 
 
 @cache
-def operator_of(func: Any) -> Operator:
+def operator_of(func: Any) -> TorchOperator:
     """The cached description of one of torch's operator objects."""
-    return Operator(func)
+    return TorchOperator(func)
 
 
 def float_values(value: Any) -> Tensor | None:
@@ -227,9 +227,9 @@ def float_values(value: Any) -> Tensor | None:
             value = stored_values(value)
         elif value.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
             value = value.values()
-    if (
-        not is_plain_tensor(value) or is_zero_tensor(value) or value.itemsize == 1
-    ):  # float8 has no arithmetic.
+    if not is_plain_tensor(value) or is_zero_tensor(value):
+        return None
+    if value.itemsize == 1:  # float8 has no arithmetic.
         return None
     return value if value.is_floating_point() or value.is_complex() else None
 

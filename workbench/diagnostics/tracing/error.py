@@ -89,14 +89,19 @@ class NaNOriginError(FloatingPointError):
 
 
 def make_error(
-    origin: Origin, nan_mask: Tensor, inputs: Sequence[Any], *, has_infinity: bool, infinity: Origin | None
+    origin: Origin,
+    nan_mask: Tensor,
+    inputs: Sequence[Any],
+    *,
+    has_infinity: bool,
+    infinity_origin: Origin | None,
 ) -> NaNOriginError:
     """The error for the NaN that an operator made out of `inputs`.
 
     Args:
         nan_mask: The elements of its output that it made NaN.
         has_infinity: Whether an infinite input led to the NaN.
-        infinity: The origin of that infinity, if it was traced.
+        infinity_origin: The origin of that infinity, if it was traced.
     """
     indices = nan_mask.nonzero()
     phase = "forward" if origin.node is None else "backward"
@@ -106,9 +111,10 @@ def make_error(
         lines.append(f"NaN at {len(indices):,} of its {tuple(nan_mask.shape)} elements: {first_indices}")
     lines.append(f"It computed {origin.expression}.")
     if has_infinity:
-        lines += _infinity_source_lines(infinity, already_shown=origin.forward_site)
+        lines += _infinity_source_lines(infinity_origin, already_shown=origin.forward_site)
     # The infinity is the earlier cause, so advice about it comes first.
-    if hint := (infinity and _hint(infinity)) or _hint(origin) or _too_few_values_hint(origin.op, inputs):
+    infinity_hint = None if infinity_origin is None else _hint(infinity_origin)
+    if hint := infinity_hint or _hint(origin) or _too_few_values_hint(origin.op, inputs):
         lines.append(hint)
 
     error = NaNOriginError("\n".join(lines))
@@ -116,7 +122,7 @@ def make_error(
     error.phase = phase
     error.inputs = tuple(inputs)
     error.indices = indices
-    if line := origin.site.main_line():
+    if line := origin.site.primary_line():
         error.filename, error.lineno = line.filename, line.lineno
     return error
 
@@ -135,13 +141,18 @@ def untraced_nan_warning(origin: Origin) -> str:
     return "\n".join([first_line, *_stack_lines(origin), UNTRACED_NAN_HINT])
 
 
-def _infinity_source_lines(infinity: Origin | None, already_shown: CallSite | None = None) -> list[str]:
-    if infinity is None:
+def _infinity_source_lines(
+    infinity_origin: Origin | None, already_shown: CallSite | None = None
+) -> list[str]:
+    if infinity_origin is None:
         return ["The infinity was there before tracing began."]
-    source = _neighbor_search_name(infinity) or f"{infinity.name}, which computed {infinity.expression}"
+    source = (
+        _neighbor_search_name(infinity_origin)
+        or f"{infinity_origin.name}, which computed {infinity_origin.expression}"
+    )
     lines = [f"The infinity came from {source}."]
-    if infinity.forward_site != already_shown:
-        lines += _stack_lines(infinity, with_callers=False)
+    if infinity_origin.forward_site != already_shown:
+        lines += _stack_lines(infinity_origin, with_callers=False)
     return lines
 
 
@@ -171,10 +182,10 @@ def _too_few_values_hint(op: str, inputs: Sequence[Any]) -> str | None:
 
 def _stack_lines(origin: Origin, *, with_callers: bool = True) -> list[str]:
     """The user's line with its source and, if asked for, the library line inside it and its callers."""
-    main_line = origin.site.main_line()
+    primary_line = origin.site.primary_line()
     lines: list[str] = []
     for line in origin.site.lines:
-        if line == main_line and len(lines) < 2:  # A recursive function has the same line more than once.
+        if line == primary_line and len(lines) < 2:  # A recursive function has the same line more than once.
             lines += [f"  {line.location()}", f"    {line.source()}"]
         elif with_callers:
             lines.append(f"  {'called from' if lines else 'inside'} {line.location()}")

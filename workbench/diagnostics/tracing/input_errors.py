@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from workbench.diagnostics.tracing.calls import Call, float_values, is_plain_tensor
+from workbench.diagnostics.tracing.calls import OperatorCall, float_values, is_plain_tensor
 from workbench.diagnostics.tracing.error import UNTRACED_NAN_HINT, describe_infinity
 from workbench.diagnostics.tracing.origin import Origin
 from workbench.errors import GeometryError
@@ -30,7 +30,7 @@ class InputErrorExplainer:
     def __init__(self) -> None:
         self._mask_sources: WeakKeyDictionary[UntypedStorage, Tensor] = WeakKeyDictionary()
 
-    def record_call(self, call: Call, result: Any) -> None:
+    def record_call(self, call: OperatorCall, result: Any) -> None:
         """Remember the source of `result`, if it is a mask that derives from non-finite values."""
         if not is_plain_tensor(result) or result.dtype != torch.bool:
             return
@@ -54,7 +54,7 @@ class InputErrorExplainer:
         origin = infinities.get(values.untyped_storage())
         if values.shape[: mask.ndim] == mask.shape:
             values = values[mask]  # Padding may hold anything.
-        first_line, *advice = _ADVICE_TO_TRACE.sub(_drop_advice, str(error)).split("\n")
+        first_line, *advice = _ADVICE_TO_TRACE.sub(_letter_after_advice, str(error)).split("\n")
         lines = [first_line]
         if values.isinf().any():
             lines += ["They hold an infinity.", *describe_infinity(origin)]
@@ -68,6 +68,6 @@ class InputErrorExplainer:
         return self._mask_sources.get(mask.untyped_storage())
 
 
-def _drop_advice(match: re.Match[str]) -> str:
+def _letter_after_advice(match: re.Match[str]) -> str:
     """The letter after the advice, as a capital if it now starts the sentence."""
     return match["next_letter"].upper() if match["verb"] == "Find" else match["next_letter"]

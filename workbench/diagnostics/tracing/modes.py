@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.diagnostics.tracing.calls import operator_of
-from workbench.diagnostics.tracing.tracer import Tracer
+from workbench.diagnostics.tracing.tracer import NaNTracer
 from workbench.dispatch.modes import is_tracing
 from workbench.torch_internals import (
     DisableTorchFunction,
@@ -48,14 +48,14 @@ def trace_nan(enabled: bool = True, backward: bool = True) -> _GeneratorContextM
 
 @contextmanager
 def _tracing_block(enabled: bool, backward: bool) -> Iterator[None]:
-    tracer: Tracer | None = getattr(_thread_state, "tracer", None)
+    tracer: NaNTracer | None = getattr(_thread_state, "tracer", None)
     if tracer is None and not enabled:
         yield
         return
     with ExitStack() as stack:
         if tracer is None:
             check_can_trace_nan()
-            tracer = _thread_state.tracer = Tracer()
+            tracer = _thread_state.tracer = NaNTracer()
             stack.callback(delattr, _thread_state, "tracer")
             # A compiled graph runs no operators that could be watched, and has no lines.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -73,7 +73,7 @@ def _tracing_block(enabled: bool, backward: bool) -> Iterator[None]:
 class _FunctionMode(TorchFunctionMode):
     """Sees each torch function that the user calls, but not those that it calls in turn."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: NaNTracer) -> None:
         super().__init__()
         self._tracer = tracer
 
@@ -96,7 +96,7 @@ class _DispatchMode(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: NaNTracer) -> None:
         super().__init__()
         self._tracer = tracer
 
@@ -107,6 +107,6 @@ class _DispatchMode(TorchDispatchMode):
             return NotImplemented  # The subclass unwraps itself, and its plain tensors come back here.
         with DisableTorchFunction():
             is_operator = isinstance(func, OpOverload | HigherOrderOperator)
-            if not is_operator or is_tracing():
+            if not is_operator or is_tracing():  # A graph that is being captured has no values to check.
                 return func(*args, **kwargs)
             return self._tracer.run(operator_of(func), args, kwargs)

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from workbench.checks import counted
 from workbench.diagnostics.tracing.call_sites import CallSite
-from workbench.diagnostics.tracing.calls import Operand, Operator
+from workbench.diagnostics.tracing.calls import Operand, TorchOperator
 
-_MAX_OPERANDS_SHOWN = 4
+_MAX_SHOWN_OPERANDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Where a NaN or an infinity was made. It holds no tensors, so it can be kept as long as that lives.
+    """Where a NaN or an infinity was made. It holds no tensors, so keeping it costs little memory.
 
     Attributes:
         op: The operator's name.
@@ -56,12 +56,12 @@ class CallSummary(NamedTuple):
     scalars: list[complex] | None
 
 
-def summarize_call(op: Operator, operands: list[Operand], mask: Tensor) -> CallSummary:
+def summarize_call(op: TorchOperator, operands: list[Operand], mask: Tensor) -> CallSummary:
     """Summarize a call at the first element of its output where `mask` is true."""
     values = [operand.value for operand in operands]
     if not op.is_elementwise_for(operands, mask.shape):
-        texts = [_describe_operand(value) for value in values[:_MAX_OPERANDS_SHOWN]]
-        if len(values) > _MAX_OPERANDS_SHOWN:
+        texts = [_describe_operand(value) for value in values[:_MAX_SHOWN_OPERANDS]]
+        if len(values) > _MAX_SHOWN_OPERANDS:
             texts.append("...")
         return CallSummary(f"{op.name}({'; '.join(texts)})", None)
     index = _first_true_index(mask)

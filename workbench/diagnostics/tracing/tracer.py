@@ -19,7 +19,7 @@ from torch import Tensor, UntypedStorage
 from torch.autograd.graph import Node
 
 from workbench.diagnostics.tracing.call_sites import CallSite, NodeCallSites
-from workbench.diagnostics.tracing.calls import Call, Operand, Operator, float_values
+from workbench.diagnostics.tracing.calls import Operand, OperatorCall, TorchOperator, float_values
 from workbench.diagnostics.tracing.error import NaNOriginError, make_error, untraced_nan_warning
 from workbench.diagnostics.tracing.input_errors import RAISING_OP, InputErrorExplainer
 from workbench.diagnostics.tracing.origin import Origin, summarize_call
@@ -27,18 +27,18 @@ from workbench.errors import GeometryError
 from workbench.torch_internals import all_modes_disabled, current_autograd_node
 
 
-class _NonFiniteOutput(NamedTuple):
+class _NonfiniteOutput(NamedTuple):
     """An output of an operator call that holds NaN or infinity.
 
     Attributes:
         node: The autograd node that made the call, or None in the forward pass.
-        position: Which of the call's outputs it is.
+        output_index: Which of the call's outputs it is.
         operands: What it was computed from.
     """
 
-    call: Call
+    call: OperatorCall
     node: Node | None
-    position: int
+    output_index: int
     values: Tensor
     operands: list[Operand]
 
@@ -71,7 +71,7 @@ class _PendingNaN:
         )
 
 
-class Tracer:
+class NaNTracer:
     """The state of one `trace_nan` block. Nested blocks only switch `is_enabled` and `checks_backward`."""
 
     def __init__(self) -> None:
@@ -82,17 +82,17 @@ class Tracer:
         self._infinity_origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
         self._harmless_storages: WeakSet[UntypedStorage] = WeakSet()  # Memory whose NaN is not reported.
         self._input_errors = InputErrorExplainer()
-        self._has_seen_scaler = False
+        self._has_seen_grad_scaler = False
         self._has_warned = False
 
     def record_new_nodes(self) -> None:
         """Attribute the autograd nodes that are new since the previous call to the line that is running."""
         if self._node_sites.has_new_nodes():
             site = CallSite.current(is_exempt=not self.is_enabled)
-            self._has_seen_scaler |= site.is_in_scaler
+            self._has_seen_grad_scaler |= site.is_in_grad_scaler
             self._node_sites.assign_new_nodes(site)
 
-    def run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run(self, op: TorchOperator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Call an operator, and check what it wrote."""
         node = current_autograd_node()
         if node is not None:
@@ -100,7 +100,7 @@ class Tracer:
             self.report_pending(node)
         if not op.writes_values or (node is not None and not self.checks_backward):
             return op.func(*args, **kwargs)
-        call = Call(op, args, kwargs)
+        call = OperatorCall(op, args, kwargs)
         try:
             result = call.run()
         except GeometryError as error:
@@ -108,12 +108,12 @@ class Tracer:
                 self._input_errors.explain(error, args[0], self._infinity_origins)
             raise
         self._input_errors.record_call(call, result)
-        for position, output in enumerate(call.outputs(result)):
+        for output_index, output in enumerate(call.outputs(result)):
             values = float_values(output.value)
             # A sum is the quickest pass that every NaN and infinity shows up in.
             if values is None or cmath.isfinite(values.sum().item()):
                 continue
-            nonfinite = _NonFiniteOutput(call, node, position, values, call.operands(output))
+            nonfinite = _NonfiniteOutput(call, node, output_index, values, call.operands(output))
             # NaN comes first. It needs the origins of the operands' infinities, which an in-place operator's
             # own infinities would replace.
             if (mask := values.isnan()).any():
@@ -128,12 +128,12 @@ class Tracer:
         if not self._pending:
             return
         thread = threading.get_ident()  # Each accelerator runs its nodes on a thread of its own.
-        due = list(self._pending)
+        to_check = list(self._pending)
         if running_node is not None:
-            due = [nan for nan in due if nan.thread == thread and nan.node is not running_node]
-        self._pending = [nan for nan in self._pending if not any(nan is other for other in due)]
+            to_check = [nan for nan in to_check if nan.thread == thread and nan.node is not running_node]
+        self._pending = [nan for nan in self._pending if not any(nan is other for other in to_check)]
         with all_modes_disabled():
-            present = [nan for nan in due if nan.is_still_present()]
+            present = [nan for nan in to_check if nan.is_still_present()]
             for nan in present:
                 self._harmless_storages.update(nan.views)  # The user may catch the error and go on.
             error = next((nan.make_error() for nan in present if nan.make_error is not None), None)
@@ -142,19 +142,20 @@ class Tracer:
         if present and not self._has_warned:
             self._has_warned = True
             origin = present[0].origin
-            filename, lineno, _ = origin.site.main_line() or ("<unknown>", 0, "")
+            filename, lineno, _ = origin.site.primary_line() or ("<unknown>", 0, "")
             warnings.warn_explicit(untraced_nan_warning(origin), RuntimeWarning, filename, lineno)
 
     def clear_pending(self) -> None:
         self._pending = []
 
-    def _track_nan(self, output: _NonFiniteOutput, nan_mask: Tensor) -> None:
+    def _track_nan(self, output: _NonfiniteOutput, nan_mask: Tensor) -> None:
         """Decide whether an output's NaN is new, inherited or harmless, and record that."""
         op = output.call.op
-        # A NaN constant is only a marker where a forward pass fills a tensor with it. In any other call it
-        # does not count as inherited, so the NaN starts there.
-        allows_markers = op.only_copies and output.node is None
-        sources = [x for x in output.operands if (allows_markers or x.storage is not None) and x.has_nan()]
+        # A NaN constant that a forward pass copies into a tensor is a deliberate marker, and so counts as a
+        # source. A call that uses such a constant in any other way is itself blamed for the NaN.
+        counts_nan_constants = op.only_copies and output.node is None
+        candidates = [x for x in output.operands if counts_nan_constants or x.storage is not None]
+        sources = [operand for operand in candidates if operand.has_nan()]
         storages = [source.storage for source in sources if source.storage is not None]
         inherited = [nan for nan in self._pending if any(storage in nan.views for storage in storages)]
         for nan in inherited:
@@ -179,7 +180,7 @@ class Tracer:
             self._harmless_storages.add(output.values.untyped_storage())
 
     def _new_nan_mask(
-        self, output: _NonFiniteOutput, nan_mask: Tensor, sources: list[Operand], *, has_harmless_source: bool
+        self, output: _NonfiniteOutput, nan_mask: Tensor, sources: list[Operand], *, has_harmless_source: bool
     ) -> Tensor:
         """The part of `nan_mask` that the NaN in the operands `sources` does not account for."""
         if output.call.op.is_elementwise_for(output.operands, nan_mask.shape):
@@ -188,24 +189,28 @@ class Tracer:
             return nan_mask
         if not sources:
             return nan_mask
-        if (has_harmless_source and self._has_seen_scaler) or self._is_nan_expected(output):
+        if (has_harmless_source and self._has_seen_grad_scaler) or self._is_nan_expected(output):
             return torch.zeros_like(nan_mask)
-        return output.call.new_nan_mask(output.position, nan_mask)  # Only a second run can tell.
+        return output.call.new_nan_mask(output.output_index, nan_mask)  # Only a second run can tell.
 
-    def _pending_error(self, output: _NonFiniteOutput, new_mask: Tensor) -> _PendingNaN | None:
+    def _pending_error(self, output: _NonfiniteOutput, new_mask: Tensor) -> _PendingNaN | None:
         """The record of a NaN that this call made, or None if that is harmless."""
         expression, scalars = summarize_call(output.call.op, output.operands, new_mask)
         origin = self._origin(output, expression)
-        has_infinity, infinity = self._find_infinity(output.operands, scalars)
+        has_infinity, infinity_origin = self._find_infinity(output.operands, scalars)
         # A scaled gradient may overflow inside a matrix product, and come out as inf - inf.
         is_scaler_overflow = self._is_scaled_backward(output) and scalars is None and not has_infinity
-        if origin.is_harmless or is_scaler_overflow or (infinity is not None and infinity.is_harmless):
+        follows_harmless_infinity = infinity_origin is not None and infinity_origin.is_harmless
+        if origin.is_harmless or is_scaler_overflow or follows_harmless_infinity:
             return None
-        inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x, _ in output.operands]
-        error = partial(make_error, origin, new_mask, inputs, has_infinity=has_infinity, infinity=infinity)
+        values = [operand.value for operand in output.operands]
+        inputs = [value.detach().clone() if isinstance(value, Tensor) else value for value in values]
+        error = partial(
+            make_error, origin, new_mask, inputs, has_infinity=has_infinity, infinity_origin=infinity_origin
+        )
         return _PendingNaN(origin, output.node, error)
 
-    def _track_infinity(self, output: _NonFiniteOutput, inf_mask: Tensor) -> None:
+    def _track_infinity(self, output: _NonfiniteOutput, inf_mask: Tensor) -> None:
         """Record where an output's infinity comes from: from an operand, or else from this call."""
         is_inherited, origin = self._find_infinity(output.operands, None)
         if not is_inherited:
@@ -236,15 +241,15 @@ class Tracer:
         traced = [origin for origin in origins if origin is not None]
         return bool(origins), min(traced, key=lambda origin: origin.is_harmless, default=None)
 
-    def _is_scaled_backward(self, output: _NonFiniteOutput) -> bool:
-        return self._has_seen_scaler and output.node is not None
+    def _is_scaled_backward(self, output: _NonfiniteOutput) -> bool:
+        return self._has_seen_grad_scaler and output.node is not None
 
-    def _is_nan_expected(self, output: _NonFiniteOutput) -> bool:
+    def _is_nan_expected(self, output: _NonfiniteOutput) -> bool:
         """Whether the running code is exempt, or is this package's, which handles the NaN that it gets."""
         origin = self._origin(output)
         return origin.is_harmless or origin.site.is_in_workbench
 
-    def _origin(self, output: _NonFiniteOutput, expression: str = "") -> Origin:
+    def _origin(self, output: _NonfiniteOutput, expression: str = "") -> Origin:
         node = output.node
         running_site = CallSite.current(is_exempt=not self.is_enabled)
         # A leaf's node has no forward call. What runs in it is a hook, or the accumulation into `.grad`.

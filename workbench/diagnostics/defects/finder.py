@@ -1,4 +1,4 @@
-"""Defects that depend on vertex positions."""
+"""Finding the defects that depend on vertex positions."""
 
 from functools import cached_property
 
@@ -12,16 +12,17 @@ from workbench.diagnostics.defects.triangles import FACES_PER_CHUNK, is_thin
 from workbench.diagnostics.outliers import is_far_point, is_far_point_packed
 
 
-class Geometry:
-    """Vertex positions on a `Connectivity`, and their defects, each computed lazily and once.
+class DefectFinder:
+    """The defects of vertex positions on a `Connectivity`, each computed lazily and once.
 
     All indices that it returns are sorted.
 
     Attributes:
         verts: (V, 3) detached, in float32 or float64.
+        connectivity: The faces, and the defects that depend only on them.
         has_nonfinite_data: Mask (V,) of the vertices with NaN or infinity in their data or their faces' data.
-        vertex_batch: (V,) the batch item of each vertex, if several meshes are packed together.
-        item_has_faces: Mask (V,) of the vertices whose item is a mesh and not a point cloud, if it is packed.
+        vertex_item_ids: (V,) the batch item of each vertex, if several meshes are packed together.
+        is_mesh_vertex: Mask (V,) of the vertices whose item is a mesh and not a point cloud, if it is packed.
     """
 
     def __init__(
@@ -29,15 +30,15 @@ class Geometry:
         verts: Tensor,
         connectivity: Connectivity,
         has_nonfinite_data: Tensor,
-        vertex_batch: Tensor | None = None,
-        item_has_faces: Tensor | None = None,
+        vertex_item_ids: Tensor | None = None,
+        is_mesh_vertex: Tensor | None = None,
     ) -> None:
         # Half precision is judged in float32, because that is what the operators compute in.
         self.verts = verts.detach() if verts.dtype == torch.float64 else verts.detach().float()
         self.connectivity = connectivity
         self.has_nonfinite_data = has_nonfinite_data
-        self.vertex_batch = vertex_batch
-        self.item_has_faces = item_has_faces
+        self.vertex_item_ids = vertex_item_ids
+        self.is_mesh_vertex = is_mesh_vertex
 
     @cached_property
     def is_nonfinite_vertex(self) -> Tensor:
@@ -56,16 +57,16 @@ class Geometry:
     def far_vertices(self) -> Tensor:
         """The indices of the vertices that are extreme outliers, as `outliers.is_far_point` defines them."""
         vertex_ids, points = self._finite_vertices
-        if self.vertex_batch is None:
+        if self.vertex_item_ids is None:
             return vertex_ids[is_far_point(points)]
-        return vertex_ids[is_far_point_packed(points, self.vertex_batch[vertex_ids])]
+        return vertex_ids[is_far_point_packed(points, self.vertex_item_ids[vertex_ids])]
 
     @cached_property
     def unreferenced_vertices(self) -> Tensor:
         """The indices of the vertices that no face uses. A point cloud has none, even among meshes."""
         is_unreferenced = self.connectivity.is_unreferenced_vertex
-        if self.item_has_faces is not None:
-            is_unreferenced = is_unreferenced & self.item_has_faces
+        if self.is_mesh_vertex is not None:
+            is_unreferenced = is_unreferenced & self.is_mesh_vertex
         return mask_to_indices(is_unreferenced)
 
     @property
@@ -83,8 +84,8 @@ class Geometry:
         vertex_ids, points = self._finite_vertices
         integer_dtype = torch.int64 if points.dtype == torch.float64 else torch.int32
         keys = (points + 0.0).view(integer_dtype)  # The sum turns -0.0 into 0.0.
-        if self.vertex_batch is not None:
-            keys = torch.cat([keys, self.vertex_batch[vertex_ids, None].to(integer_dtype)], 1)
+        if self.vertex_item_ids is not None:
+            keys = torch.cat([keys, self.vertex_item_ids[vertex_ids, None].to(integer_dtype)], 1)
 
         # One sort by a hash leaves few candidates for the lexicographic sort that compares them exactly.
         hashes = torch.zeros_like(vertex_ids)
