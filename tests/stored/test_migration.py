@@ -1,6 +1,7 @@
 """The pickles of release 0.1.0 open whole, in every way of loading them."""
 
 import copy
+import copyreg
 import io
 import math
 import pickle
@@ -95,7 +96,11 @@ def test_a_removed_module_offers_only_the_stored_classes():
     assert not hasattr(import_module("workbench.diagnostics.history"), "size_in_bytes")
 
 
-def test_old_objects_can_be_printed_copied_and_stored_again(old, folder):
+def test_old_objects_can_be_printed_copied_and_stored_again(old, folder, monkeypatch):
+    # Importing dask, as an earlier test may have, makes tblib take over the pickling of every exception.
+    for thing in old.values():
+        if isinstance(thing, Exception):
+            monkeypatch.delitem(copyreg.dispatch_table, type(thing), raising=False)
     assert all(repr(thing) for thing in old.values())
     file = io.BytesIO()
     torch.save(copy.deepcopy(old), file)
