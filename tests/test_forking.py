@@ -83,7 +83,7 @@ def test_a_fork_during_a_self_check():
     status = device_status.DeviceStatus(torch.device("cpu"))
 
     def check(passes):
-        status.self_check("module", "kernel", device_status.Variant(torch.float32), passes)
+        status.run_self_check("module", "kernel", device_status.Variant(torch.float32), passes)
         assert status.self_check_failures == {}
 
     assert works_during(check, lambda: check(lambda: True))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-FLATNESS_CAP = 1e-3  # The most that `is_flat` allows for the rounding of positions far from the origin.
+# The most that `is_flat` allows for the rounding of positions far from the origin.
+MAX_FLATNESS_TOLERANCE = 1e-3
 
 
 def nonfinite_points(points: Tensor) -> Tensor:
@@ -18,37 +19,37 @@ def invalid_faces(faces: Tensor, num_verts: int) -> Tensor:
     return ((faces < 0) | (faces >= num_verts)).any(-1)
 
 
-def unit_sides(corners: Tensor) -> Tensor:
+def unit_sides(triangles: Tensor) -> Tensor:
     """The sides (..., 3, 3) of triangles (..., 3, 3), each triangle scaled to a size of about 1.
 
     Side i runs from corner i to corner i + 1. The scale is a constant for autograd, so quantities that do
     not depend on it (angles, normals) keep their true derivatives, and neither underflow nor overflow.
     """
-    sides = corners.roll(-1, -2) - corners
+    sides = triangles.roll(-1, -2) - triangles
     size = sides.detach().abs().flatten(-2).amax(-1)[..., None, None]
     return sides / torch.where(size > 0, size, 1)
 
 
-def degenerate_triangles(corners: Tensor) -> Tensor:
+def degenerate_triangles(triangles: Tensor) -> Tensor:
     """Mask (...) of the finite triangles (..., 3, 3) whose area is zero to within rounding, at any scale."""
-    sides = unit_sides(corners.detach())
-    return is_flat(torch.linalg.cross(sides[..., 0, :], sides[..., 1, :]).square().sum(-1), corners)
+    sides = unit_sides(triangles.detach())
+    return is_flat(torch.linalg.cross(sides[..., 0, :], sides[..., 1, :]).square().sum(-1), triangles)
 
 
-def is_flat(squared_cross: Tensor, corners: Tensor) -> Tensor:
+def is_flat(squared_cross: Tensor, triangles: Tensor) -> Tensor:
     """Whether triangles (..., 3, 3) are degenerate, given the squared cross product of two `unit_sides`.
 
-    Far from the origin, the rounding of the positions is what lifts a collinear corner off its line. That
-    allowance is capped, since a well-shaped face is usable however coarsely it is placed.
+    Far from the origin, rounding can move a collinear corner further off its line, so the tolerance grows
+    with the distance. It is capped, since a well-shaped face is usable however coarsely it is placed.
     """
-    corners, tolerance = corners.detach(), flatness(squared_cross.dtype)
-    size = (corners[..., 1:, :] - corners[..., :1, :]).abs().flatten(-2).amax(-1)
-    offset_ratio = corners[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
-    return squared_cross <= (tolerance * offset_ratio / 2).clamp(tolerance, FLATNESS_CAP).square()
+    triangles, tolerance = triangles.detach(), flatness_tolerance(squared_cross.dtype)
+    size = (triangles[..., 1:, :] - triangles[..., :1, :]).abs().flatten(-2).amax(-1)
+    offset_ratio = triangles[..., 0, :].abs().amax(-1) / torch.where(size > 0, size, 1)
+    return squared_cross <= (tolerance * offset_ratio / 2).clamp(tolerance, MAX_FLATNESS_TOLERANCE).square()
 
 
-def flatness(dtype: torch.dtype) -> float:
-    """The ratio of a triangle's height to its length that may be no more than a collinear face's rounding."""
+def flatness_tolerance(dtype: torch.dtype) -> float:
+    """The ratio of height to length up to which a triangle may be collinear but for rounding error."""
     return 4 * torch.finfo(dtype).eps
 
 
@@ -64,4 +65,5 @@ def counted(count: int, singular: str, plural: str | None = None) -> str:
 
 def preview(indices: Sequence[object], limit: int = 3) -> str:
     """The first few of some indices: "40, 41, 57, ..."."""
-    return ", ".join([*map(str, indices[:limit]), *(["..."] if len(indices) > limit else [])])
+    text = ", ".join(map(str, indices[:limit]))
+    return f"{text}, ..." if len(indices) > limit else text

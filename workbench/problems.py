@@ -10,56 +10,72 @@ from workbench.errors import GeometryError
 
 
 class _Problem(NamedTuple):
-    """Fields: {item} what is at fault, {which} its bad elements, {shown} how to show it, {size} a bound."""
+    """The wording of one kind of error.
+
+    Attributes:
+        text: A template. {item} is the argument or batch item at fault, {elements} counts and lists its bad
+            elements, {expression} is Python code for that item, and {size} is the bound that was broken.
+        singular: The noun for one bad element. Empty where the whole item is at fault.
+    """
 
     text: str
-    singular: str = ""  # Empty where the whole item is at fault, rather than some of its elements.
+    singular: str = ""
     plural: str | None = None
 
 
-_SEE = 'See them with wb.show({shown}), list them with wb.diagnose({shown}), or pass nan_policy="omit".'
-_TRACE = 'See them with wb.show({shown}), find their source with wb.trace_nan(), or pass nan_policy="omit".'
+_DIAGNOSE_ADVICE = (
+    "See them with wb.show({expression}), list them with wb.diagnose({expression}), "
+    'or pass nan_policy="omit".'
+)
+_TRACE_ADVICE = (
+    'See them with wb.show({expression}), find their source with wb.trace_nan(), or pass nan_policy="omit".'
+)
 
+# Exported programs store these keys, as arguments of the operator that raises, so they never change.
 _PROBLEMS = {
     "nonfinite_vertices": _Problem(
-        "{item} has {which}.\n" + _TRACE, "non-finite vertex", "non-finite vertices"
+        "{item} has {elements}.\n" + _TRACE_ADVICE, "non-finite vertex", "non-finite vertices"
     ),
     "invalid_index_faces": _Problem(
-        "{item} has {which}.\n" + _SEE, "face with an index out of range", "faces with an index out of range"
+        "{item} has {elements}.\n" + _DIAGNOSE_ADVICE,
+        "face with an index out of range",
+        "faces with an index out of range",
     ),
     "nonfinite_points": _Problem(
-        "{item} has {which}.\nFind their source with wb.trace_nan(), give lengths if they are padding, or "
+        "{item} has {elements}.\nFind their source with wb.trace_nan(), give lengths if they are padding, or "
         'pass nan_policy="omit".',
         "non-finite point",
     ),
     "nonfinite_rows": _Problem(
-        '{item} has {which} among those asked for.\nPass nan_policy="omit" for zeros there, or "propagate".',
+        "{item} has {elements} among those asked for.\n"
+        'Pass nan_policy="omit" for zeros there, or "propagate".',
         "non-finite row",
     ),
-    "nonfinite_values": _Problem("{item} has {which}.", "non-finite value"),
-    "index": _Problem("{item} has {which} for {size} rows.", "entry out of range", "entries out of range"),
+    "nonfinite_values": _Problem("{item} has {elements}.", "non-finite value"),
+    "index": _Problem("{item} has {elements} for {size} rows.", "entry out of range", "entries out of range"),
     "gathered_index": _Problem(
-        "{item} has {which} for {size} rows.\nCheck that batch_dims counts the dimensions before the rows. "
+        "{item} has {elements} for {size} rows.\n"
+        "Check that batch_dims counts the dimensions before the rows. "
         "For values that are packed as a MeshBatch's verts are, pass packed_as=batch.",
         "entry out of range",
         "entries out of range",
     ),
     "item_index": _Problem(
-        "{item} has {which} for that item's rows.\nIndices into a MeshBatch count within their own item.",
+        "{item} has {elements} for that item's rows.\nIndices into a MeshBatch count within their own item.",
         "entry out of range",
         "entries out of range",
     ),
     "length": _Problem("{item} is not between 0 and {size}, the padded number of points."),
     "start": _Problem("{item} is not the index of one of its cloud's points."),
-    "uniforms": _Problem("{item} has {which}.", "row outside [0, 1)", "rows outside [0, 1)"),
-    "weights": _Problem("{item} has {which}.", "negative or non-finite value"),
+    "uniforms": _Problem("{item} has {elements}.", "row outside [0, 1)", "rows outside [0, 1)"),
+    "weights": _Problem("{item} has {elements}.", "negative or non-finite value"),
     "no_weight": _Problem("{item} sums to zero, so there is no weighted mean."),
     "no_points": _Problem(
         "{item} is empty: it has no point to measure from or to.\nLeave it out of the batch."
     ),
-    "no_faces": _Problem("{item} has no usable face.\nCheck it with wb.diagnose({shown})."),
+    "no_faces": _Problem("{item} has no usable face.\nCheck it with wb.diagnose({expression})."),
     "no_area": _Problem(
-        "{item} has zero area, so there is no surface to sample.\nCheck it with wb.diagnose({shown})."
+        "{item} has zero area, so there is no surface to sample.\nCheck it with wb.diagnose({expression})."
     ),
     "changed": _Problem("{item} has been changed in place since it was indexed.\nBuild a new wb.PointIndex."),
 }
@@ -80,7 +96,7 @@ def geometry_error(
         offsets: (S + 1,) where each item starts, if the elements are packed.
         labels: (..., M) the index by which the caller knows each element, if that is not its position.
         function: The public function that refuses.
-        problem: Which of the known problems it is.
+        problem: A key of `_PROBLEMS`.
         name: The argument at fault.
         size: The bound that was broken, for the problems that state one.
     """
@@ -88,25 +104,29 @@ def geometry_error(
     if labels is not None:
         mask, labels = torch.broadcast_tensors(mask, labels.cpu())
     starts = [0, mask.shape[-1]] if offsets is None else offsets.tolist()
-    totals = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
-    is_bad_item = totals[..., 0] > 0 if offsets is None else totals > 0
+    bad_counts = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
+    is_bad_item = bad_counts[..., 0] > 0 if offsets is None else bad_counts > 0
     positions = [tuple(place) for place in is_bad_item.nonzero().tolist()]
-    first = positions[0]
-    row, segment = (first, 0) if offsets is None else (first[:-1], first[-1])
+    first_item = positions[0]
+    row, segment = (first_item, 0) if offsets is None else (first_item[:-1], first_item[-1])
     indices = mask[row][starts[segment] : starts[segment + 1]].nonzero()[:, 0].tolist()
     if labels is not None:
         indices = labels[row][indices].unique().tolist()
     items = [place[0] if len(place) == 1 else place for place in positions if place]
 
-    kind = _PROBLEMS[problem]
+    wording = _PROBLEMS[problem]
     if items:
-        where = f"{items[0]} of {len(is_bad_item) if is_bad_item.ndim == 1 else tuple(is_bad_item.shape)}"
-        item, shown = f"mesh {where}" if name == "mesh" else f"{name}, item {where},", f"batch{list(first)}"
+        batch_size = len(is_bad_item) if is_bad_item.ndim == 1 else tuple(is_bad_item.shape)
+        where = f"{items[0]} of {batch_size}"
+        item = f"mesh {where}" if name == "mesh" else f"{name}, item {where},"
+        expression = f"batch{list(first_item)}"
     else:
-        item, shown = "the mesh" if name == "mesh" else name, name
-    which = f"{counted(len(indices), kind.singular, kind.plural)} ({preview(indices)})"
-    summary, *advice = kind.text.format(item=item, which=which, shown=shown, size=size).split("\n")
+        item = "the mesh" if name == "mesh" else name
+        expression = name
+    elements = f"{counted(len(indices), wording.singular, wording.plural)} ({preview(indices)})"
+    text = wording.text.format(item=item, elements=elements, expression=expression, size=size)
+    summary, *advice = text.split("\n")
     if len(items) > 1:
         summary += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
     message = "\n".join([f"{function}: {summary}", *advice])
-    return GeometryError(message, items=items, indices=indices if kind.singular else ())
+    return GeometryError(message, items=items, indices=indices if wording.singular else ())

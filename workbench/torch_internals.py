@@ -2,7 +2,8 @@
 
 Any torch release may drop one, so none is needed to import the package or to call an operator. Where a part
 is missing, its function here gives the answer that makes callers take their general path, which is slower but
-always right. Only `trace_nan` has no general path, and it raises an error that names what is missing.
+always right. Two things have no general path. `trace_nan` raises an error that names what is missing, and
+without pytree registration, meshes and results cannot be passed into or out of a transform.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ def _find(module: str, name: str, default: Any = None, *, for_trace_nan: bool = 
         return default
 
 
-# Which transform or tracer is active. If torch cannot tell, any may be.
+# Which transform or tracer is active. Where the part that tells is missing, we assume that one is.
 
 _get_dispatch_mode = _find("torch._C", "_get_dispatch_mode", for_trace_nan=True)
 _PROXY_MODE = _find("torch._C", "_TorchDispatchModeKey.PROXY", for_trace_nan=True)

@@ -96,7 +96,7 @@ def test_stray_points_spoil_no_others_and_find_their_own_neighbors(backend, stra
 def test_tiny_coordinates_in_an_ordinary_cloud_cost_no_second_search(monkeypatch):
     points = torch.rand(200, 3)
     points[:, 2] *= 1e-30
-    monkeypatch.setattr("workbench.dispatch.scaling.scaled", None)
+    monkeypatch.setattr("workbench.dispatch.scaling.saturating_multiply", None)
     assert wb.knn(points, points, 4).idx.tolist() == oracles.nearest(points, points, 4)[1].tolist()
 
 

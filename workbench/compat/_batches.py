@@ -5,9 +5,9 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
-from workbench.dispatch.modes import is_transforming
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import concat
+from workbench.torch_internals import is_transform_active
 
 AnyMeshes = TypeVar("AnyMeshes")
 
@@ -21,7 +21,7 @@ class BatchHolder:
     @property
     def _batch(self) -> MeshBatch:
         """PyTorch3D packs on first use, so programs may ask for gradients after they build a `Meshes`."""
-        given = None if is_transforming() else self._untracked  # A transform's tensors must not be kept.
+        given = None if is_transform_active() else self._untracked  # A transform's tensors must not be kept.
         if isinstance(given, Tensor) and wants_gradient([given]):
             self._hold(self._held.with_verts(given.flatten(0, 1)))
         elif isinstance(given, list) and wants_gradient(given):

@@ -11,7 +11,7 @@ from workbench.dispatch.indexing import scatter_sum
 from workbench.mesh import Mesh, MeshBatch
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
-from workbench.ops.numerics import cross, dot, safe_divisor, unit
+from workbench.ops.numerics import cross, dot, normalize, safe_divisor
 from workbench.ops.surface import Surface, unnormalized_normals, validate_mesh
 
 
@@ -43,7 +43,7 @@ class Triangles(NamedTuple):
 def triangles_of(surface: Surface) -> Triangles:
     corners = surface.triangles()
     sides, scaled = corners.roll(-1, -2) - corners, unnormalized_normals(corners)
-    normals = unit(masked(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
+    normals = normalize(masked(scaled, ~is_flat(dot(scaled, scaled).detach(), corners), 1))
     return Triangles(corners, dot(cross(sides[..., 0, :], sides[..., 1, :]), normals) / 2, normals)
 
 

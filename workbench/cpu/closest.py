@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.checks import flatness
+from workbench.checks import flatness_tolerance
 from workbench.cpu.distances import BLOCK, box_distance
 from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
 from workbench.cpu.shortlist import NO_INDEX, is_closer
@@ -40,7 +40,7 @@ def closest_faces(
     rows = as_array(query).reshape(-1, 3)
     query_forest = partition(rows, np.arange(items + 1) * query.shape[-2], as_flat_mask(None), BLOCK)
     query64, depth = rows.astype(np.float64), int(forest.depths.max())
-    tolerance = max(flatness(verts.dtype), _MIN_SINE)
+    tolerance = max(flatness_tolerance(verts.dtype), _MIN_SINE)
     found = np.empty((2, len(rows)), np.int64)
 
     def work(start: int, stop: int) -> None:

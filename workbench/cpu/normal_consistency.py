@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.checks import FLATNESS_CAP, flatness
+from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
 from workbench.cpu.jit import as_array, inline, kernel
 from workbench.cpu.threads import sequential_ranges
 from workbench.cpu.vectors import Vector, as_vector, cross, dot, subtract
@@ -26,7 +26,9 @@ def normal_consistency(
     terms = np.empty((2, *verts.shape[:-2], count), positions.dtype)
     gradient = np.zeros(verts.shape, positions.dtype)
     for start, stop in sequential_ranges(len(face_table), _FACES_PER_RANGE):
-        _sum_normals(start, stop, *mesh, flatness(verts.dtype), FLATNESS_CAP, face_table, edge_sums)
+        _sum_normals(
+            start, stop, *mesh, flatness_tolerance(verts.dtype), MAX_FLATNESS_TOLERANCE, face_table, edge_sums
+        )
     for start, stop in sequential_ranges(len(face_table), _FACES_PER_RANGE):
         _compare_normals(
             start, stop, *mesh, face_table, edge_sums, terms.reshape(2, -1), gradient.reshape(positions.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.checks import flatness
+from workbench.checks import flatness_tolerance
 from workbench.cpu.jit import as_array, as_flat_mask, kernel, signed
 from workbench.cpu.simd import prefetch
 from workbench.cpu.threads import parallel_for
@@ -16,7 +16,7 @@ def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tens
     positions, corners, mask = as_array(verts), as_array(faces), as_flat_mask(valid)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
     starts = np.append(np.arange(batch)[:, None] * count + as_array(offsets)[:-1], batch * count)
-    areas, tolerance = np.empty(batch * count), flatness(verts.dtype)
+    areas, tolerance = np.empty(batch * count), flatness_tolerance(verts.dtype)
     parallel_for(
         lambda a, b: _face_areas(a, b, positions, corners, mask, tolerance, areas), len(areas), 16384
     )

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.checks import flatness
+from workbench.checks import flatness_tolerance
 from workbench.cuda import schedule, traversal, tree
 from workbench.cuda.distances import as_keys
 from workbench.cuda.launch import Kernel, tensor_or_null
@@ -57,7 +57,7 @@ def closest_faces_by(
         (0, LANES.value * _WORK_PER_FACE),
         *(query, tensor_or_null(order, torch.int32, device), offsets, face, region, *face_tree.arguments()),
         *(meshes, queries),
-        TOLERANCE=max(flatness(verts.dtype), _MIN_SINE),
+        TOLERANCE=max(flatness_tolerance(verts.dtype), _MIN_SINE),
     )
     return face, region
 

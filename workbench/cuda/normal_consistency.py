@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.checks import FLATNESS_CAP, flatness
+from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
 from workbench.cuda.launch import Kernel, ceil_div, clamp_index, cost, program_index
 from workbench.cuda.rounding import divide
 from workbench.cuda.vectors import (
@@ -26,7 +26,7 @@ from workbench.cuda.vectors import (
 )
 
 _BLOCK = tl.constexpr(128)
-_FLATNESS_CAP = tl.constexpr(FLATNESS_CAP)
+_FLATNESS_CAP = tl.constexpr(MAX_FLATNESS_TOLERANCE)
 
 
 def normal_consistency(
@@ -36,7 +36,7 @@ def normal_consistency(
     batch, count = verts.shape[:-2], len(corners) // 3
     programs, work = prod(batch) * ceil_div(count, _BLOCK.value), cost(verts, 512 * _BLOCK.value)
     mesh = verts.contiguous(), corners.contiguous(), verts.shape[-2], count
-    tolerance = flatness(verts.dtype)
+    tolerance = flatness_tolerance(verts.dtype)
     entries = verts.new_empty((*batch, 3 * count, 4))
     _store_normals.launch(programs, work, *mesh, entries, FLATNESS=tolerance, warps=4)
     sums = verts.new_zeros((*batch, num_edges, 4)).index_add_(-2, side_edges, entries)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.checks import flatness
+from workbench.checks import flatness_tolerance
 from workbench.cuda.launch import Kernel, ceil_div, clamp_index, load_mask, program_index, tensor_or_null
 from workbench.cuda.vectors import cross, dot, has_area, load_vector, subtract, to_float64
 
@@ -24,7 +24,7 @@ def pick_faces(verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tens
         _WORK,
         *(verts.contiguous(), faces.contiguous(), tensor_or_null(valid, torch.bool, verts.device), offsets),
         *(areas, max_area_bits, verts.shape[1], count, meshes),
-        FLATNESS=flatness(verts.dtype),
+        FLATNESS=flatness_tolerance(verts.dtype),
         warps=8,
     )
     weights = torch.empty_like(areas, dtype=torch.int64)

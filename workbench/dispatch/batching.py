@@ -12,7 +12,7 @@ from torch import Tensor
 Shape = tuple[int, ...]
 
 
-def broadcast(*shapes: Sequence[int]) -> Shape:
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     """As `torch.broadcast_shapes`, at a tenth of its cost."""
     result: list[int] = []
     for axis in range(-max([len(shape) for shape in shapes]), 0):
@@ -29,7 +29,7 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
 def batch_shape(*tensors: tuple[Tensor | None, int]) -> Shape:
     """The broadcast batch shape of tensors, each paired with its number of core dimensions."""
     shapes = [tensor.shape[: tensor.ndim - core_dims] for tensor, core_dims in tensors if tensor is not None]
-    return broadcast(*shapes)
+    return broadcast_shapes(*shapes)
 
 
 def flatten(tensor: Tensor, batch: Shape, core_dims: int, *, allow_shared: bool = False) -> Tensor:
@@ -65,7 +65,7 @@ class QueryGroups:
     """
 
     def __init__(self, target_batch: Shape, query_batch: Shape, num_queries: int) -> None:
-        self._batch, self._num_queries = broadcast(target_batch, query_batch), num_queries
+        self._batch, self._num_queries = broadcast_shapes(target_batch, query_batch), num_queries
         target_batch = (1,) * (len(self._batch) - len(target_batch)) + target_batch
         is_shared = [size != batch_size for size, batch_size in zip(target_batch, self._batch, strict=True)]
         self._order = sorted(range(len(self._batch)), key=is_shared.__getitem__)  # The shared axes go last.
@@ -74,20 +74,20 @@ class QueryGroups:
 
     def group(self, tensor: Tensor, core_dims: int) -> Tensor:
         """(..., Q, ...) as (targets, queries of each, ...). `core_dims` counts Q and what follows it."""
-        core_shape, rank = tensor.shape[tensor.ndim - core_dims :], len(self._batch)
+        core_shape, batch_ndim = tensor.shape[tensor.ndim - core_dims :], len(self._batch)
         if tensor.shape[: tensor.ndim - core_dims] != self._batch:
             tensor = tensor.expand(*self._batch, *core_shape)
         if self._is_reordered:
-            tensor = tensor.permute(*self._order, *range(rank, rank + core_dims))
+            tensor = tensor.permute(*self._order, *range(batch_ndim, batch_ndim + core_dims))
         queries_per_target = prod(self._batch) // self._num_targets * core_shape[0]
         return reshape_if_needed(tensor, (self._num_targets, queries_per_target, *core_shape[1:]))
 
     def ungroup(self, tensor: Tensor) -> Tensor:
         """The inverse of `group`."""
-        rank = len(self._batch)
+        batch_ndim = len(self._batch)
         reordered_batch = [self._batch[axis] for axis in self._order]
         tensor = reshape_if_needed(tensor, (*reordered_batch, self._num_queries, *tensor.shape[2:]))
         if self._is_reordered:
-            inverse_order = [self._order.index(axis) for axis in range(rank)]
-            tensor = tensor.permute(*inverse_order, *range(rank, tensor.ndim))
+            inverse_order = [self._order.index(axis) for axis in range(batch_ndim)]
+            tensor = tensor.permute(*inverse_order, *range(batch_ndim, tensor.ndim))
         return tensor.contiguous()

@@ -56,21 +56,23 @@ def _vmap(
 ) -> tuple[Any, int | None]:
     """The mapped dimension becomes the first batch dimension. Unmapped arguments broadcast without a copy."""
     tensors = [
-        (i, args[i], in_dims[i], core_rank) for i, core_rank in enumerate(core_dims) if args[i] is not None
+        (i, args[i], in_dims[i], core_ndim) for i, core_ndim in enumerate(core_dims) if args[i] is not None
     ]
-    rank = max(
-        (t.ndim - core_rank - (dim is not None) for _, t, dim, core_rank in tensors if core_rank is not None),
-        default=0,
-    )
+    batch_ndim = 0  # The most batch dimensions of any argument, not counting the mapped one.
+    for _, tensor, dim, core_ndim in tensors:
+        if core_ndim is not None:
+            unmapped_ndim = tensor.ndim if dim is None else tensor.ndim - 1
+            batch_ndim = max(batch_ndim, unmapped_ndim - core_ndim)
     aligned = list(args)
-    for i, tensor, dim, core_rank in tensors:
+    for i, tensor, dim, core_ndim in tensors:
         if dim is None:
             continue
-        if core_rank is None:
+        if core_ndim is None:
             raise ValueError(
                 "vmap cannot map over faces, because its items share one topology. Map over the vertices "
                 "alone (in_dims=None for the faces), or put the meshes into a wb.MeshBatch."
             )
         moved: Tensor = tensor.movedim(dim, 0)
-        aligned[i] = moved[(slice(None), *[None] * (rank + core_rank + 1 - moved.ndim))]
+        missing_ndim = 1 + batch_ndim + core_ndim - moved.ndim
+        aligned[i] = moved[(slice(None), *[None] * missing_ndim)]
     return op(*aligned), 0 if batched_result else None

@@ -60,7 +60,7 @@ class DeviceStatus:
                 return f"Triton cannot launch a kernel ({_last_line(error)}){requirements}"
         return None
 
-    def self_check(self, module: str, kernel: str, variant: Variant, passes: Callable[[], bool]) -> None:
+    def run_self_check(self, module: str, kernel: str, variant: Variant, passes: Callable[[], bool]) -> None:
         """Call `passes` if this variant of the kernel is still unchecked, and record a failure."""
         if self._is_unchecked(module, kernel, variant):
             with _allow_synchronization(self.device):

@@ -26,8 +26,8 @@ Route = Backend | Literal["host"]
 class Dispatcher(Generic[P, R]):
     """One kernel on every backend. Call it with the arguments of its function in `portable/`.
 
-    The same module and function name exist in `cpu/` and `cuda/`. The device of the first argument, a tensor,
-    chooses among the three.
+    `cpu/` has a function of the same name in a module of the same name, and so has `cuda/` unless `check` is
+    None. The device of the first argument, a tensor, chooses among them.
 
     Args:
         portable: The plain torch function that defines the kernel's result.
@@ -108,7 +108,7 @@ class Dispatcher(Generic[P, R]):
         if variant is not None:
             portable = check.checked_via or self.portable
             passes = partial(self_check.passes, check, portable, self.module("cuda"), variant, device)
-            status.self_check(self.module_name, portable.__name__, variant, passes)
+            status.run_self_check(self.module_name, portable.__name__, variant, passes)
         return status.self_check_failures.get(self.module_name)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

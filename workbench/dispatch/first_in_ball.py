@@ -37,7 +37,7 @@ def first_in_ball(
 
     It is an operator because its loops depend on values, which vmap and compile cannot follow.
     """
-    count = nearest.shape[-1] - 1
+    k = nearest.shape[-1] - 1
     if nearest.numel() == 0 or points.shape[-2] == 0:
         return _empty_indices(nearest).fill_(-1)
     cloud_batch = batch_shape((points, 2), (valid, 1))
@@ -46,21 +46,27 @@ def first_in_ball(
     points, valid = flatten(points, cloud_batch, 2), flatten_optional(valid, cloud_batch, 1)
 
     num_points, limits = points.shape[1], scaling.SAFE_LENGTHS[query.dtype]
-    pending = nearest[..., 0 if num_points <= _SMALL_CLOUD_PER_NEIGHBOR * count else -1] >= 0
-    if not limits.shortest <= radius <= limits.longest:  # The scan compares squares with the radius's.
+    # The queries to scan: in a small cloud, all that have a neighbor, and otherwise those whose row is full.
+    is_small_cloud = num_points <= _SMALL_CLOUD_PER_NEIGHBOR * k
+    pending = nearest[..., 0 if is_small_cloud else -1] >= 0
+    if not limits.shortest <= radius <= limits.longest:  # The scan needs the square of the radius.
         scale = limits.rescale_factor if radius < limits.shortest else 1 / limits.rescale_factor
         if scale > 1:
             pending &= scaling.can_scale_up(query)
-        query, points, radius = scaling.scaled(query, scale), scaling.scaled(points, scale), radius * scale
+        query, points, radius = (
+            scaling.saturating_multiply(query, scale),
+            scaling.saturating_multiply(points, scale),
+            radius * scale,
+        )
     limit = max_kernel_distance(radius, False, query.dtype)
-    route = kernels.first_in_ball.route(query, pending, points, valid, count, limit)
-    prefix_size: int = kernels.first_in_ball.module(route).MAX_SCAN_PER_NEIGHBOR * count
+    route = kernels.first_in_ball.route(query, pending, points, valid, k, limit)
+    prefix_size: int = kernels.first_in_ball.module(route).MAX_SCAN_PER_NEIGHBOR * k
 
     def prefix() -> tuple[Tensor, Tensor | None]:
         return points[:, :prefix_size], None if valid is None else valid[:, :prefix_size]
 
-    idx = kernels.first_in_ball.run(route, query, pending, *prefix(), count, limit)
-    idx[~pending] = _lowest_indices(nearest[~pending], count)
+    idx = kernels.first_in_ball.run(route, query, pending, *prefix(), k, limit)
+    idx[~pending] = _lowest_indices(nearest[~pending], k)
     while prefix_size < num_points and (pending := pending & (idx[..., -1] < 0)).any():
         prefix_size *= 2
         _search_whole_balls(idx, pending, query, *prefix(), radius)
@@ -70,17 +76,17 @@ def first_in_ball(
 def _search_whole_balls(
     idx: Tensor, query_mask: Tensor, query: Tensor, points: Tensor, valid: Tensor | None, radius: float
 ) -> None:
-    """Fill the rows of `idx` (N, Q, K) in `query_mask`, raising k until a search returns the whole ball."""
-    count = k = idx.shape[-1]
+    """Fill the rows of `idx` (N, Q, K) in `query_mask`, by ever wider searches until one holds the ball."""
+    k = search_k = idx.shape[-1]
     query_mask = query_mask.clone()
     while query_mask.any():
-        k = min(4 * k, points.shape[1] + 1)
-        for items, rows in _tiles(query_mask, _NEIGHBORS_PER_TILE // k):
+        search_k = min(4 * search_k, points.shape[1] + 1)
+        for items, rows in _tiles(query_mask, _NEIGHBORS_PER_TILE // search_k):
             tile_mask = query_mask[items, rows]
-            found = search(query[items, rows], tile_mask, points, valid, k, "sqeuclidean", radius)[1]
+            found = search(query[items, rows], tile_mask, points, valid, search_k, "sqeuclidean", radius)[1]
             is_complete = tile_mask & (found[..., -1] < 0)
             complete = items[is_complete], rows[is_complete]
-            idx[complete], query_mask[complete] = _lowest_indices(found[is_complete], count), False
+            idx[complete], query_mask[complete] = _lowest_indices(found[is_complete], k), False
 
 
 def _tiles(query_mask: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -91,7 +97,7 @@ def _tiles(query_mask: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         yield items.expand_as(rows), rows
 
 
-def _lowest_indices(found: Tensor, count: int) -> Tensor:
-    """The `count` lowest indices in each row of `found`, in order. Both are padded with -1."""
-    lowest = found.masked_fill(found < 0, _SORTS_LAST).sort().values[..., :count]
+def _lowest_indices(found: Tensor, k: int) -> Tensor:
+    """The `k` lowest indices in each row of `found`, in order. Both are padded with -1."""
+    lowest = found.masked_fill(found < 0, _SORTS_LAST).sort().values[..., :k]
     return lowest.masked_fill(lowest == _SORTS_LAST, -1)

@@ -20,7 +20,7 @@ from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.snapshot import Snapshot
 
 T = TypeVar("T")
-Adjacency = tuple[Tensor, Tensor, Tensor]
+Adjacency = tuple[Tensor, Tensor, Tensor]  # Offsets, neighbors and edge ids; see `portable.graph.adjacency`.
 
 _MAX_ENTRIES = 2**31 - 1  # Adjacency is int32, which halves the traffic of every smoothing step.
 
@@ -116,6 +116,7 @@ def joined_faces(faces: Tensor, seams: Tensor) -> Tensor:
         in_range = (faces >= 0) & (faces < count)
         return torch.where(in_range, seams[faces * in_range], faces) if count else faces.clone()
 
+    # The result depends on two tensors, so the entry for `faces` holds a second cache, keyed by `seams`.
     by_seams = cached_for_faces(faces, count, "by seams", WeakIdKeyDictionary)
     return _cache_entry(seams, count, by_seams).get("faces", compute)
 

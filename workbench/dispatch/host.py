@@ -47,8 +47,8 @@ def _copy(tensor: Tensor, copies: _Copies) -> Tensor:
     return copies[layout].view(compact.shape).expand(tensor.shape)
 
 
-def map_tensors(move: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """Apply `move` to each tensor in nested plain tuples and lists. A named tuple, such as a tree, stays."""
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Apply `function` to each tensor in nested tuples and lists, but not in named tuples such as a tree."""
     if type(value) in (tuple, list):
-        return type(value)(map_tensors(move, part) for part in value)
-    return move(value) if isinstance(value, Tensor) else value
+        return type(value)(map_tensors(function, part) for part in value)
+    return function(value) if isinstance(value, Tensor) else value

@@ -5,24 +5,27 @@ from math import prod
 import torch
 from torch import Tensor
 
-from workbench.dispatch.batching import broadcast
+from workbench.dispatch.batching import broadcast_shapes
 from workbench.dispatch.memory import check_memory
-from workbench.dispatch.modes import is_concrete, is_tracing, is_transforming
+from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.torch_internals import is_transform_active
 
 
 def take_rows(values: Tensor, idx: Tensor) -> Tensor:
-    """Rows (..., M, C) of `values` (..., P, C) at `idx` (..., M), which are in range, or 0 if P is 0.
+    """Rows (..., M, C) of `values` (..., P, C) at `idx` (..., M), which must be in range.
 
-    The batch dimensions broadcast without copying `values`, in the backward pass as well.
+    If P is 0, index 0 gives a row of zeros. The batch dimensions broadcast without copying `values`, in the
+    backward pass as well.
     """
     if values.shape[-2] == 0:
         values = torch.nn.functional.pad(values, (0, 0, 0, 1))
-    flat, idx, width = values.flatten(0, -2), flat_row_indices(values, idx), values.shape[-1]
+    flat, width = values.flatten(0, -2), values.shape[-1]
+    idx = flat_row_indices(values, idx)
     if not is_tracing():
         check_memory(
             idx.numel() * width * flat.element_size(), flat.device, f"Values of shape {(*idx.shape, width)}"
         )
-    if is_transforming():
+    if is_transform_active():
         return flat[idx]  # Under vmap, index_select's gradient has a copy of `values` for every item.
     return flat.index_select(0, idx.flatten()).view(*idx.shape, width)
 
@@ -30,7 +33,9 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
 def flat_row_indices(values: Tensor, idx: Tensor) -> Tensor:
     """Where the rows `idx` (..., M) of `values` (..., P, C) lie in `values.flatten(0, -2)`."""
     *batch, count, _ = values.shape
-    return idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count if batch else idx
+    if not batch:
+        return idx
+    return idx + torch.arange(prod(batch), device=idx.device).view(*batch, 1) * count
 
 
 def take_rows_or_zero(values: Tensor, idx: Tensor) -> Tensor:
@@ -42,6 +47,6 @@ def take_rows_or_zero(values: Tensor, idx: Tensor) -> Tensor:
 
 def scatter_sum(values: Tensor, idx: Tensor, size: int) -> Tensor:
     """(..., size) sums of `values` (..., M) by their `idx` (..., M), which are in range."""
-    batch = broadcast(values.shape[:-1], idx.shape[:-1])
+    batch = broadcast_shapes(values.shape[:-1], idx.shape[:-1])
     idx, values = (x if x.shape[:-1] == batch else x.expand(*batch, -1) for x in (idx, values))
     return values.new_zeros((*batch, size)).scatter_add(-1, idx, values)

@@ -31,7 +31,7 @@ from workbench.portable.normal_consistency import normal_consistency as portable
 
 _SMALL_DIFFERENCES = 3 << 20  # Coordinate differences: 1,024 queries among 1,024 points in 3D.
 _SMALL_DIMS = 16  # Each dimension takes three launches.
-_SMALL_PASSES = 8  # Picks or half steps, each of which takes about 16 launches.
+_SMALL_PASSES = 8  # Farthest points or smoothing half steps, each of which takes about 16 launches.
 _SMALL_TRIANGLE_TESTS = 1 << 16
 _SMALL_ELEMENTS = 1 << 15  # For the kernels that are linear, or sort.
 
@@ -57,7 +57,7 @@ def _search_variant(
 
 
 def _search_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
-    count = 2100 if variant.k < 16 else 4300  # Enough for two parts, chunks or levels.
+    count = 2100 if variant.k < 16 else 4300  # Enough that every method has to split the cloud.
     query, points = random.lattice(2, 3, variant.dims), random.lattice(2, count, variant.dims)
     return query, None, points, random.mask(2, count), variant.k, False, torch.inf
 
@@ -132,20 +132,23 @@ farthest_points = Dispatcher(
 )
 
 
-def _is_small_sampling(
+def _is_small_pick_faces(
     verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, draws: Tensor
 ) -> bool:
     return len(verts) * faces.numel() + draws.numel() <= _SMALL_ELEMENTS
 
 
-def _surface_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+def _pick_faces_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     offsets = torch.tensor([0, 100, 100, 300], device="cpu")
     draws = random.integers(997, 2, 3, 40).double() / 997
     return random.lattice(2, 50, 3), random.integers(50, 300, 3), random.mask(2, 300), offsets, draws
 
 
 pick_faces = Dispatcher(
-    surface.pick_faces, "surface sampling", is_small=_is_small_sampling, check=SelfCheck(_surface_arguments)
+    surface.pick_faces,
+    "surface sampling",
+    is_small=_is_small_pick_faces,
+    check=SelfCheck(_pick_faces_arguments),
 )
 
 
@@ -171,8 +174,8 @@ def _closest_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...
     offsets, count = torch.tensor([0, 2080, 2080, 2100], device="cpu"), 2100
     corners = random.integers(12, count, 1, 3) + random.integers(3, count, 3, 3)
     faces = torch.arange(3 * count, device="cpu").view(count, 3)
-    faces[::5, 1] = faces[::5, 0]  # Segments,
-    faces[::15, 2] = faces[::15, 0]  # and points.
+    faces[::5, 1] = faces[::5, 0]  # These faces collapse to segments.
+    faces[::15, 2] = faces[::15, 0]  # These collapse to points.
     verts = corners.view(1, -1, 3).to(variant.dtype) / 7
     return random.lattice(1, 3, 6, 3, side=16), verts, faces, random.mask(1, count), offsets
 
@@ -228,7 +231,7 @@ def _is_small_graph(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], *_: Any
 
 def _laplacian_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     edges = random.integers(150, 1, 400, 2)
-    edges[:, :140, 0] = 0  # A hub.
+    edges[:, :140, 0] = 0  # One vertex has very many neighbors.
     return random.lattice(2, 150, 3), graph.adjacency(edges, 150), random.lattice(2, 400) / 16
 
 

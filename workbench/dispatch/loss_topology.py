@@ -42,7 +42,7 @@ class ItemLayout(NamedTuple):
     face_item_ids: Tensor
 
 
-def loss_topology(
+def cached_loss_topology(
     faces: Tensor, num_verts: int, dtype: torch.dtype, layout: ItemLayout | None
 ) -> LossTopology | None:
     """The cached `LossTopology` of `faces`, with its counts in `dtype`. `layout` is None for a single mesh.
@@ -51,6 +51,7 @@ def loss_topology(
     times.
     """
     item_ids = None if layout is None else layout.vertex_item_ids
+    counts = None if layout is None else layout.counts
 
     def compute() -> LossTopology | None:
         if invalid_faces(faces, num_verts).any():
@@ -81,7 +82,7 @@ def loss_topology(
             sum_by_item(degrees.clamp(max=1)).to(dtype),
         )
 
-    return graph.cached_for_faces(faces, num_verts, ("loss tables", dtype, layout and layout.counts), compute)
+    return graph.cached_for_faces(faces, num_verts, ("loss topology", dtype, counts), compute)
 
 
 def side_edges(faces: Tensor, num_verts: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which of torch's tracers, transforms and autograd modes are active. Fast paths are safe only under none."""
+"""Which of torch's tracers, transforms and autograd modes are active, and so which fast paths are safe."""
 
 import torch
 from torch import Tensor
@@ -13,14 +13,9 @@ def is_tracing() -> bool:
     return is_tracing_mode_active()
 
 
-def is_transforming() -> bool:
-    """Whether a `torch.func` transform, such as vmap or grad, is running."""
-    return is_transform_active()
-
-
 def is_concrete(*tensors: Tensor) -> bool:
     """Whether these tensors have real values, which Python may read and branch on."""
-    return not (is_tracing() or is_transforming() or any(tensor.is_meta for tensor in tensors))
+    return not (is_tracing() or is_transform_active() or any(tensor.is_meta for tensor in tensors))
 
 
 def is_plain_autograd(*tensors: Tensor) -> bool:

@@ -40,7 +40,7 @@ class PrebuiltIndex:
     """
 
     def __init__(self, points: Tensor, valid: Tensor | None, dtype: torch.dtype) -> None:
-        self._points, self._sound = points, valid
+        self._points, self._valid = points, valid
         self._clouds: dict[tuple[str, torch.dtype], _IndexedCloud] = {}
         if points.numel() and (valid is None or valid.numel()):
             _prebuilt[_address(points)] = self
@@ -50,7 +50,7 @@ class PrebuiltIndex:
         """The points in a dtype, with their index for the current backend."""
         key = backend_for(self._points.device), dtype
         if key not in self._clouds:
-            self._clouds[key] = _IndexedCloud(*_flat_cloud(self._points, self._sound, dtype))
+            self._clouds[key] = _IndexedCloud(*_flat_cloud(self._points, self._valid, dtype))
         return self._clouds[key]
 
 
@@ -102,7 +102,7 @@ def search(
         return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
     groups = QueryGroups(batch_shape((points, 2), (valid, 1)), shape[:-2], query.shape[-2])
     prebuilt = _prebuilt.get(_address(points)) if _prebuilt else None
-    cloud = prebuilt and prebuilt.indexed_cloud(query.dtype)
+    cloud = None if prebuilt is None else prebuilt.indexed_cloud(query.dtype)
     points, valid = (cloud.points, cloud.valid) if cloud else _flat_cloud(points, valid, query.dtype)
     cityblock = metric == "cityblock"
     limit = max_kernel_distance(radius, cityblock, query.dtype)
@@ -110,13 +110,14 @@ def search(
     query = groups.group(query, 2)
     args = query, query_mask, points, valid, k, cityblock, limit
     route = kernels.search.route(*args, cloud)  # The route depends only on whether there is an index.
-    dists, idx = kernels.search.run(route, *args, cloud and cloud.index(route))
+    index = None if cloud is None else cloud.index(route)
+    dists, idx = kernels.search.run(route, *args, index)
 
     def search_rescaled(
-        query: Tensor, rows: Tensor, points: Tensor, radius: float | None
+        query: Tensor, query_mask: Tensor, points: Tensor, radius: float | None
     ) -> tuple[Tensor, Tensor]:
         limit = max_kernel_distance(radius, False, query.dtype)
-        return kernels.search(query, rows, points, valid, k, False, limit)
+        return kernels.search(query, query_mask, points, valid, k, False, limit)
 
     corrections = []
     if query.is_cpu and not cityblock:
@@ -125,12 +126,12 @@ def search(
         )
     if metric == "euclidean":
         _sqrt_in_place(dists)
-    for exact, exact_idx, scale, mask in corrections:
+    for new_dists, new_idx, scale, mask in corrections:
         if metric == "euclidean":
-            _sqrt_in_place(exact)
+            _sqrt_in_place(new_dists)
         else:
-            exact /= scale
-        dists, idx = torch.where(mask, exact / scale, dists), torch.where(mask, exact_idx, idx)
+            new_dists /= scale  # A square was scaled twice, and the other division follows.
+        dists, idx = torch.where(mask, new_dists / scale, dists), torch.where(mask, new_idx, idx)
     return groups.ungroup(dists), groups.ungroup(idx)
 
 
@@ -141,7 +142,7 @@ def search_on_host(query: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
 
 
 def _sqrt_in_place(squared: Tensor) -> None:
-    """Correctly rounded, as `max_kernel_distance` expects. On the CPU, torch's square roots are not."""
+    """A correctly rounded root, as `max_kernel_distance` expects. On the CPU, torch's own is not."""
     if squared.is_cpu:
         values = squared.numpy()
         np.sqrt(values, out=values)
@@ -179,7 +180,7 @@ def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int)
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(
-        flatten(_at_safe_scale(points), batch, 2),
+        flatten(_scale_for_kernel(points), batch, 2),
         flatten_optional(valid, batch, 1),
         flatten(start, batch, 0),
         n,
@@ -187,7 +188,7 @@ def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int)
     return idx.view(*batch, n)
 
 
-def _at_safe_scale(points: Tensor) -> Tensor:
+def _scale_for_kernel(points: Tensor) -> Tensor:
     """The clouds at a scale at which the squares of their distances neither overflow nor underflow.
 
     On a device that takes many launches, so there the caller rescales, unless it knows the scale to be safe.
@@ -196,13 +197,9 @@ def _at_safe_scale(points: Tensor) -> Tensor:
         return points
     # A cloud that was expanded over the batch stays one cloud.
     points = points[tuple(slice(None) if stride else slice(1) for stride in points.stride()[:-2])]
-    rescaled = scaling.rescaled(points)
-    if rescaled is points:
-        return rescaled
-    # Beside a far enough outlier no one scale serves, but float64 holds the square of any float32.
-    if (
-        points.dtype == torch.float32
-        and rescaled.abs().amax() > 2 * scaling.SAFE_LENGTHS[torch.float32].longest
-    ):
-        return points.double()
-    return rescaled
+    scaled_points = scaling.to_safe_scale(points)
+    if scaled_points is points or points.dtype != torch.float32:
+        return scaled_points
+    # With a far enough outlier, no one scale suits all the points. But float64 holds any float32's square.
+    is_too_large = scaled_points.abs().amax() > 2 * scaling.SAFE_LENGTHS[torch.float32].longest
+    return points.double() if is_too_large else scaled_points

@@ -14,7 +14,7 @@ from workbench.dispatch.batching import batch_shape, flatten
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.indexing import flat_row_indices, take_rows
 from workbench.dispatch.neighbors import search
-from workbench.dispatch.scaling import floor_power_of_two, rescaled
+from workbench.dispatch.scaling import floor_power_of_two, to_safe_scale
 from workbench.portable.votes import MAX_VOTE
 
 _MIN_NEIGHBORS = 16  # With fewer, the graph falls apart and noise decides the votes.
@@ -42,8 +42,8 @@ def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     batch = batch_shape((points, 2), (idx, 2))
     if points.numel() * idx.numel() == 0:
         return _empty_planes(points, idx)
-    wide = points.to(widest_float(points.device))
-    normals, variances = kernels.fit_planes(flatten(wide, batch, 2), flatten(idx, batch, 2))
+    wide_points = points.to(widest_float(points.device))
+    normals, variances = kernels.fit_planes(flatten(wide_points, batch, 2), flatten(idx, batch, 2))
     return normals.view(*batch, *normals.shape[1:]), variances.view(*batch, *variances.shape[1:])
 
 
@@ -66,14 +66,14 @@ def outward_directions(points: Tensor, idx: Tensor, normals: Tensor, variances: 
         return normals.new_empty(shape)
     points, idx, normals, variances = (flatten(x, shape[:-2], 2) for x in (points, idx, normals, variances))
     first_copy = idx[..., 0].clamp(min=0)  # Ties go to the lower index, so this is the first of any copies.
-    graph = _distinct_neighbors(points, idx, k)
+    distinct_idx = _distinct_neighbors(points, idx, k)
     points = _at_unit_size(points.to(normals.dtype))
-    if graph is not idx or k < idx.shape[-1]:
-        normals, variances = kernels.fit_planes(points, graph)
+    if distinct_idx is not idx or k < idx.shape[-1]:
+        normals, variances = kernels.fit_planes(points, distinct_idx)
     smallest, second = variances.unbind(-1)
     planarity = ((second - smallest) / (second + _COLLINEAR_VARIANCE)).clamp(0, 1)
-    sides = _orient(points, graph[..., :_MAX_VOTING_NEIGHBORS].contiguous(), normals, planarity)
-    return take_rows(sides, first_copy).view(shape)
+    outward = _orient(points, distinct_idx[..., :_MAX_VOTING_NEIGHBORS].contiguous(), normals, planarity)
+    return take_rows(outward, first_copy).view(shape)
 
 
 def _distinct_neighbors(points: Tensor, idx: Tensor, k: int) -> Tensor:
@@ -81,7 +81,7 @@ def _distinct_neighbors(points: Tensor, idx: Tensor, k: int) -> Tensor:
     nearest, width = idx[..., 0], idx.shape[-1]
     distinct = nearest == torch.arange(idx.shape[1], device=idx.device)
     if not idx.is_cpu or (~distinct & (nearest >= 0)).any():
-        points = rescaled(points)
+        points = to_safe_scale(points)
         idx = search(points, distinct, points, distinct, width, "sqeuclidean", None)[1]
     if k >= width:
         return idx
@@ -136,9 +136,12 @@ def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> 
 
 
 def _mirror_weight(idx: Tensor, planarity: Tensor) -> Tensor:
-    """(N,) how far a steep edge indicates a fold and not noise: 1 in a cloud that is mostly very planar."""
-    planar = (planarity > 0.95).sum(1).to(planarity.dtype) / (idx[..., 0] >= 0).sum(1).clamp(min=1)
-    return (2 * planar - 0.5).clamp(0.3, 1)
+    """(N,) the weight of the mirror rule of `portable.votes`, which suits thin parts but is misled by noise.
+
+    It is 1 in a clean cloud, where most neighborhoods are very planar.
+    """
+    planar_fraction = (planarity > 0.95).sum(1).to(planarity.dtype) / (idx[..., 0] >= 0).sum(1).clamp(min=1)
+    return (2 * planar_fraction - 0.5).clamp(0.3, 1)
 
 
 def _compact_labels(labels: Tensor) -> tuple[Tensor, int]:

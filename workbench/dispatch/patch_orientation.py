@@ -20,7 +20,9 @@ _MIN_UPWARD_FRACTION = 0.99  # Of a terrain's area as seen from above; the rest 
 _MAX_AREA_RATIO = 10  # Between one point's area and the geometric mean in its patch.
 _MIN_CURVED_CONVEXITY = 0.1
 # Thresholds on the z of a sheet's unit mean normal.
-_VERTICAL_Z, _STEEP_Z, _LEVEL_Z = 0.02, 0.3, 0.5
+_VERTICAL_Z = 0.02
+_STEEP_Z = 0.3
+_LEVEL_Z = 0.5
 
 
 class PatchStats(NamedTuple):
@@ -46,27 +48,27 @@ class PatchStats(NamedTuple):
 def patch_stats(points: Tensor, normals: Tensor, areas: Tensor, patch: Tensor, count: int) -> PatchStats:
     """The statistics of `count` patches, from points and normals (P, D), and areas and patch numbers (P,)."""
 
-    def total(values: Tensor) -> Tensor:
+    def sum_by_patch(values: Tensor) -> Tensor:
         return values.new_zeros(count).index_add(0, patch, values)
 
     # Sparse outliers have large areas, and would outweigh the surface.
-    log_sums = total(torch.where(areas > 0, areas, 1).log())
-    geometric_mean = (log_sums / total((areas > 0).to(areas.dtype))).exp()
+    log_sums = sum_by_patch(torch.where(areas > 0, areas, 1).log())
+    geometric_mean = (log_sums / sum_by_patch((areas > 0).to(areas.dtype))).exp()
     areas = torch.fmin(areas, _MAX_AREA_RATIO * geometric_mean[patch])
-    area_fractions = areas / total(areas)[patch]
+    area_fractions = areas / sum_by_patch(areas)[patch]
 
-    def mean(values: Tensor) -> Tensor:
+    def mean_by_patch(values: Tensor) -> Tensor:
         weighted = area_fractions[:, None] * values
         rows = patch[:, None].expand_as(values)
         return values.new_zeros(count, values.shape[1]).scatter_add(0, rows, weighted)
 
-    dims, offsets = points.shape[1], points - mean(points)[patch]
-    normal, radius = mean(normals), mean(offsets.square()).sum(1).sqrt()
-    flux = torch.stack([mean(normals * offsets[:, axis, None]) for axis in range(dims)], 1)
+    dims, centered = points.shape[1], points - mean_by_patch(points)[patch]
+    normal, radius = mean_by_patch(normals), mean_by_patch(centered.square()).sum(1).sqrt()
+    flux = torch.stack([mean_by_patch(normals * centered[:, axis, None]) for axis in range(dims)], 1)
     trace = flux.diagonal(0, 1, 2).sum(1)
     isotropy = trace.square() / (dims * flux.square().sum((1, 2)))
-    num_points = total(torch.ones_like(patch))
-    mean_abs_z = mean(normals[:, -1:].abs())[:, 0]
+    num_points = sum_by_patch(torch.ones_like(patch))
+    mean_abs_z = mean_by_patch(normals[:, -1:].abs())[:, 0]
     return PatchStats(num_points, normal, normal.norm(dim=1), trace / radius, isotropy, mean_abs_z)
 
 
@@ -95,8 +97,8 @@ def choose_flips(stats: PatchStats) -> tuple[Tensor, Tensor]:
     flips = torch.where(has_outside, stats.convexity, upwardness) < 0
 
     up = torch.eye(stats.normal.shape[1], dtype=mean_z.dtype, device=mean_z.device)[-1]
-    mean = torch.where(flips[:, None], -stats.normal, stats.normal)
-    sheet_direction = torch.where(unit_z[:, None] > _LEVEL_Z, up, mean)
+    mean_normal = torch.where(flips[:, None], -stats.normal, stats.normal)
+    sheet_direction = torch.where(unit_z[:, None] > _LEVEL_Z, up, mean_normal)
     return flips, torch.where((~has_outside & (openness > 0))[:, None], sheet_direction, 0)
 
 

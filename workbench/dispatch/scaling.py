@@ -1,4 +1,4 @@
-"""Searches at any scale.
+"""Rescaling points, so that searches stay exact at very large and very small scales.
 
 Kernels compare squared distances, which overflow and underflow long before the distances do. A product with a
 power of two is exact, so it can bring the squares back into range without changing any order or tie.
@@ -62,11 +62,14 @@ def out_of_range_corrections(
     """
     limits = SAFE_LENGTHS[squares.dtype]
     lowest, highest = (bound.item() for bound in squares.aminmax())
-    result = []
+    corrections = []
 
     def search_scaled(rows: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         rows = rows if query_mask is None else rows & query_mask
-        return search(scaled(query, scale), rows, scaled(points, scale), radius and radius * scale)
+        scaled_radius = None if radius is None else radius * scale
+        return search(
+            saturating_multiply(query, scale), rows, saturating_multiply(points, scale), scaled_radius
+        )
 
     too_near = None
     if radius is not None and 0 < radius < limits.shortest:
@@ -76,18 +79,18 @@ def out_of_range_corrections(
     if too_near is not None and too_near.any():
         magnified, magnified_idx = search_scaled(too_near, limits.rescale_factor)
         mask = too_near[..., None] & ((magnified < torch.inf) | (squares < limits.shortest**2))
-        result.append(Correction(magnified, magnified_idx, limits.rescale_factor, mask))
+        corrections.append(Correction(magnified, magnified_idx, limits.rescale_factor, mask))
 
     if highest == torch.inf and (radius is None or radius > limits.longest):
         # Without a radius an overflowed neighbor is still listed. With one, it counts as outside.
         mask = squares.isinf() & (idx >= 0) if radius is None else squares.isinf()
         if mask.any() and max(_max_magnitude(query), _max_magnitude(points)) > limits.longest:
             scale = 1 / limits.rescale_factor
-            result.append(Correction(*search_scaled(mask.any(-1), scale), scale, mask))
-    return result
+            corrections.append(Correction(*search_scaled(mask.any(-1), scale), scale, mask))
+    return corrections
 
 
-def scaled(points: Tensor, scale: float | Tensor) -> Tensor:
+def saturating_multiply(points: Tensor, scale: float | Tensor) -> Tensor:
     """`points * scale`, with the largest finite number in place of an overflow."""
     largest = torch.finfo(points.dtype).max
     return (points * scale).clamp(-largest, largest)
@@ -99,13 +102,13 @@ def can_scale_up(points: Tensor) -> Tensor:
     return points.abs().amax(-1) < bound
 
 
-def is_extreme(size: float, dtype: torch.dtype) -> bool:
+def is_extreme_scale(size: float, dtype: torch.dtype) -> bool:
     """Whether a cloud whose largest coordinate has this magnitude is likely to have squares out of range."""
     limits = SAFE_LENGTHS.get(dtype)
     return limits is not None and (limits.longest < size < torch.inf or 0 < size < limits.shortest * 2.0**10)
 
 
-def rescaled(points: Tensor) -> Tensor:
+def to_safe_scale(points: Tensor) -> Tensor:
     """Each cloud (..., P, D) times a power of two that brings its distances into range. Not differentiable.
 
     Its largest coordinate goes to the top of the range, unless the typical point would fall below it.
@@ -116,7 +119,7 @@ def rescaled(points: Tensor) -> Tensor:
     typical = median_magnitude(sizes[..., :: max(sizes.shape[-1] // _MEDIAN_SAMPLES, 1)])
     to_top = limits.longest / sizes.amax(-1)
     to_bottom = limits.shortest / torch.finfo(points.dtype).eps / typical
-    return scaled(points, floor_power_of_two(torch.maximum(to_top, to_bottom))[..., None, None])
+    return saturating_multiply(points, floor_power_of_two(torch.maximum(to_top, to_bottom))[..., None, None])
 
 
 def magnitudes(points: Tensor) -> Tensor:
@@ -125,7 +128,7 @@ def magnitudes(points: Tensor) -> Tensor:
 
 
 def median_magnitude(sizes: Tensor) -> Tensor:
-    """(...) the median of the `magnitudes` (..., P) that are not 0, as padding is; 1 if there are none."""
+    """(...) the median of the nonzero `magnitudes` (..., P), which leaves out padding; 1 if all are 0."""
     count = sizes.shape[-1]
     middle = (count - 1 + (sizes == 0).sum(-1, keepdim=True)) // 2
     median = sizes.sort().values.gather(-1, middle)[..., 0]
@@ -133,7 +136,7 @@ def median_magnitude(sizes: Tensor) -> Tensor:
 
 
 def floor_power_of_two(values: Tensor) -> Tensor:
-    """The power of two just below each value. It and its inverse are normal numbers, even for 0 or inf."""
+    """Each value rounded down to a power of two. That and its inverse are normal, even for 0 or inf."""
     tiny = torch.finfo(values.dtype).tiny
     return values.detach().clamp(2 * tiny, 1 / tiny).log2().floor().exp2()
 
@@ -163,7 +166,9 @@ def _has_tiny_coordinates(points: Tensor) -> bool:
     """Whether any coordinate is so near zero that it can differ from another by an unsafe length."""
     bound = SAFE_LENGTHS[points.dtype].shortest / torch.finfo(points.dtype).eps
     sizes = points.abs()
-    return not sizes.amin().item() >= bound and bool(((sizes < bound) & (sizes > 0)).any())
+    if sizes.amin().item() >= bound:  # The usual case, in one pass.
+        return False
+    return bool(((sizes < bound) & (sizes > 0)).any())
 
 
 def _max_magnitude(points: Tensor) -> float:

@@ -8,7 +8,8 @@ from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.modes import is_concrete
 
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards
-_ROUNDED_ZERO = 2.0**-48  # Of a vertex's largest coordinate. sin(2 pi) comes out as 2^-52 in float64.
+# A coordinate below this fraction of its vertex's largest counts as 0. sin(2 pi) is 2^-52 in float64.
+_ZERO_TOLERANCE = 2.0**-48
 
 
 def find_seams(verts: Tensor) -> Tensor:
@@ -19,10 +20,10 @@ def find_seams(verts: Tensor) -> Tensor:
     verts = verts.detach()
     sizes = verts.abs()
     if verts.numel() and verts.is_cpu and is_concrete(verts):  # Most meshes have no such coordinate.
-        tiny = sizes < _ROUNDED_ZERO * sizes.nan_to_num(0).max()
+        tiny = sizes < _ZERO_TOLERANCE * sizes.nan_to_num(0).max()
         if not sizes[tiny].any():
             return first_copies(verts)
-    return first_copies(verts.masked_fill(sizes < _ROUNDED_ZERO * sizes.amax(-1, keepdim=True), 0))
+    return first_copies(verts.masked_fill(sizes < _ZERO_TOLERANCE * sizes.amax(-1, keepdim=True), 0))
 
 
 @custom_op(
@@ -51,15 +52,16 @@ def _first_equal_rows(rows: np.ndarray) -> np.ndarray:
     the few rows whose hashes collide are sorted by columns.
     """
     first_copy = np.arange(len(rows))
-    shift = len(rows).bit_length()
-    keys = _hashes(rows) >> shift << shift | first_copy.view(np.uint64)
+    index_bits = len(rows).bit_length()
+    index_mask = (1 << index_bits) - 1
+    keys = (_hashes(rows) >> index_bits << index_bits) | first_copy.view(np.uint64)
     keys.sort()
-    is_new = keys[1:] ^ keys[:-1] >= 1 << shift
-    if is_new.all():
+    is_new_hash = (keys[1:] ^ keys[:-1]) > index_mask
+    if is_new_hash.all():
         return first_copy
-    order = (keys & (1 << shift) - 1).view(np.int64)
-    first_copy[order] = _first_of_run(order, is_new)
-    # Column by column and in the rows' own order, which is several times faster than row by row
+    order = (keys & index_mask).view(np.int64)
+    first_copy[order] = _first_of_run(order, is_new_hash)
+    # Equal hashes do not prove equal rows. Comparing column by column is several times faster than by row.
     finite, differs = np.ones(len(rows), bool), np.zeros(len(rows), bool)
     for column in rows.T:
         finite &= np.isfinite(column)

@@ -1,7 +1,7 @@
 """The graph Laplacian as a differentiable operator, and whole smoothing runs where no derivative is needed.
 
 `laplacian` is symmetric and linear in the positions, and linear in the weights, so its derivatives of any
-order are more calls of itself. Passing every transform takes three layers: a raw operator around the
+order are more calls of itself. To work under every transform it has three layers: a raw operator around the
 kernel; an autograd.Function that adds forward mode; and an outer operator that hides the Function from
 Dynamo, which refuses one that has a `jvp`.
 """
@@ -85,9 +85,9 @@ class _Laplacian(torch.autograd.Function):
     def jvp(ctx: Any, x_tangent: Tensor, weights_tangent: Tensor | None, *_: Any) -> Tensor:
         x, weights, *graph = ctx.saved_tensors
         tangent = _Laplacian.apply(x_tangent, weights, *graph)
-        return (
-            tangent if weights is None else _Sum.apply(tangent, _Laplacian.apply(x, weights_tangent, *graph))
-        )
+        if weights is None:
+            return tangent
+        return _Sum.apply(tangent, _Laplacian.apply(x, weights_tangent, *graph))
 
 
 class _Sum(torch.autograd.Function):

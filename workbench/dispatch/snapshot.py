@@ -30,11 +30,9 @@ class Snapshot:
         if tensor.device.type != "cpu" and self._version is not None:
             return version_counter(tensor) == self._version
         current, saved = _as_bits(tensor), _as_bits(values)
-        return (
-            np.array_equal(current.numpy(), saved.numpy())
-            if current.device.type == "cpu"
-            else torch.equal(current, saved)
-        )
+        if current.device.type == "cpu":
+            return np.array_equal(current.numpy(), saved.numpy())
+        return torch.equal(current, saved)
 
 
 def _as_bits(tensor: Tensor) -> Tensor:

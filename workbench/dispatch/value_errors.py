@@ -25,7 +25,7 @@ def raise_if_any(
 ) -> Tensor:
     """Raise a GeometryError if any of `bad` (..., M) is set; see `problems.geometry_error` for the rest.
 
-    Returns False. A compiled graph keeps the check only if its results depend on that.
+    Otherwise it returns a scalar False. A compiler deletes the check unless some result depends on that.
     """
     if bad.any():
         raise geometry_error(bad, offsets, labels, function, problem, name, size)

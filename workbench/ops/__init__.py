@@ -1,9 +1,9 @@
 """The differentiable operators and losses. Kernels choose indices; torch computes the values from them.
 
 An operator converts its arguments (`cloud.as_points`, `surface.as_surface`), applies `nan_policy` to them
-with a `guard.NanGuard`, calls a kernel through `dispatch`, and returns its results through the guard. The
-fused paths compute the same results in fewer torch operators, and serve only ordinary forward and backward
-passes.
+with a `guard.NanGuard`, calls a kernel through `dispatch`, and returns its results through the guard. Some
+operators also have a fused path, which computes the same results in fewer torch operators. It is taken only
+in ordinary forward and backward passes, and never under a transform or a tracer.
 """
 
 from workbench.ops.chamfer import chamfer, f_score

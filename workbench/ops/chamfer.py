@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, Unpack, overload
 import torch
 from torch import Tensor
 
-from workbench.dispatch.batching import broadcast
+from workbench.dispatch.batching import broadcast_shapes
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_weights
 from workbench.ops.cloud import Cloud, PointsArg, PointsLike, as_points_pair, broadcasts_to, validate_points
@@ -88,21 +88,21 @@ def chamfer(
     if one_way and y_weights is not None:
         raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
     pair = as_points_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths))
-    unweighted_sums = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
-    fusable = unweighted_sums and not one_way and all(_is_fusable(points) for points in pair)
+    is_unweighted_sum = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
+    is_fusable = is_unweighted_sum and not one_way and all(_is_fusable(points) for points in pair)
     fused = partial(fused_chamfer, pair[0].coords, pair[1].coords, metric, mean=point_reduction == "mean")
-    if fusable and guard.skips_checks(pair[0].coords):
+    if is_fusable and guard.skips_checks(pair[0].coords):
         return guard.reduce(fused(propagate=True), reduction)
     with guard.deferred_checks():
         x_cloud, y_cloud = _validate_both(guard, pair)
-        x_factors = _as_weights(guard, x_weights, "x_weights", x_cloud, y_cloud, point_reduction)
-        y_factors = _as_weights(guard, y_weights, "y_weights", y_cloud, x_cloud, point_reduction)
-    if fusable and x_cloud.valid is None and y_cloud.valid is None and not guard.has_extreme_scale:
+        x_point_weights = _validate_weights(guard, x_weights, "x_weights", x_cloud, y_cloud, point_reduction)
+        y_point_weights = _validate_weights(guard, y_weights, "y_weights", y_cloud, x_cloud, point_reduction)
+    if is_fusable and x_cloud.valid is None and y_cloud.valid is None and not guard.has_extreme_scale:
         return guard.reduce(fused(propagate=False), reduction)
-    x_to_y = _one_way(guard, x_cloud, y_cloud, metric, point_reduction, x_factors)
+    x_to_y = _one_way_distance(guard, x_cloud, y_cloud, metric, point_reduction, x_point_weights)
     if one_way:
         return guard.finish(x_to_y, 1) if point_reduction == "none" else guard.reduce(x_to_y, reduction)
-    y_to_x = _one_way(guard, y_cloud, x_cloud, metric, point_reduction, y_factors)
+    y_to_x = _one_way_distance(guard, y_cloud, x_cloud, metric, point_reduction, y_point_weights)
     if point_reduction == "none":
         return guard.finish(x_to_y, 1), guard.finish(y_to_x, 1)
     losses = torch.maximum(x_to_y, y_to_x) if point_reduction == "max" else x_to_y + y_to_x
@@ -145,6 +145,7 @@ def _is_fusable(points: PointsArg) -> bool:
 
 
 def _validate_both(guard: NanGuard, pair: tuple[PointsArg, PointsArg]) -> list[Cloud]:
+    """`validate_points` for both clouds, neither of which may have an item without points."""
     clouds = []
     for points in pair:
         cloud = validate_points(guard, points)
@@ -154,50 +155,51 @@ def _validate_both(guard: NanGuard, pair: tuple[PointsArg, PointsArg]) -> list[C
     return clouds
 
 
-def _one_way(
-    guard: NanGuard, query: Cloud, points: Cloud, metric: Metric, point_reduction: str, factors: Tensor | None
+def _one_way_distance(
+    guard: NanGuard, query: Cloud, points: Cloud, metric: Metric, point_reduction: str, weights: Tensor | None
 ) -> Tensor:
     """The distance from each query to the nearest of `points`, weighted and reduced over the queries."""
     found = search_kernel(query, points, 1, metric, on_host=guard.has_extreme_scale)
-    dists = neighbor_distances(query, points, found, metric, is_complete=points.raw.shape[-2] > 0)
+    dists = neighbor_distances(query, points, found, metric, has_k_neighbors=points.raw.shape[-2] > 0)
     dists = masked(dists[..., 0], query.valid)
-    if factors is not None:
-        dists = dists * factors
+    if weights is not None:
+        dists = dists * weights
     if point_reduction == "none":
         return dists
     if point_reduction == "sum" or dists.shape[-1] == 0:
         return dists.sum(-1)
     if point_reduction == "max":
         return dists.max(-1).values
-    if factors is None:
+    if weights is None:
         return dists.mean(-1) if query.valid is None else dists.sum(-1) / safe_divisor(query.valid.sum(-1))
-    return dists.sum(-1) / safe_divisor(factors.sum(-1))
+    return dists.sum(-1) / safe_divisor(weights.sum(-1))
 
 
-def _as_weights(
-    guard: NanGuard, weights: TensorLike | None, name: str, cloud: Cloud, other: Cloud, point_reduction: str
+def _validate_weights(
+    guard: NanGuard, value: TensorLike | None, name: str, cloud: Cloud, other: Cloud, point_reduction: str
 ) -> Tensor | None:
     """The validated weights (..., P) of `cloud`, with zeros for its padding and omitted points."""
-    if weights is None:
+    if value is None:
         return None
-    shape = (*broadcast(cloud.batch, other.batch), cloud.raw.shape[-2])
-    converted = as_weights(weights, f"chamfer: {name}", cloud.raw.dtype)
+    shape = (*broadcast_shapes(cloud.batch, other.batch), cloud.raw.shape[-2])
+    converted = as_weights(value, f"chamfer: {name}", cloud.raw.dtype)
     if not broadcasts_to(converted.shape, shape):
         raise ValueError(
             f"chamfer: {name} needs one value a point, of shape {shape}, not {tuple(converted.shape)}."
         )
-    factors = converted.to(cloud.raw.device, torch.promote_types(converted.dtype, cloud.raw.dtype))
-    factors = masked(factors.expand(*factors.shape[:-1], shape[-1]), cloud.valid)
-    if not guard.is_known_within(factors, JUST_BELOW_ZERO):
-        finite = factors.detach().isfinite()
-        negative = finite & (factors.detach() < 0)
+    weights = converted.to(cloud.raw.device, torch.promote_types(converted.dtype, cloud.raw.dtype))
+    weights = masked(weights.expand(*weights.shape[:-1], shape[-1]), cloud.valid)
+    if not guard.is_known_within(weights, JUST_BELOW_ZERO):
+        finite = weights.detach().isfinite()
+        negative = finite & (weights.detach() < 0)
         guard.raise_or_mark(negative if guard.policy == "omit" else negative | ~finite, "weights", name)
-        factors = masked(factors, finite)
+        weights = masked(weights, finite)
     if point_reduction == "mean" and shape[-1]:
-        guard.raise_or_mark_items(factors.detach().sum(-1) == 0, "no_weight", name)
-    return factors
+        guard.raise_or_mark_items(weights.detach().sum(-1) == 0, "no_weight", name)
+    return weights
 
 
 def _fraction_within(guard: NanGuard, query: Cloud, points: Cloud, threshold: float) -> Tensor:
+    """(...) the fraction of the valid queries that have one of `points` strictly within `threshold`."""
     near = search_kernel(query, points, 1, radius=threshold, on_host=guard.has_extreme_scale).mask[..., 0]
     return near.sum(-1).to(query.raw.dtype) / safe_divisor(query.valid_mask().sum(-1))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from workbench.checks import nonfinite_points
-from workbench.dispatch.batching import Shape, batch_shape, broadcast
+from workbench.dispatch.batching import Shape, batch_shape, broadcast_shapes
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh, is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
@@ -120,37 +120,38 @@ def as_points_pair(
 
     # A tensor is converted first, so that a list or an array can follow its device and dtype.
     is_swapped = isinstance(values[0], list | tuple) or isinstance(values[1], Tensor)
-    leader, follower = (1, 0) if is_swapped else (0, 1)
-    first = convert(leader, None)
-    second = convert(follower, first)
-    if second.coords.dtype == torch.float64 != first.coords.dtype:  # Integers must not pass through float32.
-        first = convert(leader, second)
+    first_position, second_position = (1, 0) if is_swapped else (0, 1)
+    first = convert(first_position, None)
+    second = convert(second_position, first)
+    if second.coords.dtype == torch.float64 and first.coords.dtype != torch.float64:
+        # Convert again rather than cast, since integers would have lost digits in float32.
+        first = convert(first_position, second)
     a, b = (second, first) if is_swapped else (first, second)
     check_compatible(function, a.name, a.coords, b.name, b.coords, tuple(b.coords.shape[:-2]))
     dtype = compute_dtype(a.coords, b.coords)
     return to_compute_dtype(a, dtype), to_compute_dtype(b, dtype)
 
 
-def check_compatible(function: str, name: str, a: Tensor, other: str, b: Tensor, batch: Shape) -> None:
-    """Raise unless points `a` can be measured against points `b`, whose batch shape is `batch`."""
+def check_compatible(function: str, a_name: str, a: Tensor, b_name: str, b: Tensor, b_batch: Shape) -> None:
+    """Raise unless points `a` can be measured against points `b`, whose batch shape is `b_batch`."""
     if a.device != b.device:
-        raise ValueError(f"{function}: {name} is on {a.device}, but {other} is on {b.device}.")
+        raise ValueError(f"{function}: {a_name} is on {a.device}, but {b_name} is on {b.device}.")
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(
-            f"{function}: {name} has {a.shape[-1]} coordinates a point, but {other} has {b.shape[-1]} "
+            f"{function}: {a_name} has {a.shape[-1]} coordinates a point, but {b_name} has {b.shape[-1]} "
             f"(shapes {tuple(a.shape)} and {tuple(b.shape)})."
         )
-    broadcast_batches(function, name, a.shape[:-2], other, batch)
+    broadcast_batches(function, a_name, a.shape[:-2], b_name, b_batch)
 
 
-def broadcast_batches(function: str, name: str, batch: Shape, other: str, other_batch: Shape) -> Shape:
+def broadcast_batches(function: str, name: str, batch: Shape, other_name: str, other_batch: Shape) -> Shape:
     """The broadcast of two arguments' batch shapes, or an error that names both."""
     try:
-        return broadcast(batch, other_batch)
+        return broadcast_shapes(batch, other_batch)
     except ValueError:
         raise ValueError(
-            f"{function}: the batch shapes of {name}, {tuple(batch)}, and of {other}, {tuple(other_batch)}, "
-            "do not broadcast."
+            f"{function}: the batch shapes of {name}, {tuple(batch)}, and of {other_name}, "
+            f"{tuple(other_batch)}, do not broadcast."
         ) from None
 
 
@@ -168,9 +169,9 @@ def to_compute_dtype(points: PointsArg, dtype: torch.dtype | None = None) -> Poi
     return PointsArg(points.name, points.coords.to(dtype), points.lengths, points.lengths_name)
 
 
-def packed_to_padded(packed: Tensor, items: Segments) -> Tensor:
+def packed_to_padded(packed: Tensor, segments: Segments) -> Tensor:
     """Packed rows (..., T, C) as (..., N, longest, C), padded with zeros."""
-    rows, unpadded = items.padded_rows()
+    rows, unpadded = segments.padded_rows()
     return masked(packed.index_select(-2, rows.flatten()).unflatten(-2, rows.shape), unpadded, 1)
 
 
@@ -178,7 +179,7 @@ def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = F
     """Apply the lengths and the `nan_policy`.
 
     Under "propagate" a non-finite point makes its whole batch item NaN, since it might have been any query's
-    neighbor. If the points `are_queries`, it makes only its own result NaN.
+    neighbor. With `are_queries`, it makes only its own result NaN.
     """
     coords, unpadded = points.coords, None
     if points.lengths is not None:
@@ -199,7 +200,7 @@ def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = F
         return Cloud(coords, unpadded)
     if guard.policy == "raise":
         raise_nonfinite()
-        if not is_tracing():  # A compiled graph may run the kernel before the check.
+        if not is_tracing():  # A compiled graph needs the mask, as it may run the kernel before the check.
             return Cloud(coords, unpadded)
     bad = mask_and(unpadded, nonfinite_points(coords))
     if guard.policy != "propagate":

@@ -9,10 +9,11 @@ from workbench.dispatch.indexing import flat_row_indices, take_rows
 from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.ops.masks import masked
-from workbench.ops.numerics import length, safe_unit
+from workbench.ops.numerics import safe_norm, safe_normalize
 from workbench.ops.options import Metric
 
-# The fast path copies the cloud. Past this many coordinates for each neighbor, recomputing is cheaper.
+# `_Distances` needs a copy of the cloud. If that has more coordinates than this for each neighbor found,
+# it is cheaper to recompute the distances.
 _MAX_COPIED_PER_NEIGHBOR = 256
 
 
@@ -31,7 +32,7 @@ def differentiable_distances(
     neighbors = take_rows(points, safe_idx.flatten(-2)).unflatten(-2, idx.shape[-2:])
     differences = masked(query[..., None, :] - neighbors, mask, 1)
     if metric == "euclidean":
-        dists = length(differences)
+        dists = safe_norm(differences)
     else:
         dists = (differences.abs() if metric == "cityblock" else differences * differences).sum(-1)
     # Take on the kernel's rounding, so that the values are in order and do not depend on the grad mode.
@@ -54,7 +55,7 @@ class _Distances(torch.autograd.Function):
         metric: Metric,
         dists: Tensor,
     ) -> Tensor:
-        # A copy, as the caller is free to edit the result.
+        # A new tensor, as the caller is free to edit `dists`. Dividing by inf makes the gradient 0 at 0.
         divisors = dists.masked_fill(dists == 0, torch.inf) if metric == "euclidean" else None
         ctx.save_for_backward(query, points, idx, mask, divisors)
         ctx.metric = metric
@@ -64,7 +65,7 @@ class _Distances(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, points, idx, mask, divisors = ctx.saved_tensors
         dims = points.shape[-1]
-        shape = (dims, *idx.shape)  # Axis first: torch is several times slower over rows of three.
+        shape = (dims, *idx.shape)  # Coordinates first: torch is several times slower over rows of three.
         num_bytes = 3 * dims * idx.numel() * points.element_size()
         check_memory(num_bytes, idx.device, f"Gradients of shape {shape}")
         points_by_axis = points.flatten(0, -2).T
@@ -77,7 +78,7 @@ class _Distances(torch.autograd.Function):
         elif ctx.metric == "cityblock":
             grad_differences = differences.sign() * grad
         elif torch.is_grad_enabled():  # A higher derivative cannot use the saved distances, which have none.
-            grad_differences = safe_unit(differences, 0) * grad
+            grad_differences = safe_normalize(differences, 0) * grad
         else:
             grad_differences = differences / divisors * grad
         grad_query = grad_points = None

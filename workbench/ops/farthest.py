@@ -5,7 +5,7 @@ from torch import Tensor
 
 from workbench.dispatch import neighbors
 from workbench.dispatch.modes import is_concrete, is_tracing
-from workbench.dispatch.scaling import rescaled
+from workbench.dispatch.scaling import to_safe_scale
 from workbench.mesh.tensors import TensorLike, as_indices
 from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
 from workbench.ops.guard import NanGuard
@@ -42,34 +42,36 @@ def farthest_points(
     points_arg = to_compute_dtype(as_points(guard.function, "points", points, lengths))
     with guard.deferred_checks():
         cloud = validate_points(guard, points_arg)
-        first = _as_start(guard, start, cloud, points_arg.lengths)
+        start_idx = _validate_start(guard, start, cloud, points_arg.lengths)
     coords = cloud.masked_coords().detach()
-    is_known_safe = cloud.valid is None and is_concrete(coords) and not guard.has_extreme_scale
-    if not coords.is_cpu and not is_known_safe:
-        coords = rescaled(coords)
-    return guard.finish(neighbors.farthest_points(coords, cloud.valid, first, n), 1)
+    # The CPU rescales inside the operator. A device skips that only if the checks found a moderate scale.
+    has_safe_scale = cloud.valid is None and is_concrete(coords) and not guard.has_extreme_scale
+    if not coords.is_cpu and not has_safe_scale:
+        coords = to_safe_scale(coords)
+    return guard.finish(neighbors.farthest_points(coords, cloud.valid, start_idx, n), 1)
 
 
-def _as_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
+def _validate_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:
     """(...) a valid point of each item, or -1 where there is none."""
     count, device = cloud.raw.shape[-2], cloud.raw.device
     if isinstance(start, int) and not isinstance(start, bool):
         if cloud.valid is None and not is_tracing() and 0 <= start < count:  # No operator has to check it.
             return torch.full(cloud.batch, start, device=device)
-        first = torch.full((), start, device=device)
+        start_idx = torch.full((), start, device=device)
     else:
-        first = as_indices(start, "farthest_points: start", device)
-    if not broadcasts_to(first.shape, cloud.batch):
+        start_idx = as_indices(start, "farthest_points: start", device)
+    if not broadcasts_to(start_idx.shape, cloud.batch):
         raise ValueError(
             f"farthest_points: start must be one index, or one for each item of the batch {cloud.batch}, "
-            f"not of shape {tuple(first.shape)}."
+            f"not of shape {tuple(start_idx.shape)}."
         )
-    first = first.expand(cloud.batch)
+    start_idx = start_idx.expand(cloud.batch)
     length = count if lengths is None else lengths
-    guard.raise_or_mark_items(((first < 0) | (first >= length)) & (length > 0), "start", "start")
-    first = first.clamp(0, max(count - 1, 0))
+    guard.raise_or_mark_items(((start_idx < 0) | (start_idx >= length)) & (length > 0), "start", "start")
+    start_idx = start_idx.clamp(0, max(count - 1, 0))
     if cloud.valid is not None and count:
-        is_valid = cloud.valid.gather(-1, first[..., None])[..., 0]
+        is_valid = cloud.valid.gather(-1, start_idx[..., None])[..., 0]
         any_valid, first_valid = cloud.valid.to(torch.uint8).max(-1)
-        first = torch.where(is_valid, first, torch.where(any_valid > 0, first_valid, -1))
-    return first
+        replacement = torch.where(any_valid > 0, first_valid, -1)
+        start_idx = torch.where(is_valid, start_idx, replacement)
+    return start_idx

@@ -8,19 +8,20 @@ from torch import Tensor
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.neighbors import search
 from workbench.ops.masks import nan_factor, unsqueeze_right
-from workbench.ops.numerics import safe_unit
+from workbench.ops.numerics import safe_normalize
 from workbench.ops.options import Metric
 
 
 def fused_chamfer(x: Tensor, y: Tensor, metric: Metric, *, mean: bool, propagate: bool) -> Tensor:
-    """(...) the two directions' means or sums, added, for clouds (..., P, D) and (..., Q, D) with points.
+    """(...) the mean or sum from x (..., P, D) to y (..., Q, D), plus that from y to x. Neither is empty.
 
     The clouds must be finite, unless `propagate` is set. Then an item that has a bad point is NaN. So are
     all the gradients of the cloud that holds it, while the other cloud gets none from that item.
     """
     if propagate:
-        (a, bad_x), (b, bad_y) = _finite_copy(x), _finite_copy(y)
-        return _Chamfer.apply(a, b, metric, mean, (bad_x, bad_y))
+        finite_x, bad_x = _finite_copy(x)
+        finite_y, bad_y = _finite_copy(y)
+        return _Chamfer.apply(finite_x, finite_y, metric, mean, (bad_x, bad_y))
     if may_need_derivative(x, y):  # The caller is free to edit the originals before the backward pass.
         x, y = x.clone(), y.clone()
     return _Chamfer.apply(x, y, metric, mean, None)
@@ -51,28 +52,28 @@ class _OneWayGradient(NamedTuple):
 
 
 class _Chamfer(torch.autograd.Function):
-    """The backward pass is plain torch, so it can be differentiated in turn."""
+    """Both searches as one node. The backward pass is plain torch, so it can be differentiated in turn."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, y: Tensor, metric: Metric, mean: bool, bad: tuple[Tensor, Tensor] | None
+        ctx: Any, x: Tensor, y: Tensor, metric: Metric, mean: bool, bad_items: tuple[Tensor, Tensor] | None
     ) -> Tensor:
-        # The search wants a batch dimension. Adding it here serves both directions.
-        single = x.ndim == y.ndim == 2
-        a, b = (x[None], y[None]) if single else (x, y)
-        x_to_y, nearest_y = search(a, None, b, None, 1, metric, None)
-        y_to_x, nearest_x = search(b, None, a, None, 1, metric, None)
+        # The search needs a batch dimension. Adding it here serves both directions.
+        is_unbatched = x.ndim == y.ndim == 2
+        batched_x, batched_y = (x[None], y[None]) if is_unbatched else (x, y)
+        x_to_y, nearest_y = search(batched_x, None, batched_y, None, 1, metric, None)
+        y_to_x, nearest_x = search(batched_y, None, batched_x, None, 1, metric, None)
         reduce = torch.mean if mean else torch.sum
-        dims = (-3, -2, -1) if single else (-2, -1)
+        dims = (-3, -2, -1) if is_unbatched else (-2, -1)
         x_to_y, y_to_x = reduce(x_to_y, dims), reduce(y_to_x, dims)
-        if single:
+        if is_unbatched:
             nearest_y, nearest_x = nearest_y[0], nearest_x[0]
         nan_items = x_nan_factor = y_nan_factor = None
-        if bad is not None:
-            nan_items = bad[0] | bad[1]
+        if bad_items is not None:
+            nan_items = bad_items[0] | bad_items[1]
             x_to_y.masked_fill_(nan_items, torch.nan)
-            x_nan_factor = nan_factor(bad[0], x.dtype) if ctx.needs_input_grad[0] else None
-            y_nan_factor = nan_factor(bad[1], y.dtype) if ctx.needs_input_grad[1] else None
+            x_nan_factor = nan_factor(bad_items[0], x.dtype) if ctx.needs_input_grad[0] else None
+            y_nan_factor = nan_factor(bad_items[1], y.dtype) if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(x, y, nearest_y, nearest_x, nan_items, x_nan_factor, y_nan_factor)
         ctx.metric, ctx.mean = metric, mean
         return x_to_y + y_to_x
@@ -83,8 +84,8 @@ class _Chamfer(torch.autograd.Function):
         grad = unsqueeze_right(grad if nan_items is None else grad.masked_fill(nan_items, 0), 2)
         x_to_y = _one_way_gradient(x, y, nearest_y, ctx.metric, ctx.mean)
         y_to_x = _one_way_gradient(y, x, nearest_x, ctx.metric, ctx.mean)
-        grad_x = _gradient(x, x_to_y, y_to_x, grad, x_nan_factor) if ctx.needs_input_grad[0] else None
-        grad_y = _gradient(y, y_to_x, x_to_y, grad, y_nan_factor) if ctx.needs_input_grad[1] else None
+        grad_x = _cloud_gradient(x, x_to_y, y_to_x, grad, x_nan_factor) if ctx.needs_input_grad[0] else None
+        grad_y = _cloud_gradient(y, y_to_x, x_to_y, grad, y_nan_factor) if ctx.needs_input_grad[1] else None
         return grad_x, grad_y, None, None, None
 
 
@@ -101,18 +102,18 @@ def _one_way_gradient(
         return _OneWayGradient(differences, 2 * scale, rows)
     if metric == "cityblock":
         return _OneWayGradient(differences.sign(), scale, rows)
-    return _OneWayGradient(safe_unit(differences), scale, rows)
+    return _OneWayGradient(safe_normalize(differences), scale, rows)
 
 
-def _gradient(
+def _cloud_gradient(
     cloud: Tensor,
     as_query: _OneWayGradient,
-    as_points: _OneWayGradient,
+    as_neighbor: _OneWayGradient,
     grad: Tensor,
     nan_or_one: Tensor | None,
 ) -> Tensor:
     """The gradient of a cloud, which holds the queries in one direction and the neighbors in the other."""
     sums = as_query.derivatives * as_query.scale
-    sums = sums.scatter_add(-2, as_points.rows, as_points.derivatives * -as_points.scale)
+    sums = sums.scatter_add(-2, as_neighbor.rows, as_neighbor.derivatives * -as_neighbor.scale)
     gradient = (sums * grad).sum_to_size(cloud.shape)
     return gradient if nan_or_one is None else gradient * unsqueeze_right(nan_or_one, 2)

@@ -1,8 +1,8 @@
 """The fused path of the mesh losses: value and gradient together, in a few operators.
 
-A loss is a sum of terms over a count. Each `*_terms` function returns both for every item, with the gradient
-of the sum, so the backward pass only has to scale that. The formulas in `mesh_losses` serve all other
-derivatives.
+A loss is a sum of terms divided by their count. Each `*_terms` function returns both for every item, with the
+gradient of the sum, so the backward pass only has to scale that. The formulas in `mesh_losses` serve all
+other derivatives.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from workbench.dispatch import kernels
 from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.dispatch.batching import flatten, flatten_optional, reshape_if_needed
 from workbench.dispatch.graph import joined_faces
-from workbench.dispatch.loss_topology import ItemLayout, LossTopology, loss_topology, side_edges
+from workbench.dispatch.loss_topology import ItemLayout, LossTopology, cached_loss_topology, side_edges
 from workbench.dispatch.modes import is_plain_autograd, may_need_derivative
 from workbench.mesh.topology import Topology
 from workbench.ops.numerics import dot, safe_divisor
@@ -36,7 +36,7 @@ FusedTerms: TypeAlias = Callable[[Surface, LossTopology, bool], LossTerms]
 
 
 def loss_topology_for(surface: Surface) -> LossTopology | None:
-    """The cached connectivity; None under a transform and for empty or invalid faces, which are not fused."""
+    """The cached `LossTopology`. None if the loss cannot be fused: under a transform, or for bad faces."""
     verts, topology = surface.verts, surface.topology
     if not is_plain_autograd(verts) or verts.numel() == 0 or surface.has_empty_items:
         return None
@@ -44,7 +44,7 @@ def loss_topology_for(surface: Surface) -> LossTopology | None:
     if topology.vertex_segments is not None and topology.face_segments is not None:
         item_ids = topology.vertex_segments.item_ids, topology.face_segments.item_ids
         layout = ItemLayout(tuple(topology.item_counts()), *item_ids)
-    return loss_topology(_joined_faces(surface), verts.shape[-2], verts.dtype, layout)
+    return cached_loss_topology(_joined_faces(surface), verts.shape[-2], verts.dtype, layout)
 
 
 def _joined_faces(surface: Surface) -> Tensor:
@@ -54,7 +54,7 @@ def _joined_faces(surface: Surface) -> Tensor:
 
 def fused_loss(
     surface: Surface,
-    connectivity: LossTopology,
+    loss_topology: LossTopology,
     fused_terms: FusedTerms,
     formula: Formula,
     *,
@@ -72,12 +72,12 @@ def fused_loss(
         if propagate:  # Unlike infinity, NaN reaches the sum of every term that it touches.
             verts.masked_fill_(verts.isinf(), torch.nan)
         surface = replace(surface, verts=verts)
-        total, count, gradient = fused_terms(surface, connectivity, needs_gradient)
+        total, count, gradient = fused_terms(surface, loss_topology, needs_gradient)
         if propagate:
             count = total.clamp(count, count)  # The count, or NaN where the sum is.
     if not needs_gradient:
         return total / count
-    topology = replace(surface.topology, faces=connectivity.faces, seams=None)
+    topology = replace(surface.topology, faces=loss_topology.faces, seams=None)
     return _MeshLoss.apply(verts, total, count, gradient, topology, formula)
 
 
@@ -110,43 +110,49 @@ class _MeshLoss(torch.autograd.Function):
 
 
 def edge_terms(
-    surface: Surface, connectivity: LossTopology, needs_gradient: bool, *, target: float
+    surface: Surface, loss_topology: LossTopology, needs_gradient: bool, *, target: float
 ) -> LossTerms:
+    """The terms of `edge_loss`. Their gradient is -2 times a weighted Laplacian of the vertices."""
     x, weights = surface.verts, None
-    errors = x.index_select(-2, connectivity.ends).sub_(x.index_select(-2, connectivity.starts))
+    errors = x.index_select(-2, loss_topology.ends).sub_(x.index_select(-2, loss_topology.starts))
     if target:
         lengths = dot(errors, errors).sqrt()
         errors = (lengths - target)[..., None]
         if needs_gradient:  # Not errors / lengths, which is NaN where a length overflows.
             weights = 1 - target / safe_divisor(lengths)
-    total = _sum_of_squares(surface, errors, connectivity.edge_item_ids)
+    total = _sum_of_squares(surface, errors, loss_topology.edge_item_ids)
     if not needs_gradient:
-        return LossTerms(total, connectivity.num_edges, None)
+        return LossTerms(total, loss_topology.num_edges, None)
     batch = tuple(x.shape[:-2])
-    sums = kernels.laplacian(
-        flatten(x, batch, 2), connectivity.adjacency, flatten_optional(weights, batch, 1)
+    laplacians = kernels.laplacian(
+        flatten(x, batch, 2), loss_topology.adjacency, flatten_optional(weights, batch, 1)
     )
-    return LossTerms(total, connectivity.num_edges, reshape_if_needed(sums.mul_(-2), x.shape))
+    return LossTerms(total, loss_topology.num_edges, reshape_if_needed(laplacians.mul_(-2), x.shape))
 
 
-def laplacian_terms(surface: Surface, connectivity: LossTopology, needs_gradient: bool) -> LossTerms:
-    x, items = surface.verts, surface.topology.vertex_segments
+def laplacian_terms(surface: Surface, loss_topology: LossTopology, needs_gradient: bool) -> LossTerms:
+    """The terms of `laplacian_loss` with uniform weights."""
+    x, segments = surface.verts, surface.topology.vertex_segments
     batch = tuple(x.shape[:-2])
-    offsets = kernels.laplacian(flatten(x, batch, 2), connectivity.adjacency, None).div_(connectivity.degrees)
-    item_ids = None if items is None else items.item_ids
-    total = _sum_of_squares(surface, reshape_if_needed(offsets, x.shape), item_ids)
+    to_mean = kernels.laplacian(flatten(x, batch, 2), loss_topology.adjacency, None).div_(
+        loss_topology.degrees
+    )
+    item_ids = None if segments is None else segments.item_ids
+    total = _sum_of_squares(surface, reshape_if_needed(to_mean, x.shape), item_ids)
     if not needs_gradient:
-        return LossTerms(total, connectivity.num_connected, None)
+        return LossTerms(total, loss_topology.num_connected, None)
     # The Laplacian is symmetric, so it is its own transpose.
-    sums = kernels.laplacian(offsets.div_(connectivity.degrees), connectivity.adjacency, None)
-    return LossTerms(total, connectivity.num_connected, reshape_if_needed(sums.mul_(2), x.shape))
+    laplacians = kernels.laplacian(to_mean.div_(loss_topology.degrees), loss_topology.adjacency, None)
+    return LossTerms(total, loss_topology.num_connected, reshape_if_needed(laplacians.mul_(2), x.shape))
 
 
-def normal_consistency_terms(surface: Surface, connectivity: LossTopology, needs_gradient: bool) -> LossTerms:
-    """The kernel computes the gradient whether or not it is needed."""
+def normal_consistency_terms(
+    surface: Surface, loss_topology: LossTopology, needs_gradient: bool
+) -> LossTerms:
+    """The terms of `normal_consistency_loss`. The kernel computes the gradient even if it is not needed."""
     sides = side_edges(_joined_faces(surface), surface.verts.shape[-2])
-    num_edges = len(connectivity.starts) + 1  # With a spare one for the sides that are no edge.
-    terms, gradient = kernels.normal_consistency(surface.verts, connectivity.corners, sides, num_edges)
+    num_edges = len(loss_topology.starts) + 1  # With a spare one for the sides that are no edge.
+    terms, gradient = kernels.normal_consistency(surface.verts, loss_topology.corners, sides, num_edges)
     total, pairs = surface.sum_over_faces(terms).unbind()
     return LossTerms(total, pairs.clamp(min=1), gradient)
 

@@ -53,7 +53,7 @@ def gather(
     if isinstance(idx, Neighbors):
         raise TypeError("gather: idx must be indices, not a whole Neighbors. Pass its .idx.")
     device = idx.device if isinstance(idx, Tensor) else None
-    source, known_batch_ndim, items = _as_values(values, packed_as, device)
+    source, known_batch_ndim, segments = _as_values(values, packed_as, device)
     idx = as_indices(idx, "gather: idx", source.device)
     batch_ndim = max(idx.ndim - 2, known_batch_ndim or 0)
     if batch_dims is not None:
@@ -64,20 +64,21 @@ def gather(
                 f"gather: batch_dims is {batch_ndim}, but values has {known_batch_ndim}. Leave it out."
             )
         source = source[(None,) * (batch_ndim - known_batch_ndim)]
-    _check_shapes(source, idx, batch_ndim, items)
+    _check_shapes(source, idx, batch_ndim, segments)
 
     features = source.shape[batch_ndim + 1 :]
     rows = source.reshape(*source.shape[: batch_ndim + 1], prod(features))
     flat_idx = idx.reshape(*idx.shape[:batch_ndim], prod(idx.shape[batch_ndim:]))
     with guard.deferred_checks():
-        flat_idx, out_of_range = _validate_indices(guard, rows, flat_idx, items)
+        flat_idx, out_of_range = _validate_indices(guard, rows, flat_idx, segments)
         row_idx = flat_idx
-        if items is not None:
-            row_idx = torch.where(flat_idx < 0, -1, flat_idx + items.offsets[:-1, None])
+        if segments is not None:
+            row_idx = torch.where(flat_idx < 0, -1, flat_idx + segments.offsets[:-1, None])
         result = take_rows_or_zero(rows, row_idx)
         if rows.is_floating_point():
             result = _validate_result(guard, result, flat_idx, out_of_range)
     if guard.nan_items is not None and not result.is_floating_point():
+        # Only a traced check marks integers, and never as NaN. The result must still depend on it.
         result = torch.where(guard.nan_items, result.new_zeros(()), result)
     elif result.is_floating_point():
         result = guard.finish(result, 2)
@@ -112,25 +113,20 @@ def _as_values(
     if batch is None:
         return source, batch_ndim, None
     axis = row_axis(source, batch.verts.shape[:-2], batch.verts.shape[-2], "gather: values")
-    return (
-        source.unsqueeze(axis)[(None,) * (batch.verts.ndim - 2 - axis)],
-        batch.verts.ndim - 1,
-        batch.segments()[0],
-    )
+    missing_batch_ndim = batch.verts.ndim - 2 - axis
+    source = source.unsqueeze(axis)[(None,) * missing_batch_ndim]
+    return source, batch.verts.ndim - 1, batch.segments()[0]
 
 
-def _check_shapes(values: Tensor, idx: Tensor, batch_ndim: int, items: Segments | None) -> None:
+def _check_shapes(values: Tensor, idx: Tensor, batch_ndim: int, segments: Segments | None) -> None:
     batch = list(values.shape[:batch_ndim])
-    if items is not None:
-        batch[-1] = len(items.counts)
+    if segments is not None:
+        batch[-1] = len(segments.counts)
     pairs = zip(batch, idx.shape[:batch_ndim], strict=False)
-    if (
-        batch_ndim <= idx.ndim
-        and batch_ndim < values.ndim
-        and all(a == b or a == 1 or b == 1 for a, b in pairs)
-    ):
+    has_enough_dims = batch_ndim <= idx.ndim and batch_ndim < values.ndim
+    if has_enough_dims and all(a == b or a == 1 or b == 1 for a, b in pairs):
         return
-    if items is not None:
+    if segments is not None:
         raise ValueError(f"gather: idx {tuple(idx.shape)} must begin with the batch's shape, {tuple(batch)}.")
     raise ValueError(
         f"gather: values {tuple(values.shape)} and idx {tuple(idx.shape)} do not begin with {batch_ndim} "
@@ -141,16 +137,17 @@ def _check_shapes(values: Tensor, idx: Tensor, batch_ndim: int, items: Segments 
 
 
 def _validate_indices(
-    guard: NanGuard, rows: Tensor, flat_idx: Tensor, items: Segments | None
+    guard: NanGuard, rows: Tensor, flat_idx: Tensor, segments: Segments | None
 ) -> tuple[Tensor, Tensor | None]:
-    """The indices with -1 for those out of range, and their mask; None if there are known to be none."""
+    """The indices with -1 for those out of range, and the mask of those, or None if all are in range."""
     count = rows.shape[-2]
-    if items is None and guard.is_known_within(flat_idx, -2, count):
+    if segments is None and guard.is_known_within(flat_idx, -2, count):
         return flat_idx, None
-    out_of_range = (flat_idx < -1) | (flat_idx >= (count if items is None else items.offsets.diff()[:, None]))
+    rows_per_item = count if segments is None else segments.offsets.diff()[:, None]
+    out_of_range = (flat_idx < -1) | (flat_idx >= rows_per_item)
     # Integers have no NaN to propagate.
     if guard.policy == "raise" or (guard.policy == "propagate" and not rows.is_floating_point()):
-        problem = "gathered_index" if items is None else "item_index"
+        problem = "gathered_index" if segments is None else "item_index"
         guard.raise_if_any(out_of_range, problem, "idx", size=count)
     return torch.where(out_of_range, -1, flat_idx), out_of_range
 

@@ -1,4 +1,4 @@
-"""The weighted graphs under smoothing and the mesh losses: a mesh's edges, or its nearest neighbors."""
+"""The weighted graphs that smoothing and the mesh losses use: a mesh's edges, or its nearest neighbors."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
-from workbench.dispatch import graph as connectivity
+from workbench.dispatch.graph import (
+    Adjacency,
+    adjacency,
+    face_edges,
+    joined_face_edges,
+    joined_graph,
+    mesh_graph,
+)
 from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.smoothing import edge_vectors, laplacian
@@ -29,7 +36,7 @@ class Graph:
     """
 
     edges: Tensor
-    adjacency: connectivity.Adjacency
+    adjacency: Adjacency
     valid: Tensor | None = None
 
     def laplacian(self, x: Tensor, weights: Tensor | None) -> Tensor:
@@ -59,13 +66,15 @@ class MeshGraph(Graph):
     def __init__(self, surface: Surface) -> None:
         faces = surface.faces if surface.topology.faces is None else surface.topology.faces
         seams = surface.topology.seams
-        self._operator_args = faces, surface.verts.shape[-2] if seams is None else seams, is_tracing()
-        find_edges = connectivity.mesh_graph if seams is None else connectivity.joined_graph
+        num_verts_or_seams = surface.verts.shape[-2] if seams is None else seams
+        self._operator_args = faces, num_verts_or_seams, is_tracing()
+        find_edges = mesh_graph if seams is None else joined_graph
         edges, offsets, neighbors, edge_ids = find_edges(*self._operator_args)
-        self._sides: Tensor | None = None
+        self._cached_face_edges: Tensor | None = None
         super().__init__(edges, (offsets, neighbors, edge_ids))
         self._surface = surface
-        # The kernel itself leaves out the faces that point past all the vertices, and no others.
+        # The kernel leaves out only the faces with an index outside all V vertices. Other invalid faces,
+        # with a bad vertex or an index into another item, need a mask.
         if surface.valid is not None and (surface.bad_verts is not None or surface.packed):
             valid_sides = surface.valid.long()[..., None].expand(*surface.valid.shape, 3)
             self.valid = self.sum_over_sides(valid_sides) > 0
@@ -73,11 +82,11 @@ class MeshGraph(Graph):
     @property
     def _face_edges(self) -> Tensor:
         """(F, 3) the edge along each side of each face, or -1. Lazy, since most smoothing needs none."""
-        if self._sides is None:
+        if self._cached_face_edges is None:
             seamless = self._surface.topology.seams is None
-            find_sides = connectivity.face_edges if seamless else connectivity.joined_face_edges
-            self._sides = find_sides(*self._operator_args)
-        return self._sides
+            find_face_edges = face_edges if seamless else joined_face_edges
+            self._cached_face_edges = find_face_edges(*self._operator_args)
+        return self._cached_face_edges
 
     def sum_over_sides(self, values: Tensor) -> Tensor:
         """(..., E) the sum along each edge of `values` (..., F, 3), one for each side of each face."""
@@ -92,8 +101,8 @@ class MeshGraph(Graph):
 
     def boundary(self) -> Tensor:
         """Mask (..., V) of the ends of edges that belong to just one valid face with distinct corners."""
-        is_proper = mask_and(self._surface.valid, (self._face_edges >= 0).all(-1)).long()
-        face_counts = self.sum_over_sides(is_proper[..., None].expand(*is_proper.shape, 3))
+        has_three_edges = mask_and(self._surface.valid, (self._face_edges >= 0).all(-1)).long()
+        face_counts = self.sum_over_sides(has_three_edges[..., None].expand(*has_three_edges.shape, 3))
         return self.weighted_degrees((face_counts == 1).long()) > 0
 
     def cotangents(self) -> Tensor:
@@ -117,7 +126,8 @@ def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Ten
 
 def neighbor_graph(surface: Surface, k: int) -> Graph:
     """An edge wherever either vertex is among the other's k nearest, within the same item."""
-    valid, seams = None if surface.bad_verts is None else ~surface.bad_verts, surface.topology.seams
+    valid = None if surface.bad_verts is None else ~surface.bad_verts
+    seams = surface.topology.seams
     if seams is not None:
         valid = mask_and(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
     dists, idx = knn_within_items(surface.verts.detach(), valid, surface.topology.vertex_segments, k)
@@ -130,6 +140,7 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     # Distances are symmetric and ties go to the lower index, so i is in j's list if it beats j's last entry.
     last_dist, last_idx = gather_at_neighbors(dists[..., -1:]), gather_at_neighbors(idx[..., -1:])
     mutual = (last_idx < 0) | (dists < last_dist) | ((dists == last_dist) & (starts <= last_idx))
-    edges = torch.stack([starts, torch.where(mutual & (ends < starts), starts, ends)], -1).flatten(-3, -2)
-    offsets, neighbors, edge_ids = connectivity.adjacency(edges, idx.shape[-2])
+    is_duplicate = mutual & (ends < starts)  # The other end lists this edge too, so here it becomes a loop.
+    edges = torch.stack([starts, torch.where(is_duplicate, starts, ends)], -1).flatten(-3, -2)
+    offsets, neighbors, edge_ids = adjacency(edges, idx.shape[-2])
     return Graph(edges, (offsets, neighbors, edge_ids))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing
-from workbench.dispatch.scaling import is_extreme
+from workbench.dispatch.scaling import is_extreme_scale
 from workbench.dispatch.value_errors import raise_if_any
 from workbench.mesh.topology import Segments
 from workbench.ops.masks import fill_nan
@@ -96,7 +96,7 @@ class NanGuard:
         if tensor.numel() == 0:
             return True
         bounds = _min_and_max(tensor)
-        # Each read synchronizes a device, so there the two come back together.
+        # Each read from a device synchronizes, so its two bounds are read in one transfer.
         lowest, highest = [x.item() for x in bounds] if tensor.is_cpu else torch.stack(bounds).tolist()
         self._record_scale(lowest, highest, tensor)
         return low < lowest and highest < high
@@ -113,7 +113,8 @@ class NanGuard:
         self._deferred.append(_DeferredCheck(lowest, low, torch.inf, on_failure))
         if tensor.is_floating_point():
             self._deferred.append(_DeferredCheck(highest, low, high, on_failure, is_maximum=True))
-        elif high < torch.inf:  # An index may be read back beside floats, which keep only its sign exactly.
+        elif high < torch.inf:
+            # Stacking with floats may round a large integer, but keeps the sign of this difference.
             self._deferred.append(_DeferredCheck(highest - high, -torch.inf, 0, on_failure))
         return True
 
@@ -123,18 +124,18 @@ class NanGuard:
         problem: str,
         name: str,
         *,
-        items: Segments | None = None,
+        segments: Segments | None = None,
         labels: Tensor | None = None,
         size: int = 0,
     ) -> None:
         """Raise, whatever the policy, if any of `bad` (..., M) is set. See `problems.geometry_error`."""
-        offsets = None if items is None else items.offsets
+        offsets = None if segments is None else segments.offsets
         details = bad, offsets, labels, self.function, problem, name, size
         if self._deferred is not None and self.is_deferred(bad):
             self._deferred.append(_DeferredCheck(bad.any(), -1, 1, partial(raise_if_any, *details)))
             return
         failed = raise_if_any(*details)
-        if is_tracing():
+        if is_tracing():  # `failed` is always False. It is marked so that the results depend on the check.
             self.mark_nan(failed)
 
     def raise_or_mark(self, bad: Tensor, problem: str, name: str, *, size: int = 0) -> None:
@@ -148,9 +149,9 @@ class NanGuard:
         """As `raise_or_mark`, for a mask (...) of whole batch items."""
         self.raise_or_mark(bad[..., None], problem, name, size=size)
 
-    def mark_nan(self, items: Tensor) -> None:
+    def mark_nan(self, segments: Tensor) -> None:
         """Add a mask (...) of batch items to `nan_items`."""
-        self.nan_items = items if self.nan_items is None else self.nan_items | items
+        self.nan_items = segments if self.nan_items is None else self.nan_items | segments
 
     def finish(self, result: Tensor, core_dims: int, nan_rows: Tensor | None = None) -> Tensor:
         """`result` with NaN, or -1 for integers, in the `nan_items`.
@@ -173,10 +174,12 @@ class NanGuard:
         return losses.sum() if reduction == "sum" else losses.mean()
 
     def _record_scale(self, lowest: float, highest: float, tensor: Tensor) -> None:
-        if not tensor.is_cpu and is_extreme(max(-lowest, highest), tensor.dtype):
+        """Set `has_extreme_scale` if the minimum and maximum of `tensor` call for it."""
+        if not tensor.is_cpu and is_extreme_scale(max(-lowest, highest), tensor.dtype):
             self.has_extreme_scale = True
 
 
 def _min_and_max(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.no_grad():  # This saves the `detach` operator, but does not stop forward mode.
+    # `no_grad` costs no operator, but it does not stop forward mode or a transform. Those need `detach`.
+    with torch.no_grad():
         return (tensor if is_plain_autograd(tensor) else tensor.detach()).aminmax()

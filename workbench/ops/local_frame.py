@@ -16,8 +16,8 @@ from workbench.dispatch.scaling import magnitudes, median_magnitude
 from workbench.mesh.topology import Segments
 from workbench.ops.mesh_scale import max_unscaled_size, normalizing_scale
 
-_NUM_SAMPLES = 32
-_MAX_OUTLIERS = 4
+_NUM_SAMPLES = 32  # The vertices of each item from which its position and size are estimated.
+_MAX_OUTLIERS = 4  # How many of those may lie far from the rest.
 # A shape's distance from the origin over its size. Nearer than this, a shift gains less than three bits.
 _MIN_OFFSET_RATIO = 8
 
@@ -40,21 +40,21 @@ class LocalFrame(NamedTuple):
         return moved if self.origin is None else moved / self.scale + self.origin + self.remainder
 
 
-def local_frame(verts: Tensor, items: Segments | None) -> LocalFrame:
+def local_frame(verts: Tensor, segments: Segments | None) -> LocalFrame:
     """Each item shifted by its median on the axes where it lies far out, and scaled by a power of two."""
     if verts.numel() == 0:
         return LocalFrame(verts)
     detached = verts.detach()
     can_read = detached.is_cpu and is_concrete(detached)
-    if can_read and items is None and _needs_no_frame(detached):
+    if can_read and segments is None and _needs_no_frame(detached):
         return LocalFrame(verts)
-    samples = take_rows(detached, _sample_rows(detached, items)).unflatten(-2, (-1, _NUM_SAMPLES))
+    samples = take_rows(detached, _sample_rows(detached, segments)).unflatten(-2, (-1, _NUM_SAMPLES))
     origin = _origins(samples)
     scale = normalizing_scale(median_magnitude(magnitudes(samples)))[..., None]
     if can_read and not origin.any() and (scale == 1).all():
         return LocalFrame(verts)
-    if items is not None:
-        origin, scale = take_rows(origin, items.item_ids), take_rows(scale, items.item_ids)
+    if segments is not None:
+        origin, scale = take_rows(origin, segments.item_ids), take_rows(scale, segments.item_ids)
     local = (verts - origin) * scale
     return LocalFrame(local, origin, scale, detached - (local.detach() / scale + origin))
 
@@ -67,12 +67,12 @@ def _needs_no_frame(verts: Tensor) -> bool:
     return bool(((low < -1 / bound) & (high > 1 / bound)).all() and np.abs(samples).max() < bound)
 
 
-def _sample_rows(verts: Tensor, items: Segments | None) -> Tensor:
+def _sample_rows(verts: Tensor, segments: Segments | None) -> Tensor:
     """Evenly spaced rows of each item, end to end."""
     steps, count = torch.arange(_NUM_SAMPLES, device=verts.device), verts.shape[-2]
-    if items is None:
+    if segments is None:
         return steps * count // _NUM_SAMPLES
-    rows = items.offsets[:-1, None] + steps * items.offsets.diff()[:, None] // _NUM_SAMPLES
+    rows = segments.offsets[:-1, None] + steps * segments.offsets.diff()[:, None] // _NUM_SAMPLES
     return rows.clamp(max=count - 1).flatten()
 
 

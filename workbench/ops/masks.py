@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 
-def fill_nan(values: Tensor, bad: Tensor, trailing: int) -> Tensor:
-    """NaN, or -1 for integers, where `bad` is set. `bad` lacks the `trailing` last dimensions of `values`.
+def fill_nan(values: Tensor, bad: Tensor, trailing_dims: int) -> Tensor:
+    """`values` with NaN, or -1 for integers, where `bad` is set. `bad` lacks their last `trailing_dims`.
 
-    A product rather than a selection, so that the derivatives there are NaN too, not a plausible zero.
+    It multiplies rather than selects, so that the derivatives there are NaN too, and not a plausible zero.
     """
-    bad = unsqueeze_right(bad, trailing)
+    bad = unsqueeze_right(bad, trailing_dims)
     if not values.is_floating_point():
         return values.masked_fill(bad, -1)
     return values * torch.where(bad, torch.nan, values.new_ones(()))
@@ -33,6 +33,6 @@ def mask_and(a: Tensor | None, b: Tensor) -> Tensor:
     return b if a is None else a & b
 
 
-def masked(values: Tensor, valid: Tensor | None, trailing: int = 0) -> Tensor:
-    """`values` with zeros and no gradient outside `valid`, which lacks their `trailing` last dimensions."""
-    return values if valid is None else torch.where(unsqueeze_right(valid, trailing), values, 0)
+def masked(values: Tensor, valid: Tensor | None, trailing_dims: int = 0) -> Tensor:
+    """`values` with zeros and no gradient outside `valid`, which lacks their last `trailing_dims`."""
+    return values if valid is None else torch.where(unsqueeze_right(valid, trailing_dims), values, 0)

@@ -25,7 +25,7 @@ from workbench.ops.graph import MeshGraph, fixed_weights
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
-from workbench.ops.numerics import dot, safe_divisor, safe_sqrt, unit
+from workbench.ops.numerics import dot, normalize, safe_divisor, safe_sqrt
 from workbench.ops.options import (
     REDUCTIONS,
     WEIGHTINGS,
@@ -64,7 +64,9 @@ def laplacian_loss(
     guard = NanGuard("laplacian_loss", nan_policy)
     check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
     fused_terms = laplacian_terms if weighting == "uniform" else None
-    return _evaluate(guard, mesh, reduction, partial(_laplacian_formula, weighting=weighting), fused_terms)
+    return _compute_loss(
+        guard, mesh, reduction, partial(_laplacian_formula, weighting=weighting), fused_terms
+    )
 
 
 def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
@@ -73,9 +75,9 @@ def _laplacian_formula(surface: Surface, weighting: Weighting) -> Tensor:
         weights: Tensor | None = graph.inverse_lengths(scaled_verts(surface, mesh_scales(surface)))
     else:
         weights = fixed_weights(graph, weighting, x.dtype)
-    offsets = graph.laplacian(x, weights) / safe_divisor(graph.weighted_degrees(weights))[..., None]
+    to_mean = graph.laplacian(x, weights) / safe_divisor(graph.weighted_degrees(weights))[..., None]
     num_connected = surface.sum_over_verts((_degrees(graph) > 0).long())
-    return surface.sum_over_verts(dot(offsets, offsets)) / safe_divisor(num_connected)
+    return surface.sum_over_verts(dot(to_mean, to_mean)) / safe_divisor(num_connected)
 
 
 def edge_loss(
@@ -96,19 +98,19 @@ def edge_loss(
     guard = NanGuard("edge_loss", nan_policy)
     target = as_number(guard.function, "target_length", target_length, minimum=0)
     formula, fused_terms = partial(_edge_formula, target=target), partial(edge_terms, target=target)
-    return _evaluate(guard, mesh, reduction, formula, fused_terms)
+    return _compute_loss(guard, mesh, reduction, formula, fused_terms)
 
 
 def _edge_formula(surface: Surface, target: float) -> Tensor:
     graph = MeshGraph(surface)
     vectors = edge_vectors(surface.verts, graph.edges)
     squared = dot(vectors, vectors)
-    first, second = graph.edges.unbind(-1)
-    # The square itself is smooth where an edge has no length, and a root would lose its second derivative.
-    errors = squared if target == 0 else masked((safe_sqrt(squared) - target).square(), first != second)
-    at_verts = scatter_sum(masked(errors, graph.valid), first, surface.verts.shape[-2])
+    starts, ends = graph.edges.unbind(-1)
+    # For a target of 0, skip the root, which would lose the second derivative where an edge has no length.
+    errors = squared if target == 0 else masked((safe_sqrt(squared) - target).square(), starts != ends)
+    errors_by_vertex = scatter_sum(masked(errors, graph.valid), starts, surface.verts.shape[-2])
     count = surface.sum_over_verts(_degrees(graph)) // 2
-    return surface.sum_over_verts(at_verts) / safe_divisor(count)
+    return surface.sum_over_verts(errors_by_vertex) / safe_divisor(count)
 
 
 def normal_consistency_loss(
@@ -126,26 +128,26 @@ def normal_consistency_loss(
         tensor(1.)
     """
     guard = NanGuard("normal_consistency_loss", nan_policy)
-    return _evaluate(guard, mesh, reduction, _normal_consistency_formula, normal_consistency_terms)
+    return _compute_loss(guard, mesh, reduction, _normal_consistency_formula, normal_consistency_terms)
 
 
 def _normal_consistency_formula(surface: Surface) -> Tensor:
     graph, triangles = MeshGraph(surface), surface.triangles()
-    scaled = unnormalized_normals(triangles)
-    usable = ~is_flat(dot(scaled, scaled).detach(), triangles)
-    # (..., axis, F, 1): the same on a face's three sides.
-    normals = unit(masked(scaled, usable, 1)).mT[..., None]
+    raw_normals = unnormalized_normals(triangles)
+    usable = ~is_flat(dot(raw_normals, raw_normals).detach(), triangles)
+    # (..., 3, F, 1) with the coordinates first, so that a normal broadcasts over its face's three sides.
+    normals = normalize(masked(raw_normals, usable, 1)).mT[..., None]
     # Over the pairs among m unit normals, 1 - cos sums to m / 2 times their squared deviations.
     # That needs no list of pairs, which could be quadratic, and loses no digits on a smooth surface.
     face_counts = graph.at_sides(graph.sum_over_sides(usable.long()[..., None].expand(*usable.shape, 3)))
     sums = graph.at_sides(graph.sum_over_sides(normals.expand(*normals.shape[:-1], 3)))
     deviations = (normals - sums / safe_divisor(face_counts)[..., None, :, :]).square().sum(-3)
     costs = surface.sum_over_faces(masked(deviations * face_counts, usable, 1).sum(-1))
-    pairs = surface.sum_over_faces(masked(face_counts - 1, usable, 1).sum(-1))
-    return costs / safe_divisor(pairs)
+    pair_counts = surface.sum_over_faces(masked(face_counts - 1, usable, 1).sum(-1))
+    return costs / safe_divisor(pair_counts)
 
 
-def _evaluate(
+def _compute_loss(
     guard: NanGuard, value: MeshLike, reduction: Reduction, formula: Formula, fused_terms: FusedTerms | None
 ) -> Tensor:
     """Validate the mesh, and compute a loss by `fused_terms` where possible and otherwise by `formula`."""
@@ -153,19 +155,20 @@ def _evaluate(
     mesh = as_mesh(value)
     require_faces(guard.function, mesh)
     surface = as_surface(mesh)
-    connectivity = None if fused_terms is None else loss_topology_for(surface)
-    unchecked = connectivity is not None and guard.skips_checks(surface.verts)
-    if unchecked:
+    loss_topology = None if fused_terms is None else loss_topology_for(surface)
+    is_unchecked = loss_topology is not None and guard.skips_checks(surface.verts)
+    if is_unchecked:
         surface = surface.with_seams_joined()
     else:
         with guard.deferred_checks():
-            surface = validate_surface(guard, surface, in_range=connectivity is not None)
+            surface = validate_surface(guard, surface, in_range=loss_topology is not None)
             check_has_valid_faces(guard, surface)
-    if fused_terms is None or connectivity is None or surface.valid is not None:
+    if fused_terms is None or loss_topology is None or surface.valid is not None:
         return guard.reduce(formula(surface), reduction)
-    losses = fused_loss(surface, connectivity, fused_terms, formula, propagate=unchecked)
+    losses = fused_loss(surface, loss_topology, fused_terms, formula, propagate=is_unchecked)
     return guard.reduce(losses, reduction)
 
 
 def _degrees(graph: MeshGraph) -> Tensor:
+    """(..., V) each vertex's number of valid edges."""
     return graph.weighted_degrees(None if graph.valid is None else graph.valid.to(torch.int64))

@@ -11,25 +11,27 @@ from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.scaling import floor_power_of_two, magnitudes, median_magnitude
 from workbench.ops.surface import Surface, gather_corners
 
-_NUM_SAMPLED_FACES = 9  # For a mesh's size. The median of their corners ignores an outlier.
+_NUM_SAMPLED_FACES = 9  # A mesh's size is the median over the corners of this many, which ignores outliers.
 
 
 def mesh_scales(surface: Surface) -> Tensor | None:
     """For each item, a power of two that brings its coordinates near 1; None if all are known to be 1."""
     verts, count = surface.verts.detach(), len(surface.faces)
-    bound, can_read = max_unscaled_size(verts.dtype), verts.is_cpu and is_concrete(verts)
+    bound = max_unscaled_size(verts.dtype)
+    can_read = verts.is_cpu and is_concrete(verts)
     if verts.numel() == 0 or count == 0:
         return None
     if can_read and not surface.packed:  # The usual case, in a fraction of the operators.
-        smallest, largest = verts[..., :: max(verts.shape[-2] // 64, 1), :].abs().amax(-1).aminmax()
+        step = max(verts.shape[-2] // 64, 1)
+        smallest, largest = verts[..., ::step, :].abs().amax(-1).aminmax()
         if 1 / bound < smallest.item() <= largest.item() < bound:
             return None
     offsets = surface.face_offsets()
     steps = torch.arange(_NUM_SAMPLED_FACES, device=offsets.device)
     sampled = offsets[:-1, None] + offsets.diff()[:, None] * steps // _NUM_SAMPLED_FACES
     sampled = sampled.clamp(max=count - 1)
-    corners = surface.faces[sampled if surface.packed else sampled[0]].clamp(0, verts.shape[-2] - 1)
-    sizes = magnitudes(gather_corners(verts, corners, surface.packed)).flatten(-2)
+    corner_idx = surface.faces[sampled if surface.packed else sampled[0]].clamp(0, verts.shape[-2] - 1)
+    sizes = magnitudes(gather_corners(verts, corner_idx, surface.packed)).flatten(-2)
     scales = normalizing_scale(median_magnitude(sizes))
     return None if can_read and (scales == 1).all() else scales
 

@@ -121,7 +121,10 @@ def find_neighbors(
     radius: float | None = None,
     indexed_points: Tensor | None = None,
 ) -> Neighbors:
-    """`knn` or `ball_query` on validated clouds. `indexed_points` is a copy that has a prebuilt index."""
+    """`knn` or `ball_query` on validated clouds.
+
+    `indexed_points` is a `PointIndex`'s copy of the points. It is searched in their place, to reuse its tree.
+    """
     k, exclude_self = as_count(guard.function, "k", k, 1), bool(exclude_self)
     check_choice(guard.function, "metric", metric, METRICS)
     if exclude_self and query.raw.shape[-2] != points.raw.shape[-2]:
@@ -131,8 +134,8 @@ def find_neighbors(
         )
     searched = points if indexed_points is None else Cloud(indexed_points, points.valid)
     found = search_kernel(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
-    is_complete = radius is None and k + exclude_self <= points.raw.shape[-2]
-    dists = neighbor_distances(query, points, found, metric, is_complete)
+    has_k_neighbors = radius is None and k + int(exclude_self) <= points.raw.shape[-2]
+    dists = neighbor_distances(query, points, found, metric, has_k_neighbors)
     return Neighbors(guard.finish(dists, 2, query.nan_rows), guard.finish(found.idx, 2))
 
 
@@ -146,14 +149,17 @@ def search_kernel(
     *,
     on_host: bool = False,
 ) -> Neighbors:
-    """Run the search kernel: its distances have no derivative. `on_host` is for `has_extreme_scale`."""
-    run = search_on_host if on_host else search
-    dists, idx = run(
+    """Run the search kernel, whose distances have no derivative.
+
+    Set `on_host` if the guard `has_extreme_scale`, since only the CPU kernels can search such points.
+    """
+    run_search = search_on_host if on_host else search
+    dists, idx = run_search(
         query.raw.detach(),
         query.valid,
         points.raw.detach(),
         points.valid,
-        k + exclude_self,
+        k + int(exclude_self),
         metric,
         radius,
     )
@@ -169,15 +175,15 @@ def search_kernel(
 
 
 def neighbor_distances(
-    query: Cloud, points: Cloud, found: Neighbors, metric: Metric, is_complete: bool
+    query: Cloud, points: Cloud, found: Neighbors, metric: Metric, has_k_neighbors: bool
 ) -> Tensor:
     """The distances of `found`, made differentiable.
 
-    `is_complete` says that every query has all k neighbors, provided that no point or query is masked.
+    `has_k_neighbors` says that every query has all k neighbors, provided that no point or query is masked.
     """
     if not may_need_derivative(query.raw, points.raw):
         return found.dists
-    mask = None if is_complete and query.valid is None and points.valid is None else found.mask
+    mask = None if has_k_neighbors and query.valid is None and points.valid is None else found.mask
     return differentiable_distances(
         query.masked_coords(), points.masked_coords(), found.dists, found.idx, mask, metric
     )

@@ -10,7 +10,7 @@ from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.normals import fit_planes, orientation_k, outward_directions
 from workbench.dispatch.patch_orientation import tie_break_direction
-from workbench.dispatch.scaling import rescaled
+from workbench.dispatch.scaling import to_safe_scale
 from workbench.mesh.tensors import TensorLike, as_floats
 from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
 from workbench.ops.eigen import smallest_eigenvectors
@@ -48,7 +48,7 @@ def estimate_covariances(
     guard = NanGuard("estimate_covariances", nan_policy)
     with guard.deferred_checks():
         cloud = _validate(guard, points, lengths, needs_normal=plane_eps is not None)
-    idx = _neighbors(cloud, as_count(guard.function, "k", k, 1))
+    idx = _neighbor_indices(cloud, as_count(guard.function, "k", k, 1))
     if plane_eps is None:
         covariances = _covariances(cloud, idx)
     else:
@@ -96,20 +96,26 @@ def estimate_normals(
         check_choice(guard.function, "orient", orient, ("consistent", "centroid"))
     with guard.deferred_checks():
         cloud = _validate(guard, points, lengths, needs_normal=True)
-        eye = None if viewpoint is None else _as_viewpoint(guard, viewpoint, cloud)
-    is_consistent = eye is None and orient == "consistent"
-    wide_idx = _neighbors(cloud, orientation_k(k) if is_consistent else k)
-    coords, idx = cloud.masked_coords().detach(), wide_idx[..., :k]
-    axes, variances = fit_planes(coords, idx)
-    normals = _differentiable_normals(cloud, idx, axes, variances)
+        view_position = None if viewpoint is None else _as_viewpoint(guard, viewpoint, cloud)
+    is_consistent = view_position is None and orient == "consistent"
+    orientation_idx = _neighbor_indices(cloud, orientation_k(k) if is_consistent else k)
+    coords, idx = cloud.masked_coords().detach(), orientation_idx[..., :k]
+    plane_normals, variances = fit_planes(coords, idx)
+    normals = _differentiable_normals(cloud, idx, plane_normals, variances)
     if is_consistent:
-        outward = outward_directions(coords, wide_idx, axes, variances, k)
-        normals = normals * _signs(axes, dot(axes, outward), _is_perpendicular(axes, outward, coords.dtype))
-    elif eye is not None:
-        normals = normals * _signs_facing(axes, eye - coords, coords)
+        outward = outward_directions(coords, orientation_idx, plane_normals, variances, k)
+        normals = normals * _choose_signs(
+            plane_normals,
+            dot(plane_normals, outward),
+            _is_perpendicular(plane_normals, outward, coords.dtype),
+        )
+    elif view_position is not None:
+        normals = normals * _signs_facing(plane_normals, view_position - coords, coords)
     elif orient == "centroid":
-        centroid = coords.sum(-2, dtype=axes.dtype) / safe_divisor(cloud.valid_mask().sum(-1, keepdim=True))
-        normals = normals * _signs_facing(axes, coords - centroid[..., None, :], coords)
+        centroid = coords.sum(-2, dtype=plane_normals.dtype) / safe_divisor(
+            cloud.valid_mask().sum(-1, keepdim=True)
+        )
+        normals = normals * _signs_facing(plane_normals, coords - centroid[..., None, :], coords)
     return guard.finish(masked(normals, cloud.valid, 1).to(cloud.raw.dtype), 2)
 
 
@@ -125,32 +131,34 @@ def _validate(
 def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tensor:
     dtype = widest_float(cloud.raw.device)
     converted = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
-    eye = converted.detach().to(cloud.raw.device, dtype)
-    if 0 < eye.ndim < cloud.raw.ndim:
-        eye = eye[..., None, :]
-    if eye.shape[-1:] != cloud.raw.shape[-1:] or not broadcasts_to(eye.shape, cloud.raw.shape):
+    view_position = converted.detach().to(cloud.raw.device, dtype)
+    if 0 < view_position.ndim < cloud.raw.ndim:
+        view_position = view_position[..., None, :]
+    if view_position.shape[-1:] != cloud.raw.shape[-1:] or not broadcasts_to(
+        view_position.shape, cloud.raw.shape
+    ):
         raise ValueError(
             f"estimate_normals: a viewpoint of shape {tuple(converted.shape)} does not suit points of shape "
             f"{tuple(cloud.raw.shape)}. Give one position, one for each item or one for each point."
         )
-    if not guard.is_known_within(eye):
-        is_finite = masked(eye, cloud.valid, 1).isfinite().all(-1)
+    if not guard.is_known_within(view_position):
+        is_finite = masked(view_position, cloud.valid, 1).isfinite().all(-1)
         guard.raise_or_mark(~is_finite, "nonfinite_values", "viewpoint")
-    return eye
+    return view_position
 
 
-def _neighbors(cloud: Cloud, k: int) -> Tensor:
+def _neighbor_indices(cloud: Cloud, k: int) -> Tensor:
     """(..., P, k) each point's nearest, found at a scale at which squared distances stay in range."""
-    scaled = Cloud(rescaled(masked(cloud.raw.detach(), cloud.valid, 1)), cloud.valid)
+    scaled = Cloud(to_safe_scale(masked(cloud.raw.detach(), cloud.valid, 1)), cloud.valid)
     return search_kernel(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
 
 
-def _differentiable_normals(cloud: Cloud, idx: Tensor, axes: Tensor, variances: Tensor) -> Tensor:
-    """The normals `axes` from `fit_planes`, made differentiable in the points if that may be needed."""
+def _differentiable_normals(cloud: Cloud, idx: Tensor, plane_normals: Tensor, variances: Tensor) -> Tensor:
+    """The `plane_normals` from `fit_planes`, made differentiable in the points if that may be needed."""
     if not may_need_derivative(cloud.raw):
-        return axes
+        return plane_normals
     covariances = _covariances(cloud, idx, at_unit_size=True)
-    return smallest_eigenvectors(covariances, axes, variances[..., 1] - variances[..., 0])
+    return smallest_eigenvectors(covariances, plane_normals, variances[..., 1] - variances[..., 0])
 
 
 def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Tensor:
@@ -159,8 +167,8 @@ def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Te
     options = cloud.valid is None, at_unit_size
     if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_PER_CHUNK:
         return _covariances_around(coords, coords, idx, *options)
-    rows = max(_NEIGHBORS_PER_CHUNK * idx.shape[-2] // idx.numel(), 1)
-    parts = zip(coords.split(rows, -2), idx.split(rows, -2), strict=True)
+    rows_per_chunk = max(_NEIGHBORS_PER_CHUNK * idx.shape[-2] // idx.numel(), 1)
+    parts = zip(coords.split(rows_per_chunk, -2), idx.split(rows_per_chunk, -2), strict=True)
     return torch.cat(
         [_covariances_around(centers, coords, chunk_idx, *options) for centers, chunk_idx in parts], -3
     )
@@ -169,27 +177,30 @@ def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Te
 def _covariances_around(
     centers: Tensor, coords: Tensor, idx: Tensor, is_complete: bool, at_unit_size: bool
 ) -> Tensor:
-    """The covariances of the rows of `coords` at `idx` (..., M, k), which `is_complete` if it has no -1.
+    """The covariances of the rows of `coords` at `idx` (..., M, k), the neighbors of `centers` (..., M, D).
 
-    `at_unit_size` scales each neighborhood by a constant, so that no square underflows or overflows.
+    Args:
+        is_complete: Whether `idx` is known to have no -1.
+        at_unit_size: Scale each neighborhood by a constant, so that no square underflows or overflows.
     """
     mask = None if is_complete else idx >= 0
     neighbors = take_rows(coords, masked(idx, mask).flatten(-2)).unflatten(-2, idx.shape[-2:])
-    offsets = masked(neighbors - centers[..., None, :], mask, 1)
+    differences = masked(neighbors - centers[..., None, :], mask, 1)
     if at_unit_size:
-        offsets = offsets / safe_divisor(offsets.detach().abs().amax((-2, -1), keepdim=True))
+        differences = differences / safe_divisor(differences.detach().abs().amax((-2, -1), keepdim=True))
     count = idx.shape[-1] if mask is None else safe_divisor(mask.sum(-1))[..., None, None]
-    centered = masked(offsets - offsets.sum(-2, keepdim=True) / count, mask, 1)
+    centered = masked(differences - differences.sum(-2, keepdim=True) / count, mask, 1)
     return centered.mT @ centered / count
 
 
 def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:
     """The signs that make normals agree with `outward`, a difference between `coords` and other positions."""
     facing = dot(normals, outward)
-    # Rounding shifts both positions. At the centroid, `outward` is nothing but rounding.
+    # A `facing` within the rounding error of the coordinates is a tie, as for a point at the centroid.
+    # The row of zeros lets `amax` take an empty cloud.
     largest = torch.nn.functional.pad(coords.abs(), (0, 0, 0, 1)).amax(-2, keepdim=True)
     is_rounding = facing.abs() <= torch.finfo(coords.dtype).eps * dot(largest, normals.abs())
-    return _signs(normals, facing, is_rounding | _is_perpendicular(normals, outward, coords.dtype))
+    return _choose_signs(normals, facing, is_rounding | _is_perpendicular(normals, outward, coords.dtype))
 
 
 def _is_perpendicular(normals: Tensor, directions: Tensor, dtype: torch.dtype) -> Tensor:
@@ -197,8 +208,7 @@ def _is_perpendicular(normals: Tensor, directions: Tensor, dtype: torch.dtype) -
     return dot(normals, directions).abs() <= torch.finfo(dtype).eps ** 0.5 * directions.abs().amax(-1)
 
 
-def _signs(normals: Tensor, facing: Tensor, tied: Tensor) -> Tensor:
+def _choose_signs(normals: Tensor, facing: Tensor, tied: Tensor) -> Tensor:
     """(..., P, 1) the signs of `facing` or, where it is `tied`, those that face a fixed direction."""
-    return torch.where(torch.where(tied, dot(normals, tie_break_direction(normals)), facing) < 0, -1, 1)[
-        ..., None
-    ]
+    facing = torch.where(tied, dot(normals, tie_break_direction(normals)), facing)
+    return torch.where(facing < 0, -1, 1)[..., None]

@@ -23,19 +23,19 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
     return torch.linalg.cross(*torch.broadcast_tensors(a, b))
 
 
-def unit(vectors: Tensor) -> Tensor:
+def normalize(vectors: Tensor) -> Tensor:
     """Vectors (..., D) at length 1; zero vectors stay zero."""
     return vectors / safe_divisor(dot(vectors, vectors)).sqrt()[..., None]
 
 
-def length(vectors: Tensor) -> Tensor:
-    """The lengths of vectors (..., D) at any scale, with derivative 0 at 0."""
+def safe_norm(vectors: Tensor) -> Tensor:
+    """The lengths of vectors (..., D), without overflow or underflow, and with derivative 0 at 0."""
     size = max_abs(vectors)
     return safe_sqrt((vectors / size).square().sum(-1)) * size[..., 0]
 
 
-def safe_unit(vectors: Tensor, dim: int = -1) -> Tensor:
-    """As `unit`, but right at any scale, and with derivative 0 at 0."""
+def safe_normalize(vectors: Tensor, dim: int = -1) -> Tensor:
+    """As `normalize`, but without overflow or underflow, and with derivative 0 at 0."""
     scaled = vectors / max_abs(vectors, dim)
     squared = scaled.square().sum(dim, keepdim=True)
     return scaled * torch.where(squared == 0, 0, safe_divisor(squared).sqrt().reciprocal())
@@ -43,6 +43,5 @@ def safe_unit(vectors: Tensor, dim: int = -1) -> Tensor:
 
 def max_abs(vectors: Tensor, dim: int = -1) -> Tensor:
     """Each vector's largest absolute coordinate, or 1 for a zero vector: a constant to divide by."""
-    return safe_divisor(vectors.detach().abs().amax(dim, keepdim=True)).clamp(
-        max=torch.finfo(vectors.dtype).max
-    )
+    largest = vectors.detach().abs().amax(dim, keepdim=True)
+    return safe_divisor(largest).clamp(max=torch.finfo(vectors.dtype).max)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from workbench.dispatch.indexing import take_rows
-from workbench.dispatch.scaling import rescaled
+from workbench.dispatch.scaling import to_safe_scale
 from workbench.mesh.tensors import concat
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import Cloud
@@ -19,40 +19,42 @@ _MAX_PADDING_RATIO = 2  # The most by which padding may lengthen an item.
 _MIN_PADDED_SIZE = 16  # All items up to this size share one bucket.
 
 
-def knn_within_items(verts: Tensor, valid: Tensor | None, items: Segments | None, k: int) -> Neighbors:
+def knn_within_items(verts: Tensor, valid: Tensor | None, segments: Segments | None, k: int) -> Neighbors:
     """The neighbors (..., V, k) of `verts` (..., V, 3) among the other `valid` (..., V) ones of their item.
 
     Indices count packed rows. k is reduced to what the largest item can give.
     """
-    if items is None or verts.shape[-2] == 0:
+    if segments is None or verts.shape[-2] == 0:
         return _search(verts, valid, k)
-    sizes = items.offsets.diff()
+    sizes = segments.offsets.diff()
     by_size = sizes.argsort(stable=True)
-    k = min(k, max(max(items.counts) - 1, 1))
-    dists, idx, widths, done = [], [], [], 0
-    for count, width in _size_buckets(items.counts):
-        members = by_size[done : done + count]
-        starts, columns = items.offsets[members, None], torch.arange(width, device=verts.device)
-        unpadded = columns < sizes[members, None]
+    k = min(k, max(max(segments.counts) - 1, 1))
+    dists, idx, widths, num_searched = [], [], [], 0
+    for count, width in _size_buckets(segments.counts):
+        bucket_items = by_size[num_searched : num_searched + count]
+        starts, columns = segments.offsets[bucket_items, None], torch.arange(width, device=verts.device)
+        unpadded = columns < sizes[bucket_items, None]
         rows = (starts + columns) * unpadded
         points = take_rows(verts, rows.flatten()).unflatten(-2, rows.shape)
         found = _search(points, unpadded if valid is None else unpadded & valid[..., rows], k)
-        missing = (0, k - found.idx.shape[-1])
-        packed = torch.where(found.idx >= 0, found.idx + starts[..., None], -1)
-        dists.append(pad(found.dists, missing, value=torch.inf).flatten(-3, -2))
-        idx.append(pad(packed, missing, value=-1).flatten(-3, -2))
-        widths.append(torch.full_like(members, width))
-        done += count
-    padded = torch.cat(widths)
-    shifts = (padded.cumsum(0) - padded)[by_size.argsort()] - items.offsets[:-1]
-    result_rows = torch.arange(verts.shape[-2], device=verts.device) + shifts[items.item_ids]
+        column_padding = (0, k - found.idx.shape[-1])
+        packed_idx = torch.where(found.idx >= 0, found.idx + starts[..., None], -1)
+        dists.append(pad(found.dists, column_padding, value=torch.inf).flatten(-3, -2))
+        idx.append(pad(packed_idx, column_padding, value=-1).flatten(-3, -2))
+        widths.append(torch.full_like(bucket_items, width))
+        num_searched += count
+    # The results are padded and in order of size. Find the row among them of each packed vertex.
+    padded_sizes = torch.cat(widths)
+    padded_starts = (padded_sizes.cumsum(0) - padded_sizes)[by_size.argsort()]
+    shifts = padded_starts - segments.offsets[:-1]
+    result_rows = torch.arange(verts.shape[-2], device=verts.device) + shifts[segments.item_ids]
     all_dists, all_idx = concat(dists, -2), concat(idx, -2)
     return Neighbors(all_dists.index_select(-2, result_rows), all_idx.index_select(-2, result_rows))
 
 
 def _search(points: Tensor, valid: Tensor | None, k: int) -> Neighbors:
     """Search each item at a scale at which its squared distances neither overflow nor underflow."""
-    cloud = Cloud(rescaled(masked(points, valid, 1)), valid)
+    cloud = Cloud(to_safe_scale(masked(points, valid, 1)), valid)
     return search_kernel(cloud, cloud, min(k, max(points.shape[-2] - 1, 1)), exclude_self=True)
 
 

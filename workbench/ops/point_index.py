@@ -53,14 +53,18 @@ class PointIndex:
             self._cloud, self._nan_items = validate_points(guard, points_arg), guard.nan_items
         self._has_extreme_scale = guard.has_extreme_scale
         # Packed points are padded anew for each search, so that changes and gradients reach the caller's.
-        self._packed = points if isinstance(points, MeshBatch) else None
+        self._mesh_batch = points if isinstance(points, MeshBatch) else None
         self._snapshot: Snapshot | None = None
         if is_concrete(points_arg.coords):
-            self._snapshot = Snapshot(self._source())
-            self._copy = self._snapshot.values if self._packed is None else Snapshot(points_arg.coords).values
-            self._prebuilt = PrebuiltIndex(self._copy, self._cloud.valid, compute_dtype(self._copy))
+            self._snapshot = Snapshot(self._source_points())
+            self._indexed_points = (
+                self._snapshot.values if self._mesh_batch is None else Snapshot(points_arg.coords).values
+            )
+            self._prebuilt = PrebuiltIndex(
+                self._indexed_points, self._cloud.valid, compute_dtype(self._indexed_points)
+            )
         else:
-            self._copy = points_arg.coords.detach().clone()
+            self._indexed_points = points_arg.coords.detach().clone()
 
     def knn(
         self,
@@ -74,8 +78,10 @@ class PointIndex:
     ) -> Neighbors:
         """As `wb.knn(query, points, k, ...)`."""
         guard = NanGuard("PointIndex.knn", nan_policy or self._policy)
-        query_cloud, point_cloud = self._clouds(guard, query, query_lengths)
-        return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self, None, self._copy)
+        query_cloud, point_cloud = self._validate_pair(guard, query, query_lengths)
+        return find_neighbors(
+            guard, query_cloud, point_cloud, k, metric, exclude_self, None, self._indexed_points
+        )
 
     def ball_query(
         self,
@@ -90,16 +96,25 @@ class PointIndex:
     ) -> Neighbors:
         """As `wb.ball_query(query, points, radius, k, ...)`."""
         guard = NanGuard("PointIndex.ball_query", nan_policy or self._policy)
-        query_cloud, point_cloud = self._clouds(guard, query, query_lengths)
+        query_cloud, point_cloud = self._validate_pair(guard, query, query_lengths)
         return find_neighbors(
-            guard, query_cloud, point_cloud, k, metric, exclude_self, as_radius(guard, radius), self._copy
+            guard,
+            query_cloud,
+            point_cloud,
+            k,
+            metric,
+            exclude_self,
+            as_radius(guard, radius),
+            self._indexed_points,
         )
 
     def __repr__(self) -> str:
-        return f"PointIndex(points={tuple(self._copy.shape)})"
+        return f"PointIndex(points={tuple(self._indexed_points.shape)})"
 
     def __getstate__(self) -> State:
-        points, lengths = (self._cloud.raw, self._lengths) if self._packed is None else (self._packed, None)
+        points, lengths = (
+            (self._cloud.raw, self._lengths) if self._mesh_batch is None else (self._mesh_batch, None)
+        )
         return make_state(points=points, lengths=lengths, nan_policy=self._policy)
 
     def __setstate__(self, state: State) -> None:
@@ -111,15 +126,21 @@ class PointIndex:
         except GeometryError:
             # They became NaN after they were indexed. Let a search say so, and the rest of a checkpoint load.
             PointIndex.__init__(self, state["points"], lengths=state["lengths"], nan_policy="propagate")
-            self._policy, self._snapshot, self._copy = state["nan_policy"], None, torch.zeros_like(self._copy)
+            self._policy, self._snapshot = state["nan_policy"], None
+            self._indexed_points = torch.zeros_like(
+                self._indexed_points
+            )  # This differs from the points, so a search raises.
 
-    def _source(self) -> Tensor:
-        return self._cloud.raw if self._packed is None else self._packed.verts
+    def _source_points(self) -> Tensor:
+        """The caller's own tensor, which is packed if it came in a MeshBatch."""
+        return self._cloud.raw if self._mesh_batch is None else self._mesh_batch.verts
 
-    def _clouds(self, guard: NanGuard, query: PointsLike, lengths: TensorLike | None) -> tuple[Cloud, Cloud]:
-        points = self._source()
-        if self._packed is not None:
-            points = packed_to_padded(points, self._packed.segments()[0])
+    def _validate_pair(
+        self, guard: NanGuard, query: PointsLike, lengths: TensorLike | None
+    ) -> tuple[Cloud, Cloud]:
+        points = self._source_points()
+        if self._mesh_batch is not None:
+            points = packed_to_padded(points, self._mesh_batch.segments()[0])
         query_arg = as_points(guard.function, "query", query, lengths, "query_lengths", like=points)
         check_compatible(guard.function, "query", query_arg.coords, "the index", points, self._cloud.batch)
         if self._nan_items is not None:
@@ -134,12 +155,13 @@ class PointIndex:
     def _check_unchanged(self, guard: NanGuard, points: Tensor) -> None:
         if self._snapshot is None or not is_concrete(points):
             guard.raise_if_any(self._differs(points), "changed", "points")
-        elif not self._snapshot.matches(self._source()):
+        elif not self._snapshot.matches(self._source_points()):
             guard.raise_if_any(torch.tensor([True], device="cpu"), "changed", "points")
         elif not points.is_cpu:
-            # There the snapshot goes by the version counter, which a fused optimizer and `.data` skip.
+            # On a device the snapshot trusts the version counter, which a fused optimizer and `.data` skip.
             guard.raise_or_mark(self._differs(points), "changed", "points")
 
     def _differs(self, points: Tensor) -> Tensor:
-        current, indexed = points.detach(), self._copy
+        """Mask (1,) of whether any coordinate differs from the one that was indexed. NaN equals NaN."""
+        current, indexed = points.detach(), self._indexed_points
         return ((current != indexed) & ~(current.isnan() & indexed.isnan())).any()[None]

@@ -9,7 +9,7 @@ from workbench.dispatch import kernels
 from workbench.dispatch.modes import may_need_derivative
 from workbench.ops.masks import nan_factor
 from workbench.ops.mesh_scale import scaled_verts
-from workbench.ops.numerics import unit
+from workbench.ops.numerics import normalize
 from workbench.ops.samples import interpolate_corners
 from workbench.ops.surface import Surface, gather_corners, unnormalized_normals
 
@@ -20,11 +20,14 @@ class Placement(NamedTuple):
     points: Tensor
     bary: Tensor
     normals: Tensor
-    corners: Tensor
+    corner_idx: Tensor
 
 
 def fold_onto_triangle(draws: Tensor) -> Tensor:
-    """Barycentric weights (..., 3) from the point of the unit square in the last two columns."""
+    """Uniform barycentric weights (..., 3) from the last two columns of `draws` (..., 3).
+
+    Those are a point of the unit square, whose far half is folded over the diagonal onto the near half.
+    """
     _, u, v = draws.unbind(-1)
     rest = 1 - u - v
     folded, unchanged = torch.stack([-rest, 1 - u, 1 - v], -1), torch.stack([rest, u, v], -1)
@@ -33,16 +36,16 @@ def fold_onto_triangle(draws: Tensor) -> Tensor:
 
 def place_samples_by_formula(surface: Surface, face_idx: Tensor, draws: Tensor) -> Placement:
     """Place the samples with plain torch operators, which work under any transform."""
-    bary, corners = fold_onto_triangle(draws.to(surface.verts.dtype)), surface.corner_indices(face_idx)
-    triangles = surface.corner_positions(corners)
-    points, normals = interpolate_corners(triangles, bary), unit(unnormalized_normals(triangles))
-    return Placement(points, bary, normals, corners)
+    bary, corner_idx = fold_onto_triangle(draws.to(surface.verts.dtype)), surface.corner_indices(face_idx)
+    triangles = surface.corner_positions(corner_idx)
+    points, normals = interpolate_corners(triangles, bary), normalize(unnormalized_normals(triangles))
+    return Placement(points, bary, normals, corner_idx)
 
 
 def place_samples_fused(
     surface: Surface,
     scales: Tensor | None,
-    offsets: Tensor,
+    face_offsets: Tensor,
     face_idx: Tensor,
     draws: Tensor,
     nan_items: Tensor | None = None,
@@ -55,11 +58,11 @@ def place_samples_fused(
     """
     # A copy, as the caller is free to edit the original before the backward pass.
     verts = surface.verts.clone() if may_need_derivative(surface.verts) else surface.verts
-    return Placement(*_PlaceSamples.apply(verts, surface, scales, offsets, face_idx, draws, nan_items))
+    return Placement(*_PlaceSamples.apply(verts, surface, scales, face_offsets, face_idx, draws, nan_items))
 
 
 class _PlaceSamples(torch.autograd.Function):
-    """The backward pass is plain torch, so it can be differentiated in turn."""
+    """The `place_samples` kernel. The backward pass is plain torch, so it can be differentiated in turn."""
 
     @staticmethod
     def forward(
@@ -67,51 +70,54 @@ class _PlaceSamples(torch.autograd.Function):
         verts: Tensor,
         surface: Surface,
         scales: Tensor | None,
-        offsets: Tensor,
+        face_offsets: Tensor,
         face_idx: Tensor,
         draws: Tensor,
         nan_items: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        args = scaled_verts(surface, scales), surface.faces, offsets, face_idx, draws
-        points, bary, normals, corners = kernels.place_samples(*args)
+        args = scaled_verts(surface, scales), surface.faces, face_offsets, face_idx, draws
+        points, bary, normals, corner_idx = kernels.place_samples(*args)
         if scales is not None:
             points /= scales[..., None, None]
         nan_or_one = None
         if nan_items is not None:
-            # `trace_nan` sees only torch's operators, and warns of a NaN that none of ours has written.
+            # `trace_nan` cannot see the kernel write its NaN, and would warn of one of unknown origin.
+            # Multiplying by 1 makes a torch operator of ours the writer.
             for part in (points, bary, normals):
                 part.mul_(1)
             if ctx.needs_input_grad[0]:
                 nan_or_one = surface.broadcast_to_coords(nan_factor(nan_items, verts.dtype))
-        ctx.save_for_backward(verts, bary, corners, nan_or_one)
-        ctx.mark_non_differentiable(bary, corners)
+        ctx.save_for_backward(verts, bary, corner_idx, nan_or_one)
+        ctx.mark_non_differentiable(bary, corner_idx)
         ctx.set_materialize_grads(False)  # Most losses use no normals, whose gradient is costly.
         ctx.packed = surface.packed
-        return points, bary, normals, corners
+        return points, bary, normals, corner_idx
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        verts, bary, corners, nan_or_one = ctx.saved_tensors
+        verts, bary, corner_idx, nan_or_one = ctx.saved_tensors
         grad_points, _, grad_normals, _ = grads
-        gradient = None if grad_points is None else _backward_points(verts, bary, corners, grad_points)
+        gradient = None if grad_points is None else _backward_points(verts, bary, corner_idx, grad_points)
         if grad_normals is not None:
-            from_normals = _backward_normals(verts, corners, ctx.packed, grad_normals)
+            from_normals = _backward_normals(verts, corner_idx, ctx.packed, grad_normals)
             gradient = from_normals if gradient is None else gradient + from_normals
         if gradient is not None and nan_or_one is not None:
             gradient = gradient * nan_or_one
         return gradient, None, None, None, None, None, None
 
 
-def _backward_points(verts: Tensor, bary: Tensor, corners: Tensor, grad: Tensor) -> Tensor:
+def _backward_points(verts: Tensor, bary: Tensor, corner_idx: Tensor, grad: Tensor) -> Tensor:
     """Spread each sample's gradient over its corners by their weights. Corners of -1 go to a spare row."""
     batch, count = verts.shape[:-2], verts.shape[-2]
-    shares = (bary.unsqueeze(-1) * grad.unsqueeze(-2)).reshape(*batch, -1, 3)
-    rows = (corners + 1).view(*batch, -1, 1).expand(shares.shape)
-    return verts.new_zeros((*batch, count + 1, 3)).scatter_add(-2, rows, shares).narrow(-2, 1, count)
+    corner_gradients = (bary.unsqueeze(-1) * grad.unsqueeze(-2)).reshape(*batch, -1, 3)
+    rows = (corner_idx + 1).view(*batch, -1, 1).expand(corner_gradients.shape)
+    return (
+        verts.new_zeros((*batch, count + 1, 3)).scatter_add(-2, rows, corner_gradients).narrow(-2, 1, count)
+    )
 
 
-def _backward_normals(verts: Tensor, corners: Tensor, packed: bool, grad: Tensor) -> Tensor:
+def _backward_normals(verts: Tensor, corner_idx: Tensor, packed: bool, grad: Tensor) -> Tensor:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        normals = unit(unnormalized_normals(gather_corners(verts, corners, packed)))
+        normals = normalize(unnormalized_normals(gather_corners(verts, corner_idx, packed)))
     return torch.autograd.grad(normals, verts, grad, create_graph=create_graph)[0]

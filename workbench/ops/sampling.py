@@ -10,7 +10,7 @@ from workbench.dispatch.indexing import take_rows
 from workbench.dispatch.memory import allocate, check_memory
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing, may_need_derivative
 from workbench.dispatch.neighbors import farthest_points
-from workbench.dispatch.scaling import rescaled
+from workbench.dispatch.scaling import to_safe_scale
 from workbench.dispatch.surface import pick_faces
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats
@@ -27,9 +27,9 @@ from workbench.ops.sample_placement import (
 from workbench.ops.samples import Samples, interpolate_corners
 from workbench.ops.surface import Surface, as_surface, mark_invalid_items, require_faces, validate_surface
 
-_CANDIDATES_PER_SAMPLE = 8  # With `even`. More would spread the samples little better.
+_CANDIDATES_PER_SAMPLE = 8  # For `even=True`. More would hardly improve the spacing.
 _PLASTIC_RATIO = 1.324717957244746  # Steps of its inverse powers fill the unit square evenly.
-_VALUES_PER_SAMPLE = 48  # Numbers in memory at the peak, temporaries included.
+_VALUES_PER_SAMPLE = 48  # How many numbers a sample takes in memory at the peak, temporaries included.
 
 
 def sample_surface(
@@ -61,39 +61,40 @@ def sample_surface(
     mesh = as_mesh(mesh)
     require_faces(guard.function, mesh, "To thin out its points, use wb.farthest_points.")
     surface = as_surface(mesh)
-    user_draws = None if uniforms is None else _as_uniforms(surface, uniforms)
-    # After choosing even samples, the kernel would save too little to repay its compilation.
-    fused = not even and _is_fusable(surface, n, user_draws)
-    offsets = surface.face_offsets()
+    user_uniforms = None if uniforms is None else _as_uniforms(surface, uniforms)
+    # Choosing even samples takes far longer than placing them, so there the kernel is not worth compiling.
+    is_fused = not even and _is_fusable(surface, n, user_uniforms)
+    face_offsets = surface.face_offsets()
     scales = mesh_scales(surface) if surface.verts.dtype == torch.float64 else None
-    if fused and guard.skips_checks(surface.verts):
-        # Masks would take more operators than all the rest, so the kernel makes the NaN, from faces of -1.
+    if is_fused and guard.skips_checks(surface.verts):
+        # Masks would take more operators than all the rest. Bad items get face -1, and the kernel writes NaN.
         surface = mark_invalid_items(guard, surface)
-        draws = _make_draws(guard, surface, n, even, generator, user_draws)
-        face_idx = guard.finish(_pick_faces(surface, scales, offsets, draws), 1)
-        placed = place_samples_fused(surface, scales, offsets, face_idx, draws, guard.nan_items)
+        draws = _make_draws(guard, surface, n, even, generator, user_uniforms)
+        face_idx = guard.finish(_pick_faces(surface, scales, face_offsets, draws), 1)
+        placed = place_samples_fused(surface, scales, face_offsets, face_idx, draws, guard.nan_items)
         return _as_samples(surface, face_idx, placed)
     with guard.deferred_checks():
         surface = validate_surface(guard, surface)
         if guard.is_deferred(surface.faces):
             surface = surface.with_clamped_faces()
-        draws = _make_draws(guard, surface, n, even, generator, user_draws)
-        face_idx = _pick_faces(surface, scales, offsets, draws)
+        draws = _make_draws(guard, surface, n, even, generator, user_uniforms)
+        face_idx = _pick_faces(surface, scales, face_offsets, draws)
         _check_has_area(guard, face_idx)
     if even:
         face_idx, draws = _select_farthest(surface, face_idx, draws, n)
-    placed = (
-        place_samples_fused(surface, scales, offsets, face_idx, draws)
-        if fused
-        else place_samples_by_formula(surface, face_idx, draws)
-    )
+    if is_fused:
+        placed = place_samples_fused(surface, scales, face_offsets, face_idx, draws)
+    else:
+        placed = place_samples_by_formula(surface, face_idx, draws)
     points, bary, normals = (guard.finish(part, 2) for part in (placed.points, placed.bary, placed.normals))
-    return _as_samples(surface, guard.finish(face_idx, 1), Placement(points, bary, normals, placed.corners))
+    return _as_samples(
+        surface, guard.finish(face_idx, 1), Placement(points, bary, normals, placed.corner_idx)
+    )
 
 
 def _as_samples(surface: Surface, face_idx: Tensor, placed: Placement) -> Samples:
-    points, bary, normals, corners = placed
-    return Samples(points, face_idx, bary, normals, corners, surface.verts.shape[-2], surface.packed)
+    points, bary, normals, corner_idx = placed
+    return Samples(points, face_idx, bary, normals, corner_idx, surface.verts.shape[-2], surface.packed)
 
 
 def _as_uniforms(surface: Surface, uniforms: TensorLike) -> Tensor:
@@ -119,24 +120,29 @@ def _make_draws(
 ) -> Tensor:
     """Three random numbers in [0, 1) for each sample, (..., n, 3), or with `even` for each candidate."""
     if not is_tracing():
-        values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES_PER_SAMPLE if even else 1)
-        size = values * surface.verts.element_size()
-        check_memory(size, surface.verts.device, f"Samples {(*surface.batch, n)}")
-    draws = _draw(surface, n, generator) if uniforms is None else _as_draws(guard, surface, n, uniforms)
-    return _with_candidates(draws) if even else draws
+        num_values = prod(surface.batch) * n * _VALUES_PER_SAMPLE * (_CANDIDATES_PER_SAMPLE if even else 1)
+        num_bytes = num_values * surface.verts.element_size()
+        check_memory(num_bytes, surface.verts.device, f"Samples {(*surface.batch, n)}")
+    draws = (
+        _random_draws(surface, n, generator)
+        if uniforms is None
+        else _validate_uniforms(guard, surface, n, uniforms)
+    )
+    return _candidate_draws(draws) if even else draws
 
 
 def _check_has_area(guard: NanGuard, face_idx: Tensor) -> None:
+    """Raise for, or mark, the meshes without area. All their samples have face -1, so one is enough."""
     first_faces = face_idx[..., :1]
 
-    def report() -> None:
+    def raise_or_mark() -> None:
         guard.raise_or_mark_items((first_faces < 0).any(-1), "no_area", "mesh")
 
-    if not guard.is_within_or_deferred(first_faces, report, -1):
-        report()
+    if not guard.is_within_or_deferred(first_faces, raise_or_mark, -1):
+        raise_or_mark()
 
 
-def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor:
+def _random_draws(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor:
     """Random numbers (..., n, 3) in float64, since float32 has only 2^24 values to tell faces apart."""
     shape, device = (*surface.batch, n, 3), surface.verts.device
     dtype = widest_float(device)
@@ -145,15 +151,15 @@ def _draw(surface: Surface, n: int, generator: torch.Generator | None) -> Tensor
             "sample_surface: generator must be a torch.Generator, such as torch.Generator().manual_seed(0), "
             f"not {type(generator).__name__}."
         )
-    source = device if generator is None else generator.device
-    if is_concrete(surface.verts) and source.type == "cpu":
-        return allocate(shape, dtype, source).uniform_(generator=generator).to(device)
+    generator_device = device if generator is None else generator.device
+    if is_concrete(surface.verts) and generator_device.type == "cpu":
+        return allocate(shape, dtype, generator_device).uniform_(generator=generator).to(device)
     if generator is None:
         return torch.rand(shape, dtype=dtype, device=device)
-    return torch.rand(shape, dtype=dtype, device=source, generator=generator).to(device)
+    return torch.rand(shape, dtype=dtype, device=generator_device, generator=generator).to(device)
 
 
-def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tensor:
+def _validate_uniforms(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tensor:
     """The caller's `uniforms`, validated and broadcast to the batch."""
     device = surface.verts.device
     if draws.ndim < 2 or draws.shape[-2] != n or draws.shape[-1] != 3:
@@ -172,8 +178,8 @@ def _as_draws(guard: NanGuard, surface: Surface, n: int, draws: Tensor) -> Tenso
     return draws if draws.shape[:-2] == batch else draws.expand(*batch, n, 3)
 
 
-def _with_candidates(draws: Tensor) -> Tensor:
-    """Shifted copies of the draws, modulo 1. Each copy is as uniform as the original."""
+def _candidate_draws(draws: Tensor) -> Tensor:
+    """The candidates for `even=True`: shifted copies of the draws, modulo 1, which are just as uniform."""
     steps = torch.arange(_CANDIDATES_PER_SAMPLE, dtype=draws.dtype, device=draws.device)
     shifts = torch.stack(
         [steps / _CANDIDATES_PER_SAMPLE, steps / _PLASTIC_RATIO, steps / _PLASTIC_RATIO**2], -1
@@ -181,12 +187,13 @@ def _with_candidates(draws: Tensor) -> Tensor:
     return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
 
 
-def _pick_faces(surface: Surface, scales: Tensor | None, offsets: Tensor, draws: Tensor) -> Tensor:
+def _pick_faces(surface: Surface, scales: Tensor | None, face_offsets: Tensor, draws: Tensor) -> Tensor:
+    """(..., n) the face of each draw, chosen by area from its first number; -1 if the mesh has no area."""
     verts = scaled_verts(surface, scales)
     if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.
         draws, verts = draws.detach(), verts.detach()
     face_draws = draws[..., 0] if surface.packed else draws[..., None, :, 0]
-    picked = pick_faces(face_draws, verts, surface.faces, surface.valid, offsets)
+    picked = pick_faces(face_draws, verts, surface.faces, surface.valid, face_offsets)
     return picked if surface.packed else picked[..., 0, :]
 
 
@@ -198,7 +205,7 @@ def _select_farthest(surface: Surface, face_idx: Tensor, draws: Tensor, n: int) 
     candidates = interpolate_corners(triangles, fold_onto_triangle(draws.detach().to(triangles.dtype)))
     # Sides that overflow leave a face's candidates infinite, and the kernel takes finite points only.
     candidates = candidates.nan_to_num()
-    kept = farthest_points(
-        candidates if candidates.is_cpu else rescaled(candidates), None, face_idx.new_zeros(()), n
-    )
+    if not candidates.is_cpu:  # On the CPU, `farthest_points` does this itself.
+        candidates = to_safe_scale(candidates)
+    kept = farthest_points(candidates, None, face_idx.new_zeros(()), n)
     return face_idx.gather(-1, kept), take_rows(draws, kept)

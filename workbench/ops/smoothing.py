@@ -33,7 +33,7 @@ from workbench.ops.options import (
 from workbench.ops.seams import any_copy, mean_of_copies
 from workbench.ops.surface import Surface, require_faces, validate_mesh
 
-Rate: TypeAlias = float | TensorLike
+Rate: TypeAlias = float | TensorLike  # `lam` or `mu`: how far a half step moves towards the neighbors' mean.
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
 # Called with the number of steps done, and the tensor through which all later gradients then pass.
 StepHook: TypeAlias = Callable[[int, Tensor], None]
@@ -162,30 +162,33 @@ def _smooth(
         raise ValueError(
             f"{guard.function}: cotangent weights come from faces, so they cannot be used with k."
         )
-    dtype = compute_dtype(
-        mesh.verts, *[rate for rate in named_rates.values() if isinstance(rate, Tensor) and rate.ndim]
-    )
+    rate_tensors = [rate for rate in named_rates.values() if isinstance(rate, Tensor) and rate.ndim]
+    dtype = compute_dtype(mesh.verts, *rate_tensors)
     with guard.deferred_checks():
         surface = validate_mesh(guard, mesh, dtype, keep_nan_verts=k is None)
         rates = _as_rates(guard, named_rates, surface)
-        edges = MeshGraph(surface) if k is None else None
-        pinned = _as_pinned(guard, pin, mesh, surface, edges)
-    seams, local = surface.topology.seams, local_frame(surface.verts, surface.topology.vertex_segments)
-    graph = edges or neighbor_graph(replace(surface, verts=local.verts), as_count(guard.function, "k", k, 1))
+        mesh_graph = MeshGraph(surface) if k is None else None
+        pinned = _as_pinned(guard, pin, mesh, surface, mesh_graph)
+    seams = surface.topology.seams
+    frame = local_frame(surface.verts, surface.topology.vertex_segments)
+    graph: Graph | None = mesh_graph
+    if graph is None:
+        graph = neighbor_graph(replace(surface, verts=frame.verts), as_count(guard.function, "k", k, 1))
     if k is not None and guard.policy == "propagate" and surface.bad_verts is not None:
         # A non-finite vertex might have been any other's neighbor.
         guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)
 
     if seams is not None:
-        rates = [rate if rate.shape[-1] == 1 else _mean_rate(rate, seams) for rate in rates]
+        rates = [rate if rate.shape[-1] == 1 else _rate_over_copies(rate, seams) for rate in rates]
         pinned = None if pinned is None else any_copy(pinned, seams)
-    x = local.verts.expand(*batch_shape((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
-    weights, inverse_distance = fixed_weights(graph, weighting, dtype), weighting == "inverse_distance"
+    x = frame.verts.expand(*batch_shape((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
+    weights = fixed_weights(graph, weighting, dtype)
+    inverse_distance = weighting == "inverse_distance"
     if after_step is not None or may_need_derivative(x, *rates):
-        x = _iterate(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
+        x = _smooth_differentiably(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
     else:
         x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
-    x = local.to_global(x)
+    x = frame.to_global(x)
     if seams is not None:
         x = take_rows(x, seams)
         x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
@@ -196,11 +199,12 @@ def _smooth(
     return mesh.with_verts(x)
 
 
-def _mean_rate(rate: Tensor, seams: Tensor) -> Tensor:
+def _rate_over_copies(rate: Tensor, seams: Tensor) -> Tensor:
+    """A per-vertex rate (..., V), averaged over the copies of each vertex."""
     return mean_of_copies(rate[..., None], seams)[..., 0]
 
 
-def _iterate(
+def _smooth_differentiably(
     x: Tensor,
     graph: Graph,
     weights: Tensor | None,
@@ -212,15 +216,15 @@ def _iterate(
 ) -> Tensor:
     """What the `smooth` kernel computes, one differentiable half step at a time."""
     if not inverse_distance:
-        totals = safe_divisor(graph.weighted_degrees(weights))
-        factors = [(rate / totals)[..., None] for rate in rates]
+        degrees = safe_divisor(graph.weighted_degrees(weights))
+        factors = [(rate / degrees)[..., None] for rate in rates]
     for step in range(steps):
-        for half, rate in enumerate(rates):
+        for half_step, rate in enumerate(rates):
             if inverse_distance:
                 weights = graph.inverse_lengths(x)
                 factor = (rate / safe_divisor(graph.weighted_degrees(weights)))[..., None]
             else:
-                factor = factors[half]
+                factor = factors[half_step]
             moved = x + factor * graph.laplacian(x, weights)
             x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
         if after_step is not None:
@@ -230,23 +234,23 @@ def _iterate(
 
 def _as_rates(guard: NanGuard, named_rates: dict[str, Rate], surface: Surface) -> list[Tensor]:
     """Each of lam and mu as (..., 1) or (..., V)."""
-    verts, rates, numbers = surface.verts, [], {}
+    verts, rates, scalar_rates = surface.verts, [], {}
     for name, value in named_rates.items():
         if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
             rates.append(_as_rate_tensor(guard, name, value, surface))
         else:
-            numbers[name] = as_number(
-                guard.function, name, value.item() if isinstance(value, np.ndarray) else value
-            )
-            rates.append(verts.new_ones(1) * numbers[name])
-    if numbers.get("mu", 0) > 0:
+            number = value.item() if isinstance(value, np.ndarray) else value
+            scalar_rates[name] = as_number(guard.function, name, number)
+            rates.append(verts.new_ones(1) * scalar_rates[name])
+    mu = scalar_rates.get("mu", 0)
+    if mu > 0:
         raise ValueError(
-            f"{guard.function}: mu must be negative here, as in Taubin's paper, but it is {numbers['mu']}. "
-            f"trimesh's nu has the opposite sign: pass mu={-numbers['mu']}."
+            f"{guard.function}: mu must be negative here, as in Taubin's paper, but it is {mu}. "
+            f"trimesh's nu has the opposite sign: pass mu={-mu}."
         )
     # Dynamo cannot trace a warning.
-    if len(numbers) == len(named_rates) and not torch.compiler.is_dynamo_compiling():
-        _warn_if_unstable(guard.function, numbers)
+    if len(scalar_rates) == len(named_rates) and not torch.compiler.is_dynamo_compiling():
+        _warn_if_unstable(guard.function, scalar_rates)
     return rates
 
 
@@ -270,11 +274,11 @@ def _as_rate_tensor(guard: NanGuard, name: str, value: TensorLike, surface: Surf
     return masked(rate, ~bad) if guard.policy == "omit" else fill_nan(rate, bad, 0)
 
 
-def _warn_if_unstable(function: str, numbers: dict[str, float]) -> None:
-    gain = abs((1 - 2 * numbers["lam"]) * (1 - 2 * numbers.get("mu", 0)))
+def _warn_if_unstable(function: str, scalar_rates: dict[str, float]) -> None:
+    gain = abs((1 - 2 * scalar_rates["lam"]) * (1 - 2 * scalar_rates.get("mu", 0)))
     if gain > 1:
-        settings = " and ".join(f"{name}={value:g}" for name, value in numbers.items())
-        rule = "|(1 - 2 lam)(1 - 2 mu)| <= 1" if "mu" in numbers else "lam between 0 and 1"
+        settings = " and ".join(f"{name}={value:g}" for name, value in scalar_rates.items())
+        rule = "|(1 - 2 lam)(1 - 2 mu)| <= 1" if "mu" in scalar_rates else "lam between 0 and 1"
         warnings.warn(
             f"{function}: the filter is unstable with {settings}: each step multiplies the finest noise "
             f"by up to {gain:.3g}. Keep {rule}.",
@@ -313,5 +317,6 @@ def _as_pinned(
     indices = as_indices(selection, f"{guard.function}: pin", surface.verts.device).flatten()
     out_of_range = (indices < -count) | (indices >= count)
     guard.raise_or_mark(out_of_range, "index", "pin", size=count)
-    rows = torch.where(out_of_range, count, torch.where(indices < 0, indices + count, indices))
+    indices = torch.where(indices < 0, indices + count, indices)
+    rows = torch.where(out_of_range, count, indices)  # Those out of range go to a spare last row.
     return scatter_sum(torch.ones_like(rows), rows, count + 1)[:count] > 0

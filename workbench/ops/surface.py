@@ -44,20 +44,21 @@ class Surface:
 
     @property
     def batch(self) -> Shape:
-        items = self.topology.face_segments
-        return (*self.verts.shape[:-2], *([] if items is None else [len(items.counts)]))
+        segments = self.topology.face_segments
+        batch = tuple(self.verts.shape[:-2])
+        return batch if segments is None else (*batch, len(segments.counts))
 
     @property
     def has_empty_items(self) -> bool:
         """Whether any item has no faces at all, which is known without synchronizing."""
-        items = self.topology.face_segments
-        return len(self.faces) == 0 or (items is not None and min(items.counts) == 0)
+        segments = self.topology.face_segments
+        return len(self.faces) == 0 or (segments is not None and min(segments.counts) == 0)
 
     def face_offsets(self) -> Tensor:
         """(S + 1,) where each item's faces start; a Mesh is one item."""
-        items = self.topology.face_segments
-        if items is not None:
-            return items.offsets
+        segments = self.topology.face_segments
+        if segments is not None:
+            return segments.offsets
         count, device = len(self.faces), self.faces.device
         if is_tracing() or count == 0:  # A range cannot step by 0, nor by a size that is a symbol.
             return torch.arange(2, device=device) * count
@@ -75,14 +76,14 @@ class Surface:
         return invalid_faces(self.faces, self.verts.shape[-2])
 
     def with_seams_joined(self) -> "Surface":
-        """With the copies of each vertex at their mean, leaving out any bad ones."""
+        """This surface with the copies of each vertex at their mean, in which bad copies do not count."""
         if self.topology.seams is None:
             return self
         valid = None if self.bad_verts is None else ~self.bad_verts
         return replace(self, verts=mean_of_copies(self.verts, self.topology.seams, valid))
 
     def with_clamped_faces(self) -> "Surface":
-        """With faces that are safe to index with, for a surface whose own have not been checked."""
+        """This surface with its indices clamped into range, for use before they have been checked."""
         if self.packed:
             return replace(self, faces=self.faces.clamp(*self.topology.index_bounds()))
         return replace(self, faces=self.faces.clamp(0, max(self.verts.shape[-2] - 1, 0)))
@@ -97,8 +98,10 @@ class Surface:
 
     def broadcast_to_verts(self, per_item: Tensor) -> Tensor:
         """One value for each item, in a shape that broadcasts against (..., V)."""
-        items = self.topology.vertex_segments
-        return per_item[..., None] if items is None or per_item.ndim == 0 else per_item[..., items.item_ids]
+        segments = self.topology.vertex_segments
+        if segments is None or per_item.ndim == 0:
+            return per_item[..., None]
+        return per_item[..., segments.item_ids]
 
     def broadcast_to_coords(self, per_item: Tensor) -> Tensor:
         """As `broadcast_to_verts`, against (..., V, 3)."""
@@ -115,25 +118,25 @@ class Surface:
 
     def triangles(self) -> Tensor:
         """(..., F, 3, 3) the corners of every face; zeros for those that are not valid."""
-        corners = take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape)
-        return masked(corners, self.valid, 2)
+        triangles = take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape)
+        return masked(triangles, self.valid, 2)
 
     def corner_indices(self, face_idx: Tensor) -> Tensor:
         """(..., M, 3) the vertex indices of faces (..., M), numbered within their item; -1 for face -1."""
-        items = self.topology.face_segments
+        segments = self.topology.face_segments
         found = face_idx >= 0
-        packed = face_idx if items is None else face_idx + items.offsets[:-1, None]
-        return torch.where(found[..., None], take_rows(self.faces, packed * found), -1)
+        packed_idx = face_idx if segments is None else face_idx + segments.offsets[:-1, None]
+        return torch.where(found[..., None], take_rows(self.faces, packed_idx * found), -1)
 
-    def corner_positions(self, corners: Tensor) -> Tensor:
+    def corner_positions(self, corner_idx: Tensor) -> Tensor:
         """(..., M, 3, 3) the positions of `corner_indices`; zeros for -1."""
-        return gather_corners(self.verts, corners, self.packed)
+        return gather_corners(self.verts, corner_idx, self.packed)
 
 
-def gather_corners(values: Tensor, corners: Tensor, packed: bool) -> Tensor:
-    """(..., M, 3, C) the per-vertex `values` (..., V, C) at `corners` (..., M, 3); zeros for -1."""
-    rows = take_rows_or_zero(values[..., None, :, :] if packed else values, corners.flatten(-2))
-    return rows.unflatten(-2, corners.shape[-2:])
+def gather_corners(values: Tensor, corner_idx: Tensor, packed: bool) -> Tensor:
+    """(..., M, 3, C) the per-vertex `values` (..., V, C) at `corner_idx` (..., M, 3); zeros for -1."""
+    rows = take_rows_or_zero(values[..., None, :, :] if packed else values, corner_idx.flatten(-2))
+    return rows.unflatten(-2, corner_idx.shape[-2:])
 
 
 def unnormalized_normals(triangles: Tensor) -> Tensor:
@@ -166,9 +169,9 @@ def mark_invalid_items(guard: NanGuard, surface: Surface) -> Surface:
     """A cheap `validate_surface` for "propagate". Bad vertices stay, so only kernels may read the result."""
     clamped = surface.with_seams_joined().with_clamped_faces()
     with torch.no_grad():
-        finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
-    # On masks, a <= b is ~a | b in one operator: a corner is not finite, or is out of range.
-    invalid = finite[..., clamped.faces] <= (surface.faces != clamped.faces)
+        is_finite = torch.linalg.vector_norm(clamped.verts, torch.inf, -1) < torch.inf
+    is_finite_corner, is_out_of_range = is_finite[..., clamped.faces], surface.faces != clamped.faces
+    invalid = is_finite_corner <= is_out_of_range  # On masks, a <= b is ~a | b in one operator.
     guard.mark_nan(surface.sum_over_faces(invalid.sum(-1)) > 0 if surface.packed else invalid.any((-2, -1)))
     return clamped
 
@@ -192,33 +195,34 @@ def validate_surface(
             an item. This suits an operator in which NaN reaches exactly what the vertex affects.
         in_range: The indices are known to be in range, and need no check.
     """
-    verts, faces, topology, original = surface.verts, surface.faces, surface.topology, surface
+    original = surface
+    verts, faces, topology = surface.verts, surface.faces, surface.topology
 
     def raise_nonfinite() -> None:
         guard.raise_if_any(
-            nonfinite_points(verts), "nonfinite_vertices", "mesh", items=topology.vertex_segments
+            nonfinite_points(verts), "nonfinite_vertices", "mesh", segments=topology.vertex_segments
         )
 
     def raise_out_of_range() -> None:
         guard.raise_if_any(
-            original.invalid_faces(), "invalid_index_faces", "mesh", items=topology.face_segments
+            original.invalid_faces(), "invalid_index_faces", "mesh", segments=topology.face_segments
         )
 
-    finite = guard.is_within_or_deferred(verts, raise_nonfinite)
+    is_finite = guard.is_within_or_deferred(verts, raise_nonfinite)
     if not in_range and surface.packed:
         in_range = guard.is_within_or_deferred(surface.index_margins(), raise_out_of_range, -1)
     elif not in_range:
         in_range = guard.is_within_or_deferred(faces, raise_out_of_range, -1, verts.shape[-2])
     if guard.policy == "raise":
-        if not finite:
+        if not is_finite:
             raise_nonfinite()
         if not in_range:
             raise_out_of_range()
-        if not is_tracing():  # A compiled graph may run the kernel before the check.
+        if not is_tracing():  # A compiled graph needs the masks, as it may run the kernel before the check.
             return surface.with_seams_joined()
 
     surface = Surface(verts, faces, topology)
-    bad_verts = None if finite else nonfinite_points(verts)
+    bad_verts = None if is_finite else nonfinite_points(verts)
     invalid = None if in_range else original.invalid_faces()
     if invalid is not None:
         surface.valid, surface.faces = ~invalid, masked(faces, ~invalid, 1)
@@ -237,8 +241,12 @@ def validate_surface(
     return surface.with_seams_joined()
 
 
-def _sum_by_item(values: Tensor, items: Segments | None) -> Tensor:
-    return values.sum(-1) if items is None else sum_by_item_id(values, items.item_ids, len(items.counts))
+def _sum_by_item(values: Tensor, segments: Segments | None) -> Tensor:
+    return (
+        values.sum(-1)
+        if segments is None
+        else sum_by_item_id(values, segments.item_ids, len(segments.counts))
+    )
 
 
 def sum_by_item_id(values: Tensor, item_ids: Tensor, num_items: int) -> Tensor:

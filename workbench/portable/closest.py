@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.checks import flatness, widest_float
+from workbench.checks import flatness_tolerance, widest_float
 from workbench.portable.vectors import TILE, cross, dot, has_area, tile_multiplier
 
 _THIN_RATIO = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
@@ -49,7 +49,7 @@ def closest_faces(
                 allowed &= valid[item // meshes, packed]
             corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
             dists, regions = _distances_to_triangles(
-                rows[tile, None], corners, max(flatness(verts.dtype), _MIN_SINE)
+                rows[tile, None], corners, max(flatness_tolerance(verts.dtype), _MIN_SINE)
             )
             nearest, nearest_column = dists.masked_fill(~allowed, torch.inf).min(1)
             better = nearest < best[tile]

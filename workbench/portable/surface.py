@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.checks import flatness, widest_float
+from workbench.checks import flatness_tolerance, widest_float
 from workbench.portable.vectors import TILE, cross, dot, has_area
 
 
@@ -43,4 +43,4 @@ def _areas(verts: Tensor, faces: Tensor) -> Tensor:
     a, b, c = verts[:, faces].to(widest_float(verts.device)).unbind(2)
     normal = cross(b - a, c - a)
     squared = dot(normal, normal)
-    return torch.where(has_area(squared, b - a, c - a, flatness(verts.dtype)), squared.sqrt(), 0)
+    return torch.where(has_area(squared, b - a, c - a, flatness_tolerance(verts.dtype)), squared.sqrt(), 0)

@@ -19,7 +19,7 @@ from workbench.dispatch.indexing import take_rows_or_zero
 from workbench.ops import knn
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
-from workbench.ops.numerics import dot, safe_divisor, safe_unit
+from workbench.ops.numerics import dot, safe_divisor, safe_normalize
 from workbench.ops.options import Metric, compute_dtype
 
 _NAME = "chamfer_distance"
@@ -109,7 +109,7 @@ def _as_cloud_arg(name: str, clouds: Clouds, lengths: Tensor | None, normals: Te
     if normals is not None:
         check_tensor(_NAME, f"{name}_normals", normals, *points.shape[:2], "D")
         normals = normals.to(compute_dtype(points, normals))
-        normals = safe_unit(masked(normals, length_mask(lengths, points.shape[1]), 1))
+        normals = safe_normalize(masked(normals, length_mask(lengths, points.shape[1]), 1))
     return _CloudArg(name, points, lengths, normals)
 
 

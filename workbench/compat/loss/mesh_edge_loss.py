@@ -13,7 +13,7 @@ from workbench.mesh import MeshBatch
 from workbench.ops import edge_loss
 from workbench.ops.graph import MeshGraph
 from workbench.ops.masks import masked
-from workbench.ops.numerics import length, safe_divisor
+from workbench.ops.numerics import safe_divisor, safe_norm
 
 _NAME = "mesh_edge_loss"
 
@@ -41,7 +41,7 @@ def _loss_with_tensor_target(batch: MeshBatch, lengths: Tensor) -> Tensor:
     if lengths.numel() != 1:
         check_tensor(_NAME, "target_length", lengths, len(edges))
     vectors, real = edge_vectors(surface.verts, edges), edges[:, 0] != edges[:, 1]
-    errors = masked((length(vectors) - lengths.to(vectors).flatten()).square(), real)
+    errors = masked((safe_norm(vectors) - lengths.to(vectors).flatten()).square(), real)
     totals, counts = (
         surface.sum_over_verts(scatter_sum(x, edges[:, 0], count)) for x in (errors, real.long())
     )

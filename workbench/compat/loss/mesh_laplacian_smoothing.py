@@ -7,7 +7,7 @@ from torch import Tensor
 from workbench.compat._batches import as_batch, has_faces_by_mesh, zero_loss
 from workbench.compat._triangles import reciprocal, sum_at_verts, triangles_of, validated
 from workbench.ops.graph import MeshGraph
-from workbench.ops.numerics import length, safe_divisor
+from workbench.ops.numerics import safe_divisor, safe_norm
 from workbench.ops.options import check_choice
 
 _NAME = "mesh_laplacian_smoothing"
@@ -39,5 +39,5 @@ def mesh_laplacian_smoothing(meshes: Any, method: str = "uniform") -> Tensor:
         else:
             totals = 4 * sum_at_verts(surface, triangles.areas)
     offsets = graph.laplacian(surface.verts, weights) * reciprocal(totals.detach())[..., None]
-    losses = surface.sum_over_verts(length(offsets)) / safe_divisor(batch.num_verts)
+    losses = surface.sum_over_verts(safe_norm(offsets)) / safe_divisor(batch.num_verts)
     return guard.finish(losses, 0).mean(-1)

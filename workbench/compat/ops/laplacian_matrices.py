@@ -8,7 +8,7 @@ from workbench.compat._arguments import check_tensor, translate_errors
 from workbench.compat._triangles import as_single_mesh, reciprocal, sum_at_verts, triangles_of, validated
 from workbench.mesh.tensors import as_floats, as_indices
 from workbench.ops.guard import NanGuard
-from workbench.ops.numerics import dot, length
+from workbench.ops.numerics import dot, safe_norm
 from workbench.ops.options import as_number, compute_dtype
 
 _DEFAULT_EPS = 1e-12
@@ -35,7 +35,7 @@ def norm_laplacian(verts: Tensor, edges: Tensor, eps: float = _DEFAULT_EPS) -> T
         )
     verts = as_floats(verts, "norm_laplacian: verts")
     first, second = verts.to(compute_dtype(verts))[edges].unbind(1)
-    weights = reciprocal(length(second - first) + eps)
+    weights = reciprocal(safe_norm(second - first) + eps)
     return _matrix(_both_directions(edges), weights.repeat(2), len(verts))
 
 

@@ -31,7 +31,7 @@ from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.topology import Segments
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
-from workbench.ops.numerics import safe_unit
+from workbench.ops.numerics import safe_normalize
 from workbench.ops.options import as_count
 from workbench.torch_internals import GetAttrKey, register_pytree_node
 
@@ -212,7 +212,7 @@ class Meshes(BatchHolder):
         guard, surface = validated("verts_normals_packed", self._batch)
         triangles = triangles_of(replace(surface, verts=scaled_verts(surface, mesh_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
-        return guard.finish(safe_unit(sums).contiguous(), 2)
+        return guard.finish(safe_normalize(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
         return to_list(self.verts_normals_packed(), self._vertex_segments().counts)

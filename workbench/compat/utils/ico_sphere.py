@@ -5,7 +5,7 @@ from torch import Tensor
 
 from workbench.compat.structures import Meshes
 from workbench.dispatch.memory import check_memory
-from workbench.ops.numerics import unit
+from workbench.ops.numerics import normalize
 from workbench.ops.options import as_count
 
 _SHORT, _LONG = 0.5257, 0.8507  # The golden rectangle's half sides, to the digits that PyTorch3D has.
@@ -35,7 +35,7 @@ def ico_sphere(level: int = 0, device: torch.device | str | None = None) -> Mesh
         a, b, c = sphere.faces_packed().T
         bc, ca, ab = (sphere.faces_packed_to_edges_packed() + len(verts)).T
         quarters = [(a, ab, ca), (b, bc, ab), (c, ca, bc), (bc, ca, ab)]
-        verts = unit(torch.cat([verts, verts[sphere.edges_packed()].mean(1)]))
+        verts = normalize(torch.cat([verts, verts[sphere.edges_packed()].mean(1)]))
         sphere = Meshes([verts], [torch.cat([torch.stack(quarter, 1) for quarter in quarters])])
     return sphere if device is None else sphere.to(device)
 

@@ -10,8 +10,8 @@ from workbench.diagnostics.defects.components import connected_components, two_c
 from workbench.diagnostics.defects.indexing import first_occurrence, index_dtype, mask_to_indices
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import force_backend, forced_backend
-from workbench.dispatch.modes import is_transforming
 from workbench.mesh import Mesh
+from workbench.torch_internals import is_transform_active
 
 # The quick test for manifold vertices walks around at most this many edges of each.
 _MAX_WALK_STEPS = 9
@@ -157,7 +157,7 @@ class Connectivity:
             return faces[:, :2], faces
         # The kernels are called directly, since the operators would also build and cache an adjacency.
         # Inside a `torch.func` transform, tensors have no memory that a compiled kernel could read.
-        with force_backend("portable" if is_transforming() else forced_backend()):
+        with force_backend("portable" if is_transform_active() else forced_backend()):
             edges = kernels.mesh_edges(faces, self.num_verts)
             return edges, kernels.face_edges(faces, edges, self.num_verts)
 

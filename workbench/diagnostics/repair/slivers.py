@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.checks import FLATNESS_CAP, flatness
+from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
 from workbench.diagnostics.defects.components import connected_components
 from workbench.diagnostics.defects.indexing import indices_to_mask, mask_to_indices
 from workbench.diagnostics.defects.triangles import (
@@ -112,8 +112,8 @@ class _FaceMeasures:
         self.edge_lengths = (self.triangles.roll(-1, 1) - self.triangles).norm(dim=2)
         longest = self.edge_lengths.amax(1)
         self.heights = self.double_areas / torch.where(longest > 0, longest, 1)
-        rounding_errors = 2 * flatness(triangles.dtype) * self.triangles.abs().flatten(1).amax(1)
-        self.tolerances = rounding_errors.minimum(FLATNESS_CAP * longest)
+        rounding_errors = 2 * flatness_tolerance(triangles.dtype) * self.triangles.abs().flatten(1).amax(1)
+        self.tolerances = rounding_errors.minimum(MAX_FLATNESS_TOLERANCE * longest)
 
     def effects_of(self, edits: Edits) -> _EditEffects:
         starts = range(0, len(edits.edit_id) + 1, FACES_PER_CHUNK)
