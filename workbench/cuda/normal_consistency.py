@@ -26,7 +26,7 @@ from workbench.cuda.vectors import (
 )
 
 _BLOCK = tl.constexpr(128)
-_FLATNESS_CAP = tl.constexpr(MAX_FLATNESS_TOLERANCE)
+_MAX_FLATNESS_TOLERANCE = tl.constexpr(MAX_FLATNESS_TOLERANCE)
 
 
 def normal_consistency(
@@ -141,7 +141,7 @@ def _measure_face(triangle: tl.tuple, FLATNESS: tl.constexpr) -> tl.tuple:
     normal = cross(sides[0], sides[1])
     length, tolerance = norm(normal), tl.full((), FLATNESS, size.dtype)
     allowance = tl.maximum(tolerance * divide(_max_abs(a), longest_at_a) * 0.5, tolerance)
-    flat = length <= tl.minimum(allowance, tl.full((), _FLATNESS_CAP, size.dtype))
+    flat = length <= tl.minimum(allowance, tl.full((), _MAX_FLATNESS_TOLERANCE, size.dtype))
     length = tl.where(flat, 1, length)
     normal = tl.where(flat, 0, normal[0]), tl.where(flat, 0, normal[1]), tl.where(flat, 0, normal[2])
     return sides, divide_vector(normal, length), length, size, ~flat
