@@ -12,7 +12,6 @@ lab: .venv/installed
 
 test: lint
 	$(PYTEST) -m "not slow"
-	$(PYTEST) --nbval notebooks
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -22,6 +21,7 @@ lint: .venv/installed-test
 
 # Compiling for six GPUs takes minutes, so the workers share that file out.
 test-slow: .venv/installed-test
+	$(PYTEST) --nbval notebooks
 	$(PYTEST) -m slow --ignore tests/cuda/test_binaries.py
 	$(PYTEST) -m slow --dist load tests/cuda/test_binaries.py
 

@@ -51,6 +51,7 @@ def test_a_geometry_error_crosses_between_processes():
     assert (str(error), error.items, error.indices) == ("bad", [3], [40, 41])
 
 
+@pytest.mark.slow
 def test_kernels_run_from_a_read_only_install_without_a_home(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "workbench", ignore=shutil.ignore_patterns("__pycache__"))
     # A file where a folder is needed stops even root, whom permissions do not.

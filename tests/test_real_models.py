@@ -95,8 +95,9 @@ def test_no_model_is_left_out(shared_data):
     assert {path.name for path in (shared_data / "models").iterdir()} == {*MESHES, *CLOUDS, "expected.json"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["as it is", "glb", "stl"])
-@pytest.mark.parametrize("name", [MESHES[0], *(pytest.param(x, marks=pytest.mark.slow) for x in MESHES[1:])])
+@pytest.mark.parametrize("name", MESHES)
 def test_a_mesh_survives_the_whole_job(name, form, shared_data, tmp_path):
     original = shared_data / "models" / name
     path = tmp_path / (name if form == "as it is" else f"model.{form}")

@@ -105,6 +105,7 @@ def test_operators_are_right_without(pattern):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_trace_nan_names_the_part_that_it_lacks():
     result = run_without("_current_autograd_node", "with wb.trace_nan(): pass")
     assert re.search(r"RuntimeError: trace_nan .* lacks torch._C._current_autograd_node\.", result.stderr)

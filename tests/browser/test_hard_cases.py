@@ -6,7 +6,7 @@ import pytest
 from tests.browser.harness import poll
 from workbench.view import palette
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 MARKUP = "<img src=x><i>mine</i>"
 SET_UP = f"""

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from tests.browser.harness import poll
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 

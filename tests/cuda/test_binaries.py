@@ -22,10 +22,8 @@ def kernel_names():
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_120", "gfx942", "gfx1100"]
 
 
-@pytest.mark.parametrize(
-    ("target", "scope"),
-    [("sm_80", "default"), *(pytest.param(target, "all", marks=pytest.mark.slow) for target in TARGETS)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "scope"), [("sm_80", "default"), *((name, "all") for name in TARGETS)])
 def test_kernels_compile_to_exact_code_without_spills(target, scope):
     output = run_python("-m", "tests.cuda.binaries", target, scope, interpret=False)
     binaries = [json.loads(line) for line in output.splitlines()]

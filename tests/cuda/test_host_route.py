@@ -31,6 +31,7 @@ def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, r
         assert taken == [route] if size == "small" else route in taken, kernel.name
 
 
+@pytest.mark.slow
 @interpreter_only
 def test_nothing_is_copied_to_the_host_or_built_there_twice(cuda):
     routes = json.loads(run_python("-m", "tests.cuda.without_triton", "traffic", interpret=True))["routes"]
