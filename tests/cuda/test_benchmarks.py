@@ -206,7 +206,7 @@ def test_the_deadline_ends_a_stage_that_hangs_and_starts_no_other(monkeypatch):
     assert second.failure.startswith("not started")
 
 
-WITH_SIX_PACKAGES = """
+WITH_DOCUMENTED_PACKAGES = """
 import re, sys
 from importlib import metadata
 
@@ -214,7 +214,7 @@ def requirements(name):
     lines = [line for line in metadata.requires(name) or [] if "extra ==" not in line]
     return [re.match(r"[\\w.-]+", line)[0] for line in lines]
 
-installed, names = set(), ["torch", "triton", "numpy", "numba", "scipy", "hypothesis", "pytest"]
+installed, names = set(), ["torch", "triton", "numpy", "numba", "psutil", "scipy", "hypothesis", "pytest"]
 for name in names:
     try:
         installed.add(metadata.distribution(name).name)
@@ -238,9 +238,9 @@ sys.exit(pytest.main(["tests/cuda", "tests/contract", "--collect-only", "-q", "-
 
 @pytest.mark.skipif(ON_GPU, reason="a GPU would add nothing")
 @pytest.mark.slow
-def test_it_needs_no_package_but_the_six(monkeypatch):
+def test_it_needs_only_the_packages_that_the_manual_lists(monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    assert "test_full_sizes_equal_the_cpu" in run_python("-c", WITH_SIX_PACKAGES, interpret=False)
+    assert "test_full_sizes_equal_the_cpu" in run_python("-c", WITH_DOCUMENTED_PACKAGES, interpret=False)
 
 
 @interpreter_only
