@@ -10,10 +10,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 
-import mapbox_earcut
 import numpy as np
 
 from workbench.errors import FileFormatError
+from workbench.forking import delay_forks
 
 COLLINEAR_SINE = 1e-6  # A corner whose angle has a smaller sine would make a degenerate triangle.
 _MAX_EARCUT_CORNERS = 4000
@@ -32,6 +32,9 @@ def triangulate_concave(outline: np.ndarray) -> np.ndarray:
         cause = f"a concave polygon has {size:,} corners, and the limit is {_MAX_CORNERS:,}"
         raise FileFormatError(f"{cause}; {_ADVICE}")
     if size <= _MAX_EARCUT_CORNERS:
+        with delay_forks():
+            import mapbox_earcut
+
         points = np.column_stack([outline.real, outline.imag])
         ears = mapbox_earcut.triangulate_float64(points, np.array([size], np.uint32)).reshape(-1, 3)
     else:

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
-import webencodings
 
 from workbench.errors import FileFormatError
+from workbench.forking import delay_forks
 from workbench.io.source import Source
 
 _MAX_QUOTED_BYTES = 40
@@ -59,6 +59,11 @@ def as_utf8(data: bytes, encoding: str = "utf-8") -> bytes:
     Bytes that do not decode stay as they are, since they only matter in a name: see `decode_name`.
     """
     codec = codecs.lookup(encoding)
+    if codec.name == "utf-8" and data.isascii():  # Most files need no conversion, and so no two copies.
+        return data
+    with delay_forks():
+        import webencodings
+
     try:
         if codec.name.startswith("utf-32"):  # webencodings would take its mark for that of UTF-16.
             text = data.decode(encoding).removeprefix("\ufeff")

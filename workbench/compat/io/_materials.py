@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
+from workbench.forking import delay_forks
 from workbench.io.files import write_atomically
 from workbench.io.linked_files import TEXTURE_STATEMENT
 from workbench.io.numbers import is_number
@@ -44,6 +44,9 @@ def read_materials(
 
 def read_images(folder: Path, materials: dict[str, Material]) -> dict[str, Tensor]:
     """Each material's texture (H, W, 3), from 0 to 1."""
+    with delay_forks():
+        from PIL import Image
+
     images = {}
     for name, material in materials.items():
         if material.images and (path := _find_file(folder, material.images[-1], "Texture")):
@@ -58,6 +61,9 @@ def library_name(path: Path) -> str:
 
 def write_texture(library: Path, texture_map: Tensor) -> None:
     """A library with one material, and its image (H, W, 3) as a PNG of the same name."""
+    with delay_forks():
+        from PIL import Image
+
     # Truncated rather than rounded, so that the pixels are PyTorch3D's
     pixels = (texture_map.detach().cpu().float() * 255).nan_to_num().clamp(0, 255).to(torch.uint8)
     Image.fromarray(pixels.numpy()).save(png := io.BytesIO(), "PNG")

@@ -4,11 +4,11 @@ import re
 import struct
 from typing import NamedTuple
 
-import lzf
 import numpy as np
 
 from workbench.checks import counted
 from workbench.errors import FileFormatError
+from workbench.forking import delay_forks
 from workbench.io.contents import Contents, no_faces
 from workbench.io.numbers import parse_typed_column
 from workbench.io.properties import group_vertex_columns, pop_columns, unit_colors
@@ -217,6 +217,9 @@ def _read_compressed(data: bytes, header: _Header, max_bytes: int) -> dict[str, 
 
 def decompress_lzf(packed: bytes, size: int) -> bytes:
     """Exactly `size` bytes. The library allocates that many, and returns None if the data holds more."""
+    with delay_forks():
+        import lzf
+
     try:
         unpacked = lzf.decompress(packed, size) if packed else b""
     except ValueError:
