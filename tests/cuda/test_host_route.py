@@ -17,10 +17,9 @@ from workbench.dispatch import device_status, dispatcher, kernels, self_check
 pytestmark = pytest.mark.usefixtures("new_gpu")
 
 
+@pytest.mark.slow
 @interpreter_only
-@pytest.mark.parametrize(
-    ("size", "route"), [("small", "portable"), pytest.param("large", "host", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("size", "route"), [("small", "portable"), ("large", "host")])
 def test_every_operator_runs_on_a_device_without_triton_or_float64(cuda, size, route):
     seen = json.loads(run_python("-m", "tests.cuda.without_triton", size, interpret=True))
     (message,) = seen["warnings"]

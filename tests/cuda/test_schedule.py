@@ -43,6 +43,7 @@ def test_only_a_hard_query_is_walked_again(one_query_to_a_launch, arrives, launc
     assert sanitizer is None or count(sanitizer, "_walk") == launches
 
 
+@pytest.mark.slow
 @interpreter_only
 def test_a_budget_ends_a_walk_early(one_query_to_a_launch, monkeypatch, sanitizer):
     mesh, passes, distance_to_triangle = wb.examples.sphere(4), [], closest.distance_to_triangle

@@ -15,8 +15,9 @@ pytest.importorskip("triton")
 KNOWN_TO_SYNC = {"cuda": set(), "portable": {"closest_point, batch"}}
 
 
+@pytest.mark.slow
 @interpreter_only
-@pytest.mark.parametrize("backend", ["cuda", pytest.param("portable", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["cuda", "portable"])
 def test_nothing_synchronizes_on_a_fake_device(backend):
     syncs = json.loads(run_python("-m", "tests.cuda.fake_device", backend, interpret=True))
     assert all(syncs[control] for control in CONTROLS)
