@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Idle OpenMP threads would spin on the core that the other worker needs.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: lab test lint test-slow test-install test-oldest test-newest bench gpu constraints
+.PHONY: lab test lint test-slow test-binaries test-install test-oldest test-newest bench gpu constraints
 .PRECIOUS: .venv/installed-%
 
 lab: .venv/installed
@@ -23,7 +23,11 @@ lint: .venv/installed-test
 test-slow: .venv/installed-test
 	$(PYTEST) --nbval notebooks
 	$(PYTEST) -m slow --ignore tests/cuda/test_binaries.py
-	$(PYTEST) -m slow --dist load tests/cuda/test_binaries.py
+	$(PYTEST) -m "slow and not exhaustive" --dist load tests/cuda/test_binaries.py
+
+# Every variant of every kernel for all six GPUs. It can take 20 minutes, so CI leaves it out.
+test-binaries: .venv/installed-test
+	$(PYTEST) --dist load tests/cuda/test_binaries.py
 
 test-install: .venv/installed-test
 	bash tests/install/run.sh

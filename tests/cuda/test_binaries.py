@@ -23,7 +23,14 @@ TARGETS = ["sm_75", "sm_80", "sm_90", "sm_120", "gfx942", "gfx1100"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("target", "scope"), [("sm_80", "default"), *((name, "all") for name in TARGETS)])
+@pytest.mark.parametrize(
+    ("target", "scope"),
+    [
+        ("sm_75", "all"),
+        *((name, "default") for name in TARGETS[1:]),
+        *(pytest.param(name, "all", marks=pytest.mark.exhaustive) for name in TARGETS[1:]),
+    ],
+)
 def test_kernels_compile_to_exact_code_without_spills(target, scope):
     output = run_python("-m", "tests.cuda.binaries", target, scope, interpret=False)
     binaries = [json.loads(line) for line in output.splitlines()]
