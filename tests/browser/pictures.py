@@ -35,7 +35,7 @@ lab""",
         """
 ball, target, recorder = wb.examples.sphere(4), wb.examples.garment().verts, wb.Recorder()
 mesh = ball.with_verts(ball.verts.requires_grad_())
-optimiser = torch.optim.Adam([mesh.verts], lr=0.01)
+optimizer = torch.optim.Adam([mesh.verts], lr=0.01)
 for step in range(60):
     losses = {
         "chamfer": wb.chamfer(mesh.verts, target, nan_policy="propagate"),
@@ -44,10 +44,10 @@ for step in range(60):
     if step >= 48:
         gaps = 0.82 - mesh.verts @ torch.tensor([0.8, -0.6, 0.0])
         losses["chamfer"] = losses["chamfer"] + 0 * gaps.sqrt().nansum()
-    optimiser.zero_grad()
+    optimizer.zero_grad()
     sum(losses.values()).backward()
     recorder.log(mesh, losses)
-    optimiser.step()
+    optimizer.step()
 wb.show(recorder)""",
     ),
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.browser.harness import poll
-from workbench.view import palette
+from workbench.view.scene import palette
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
@@ -89,7 +89,7 @@ def test_bad_indices_cost_only_their_faces_and_a_nan_vertex_is_a_bold_patch(note
     assert (red > blue + 60).mean() > 0.02
 
 
-def test_nan_and_infinite_values_are_painted_in_their_own_colour(notebook):
+def test_nan_and_infinite_values_are_painted_in_their_own_color(notebook):
     pixels = case(notebook, "nan_values").pixels().astype(int)
     rows = np.flatnonzero((pixels[..., 3] == 255).any(1))
     magenta = (pixels[..., 0] > 2 * pixels[..., 1]) & (pixels[..., 2] > 2 * pixels[..., 1])
@@ -98,14 +98,14 @@ def test_nan_and_infinite_values_are_painted_in_their_own_colour(notebook):
     assert magenta[rows[: fifth // 2]].sum() < 0.2 * drawn[rows[: fifth // 2]].sum()
 
 
-def test_half_precision_and_masks_travel_as_binary_and_colours_leave_no_trace(notebook):
+def test_half_precision_and_masks_travel_as_binary_and_colors_leave_no_trace(notebook):
     viewer = case(notebook, "dtypes")
     kinds = viewer.scene("return ['x', 'i', 'intensity'].map((key) => plot.data[0][key].constructor.name);")
     assert kinds == ["Float32Array", "Int32Array", "Float32Array"]
     assert sum(viewer.values("surface", "intensity")) == notebook.python("int(top[ball.faces].all(-1).sum())")
     assert np.ptp(opaque(viewer), axis=0).max() > 60
-    viewer.root.get_by_label("Colour").click()
-    poll(lambda: not viewer.values("surface", "intensity"), "the colours to go")
+    viewer.root.get_by_label("Color").click()
+    poll(lambda: not viewer.values("surface", "intensity"), "the colors to go")
     assert np.ptp(opaque(viewer), axis=0).max() < 30
 
 

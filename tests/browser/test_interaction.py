@@ -24,7 +24,7 @@ CASES = {
     "faces": "faces = wb.show(ball, values=torch.arange(320) * 10); faces",
     "live": "live = wb.show(ball); live",
     "replay": "replay = wb.show(recorder); replay",
-    "colours": "wb.show(wb.Mesh(ball.verts, vertex_data={'colors': torch.eye(3)[[0] * 162]}))",
+    "colors": "wb.show(wb.Mesh(ball.verts, vertex_data={'colors': torch.eye(3)[[0] * 162]}))",
     "large": "large = wb.explore(wb.examples.damaged(wb.examples.sphere(7))); large",
     "cloud": "wb.show(wb.examples.sphere(7).verts)",
 }
@@ -41,7 +41,7 @@ def case(notebook, name):
     return notebook.viewer(list(CASES).index(name))
 
 
-def centre(viewer):
+def center(viewer):
     return viewer.scene("const {x, y, z} = scene.getCamera().center; return [x, y, z];")
 
 
@@ -53,7 +53,7 @@ def test_next_flies_to_a_defect_that_a_click_in_the_middle_then_finds(notebook):
     face = notebook.python("int(wb.diagnose(damaged)['degenerate_faces'][1])")
     poll(lambda: f"Face {face} " in viewer.text("card"), "the second")
     goal = notebook.python("[lab.figure.layout.scene.camera.center[axis] for axis in 'xyz']")
-    poll(lambda: centre(viewer) == pytest.approx(goal, abs=1e-4), "the camera to arrive")
+    poll(lambda: center(viewer) == pytest.approx(goal, abs=1e-4), "the camera to arrive")
     assert np.linalg.norm(goal) > 0.9
 
     viewer.root.get_by_title("Clear the selection").click()
@@ -61,7 +61,7 @@ def test_next_flies_to_a_defect_that_a_click_in_the_middle_then_finds(notebook):
     assert viewer.click("face") == face
     poll(lambda: f"Face {face} " in viewer.text("card"), "the click to be answered")
     viewer.button("Reset view").click()
-    poll(lambda: centre(viewer) == pytest.approx([0, 0, 0], abs=1e-4), "the camera to return")
+    poll(lambda: center(viewer) == pytest.approx([0, 0, 0], abs=1e-4), "the camera to return")
 
 
 def test_toggles_the_repair_button_and_the_item_selector(notebook):
@@ -81,7 +81,7 @@ def test_each_tab_draws_its_own_layers(notebook):
         viewer.button(tab).click()
         poll(lambda shown=shown: shown in viewer.traces(), shown)
     assert "Samples" not in viewer.traces()
-    viewer.button("Neighbours").click()
+    viewer.button("Neighbors").click()
     viewer.root.get_by_label("Normals estimated from K").click()
     poll(lambda: "Normals" in viewer.traces(), "the normals")
     viewer.press("k", "End")
@@ -196,8 +196,8 @@ def test_exported_files_work_offline(notebook, lab):
         assert viewer.root.locator("img").bounding_box()["width"] > 400
 
 
-def test_a_clouds_own_colours_are_drawn(notebook):
-    pixels = case(notebook, "colours").pixels().astype(int)
+def test_a_clouds_own_colors_are_drawn(notebook):
+    pixels = case(notebook, "colors").pixels().astype(int)
     assert np.median(pixels[pixels[..., 3] == 255], axis=0).tolist() == [255, 0, 0, 255]
 
 
@@ -207,10 +207,10 @@ def test_a_large_mesh_is_reduced_but_for_its_defects_and_the_clicked_spot(notebo
     assert "Reduced to" in viewer.text("legend")
     assert viewer.traces()["Degenerate faces"]["points"] == 6
     notebook.python("setattr(large, 'selected', None)")
-    poll(lambda: "Neighbours" not in viewer.traces(), "the selection to go")
+    poll(lambda: "Neighbors" not in viewer.traces(), "the selection to go")
     coarse = set(viewer.values("surface", "customdata"))
     viewer.click("vertex")
-    near = poll(lambda: set(viewer.values("Neighbours", "customdata")), "the neighbours")
+    near = poll(lambda: set(viewer.values("Neighbors", "customdata")), "the neighbors")
     assert not near <= coarse
     assert near <= set(viewer.values("surface", "customdata"))
     assert notebook.python("len(large.result.verts)") == 163_842

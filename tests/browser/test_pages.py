@@ -12,11 +12,11 @@ from tests.browser.harness import Viewer, poll
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 SET_UP = "import workbench as wb\nball = wb.examples.damaged(wb.examples.sphere(2))"
-# The colours of every visible piece of text in a viewer, and of the background behind it.
-TEXT_COLOURS = """(root) => {
+# The colors of every visible piece of text in a viewer, and of the background behind it.
+TEXT_COLORS = """(root) => {
     const pen = new OffscreenCanvas(1, 1).getContext("2d");
-    const paint = (colours) => {
-        for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
+    const paint = (colors) => {
+        for (pen.fillStyle of colors) pen.fillRect(0, 0, 1, 1);
         return [...pen.getImageData(0, 0, 1, 1).data].slice(0, 3);
     };
     const hasText = (node) => [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
@@ -105,12 +105,12 @@ def test_every_panel_is_legible_in_both_themes_and_fits_a_narrow_page(lab):
             notebook.set_theme(theme)
             notebook.page.set_viewport_size({"width": width, "height": 1300})
             viewer = notebook.viewer()
-            for tab in "Defects", "Neighbours", "Sampling", "Smoothing", "Gradients":
+            for tab in "Defects", "Neighbors", "Sampling", "Smoothing", "Gradients":
                 viewer.button(tab).click()
                 poll(lambda tab=tab: notebook.python("lab.panel")[:5] == tab.lower()[:5], "the panel")
-                colours = viewer.root.evaluate(TEXT_COLOURS)
-                assert len(colours) > 25
-                assert [text for text, behind, ink in colours if contrast(behind, ink) < 4.5] == []
+                colors = viewer.root.evaluate(TEXT_COLORS)
+                assert len(colors) > 25
+                assert [text for text, behind, ink in colors if contrast(behind, ink) < 4.5] == []
                 assert viewer.root.locator(".wb-side").evaluate(
                     "side => side.scrollWidth <= side.clientWidth"
                 )

@@ -45,15 +45,15 @@ def test_a_slider_changes_the_geometry_and_leaves_the_camera(tour):
     assert viewer.camera() == pytest.approx(zoomed, abs=1e-6)
 
 
-def test_a_click_shows_the_k_nearest_neighbours(tour):
+def test_a_click_shows_the_k_nearest_neighbors(tour):
     viewer = tour.viewer()
     vertex = viewer.click("vertex", other_than=viewer.values("Selected", "customdata")[0])
     poll(lambda: f"Vertex {vertex} " in viewer.text("card"), "the click to be answered")
     viewer.press("k", "ArrowRight")
-    poll(lambda: viewer.traces()["Neighbours"]["points"] == 17, "17 neighbours")
+    poll(lambda: viewer.traces()["Neighbors"]["points"] == 17, "17 neighbors")
 
     verts = np.nan_to_num(tour.python("mesh.verts.tolist()"), nan=1e9)
-    assert viewer.values("Neighbours", "customdata") == KDTree(verts).query(verts[vertex], 18)[1][1:].tolist()
+    assert viewer.values("Neighbors", "customdata") == KDTree(verts).query(verts[vertex], 18)[1][1:].tolist()
 
 
 def test_nothing_comes_from_the_network(tour, lab):

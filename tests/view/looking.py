@@ -81,8 +81,8 @@ def stated_factor(viewer):
     return float(viewer.figure.layout.annotations[0].text.split(": ")[1].split()[0])
 
 
-def colour_values(viewer, *, log=False):
-    """What a reader makes of the body's colours, going by the labels of the colour bar."""
+def color_values(viewer, *, log=False):
+    """What a reader makes of the body's colors, going by the labels of the color bar."""
     figure = viewer.figure
     low, _, high = (float(label.lstrip("≤≥ ")) for label in figure.layout.coloraxis.colorbar.ticktext)
     body = figure.data[0]

@@ -27,11 +27,11 @@ def wreck():
 
 
 def looked_at(viewer):
-    """The point, in the mesh's coordinates, on which the figure's camera is centred."""
+    """The point, in the mesh's coordinates, on which the figure's camera is centered."""
     scene = viewer.figure.layout.scene
     ranges = np.array([scene[f"{axis}axis"].range for axis in "xyz"])
-    centre = np.array([scene.camera.center[axis] for axis in "xyz"])
-    return ranges.mean(1) + centre * np.ptp(ranges, axis=1) / scene.aspectratio.x
+    center = np.array([scene.camera.center[axis] for axis in "xyz"])
+    return ranges.mean(1) + center * np.ptp(ranges, axis=1) / scene.aspectratio.x
 
 
 @pytest.mark.parametrize("viewer", [wb.explore, wb.show])
@@ -46,7 +46,7 @@ def test_each_kind_is_counted_and_marked_with_its_original_indices(wreck, viewer
 
 def test_no_two_kinds_look_alike():
     signs = [defects.sign(key) for key in DEFECTS]
-    assert len({(sign.symbol, sign.colour) for sign in signs}) == len(DEFECTS)
+    assert len({(sign.symbol, sign.color) for sign in signs}) == len(DEFECTS)
 
 
 def test_a_toggle_hides_one_kind(wreck):
@@ -56,7 +56,7 @@ def test_a_toggle_hides_one_kind(wreck):
     assert {"Degenerate faces", "Duplicate faces"} & set(names(lab)) == {"Duplicate faces"}
 
 
-def test_next_and_previous_visit_each_marked_defect_and_centre_the_camera_on_it(wreck):
+def test_next_and_previous_visit_each_marked_defect_and_center_the_camera_on_it(wreck):
     lab, report = wb.explore(wreck), wb.diagnose(wreck)
     lab.marks = ["nonfinite_vertices", "duplicate_faces", "nonmanifold_edges"]
     expected = [(key, i) for key in lab.marks for i in range(len(report[key]))]
@@ -88,11 +88,11 @@ def test_the_camera_sees_a_defect_from_outside():
     for position in range(6):
         lab.defect = "degenerate_faces", position
         camera = lab.figure.layout.scene.camera
-        eye, centre = (np.array([point[axis] for axis in "xyz"]) for point in (camera.eye, camera.center))
-        assert (eye - centre) @ centre / np.linalg.norm(eye - centre) > 0.8
+        eye, center = (np.array([point[axis] for axis in "xyz"]) for point in (camera.eye, camera.center))
+        assert (eye - center) @ center / np.linalg.norm(eye - center) > 0.8
 
 
-def test_a_nan_vertex_is_marked_amid_its_neighbours(ball):
+def test_a_nan_vertex_is_marked_amid_its_neighbors(ball):
     ring = ball.faces[(ball.faces == 30).any(-1)].unique()
     ball.verts[30] = torch.nan
     marked = xyz(trace(wb.show(ball), "Non-finite vertices"))

@@ -14,7 +14,7 @@ import trimesh
 
 import workbench as wb
 from tests.view.looking import MARKUP, PANELS, click, control, names, text, trace, widgets
-from workbench.view.canvas import Canvas, PlotlyScript
+from workbench.view.widgets.canvas import Canvas, PlotlyScript
 
 
 class TestControls:
@@ -109,7 +109,7 @@ class TestControls:
         assert repr(lab.k) == "5"
 
     @pytest.mark.parametrize(
-        ("name", "advice"), [("colour", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are before, color, ")]
+        ("name", "advice"), [("color", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are before, color, ")]
     )
     def test_a_name_that_is_no_setting_is_refused(self, ball, name, advice):
         with pytest.raises(AttributeError, match=f"Explorer has no setting '{name}'.*{advice}"):
@@ -266,7 +266,7 @@ class TestDisplay:
         assert bundle["text/plain"] == "Explorer(162 vertices, 320 faces; k=16, lam=0.5, mu=-0.53, steps=10)"
         assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
 
-    def test_the_figure_is_a_plain_one_with_its_own_colour_bar(self, ball):
+    def test_the_figure_is_a_plain_one_with_its_own_color_bar(self, ball):
         figure = wb.explore(ball).figure
         assert type(figure) is go.Figure
         assert figure.layout.coloraxis.showscale

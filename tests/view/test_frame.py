@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from workbench.view.frame import Frame
+from workbench.view.model.frame import Frame
 
 
 def ball(count=500):

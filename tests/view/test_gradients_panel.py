@@ -5,9 +5,9 @@ import traitlets
 from scipy.spatial import KDTree
 
 import workbench as wb
-from tests.view.looking import MARKUP, click, colour_values, names, segments, stated_factor, text, trace, xyz
-from workbench.view.backflow import backflow
-from workbench.view.smoother import Smoother
+from tests.view.looking import MARKUP, click, color_values, names, segments, stated_factor, text, trace, xyz
+from workbench.view.panels.step_gradients import backflow
+from workbench.view.panels.smoother import Smoother
 
 
 def opened(mesh, **arguments):
@@ -17,14 +17,14 @@ def opened(mesh, **arguments):
 
 
 def assert_shows(lab, expected):
-    """The lines are the stated multiple of minus `expected`, and the colours follow its size."""
+    """The lines are the stated multiple of minus `expected`, and the colors follow its size."""
     expected = expected.numpy()
     start, end = segments(trace(lab, "Descent"))
     ids = KDTree(lab.result.verts).query(start)[1]
     assert len(ids) == len(expected)
     assert 0.05 < np.linalg.norm(end - start, axis=-1).max() < 0.6
     np.testing.assert_allclose(end - start, -stated_factor(lab) * expected[ids], atol=1e-5)
-    read, low, high = colour_values(lab, log=True)
+    read, low, high = color_values(lab, log=True)
     # The legend's ends are printed to two digits.
     np.testing.assert_allclose(read, np.linalg.norm(expected, axis=-1).clip(low, high), rtol=0.05)
 
@@ -43,10 +43,10 @@ def test_k_lambda_and_mu_each_change_the_result_and_the_gradient(ball, cloud, ch
     mesh = wb.Mesh(ball.verts) if cloud else ball
     lab = opened(mesh, loss=height)
     lab.graph = "knn"
-    result, colours = lab.result.verts, colour_values(lab, log=True)[0]
+    result, colors = lab.result.verts, color_values(lab, log=True)[0]
     setattr(lab, *next(iter(change.items())))
     assert (lab.result.verts - result).abs().max() > 1e-3
-    assert np.abs(colour_values(lab, log=True)[0] / colours - 1).max() > 0.02
+    assert np.abs(color_values(lab, log=True)[0] / colors - 1).max() > 0.02
     assert torch.equal(lab.result.verts, wb.taubin_smooth(mesh, **{"k": 16, **change}).verts)
     assert_shows(lab, through_smoothing(height, mesh, **{"k": 16, **change}))
 
@@ -135,7 +135,7 @@ def test_the_charts_norms_are_those_of_a_chain_of_single_steps(ball, smoother):
         np.testing.assert_allclose(norms[name], expected, rtol=1e-4)
 
 
-def test_the_chart_keeps_the_inputs_neighbours_at_every_step(ball):
+def test_the_chart_keeps_the_inputs_neighbors_at_every_step(ball):
     nearest = torch.tensor(KDTree(ball.verts).query(ball.verts, 4)[1][:, 1:])
     linked = torch.zeros(162, 162).scatter(1, nearest, 1)
     linked = linked.maximum(linked.T)
@@ -145,7 +145,7 @@ def test_the_chart_keeps_the_inputs_neighbours_at_every_step(ball):
     np.testing.assert_allclose(norms[None], expected, rtol=1e-4)
 
 
-def test_a_nan_gradient_never_gets_a_colour_of_the_ramp(ball):
+def test_a_nan_gradient_never_gets_a_color_of_the_ramp(ball):
     lab = opened(ball, loss=lambda mesh: (mesh.verts - ball.verts[30]).square().sum(-1).sqrt().sum())
     lab.steps = 0
     assert trace(lab, "NaN or infinite gradients").customdata.tolist() == [30]
@@ -156,14 +156,14 @@ def test_a_nan_gradient_never_gets_a_colour_of_the_ramp(ball):
     assert "No defects" not in text(lab)
 
 
-def test_every_zero_gradient_has_a_colour_or_a_mark_of_its_own(ball):
+def test_every_zero_gradient_has_a_color_or_a_mark_of_its_own(ball):
     moving = ball.verts[:, 2] > 0
     moving[ball.verts[:, 2].argmax()] = False
     lab = opened(ball, loss=lambda mesh: mesh.verts[moving].sum())
     lab.steps = 0
-    grey, dots = trace(lab, "Zero gradients: faces"), trace(lab, "Zero gradients")
-    assert sorted([*grey.customdata, *dots.customdata]) == (~moving).nonzero()[:, 0].tolist()
-    assert grey.intensity is None
+    gray, dots = trace(lab, "Zero gradients: faces"), trace(lab, "Zero gradients")
+    assert sorted([*gray.customdata, *dots.customdata]) == (~moving).nonzero()[:, 0].tolist()
+    assert gray.intensity is None
     assert f"Zero gradients {(~moving).sum()}" in text(lab)
 
 

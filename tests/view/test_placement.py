@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from workbench.view import palette
-from workbench.view.figure import figure_spec
-from workbench.view.frame import Frame
+from workbench.view.scene import palette
+from workbench.view.render.figure import figure_spec
+from workbench.view.model.frame import Frame
 from workbench.view.paint import plain
-from workbench.view.placement import Placement
-from workbench.view.reduction import Reduction
-from workbench.view.scene import Drawing, Scene
+from workbench.view.scene.placement import Placement
+from workbench.view.scene.reduction import Reduction
+from workbench.view.scene.layers import Drawing, Scene
 
 MARKER = palette.DEFECTS["nonfinite_vertices"]
 
@@ -28,7 +28,7 @@ def place(verts, faces):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e12])
-def test_a_lost_vertex_is_marked_amid_its_neighbours(bad):
+def test_a_lost_vertex_is_marked_amid_its_neighbors(bad):
     verts, faces = grid()
     verts[40, 2] = bad
     marks = place(verts, faces).marks("lost", "vertex", np.array([40]), MARKER)
@@ -79,7 +79,7 @@ def test_no_input_puts_a_bad_index_or_position_in_the_figure(verts, faces):
     marks = [
         placement.marks("vertices", "vertex", np.arange(len(verts)), MARKER),
         placement.marks("faces", "face", np.arange(len(faces)), MARKER),
-        placement.patch("patch", np.arange(len(faces)), MARKER.colour),
+        placement.patch("patch", np.arange(len(faces)), MARKER.color),
     ]
     spec = figure_spec(Scene(placement.frame, plain(placement) + Drawing(marks)))
     for trace in spec["data"]:

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.view.looking import MARKUP, colour_values, names, segments, stated_factor, text, trace, xyz
-from workbench.view.canvas import Canvas
-from workbench.view.throttle import Throttle
+from tests.view.looking import MARKUP, color_values, names, segments, stated_factor, text, trace, xyz
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.throttle import Throttle
 
 THINGS = {
     "pair": lambda ball: (ball.verts.numpy(), ball.faces.numpy()),
@@ -58,10 +58,10 @@ class TestValues:
             lambda x: x.double() + 1e7,
         ],
     )
-    def test_the_colours_read_back_as_the_values(self, ball, count, make):
+    def test_the_colors_read_back_as_the_values(self, ball, count, make):
         values = make(torch.linspace(-1, 2, count))
         viewer = wb.show(ball, values=values)
-        read, low, high = colour_values(viewer)
+        read, low, high = color_values(viewer)
         np.testing.assert_allclose(read, np.ravel(values).astype(float), atol=0.02 * (high - low), rtol=0)
         assert trace(viewer, "surface").intensitymode == ("vertex" if count == 162 else "cell")
         assert trace(viewer, "surface").intensity.dtype == np.float32
@@ -73,7 +73,7 @@ class TestValues:
         viewer = wb.show(ball, values=values)
         assert trace(viewer, "NaN or infinite values").customdata.tolist() == [5, 6, 7]
         assert not {5, 6, 7} & set(trace(viewer, "surface").customdata)
-        assert colour_values(viewer)[1:] == (0, 1)
+        assert color_values(viewer)[1:] == (0, 1)
         viewer.selected = element, 6
         assert "Value inf" in text(viewer)
 
@@ -99,16 +99,16 @@ class TestValues:
         values = torch.linspace(0, 1, 162).index_fill(0, torch.tensor(9), 1e12)
         viewer = wb.show(ball, values=values)
         assert viewer.figure.layout.coloraxis.colorbar.ticktext[-1].startswith("≥")
-        assert colour_values(viewer)[2] <= 1
+        assert color_values(viewer)[2] <= 1
 
-    def test_a_meshs_own_colours_and_named_data(self, ball):
-        colours = torch.eye(3).repeat(54, 1)
-        mesh = wb.Mesh(ball.verts, ball.faces, vertex_data={"colors": colours, MARKUP: ball.verts[:, 0]})
+    def test_a_meshs_own_colors_and_named_data(self, ball):
+        colors = torch.eye(3).repeat(54, 1)
+        mesh = wb.Mesh(ball.verts, ball.faces, vertex_data={"colors": colors, MARKUP: ball.verts[:, 0]})
         assert trace(wb.show(mesh), "surface").vertexcolor[:2] == ("rgb(255,0,0)", "rgb(0,255,0)")
         white = wb.Mesh(ball.verts, ball.faces, vertex_data={"colors": torch.ones(162, 4)})
         assert trace(wb.show(white), "surface").vertexcolor is None
         viewer = wb.show(mesh, values=MARKUP)
-        np.testing.assert_allclose(colour_values(viewer)[0], ball.verts[:, 0], atol=0.01)
+        np.testing.assert_allclose(color_values(viewer)[0], ball.verts[:, 0], atol=0.01)
         assert MARKUP in text(viewer)
 
     def test_per_settles_what_a_tetrahedron_leaves_open(self):
@@ -122,7 +122,7 @@ class TestValues:
         for batch in packed, stacked:
             viewer = wb.show(batch, values=batch.verts[..., 0], vectors=batch.verts)
             viewer.item = 1
-            np.testing.assert_allclose(colour_values(viewer)[0], ball.verts[:, 0], atol=0.01)
+            np.testing.assert_allclose(color_values(viewer)[0], ball.verts[:, 0], atol=0.01)
             start, end = segments(trace(viewer, "Vectors"))
             np.testing.assert_allclose(end - start, stated_factor(viewer) * start, atol=1e-6)
 
@@ -220,7 +220,7 @@ class TestUpdate:
             viewer.update(ball.verts * torch.nan)
             np.testing.assert_array_equal(xyz(trace(viewer, "Non-finite vertices")), ball.verts)
 
-    def test_a_lone_nan_vertex_is_still_marked_amid_its_neighbours(self, ball):
+    def test_a_lone_nan_vertex_is_still_marked_amid_its_neighbors(self, ball):
         viewer, verts = wb.show(ball), (0.8 * ball.verts).index_fill(0, torch.tensor([30]), torch.nan)
         viewer.update(verts)
         ring = verts[ball.faces[(ball.faces == 30).any(-1)].unique()]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.view.looking import PANELS, click, colour_values, control, html, press, text, trace, xyz
+from tests.view.looking import PANELS, click, color_values, control, html, press, text, trace, xyz
 
 
 def test_sliders_set_the_traits_the_result_and_the_picture(ball):
@@ -22,7 +22,7 @@ def test_sliders_set_the_traits_the_result_and_the_picture(ball):
     assert torch.equal(lab.result.verts, expected)
 
 
-def test_laplacian_ignores_mu_and_greys_it_out(ball):
+def test_laplacian_ignores_mu_and_grays_it_out(ball):
     lab = wb.explore(ball)
     lab.method = "laplacian"
     assert torch.equal(lab.result.verts, wb.laplacian_smooth(ball).verts)
@@ -48,14 +48,14 @@ def test_a_k_too_large_to_follow_a_slider_is_said_so_and_left_to_result(ball, mo
     monkeypatch.setattr("workbench.view.explorer._MOST_EDGES", 0)
     lab = wb.explore(ball.verts)
     lab.k = 40
-    assert "more than 32 neighbours is too slow" in text(lab)
+    assert "more than 32 neighbors is too slow" in text(lab)
     np.testing.assert_array_equal(xyz(trace(lab, "points")), ball.verts)
     assert torch.equal(lab.result.verts, wb.taubin_smooth(ball.verts, k=40).verts)
 
 
-def test_the_colours_are_the_displacement(ball):
+def test_the_colors_are_the_displacement(ball):
     lab = wb.explore(ball)
-    read, low, high = colour_values(lab)
+    read, low, high = color_values(lab)
     np.testing.assert_allclose(read, (lab.result.verts - ball.verts).norm(dim=-1).clip(low, high), rtol=0.01)
 
 

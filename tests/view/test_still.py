@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from workbench.view import palette
-from workbench.view.camera import Camera
-from workbench.view.frame import Frame
-from workbench.view.raster import HEIGHT, WIDTH, render
-from workbench.view.scene import Drawing, Lines, Points, Scene, Surface
+from workbench.view.scene import palette
+from workbench.view.model.camera import Camera
+from workbench.view.model.frame import Frame
+from workbench.view.render.raster import HEIGHT, WIDTH, render
+from workbench.view.scene.layers import Drawing, Lines, Points, Scene, Surface
 
 # Seen from -y, so that x runs right and z up.
 FRAME = Frame(np.zeros(3), 1.0, {"z": Camera(np.array([0.0, -1.0, 0.0]), 3)})
@@ -21,9 +21,9 @@ def scene(*layers):
     return Scene(FRAME, Drawing(list(layers)))
 
 
-def square(colour, *, y=0.0, tilt=0.0):
+def square(color, *, y=0.0, tilt=0.0):
     corners = np.array([[x, y + tilt * x, z] for x in (-0.5, 0.5) for z in (-0.5, 0.5)])
-    return Surface("square", corners, np.array([[0, 1, 2], [1, 2, 3]]), np.arange(4), np.arange(2), colour)
+    return Surface("square", corners, np.array([[0, 1, 2], [1, 2, 3]]), np.arange(4), np.arange(2), color)
 
 
 def dot(position, *, xray=False):
@@ -88,7 +88,7 @@ def test_a_viewers_picture_is_shaded_and_has_its_defects_marked_and_explained(vi
     assert len(np.unique(view[HEIGHT // 2, :, 2])) > 15
     for key in "nonfinite_vertices", "invalid_index_faces", "degenerate_faces", "duplicate_faces":
         for part in view, legend:
-            assert (np.abs(part - palette.rgb(palette.DEFECTS[key].colour)).max(-1) < 8).any()
+            assert (np.abs(part - palette.rgb(palette.DEFECTS[key].color)).max(-1) < 8).any()
 
 
 def test_a_close_up_has_its_defect_in_the_middle():
@@ -97,4 +97,4 @@ def test_a_close_up_has_its_defect_in_the_middle():
     for position in range(6):
         viewer.defect = "degenerate_faces", position
         middle = picture(viewer)[HEIGHT // 2, WIDTH // 2]
-        assert middle.tolist() == palette.rgb(palette.DEFECTS["degenerate_faces"].colour).tolist()
+        assert middle.tolist() == palette.rgb(palette.DEFECTS["degenerate_faces"].color).tolist()

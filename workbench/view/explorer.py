@@ -11,37 +11,37 @@ from workbench.diagnostics.snapshots import snapshot
 from workbench.mesh import Mesh
 from workbench.ops.options import WEIGHTINGS
 from workbench.view import inspector, losses, markup, tuning
-from workbench.view.arrays import Floats, as_array
-from workbench.view.backflow import Loss
+from workbench.view.model.arrays import Floats, as_array
+from workbench.view.panels.step_gradients import Loss
 from workbench.view.base import BaseViewer
-from workbench.view.canvas import Canvas
-from workbench.view.controls import Controls, Readout, Widget, row
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.controls import Controls, Readout, Widget, row
 from workbench.view.items import Items, Source, public, read
-from workbench.view.outcome import Latest, Notices, Outcome
+from workbench.view.widgets.outcome import Latest, Notices, Outcome
 from workbench.view.panels.defects import DefectsPanel, next_repairs
 from workbench.view.panels.gradients import GradientsPanel
-from workbench.view.panels.neighbours import NeighboursPanel
+from workbench.view.panels.neighbors import NeighborsPanel
 from workbench.view.panels.panel import Contribution, Panel, Situation
 from workbench.view.panels.sampling import SamplingPanel
 from workbench.view.panels.sidebar import TABS, sidebar
 from workbench.view.panels.smoothing import SmoothingPanel
-from workbench.view.placement import Placement
-from workbench.view.reduction import MAX_FACES
-from workbench.view.smoother import Smoother
+from workbench.view.scene.placement import Placement
+from workbench.view.scene.reduction import MAX_FACES
+from workbench.view.panels.smoother import Smoother
 from workbench.view.subject import Subject
-from workbench.view.target import Target
-from workbench.view.traits import Checked, Choice, Count, Finite, report_keys
+from workbench.view.panels.target import Target
+from workbench.view.widgets.traits import Checked, Choice, Count, Finite, report_keys
 
 # These end a look at the input that the user did not ask for.
 _SMOOTHING = {"lam", "mu", "steps", "method", "weighting", "pin", "graph"}
-# A slider must not set off a neighbour graph with more edges than this, or than 32 for each vertex.
+# A slider must not set off a neighbor graph with more edges than this, or than 32 for each vertex.
 _MOST_EDGES = 8_000_000
 
 
 def explore(
     mesh: Source, *, loss: Loss | None = None, target: Source | None = None, max_faces: int = MAX_FACES
 ) -> "Explorer":
-    """Open the workbench on a mesh: see its defects, neighbours, samples and gradients, and smooth it live.
+    """Open the workbench on a mesh: see its defects, neighbors, samples and gradients, and smooth it live.
 
     The mesh may be broken. Operators run on its sound part (`nan_policy="omit"`), and the rest is marked.
 
@@ -72,14 +72,14 @@ class Explorer(BaseViewer):
 
     Attributes:
         panel: The open panel: "defects", "neighbors", "sampling", "smoothing" or "gradients".
-        k: The number of neighbours shown, and smoothed over if `graph` is "knn".
+        k: The number of neighbors shown, and smoothed over if `graph` is "knn".
         lam, mu, steps, weighting: As in `taubin_smooth`.
         pin: None or "boundary".
         method: "taubin" or "laplacian".
         graph: Smooth over the mesh's "edges", or over the k nearest: "knn". A cloud has only the latter.
         before: Whether the input is drawn, rather than the smoothed mesh.
         repairs: The report keys that `repair` fixes before anything else. True stands for its defaults.
-        normals: Whether the Neighbours panel draws normals.
+        normals: Whether the Neighbors panel draws normals.
         sampling, num_samples: "random", "even" or "farthest", and how many.
         loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency".
     """
@@ -135,12 +135,12 @@ class Explorer(BaseViewer):
         self._tuned: Smoother | None = None
         self._listing = Readout()
         self._repairing = DefectsPanel(self, self._defects, self._next_repairs)
-        self._neighbours = NeighboursPanel(self)
+        self._neighbors = NeighborsPanel(self)
         self._smoothing = SmoothingPanel(lambda: self._subject.is_cloud, has_target=target is not None)
         self._gradients = GradientsPanel(self, self._losses)
         self._panels: dict[str, Panel] = {
             "defects": self._repairing,
-            "neighbors": self._neighbours,
+            "neighbors": self._neighbors,
             "sampling": SamplingPanel(self),
             "smoothing": self._smoothing,
             "gradients": self._gradients,
@@ -158,7 +158,7 @@ class Explorer(BaseViewer):
                 worst_severity(subject.found) == "warning" and target is None
             ):
                 self.panel = "defects"
-            # Smoothing drags an outlier's neighbours out of sight after it.
+            # Smoothing drags an outlier's neighbors out of sight after it.
             self.before = self._before_for_now = "far_vertices" in subject.found
 
     @property
@@ -282,7 +282,7 @@ class Explorer(BaseViewer):
         if wanted and min(smoother.k or 0, len(subject.verts)) > most:
             self._result = None
             notices.warnings.append(
-                f"Smoothing over more than {most:,} neighbours is too slow to follow a slider here, so "
+                f"Smoothing over more than {most:,} neighbors is too slow to follow a slider here, so "
                 "this is the input. Lower K, or read lab.result, which smooths with any K."
             )
         else:
@@ -302,7 +302,7 @@ class Explorer(BaseViewer):
             policy,
         )
         added = self._panels[self.panel].draw(now)
-        near = self._neighbours.around_selection(now)
+        near = self._neighbors.around_selection(now)
         added.drawing += near.drawing
         added.facts += near.facts
         smoothing = f"result = {self._smoother.code(self._source, policy)}"

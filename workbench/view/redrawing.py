@@ -10,18 +10,18 @@ import numpy as np
 from workbench.diagnostics.defects import DEFECTS
 from workbench.forking import fork_safe_lock
 from workbench.view import defects, inspector, markup
-from workbench.view.arrays import Floats, thinned
-from workbench.view.camera import Camera, close_up
-from workbench.view.controls import Readout
-from workbench.view.figure import Spec
-from workbench.view.frame import Frame
-from workbench.view.outcome import Notices
+from workbench.view.model.arrays import Floats, subsample
+from workbench.view.model.camera import Camera, close_up
+from workbench.view.widgets.controls import Readout
+from workbench.view.render.figure import Spec
+from workbench.view.model.frame import Frame
+from workbench.view.widgets.outcome import Notices
 from workbench.view.paint import painted, plain
 from workbench.view.panels.panel import Contribution
-from workbench.view.placement import Placement
-from workbench.view.scene import Drawing, Scene
+from workbench.view.scene.placement import Placement
+from workbench.view.scene.layers import Drawing, Scene
 from workbench.view.settings import Settings
-from workbench.view.throttle import Throttle
+from workbench.view.widgets.throttle import Throttle
 
 
 class Redrawing(Settings):
@@ -181,7 +181,7 @@ class Redrawing(Settings):
         keys = inspector.defects_of(subject, element, ids)
         facts = inspector.describe(subject, placement, element, ids, added.readings) + added.facts
         layers = inspector.highlight(placement, element, ids, marked=bool(keys))
-        spot = placement.centres(element, ids)[0]
+        spot = placement.centers(element, ids)[0]
         if self.defect is not None and not np.isnan(spot[0]):
             layers.insert(0, inspector.wireframe(placement, spot))
         if self._must_fly:
@@ -191,6 +191,6 @@ class Redrawing(Settings):
     def _fly_to(self, placement: Placement, spot: Floats) -> None:
         frame, self._must_fly, self._close_up = placement.frame, False, None
         if frame.holds(spot[None])[0]:
-            points = frame.normalised(placement.at(thinned(placement.body.vertices, 40_000)))
-            self._close_up = close_up(frame.normalised(spot), points, frame.homes[self.up])
+            points = frame.normalized(placement.at(subsample(placement.body.vertices, 40_000)))
+            self._close_up = close_up(frame.normalized(spot), points, frame.homes[self.up])
         self._flight += 1

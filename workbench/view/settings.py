@@ -7,10 +7,10 @@ import traitlets
 
 from workbench.diagnostics.defects import DEFECTS
 from workbench.view import defects, inspector
-from workbench.view.camera import UPS
+from workbench.view.model.camera import UPS
 from workbench.view.items import Items, public
 from workbench.view.subject import Subject
-from workbench.view.traits import Checked, Choice, as_integer, report_keys
+from workbench.view.widgets.traits import Checked, Choice, as_integer, report_keys
 
 
 class Settings(traitlets.HasTraits):
@@ -30,7 +30,7 @@ class Settings(traitlets.HasTraits):
     _subject: Subject
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Refuses an unknown name, since `lab.colour = False` would otherwise do nothing, silently."""
+        """Refuses an unknown name, since `lab.color = False` would otherwise do nothing, silently."""
         if not name.startswith("_") and not hasattr(type(self), name):
             names = sorted(trait for trait in self.trait_names() if trait != "error")
             near = difflib.get_close_matches(name.lower(), names, 1)

@@ -12,24 +12,24 @@ from workbench.mesh import Mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.torch_internals import dispatch_modes_disabled
 from workbench.view import needles, palette
-from workbench.view.arrays import finite_rows
+from workbench.view.model.arrays import finite_rows
 from workbench.view.base import BaseViewer
-from workbench.view.canvas import Canvas
-from workbench.view.controls import Controls, Readout, Widget, column, row
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.controls import Controls, Readout, Widget, column, row
 from workbench.view.exhibit import Exhibit, Quantity, exhibit
-from workbench.view.figure import Spec
+from workbench.view.render.figure import Spec
 from workbench.view.gradient import Gradient
 from workbench.view.inspector import Reading
 from workbench.view.items import Items, public
-from workbench.view.outcome import Notices
+from workbench.view.widgets.outcome import Notices
 from workbench.view.paint import Paint
 from workbench.view.panels.panel import Contribution
-from workbench.view.placement import Placement
-from workbench.view.reduction import MAX_FACES
+from workbench.view.scene.placement import Placement
+from workbench.view.scene.reduction import MAX_FACES
 from workbench.view.replay import Replay
-from workbench.view.scene import Drawing, Key, Lines
+from workbench.view.scene.layers import Drawing, Key, Lines
 from workbench.view.subject import Subject
-from workbench.view.traits import Checked, as_integer
+from workbench.view.widgets.traits import Checked, as_integer
 
 Values = TensorLike | str | None
 Per = Literal["vertex", "face"] | None
@@ -42,7 +42,7 @@ def show(
 
     Args:
         thing: A batch opens on its first bad item, and a recorder, with a timeline, on its first bad step.
-        values: To colour it by: a number (N,) or a colour (N, 3) from 0 to 1 for each vertex or each face, or
+        values: To color it by: a number (N,) or a color (N, 3) from 0 to 1 for each vertex or each face, or
             a name in `vertex_data` or `face_data`. By default its "colors", if it has any.
         vectors: (N, 3) to draw as lines, for each vertex or each face, or such a name.
         per: "vertex" or "face", for a mesh that has as many of one as of the other, or a name in both.
@@ -69,7 +69,7 @@ class Viewer(BaseViewer):
         defect: The one that the camera has flown to, as (key, position), or None. A bare key is its first.
         selected: ("vertex", i), ("face", i), ("edge", (i, j)) or None. A bare index is a vertex.
         up: The upright axis, "z" or "y".
-        color, lines: Whether values are shown as colour, and vectors as lines.
+        color, lines: Whether values are shown as color, and vectors as lines.
         term: The term of the loss whose gradient is shown; None for their sum.
         step: A recorder's step. It moves to the nearest that was kept.
         playing: Whether the timeline is playing.
@@ -268,7 +268,7 @@ class Viewer(BaseViewer):
     def _in_header(self, controls: Controls) -> list[Widget]:
         return [
             controls.only_if(
-                lambda: self._exhibit.values or self._gradient, controls.toggle("color", "Colour")
+                lambda: self._exhibit.values or self._gradient, controls.toggle("color", "Color")
             ),
             controls.only_if(
                 lambda: self._exhibit.vectors or self._gradient, controls.toggle("lines", "Lines")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from workbench.diagnostics.repair import DEFAULT_FIXES, FIXES, Repaired, describe_actions, describe_remaining
-from workbench.view import markup
-from workbench.view.controls import Controls, Readout, Widget, row
+from workbench.view.render import markup
+from workbench.view.widgets.controls import Controls, Readout, Widget, row
 from workbench.view.panels.panel import Contribution, Situation
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.view import losses, markup, palette
-from workbench.view.arrays import Floats, as_array
-from workbench.view.backflow import Loss, backflow
+from workbench.view.model.arrays import Floats, as_array
+from workbench.view.panels.step_gradients import Loss, backflow
 from workbench.view.chart import Axis, Band, Curve, chart
-from workbench.view.controls import Controls, Options, Readout, Widget, labelled, row
+from workbench.view.widgets.controls import Controls, Options, Readout, Widget, labeled, row
 from workbench.view.gradient import Gradient, Term
-from workbench.view.outcome import Latest
+from workbench.view.widgets.outcome import Latest
 from workbench.view.panels.panel import Contribution, Situation
 
 if TYPE_CHECKING:
@@ -29,9 +29,9 @@ class GradientsPanel:
 
     def widgets(self, controls: Controls) -> list[Widget]:
         return [
-            labelled("Loss", controls.menu("loss", self._offered)),
-            labelled(
-                "Show", row("toggles", controls.toggle("color", "Colour"), controls.toggle("lines", "Lines"))
+            labeled("Loss", controls.menu("loss", self._offered)),
+            labeled(
+                "Show", row("toggles", controls.toggle("color", "Color"), controls.toggle("lines", "Lines"))
             ),
             controls.readout(self.readout, "gradients", buttons=True),
         ]

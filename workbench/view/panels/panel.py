@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from workbench.mesh import Mesh
-from workbench.view.controls import Controls, Readout, Widget
+from workbench.view.widgets.controls import Controls, Readout, Widget
 from workbench.view.inspector import Fact, Reading
-from workbench.view.outcome import Notices
+from workbench.view.widgets.outcome import Notices
 from workbench.view.paint import Paint
-from workbench.view.placement import Placement
-from workbench.view.scene import Drawing
-from workbench.view.smoother import Smoother
+from workbench.view.scene.placement import Placement
+from workbench.view.scene.layers import Drawing
+from workbench.view.panels.smoother import Smoother
 from workbench.view.subject import Subject
-from workbench.view.target import Target
+from workbench.view.panels.target import Target
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Contribution:
     """What to show besides the plain mesh and its defects.
 
     Attributes:
-        paint: How to colour the mesh, if the user wants colour.
+        paint: How to color the mesh, if the user wants color.
         readings: Values for the card of whichever element is selected.
         facts: More rows for that card.
         sample: The rows for the card of a surface sample; None if there is no such sample.

@@ -10,14 +10,14 @@ from workbench.checks import counted
 from workbench.mesh import Mesh
 from workbench.ops import farthest_points, knn, sample_surface
 from workbench.view import markup, palette
-from workbench.view.arrays import Floats, Indices, as_array
+from workbench.view.model.arrays import Floats, Indices, as_array
 from workbench.view.chart import spread
-from workbench.view.controls import Controls, Readout, Widget, labelled
+from workbench.view.widgets.controls import Controls, Readout, Widget, labeled
 from workbench.view.inspector import Fact, numbers
-from workbench.view.outcome import Latest
+from workbench.view.widgets.outcome import Latest
 from workbench.view.paint import dot
 from workbench.view.panels.panel import Contribution, Situation
-from workbench.view.scene import Drawing, Key, Points
+from workbench.view.scene.layers import Drawing, Key, Points
 
 if TYPE_CHECKING:
     from workbench.view.explorer import Explorer
@@ -46,7 +46,7 @@ class SamplingPanel:
     def widgets(self, controls: Controls) -> list[Widget]:
         methods = {"Random": "random", "Even": "even", "Farthest": "farthest"}
         return [
-            labelled("Method", controls.switch("sampling", methods)),
+            labeled("Method", controls.switch("sampling", methods)),
             controls.ladder("num_samples", "Count", _COUNTS),
             controls.readout(self.readout, "sampling"),
         ]
@@ -67,7 +67,7 @@ class SamplingPanel:
 
         total = len(sampled.points)
         drawn = np.flatnonzero(placement.frame.holds(sampled.points))[:_MOST_DRAWN]
-        marker = dot(palette.SAMPLE.colour, 2 * len(drawn))
+        marker = dot(palette.SAMPLE.color, 2 * len(drawn))
         layer = Points("Samples", sampled.points[drawn], drawn, marker, "sample")
         if not on_surface:
             layer = replace(layer, ids=sampled.ids[drawn], element="vertex")

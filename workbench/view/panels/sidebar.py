@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from workbench.view.controls import Controls, Widget, column, labelled
+from workbench.view.widgets.controls import Controls, Widget, column, labeled
 from workbench.view.panels.panel import Panel
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 TABS = {
     "Defects": "defects",
-    "Neighbours": "neighbors",
+    "Neighbors": "neighbors",
     "Sampling": "sampling",
     "Smoothing": "smoothing",
     "Gradients": "gradients",
@@ -33,6 +33,6 @@ def sidebar(lab: "Explorer", controls: Controls, panels: Mapping[str, Panel]) ->
         controls.knob("lam", "λ", 0, 1, per_unit=100),
         mu,
         controls.knob("steps", "Steps", 0, 100),
-        labelled("View", controls.switch("before", {"Before": True, "After smoothing": False})),
+        labeled("View", controls.switch("before", {"Before": True, "After smoothing": False})),
     )
     return column("side", settings, controls.switch("panel", TABS, kind="tabs"), *map(when_open, panels))

@@ -6,14 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.view import markup, palette
-from workbench.view.arrays import Floats, Mask, all_of_three, as_array, lengths
+from workbench.view.model.arrays import Floats, Mask, all_of_three, as_array, lengths
 from workbench.view.chart import Axis, Band, Curve, chart
-from workbench.view.controls import Controls, Readout, Widget, labelled, row
+from workbench.view.widgets.controls import Controls, Readout, Widget, labeled, row
 from workbench.view.inspector import Fact, Reading
-from workbench.view.outcome import Latest
+from workbench.view.widgets.outcome import Latest
 from workbench.view.paint import Paint
 from workbench.view.panels.panel import Contribution, Situation
-from workbench.view.smoother import Smoother
+from workbench.view.panels.smoother import Smoother
 from workbench.view.subject import Subject
 
 _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Cotangent": "cotangent"}
@@ -41,10 +41,10 @@ class SmoothingPanel:
             "tune", controls.button("Tune to the target", "tune"), controls.readout(self.tuning, "tuning")
         )
         return [
-            labelled("Filter", controls.switch("method", {"Taubin": "taubin", "Laplacian": "laplacian"})),
-            labelled("Over", graph),
-            labelled("Weights", controls.menu("weighting", lambda: _WEIGHTINGS)),
-            row("toggles", pin, controls.toggle("color", "Colour by displacement")),
+            labeled("Filter", controls.switch("method", {"Taubin": "taubin", "Laplacian": "laplacian"})),
+            labeled("Over", graph),
+            labeled("Weights", controls.menu("weighting", lambda: _WEIGHTINGS)),
+            row("toggles", pin, controls.toggle("color", "Color by displacement")),
             controls.only_if(lambda: self._has_target, tune),
             controls.readout(self.readout, "smoothing"),
         ]
@@ -99,10 +99,10 @@ class _Size:
         return [("Volume", text + " (roughly: the surface is open)" * self._open)]
 
     def _of(self, verts: Floats) -> float:
-        """In radii of the frame, measured from its centre."""
+        """In radii of the frame, measured from its center."""
         with np.errstate(all="ignore"):
-            centre, radius = self._frame.centre.astype(verts.dtype), self._frame.radius
-            axes = [((verts[:, i] - centre[i]) / radius).astype(np.float32, copy=False) for i in range(3)]
+            center, radius = self._frame.center.astype(verts.dtype), self._frame.radius
+            axes = [((verts[:, i] - center[i]) / radius).astype(np.float32, copy=False) for i in range(3)]
             if self._cloud:
                 return math.sqrt(sum(axis[self.held].var() for axis in axes)) if self.held.any() else 0.0
             # One coordinate of a cacheful of faces at a time: that is where NumPy is quick.

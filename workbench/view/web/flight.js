@@ -6,7 +6,7 @@ const asVector = ({ x, y, z }) => [x, y, z];
 const asPoint = ([x, y, z]) => ({ x, y, z });
 const mix = (from, to, share) => from + (to - from) * share;
 
-/** Where a camera stands around its centre. `order` lists the axes with the upright one last. */
+/** Where a camera stands around its center. `order` lists the axes with the upright one last. */
 function bearing({ eye, center }, order) {
   const [a, b, up] = order.map((axis) => eye[axis] - center[axis]);
   const distance = Math.hypot(a, b, up);

@@ -1,0 +1,1 @@
+"""From structures and a state to layers of plain arrays."""

@@ -1,0 +1,1 @@
+"""The base class of the viewers, and the widgets that put them on a page."""
