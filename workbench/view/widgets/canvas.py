@@ -1,125 +1,90 @@
-"""The widgets of our own: one that draws a scene in the browser, and HTML with buttons. See web/."""
+"""The widget that draws a scene. Its other half is `frontend/src/widgets.ts`."""
 
-import gzip
+import itertools
 from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
-from typing import Any, ClassVar
+from typing import Any
 
-import anywidget
-import ipywidgets
 import numpy as np
 import traitlets
-from plotly.offline import get_plotlyjs, get_plotlyjs_version
 
-from workbench.view.model.camera import UPS
-from workbench.view.render.figure import Spec, camera_spec, figure_spec
-from workbench.view.scene.layers import Scene
+from workbench.view.render.buffers import SceneEncoder
+from workbench.view.render.content import Content, Spec
+from workbench.view.widgets.bundle import BundledWidget
 
-
-def web(*names: str) -> str:
-    """The text of some files of web/, joined."""
-    return "\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in names)
+_HTML_PLACES = ("legend", "card", "messages", "status")
 
 
-CANVAS_SCRIPT = web("dom.js", "plotly.js", "depth.js", "flight.js", "timeline.js", "canvas.js")
-STYLE = web("viewer.css", "controls.css")
+class Canvas(BundledWidget):
+    """A 3D view with its toolbar, messages, card and legend and, for a replay, the timeline.
 
+    Everything is in traits, so a reloaded page, a second view and saved widget state all show the current
+    state. A trait is sent whole or not at all, so each array has a trait of its own, called a slot.
 
-@cache
-def plotly_script() -> Spec:
-    script = gzip.compress(get_plotlyjs().encode(), compresslevel=3, mtime=0)
-    return {"version": get_plotlyjs_version(), "gzipped": script}
+    Args:
+        act: Called with the action of each click on the page, as in `act("up", "y")`.
+        content: What it shows first.
 
-
-class PlotlyScript(anywidget.AnyWidget):
-    """Carries plotly's own script to the page. It is never displayed, and all canvases share one.
-
-    The script is state, not the reply to a request, so that a view appears even while the kernel is busy.
+    Attributes:
+        slots: The names of the slots in use. Each holds {"id": the array's id, "data": its bytes}.
+        position: Where the timeline's handle is among the steps. The page sets it too.
+        shown_position: The position that the scene belongs to. Playing waits for it to catch up.
+        playing: Whether the timeline is playing. The page sets it too.
     """
 
-    _esm = web("reload.js")
-    version = traitlets.Unicode().tag(sync=True)
-    gzipped = traitlets.Bytes().tag(sync=True)
+    kind = "canvas"
 
-    _shared: ClassVar["PlotlyScript | None"] = None
-
-    @classmethod
-    def shared(cls) -> "PlotlyScript":
-        if cls._shared is None or cls._shared.comm is None:
-            cls._shared = cls(**plotly_script())
-        return cls._shared
-
-
-class Text(anywidget.AnyWidget):
-    """HTML whose buttons, made by `markup.button`, call back with their action."""
-
-    _esm = web("dom.js", "text.js")
-    value = traitlets.Unicode().tag(sync=True)
-
-    def __init__(self, act: Callable[..., None]) -> None:
-        super().__init__()
-        self.on_msg(lambda _widget, action, _buffers: act(*action))
-
-
-class Canvas(anywidget.AnyWidget):
-    """Draws a scene with its legend and, for a replay, the timeline. A click calls back with an action.
-
-    Everything is in traits, so a reloaded page shows the current state. A trait that has not changed is not
-    sent, which is why the surfaces' faces and indices are kept apart from the rest of the figure.
-    """
-
-    _esm = CANVAS_SCRIPT
-    _css = STYLE
-
-    script = traitlets.Instance(PlotlyScript).tag(sync=True, **ipywidgets.widget_serialization)
-    figure = traitlets.Dict().tag(sync=True)
-    topology = traitlets.Dict().tag(sync=True)
-    cameras = traitlets.Dict().tag(sync=True)
-    overlay = traitlets.Dict().tag(sync=True)
-    up = traitlets.Enum(UPS, "z").tag(sync=True)
-    timeline = traitlets.Dict().tag(sync=True)
+    scene = traitlets.Dict().tag(sync=True)
+    slots = traitlets.List().tag(sync=True)
+    legend = traitlets.Unicode().tag(sync=True)
+    card = traitlets.Unicode().tag(sync=True)
+    messages = traitlets.Unicode().tag(sync=True)
+    status = traitlets.Unicode().tag(sync=True)
+    timeline = traitlets.Dict(None, allow_none=True).tag(sync=True)
     position = traitlets.Int(0).tag(sync=True)
+    shown_position = traitlets.Int(0).tag(sync=True)
     playing = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, act: Callable[..., None], state: Spec) -> None:
-        super().__init__(script=PlotlyScript.shared(), _dom_classes=["wb-canvas"], **state)
+    def __init__(self, act: Callable[..., None], content: Content) -> None:
+        self._encoder = SceneEncoder()
+        self._slot_of_array: dict[int, str] = {}
+        super().__init__(_dom_classes=["wb-canvas"], **self._traits_for(content))
         self.on_msg(lambda _widget, action, _buffers: act(*action))
 
-    def show(self, state: Spec) -> None:
-        """Change some traits, in a single message."""
+    def show(self, content: Content) -> None:
+        """Send the page what has changed, in one message."""
         with self.hold_sync():
-            for name, value in state.items():
+            for name, value in self._traits_for(content).items():
                 setattr(self, name, value)
 
+    def _traits_for(self, content: Content) -> dict[str, Any]:
+        scene = self._encoder.encode(content.scene)
+        traits = {"scene": scene, **self._assign_slots(), "timeline": None}
+        traits |= {place: content.html.get(place, "") for place in _HTML_PLACES}
+        if (timeline := content.timeline) is not None:
+            traits["timeline"] = {
+                "steps": timeline.steps,
+                "firstBad": timeline.first_bad,
+                "chart": timeline.chart,
+            }
+            traits["shown_position"] = traits["position"] = timeline.position
+        return traits
 
-def scene_state(scene: Scene, flight: int) -> Spec:
-    """The traits with which a Canvas draws a scene. The camera moves only when `flight` has changed."""
-    spec = figure_spec(scene)
-    topology: dict[str, bytes] = {}
-    traces = [_encode(trace, topology, trace["name"]) for trace in spec["data"]]
-    del spec["layout"]["scene"]["camera"]
-    cameras = {
-        "flight": flight,
-        "homes": {up: camera_spec(camera) for up, camera in scene.frame.homes.items()},
-        "closeUp": scene.close_up and camera_spec(scene.close_up),
-    }
-    figure = {"data": traces, "layout": spec["layout"]}
-    return {"figure": figure, "topology": topology, "cameras": cameras, "up": scene.up}
+    def _assign_slots(self) -> dict[str, Any]:
+        """The changes to the traits that put each new array in a slot, and empty the slots of those that went."""
+        arrays, before = self._encoder.arrays, self._slot_of_array
+        # A new array takes a slot that was empty, or else the page would compare it with the old one's bytes.
+        empty = (name for i in itertools.count() if (name := f"slot_{i}") not in before.values())
+        self._slot_of_array = after = {number: before.get(number) or next(empty) for number in arrays}
+        self._add_slots([name for name in after.values() if not self.has_trait(name)])
 
+        changes: dict[str, Spec | None] = {before[number]: None for number in before.keys() - after.keys()}
+        for number in after.keys() - before.keys():
+            changes[after[number]] = {"id": number, "data": arrays[number].view(np.uint8).data}
+        return {**changes, "slots": sorted(after.values())}
 
-def _encode(spec: Spec, topology: dict[str, bytes], prefix: str) -> Spec:
-    """Replace arrays by their bytes, or by a key to the bytes in `topology`."""
-    encoded: dict[str, Any] = {}
-    for key, value in spec.items():
-        if isinstance(value, dict):
-            encoded[key] = _encode(value, topology, f"{prefix}.{key}")
-        elif not isinstance(value, np.ndarray):
-            encoded[key] = value
-        elif value.dtype == np.int32 and prefix == "surface":
-            topology[key] = value.tobytes()
-            encoded[key] = {"dtype": "int32", "key": key}
-        else:
-            columns = value.shape[1] if value.ndim == 2 else 0
-            encoded[key] = {"dtype": value.dtype.name, "bytes": value.tobytes(), "columns": columns}
-    return encoded
+    def _add_slots(self, names: list[str]) -> None:
+        if not names:
+            return
+        # A widget's own add_traits would send a message for each.
+        traitlets.HasTraits.add_traits(self, **{name: traitlets.Any().tag(sync=True) for name in names})
+        self.keys = list(self.traits(sync=True))
