@@ -182,6 +182,7 @@ def damaged(mesh: MeshLike | None = None, *, seed: int = 0) -> Mesh:
         face_data={name: values[sources] for name, values in mesh.face_data.items()},
         metadata=mesh.metadata,
         seams=mesh.seams,
+        up_axis=mesh.up_axis,
     )
 
 

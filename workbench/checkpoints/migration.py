@@ -48,7 +48,7 @@ class UnreadField:
 def upgrade_batch_items(missing_vertex_data: Iterable[Sequence[Any]], num_items: int) -> list[State]:
     """The record of each mesh in a batch, from the pairs (item, name) of the vertex data that it lacks."""
     items: list[State] = [
-        {"missing_data": [], "metadata": {}, "has_seams": False, "missing_alpha": []}
+        {"missing_data": [], "metadata": {}, "has_seams": False, "missing_alpha": [], "up_axis": None}
         for _ in range(num_items)
     ]
     for item, name in missing_vertex_data:
@@ -70,7 +70,7 @@ def _other_attributes(old: State, *known_names: str) -> State:
 
 
 def _upgrade_mesh(old: State) -> State:
-    return {**old, "seams": None, "face_data": {}, "metadata": {}}
+    return {**old, "seams": None, "face_data": {}, "metadata": {}, "up_axis": None}
 
 
 def _upgrade_mesh_batch(old: State) -> State:

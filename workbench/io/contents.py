@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.mesh.attributes import UpAxis
+
 # The face data whose values index the names in the metadata of the same key
 LABEL_KEYS = ("object", "material", "group")
 LOSSLESS_ADVICE = "Save as .ply or .obj to keep everything."
@@ -21,6 +23,7 @@ class Contents(NamedTuple):
     metadata: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # Such as the names of materials
     omitted: tuple[str, ...] = ()  # What the reader skipped, in short phrases such as "texture images"
     seams: np.ndarray | None = None  # (V,) from a stored Mesh, whose seam vertices may have moved apart
+    up_axis: UpAxis | None = None  # Only if the format or the file says which way is up
 
 
 def no_faces() -> np.ndarray:

@@ -66,6 +66,7 @@ def load(
         A mesh with verts (V, 3) and faces (F, 3) or None. Its `vertex_data` has the file's "colors" (V, 3)
         or (V, 4) from 0 to 1, "normals" (V, 3), "uv" (V, 2), and other properties under their own names.
         `face_data` has the same for faces and corners, and `metadata` the names of materials and groups.
+        Its `up_axis` is "y" or "z" if the format says which way is up.
         Arrays with a batch dimension give verts (N, V, 3), or a MeshBatch if the items differ in topology.
 
     Raises:
@@ -218,4 +219,5 @@ def _as_mesh(contents: Contents, verts: torch.Tensor) -> Mesh:
         face_data=contents.face_data,
         metadata=contents.metadata,
         seams=seams,
+        up_axis=contents.up_axis,
     )

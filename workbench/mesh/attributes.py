@@ -12,6 +12,7 @@ from workbench.mesh.tensors import TensorLike, as_tensor, row_axis
 Element: TypeAlias = Literal["vertex", "face"]
 Data: TypeAlias = dict[str, Tensor]
 Metadata: TypeAlias = dict[str, tuple[str, ...]]
+UpAxis: TypeAlias = Literal["y", "z"]
 
 ELEMENTS: tuple[Element, Element] = ("vertex", "face")
 

@@ -89,7 +89,7 @@ class MeshBase:
         return self.rebuild(function(self._verts), self.topology, vertex_data, face_data)
 
     def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> Self:
-        """An instance with these parts, unchecked, and with the metadata of this one."""
+        """An instance with these parts, unchecked, and with the metadata and the up axis of this one."""
         raise NotImplementedError
 
     @classmethod

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.errors import GeometryError
-from workbench.mesh.attributes import ELEMENTS, Data, Element
+from workbench.mesh.attributes import ELEMENTS, Data, Element, UpAxis
 from workbench.mesh.base import MeshBase, as_verts
 from workbench.mesh.mesh import Mesh, assemble_mesh
 from workbench.mesh.mesh_like import MeshLike, as_mesh_or_items, has_mesh_dtypes
@@ -26,12 +26,14 @@ class ItemInfo(NamedTuple):
         metadata: The entries of its `metadata`.
         has_seams: Whether its `seams` were a tensor, and not None.
         missing_alpha: "vertex" or "face" wherever its RGB colors were given an alpha to match the others'.
+        up_axis: Its `up_axis`.
     """
 
     missing_data: tuple[tuple[str, str], ...] = ()
     metadata: tuple[tuple[str, tuple[str, ...]], ...] = ()
     has_seams: bool = False
     missing_alpha: tuple[str, ...] = ()
+    up_axis: UpAxis | None = None
 
     def to_state(self) -> State:
         return {
@@ -39,6 +41,7 @@ class ItemInfo(NamedTuple):
             "metadata": dict(self.metadata),
             "has_seams": self.has_seams,
             "missing_alpha": self.missing_alpha,
+            "up_axis": self.up_axis,
         }
 
     @staticmethod
@@ -49,6 +52,7 @@ class ItemInfo(NamedTuple):
             tuple((name, tuple(texts)) for name, texts in state["metadata"].items()),
             state["has_seams"],
             tuple(state["missing_alpha"]),
+            state["up_axis"],
         )
 
 
@@ -63,7 +67,7 @@ class MeshBatch(MeshBase):
 
     Vertex or face data that only some items have is packed with NaN, or 0 for integers, in the others' rows.
     Indices into `metadata`, such as "material", are packed with -1.
-    RGB colors get an alpha of 1 if other items have RGBA. `metadata` stays with each item.
+    RGB colors get an alpha of 1 if other items have RGBA. `metadata` and `up_axis` stay with each item.
 
     Example:
         >>> batch = wb.MeshBatch([wb.examples.sphere(0), wb.examples.sphere(1)])
@@ -130,6 +134,12 @@ class MeshBatch(MeshBase):
     def num_faces(self) -> Tensor:
         """(N,) the number of faces in each item."""
         return self.segments()[1].offsets.diff()
+
+    @property
+    def up_axis(self) -> UpAxis | None:
+        """The `up_axis` that all items share, or None if they differ."""
+        axes = {item.up_axis for item in self.item_infos}
+        return axes.pop() if len(axes) == 1 else None
 
     def __len__(self) -> int:
         return len(self.segments()[0].counts)
@@ -220,7 +230,11 @@ class MeshBatch(MeshBase):
             if "colors" in unpacked and unpacked["colors"].shape[1:] != packed["colors"].shape[1:]:
                 missing_alpha.append(element)
         return ItemInfo(
-            tuple(missing_data), tuple(mesh.metadata.items()), mesh.seams is not None, tuple(missing_alpha)
+            tuple(missing_data),
+            tuple(mesh.metadata.items()),
+            mesh.seams is not None,
+            tuple(missing_alpha),
+            mesh.up_axis,
         )
 
     def _narrow_data(self, element: Element, start: int, count: int) -> Data:
@@ -248,7 +262,7 @@ def _unpacked_mesh(
     for element in info.missing_alpha:
         data[element]["colors"] = data[element]["colors"][..., :3]
     topology = Topology(faces, seams=seams if info.has_seams else None)
-    return assemble_mesh(verts, topology, vertex_data, face_data, dict(info.metadata))
+    return assemble_mesh(verts, topology, vertex_data, face_data, dict(info.metadata), info.up_axis)
 
 
 def _as_mesh_list(values: Iterable[MeshLike]) -> list[Mesh]:

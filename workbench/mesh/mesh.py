@@ -10,7 +10,7 @@ from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import invalid_faces
 from workbench.dispatch.modes import is_concrete
 from workbench.dispatch.seams import find_seams, first_copies
-from workbench.mesh.attributes import Data, Element, Metadata, as_data, as_metadata
+from workbench.mesh.attributes import Data, Element, Metadata, UpAxis, as_data, as_metadata
 from workbench.mesh.base import MeshBase, as_verts
 from workbench.mesh.tensors import TensorLike, as_indices, as_tensor
 from workbench.mesh.topology import Topology
@@ -36,6 +36,7 @@ class Mesh(MeshBase):
         seams: True makes the vertices that are now at exactly the same position, in every batch item, copies
             of one vertex. Operators read them as one, at their mean, and they move together. Integers (V,),
             such as another mesh's `seams`, do the same for the vertices that have equal integers.
+        up_axis: "y" or "z", if it is known which axis points up. Viewers start with it upright.
 
     Example:
         >>> wb.Mesh([[0, 0, 0], [3, 0, 0], [0, 4, 0]], [[0, 1, 2]])
@@ -51,7 +52,10 @@ class Mesh(MeshBase):
         face_data: Mapping[str, TensorLike] | None = None,
         metadata: Mapping[str, Sequence[str]] | None = None,
         seams: bool | TensorLike | None = False,
+        up_axis: UpAxis | None = None,
     ) -> None:
+        if up_axis not in ("y", "z", None):
+            raise ValueError(f'up_axis must be "y", "z" or None, not {up_axis!r}.')
         self._verts = as_verts(verts)
         if faces is None:
             self.topology = Topology(None)
@@ -61,11 +65,17 @@ class Mesh(MeshBase):
         self._vertex_data = as_data(vertex_data, "vertex", self._verts, self.num_elements("vertex"))
         self._face_data = as_data(face_data, "face", self._verts, self.num_elements("face"))
         self._metadata = as_metadata(metadata)
+        self._up_axis = up_axis
 
     @property
     def metadata(self) -> dict[str, tuple[str, ...]]:
         """Named lists of text. Where `face_data` has the same name, its numbers are indices into the list."""
         return self._metadata
+
+    @property
+    def up_axis(self) -> UpAxis | None:
+        """The axis that points up, "y" or "z", or None if that is not known. No operator depends on it."""
+        return self._up_axis
 
     def select(self, vertex_mask: TensorLike) -> "Mesh":
         """The vertices where the (V,) mask is true, in order, and the faces that use only those.
@@ -100,6 +110,7 @@ class Mesh(MeshBase):
             face_data=face_data,
             metadata=self._metadata,
             seams=None if self.seams is None else self.seams[kept_verts],
+            up_axis=self._up_axis,
         )
 
     def to_trimesh(self) -> "trimesh.Trimesh | trimesh.PointCloud":
@@ -126,16 +137,16 @@ class Mesh(MeshBase):
         return self._format_repr()
 
     def __getstate__(self) -> State:
-        return make_state(**self._tensor_state(), metadata=self._metadata)
+        return make_state(**self._tensor_state(), metadata=self._metadata, up_axis=self._up_axis)
 
     def __setstate__(self, state: State) -> None:
         state = read_state(Mesh, state)
         self._verts, self.topology = state["verts"], Topology(state["faces"], seams=state["seams"])
         self._vertex_data, self._face_data = state["vertex_data"], state["face_data"]
-        self._metadata = state["metadata"]
+        self._metadata, self._up_axis = state["metadata"], state["up_axis"]
 
     def rebuild(self, verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data) -> "Mesh":
-        return assemble_mesh(verts, topology, vertex_data, face_data, dict(self._metadata))
+        return assemble_mesh(verts, topology, vertex_data, face_data, dict(self._metadata), self._up_axis)
 
     def _select_data(self, element: Element, rows: Tensor) -> Data:
         data = self.data_of(element)
@@ -152,11 +163,16 @@ class Mesh(MeshBase):
 
 
 def assemble_mesh(
-    verts: Tensor, topology: Topology, vertex_data: Data, face_data: Data, metadata: Metadata
+    verts: Tensor,
+    topology: Topology,
+    vertex_data: Data,
+    face_data: Data,
+    metadata: Metadata,
+    up_axis: UpAxis | None,
 ) -> Mesh:
     """A Mesh from parts that are known to be consistent, without any check."""
     mesh = Mesh.from_parts(verts, topology, vertex_data, face_data)
-    mesh._metadata = metadata
+    mesh._metadata, mesh._up_axis = metadata, up_axis
     return mesh
 
 

@@ -49,7 +49,7 @@ class _Context(NamedTuple):
         counts: The topology's `item_counts()`.
         vertex_fields: The names in `vertex_data`.
         face_fields: Each name in `face_data`, with its values, or with None if those are a leaf.
-        items: Each `ItemInfo`, as a plain tuple. A Mesh has one, for its metadata.
+        items: Each `ItemInfo`, as a plain tuple. A Mesh has one, for its metadata and up axis.
     """
 
     topology: Topology | None
@@ -61,7 +61,7 @@ class _Context(NamedTuple):
     items: tuple[tuple[Any, ...], ...]
 
     def __eq__(self, other: object) -> bool:
-        """Metadata is carried but not compared, or two files that differ in a comment would not match."""
+        """Metadata and up axes are not compared, or two files that differ in a comment would not match."""
         return isinstance(other, _Context) and _comparison_key(self) == _comparison_key(other)
 
     def __ne__(self, other: object) -> bool:
@@ -72,7 +72,7 @@ class _Context(NamedTuple):
 
 
 def _comparison_key(context: _Context) -> tuple[Any, ...]:
-    items_without_metadata = [ItemInfo(*item)._replace(metadata=()) for item in context.items]
+    items_without_metadata = [ItemInfo(*item)._replace(metadata=(), up_axis=None) for item in context.items]
     return *context[:-1], *items_without_metadata
 
 
@@ -91,7 +91,7 @@ def _flatten(mesh: Mesh | MeshBatch) -> tuple[list[Any], _Context]:
     if isinstance(mesh, MeshBatch):
         items = mesh.item_infos
     else:
-        items = (ItemInfo(metadata=tuple(mesh.metadata.items())),)
+        items = (ItemInfo(metadata=tuple(mesh.metadata.items()), up_axis=mesh.up_axis),)
     return leaves, _Context(
         None if is_traced else topology,
         tuple(topology.item_counts()),
@@ -159,7 +159,8 @@ def _unflatten(cls: type[Mesh | MeshBatch], leaves: Any, context: _Context) -> M
         )
     items = tuple([ItemInfo(*item) for item in context.items])
     if cls is Mesh:
-        return assemble_mesh(verts, topology, vertex_data, face_data, dict(items[0].metadata))
+        (item,) = items
+        return assemble_mesh(verts, topology, vertex_data, face_data, dict(item.metadata), item.up_axis)
     batch = MeshBatch.from_parts(verts, topology, vertex_data, face_data)
     batch.item_infos = items
     return batch

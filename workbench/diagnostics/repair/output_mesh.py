@@ -72,6 +72,7 @@ def build_output_mesh(mesh: Mesh, maps: IndexMaps) -> Mesh:
         face_data=face_data,
         metadata=mesh.metadata,
         seams=False if mesh.seams is None or maps.seams is None else maps.seams,
+        up_axis=mesh.up_axis,
     )
 
 

@@ -29,6 +29,7 @@ from workbench.io.scene_parts import (
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.weld import weld_vertices
 from workbench.io.xml_input import require_packages, safe_xml_or_zip
+from workbench.mesh.attributes import UpAxis
 
 
 def read_dae(source: Source) -> Contents:
@@ -43,8 +44,16 @@ def read_dae(source: Source) -> Contents:
         if any(b"nan" in numbers.lower() for numbers in re.findall(rb"<float_array[^<>]*>([^<]*)", data)):
             cause = "it holds NaN, which the COLLADA reader would turn into 0"
             raise FileFormatError(f"{cause}; export it as PLY or OBJ")
-        scene = collada.Collada(BytesIO(data)).scene
-        return _with_face_colors(_join_scene(scene, max_scene_bytes(source)))
+        document = collada.Collada(BytesIO(data))
+        contents = _with_face_colors(_join_scene(document.scene, max_scene_bytes(source)))
+        return contents._replace(up_axis=_up_axis(document.xmlnode))
+
+
+def _up_axis(tree: Any) -> UpAxis | None:
+    """The document's upright axis, or None for x. pycollada takes " Z_UP " for the default, which is y."""
+    declared = tree.findtext("{*}asset/{*}up_axis", "").strip() or "Y_UP"
+    axes: dict[str, UpAxis] = {"Y_UP": "y", "Z_UP": "z"}
+    return axes.get(declared)
 
 
 def _join_scene(scene: Any, max_bytes: int) -> Contents:

@@ -28,7 +28,8 @@ def read_with_trimesh(source: Source) -> Contents:
         # open no other file.
         file = BytesIO(safe_xml_or_zip(source))
         scene = mesh_loaders[file_type](file_obj=file, file_type=file_type, resolver=None)
-        return _join_scene(scene, max_scene_bytes(source))
+        contents = _join_scene(scene, max_scene_bytes(source))
+        return contents._replace(up_axis="y" if file_type == "xaml" else None)
 
 
 def _join_scene(scene: dict[str, Any], max_bytes: int) -> Contents:

@@ -97,8 +97,16 @@ class _ArrayConverter:
         faces = no_faces() if mesh.faces is None else self.convert(mesh.faces)
         seams = self.convert(mesh.seams)
         # Unpickling skips the checks of Mesh's constructor, so they are run here.
-        Mesh(verts, faces, vertex_data=vertex_data, face_data=face_data, metadata=mesh.metadata, seams=seams)
-        return Contents(verts, faces, vertex_data, face_data, mesh.metadata, seams=seams)
+        Mesh(
+            verts,
+            faces,
+            vertex_data=vertex_data,
+            face_data=face_data,
+            metadata=mesh.metadata,
+            seams=seams,
+            up_axis=mesh.up_axis,
+        )
+        return Contents(verts, faces, vertex_data, face_data, mesh.metadata, seams=seams, up_axis=mesh.up_axis)
 
     def convert(self, value: Any) -> Any:
         self._num_objects += 1

@@ -43,7 +43,7 @@ def read_gltf(source: Source) -> Contents:
         instance_lists = _group_instances(document, visible, world)
         parts = [_read_part(document, instances, objects, groups) for instances in instance_lists]
         names = {"material": _material_names(document), "object": objects.indices, "group": groups.indices}
-        return join_parts(parts, names)._replace(omitted=list_omissions(document.tree, visible))
+        return join_parts(parts, names)._replace(omitted=list_omissions(document.tree, visible), up_axis="y")
 
 
 def _material_names(document: Document) -> list[str]:

@@ -40,7 +40,8 @@ def read_3mf(source: Source) -> Contents:
         check_unpacked_size(size, max_bytes)
         for matrix, name in copies:
             parts.append(transform_part(add_labels(part, object=objects.index(name)), matrix))
-    return join_parts(parts, {"material": properties.materials.indices, "object": objects.indices})
+    contents = join_parts(parts, {"material": properties.materials.indices, "object": objects.indices})
+    return contents._replace(up_axis="z")
 
 
 def _find_copies(package: Package, slicer: SlicerSettings, max_bytes: int) -> dict[ResourceKey, list[_Copy]]:
