@@ -1,213 +1,200 @@
-"""A scene as a plotly figure.
-
-Plain dictionaries are built here because plotly's validating classes copy every array, and an update cannot
-afford that. Arrays are float32, int32, or uint8 for colors: the kinds that travel as binary.
-"""
-
-import zlib
-from html import escape
-from typing import Any
+"""A scene as a plain plotly figure, with a legend, color bars and notes."""
 
 import numpy as np
 import plotly.graph_objects as go
 
+from workbench.view.model.camera import FITTED_ASPECT
+from workbench.view.model.frame import REACH
+from workbench.view.render.clipping import clip_layer
+from workbench.view.render.content import Spec
+from workbench.view.render.grid import grid_shape
+from workbench.view.render.off_ramp import split_off_ramp
+from workbench.view.render.traces import color_stops, inert, layer_trace, wireframe
 from workbench.view.scene import palette
-from workbench.view.model.arrays import Floats
-from workbench.view.model.camera import Camera
-from workbench.view.model.frame import REACH, Frame
-from workbench.view.scene.layers import Key, Layer, Lines, Points, Scene, Surface
+from workbench.view.scene.layers import Cell, Layer, LegendEntry, Levels, Lines, Points, Scene, Surface
+from workbench.view.scene.scale import Scale
 
-Spec = dict[str, Any]
-
-# plotly draws its symbols at very different sizes for the same `size`.
-_SYMBOL_SCALE = {"circle": 0.62, "square": 0.64, "diamond": 0.42, "cross": 0.75}
-# The others are thin strokes, which an outline in their own color makes bold enough.
-_SOLID_SYMBOLS = {"circle", "square", "diamond"}
-# In clip coordinates: above the camera and to its left, wherever it goes. This suits a camera so far away.
-_LIGHT, _LIT_FROM = {"x": -130, "y": 220, "z": 0}, 2.8
-
-
-def figure_spec(scene: Scene) -> Spec:
-    """The data and layout of the bare 3D view, for a page that draws its own legend."""
-    return {"data": [_trace(layer, scene.frame) for layer in scene.layers], "layout": _layout(scene)}
+_HEIGHT = 560
+# A figure takes the width of its page, which is not known here. This is about that of a notebook.
+_USUAL_WIDTH = 1000
+_BODY_NAMES = "surface", "points"
+_AXIS_COLOR, _GRID_COLOR = "#8a93a3", "rgba(138,147,163,0.22)"
 
 
 def plotly_figure(scene: Scene) -> go.Figure:
-    """The view as a figure that stands alone, with a legend, a color bar and its notes."""
-    spec, drawing = figure_spec(scene), scene.drawing
-    listed = {_stands_for(key, scene.layers) for key in drawing.keys}
-    for trace in spec["data"]:
-        trace.pop("faceIds", None)
-        if "lightposition" in trace:
-            trace["lightposition"] = {
-                axis: x * scene.camera.distance / _LIT_FROM for axis, x in _LIGHT.items()
-            }
-        trace["showlegend"] = trace["name"] in listed
-        for part in trace, trace.get("marker", {}):
-            for name, value in part.items():
-                if isinstance(value, np.ndarray) and value.dtype == np.uint8:
-                    part[name] = [f"rgb({red},{green},{blue})" for red, green, blue in value.tolist()]
-    figure = go.Figure(spec)
-    figure.update_layout(template="none", height=560, showlegend=True, legend={"x": 0, "y": 1})
-    if (scale := drawing.scale) is not None:
-        bar = {"tickvals": [0, 0.5, 1], "ticktext": scale.labels(), "thickness": 12, "len": 0.6}
-        figure.update_layout(coloraxis={"showscale": True, "colorbar": {"title": _inert(scale.name), **bar}})
-    stated = [f"{key.label}: {key.value}" for key in drawing.keys if key.sign.symbol == "needle"]
-    if lines := stated + drawing.notes:
-        place = {"x": 0, "y": 0, "xref": "paper", "yref": "paper", "align": "left", "showarrow": False}
-        figure.add_annotation(text="<br>".join(map(_inert, lines)), **place)
-    return figure
+    """The whole scene, with a subplot for each cell. It draws a point p at `(p - origin) / unit`.
+
+    `layout.meta` holds that origin and unit, and the `customdata` of a trace the user's own indices.
+    """
+    color_axes = _name_color_axes(scene)
+    layout = {
+        **_color_axis_layouts(scene, color_axes),
+        "template": "none",
+        "height": _HEIGHT,
+        "margin": dict.fromkeys("lrtb", 0),
+        "showlegend": True,
+        "legend": {"x": 0, "y": 1 if len(scene.cells) == 1 else 0.94, "bgcolor": "rgba(0,0,0,0)"},
+        "hoverlabel": {"bgcolor": palette.OUTLINE, "bordercolor": palette.OUTLINE, "font": {"color": "#fff"}},
+        "meta": {"origin": scene.frame.origin.tolist(), "unit": scene.frame.unit},
+    }
+    traces: list[Spec] = []
+    annotations = _notes(scene)
+    is_one_of_several = len({name for cell in scene.cells for name in cell.structures}) > 1
+    listed: set[str] = set()
+    for number, cell in enumerate(scene.cells):
+        subplot, domain = _numbered("scene", number), _domain(number, len(scene.cells))
+        layout[subplot] = _subplot(scene) | {"domain": domain}
+        if cell.title:
+            annotations.append(_title(cell.title, domain))
+        layers = _drawn_layers(scene, cell)
+        for layer in layers:
+            trace = layer_trace(layer, scene, color_axes) | {"scene": subplot}
+            trace |= _names(layer, layers, scene.drawing.legend, is_one_of_several=is_one_of_several)
+            if "hovertemplate" in trace:
+                is_explained = is_one_of_several or (isinstance(layer, Points) and layer.xray)
+                trace["hovertemplate"] += f"<extra>{trace['name'] if is_explained else ''}</extra>"
+            # A structure can be in several cells, and is listed once.
+            trace["showlegend"] &= trace["name"] not in listed
+            listed.add(trace["name"])
+            traces.append(trace)
+    traces += _class_entries(scene, traces)
+    return go.Figure(traces, layout | {"annotations": annotations})
 
 
-def camera_spec(camera: Camera) -> Spec:
+def _drawn_layers(scene: Scene, cell: Cell) -> list[Layer]:
+    """The layers of a cell in the form that plotly can draw: one trace each."""
+    parts = [part for layer in scene.layers_in(cell) for part in split_off_ramp(layer, scene.drawing.legend)]
+    parts += [wireframe(layer) for layer in scene.layers_in(cell) if isinstance(layer, Surface) and layer.wireframe]
+    clipped = (clip_layer(part, scene.clip, scene.frame) for part in parts)
+    return [layer for layer in clipped if layer is not None]
+
+
+def _names(layer: Layer, layers: list[Layer], legend: list[LegendEntry], *, is_one_of_several: bool) -> Spec:
+    """What a layer's trace is called, and whether the legend lists it."""
+    siblings = [other.name for other in layers if other.structure == layer.structure]
+    label = layer.name.split(": ")[0]
+    # The legend lists an entry's own layer, or else one of its parts.
+    stands_for_label = layer.name == min(name for name in siblings if name.split(": ")[0] == label)
+    is_listed = stands_for_label and any(entry.label == label for entry in legend)
+    if not is_one_of_several:
+        return {"name": inert(layer.name), "showlegend": is_listed}
+    structure = inert(layer.structure)
+    if layer.name == next((name for name in siblings if name in _BODY_NAMES), None):
+        return {"name": structure, "showlegend": True, "legendgroup": structure}
+    name = f"{inert(layer.name)} ({structure})"
+    # What the legend does not list is hidden together with its structure.
+    return {"name": name, "showlegend": is_listed, "legendgroup": name if is_listed else structure}
+
+
+def _class_entries(scene: Scene, traces: list[Spec]) -> list[Spec]:
+    """Empty traces that list the classes, which are colors within a trace and so have none of their own."""
+    colors = [layer.colors for layer in scene.layers if not isinstance(layer, Lines)]
+    if not any(isinstance(each, np.ndarray) for each in colors):
+        return []
+    taken = {layer.name.split(": ")[0] for layer in scene.drawing.layers}
+    taken |= {layer.structure for layer in scene.layers}
+    taken |= {trace["name"].split(": ")[0] for trace in traces}
+    return [
+        {
+            "type": "scatter3d",
+            "mode": "markers",
+            "name": inert(entry.label),
+            **{axis: [None] for axis in "xyz"},
+            "marker": {"color": entry.sign.color, "symbol": "square", "size": 9},
+            "showlegend": True,
+            "hoverinfo": "skip",
+        }
+        for entry in scene.drawing.legend
+        if entry.label not in taken
+    ]
+
+
+def _numbered(name: str, number: int) -> str:
+    """plotly's names for the first, second and later of a kind: "scene", "scene2", and so on."""
+    return name if number == 0 else f"{name}{number + 1}"
+
+
+def _name_color_axes(scene: Scene) -> dict[Scale | None, str]:
+    colors = [layer.colors for layer in scene.layers if not isinstance(layer, Lines)]
+    used = [each.scale for each in colors if isinstance(each, Levels)]
+    scales: list[Scale | None] = [*scene.drawing.scales, *used]
+    return {scale: _numbered("coloraxis", i) for i, scale in enumerate(dict.fromkeys(scales or [None]))}
+
+
+def _color_axis_layouts(scene: Scene, color_axes: dict[Scale | None, str]) -> Spec:
+    """The axes run from 0 to 1, and their labels give the values. The bars are stacked at the right."""
+    shown = scene.drawing.scales
+    layouts = {}
+    for scale, name in color_axes.items():
+        ramp = palette.RAMP if scale is None else scale.ramp
+        layouts[name] = {"colorscale": color_stops(ramp), "cmin": 0, "cmax": 1, "showscale": scale in shown}
+    for place, scale in enumerate(shown):
+        layouts[color_axes[scale]]["colorbar"] = {
+            "title": {"text": inert(scale.name)},
+            "tickvals": [0, 0.5, 1],
+            "ticktext": scale.labels(),
+            "thickness": 12,
+            "len": min(0.6, 0.9 / len(shown)),
+            "y": 1 - (place + 0.5) / len(shown),
+        }
+    return layouts
+
+
+def _domain(number: int, num_cells: int) -> Spec:
+    rows, columns = grid_shape(num_cells)
+    row, column = divmod(number, columns)
+    return {"x": [column / columns, (column + 1) / columns], "y": [1 - (row + 1) / rows, 1 - row / rows]}
+
+
+def _subplot(scene: Scene) -> Spec:
+    frame, camera = scene.frame, scene.camera
+    # Fixed, equal ranges keep the picture still while the mesh moves, so that growth and shrinkage show.
+    reach = REACH * (frame.radius / frame.unit)
+    axes = {
+        f"{axis}axis": _axis(axis, middle - reach, middle + reach, visible=scene.axes)
+        for axis, middle in zip("xyz", frame.drawn(frame.center).tolist(), strict=True)
+    }
+    # plotly's field of view is vertical, so a narrow cell needs its camera farther back.
+    rows, columns = grid_shape(len(scene.cells))
+    distance = camera.distance * max(1, FITTED_ASPECT * (_HEIGHT / rows) / (_USUAL_WIDTH / columns))
     vectors = {
-        "eye": camera.center + camera.distance * camera.eye,
+        "eye": camera.center + distance * camera.eye,
         "center": camera.center,
         "up": np.eye(3)["xyz".index(camera.up)],
     }
-    return {name: dict(zip("xyz", vector.tolist(), strict=True)) for name, vector in vectors.items()}
-
-
-def _stands_for(key: Key, layers: list[Layer]) -> str | None:
-    """The name of the layer that plotly's legend lists for a key: its own, or else one of its parts."""
-    return min((layer.name for layer in layers if layer.name.split(": ")[0] == key.label), default=None)
-
-
-def _inert(text: str) -> str:
-    """Text in which plotly finds neither markup nor TeX."""
-    return escape(text, quote=False).replace("$", "&#36;")
-
-
-def _trace(layer: Layer, frame: Frame) -> Spec:
-    if isinstance(layer, Surface):
-        trace = _surface(layer, frame)
-    else:
-        trace = _points(layer, frame) if isinstance(layer, Points) else _lines(layer, frame)
-    # plotly updates a trace in place if its uid stays, and a mesh then keeps the colors that it has lost.
-    kind = layer.name, *sorted(trace), trace.get("intensitymode", "")
-    return {**trace, "uid": f"t{zlib.crc32(' '.join(kind).encode())}"}
-
-
-def _surface(layer: Surface, frame: Frame) -> Spec:
-    by_face, shades = layer.element == "face", layer.shades
-    color: Spec = {"color": layer.color}
-    if shades is not None and shades.ndim == 2:
-        color = {"facecolor" if by_face else "vertexcolor": _bytes(shades)}
-    elif shades is not None:
-        color = {"intensity": shades.astype(np.float32), "coloraxis": "coloraxis"}
-    elif by_face:
-        # plotly says which face is under the pointer only if each face has an intensity.
-        flat = {"colorscale": _stops((layer.color,) * 2), "cmin": 0, "cmax": 1}
-        color = {"intensity": np.zeros(len(layer.faces), dtype=np.float32), "showscale": False, **flat}
-    if "intensity" in color:
-        color["intensitymode"] = "cell" if by_face else "vertex"
-    element = "face" if by_face else "vertex"
     return {
-        "type": "mesh3d",
-        "name": layer.name,
-        **_coordinates(layer.positions, frame),
-        **dict(zip("ijk", np.ascontiguousarray(layer.faces.T, dtype=np.int32), strict=True)),
-        **color,
-        "customdata": (layer.face_ids if by_face else layer.ids).astype(np.int32),
-        "faceIds": layer.face_ids.astype(np.int32),  # Not plotly's: a shift-click reads it.
-        "hovertemplate": f"{element} %{{customdata}}<extra></extra>",
-        "meta": {"element": element, "lift": int(layer.raised)},
-        # Flat shading shows the noise that smoothing removes; interpolated normals would hide it.
-        "flatshading": True,
-        "lighting": {
-            "ambient": 0.45,
-            "diffuse": 0.55,
-            "specular": 0.08,
-            "roughness": 0.6,
-            "fresnel": 0.05,
-            # By default, small faces are left without a normal and come out dark.
-            "facenormalsepsilon": 0,
-            "vertexnormalsepsilon": 0,
-        },
-        "lightposition": _LIGHT,
+        **axes,
+        "aspectmode": "manual",
+        # This makes one radius the camera's unit of length.
+        "aspectratio": dict.fromkeys("xyz", 2 * REACH),
+        "camera": {name: dict(zip("xyz", vector.tolist(), strict=True)) for name, vector in vectors.items()},
+        "dragmode": "turntable" if camera.up == "z" else "orbit",
     }
 
 
-def _points(layer: Points, frame: Frame) -> Spec:
-    marker, shades = layer.marker, layer.shades
-    line = {"color": palette.OUTLINE, "width": int(layer.outlined)}
-    if marker.symbol not in _SOLID_SYMBOLS:
-        line = {"color": marker.color, "width": 3}
-    color: Spec = {"color": marker.color}
-    if shades is not None:
-        levels = {"color": shades.astype(np.float32), "coloraxis": "coloraxis"}
-        if layer.ramp is not None:
-            levels = {"color": levels["color"], "colorscale": _stops(layer.ramp), "cmin": 0, "cmax": 1}
-        color = {"color": _bytes(shades)} if shades.ndim == 2 else levels
-    index = "%{customdata[0]}-%{customdata[1]}" if layer.element == "edge" else "%{customdata}"
+def _axis(name: str, low: float, high: float, *, visible: bool) -> Spec:
     return {
-        "type": "scatter3d",
-        "mode": "markers",
-        "name": layer.name,
-        **_coordinates(layer.positions, frame),
-        "marker": {
-            **color,
-            "symbol": marker.symbol,
-            "size": marker.size * _SYMBOL_SCALE[marker.symbol.removesuffix("-open")],
-            "line": line,
-        },
-        "customdata": layer.ids.astype(np.int32),
-        "hovertemplate": f"{layer.element} {index}<extra>{layer.name if layer.xray else ''}</extra>",
-        "meta": {
-            "element": layer.element,
-            "lift": (3 + (marker.size > 6)) * layer.raised,
-            "xray": layer.xray,
-        },
+        "range": [low, high],
+        "visible": visible,
+        "title": {"text": name},
+        "color": _AXIS_COLOR,
+        "gridcolor": _GRID_COLOR,
+        "tickfont": {"size": 10},
+        "zeroline": False,
+        "showbackground": False,
+        "showspikes": False,
     }
 
 
-def _lines(layer: Lines, frame: Frame) -> Spec:
-    # One trace holds all the segments; a NaN after each lifts the pen.
-    gaps = np.full((len(layer.segments), 1, 3), np.nan)
-    return {
-        "type": "scatter3d",
-        "mode": "lines",
-        "name": layer.name,
-        **_coordinates(np.concatenate([layer.segments, gaps], axis=1).reshape(-1, 3), frame),
-        "line": {"color": layer.color, "width": 1.5 * layer.width},
-        "hoverinfo": "skip",
-        "meta": {"lift": 2, "xray": layer.xray},
-    }
+def _title(text: str, domain: Spec) -> Spec:
+    place = {"x": sum(domain["x"]) / 2, "y": domain["y"][1], "xanchor": "center", "yanchor": "top"}
+    return {"text": inert(text), "xref": "paper", "yref": "paper", "showarrow": False, **place}
 
 
-def _stops(ramp: tuple[str, ...]) -> list[list[Any]]:
-    return [[stop / (len(ramp) - 1), color] for stop, color in enumerate(ramp)]
-
-
-def _bytes(colors: Floats) -> np.ndarray:
-    return (255 * colors).round().astype(np.uint8)
-
-
-def _coordinates(positions: Floats, frame: Frame) -> Spec:
-    return dict(zip("xyz", np.ascontiguousarray(frame.drawn(positions).T), strict=True))
-
-
-def _layout(scene: Scene) -> Spec:
-    frame, scale = scene.frame, scene.drawing.scale
-    ramp = palette.RAMP if scale is None else scale.ramp
-    # Fixed, equal ranges keep the picture still while the mesh moves, so that shrinkage shows.
-    reach = REACH * (frame.radius / frame.unit)
-    axes = {
-        f"{axis}axis": {"range": [middle - reach, middle + reach], "visible": False, "showspikes": False}
-        for axis, middle in zip("xyz", frame.drawn(frame.center).tolist(), strict=True)
-    }
-    return {
-        "scene": {
-            **axes,
-            "aspectmode": "manual",
-            # This makes one radius the camera's unit of length.
-            "aspectratio": dict.fromkeys("xyz", 2 * REACH),
-            "camera": camera_spec(scene.camera),
-            "dragmode": "turntable" if scene.up == "z" else "orbit",
-        },
-        "coloraxis": {"colorscale": _stops(ramp), "cmin": 0, "cmax": 1, "showscale": False},
-        "hoverlabel": {"bgcolor": palette.OUTLINE, "bordercolor": palette.OUTLINE, "font": {"color": "#fff"}},
-        "margin": dict.fromkeys("lrtb", 0),
-        "showlegend": False,
-        "meta": {"origin": frame.origin.tolist(), "unit": frame.unit},
-    }
+def _notes(scene: Scene) -> list[Spec]:
+    """One annotation, with the scale of the lines and then the notes, or none if there is nothing to say."""
+    legend = scene.drawing.legend
+    lines = [f"{entry.label}: {entry.value}" for entry in legend if entry.sign.symbol == "needle"]
+    lines += scene.drawing.notes
+    place = {"x": 0, "y": 0, "xref": "paper", "yref": "paper", "align": "left", "showarrow": False}
+    return [{"text": "<br>".join(map(inert, lines)), **place}] if lines else []

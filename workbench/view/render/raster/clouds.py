@@ -1,0 +1,80 @@
+"""Drawing clouds. The nearest point is found for each sample first, and only those grow into disks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.view.model.arrays import Floats
+from workbench.view.render.raster.colors import element_colors
+from workbench.view.render.raster.framebuffer import CHUNK, DepthBuffer, Framebuffer
+from workbench.view.render.raster.projection import Projection
+from workbench.view.scene.layers import Points
+
+# A point's size suits the live view, which is larger than a picture at the same size of text.
+_SIZE_FACTOR = 0.75
+# In CSS pixels: the largest that a point grows in a close-up, and how far its shadow falls.
+_MAX_DIAMETER, _SHADOW_WIDTH = 12.0, 1.2
+_DARKEST = 0.42
+_HIDDEN_STRENGTH = 0.3
+
+
+def draw_cloud(framebuffer: Framebuffer, layer: Points, magnification: float) -> None:
+    """Draw a cloud whose points are `magnification` times as large as from the overview."""
+    projection = framebuffer.projection
+    buffer = DepthBuffer(framebuffer)
+    for start in range(0, len(layer.positions), CHUNK):
+        _add_points(buffer, projection, layer.positions[start : start + CHUNK], start)
+    diameter = min(_SIZE_FACTOR * layer.marker.size * magnification, _MAX_DIAMETER) * projection.pixel
+    buffer.keys = _dilated(buffer.keys.reshape(projection.height, -1), max(diameter / 2, 1)).ravel()
+    light = _eye_dome_light(buffer.nearness().reshape(projection.height, -1), projection).ravel()
+
+    for samples, nearness, rows in buffer.fragments():
+        colors = element_colors(layer.colors, layer.marker.color, rows) * light[samples]
+        is_seen = nearness >= framebuffer.nearness[samples]
+        if layer.opacity < 1:
+            framebuffer.paint(samples, colors, layer.opacity * np.where(is_seen, 1, _HIDDEN_STRENGTH))
+        else:
+            framebuffer.paint(samples[is_seen], colors.compress(is_seen, axis=1))
+            framebuffer.nearness[samples[is_seen]] = nearness[is_seen]
+
+
+def _add_points(buffer: DepthBuffer, projection: Projection, positions: Floats, start: int) -> None:
+    points = projection.to_camera(positions)
+    is_ahead = points[2] >= projection.near
+    np.maximum(points[2], projection.near, out=points[2])
+    projected = projection.to_picture(points)
+    column, row = np.rint(projected[:2])
+    is_inside = (column >= 0) & (column < projection.width) & (row >= 0) & (row < projection.height)
+    rows = np.flatnonzero(is_ahead & is_inside)
+    samples = (row * projection.width + column)[rows].astype(np.int64)
+    buffer.add(samples, projected[2][rows], start + rows)
+
+
+def _dilated(keys: NDArray[np.int64], radius: float) -> NDArray[np.int64]:
+    """The largest of the keys (H, W) in a disk around each sample."""
+    grown = np.zeros_like(keys)
+    # Going inwards, each row of the disk is at least as wide as the last, so one array widens for them all.
+    widened, half_width = keys.copy(), 0
+    for rise in range(min(int(radius), len(keys) - 1), -1, -1):
+        while half_width < int(np.sqrt(radius**2 - rise**2)):
+            half_width += 1
+            np.maximum(widened[:, half_width:], keys[:, :-half_width], out=widened[:, half_width:])
+            np.maximum(widened[:, :-half_width], keys[:, half_width:], out=widened[:, :-half_width])
+        end = len(keys) - rise
+        np.maximum(grown[rise:], widened[:end], out=grown[rise:])
+        np.maximum(grown[:end], widened[rise:], out=grown[:end])
+    return grown
+
+
+def _eye_dome_light(nearness: Floats, projection: Projection) -> Floats:
+    """The light (H, W) on each sample, which is less where its neighbors are nearer than it is."""
+    reach = max(round(_SHADOW_WIDTH * projection.pixel), 1)
+    height, width = nearness.shape
+    padded = np.pad(nearness, reach, mode="edge")
+    scale = np.float32(projection.focal_length / reach) / np.maximum(nearness, 1e-9)
+    shadow = np.zeros_like(nearness)
+    # What is above and to the left shades more, as if the light came from there.
+    for down, right, weight in (0, 1, 0.34), (1, 0, 0.3), (1, 2, 0.2), (2, 1, 0.16):
+        neighbor = padded[down * reach : down * reach + height, right * reach : right * reach + width]
+        slope = np.maximum(neighbor - nearness, 0) * scale
+        shadow += weight * slope / (slope + 2)
+    return np.maximum(1 - 1.1 * shadow, _DARKEST)
