@@ -1,19 +1,13 @@
 """A real JupyterLab and a real Chromium, shared by the browser tests."""
 
-import os
-import shutil
-
 import pytest
 
 from tests.browser.harness import open_lab
+from tests.browser.programs import require_chromium
 
 
 @pytest.fixture(scope="package")
 def lab(tmp_path_factory):
-    if shutil.which("chromium") is None:
-        advice = "the browser tests need `chromium` on PATH; on Debian: apt-get install chromium"
-        if os.environ.get("WORKBENCH_REQUIRE_BROWSER") == "1":
-            pytest.fail(advice)
-        pytest.skip(advice)
+    require_chromium()
     with open_lab(tmp_path_factory.mktemp("lab")) as running:
         yield running

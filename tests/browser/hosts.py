@@ -1,0 +1,36 @@
+"""What must work in every host. It looks only at the page, since not all of them let a test ask the kernel."""
+
+import numpy as np
+
+from tests.browser.polling import poll
+
+CELLS = [
+    "import workbench as wb\nball = wb.examples.noisy(wb.examples.sphere(2))",
+    "lab = wb.explore(ball)\nlab.panel, lab.selected = 'smoothing', None\nlab",
+]
+
+
+def visible_pictures(page):
+    """How many still pictures the outputs show."""
+    return page.locator('img[src^="data:image/png"]:visible').count()
+
+
+def work_the_explorer(host, address):
+    """Check the explorer of `CELLS` on a `Page` that is served from `address`."""
+    viewer = host.viewer()
+    assert viewer.layers()["surface"]["triangles"] == 320
+    assert viewer.shows_a_shape()
+    viewer.root.locator(".js-plotly-plot .scatterlayer path").first.wait_for(state="attached")
+
+    before = viewer.positions()
+    viewer.press("lam", "ArrowLeft")
+    poll(lambda: not np.array_equal(viewer.positions(), before), "the slider to redraw the mesh")
+    assert viewer.box("lam").input_value() == "0.49"
+
+    viewer.wait_until_at_rest()
+    vertex = viewer.click("vertex")
+    poll(lambda: f"Vertex {vertex} " in viewer.text("card"), "the click to be answered")
+
+    assert visible_pictures(host.page) == 0
+    assert host.errors() == []
+    assert [url for url in host.requests if not url.startswith((address, f"blob:{address}", "data:"))] == []
