@@ -27,3 +27,9 @@ repos:
         language: system
         files: ^(workbench/|pyproject\.toml$)
         pass_filenames: false
+      - id: frontend
+        name: biome and tsc
+        entry: make --silent lint-frontend
+        language: system
+        files: ^frontend/
+        pass_filenames: false

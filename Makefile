@@ -7,7 +7,8 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 NPM := PATH="$(abspath $(BIN)):$$PATH" npm --prefix frontend
 BUNDLES := workbench/view/static/loader.js
 
-.PHONY: lab frontend test lint lint-mypy lint-others test-slow test-binaries test-install test-oldest test-newest bench gpu constraints
+.PHONY: lab frontend test lint lint-mypy lint-python lint-frontend
+.PHONY: test-slow test-binaries test-install test-oldest test-newest bench gpu constraints
 .PRECIOUS: .venv/installed-%
 
 lab: .venv/installed frontend
@@ -20,15 +21,17 @@ test: lint frontend
 
 # mypy takes one core for as long as all the others take the second.
 lint: .venv/installed-test
-	$(MAKE) --jobs 2 --output-sync --no-print-directory lint-mypy lint-others
+	$(MAKE) --jobs 2 --output-sync --no-print-directory lint-mypy lint-python lint-frontend
 
 lint-mypy:
 	$(BIN)/mypy
 
-lint-others:
+lint-python:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+
+lint-frontend: | $(BIN)/npm
 	$(NPM) run lint
 
 # Compiling for six GPUs takes minutes, so the workers share that file out.
@@ -45,6 +48,7 @@ test-install: .venv/installed-test
 	bash tests/install/run.sh
 
 # The operators' tests in a temporary environment, on the lower bounds in pyproject.toml or the latest releases.
+# test-oldest first installs the package beside Colab's versions, and runs the viewers there.
 test-oldest test-newest: test-%:
 	PYTHON=$(PYTHON) bash tests/install/versions.sh $*
 

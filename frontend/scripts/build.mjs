@@ -1,7 +1,7 @@
 // Bundles src/ into workbench/view/static/. Each bundle starts with the licenses of the libraries in it,
 // so that they go wherever it goes: into the wheel, a notebook or an exported page.
 
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { build } from "esbuild";
 
@@ -19,6 +19,13 @@ function licenseOf(folder) {
   const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));
   if (!file) throw new Error(`${name} is bundled, but has no license file.`);
   return `${name} ${version}\n\n${readFileSync(join(folder, file), "utf8").trim()}\n`;
+}
+
+/** An unchanged file is only touched, so that a build never spoils one that another build is packing. */
+function write(name, text) {
+  const path = join(OUTPUT, name);
+  if (existsSync(path) && readFileSync(path, "utf8") === text) utimesSync(path, new Date(), new Date());
+  else writeFileSync(path, text);
 }
 
 const { outputFiles, metafile } = await build({
@@ -40,7 +47,7 @@ mkdirSync(OUTPUT, { recursive: true });
 for (const { path, text } of outputFiles) {
   const name = basename(path);
   const licenses = packagesOf(Object.keys(metafile.outputs[`${OUTPUT}/${name}`].inputs)).map(licenseOf);
-  writeFileSync(path, licenses.map((license) => `/*! ${license}*/\n`).join("") + text);
+  write(name, licenses.map((license) => `/*! ${license}*/\n`).join("") + text);
 }
 const allLicenses = packagesOf(Object.keys(metafile.inputs)).map(licenseOf);
-writeFileSync(join(OUTPUT, "THIRD_PARTY_LICENSES.txt"), allLicenses.join("\n\n"));
+write("THIRD_PARTY_LICENSES.txt", allLicenses.join("\n\n"));

@@ -10,8 +10,8 @@ import workbench as wb
 from workbench.lab import copy_tutorials
 
 
-def main():
-    assert Path(wb.__file__).is_relative_to(sys.prefix), f"{wb.__file__} is not the installed package"
+def main(installed_in):
+    assert Path(wb.__file__).is_relative_to(installed_in), f"{wb.__file__} is not the installed package"
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "torus.obj")
@@ -36,8 +36,20 @@ def main():
     lab.steps = 3
     assert lab.error is None, lab.error
     assert any(trace.type == "mesh3d" for trace in lab.figure.data)
+    check_bundles(lab)
     print(f"The main job ran: chamfer fell from {losses[0]:.3f} to {losses[-1]:.3f}.")
 
 
+def check_bundles(lab):
+    """The scripts were built, and their libraries' licenses go with them."""
+    licenses = (Path(wb.__file__).parent / "view/static/THIRD_PARTY_LICENSES.txt").read_text()
+    assert "three.js authors" in licenses
+    assert "Plotly" in licenses
+    assert "application/vnd.jupyter.widget-view+json" in lab._repr_mimebundle_()
+    with tempfile.TemporaryDirectory() as folder:
+        lab.save_html(Path(folder, "lab.html"))
+        assert "three.js authors" in Path(folder, "lab.html").read_text()
+
+
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

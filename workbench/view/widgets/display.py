@@ -31,12 +31,10 @@ _SHOW_ONE_OUTPUT = """<style>
 
 
 def has_page() -> bool:
-    """Whether a widget would be seen. Not in a terminal, nor in a notebook that nbconvert or the like runs.
+    """False in a notebook that nbconvert or the like is running: nobody is there to give it input.
 
     Those tools prefer a widget to a picture, and then cannot draw it without a network.
     """
-    if getattr(get_ipython(), "kernel", None) is None:
-        return False
     return _is_voila() or _request().get("content", {}).get("allow_stdin") is not False
 
 
