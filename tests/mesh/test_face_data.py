@@ -19,7 +19,8 @@ UV = torch.arange(12.0).view(2, 3, 2)
 
 def square():
     face_data = {"uv": UV, "material": torch.tensor([1, 0])}
-    return wb.Mesh(VERTS, FACES, face_data=face_data, metadata={"material": ["oak", "tin"]}, seams=True)
+    metadata = {"material": ["oak", "tin"]}
+    return wb.Mesh(VERTS, FACES, face_data=face_data, metadata=metadata, seams=True, up_axis="y")
 
 
 def stored(thing):
@@ -59,7 +60,7 @@ def beside_others(mesh):
 def test_all_data_survives(round_trip):
     mesh = round_trip(square())
     assert mesh.seams.tolist() == [0, 1, 2, 1, 4, 2]
-    assert mesh.metadata == {"material": ("oak", "tin")}
+    assert (mesh.metadata, mesh.up_axis) == ({"material": ("oak", "tin")}, "y")
     assert {name: x.tolist() for name, x in mesh.face_data.items()} == {"uv": UV.tolist(), "material": [1, 0]}
 
 
@@ -171,8 +172,9 @@ def test_names_from_numpy_do_not_break_a_checkpoint(tmp_path):
     assert torch.load(tmp_path / "mesh.pt").metadata == {"material": ("wood", "steel")}
 
 
-def test_meshes_that_differ_only_in_metadata_match_as_pytrees():
-    a, b = (wb.Mesh(VERTS * n, FACES, metadata={"comment": [f"frame {n}"]}) for n in (1, 2))
+def test_meshes_that_differ_only_in_metadata_and_up_axis_match_as_pytrees():
+    a = wb.Mesh(VERTS, FACES, metadata={"comment": ["frame 1"]}, up_axis="y")
+    b = wb.Mesh(VERTS * 2, FACES, metadata={"comment": ["frame 2"]}, up_axis="z")
     total = _pytree.tree_map(torch.add, a, b)
     assert (total.verts.tolist(), total.metadata) == ((3 * VERTS).tolist(), a.metadata)
     program = torch.export.export(Wrapped(wb.edge_loss), (a,)).module()
