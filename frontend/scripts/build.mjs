@@ -41,7 +41,7 @@ const { outputFiles, metafile } = await build({
   metafile: true,
   write: false,
   logLevel: "warning",
-});
+}).catch(() => process.exit(1)); // esbuild has printed the errors.
 
 mkdirSync(OUTPUT, { recursive: true });
 for (const { path, text } of outputFiles) {

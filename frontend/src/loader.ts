@@ -3,10 +3,10 @@
  * share, and evaluates each once on a page. The other half is `workbench/view/widgets/bundle.py`.
  */
 
+import { type ModelProxy, referencedModel } from "./host/models";
 import { followRelay } from "./host/relay";
 import { renderAgainAfterReload } from "./host/reload";
 import { loadScript } from "./host/scripts";
-import { type ModelProxy, referencedModel } from "./host/models";
 
 type Widgets = typeof import("./widgets").widgets;
 type Context = Parameters<Widgets[keyof Widgets]>[0];
@@ -20,7 +20,8 @@ export default {
   async render({ model, el }: { model: ModelProxy & Context["model"]; el: HTMLElement }) {
     const bundle = await referencedModel(model, "_bundle");
     const { widgets } = await loadScript<typeof import("./widgets")>(bundle, "widgets_script");
-    const loadPlotly = async () => (await loadScript<typeof import("./plotly")>(bundle, "plotly_script")).default;
+    const loadPlotly = async () =>
+      (await loadScript<typeof import("./plotly")>(bundle, "plotly_script")).default;
     return widgets[model.get("_kind") as keyof Widgets]({ model, el, loadPlotly });
   },
 };

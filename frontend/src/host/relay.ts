@@ -9,7 +9,10 @@ const RELAY_OWN_TRAITS = /^_(model|view)_/;
 
 /** Moves each change from the relay to the model, from now on. */
 export async function followRelay(proxy: ModelProxy): Promise<void> {
-  const [model, relay] = await Promise.all([referencedModel(proxy, "_own_id"), referencedModel(proxy, "_relay")]);
+  const [model, relay] = await Promise.all([
+    referencedModel(proxy, "_own_id"),
+    referencedModel(proxy, "_relay"),
+  ]);
 
   const move = () => {
     const changes = Object.entries(relay.attributes).filter(([name]) => !RELAY_OWN_TRAITS.test(name));

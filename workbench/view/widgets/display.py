@@ -117,8 +117,9 @@ class Picture:
         self._changed_at = None
 
     def _picture_output(self) -> dict[str, str]:
-        png = self._png()
-        image = f'<img class="wb-last-picture" alt="{html.escape(self._text)}" src="data:image/png;base64,{png}">'
+        """JupyterLab shows the HTML, whose class the style sheet can find. Other tools look for the PNG."""
+        png, alt = self._png(), html.escape(self._text)
+        image = f'<img class="wb-last-picture" alt="{alt}" src="data:image/png;base64,{png}">'
         return {"text/plain": self._text, "image/png": png, "text/html": image + _SHOW_ONE_OUTPUT}
 
     def _png(self) -> str:
