@@ -1,4 +1,4 @@
-"""A loss's gradient at each vertex, as color, needles and a table of its terms."""
+"""A loss's gradient at each vertex, and that of each of its terms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,47 +7,54 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from workbench.checks import counted
 from workbench.diagnostics.outliers import is_exploding
-from workbench.view import markup, needles, palette
-from workbench.view.model.arrays import NO_INDICES, Floats, Indices, lengths, subsample
-from workbench.view.inspector import Reading
-from workbench.view.paint import Paint
-from workbench.view.panels.panel import Contribution
-from workbench.view.scene.placement import Placement
-from workbench.view.scene.scale import Scale
-from workbench.view.scene.layers import Drawing, Key
+from workbench.view.model.arrays import NO_INDICES, Floats, Indices, subsample
+from workbench.view.model.quantity import Quantity
+
+GRADIENT_SIZE = "|gradient|"
+_NUM_LARGEST = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A value of a loss, or of one of its terms, and its gradient (V, 3)."""
+    """A value of a loss, or of its term `name`, and its gradient (V, 3)."""
 
     value: float | None
     grad: Floats
+    name: str | None = None
 
     @cached_property
-    def sizes(self) -> Floats:
-        return lengths(self.grad)
+    def vectors(self) -> Quantity:
+        return Quantity("gradient", "vectors", "vertex", self.grad, "gradient", "Descent", "Gradient")
 
     @cached_property
-    def moving(self) -> Floats:
-        """The sizes that are finite and not zero."""
-        return self.sizes[(self.sizes > 0) & (self.sizes < np.inf)]
+    def sizes(self) -> Quantity:
+        title = GRADIENT_SIZE if self.name is None else f"{GRADIENT_SIZE} of {self.name}"
+        sizes = self.vectors.lengths
+        return Quantity(GRADIENT_SIZE, "scalars", "vertex", sizes, "gradient", title, noun="gradients")
 
     @cached_property
-    def broken(self) -> int:
-        """How many are not finite."""
-        return len(self.sizes) - int(np.isfinite(self.sizes).sum())
+    def largest(self) -> Indices:
+        """The vertices with the few largest finite, non-zero gradients, the largest first."""
+        sizes, rows = self.sizes.values.copy(), []
+        sizes[self.sizes.nonfinite] = 0
+        while len(rows) < _NUM_LARGEST and len(sizes) and sizes[row := sizes.argmax()] > 0:
+            rows.append(row)
+            sizes[row] = 0
+        return np.array(rows, dtype=np.int64)
+
+    @property
+    def max_size(self) -> float:
+        return float(self.sizes.values[self.largest].max(initial=0))
 
     @cached_property
     def exploding(self) -> Indices:
+        sample = subsample(self.sizes.finite, 10_000)
+        sample = sample[sample > 0]
         # The exact test sorts every size, so it is spared where the largest is nowhere near the limit.
-        if len(self.moving) == 0 or self.moving.max() < min(
-            30 * float(np.median(subsample(self.moving, 10_000))), 1e19
-        ):
+        if len(sample) and self.max_size < min(30 * float(np.median(sample)), 1e19):
             return NO_INDICES
-        sizes = torch.from_numpy(self.sizes)
+        sizes = torch.from_numpy(self.sizes.values)
         return np.flatnonzero(is_exploding(sizes, sizes).numpy())
 
 
@@ -59,51 +66,6 @@ class Gradient:
     terms: Mapping[str, Term] = field(default_factory=dict)
     conflicts: Mapping[tuple[str, str], float] = field(default_factory=dict)
 
-    def draw(self, placement: Placement, name: str | None, *, lines: bool) -> Contribution:
-        """The picture of one term or, if there is none of that name, of the whole loss."""
-        term = self.terms.get(name, self.total) if name is not None else self.total
-        title = "|gradient|" if term is self.total else f"|gradient| of {name}"
-        scale = Scale.logarithmic(title, term.moving) if len(term.moving) else None
-        drawing = Drawing()
-        if lines:
-            drawing = needles.field(
-                placement, "Descent", "gradient", term.grad, sizes=term.sizes, reverse=True
-            )
-        if len(term.exploding):
-            label = "Exploding gradients"
-            drawing.layers.append(placement.marks(label, "vertex", term.exploding, palette.EXPLODING))
-            drawing.keys.append(Key(palette.EXPLODING, label, f"{len(term.exploding):,}"))
-        readings = [Reading("Gradient", "vertex", term.grad), Reading("|gradient|", "vertex", term.sizes)]
-        if term is self.total and len(self.terms) > 1:
-            readings += [Reading(f"· {name}", "vertex", each.sizes) for name, each in self.terms.items()]
-        broken = self.total.broken
-        alarm = markup.badge("error", counted(broken, "non-finite gradient")) if broken else ""
-        paint = Paint("gradients", term.sizes, "vertex", scale, zeros_apart=True)
-        return Contribution(paint, drawing, readings, alarm=alarm)
-
-    def table(self, chosen: str | None) -> str:
-        """A row for each term, which chooses it, with a bar that compares the gradients' sizes."""
-        rows: dict[str | None, Term] = {None: self.total}
-        if len(self.terms) > 1:
-            rows |= self.terms.items()
-        chosen = chosen if chosen in rows else None
-        largest = {name: float(term.moving.max(initial=0)) for name, term in rows.items()}
-        parts = [
-            markup.block("term wb-muted", *(f"<span>{x}</span> " for x in ("Term", "Value", "Max |grad|")))
-        ]
-        for name, term in rows.items():
-            cells = [
-                markup.span("name", ("Total" if len(rows) > 1 else "Loss") if name is None else name),
-                markup.span("figure", "-" if term.value is None else f"{term.value:.3g}"),
-                markup.span("figure wb-alarm", "non-finite")
-                if term.broken
-                else markup.span("figure", f"{largest[name]:.2g}"),
-                f'<i style="width:{100 * (largest[name] / (max(largest.values()) or 1)):.1f}%"></i>',
-            ]
-            hint = "Show this gradient"
-            parts.append(markup.button("term", " ".join(cells), ["term", name], hint, pressed=name == chosen))
-        parts += [
-            markup.note(f"{a} and {b} pull against each other (cosine {cosine:.2f}).")
-            for (a, b), cosine in self.conflicts.items()
-        ]
-        return "".join(parts)
+    def term(self, name: str | None) -> Term:
+        """The term of that name, or else the whole loss."""
+        return self.total if name is None else self.terms.get(name, self.total)

@@ -85,10 +85,14 @@ def sign(shown: Marker | Swatch) -> str:
 
 
 def legend(drawing: Drawing) -> str:
-    bar = "" if drawing.scale is None else _color_bar(drawing.scale)
-    keys = [block("key", sign(k.sign), escape(k.label), f" <b>{escape(k.value)}</b> ") for k in drawing.keys]
+    entries = [key(entry.sign, entry.label, entry.value) for entry in drawing.legend]
     notes = [note(" ".join(drawing.notes))] if drawing.notes else []
-    return bar + block("keys", *keys, *notes)
+    return "".join(map(_color_bar, drawing.scales)) + block("keys", *entries, *notes)
+
+
+def key(shown: Marker | Swatch, label: str, value: str) -> str:
+    """An entry of a legend."""
+    return block("key", sign(shown), escape(label), f" <b>{escape(value)}</b> ")
 
 
 def _color_bar(scale: Scale) -> str:

@@ -1,139 +1,166 @@
-"""The mesh itself, plain or colored by values. What is not finite never gets a color of the ramp."""
+"""Quantities as colors. What is not finite never gets a color of the ramp."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from workbench.view.model.arrays import Indices, all_of_three, mask_of
+from workbench.view.model.quantity import Quantity
 from workbench.view.scene import palette
-from workbench.view.model.arrays import Floats, Indices, Mask, all_of_three, finite_rows, mask_of
+from workbench.view.scene.colormaps import class_colors, ramp_of
+from workbench.view.scene.layers import (
+    NONFINITE_LEVEL,
+    TOP_LEVEL,
+    ZERO_LEVEL,
+    Colors,
+    Drawing,
+    LegendEntry,
+    Levels,
+)
 from workbench.view.scene.palette import Marker, Swatch
-from workbench.view.scene.placement import MOST_MARKS, Placement
+from workbench.view.scene.placement import MAX_MARKS, Placement
 from workbench.view.scene.scale import Scale
-from workbench.view.scene.layers import Drawing, Element, Key, Layer, Points, Surface
 
 # So few elements could be overlooked as color alone, so they get a marker each as well.
-_FEW = 100
+_MAX_RINGED = 100
+_MAX_LISTED_CLASSES = 64
 
 
-@dataclass(frozen=True)
-class Paint:
-    """Values (N,), or red, green and blue (N, 3), for each vertex or each face.
+@dataclass(frozen=True, eq=False)
+class ColorMapping:
+    """How the quantities of one name become colors, in all the structures that show them.
 
     Attributes:
-        noun: What the legend calls the values, in the plural.
-        scale: None for colors, and where no value belongs on a ramp.
-        zeros_apart: Whether vertices at exactly zero get a color of their own, as a log scale needs.
+        scale: For scalars, unless no value belongs on a ramp.
+        classes: For labels, the color of each.
+        legend: The color bar or the classes.
     """
 
-    noun: str
-    values: Floats
-    element: Element = "vertex"
-    scale: Scale | None = None
-    zeros_apart: bool = False
+    scale: Scale | None
+    classes: dict[int, str] | None
+    legend: Drawing
 
     @classmethod
-    def linear(cls, name: str, values: Floats, element: Element = "vertex", noun: str = "values") -> "Paint":
-        finite = values[np.isfinite(values)] if values.ndim == 1 else values[:0]
-        return cls(noun, values, element, Scale.linear(name, finite) if len(finite) else None)
+    def of(
+        cls,
+        quantities: Sequence[Quantity],
+        cmap: Any,
+        limits: tuple[float | None, float | None] | None,
+        *,
+        for_clouds: bool,
+    ) -> "ColorMapping":
+        scalars = [each for each in quantities if each.kind == "scalars" and len(each.finite)]
+        if scalars and limits is None and all(each.classes for each in scalars):
+            return cls._of_classes(scalars, cmap)
+        is_log = any(each.origin == "gradient" for each in scalars)
+        arrays = [_positive(each.finite) if is_log else each.finite for each in scalars]
+        if not (arrays := [values for values in arrays if len(values)]):
+            return cls(None, None, Drawing())
+        title = scalars[0].title or scalars[0].name
+        scale = Scale.logarithmic(title, arrays) if is_log else Scale.linear(title, arrays)
+        if limits is not None:
+            scale = scale.limited(limits, arrays)
+        if cmap is not None:
+            scale = replace(scale, ramp=ramp_of(cmap))
+        elif for_clouds:
+            scale = replace(scale, ramp=palette.FOR_DOTS[scale.ramp])
+        return cls(scale, None, Drawing(scales=[scale]))
 
-    def shades(self, ids: Indices) -> Floats | None:
-        if self.values.ndim == 2:
-            return np.nan_to_num(self.values[ids]).clip(0, 1)
-        return None if self.scale is None else self.scale.levels(self.values[ids])
+    @classmethod
+    def _of_classes(cls, quantities: Sequence[Quantity], cmap: Any) -> "ColorMapping":
+        counts: dict[int, int] = {}
+        for quantity in quantities:
+            for label, count in (quantity.classes or {}).items():
+                counts[label] = counts.get(label, 0) + count
+        colors, first = class_colors(counts, cmap), quantities[0]
+        prefix = "Class" if first.name == "values" else first.name
+        as_label = bool if first.values.dtype == bool else int
+        listed = sorted(sorted(counts, key=counts.__getitem__, reverse=True)[:_MAX_LISTED_CLASSES])
+        entries = [
+            LegendEntry(Marker(colors[label], "square", 9), f"{prefix} {as_label(label)}", f"{counts[label]:,}")
+            for label in listed
+        ]
+        notes = [f"The largest {len(listed)} of {len(counts):,} classes are listed."]
+        return cls(None, colors, Drawing(legend=entries, notes=notes if len(listed) < len(counts) else []))
 
+    def colors(self, quantity: Quantity) -> Colors:
+        """One for each of a quantity's elements."""
+        if quantity.kind == "scalars" and self.classes is None:
+            return Levels(self._levels(quantity), self.scale)
+        rgb = quantity.rgb if quantity.kind == "colors" else self._class_rgb(quantity.values)
+        if len(quantity.nonfinite):
+            rgb = rgb.copy()
+            rgb[quantity.nonfinite] = palette.rgb(palette.NONFINITE_VALUE.color)
+        return rgb
 
-def plain(placement: Placement) -> Drawing:
-    """The drawable faces, and as dots the vertices that are in none of them."""
-    body = placement.body
-    faces = np.ones(len(body.faces), dtype=bool)
-    return Drawing([_surface(placement, "surface", faces), _dots(placement, "points", body.dots)])
+    def _levels(self, quantity: Quantity) -> NDArray[np.uint16]:
+        levels = np.zeros(len(quantity.values), dtype=np.uint16)
+        if self.scale is not None:
+            with np.errstate(invalid="ignore"):
+                np.multiply(self.scale.shares(quantity.values), TOP_LEVEL, out=levels, casting="unsafe")
+        if quantity.origin == "gradient":
+            levels[quantity.values == 0] = ZERO_LEVEL
+        levels[quantity.nonfinite] = NONFINITE_LEVEL
+        return levels
 
-
-def painted(placement: Placement, paint: Paint) -> Drawing:
-    """As `plain`, in color."""
-    body, values = placement.body, paint.values
-    faces, dots = np.ones(len(body.faces), dtype=bool), body.dots
-    unknown = ~(np.isfinite(values) if values.ndim == 1 else finite_rows(values))
-    apart = [(f"NaN or infinite {paint.noun}", unknown, palette.NONFINITE_VALUE, True)]
-    if paint.zeros_apart:
-        apart.append((f"Zero {paint.noun}", (values == 0) & placement.shown, palette.ZERO, False))
-
-    drawing = Drawing(scale=paint.scale)
-    if paint.scale is not None and len(body.faces) == 0:
-        drawing.scale = replace(paint.scale, ramp=palette.FOR_DOTS[paint.scale.ramp])
-    for label, chosen, marker, grave in apart:
-        if not chosen.any():
-            continue
-        # A fault takes every face that it touches. Zeros take only those that are zero throughout.
-        if paint.element == "face":
-            taken = faces & chosen[body.face_ids]
-            covered = body.face_ids[taken]
-        else:
-            corners = chosen[body.ids][body.faces]
-            taken = faces & (~all_of_three(~corners) if grave else all_of_three(corners))
-            covered = np.concatenate([body.ids[body.faces[taken]].ravel(), dots[chosen[dots]]])
-            drawing.layers.append(_dots(placement, f"{label}: points", dots[chosen[dots]], marker.color))
-            dots = dots[~chosen[dots]]
-        faces &= ~taken
-        patch = _surface(placement, f"{label}: faces", taken, color=marker.color)
-        drawing.layers.append(replace(patch, element=paint.element))
-        ids: Indices = np.flatnonzero(chosen)
-        sign: Marker | Swatch = marker
-        count = len(ids)
-        if not (grave and count <= _FEW):
-            ids = _left_out(placement, paint.element, ids, mask_of(covered, len(values)))
-            # The legend shows whichever form most of them take: a marker, a painted face or a dot.
-            if 2 * len(ids) <= count:
-                sign = Swatch(marker.color, "patch") if taken.any() else Marker(marker.color, "circle", 5)
-        drawing.keys.append(Key(sign, label, f"{count:,}"))
-        if paint.element == "vertex":
-            ids = ids[placement.shown[ids]]  # A lost vertex has a mark already.
-        drawing.layers.append(placement.marks(label, paint.element, ids, marker, xray=grave))
-
-    dot_shades = paint.shades(dots) if paint.element == "vertex" else None
-    rest = [_surface(placement, "surface", faces, paint), _dots(placement, "points", dots, shades=dot_shades)]
-    return Drawing(rest) + drawing
-
-
-def _left_out(placement: Placement, element: Element, ids: Indices, covered: Mask) -> Indices:
-    """Those of `ids` that no color shows. Of very many, a reduced view need mark only what it draws."""
-    if len(ids) > MOST_MARKS:
-        drawn = placement.body.face_ids if element == "face" else placement.body.vertices
-        ids = ids[mask_of(drawn, len(covered))[ids]]
-    return ids[~covered[ids]]
+    def _class_rgb(self, values: NDArray) -> NDArray[np.uint8]:
+        assert self.classes is not None
+        labels = sorted(self.classes)
+        table = np.array([palette.rgb(self.classes[label]) for label in labels], dtype=np.uint8)
+        return table.take(np.searchsorted(labels, values), axis=0, mode="clip")
 
 
-def _surface(
-    placement: Placement, name: str, chosen: Mask, paint: Paint | None = None, color: str = palette.SURFACE
-) -> Surface:
-    body = placement.body
-    ids, faces, face_ids = body.ids, body.faces, body.face_ids
-    if not chosen.all():
-        used = mask_of(faces[chosen], len(ids))
-        ids, faces, face_ids = ids[used], (np.cumsum(used) - 1)[faces[chosen]], face_ids[chosen]
-    surface = Surface(name, placement.at(ids), faces, ids, face_ids, color)
-    if paint is None:
-        return surface
-    shades = paint.shades(face_ids if paint.element == "face" else ids)
-    return replace(surface, shades=shades, element=paint.element)
+def _positive(values: NDArray) -> NDArray:
+    return values if values.min() > 0 else values[values > 0]
 
 
-def _dots(
-    placement: Placement, name: str, ids: Indices, color: str | None = None, shades: Floats | None = None
-) -> Layer:
-    marker = dot(color or palette.CLOUD, len(placement.body.vertices))
-    points = Points(name, placement.at(ids), ids, marker, shades=shades, raised=False)
-    if color or shades is not None:
-        return points
-    # Dots take no light. Paler ones towards the first viewpoint and above it give a cloud its shape.
-    _, down, nearness = placement.frame.homes["z"].axes
-    depth = placement.frame.normalized(points.positions) @ (nearness - 0.5 * down)
-    low, high = np.quantile(depth, [0.02, 0.98]) if len(ids) else (0, 0)
-    levels = np.clip((depth - (low + high) / 2) / max(high - low, 1e-3) + 0.5, 0, 1)
-    return replace(points, shades=levels, ramp=palette.DEPTH)
+def take(colors: Colors, sorted_rows: Indices) -> Colors:
+    """The colors of some elements."""
+    if isinstance(colors, Levels):
+        is_all = len(sorted_rows) == len(colors.levels)
+        return colors if is_all else Levels(colors.levels[sorted_rows], colors.scale)
+    return colors if len(sorted_rows) == len(colors) else colors.take(sorted_rows, axis=0)
 
 
-def dot(color: str, count: int) -> Marker:
-    """The marker for one of so many points. Squares cost the browser least, and look round when small."""
-    size = float(np.clip(380 / np.sqrt(count + 1), 2.6, 7))
-    return Marker(color, "circle" if size > 4.5 else "square", size)
+def off_ramp_marks(placement: Placement, quantity: Quantity) -> Drawing:
+    """The legend for non-finite values and zero gradients, and marks on those that color alone would not show."""
+    label = f"NaN or infinite {quantity.noun}"
+    drawing = _marks(placement, quantity, label, quantity.nonfinite, palette.NONFINITE_VALUE, is_fault=True)
+    if quantity.origin == "gradient":
+        zeros = np.flatnonzero((quantity.values == 0) & placement.shown)
+        drawing += _marks(placement, quantity, f"Zero {quantity.noun}", zeros, palette.ZERO, is_fault=False)
+    return drawing
+
+
+def _marks(
+    placement: Placement, quantity: Quantity, label: str, rows: Indices, marker: Marker, *, is_fault: bool
+) -> Drawing:
+    count, body = len(rows), placement.body
+    if count == 0:
+        return Drawing()
+    sign: Marker | Swatch = marker
+    if not is_fault or count > _MAX_RINGED:
+        rows = _uncolored(placement, quantity, rows, is_fault=is_fault)
+        # The legend shows whichever form most of them take: a marker, a painted face or a dot.
+        if 2 * len(rows) <= count:
+            sign = Swatch(marker.color, "patch") if len(body.faces) else Marker(marker.color, "circle", 5)
+    if quantity.element == "vertex":
+        rows = rows[placement.shown[rows]]  # A lost vertex has a mark already.
+    layer = placement.marks(label, quantity.element, rows, marker, xray=is_fault)
+    return Drawing([layer], [LegendEntry(sign, label, f"{count:,}")])
+
+
+def _uncolored(placement: Placement, quantity: Quantity, rows: Indices, *, is_fault: bool) -> Indices:
+    """Those of the rows that no color shows. Of very many, a reduced view need mark only what it draws."""
+    body, count = placement.body, len(quantity.values)
+    is_drawn = mask_of(body.face_ids if quantity.element == "face" else body.vertices, count)
+    if len(rows) > MAX_MARKS:
+        rows = rows[is_drawn[rows]]
+    if is_fault:
+        return rows[~is_drawn[rows]]
+    # A face is gray only if it is zero throughout.
+    gray_faces = body.faces[all_of_three(mask_of(rows, count)[body.ids][body.faces])]
+    return rows[~mask_of(np.concatenate([body.ids[gray_faces].ravel(), body.dots]), count)[rows]]

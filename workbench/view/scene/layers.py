@@ -6,7 +6,6 @@ last scene is usually the same object.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +13,9 @@ from numpy.typing import NDArray
 from workbench.view.model.arrays import Floats, Indices
 from workbench.view.model.camera import Camera, Up
 from workbench.view.model.frame import Frame
+from workbench.view.model.geometry import Element
 from workbench.view.scene.palette import Marker, Swatch
 from workbench.view.scene.scale import Scale
-
-Element = Literal["vertex", "face", "edge", "sample"]
 
 # A level is a place on a color ramp, from 0 to TOP_LEVEL, or one of two codes for values that are off the ramp.
 TOP_LEVEL, ZERO_LEVEL, NONFINITE_LEVEL = 65533, 65534, 65535

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-# plotly cuts these out of the browser's fonts. Its "x" is left out, because many machines lack it.
+# These are the symbols that plotly can draw in 3D on every machine.
 Symbol = Literal["circle", "square", "diamond", "cross", "circle-open", "square-open", "diamond-open"]
 
 
@@ -43,6 +43,15 @@ FOR_DOTS: dict[tuple[str, ...], tuple[str, ...]] = {
     DIVERGING: ("#245aa8", "#5c9fd4", "#b4b9c1", "#d9a24a", "#8f5412"),
 }
 CURVES = ("#3b82d0", "#009e73", "#e69f00", "#8b5cf6", "#cc79a7", "#56b4e9", "#a0783c")
+# For the structures that are drawn over the main one.
+STRUCTURES = ("#f0a13c", "#3b82d0", "#009e73", "#cc79a7", "#8b5cf6", "#56b4e9", "#a0783c")
+CLASSES = (
+    *("#4a86d0", "#f2963a", "#45a868", "#de5a5a", "#9877d6", "#a87850", "#ee94c4", "#c9c23c", "#3fc1cf"),
+    *("#1f4e8c", "#ffd08a", "#a8dc8c", "#8c2d3c", "#d0c0f4", "#5c4a2e", "#0f6e5c", "#a9d0f5", "#f5e663"),
+    *("#5b3a99", "#f6b8a8"),
+)
+# Labels that by custom mean "ignore" recede in gray.
+IGNORED_CLASSES = {-1: "#8d939e", 255: "#5d626c", -100: "#b9bec7"}
 ALARM = "#e8491d"
 HEAD = "#975cff"
 WIRE = "#7b8596"

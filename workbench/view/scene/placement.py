@@ -1,14 +1,17 @@
 """Where each vertex and face of a possibly broken mesh goes in the picture."""
 
+from functools import cached_property
+
 import numpy as np
 
 from workbench.view.model.arrays import Floats, Indices, mask_of, subsample
 from workbench.view.model.frame import Frame
 from workbench.view.scene.palette import Marker
 from workbench.view.scene.reduction import Reduction
-from workbench.view.scene.layers import Element, Lines, Points, Surface
+from workbench.view.model.geometry import Element
+from workbench.view.scene.layers import Lines, Points, Surface
 
-MOST_MARKS = 5000
+MAX_MARKS = 5000
 
 
 class Placement:
@@ -39,6 +42,14 @@ class Placement:
         self._corners = reduction.corners
         self._stand_ins = self._find_stand_ins(reduction.broken, earlier)
 
+    @cached_property
+    def surface_positions(self) -> Floats:
+        return self._positions_of(self.body.ids)
+
+    @cached_property
+    def dot_positions(self) -> Floats:
+        return self._positions_of(self.body.dots)
+
     def at(self, ids: Indices) -> Floats:
         """The float64 positions (..., 3), real or stand-in, of vertices (...). NaN for -1 or no place."""
         positions = np.full((*ids.shape, 3), np.nan)
@@ -53,7 +64,9 @@ class Placement:
 
     def corners(self, element: Element, ids: Indices) -> Indices:
         """The vertices (N, 1, 2 or 3) of some vertices, edges or faces, with -1 for an invalid index."""
-        return self._corners[ids] if element == "face" else ids[:, None] if element == "vertex" else ids
+        if element == "face":
+            return self._corners[ids]
+        return ids[:, None] if element == "vertex" else ids
 
     def centers(self, element: Element, ids: Indices) -> Floats:
         """The middle (N, 3) of the placed corners of each element; NaN where it has none."""
@@ -66,27 +79,30 @@ class Placement:
         self, name: str, element: Element, ids: Indices, marker: Marker, *, xray: bool = True
     ) -> Points:
         """A marker on each of these elements that has a place, or on an even choice of very many."""
-        if element == "vertex" and len(ids) > MOST_MARKS:
+        if element == "vertex" and len(ids) > MAX_MARKS:
             ids = ids[~mask_of(self.lost[np.isnan(self._stand_ins[:, 0])], len(self.verts))[ids]]
-        ids = subsample(ids, MOST_MARKS)
+        ids = subsample(ids, MAX_MARKS)
         centers = self.centers(element, ids)
         placed = ~np.isnan(centers[:, 0])
         return Points(name, centers[placed], ids[placed], marker, element, xray=xray)
 
     def outlines(self, name: str, element: Element, ids: Indices, color: str, width: float = 2) -> Lines:
         """These edges, or the sides of these faces, as far as both ends are placed."""
-        ends = self.at(self.corners(element, subsample(ids, MOST_MARKS)))
+        ends = self.at(self.corners(element, subsample(ids, MAX_MARKS)))
         if element == "face":
             ends = np.stack([ends, np.roll(ends, -1, axis=1)], axis=2).reshape(-1, 2, 3)
         return Lines(name, ends[~np.isnan(ends).any((1, 2))], color, width, xray=element == "edge")
 
     def patch(self, name: str, ids: Indices, color: str) -> Surface:
         """These faces, filled in over the surface, as far as all their corners are placed."""
-        ids = subsample(ids, MOST_MARKS)
+        ids = subsample(ids, MAX_MARKS)
         ids = ids[~np.isnan(self.at(self._corners[ids])).any((1, 2))]
         vertices, faces = np.unique(self._corners[ids], return_inverse=True)
         positions = self.at(vertices)
-        return Surface(name, positions, faces.reshape(-1, 3), vertices, ids, color, None, "face", True)
+        return Surface(name, positions, faces.reshape(-1, 3), vertices, ids, color, element="face", raised=True)
+
+    def _positions_of(self, sorted_ids: Indices) -> Floats:
+        return self.verts if len(sorted_ids) == len(self.verts) else self.verts.take(sorted_ids, axis=0)
 
     def _find_stand_ins(self, broken: Indices, earlier: Floats | None) -> Floats:
         if len(self.lost) == 0:
