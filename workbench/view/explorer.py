@@ -1,74 +1,69 @@
 """The workbench: one 3D view of a mesh, with its panels."""
 
-import os
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import traitlets
 
 from workbench.diagnostics.defects import worst_severity
-from workbench.diagnostics.repair import DEFAULT_FIXES, FIXES, repair
+from workbench.diagnostics.repair import DEFAULT_FIXES, FIXES
 from workbench.diagnostics.snapshots import snapshot
 from workbench.mesh import Mesh
 from workbench.ops.options import WEIGHTINGS
-from workbench.view import inspector, losses, markup, tuning
-from workbench.view.model.arrays import Floats, as_array
-from workbench.view.panels.step_gradients import Loss
-from workbench.view.base import BaseViewer
-from workbench.view.widgets.canvas import Canvas
-from workbench.view.widgets.controls import Controls, Readout, Widget, row
-from workbench.view.items import Items, Source, public, read
-from workbench.view.widgets.outcome import Latest, Notices, Outcome
-from workbench.view.panels.defects import DefectsPanel, next_repairs
-from workbench.view.panels.gradients import GradientsPanel
-from workbench.view.panels.neighbors import NeighborsPanel
-from workbench.view.panels.panel import Contribution, Panel, Situation
-from workbench.view.panels.sampling import SamplingPanel
+from workbench.view.model.batch import Batch, MeshOrPath, as_item, read_mesh
+from workbench.view.model.geometry import Geometry
+from workbench.view.model.inputs import Values
+from workbench.view.model.selection import facing_camera
+from workbench.view.panels import losses, tuning
+from workbench.view.panels.code import Arguments, look_up
+from workbench.view.panels.defects import next_repairs
 from workbench.view.panels.sidebar import TABS, sidebar
-from workbench.view.panels.smoothing import SmoothingPanel
-from workbench.view.scene.placement import Placement
+from workbench.view.panels.state import BEFORE, MESH, TARGET, ExplorerState, settle
+from workbench.view.panels.step_gradients import Loss
+from workbench.view.panels.workspace import Workspace
+from workbench.view.render import markup
+from workbench.view.render.notices import Notices
+from workbench.view.render.presenter import Computed
 from workbench.view.scene.reduction import MAX_FACES
-from workbench.view.panels.smoother import Smoother
-from workbench.view.subject import Subject
-from workbench.view.panels.target import Target
-from workbench.view.widgets.traits import Checked, Choice, Count, Finite, report_keys
-
-# These end a look at the input that the user did not ask for.
-_SMOOTHING = {"lam", "mu", "steps", "method", "weighting", "pin", "graph"}
-# A slider must not set off a neighbor graph with more edges than this, or than 32 for each vertex.
-_MOST_EDGES = 8_000_000
+from workbench.view.widgets.base import BaseViewer, Per
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.controls import Controls, Widget, row
+from workbench.view.widgets.traits import Checked, Choice, Count, Finite, check_report_keys
 
 
 def explore(
-    mesh: Source, *, loss: Loss | None = None, target: Source | None = None, max_faces: int = MAX_FACES
+    mesh: MeshOrPath, *, loss: Loss | None = None, target: MeshOrPath | None = None, max_faces: int = MAX_FACES
 ) -> "Explorer":
     """Open the workbench on a mesh: see its defects, neighbors, samples and gradients, and smooth it live.
 
-    The mesh may be broken. Operators run on its sound part (`nan_policy="omit"`), and the rest is marked.
+    The mesh may be broken. Operators run on its valid part (`nan_policy="omit"`), and the rest is marked.
 
     Args:
         mesh: A mesh, a point cloud, a batch or a path. A batch opens on its first item with errors, or
             else with warnings.
         loss: Takes the smoothed `Mesh` and returns a scalar, or a dict of scalars that are summed. Its
             gradient flows back through the smoothing to the input's vertices.
-        target: A mesh, points or a path. Offers the chamfer distance to it as a loss, and a button that
-            tunes `lam` and `mu` to it. A target with faces counts as its surface.
-        max_faces: A mesh with more faces, or a cloud with over a quarter as many points, is drawn reduced.
+        target: A mesh, points or a path, which is drawn translucent. Offers the chamfer distance to it as a
+            loss, and a button that tunes `lam` and `mu` to it. A target with faces counts as its surface.
+        max_faces: A mesh with more faces, or a cloud with 2.5 times as many points, is drawn reduced.
 
     Example:
         >>> lab = wb.explore(wb.examples.noisy(wb.examples.sphere(2)))
         >>> lab.steps = 20
         >>> lab
         Explorer(162 vertices, 320 faces; k=16, lam=0.5, mu=-0.53, steps=20)
-        >>> print(lab.code)
-        result = wb.taubin_smooth(mesh, lam=0.5, mu=-0.53, steps=20)
+        >>> print(lab.code.splitlines()[-1])
+        result = wb.taubin_smooth(given.mesh, lam=0.5, mu=-0.53, steps=20)
     """
     return Explorer(mesh, loss=loss, target=target, max_faces=max_faces)
 
 
-class Explorer(BaseViewer):
+class Explorer(BaseViewer[ExplorerState]):
     """The workbench that `explore` opens. Leave it at the end of a cell to display it.
 
-    Every control is a trait, linked to it both ways. These are its own; the rest are as in `Viewer`.
+    Every control is a trait, linked to it both ways. These are its own; the rest are as in `Viewer`. Its
+    structures are "mesh", "target", and "before", which `layout = "grid"` draws beside the smoothed mesh.
 
     Attributes:
         panel: The open panel: "defects", "neighbors", "sampling", "smoothing" or "gradients".
@@ -81,253 +76,176 @@ class Explorer(BaseViewer):
         repairs: The report keys that `repair` fixes before anything else. True stands for its defaults.
         normals: Whether the Neighbors panel draws normals.
         sampling, num_samples: "random", "even" or "farthest", and how many.
-        loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency".
+        loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency". Assigning a function
+            evaluates it again, even if it is the same.
     """
 
-    panel = Choice(list(TABS.values()), "smoothing").tag(setting=True)
-    k = Count(16, least=1).tag(setting=True)
-    lam = Finite(0.5).tag(setting=True)
-    mu = Finite(-0.53).tag(setting=True)
-    steps = Count(10, least=0).tag(setting=True)
-    method = Choice(["taubin", "laplacian"], "taubin").tag(setting=True)
-    weighting = Choice(WEIGHTINGS, "uniform").tag(setting=True)
+    panel = Choice(list(TABS.values()), ExplorerState.panel).tag(setting=True)
+    k = Count(ExplorerState.k, least=1).tag(setting=True)
+    lam = Finite(ExplorerState.lam).tag(setting=True)
+    mu = Finite(ExplorerState.mu).tag(setting=True)
+    steps = Count(ExplorerState.steps, least=0).tag(setting=True)
+    method = Choice(["taubin", "laplacian"], ExplorerState.method).tag(setting=True)
+    weighting = Choice(WEIGHTINGS, ExplorerState.weighting).tag(setting=True)
     pin = Choice(["boundary"], None, allow_none=True).tag(setting=True)
-    graph = Choice(["edges", "knn"], "edges").tag(setting=True)
+    graph = Choice(["edges", "knn"], ExplorerState.graph).tag(setting=True)
     before = traitlets.Bool(False).tag(setting=True)
     repairs = Checked(()).tag(setting=True)
     normals = traitlets.Bool(False).tag(setting=True)
-    sampling = Choice(["random", "even", "farthest"], "random").tag(setting=True)
-    num_samples = Count(2000, least=1).tag(setting=True)
-    loss = Checked("laplacian").tag(setting=True)
-
-    _can_repair = True
+    sampling = Choice(["random", "even", "farthest"], ExplorerState.sampling).tag(setting=True)
+    num_samples = Count(ExplorerState.num_samples, least=1).tag(setting=True)
+    loss = Checked(ExplorerState.loss).tag(setting=True)
 
     def __init__(
         self,
-        mesh: Source,
+        mesh: MeshOrPath,
         *,
         loss: Loss | None = None,
-        target: Source | None = None,
+        target: MeshOrPath | None = None,
         max_faces: int = MAX_FACES,
     ) -> None:
-        super().__init__("explore", max_faces)
+        super().__init__("explore", ExplorerState(), max_faces)
         if loss is not None and not callable(loss):
             raise TypeError(
                 f"explore: loss must be a function of the mesh, not a {type(loss).__name__}. "
                 "Pass it as loss=lambda mesh: ..."
             )
-        self._items = Items(*read("explore", mesh))
-        self._targets = None if target is None else Items(read("explore", target)[0])
-        if self._targets is not None and self._targets.shape not in ((), self._items.shape):
-            mine = f"has batch shape {self._items.shape}" if self._items.shape else "is not a batch"
+        whole, title = read_mesh("explore", mesh)
+        batch, targets = Batch(whole), None if target is None else Batch(read_mesh("explore", target)[0])
+        if targets is not None and targets.shape not in ((), batch.shape):
+            own = f"has batch shape {batch.shape}" if batch.shape else "is not a batch"
             raise ValueError(
-                f"explore: target has batch shape {self._targets.shape}, but the mesh {mine}. "
+                f"explore: target has batch shape {targets.shape}, but the mesh {own}. "
                 "Pass one target, or one for each item."
             )
-        self._loading = [
-            f"{name} = wb.load({os.fspath(source)!r})"
-            for name, source in (("mesh", mesh), ("target", target))
-            if isinstance(source, str | os.PathLike)
-        ]
-        self._own_loss, self._code = loss, ""
-        self._smoothed: Latest[Mesh] = Latest()
-        self._result: Mesh | None = None
-        self._tuned: Smoother | None = None
-        self._listing = Readout()
-        self._repairing = DefectsPanel(self, self._defects, self._next_repairs)
-        self._neighbors = NeighborsPanel(self)
-        self._smoothing = SmoothingPanel(lambda: self._subject.is_cloud, has_target=target is not None)
-        self._gradients = GradientsPanel(self, self._losses)
-        self._panels: dict[str, Panel] = {
-            "defects": self._repairing,
-            "neighbors": self._neighbors,
-            "sampling": SamplingPanel(self),
-            "smoothing": self._smoothing,
-            "gradients": self._gradients,
-        }
+        self._workspace = Workspace(batch, title, targets)
+        self._own_names = (MESH, BEFORE) if targets is None else (MESH, BEFORE, TARGET)
+        for name in self._own_names:
+            self._add_handle(name)
 
-        with self._holding(redraw=True):
-            self.item = public(self._items.first)
-            self._choose_subject()
-            subject = self._subject
-            self.loss = loss if loss is not None else "laplacian" if target is None else "chamfer"
-            self.selected = inspector.facing_camera(subject.verts, subject.frame)
+        with self._batch(), self.cross_validation_lock:
+            self.item = as_item(batch.first)
+            geometry = self._workspace.geometry(replace(self._state, item=self.item))
+            self.structure, self.up = MESH, geometry.mesh.up_axis or "z"
+            self.selected = facing_camera(geometry, geometry.frame, geometry.frame.homes[self.up])
+            severity = worst_severity(geometry.defects)
             if loss is not None:
-                self.panel = "gradients"
-            elif worst_severity(subject.found) == "error" or (
-                worst_severity(subject.found) == "warning" and target is None
-            ):
+                self.loss, self.panel = loss, "gradients"
+            elif severity == "error" or (severity == "warning" and target is None):
                 self.panel = "defects"
-            # Smoothing drags an outlier's neighbors out of sight after it.
-            self.before = self._before_for_now = "far_vertices" in subject.found
+            if loss is None and target is not None:
+                self.loss = "chamfer"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "loss" and callable(value) and value == self.loss:
+            self.recompute()
+        super().__setattr__(name, value)
 
     @property
     def result(self) -> Mesh:
         """The smoothed mesh, as the operator returns it. Raises if the operator refuses the settings."""
         with self._lock:
-            outcome = self._smooth()
+            outcome = self._workspace.smooth(self._asked())
         if outcome.error is not None:
             raise outcome.error
         assert outcome.value is not None
         # A copy, so that editing it does not change what is shown or what the next call returns.
-        return snapshot(outcome.value).to(self._items.device)
+        return snapshot(outcome.value).to(self._workspace.batch.device)
 
     @property
     def code(self) -> str:
-        """The Python that computes `result`, and what the open panel shows, from `mesh`."""
-        return self._code
+        """The Python that computes `result`, and what the open panel shows. It runs as it is."""
+        return self._current().computed.code
+
+    @staticmethod
+    def arguments(key: str) -> Arguments:
+        """Copies of the `mesh`, `target` and `loss` of the open workbench whose `code` has this key."""
+        return look_up(key)
+
+    def recompute(self) -> None:
+        """Evaluate the loss again, as after changing a weight that it reads."""
+        with self._batch():
+            self._state = replace(self._state, evaluation=self._state.evaluation + 1)
 
     def tune(self) -> None:
         """Set `lam` and `mu` by gradient descent on the chamfer distance from the result to the target.
 
         They stay between the sliders' ends and stable. They are left as they are if nothing does better.
         """
-        with self._holding():
-            if self._target is None:
-                raise ValueError(
-                    "tune: there is no target. Open the workbench with wb.explore(mesh, target=...)."
-                )
-            if self.steps == 0:
+        with self._batch():
+            state = self._asked()
+            geometry, target = self._workspace.geometry(state), self._workspace.target(state)
+            if target is None:
+                raise ValueError("tune: there is no target. Open the workbench with wb.explore(mesh, target=...).")
+            if state.steps == 0:
                 raise ValueError("tune: with steps=0, lam and mu change nothing. Set steps first.")
-            mesh, target, progress = self._subject.mesh, self._target, self._smoothing.tuning
-            best = self._smoother
-            start = least = tuning.distance(best, mesh, target)
+            best = state.smoother(is_cloud=geometry.is_cloud)
+            start = least = tuning.distance(best, geometry.mesh, target)
             try:
-                for done, (smoother, distance) in enumerate(tuning.descend(best, mesh, target), 1):
+                for done, (smoother, distance) in enumerate(tuning.descend(best, geometry.mesh, target), 1):
                     if distance < least:
                         best, least = smoother, distance
-                    progress.html = markup.note(f"Round {done} of {tuning.ROUNDS}")
+                    self._show_text(tuning=markup.note(f"Round {done} of {tuning.ROUNDS}"))
             finally:
-                progress.html = markup.note(f"Chamfer {start:.3g} → {least:.3g}")
+                self._show_text(tuning="")
             self.lam, self.mu = best.lam, self.mu if best.mu is None else best.mu
-            self._tuned = best
+            self._state = replace(self._state, tuning=(best, f"Chamfer {start:.3g} → {least:.3g}"))
+
+    def remove(self, name: str) -> None:
+        """Take out a mesh or cloud that `add` put in."""
+        self._check_not_own("remove", name)
+        super().remove(name)
 
     def __repr__(self) -> str:
         settings = f"k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps}"
-        return f"Explorer({', '.join(self._details())}; {settings})"
+        return f"Explorer({', '.join(self._current().details)}; {settings})"
 
-    @property
-    def _smoother(self) -> Smoother:
-        """The call that the settings now stand for."""
-        cloud = self._subject.is_cloud
-        mu = self.mu if self.method == "taubin" else None
-        k = self.k if cloud or self.graph == "knn" else None
-        return Smoother(self.lam, mu, self.steps, self.weighting, None if cloud else self.pin, k)
+    def _accept(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per) -> None:
+        for name in things:
+            self._check_not_own(function, name)
+        super()._accept(function, things, values, vectors, per)
 
-    def _smooth(self) -> Outcome[Mesh]:
-        smoother, subject = self._smoother, self._subject
-        return self._smoothed.get((subject, smoother), lambda: smoother(subject.mesh))
+    def _check_not_own(self, function: str, name: str) -> None:
+        if name in self._own_names:
+            raise ValueError(f"{function}: {name!r} is the workbench's own. To hide it, set lab[{name!r}].visible = False.")
 
-    def _losses(self) -> dict[str, Any]:
-        """The losses on offer, by their labels."""
-        names = losses.offered(cloud=self._subject.is_cloud, target=self._target is not None)
-        own = {} if self._own_loss is None else {"Your loss": self._own_loss}
-        return own | {losses.LABELS[name]: name for name in names}
+    def _prepare(self, state: ExplorerState, changed: Set[str]) -> tuple[ExplorerState, Mapping[str, Geometry]]:
+        workspace = self._workspace
+        state = settle(state, changed, workspace.geometry(state), has_target=workspace.has_target)
+        added = self._sources.structures(state.item, None, None)
+        return state, workspace.geometries(state) | {name: each.geometry for name, each in added.items()}
 
-    def _choose_subject(self) -> None:
-        place, device = self._items.place(self.item), self._items.device
-        index = "".join(f"[{i}]" for i in place)
-        mesh, repaired = self._items[place].to(device), None
-        self._source, self._preparing = f"mesh{index}", []
-        self._repairing.repaired.html = ""
-        if self.repairs:
-            repaired = repair(mesh, fix=self.repairs)
-            assert isinstance(repaired.mesh, Mesh)
-            fix = "" if set(self.repairs) == set(DEFAULT_FIXES) else f", fix={list(self.repairs)}"
-            self._preparing = [f"repaired = wb.repair({self._source}{fix}).mesh".replace("'", '"')]
-            mesh, self._source = repaired.mesh, "repaired"
-            self._repairing.tell(repaired)
-        self._subject = Subject(mesh, self._max_faces, repaired=repaired)
-        self._target: Target | None = None
-        if (targets := self._targets) is not None:
-            target = targets[place if targets.shape else ()]
-            code = f"target{index if targets.shape else ''}"
-            self._target = Target(target.to(device), code, mesh)
+    def _compute(self, state: ExplorerState, notices: Notices) -> Computed:
+        return self._workspace.compute(state, self._sources.structures(state.item, None, None), notices)
 
-    def _react(self, changed: set[str]) -> None:
-        if changed & {"item", "repairs"}:
-            self._choose_subject()
-        if "repairs" in changed and "defect" not in changed:
-            self.defect = None
-        if "item" in changed and "selected" not in changed:
-            self.selected = None
-        if self._subject.is_cloud:
-            self.graph = "knn"
-        if callable(self.loss):
-            self._own_loss = self.loss
-        elif self.loss not in self._losses().values():
-            self.loss = "laplacian"
-        if "loss" in changed:
-            self._gradients.terms = None
-            self.term = self.term if "term" in changed else None
-        self._choose_before_or_after(changed)
-        if self._tuned != self._smoother or "item" in changed:
-            self._smoothing.tuning.html = ""
-
-    def _choose_before_or_after(self, changed: set[str]) -> None:
-        """Draw the input on a flight to a defect, until the user turns to the smoothing again."""
-        smoothing = changed & _SMOOTHING or ("panel" in changed and self.panel == "smoothing")
-        if "before" in changed:
-            self._before_for_now = False
-        elif self._before_for_now and smoothing:
-            self.before = self._before_for_now = False
-        elif self.defect is not None and ("defect" in changed or self._must_fly) and not self.before:
-            # Smoothing would have pulled a sliver or a duplicate apart.
-            self.before = self._before_for_now = True
-
-    def _positions(self, notices: Notices) -> Floats:
-        subject, smoother = self._subject, self._smoother
-        most = max(_MOST_EDGES // max(len(subject.verts), 1), 32)
-        wanted = smoother.steps or (subject.is_cloud and self.panel == "gradients")
-        if wanted and min(smoother.k or 0, len(subject.verts)) > most:
-            self._result = None
-            notices.warnings.append(
-                f"Smoothing over more than {most:,} neighbors is too slow to follow a slider here, so "
-                "this is the input. Lower K, or read lab.result, which smooths with any K."
-            )
-        else:
-            self._result = notices.take("Smoothing", self._smooth())
-        return subject.verts if self.before or self._result is None else as_array(self._result.verts)
-
-    def _contribute(self, placement: Placement, notices: Notices) -> Contribution:
-        policy = ', nan_policy="omit"' if worst_severity(self._subject.found) == "error" else ""
-        now = Situation(
-            self._subject,
-            placement,
-            self._smoother,
-            self._result,
-            self._target,
-            notices,
-            self._source,
-            policy,
-        )
-        added = self._panels[self.panel].draw(now)
-        near = self._neighbors.around_selection(now)
-        added.drawing += near.drawing
-        added.facts += near.facts
-        smoothing = f"result = {self._smoother.code(self._source, policy)}"
-        self._code = "\n".join([*self._loading, *self._preparing, smoothing, *added.code])
-        self._listing.html = markup.code(self._code)
-        return added
-
-    def _terms(self) -> list[str] | None:
-        return self._gradients.terms if self._drawn.get("loss") == self.loss else None
-
-    def _lists_defects(self) -> bool:
-        return self.panel == "defects"
-
-    def _printed(self) -> tuple[str, str]:
-        return self._panels[self.panel].readout.html, self._listing.html
+    def _term_names(self) -> list[str] | None:
+        described = self._snapshot.described
+        if described is None or described.gradient is None or self._snapshot.state.loss != self.loss:
+            return None
+        return list(described.gradient.terms)
 
     def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
-        side = sidebar(self, controls, self._panels)
-        return [row("body wb-tall", canvas, side), controls.readout(self._listing, "code")]
+        side = sidebar(controls, self._workspace.panels, self._act)
+        return [row("body wb-tall", canvas, side), controls.readout("code")]
 
-    def _next_repairs(self) -> tuple[str, ...]:
-        return next_repairs(self._subject.found, self.repairs)
+    def _on_k(self, k: int) -> None:
+        """While smoothing follows the edges, K has its effect in the Neighbors panel, so its slider opens that."""
+        if k >= 1:
+            self.k = k
+            if self.graph == "edges":
+                self.panel = "neighbors"
+
+    def _on_smooth_over_knn(self) -> None:
+        self.graph, self.panel = "knn", "smoothing"
+
+    def _on_stage(self, stage: bool | str) -> None:
+        self.layout, self.before = "grid" if stage == "both" else "overlay", stage is True
 
     def _on_fix(self, *keys: str) -> None:
-        self.repairs = (*self.repairs, *(keys or self._next_repairs()))
+        """Without keys, it fixes whatever does no harm, until nothing of that is left for a second click."""
+        self.repairs = (*self.repairs, *keys)
+        while not keys and (more := next_repairs(self._workspace.geometry(self._asked()).defects, self.repairs)):
+            self.repairs = (*self.repairs, *more)
 
     def _on_undo(self) -> None:
         self.repairs = ()
@@ -335,24 +253,25 @@ class Explorer(BaseViewer):
     def _on_tune(self) -> None:
         self.tune()
 
+    def _on_recompute(self) -> None:
+        self.recompute()
+
     @traitlets.validate("graph")
     def _check_graph(self, proposal: traitlets.Bunch) -> str:
-        if proposal.value == "edges" and self._subject.is_cloud:
+        if proposal.value == "edges" and self._workspace.geometry(self._state).is_cloud:
             raise traitlets.TraitError('graph must be "knn" for a point cloud, which has no edges.')
         return proposal.value
 
     @traitlets.validate("repairs")
     def _check_repairs(self, proposal: traitlets.Bunch) -> tuple[str, ...]:
-        keys = proposal.value
-        return report_keys(
-            "repairs", (DEFAULT_FIXES if keys else ()) if isinstance(keys, bool) else keys, FIXES
-        )
+        if isinstance(proposal.value, bool):
+            return check_report_keys("repairs", DEFAULT_FIXES if proposal.value else (), FIXES)
+        return check_report_keys("repairs", proposal.value, FIXES)
 
     @traitlets.validate("loss")
     def _check_loss(self, proposal: traitlets.Bunch) -> Any:
-        names = losses.offered(cloud=self._subject.is_cloud, target=self._target is not None)
-        if not callable(proposal.value) and not (isinstance(proposal.value, str) and proposal.value in names):
-            raise traitlets.TraitError(
-                f"loss must be a function of the mesh or one of {names}, not {proposal.value!r}."
-            )
-        return proposal.value
+        is_cloud, loss = self._workspace.geometry(self._state).is_cloud, proposal.value
+        names = losses.offered(is_cloud=is_cloud, has_target=self._workspace.has_target)
+        if not callable(loss) and not (isinstance(loss, str) and loss in names):
+            raise traitlets.TraitError(f"loss must be a function of the mesh or one of {names}, not {loss!r}.")
+        return loss

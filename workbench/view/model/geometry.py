@@ -20,6 +20,7 @@ class Geometry:
     """An unbatched mesh. Its rows differ from the user's indices only after a repair.
 
     Attributes:
+        repaired: The repair that made it, if any.
         verts: (V, 3).
         faces: (F, 3); none for a cloud. The same array as a previous geometry's, if they are equal.
         seams: (V,) as the mesh's, or None.
@@ -30,7 +31,7 @@ class Geometry:
         self, mesh: Mesh, *, previous: "Geometry | None" = None, repaired: Repaired | None = None
     ) -> None:
         """What depends on the faces alone is taken from a `previous` geometry that has the same."""
-        self.mesh = mesh
+        self.mesh, self.repaired = mesh, repaired
         self.verts = as_array(mesh.verts)
         self.faces: Indices = np.empty((0, 3), np.int64) if mesh.faces is None else mesh.faces.cpu().numpy()
         self.seams: Indices | None = None if mesh.seams is None else mesh.seams.cpu().numpy()

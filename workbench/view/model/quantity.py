@@ -31,7 +31,8 @@ class Quantity:
 
     Attributes:
         name: How the user chooses it. Quantities of one name share a color scale.
-        origin: A gradient's size is drawn on a log scale, and its lines point downhill.
+        origin: The user's argument, the mesh's own data, a panel's measure, or a gradient. A gradient's size is
+            drawn on a log scale, and its lines point downhill.
         title: What the legend calls it, if not its name.
         label: What the selection's card calls it, if not its name.
         noun: What the legend calls its values, in the plural.
@@ -41,7 +42,7 @@ class Quantity:
     kind: Kind
     element: VertexOrFace
     values: NDArray
-    origin: Literal["given", "stored", "gradient"] = "given"
+    origin: Literal["given", "stored", "computed", "gradient"] = "given"
     title: str = ""
     label: str = ""
     noun: str = "values"
@@ -77,7 +78,7 @@ class Quantity:
     @cached_property
     def classes(self) -> dict[int, int] | None:
         """For scalars that are labels, how many elements have each. None for any other quantity."""
-        if self.kind != "scalars" or self.origin == "gradient" or len(self.finite) == 0:
+        if self.kind != "scalars" or self.origin in ("computed", "gradient") or len(self.finite) == 0:
             return None
         limit = _MAX_NAMED_CLASSES if _CLASS_NAME.search(self.name) else _MAX_CLASSES
         # A sample spares most quantities the sort.

@@ -1,10 +1,13 @@
-"""From one thing that the user passed to its structure, at any item and step."""
+"""From the things that the user passed to their structures, at any item and step."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from workbench.diagnostics.recorder import Recorder
 from workbench.mesh import Mesh
 from workbench.view.model.arrays import as_array, as_exact_array, finite_rows
 from workbench.view.model.batch import Batch, Item, ItemIndex
@@ -12,7 +15,7 @@ from workbench.view.model.cache import Cache
 from workbench.view.model.frame import Frame
 from workbench.view.model.geometry import Geometry
 from workbench.view.model.gradient import Gradient, Term
-from workbench.view.model.inputs import GivenQuantity, Input, read_input
+from workbench.view.model.inputs import GivenQuantity, Input, Values, check_name, read_input, with_quantities
 from workbench.view.model.quantity import Quantity
 from workbench.view.model.replay import Replay
 from workbench.view.model.structure import Structure
@@ -36,10 +39,11 @@ class Source:
         self._latest: tuple[ItemIndex, Structure] | None = None if previous is None else previous._latest
 
     def batch(self, step: int | None) -> Batch:
-        return self._at(step)[1]
+        return self._at(self._nearest(step))[1]
 
-    def structure(self, item: Item, step: int | None) -> Structure | None:
+    def structure(self, item: Item, step: int | None, term: str | None) -> Structure | None:
         """A single mesh is the same for every item. None for a batch that has no such item."""
+        step = self._nearest(step)
         given, batch = self._at(step)
         try:
             index = batch.index(item) if batch.has_several else batch.first
@@ -47,25 +51,31 @@ class Source:
             return None
         structure = self._cache.get("structure", (batch, index), lambda: self._build(given, batch, index, step))
         self._latest = index, structure
-        return structure
+        return self._cache.get("term", (structure, term), lambda: replace(structure, term=term))
 
-    def _at(self, step: int | None) -> tuple[Input, Batch]:
-        kept = None if self.replay is None else self.replay[step or 0]
+    def _nearest(self, step: int | None) -> int:
+        """The kept step that stands for this one. An input is the same at every step."""
+        if self.replay is None:
+            return 0
+        return self.replay.first_shown if step is None else self.replay[step].step
 
+    def _at(self, step: int) -> tuple[Input, Batch]:
         def read() -> tuple[Input, Batch]:
-            given = self._input if kept is None else replace(read_input("show", kept), title="Replay")
+            given = self._input
+            if self.replay is not None:
+                given = replace(read_input("show", self.replay[step]), title="Replay")
             return given, Batch(given.whole, given.grad)
 
-        return self._cache.get("batch", (kept and kept.step,), read)
+        return self._cache.get("batch", (step,), read)
 
-    def _build(self, given: Input, batch: Batch, index: ItemIndex, step: int | None) -> Structure:
+    def _build(self, given: Input, batch: Batch, index: ItemIndex, step: int) -> Structure:
         previous_index, previous = self._latest or ((), None)
         geometry = Geometry(batch[index], previous=previous and previous.geometry)
         if previous is not None and (previous_index != index or not geometry.matches(previous.geometry)):
             previous = None
         earlier = None
         if self.replay is not None:
-            frame, earlier = self.replay.frame(index), self.replay.earlier(geometry.verts, step or 0, index)
+            frame, earlier = self.replay.frame(index), self.replay.earlier(geometry.verts, step, index)
         elif previous is not None and "nonfinite_vertices" in geometry.defects:
             known = previous.verts if previous.earlier is None else previous.earlier
             earlier = np.where(finite_rows(geometry.verts)[:, None], geometry.verts, known)
@@ -84,6 +94,59 @@ class Source:
             continues=previous is not None,
             title=given.title,
         )
+
+
+class Sources:
+    """The things that a viewer has been given, by name, in the order in which they first came."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+        self._given: dict[str, Input | Replay] = {}
+
+    def put(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Any) -> None:
+        """Add or replace some things. If any argument is refused, nothing changes."""
+        given = {check_name(function, name): self._read(function, name, thing) for name, thing in things.items()}
+        inputs = {name: each for name, each in given.items() if isinstance(each, Input)}
+        if not inputs and (values is not None or vectors is not None):
+            raise ValueError(
+                f"{function}: a recorder shows its own gradients, so it takes no values or vectors. "
+                "To draw them on one step, pass recorder[step].mesh."
+            )
+        given |= with_quantities(function, inputs, values, vectors, per)
+        self._given |= given
+        self._sources |= {name: Source(name, each, self._sources.get(name)) for name, each in given.items()}
+
+    def remove(self, name: str) -> None:
+        del self._sources[name], self._given[name]
+
+    @property
+    def names(self) -> list[str]:
+        """With the main one first: the first that is not called "target"."""
+        main = next((name for name in self._sources if name != "target"), None)
+        return sorted(self._sources, key=lambda name: name != main)
+
+    @property
+    def replay(self) -> Replay | None:
+        """The first one's steps are those of the timeline."""
+        return next((each.replay for each in self._sources.values() if each.replay), None)
+
+    def batch(self, step: int | None) -> Batch | None:
+        """The one that `item` indexes: the first with several items, or else the main one."""
+        batches = [self._sources[name].batch(step) for name in self.names]
+        return max(batches, key=lambda batch: batch.has_several, default=None)
+
+    def structures(self, item: Item, step: int | None, term: str | None) -> dict[str, Structure]:
+        """A batch that has no such item is left out."""
+        found = {name: self._sources[name].structure(item, step, term) for name in self.names}
+        return {name: structure for name, structure in found.items() if structure is not None}
+
+    def _read(self, function: str, name: str, thing: Any) -> Input | Replay:
+        previous = self._given.get(name)
+        if thing is None and isinstance(previous, Replay):
+            thing = previous.recorder
+        if isinstance(thing, Recorder):
+            return Replay(thing)
+        return read_input(function, thing, previous if isinstance(previous, Input) else None)
 
 
 def _has(geometry: Geometry, given: GivenQuantity) -> bool:

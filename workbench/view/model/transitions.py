@@ -1,7 +1,7 @@
 """How one change of a view's state brings others with it. `changed` names the fields that the user set."""
 
 from collections.abc import Mapping, Set
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from workbench.diagnostics.defects import DEFECTS
@@ -9,7 +9,7 @@ from workbench.view.model.batch import Batch, Item, as_item
 from workbench.view.model.frame import Frame
 from workbench.view.model.geometry import Geometry
 from workbench.view.model.selection import as_selected, find_rows
-from workbench.view.model.state import ViewState
+from workbench.view.model.state import Style, ViewState
 from workbench.view.model.structure import Structure
 
 State = TypeVar("State", bound=ViewState)
@@ -81,6 +81,26 @@ def vector_names(structures: Structures) -> list[str]:
 def _featured_names(structures: Structures, is_vectors: bool) -> set[str]:
     quantities = [quantity for each in structures.values() for quantity in (*each.featured, each.default_coloring)]
     return {each.name for each in quantities if each and (each.kind == "vectors") == is_vectors}
+
+
+def follow_styles(state: State, previous: Mapping[str, Style], defaults: Mapping[str, Style]) -> State:
+    """Move each field of a style to its new default, unless the user has moved it off the previous one."""
+    styles = dict(state.styles)
+    for name, default in defaults.items():
+        own, old = asdict(styles[name]), asdict(previous.get(name, styles[name]))
+        styles[name] = replace(default, **{field: value for field, value in own.items() if value != old[field]})
+    return replace(state, styles=styles)
+
+
+def follow_up_axis(state: State, previous: Structures, structures: Structures) -> State:
+    """Stand the view upright when a mesh comes whose file says which way is up."""
+    old, new = (
+        next(filter(None, (each.geometry.mesh.up_axis for each in group.values())), None)
+        for group in (previous, structures)
+    )
+    if new is None or new in (old, state.up):
+        return state
+    return replace(state, up=new, camera=None, flight=state.flight + 1)
 
 
 def follow_frame(

@@ -1,1 +1,1 @@
-"""The sections of the explorer's side bar. Each makes its controls, keeps its text, and says what to draw."""
+"""The explorer's panels, and what they compute. Each gets its input and returns its output."""

@@ -1,90 +1,83 @@
 """The gradient of a loss on the smoothed mesh with respect to the input."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from workbench.view import losses, markup, palette
 from workbench.view.model.arrays import Floats, as_array
-from workbench.view.panels.step_gradients import Loss, backflow
-from workbench.view.chart import Axis, Band, Curve, chart
-from workbench.view.widgets.controls import Controls, Options, Readout, Widget, labeled, row
-from workbench.view.gradient import Gradient, Term
-from workbench.view.widgets.outcome import Latest
-from workbench.view.panels.panel import Contribution, Situation
-
-if TYPE_CHECKING:
-    from workbench.view.explorer import Explorer
+from workbench.view.model.gradient import Gradient, Term
+from workbench.view.panels import losses
+from workbench.view.panels.panel import PanelInput, PanelOutput
+from workbench.view.panels.state import MESH
+from workbench.view.panels.step_gradients import Loss, step_gradients
+from workbench.view.render import markup, summaries
+from workbench.view.render.charts import Band, Curve, line_chart
+from workbench.view.render.content import Spec
+from workbench.view.render.notices import Latest
+from workbench.view.render.presenter import Snapshot
+from workbench.view.scene import palette
+from workbench.view.widgets.controls import Controls, Options, Widget, labeled, styled
 
 
 class GradientsPanel:
-    """`terms` names the terms of the loss, once it has run."""
-
-    def __init__(self, lab: "Explorer", offered: Callable[[], Options]) -> None:
-        self._lab, self._offered = lab, offered
+    def __init__(self, *, has_target: bool) -> None:
+        self._has_target = has_target
         self._latest: Latest[tuple[Gradient, dict[str | None, Floats]]] = Latest()
-        self.readout = Readout()
-        self.terms: list[str] | None = None
 
     def widgets(self, controls: Controls) -> list[Widget]:
-        return [
-            labeled("Loss", controls.menu("loss", self._offered)),
-            labeled(
-                "Show", row("toggles", controls.toggle("color", "Color"), controls.toggle("lines", "Lines"))
-            ),
-            controls.readout(self.readout, "gradients", buttons=True),
-        ]
+        recompute = styled(controls.button("Recompute", "recompute"), "quiet")
+        is_own = controls.only_if(lambda snapshot: callable(snapshot.state.loss), recompute)
+        return [labeled("Loss", controls.menu("loss", self._loss_options), is_own)]
 
-    def draw(self, now: Situation) -> Contribution:
-        lab, self.terms = self._lab, None
-        if now.result is None:
-            self.readout.html = markup.note("There is no gradient without a smoothed mesh.")
-            return Contribution()
-        smoother = now.smoother
-        k = lab.k if now.subject.is_cloud else None
-        loss, lines = lab.loss, ["return loss(smoothed)"]
+    def compute(self, given: PanelInput) -> PanelOutput:
+        state, smoother, names = given.state, given.smoother, given.names
+        if given.result is None:
+            return PanelOutput(html=markup.note("There is no gradient without a smoothed mesh."))
+        loss, lines = state.loss, ["return given.loss(smoothed)"]
         if isinstance(loss, str):
-            loss, lines = losses.built_in(loss, k, now.target, now.policy)
+            loss, lines = losses.built_in(loss, state.k if given.geometry.is_cloud else None, given.target, names.policy)
         code = [
             "def objective(m):",
-            f"    smoothed = {smoother.code('m', now.policy)}",
+            f"    smoothed = {smoother.code('m', names.policy)}",
             *(f"    {line}" for line in lines),
-            f"flow = wb.gradient_flow(objective, {now.source})",
+            f"flow = wb.gradient_flow(objective, {names.mesh})",
         ]
-        settings = now.subject, smoother, lab.loss
-        found = now.notices.take("The loss", self._latest.get(settings, lambda: _differentiate(loss, now)))
+        inputs = given.geometry, smoother, state.loss, state.evaluation
+        found = given.notices.take("The loss", self._latest.get(inputs, lambda: _differentiate(loss, given)))
         if found is None:
-            self.readout.html = markup.note("There is no gradient, because of the error.")
-            return Contribution(code=code)
+            return PanelOutput(html=markup.note("There is no gradient, because of the error."), code=code)
 
-        gradient, norms = found
-        self.terms = list(gradient.terms)
-        if lab.term not in (None, *self.terms):
-            now.notices.warnings.append(f"The loss has no term {lab.term!r}, so this is the whole of it.")
-        self.readout.html = gradient.table(lab.term) + _by_step(norms.get(lab.term, norms[None]))
-        contribution = gradient.draw(now.placement, lab.term, lines=lab.lines)
-        contribution.code = code
-        return contribution
+        gradient, norms_by_term = found
+        if state.term not in (None, *gradient.terms):
+            given.notices.warnings.append(f"The loss has no term {state.term!r}, so this is the whole of it.")
+        term = gradient.term(state.term)
+        norms = norms_by_term[term.name]
+        html = summaries.term_table(gradient, state.term)
+        html += summaries.largest_gradients(MESH, given.geometry, term, state.selected)
+        html += markup.title("Gradient norm at each step")
+        if len(norms) == 1:
+            summary = markup.note(f"{norms[0]:.3g}, with no smoothing to flow through.")
+            return PanelOutput(gradient=gradient, html=html, summary=summary, code=code)
+        summary = markup.note(f"{norms[-1]:.3g} at the loss, {norms[0]:.3g} at the input.")
+        return PanelOutput(gradient=gradient, html=html, chart=_step_chart(norms), summary=summary, code=code)
+
+    def _loss_options(self, snapshot: Snapshot[Any]) -> Options:
+        is_cloud, own = snapshot.computed.structures[MESH].geometry.is_cloud, snapshot.state.own_loss
+        built_in = {losses.LABELS[name]: name for name in losses.offered(is_cloud=is_cloud, has_target=self._has_target)}
+        return built_in if own is None else {"Your loss": own, **built_in}
 
 
-def _differentiate(loss: Loss, now: Situation) -> tuple[Gradient, dict[str | None, Floats]]:
-    found = backflow(loss, now.smoother, now.subject.mesh)
+def _differentiate(loss: Loss, given: PanelInput) -> tuple[Gradient, dict[str | None, Floats]]:
+    found = step_gradients(loss, given.smoother, given.geometry.mesh)
     flow = found.flow
-    terms = {str(name): Term(flow.losses[name].item(), as_array(grad)) for name, grad in flow.terms.items()}
+    terms = {str(name): Term(flow.losses[name].item(), as_array(grad), str(name)) for name, grad in flow.terms.items()}
     total = Term(sum(loss.item() for loss in flow.losses.values()), as_array(flow.grad))
     return Gradient(total, terms, flow.conflicts), found.norms
 
 
-def _by_step(norms: Floats) -> str:
-    """The chart of the gradient's norm at the mesh after each step."""
-    steps = len(norms) - 1
-    heading = markup.title("Gradient norm at each step")
-    if steps == 0:
-        return heading + markup.note(f"{norms[0]:.3g}, with no smoothing to flow through.")
-    broken = np.flatnonzero(~np.isfinite(norms))
-    bands = [Band(broken[0] - 0.5, broken[-1] + 0.5, "fault", "non-finite")] if len(broken) else []
-    curve = Curve(np.arange(steps + 1.0), norms, palette.CURVES[0])
-    drawn = chart([curve], Axis(0, steps, [0, steps]), Axis.holding(norms), bands, "input ← step ← loss")
-    ends = f"{norms[-1]:.3g} at the loss, {norms[0]:.3g} at the input."
-    return heading + drawn + markup.note(ends)
+def _step_chart(norms: Floats) -> Spec:
+    """The gradient's norm at the mesh after each step."""
+    nonfinite = np.flatnonzero(~np.isfinite(norms))
+    bands = [Band(nonfinite[0] - 0.5, nonfinite[-1] + 0.5, "fault", "non-finite")] if len(nonfinite) else []
+    curve = Curve(np.arange(float(len(norms))), norms, palette.CURVES[0])
+    return line_chart([curve], x_name="input ← step ← loss", y_name="norm", x_range=(0, len(norms) - 1), bands=bands)

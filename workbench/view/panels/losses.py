@@ -22,8 +22,9 @@ _OF_FACES: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def offered(*, cloud: bool, target: bool) -> list[str]:
-    return ["chamfer"] * target + (["laplacian"] if cloud else list(_OF_FACES))
+def offered(*, is_cloud: bool, has_target: bool) -> list[str]:
+    names = ["laplacian"] if is_cloud else list(_OF_FACES)
+    return ["chamfer", *names] if has_target else names
 
 
 def built_in(name: str, k: int | None, target: Target | None, policy: str) -> tuple[Loss, list[str]]:

@@ -5,64 +5,67 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from workbench.mesh import Mesh
-from workbench.view.widgets.controls import Controls, Readout, Widget
-from workbench.view.inspector import Fact, Reading
-from workbench.view.widgets.outcome import Notices
-from workbench.view.paint import Paint
-from workbench.view.scene.placement import Placement
-from workbench.view.scene.layers import Drawing
+from workbench.view.model.geometry import Geometry
+from workbench.view.model.gradient import Gradient
+from workbench.view.model.inspection import Fact
+from workbench.view.model.quantity import Quantity
+from workbench.view.panels.code import CodeNames
 from workbench.view.panels.smoother import Smoother
-from workbench.view.subject import Subject
+from workbench.view.panels.state import ExplorerState
 from workbench.view.panels.target import Target
+from workbench.view.render.content import Spec
+from workbench.view.render.notices import Notices
+from workbench.view.scene.layers import Drawing
+from workbench.view.scene.placement import Placement
+from workbench.view.widgets.controls import Controls, Widget
 
 
 @dataclass(frozen=True)
-class Situation:
+class PanelInput:
     """One redraw of the explorer.
 
     Attributes:
+        geometry: The input, after any repairs.
         result: The smoothed mesh; None if there is none.
-        source: The subject's mesh, as an expression in `lab.code`.
-        policy: The `nan_policy` argument that the code needs, with its comma, or nothing.
+        notices: Collects what goes wrong.
     """
 
-    subject: Subject
-    placement: Placement
+    state: ExplorerState
+    geometry: Geometry
     smoother: Smoother
     result: Mesh | None
     target: Target | None
+    names: CodeNames
     notices: Notices
-    source: str
-    policy: str
 
 
 @dataclass
-class Contribution:
+class PanelOutput:
     """What to show besides the plain mesh and its defects.
 
     Attributes:
-        paint: How to color the mesh, if the user wants color.
-        readings: Values for the card of whichever element is selected.
-        facts: More rows for that card.
-        sample: The rows for the card of a surface sample; None if there is no such sample.
-        alarm: A badge for the header, as HTML.
+        quantities: On the mesh. The first is shown unless the user chooses another.
+        annotate: Draws more on the mesh.
+        html, summary: The text above the chart, and below it.
+        facts: More rows for the card of the selected element.
+        describe_sample: The rows for the card of a surface sample; None if there is no such sample.
         code: The lines of Python that compute it.
     """
 
-    paint: Paint | None = None
-    drawing: Drawing = field(default_factory=Drawing)
-    readings: list[Reading] = field(default_factory=list)
+    quantities: tuple[Quantity, ...] = ()
+    gradient: Gradient | None = None
+    annotate: Callable[[Placement], Drawing] = lambda _: Drawing()
+    html: str = ""
+    chart: Spec = field(default_factory=dict)
+    summary: str = ""
     facts: list[Fact] = field(default_factory=list)
-    sample: Callable[[int], list[Fact] | None] = lambda _: None
-    alarm: str = ""
+    describe_sample: Callable[[int], list[Fact] | None] = lambda _: None
     code: list[str] = field(default_factory=list)
 
 
 class Panel(Protocol):
-    """One tab of the explorer. `readout` is its text, which an exported page shows too."""
-
-    readout: Readout
+    """One tab of the explorer. It keeps nothing but the results that it may need again."""
 
     def widgets(self, controls: Controls) -> list[Widget]: ...
 
-    def draw(self, now: Situation) -> Contribution: ...
+    def compute(self, given: PanelInput) -> PanelOutput: ...

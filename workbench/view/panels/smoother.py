@@ -27,7 +27,7 @@ class Smoother:
         operator = laplacian_smooth if self.mu is None else taubin_smooth
         return operator(mesh, nan_policy="omit", **self._cheapest_options() | overrides)
 
-    def watched(self, mesh: Mesh, after_step: StepHook) -> Mesh:
+    def with_hook(self, mesh: Mesh, after_step: StepHook) -> Mesh:
         """As a call, but it hands over the vertices after each step."""
         smoothed = smooth_with_hook(mesh, after_step, **self._cheapest_options())
         assert isinstance(smoothed, Mesh)

@@ -1,127 +1,85 @@
 """How the mesh is smoothed, how far that moves it, and the filter's response."""
 
-import math
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from workbench.view import markup, palette
-from workbench.view.model.arrays import Floats, Mask, all_of_three, as_array, lengths
-from workbench.view.chart import Axis, Band, Curve, chart
-from workbench.view.widgets.controls import Controls, Readout, Widget, labeled, row
-from workbench.view.inspector import Fact, Reading
-from workbench.view.widgets.outcome import Latest
-from workbench.view.paint import Paint
-from workbench.view.panels.panel import Contribution, Situation
+from workbench.view.model.arrays import Floats, as_array, lengths
+from workbench.view.model.cache import Cache
+from workbench.view.model.geometry import Geometry
+from workbench.view.model.inspection import Fact
+from workbench.view.model.quantity import Quantity
+from workbench.view.panels.panel import PanelInput, PanelOutput
+from workbench.view.panels.shrinkage import Shrinkage
 from workbench.view.panels.smoother import Smoother
-from workbench.view.subject import Subject
+from workbench.view.panels.state import MESH
+from workbench.view.render import markup
+from workbench.view.render.charts import Band, Curve, line_chart
+from workbench.view.render.content import Spec
+from workbench.view.render.notices import Latest
+from workbench.view.render.presenter import Snapshot
+from workbench.view.scene import palette
+from workbench.view.widgets.controls import Controls, Widget, labeled, row
 
 _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Cotangent": "cotangent"}
-_FREQUENCIES = np.linspace(0, 2, 401)
+_FREQUENCIES = np.linspace(0, 2, 201)
 # A pass band that swells its waves by more than this does visible harm.
-_SWELLING = 1.5
-_CHUNK = 1 << 13
+_MAX_HARMLESS_GAIN = 1.5
 
 
 class SmoothingPanel:
-    """`tuning` says how the tuning to a target went."""
-
-    def __init__(self, is_cloud: Callable[[], bool], *, has_target: bool) -> None:
-        self._is_cloud, self._has_target = is_cloud, has_target
-        self._size: Latest[_Size] = Latest()
-        self._moves: Latest[tuple[Paint, list[Fact]]] = Latest()
-        self.readout, self.tuning = Readout(), Readout()
+    def __init__(self, *, has_target: bool) -> None:
+        self._has_target = has_target
+        self._cache = Cache()
+        self._displacement: Latest[tuple[Quantity, list[Fact]]] = Latest()
 
     def widgets(self, controls: Controls) -> list[Widget]:
         graph = controls.switch("graph", {"Mesh edges": "edges", "K nearest": "knn"})
         pin = controls.toggle("pin", "Pin boundary", on="boundary", off=None)
         for widget in graph, pin:
-            controls.keep(widget, "disabled", self._is_cloud)
-        tune = row(
-            "tune", controls.button("Tune to the target", "tune"), controls.readout(self.tuning, "tuning")
-        )
-        return [
+            controls.keep(widget, "disabled", _is_cloud)
+        widgets = [
             labeled("Filter", controls.switch("method", {"Taubin": "taubin", "Laplacian": "laplacian"})),
             labeled("Over", graph),
-            labeled("Weights", controls.menu("weighting", lambda: _WEIGHTINGS)),
-            row("toggles", pin, controls.toggle("color", "Color by displacement")),
-            controls.only_if(lambda: self._has_target, tune),
-            controls.readout(self.readout, "smoothing"),
+            labeled("Weights", controls.menu("weighting", lambda _: _WEIGHTINGS), pin),
         ]
+        if self._has_target:
+            widgets.append(row("tune", controls.button("Tune to the target", "tune"), controls.readout("tuning")))
+        return widgets
 
-    def draw(self, now: Situation) -> Contribution:
-        response = _response(now.smoother)
-        moves = None
-        if now.result is not None:
-            result = now.result
-            outcome = self._moves.get(result, lambda: self._measure(now.subject, as_array(result.verts)))
-            moves = now.notices.take("Measuring the result", outcome)
-        self.readout.html = response + ("" if moves is None else markup.facts(moves[1]))
-        if moves is None or now.smoother.steps == 0:
-            return Contribution()
-        return Contribution(moves[0], readings=[Reading("Moved by", "vertex", moves[0].values)])
+    def compute(self, given: PanelInput) -> PanelOutput:
+        chart, verdict = _response(given.smoother)
+        output = PanelOutput(html=markup.title("Gain at each frequency"), chart=chart, summary=verdict)
+        if (result := given.result) is not None:
+            outcome = self._displacement.get((result,), lambda: self._measure(given.geometry, as_array(result.verts)))
+            if (measured := given.notices.take("Measuring the result", outcome)) is not None:
+                output.quantities = (measured[0],) if given.smoother.steps else ()
+                output.summary += markup.facts(measured[1])
+        return output
 
-    def _measure(self, subject: Subject, smoothed: Floats) -> tuple[Paint, list[Fact]]:
-        size = self._size.get(subject, lambda: _Size(subject)).value
-        assert size is not None
+    def _measure(self, geometry: Geometry, smoothed: Floats) -> tuple[Quantity, list[Fact]]:
+        shrinkage = self._cache.get("shrinkage", (geometry,), lambda: Shrinkage(geometry))
         with np.errstate(over="ignore", invalid="ignore"):
-            moved = lengths(smoothed - subject.verts)
+            moved = lengths(smoothed - geometry.verts)
         # A vertex that was never finite has not moved, and has its own mark.
-        moved[subject.found.get("nonfinite_vertices", [])] = 0
-        held = moved if size.held.all() else moved[size.held]
+        moved[geometry.defects.get("nonfinite_vertices", [])] = 0
+        in_view = moved if shrinkage.held.all() else moved[shrinkage.held]
         facts = []
-        if len(held):
-            facts.append(("Moved", f"{(held / len(held)).sum():.3g} on average, {held.max():.3g} at most"))
-        return Paint.linear("Displacement", moved, noun="displacements"), facts + size.change(smoothed)
+        if len(in_view):
+            facts.append(("Moved", f"{(in_view / len(in_view)).sum():.3g} on average, {in_view.max():.3g} at most"))
+        quantity = Quantity("Displacement", "scalars", "vertex", moved, "computed", label="Moved by", noun="displacements")
+        return quantity, facts + shrinkage.change(smoothed)
 
 
-class _Size:
-    """The volume that a mesh's sound faces enclose or, for a cloud, its radius of gyration."""
-
-    def __init__(self, subject: Subject) -> None:
-        self._frame, self._cloud = subject.frame, subject.is_cloud
-        self.held: Mask = subject.frame.holds(subject.verts)
-        valid = all_of_three((subject.faces >= 0) & (subject.faces < len(subject.verts)))
-        faces = subject.faces[valid]
-        faces = faces[all_of_three(self.held[faces])]
-        self._open = "boundary_edges" in subject.found or len(faces) < len(subject.faces)
-        self._chunks = [faces[i : i + _CHUNK].T.copy() for i in range(0, len(faces), _CHUNK)]
-        self._before = self._of(subject.verts)
-
-    def change(self, verts: Floats) -> list[Fact]:
-        # In radii cubed, so a flat sheet's volume is nothing but rounding.
-        if not abs(self._before) > 1e-6:
-            return []
-        percent = 100 * (self._of(verts) / self._before - 1)
-        text = f"{percent:+.3g}%" if math.isfinite(percent) else "not finite"
-        if self._cloud:
-            return [("Radius", f"{text} (root mean square)")]
-        return [("Volume", text + " (roughly: the surface is open)" * self._open)]
-
-    def _of(self, verts: Floats) -> float:
-        """In radii of the frame, measured from its center."""
-        with np.errstate(all="ignore"):
-            center, radius = self._frame.center.astype(verts.dtype), self._frame.radius
-            axes = [((verts[:, i] - center[i]) / radius).astype(np.float32, copy=False) for i in range(3)]
-            if self._cloud:
-                return math.sqrt(sum(axis[self.held].var() for axis in axes)) if self.held.any() else 0.0
-            # One coordinate of a cacheful of faces at a time: that is where NumPy is quick.
-            return sum(_cone_volume([axis.take(corners) for axis in axes]) for corners in self._chunks)
+def _is_cloud(snapshot: Snapshot[Any]) -> bool:
+    return snapshot.computed.structures[MESH].geometry.is_cloud
 
 
-def _cone_volume(coordinates: list[Floats]) -> float:
-    """The signed volume between the origin and some faces, given the x, y and z (3, F) of their corners."""
-    a, u, v = zip(
-        *((first, second - first, third - first) for first, second, third in coordinates), strict=True
-    )
-    return sum(float((a[i] * (u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2])).sum()) for i in range(3)) / 6
-
-
-def _factor(gain: float) -> str:
+def _format_gain(gain: float) -> str:
     return f"{gain:,.0f}" if 100 <= gain < 1e6 else f"{gain:.3g}"
 
 
-def _response(smoother: Smoother) -> str:
+def _response(smoother: Smoother) -> tuple[Spec, str]:
     """The chart of the transfer function, and what to make of it."""
     gain, edge = smoother.gain(_FREQUENCIES), smoother.pass_band
     peak = float(np.nan_to_num(np.abs(gain), nan=np.inf, posinf=np.inf).max())
@@ -130,25 +88,13 @@ def _response(smoother: Smoother) -> str:
     if smoother.steps == 0:
         verdict = markup.note("With no steps, nothing changes.")
     elif smoother.is_unstable:
-        kept = _FREQUENCIES[np.abs(gain) <= 1]
-        bands.append(Band(float(kept.max(initial=0)), 2, "fault", "unstable"))
-        verdict = markup.message(
-            "error", "Unstable.", f"The finest noise grows {_factor(abs(gain[-1]))} times."
-        )
-    elif edge is not None and peak > _SWELLING:
-        verdict = markup.message(
-            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_factor(peak)} times."
-        )
+        bands.append(Band(float(_FREQUENCIES[np.abs(gain) <= 1].max(initial=0)), 2, "fault", "unstable"))
+        verdict = markup.message("error", "Unstable.", f"The finest noise grows {_format_gain(abs(gain[-1]))} times.")
+    elif edge is not None and peak > _MAX_HARMLESS_GAIN:
+        verdict = markup.message("warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_format_gain(peak)} times.")
     elif edge is not None:
         verdict = markup.note(f"Pass band up to {edge:.3g}, with a gain of at most {peak:.3g}.")
-    low = -1 if (gain < -0.02).any() else 0
-    high = 1.15 if peak <= 1.1 else 2
-    y = Axis(low, high, range(low, int(high) + 1))
-    # The curve stops just after it leaves the chart. Running on along the edge, it would read as a plateau.
-    drawn = np.convolve(np.abs(gain) <= high, [1, 1, 1], "same") > 0
-    curve = Curve(_FREQUENCIES, np.where(drawn, gain.clip(-3, 3), np.nan), palette.CURVES[0])
-    return (
-        markup.title("Gain at each frequency")
-        + chart([curve], Axis(0, 2, [0, 2]), y, bands, "smooth → rough")
-        + verdict
-    )
+    y_range = -1 if (gain < -0.02).any() else 0, 1.15 if peak <= 1.1 else 2
+    curve = Curve(_FREQUENCIES, gain, palette.CURVES[0])
+    chart = line_chart([curve], x_name="smooth → rough", y_name="gain", x_range=(0, 2), y_range=y_range, bands=bands)
+    return chart, verdict

@@ -17,7 +17,7 @@ Loss = Callable[[Mesh], Tensor | Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)
-class Backflow:
+class StepGradients:
     """The gradient at the input, and the norms (steps + 1,) of the gradient at the mesh after each step.
 
     There is a row of norms for each term, and one for their sum under None.
@@ -27,20 +27,20 @@ class Backflow:
     norms: dict[str | None, Floats]
 
 
-def backflow(loss: Loss, smoother: Smoother, mesh: Mesh) -> Backflow:
+def step_gradients(loss: Loss, smoother: Smoother, mesh: Mesh) -> StepGradients:
     # For each step, the norm that each backward pass had there.
-    passing: dict[int, list[float]] = {step: [] for step in range(1, smoother.steps + 1)}
+    norms_at_step: dict[int, list[float]] = {step: [] for step in range(1, smoother.steps + 1)}
     inputs: list[Tensor] = []
     terms: list[Tensor] = []
 
     def watch(step: int, verts: Tensor) -> None:
-        verts.register_hook(lambda grad: passing[step].append(_total_norm(grad)))
+        verts.register_hook(lambda grad: norms_at_step[step].append(_total_norm(grad)))
 
     def through_smoothing(given: Mesh) -> Tensor | Mapping[str, Tensor]:
-        value = loss(smoother.watched(given, watch))
+        value = loss(smoother.with_hook(given, watch))
         inputs.append(given.verts)
         terms.extend(value.values() if isinstance(value, Mapping) else [value])
-        for norms in passing.values():
+        for norms in norms_at_step.values():
             norms.clear()  # The loss may have run backward passes of its own.
         return value
 
@@ -50,11 +50,11 @@ def backflow(loss: Loss, smoother: Smoother, mesh: Mesh) -> Backflow:
         torch.autograd.grad(terms, inputs, [torch.ones_like(term) for term in terms])
 
     def by_step(at_input: Tensor, backward_pass: int) -> Floats:
-        return np.array([_total_norm(at_input), *(norms[backward_pass] for norms in passing.values())])
+        return np.array([_total_norm(at_input), *(norms[backward_pass] for norms in norms_at_step.values())])
 
     rows: dict[str | None, Floats] = {None: by_step(flow.grad, -1)}
     rows.update((str(name), by_step(grad, i)) for i, (name, grad) in enumerate(flow.terms.items()))
-    return Backflow(flow, rows)
+    return StepGradients(flow, rows)
 
 
 def _total_norm(grad: Tensor) -> float:

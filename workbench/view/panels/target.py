@@ -16,14 +16,14 @@ class Target:
 
     Args:
         code: The expression for it in `lab.code`.
-        subject: The mesh or cloud that it will be compared with, at any positions.
+        compared: The mesh or cloud that it will be compared with, at any positions.
     """
 
-    def __init__(self, mesh: Mesh, code: str, subject: Mesh) -> None:
+    def __init__(self, mesh: Mesh, code: str, compared: Mesh) -> None:
         self._mesh, self._code = mesh, code
         self._is_surface = _has_faces(mesh)
-        self._between_surfaces = self._is_surface and _has_faces(subject)
-        self._num_samples = min(max(len(subject.verts), _FEWEST_SAMPLES), _MOST_SAMPLES)
+        self._between_surfaces = self._is_surface and _has_faces(compared)
+        self._num_samples = min(max(len(compared.verts), _FEWEST_SAMPLES), _MOST_SAMPLES)
 
     def terms(self, mesh: Mesh) -> dict[str, Tensor]:
         """The two directions of the chamfer distance: mean squared distances."""
@@ -46,7 +46,6 @@ class Target:
         if self._between_surfaces:
             back = f'wb.closest_point(samples, smoothed, metric="sqeuclidean", {omit}).dists.mean()'
         return [
-            "import torch",
             "seeded = torch.Generator().manual_seed(0)",
             f"samples = wb.sample_surface({target}, {self._num_samples}, generator=seeded, {omit})",
             f'there = wb.closest_point(smoothed.verts, {target}, metric="sqeuclidean", {omit})',

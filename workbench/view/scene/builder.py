@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -64,17 +65,19 @@ class SceneBuilder:
         fields = {each.name: self._vector_field(state, each, placements[each.name]) for each in visible}
         factor = min((field.factor for field in fields.values() if field), default=1.0)
 
+        prominent = {cell.structures[0] for cell in arrangement.cells if cell.title} | {arrangement.described}
+
         drawing = sum((mapping.legend for mapping in mappings.values()), Drawing())
         for structure in visible:
             name, placement = structure.name, placements[structure.name]
             own = self._body(state, structure, placement, mappings)
             if field := fields[name]:
-                own += self._cache(name).get("lines", (field, factor), lambda field=field: field.draw(factor))  # type: ignore[misc]
+                own += self._cache(name).get("lines", (field, factor), partial(field.draw, factor))
             if name in arrangement.annotations:
                 own += arrangement.annotations[name](placement)
-            own += self._marks(state, structure, placement, is_described=_is_described(state, arrangement, name))
+            own += self._marks(state, structure, placement, is_prominent=name in prominent)
             own += Drawing(self._highlight(state, arrangement, structure, placement))
-            drawing += _assign(own, structure, is_alone=len(structures) == 1)
+            drawing += _assign(own, structure, is_alone=prominent == {name})
             drawing.legend[:0] = _structure_entries(state, arrangement, structure)
 
         spot = self.selected_spot(state, arrangement)[1] if state.is_close_up else None
@@ -162,9 +165,9 @@ class SceneBuilder:
         marks = cache.get("off ramp", (quantity, placement), lambda: off_ramp_marks(placement, quantity))
         return Drawing(body_layers(placement, style, colors, quantity.element), notes=notes) + marks
 
-    def _marks(self, state: ViewState, structure: Structure, placement: Placement, *, is_described: bool) -> Drawing:
+    def _marks(self, state: ViewState, structure: Structure, placement: Placement, *, is_prominent: bool) -> Drawing:
         geometry, gradient = structure.geometry, structure.gradient
-        keys = [key for key in state.marks if is_described or DEFECTS[key].severity == "error"]
+        keys = [key for key in state.marks if is_prominent or DEFECTS[key].severity == "error"]
         marks = self._cache(structure.name).get(
             "marks",
             (geometry, placement, keys),
@@ -198,23 +201,17 @@ def _has_selection(state: ViewState, arrangement: Arrangement, structure: Struct
     return state.structure is not None and arrangement.structures[state.structure].geometry is structure.geometry
 
 
-def _is_described(state: ViewState, arrangement: Arrangement, name: str) -> bool:
-    is_own_cell = state.layout == "grid" and any(cell.structures[0] == name for cell in arrangement.cells)
-    return is_own_cell or name == arrangement.described
-
-
 def _assign(drawing: Drawing, structure: Structure, *, is_alone: bool) -> Drawing:
-    """The drawing as a part of this structure, in the user's numbering, and named for it among several."""
+    """The drawing as a part of this structure, in the user's numbering, and named for it unless `is_alone`."""
     name = structure.name
     layers = [_renumbered(replace(layer, structure=name), structure.geometry) for layer in drawing.layers]
-    if is_alone:
-        return replace(drawing, layers=layers)
+    prefix, suffix = ("", "") if is_alone else (f"{name}: ", f" in {name}")
     # Lines have one scale in all the structures, so one entry serves them.
     legend = [
-        entry if entry.sign.symbol == "needle" else replace(entry, value=f"{entry.value} in {name}")
+        entry if entry.sign.symbol == "needle" else replace(entry, value=entry.value + suffix, structure=name)
         for entry in drawing.legend
     ]
-    return Drawing(layers, legend, [f"{name}: {note}" for note in drawing.notes])
+    return Drawing(layers, legend, [prefix + note for note in drawing.notes])
 
 
 def _renumbered(layer: Layer, geometry: Geometry) -> Layer:

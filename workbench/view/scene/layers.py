@@ -117,6 +117,7 @@ class LegendEntry:
     sign: Marker | Swatch
     label: str
     value: str = ""
+    structure: str = ""
 
 
 @dataclass

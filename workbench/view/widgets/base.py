@@ -1,157 +1,385 @@
-"""How a viewer reaches its reader: as widgets that answer clicks, as a still picture, or as a file."""
+"""The base class of the viewers: their traits, the one path that redraws them, and their outputs."""
 
 import base64
 import os
-from typing import Any
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Generic, Literal
 
+import numpy as np
 import plotly.graph_objects as go
-from IPython import get_ipython
+import traitlets
 
 from workbench.diagnostics.defects import DEFECTS
-from workbench.view import defects, markup
-from workbench.view.widgets.canvas import Canvas, scene_state
-from workbench.view.widgets.controls import Controls, Widget, close_all, column, row
-from workbench.view.export import write_page
-from workbench.view.render.figure import Spec, plotly_figure
-from workbench.view.items import public
-from workbench.view.widgets.outcome import Notices
-from workbench.view.redrawing import Redrawing
-from workbench.view.still import still
+from workbench.forking import fork_safe_lock
+from workbench.io.files import expand_user, write_atomically
+from workbench.torch_internals import dispatch_modes_disabled
+from workbench.view.model.camera import UPS, Camera
+from workbench.view.model.geometry import Geometry
+from workbench.view.model.inputs import Values
+from workbench.view.model.selection import step_defect
+from workbench.view.model.source import Sources
+from workbench.view.model.state import LAYOUTS
+from workbench.view.model.transitions import State, coloring_names, follow_selection, vector_names
+from workbench.view.render.export import page_frames
+from workbench.view.render.figure import plotly_figure
+from workbench.view.render.image import scene_png
+from workbench.view.render.notices import Notices
+from workbench.view.render.page import write_page
+from workbench.view.render.presenter import Computed, Presenter, Snapshot
+from workbench.view.scene.reduction import Budget
+from workbench.view.widgets import traits
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.controls import Controls, Widget, close_all, column
+from workbench.view.widgets.display import Picture, has_page, is_headless, widget_view
+from workbench.view.widgets.handle import StructureHandle, style_of
+from workbench.view.widgets.scene_controls import scene_controls
+from workbench.view.widgets.throttle import Throttle
+from workbench.view.widgets.traits import Checked, Choice, Settings
 
-_LISTED_ITEMS = 1000
+Per = Literal["vertex", "face"] | None
+
+# plotly takes seconds to draw more.
+_FIGURE_BUDGET = Budget(faces=200_000, points=100_000)
+_PNG_HEIGHT = 900
 
 
-class BaseViewer(Redrawing):
-    """What `Viewer` and `Explorer` share. No widget is made until one is displayed on a live page."""
+class BaseViewer(Settings, Generic[State]):
+    """What `Viewer` and `Explorer` share. No widget is made until one is displayed on a live page.
 
-    _widget: Widget | None = None
-    _canvas: Canvas | None = None
-    _controls: Controls | None = None
+    The traits tagged `setting` mirror the fields of one frozen state. When any changes, `_redraw` reads them
+    into a new state, has `_evaluate` settle that and draw it, and writes back the fields that followed.
+    """
+
+    item = Checked(None).tag(setting=True)
+    structure = Checked(None).tag(setting=True)
+    marks = Checked(tuple(DEFECTS)).tag(setting=True)
+    defect = Checked(None).tag(setting=True)
+    selected = Checked(None).tag(setting=True)
+    term = traitlets.Unicode(None, allow_none=True).tag(setting=True)
+    quantity = Checked(None).tag(setting=True)
+    vector_quantity = Checked(None).tag(setting=True)
+    color = traitlets.Bool(True).tag(setting=True)
+    lines = traitlets.Bool(True).tag(setting=True)
+    cmap = Checked(None).tag(setting=True)
+    limits = Checked(None).tag(setting=True)
+    layout = Choice(LAYOUTS, "overlay").tag(setting=True)
+    clip = Checked(None).tag(setting=True)
+    up = Choice(UPS, "z").tag(setting=True)
+    axes = traitlets.Bool(True).tag(setting=True)
+    error = traitlets.Instance(Exception, allow_none=True, read_only=True)
+
+    def __init__(self, function: str, state: State, max_faces: int) -> None:
+        super().__init__()
+        if isinstance(max_faces, bool) or not hasattr(max_faces, "__index__") or max_faces < 1000:
+            raise ValueError(f"{function}: max_faces must be an integer of at least 1000, not {max_faces!r}.")
+        # JupyterLab may deliver a control's event on a thread of its own while a cell is running.
+        self._lock = fork_safe_lock()
+        self._throttle = Throttle(self._lock)
+        self._num_holds = 0
+        self._budget = Budget.of(int(max_faces))
+        self._presenter = Presenter(self._budget)
+        self._sources = Sources()
+        self._handles: dict[str, StructureHandle] = {}
+        self._state = state
+        self._snapshot: Snapshot[State] = self._presenter.present(state, set(), Computed(), Computed(), Notices())
+        self._picture = Picture(self._png, self._lock)
+        self._widgets: tuple[Widget, Canvas, Controls] | None = None
+        self.observe(lambda _: self._redraw(), self.trait_names(setting=True))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting applies to the mesh that was last passed in, even if that has yet to be drawn."""
+        if self.has_trait(name):
+            self._draw_waiting()
+        super().__setattr__(name, value)
+
+    # The scene.
+
+    def add(self, thing: Any, name: str, values: Values = None, vectors: Values = None, *, per: Per = None) -> StructureHandle:
+        """Draw one more mesh or cloud, or replace the one of that name. It takes what `show` takes."""
+        self._accept("add", {name: thing}, values, vectors, per)
+        return self._handles[name]
+
+    def remove(self, name: str) -> None:
+        """Take a mesh or cloud out of the scene."""
+        with self._batch():
+            self[name]
+            self._sources.remove(name)
+            self._handles.pop(name).unobserve_all()
+
+    def __getitem__(self, name: str) -> StructureHandle:
+        """The settings of the mesh or cloud of this name."""
+        self._draw_waiting()
+        if name not in self:
+            raise KeyError(f"This viewer has no structure {name!r}. It has {list(self)}.")
+        return self._handles[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the meshes and clouds."""
+        return iter(list(self._handles))
+
+    def fly_to_selection(self) -> None:
+        """Move the camera close to the selected element, and cut away whatever hides it."""
+        with self._batch():
+            if self.selected is None:
+                raise ValueError("fly_to_selection: nothing is selected. Set `selected` first.")
+            self._state = replace(self._state, needs_flight=True)
+
+    # Outputs.
 
     @property
     def figure(self) -> go.Figure:
-        """The current 3D view as a new, plain plotly Figure, with a legend and a color bar."""
-        self._throttle.flush()
-        return plotly_figure(self._scene)
+        """The whole scene as a new, plain plotly Figure, reduced where plotly needs that."""
+        with self._lock:
+            snapshot = self._current()
+            budget = Budget(min(self._budget.faces, _FIGURE_BUDGET.faces), min(self._budget.points, _FIGURE_BUDGET.points))
+            return plotly_figure(Presenter(budget).scene(snapshot.state, snapshot.computed, snapshot.arrangement))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the current view as one HTML file that needs no kernel and no network.
 
         The file appears whole or not at all, and an old one stays until the new is complete.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"save_html: path must be a string or a Path, not a {type(path).__name__}.")
+        _check_path("save_html", path)
         with self._lock:
-            self._throttle.flush()
-            state, frames = self._exported()
-            write_page(path, self._title(), self._header.html, state, frames, self._printed(), self._still())
+            current, presenter = self._current(), Presenter(self._budget)
+            frames = page_frames(current, presenter, lambda state: self._evaluate(state, set(), presenter, Notices()))
+            write_page(path, title=current.title, picture=self._png(), frames=frames)
+
+    def save_png(self, path: str | os.PathLike[str]) -> None:
+        """Write a picture of the current view and its legend, whole or not at all. It needs no browser."""
+        _check_path("save_png", path)
+        with self._lock:
+            write_atomically([self._png(height=_PNG_HEIGHT)], Path(expand_user(path)))
 
     def close(self) -> None:
         """Take the viewer off the page. Until then, the kernel keeps it and its copy of the mesh."""
         with self._lock:
-            self._throttle.flush()
-            if self._widget is not None:
-                close_all(self._widget)
-            self._widget = self._canvas = self._controls = None
+            self._draw_waiting()
+            self._picture.close()
+            if self._widgets is not None:
+                close_all(self._widgets[0])
+            self._widgets = None
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+    def _ipython_display_(self) -> None:
         with self._lock:
-            self._throttle.flush()
-            bundle = {"text/plain": repr(self), "image/png": base64.b64encode(self._still()).decode()}
-            return {**self._live()._repr_mimebundle_(**options), **bundle} if _has_page() else bundle
+            self._picture.display(self._widget() if has_page() else None, repr(self))
+
+    def _repr_mimebundle_(self, **_options: Any) -> dict[str, Any]:
+        with self._lock:
+            bundle = {"text/plain": repr(self), "image/png": base64.b64encode(self._png()).decode()}
+            return bundle if is_headless() else bundle | widget_view(self._widget())
+
+    def _png(self, height: int = 400) -> bytes:
+        """It also says what the page would have said around the view."""
+        snapshot = self._current()
+        details, replay = list(snapshot.details), snapshot.computed.replay
+        if self.error is not None:
+            details.append(f"{type(self.error).__name__}: {self.error}")
+        if replay is not None and (fault := replay[snapshot.state.step or 0].fault):
+            details.append(f"Fault: {fault}")
+        return scene_png(snapshot.content.scene, snapshot.title, details, height=height)
+
+    def _widget(self) -> Widget:
+        """The widget, which is made when it is first needed."""
+        if self._widgets is None or self._widgets[0].comm is None:
+            snapshot = self._current()
+            controls, canvas = Controls(self, self._act), Canvas(self._act, snapshot.content)
+            top = scene_controls(self, controls, self._handles, self._act)
+            self._widgets = column("viewer", *top, *self._lay_out(controls, canvas)), canvas, controls
+            controls.follow(snapshot)
+        return self._widgets[0]
 
     # What each kind of viewer decides.
+
+    def _prepare(self, state: State, changed: Set[str]) -> tuple[State, Mapping[str, Geometry]]:
+        """The state with its own fields settled, and the geometry of each structure."""
+        raise NotImplementedError
+
+    def _compute(self, state: State, notices: Notices) -> Computed:
+        raise NotImplementedError
 
     def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
         """What comes below the header."""
         raise NotImplementedError
 
-    def _in_header(self, controls: Controls) -> list[Widget]:
-        return []
+    def _term_names(self) -> list[str] | None:
+        """The names of the loss's terms; None while they are not known."""
+        raise NotImplementedError
 
-    def _printed(self) -> tuple[str, str]:
-        """The HTML that an exported page has beside the view, and below it."""
-        return "", ""
+    # Redrawing.
 
-    def _exported(self) -> tuple[Spec, list[Spec]]:
-        """The canvas's state for an exported page, and what changes in it at each position of a replay."""
-        overlay = {**self._overlay, "legend": markup.legend(self._scene.drawing)}
-        return {**self._state(), "overlay": overlay}, []
+    def _accept(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per) -> None:
+        """Check and copy some arguments, which is all that cannot wait, and draw them in good time."""
+        # trace_nan would take the viewer's look at a NaN for the making of one.
+        with self._lock, dispatch_modes_disabled():
+            self._sources.put(function, things, values, vectors, per)
+            for name in things:
+                self._add_handle(name)
+            self._throttle.submit(lambda: self._redraw(force=True))
 
-    def _state(self) -> Spec:
-        return {**scene_state(self._scene, self._flight), "overlay": self._overlay}
+    def _add_handle(self, name: str) -> None:
+        if name not in self._handles:
+            self._handles[name] = handle = StructureHandle(name, self._draw_waiting)
+            handle.observe(lambda _: self._redraw(), traitlets.All)
 
-    def _remarks(self) -> list[str]:
-        """What a still must say, because the page that would have said it is missing."""
-        return [] if self.error is None else [f"{type(self.error).__name__}: {self.error}"]
+    def _draw_waiting(self) -> None:
+        with self._lock:
+            if not self._num_holds:
+                self._throttle.flush()
 
-    # The page.
+    def _current(self) -> Snapshot[State]:
+        self._draw_waiting()
+        return self._snapshot
 
-    def _still(self) -> bytes:
-        return still(self._scene, self._title(), self._details() + self._remarks())
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        with self._lock:
+            self._num_holds += 1
+            try:
+                yield
+            finally:
+                self._num_holds -= 1
 
-    def _publish(self) -> None:
-        if self._canvas is not None and self._controls is not None:
-            self._canvas.show(self._state())
-            self._controls.follow()
+    @contextmanager
+    def _batch(self) -> Iterator[None]:
+        """Make any number of changes, and redraw once afterwards."""
+        with self._lock:
+            self._draw_waiting()
+            with self._holding():
+                yield
+            self._redraw(force=True)
 
-    def _live(self) -> Widget:
-        """The widget, which is made when it is first needed."""
-        if self._widget is None or self._widget.comm is None:
-            self._controls = controls = Controls(self, self._act)
-            self._canvas = Canvas(self._act, self._state())
-            self._canvas.observe(lambda change: setattr(self, "up", change.new), "up")
-            items = controls.only_if(
-                lambda: self._items.are_several, controls.menu("item", self._item_options)
-            )
-            header = row(
-                "header", controls.readout(self._header, "heading"), *self._in_header(controls), items
-            )
-            self._widget = column("viewer", header, *self._lay_out(controls, self._canvas))
-            controls.follow()
-        return self._widget
+    def _asked(self) -> State:
+        """The state as the traits now have it."""
+        styles = {name: style_of(handle) for name, handle in self._handles.items()}
+        return replace(self._state, styles=styles, **self.trait_values(setting=True))
 
-    def _item_options(self) -> Spec:
-        items = self._items
-        places = sorted({*items.places(_LISTED_ITEMS), items.place(self.item)}) if items.shape else [()]
-        remarks = dict.fromkeys(items.bad, " · errors") if items.shape else {}
-        for place, (key, *more) in items.warned.items():
-            remarks[place] = f" · warning: {DEFECTS[key].label[1]}{', ...' if more else ''}"
-        return {f"Item {public(place)}{remarks.get(place, '')}": public(place) for place in places}
+    def _evaluate(self, state: State, changed: Set[str], presenter: Presenter, notices: Notices) -> Snapshot[State]:
+        """Settle a state and draw it. This changes no setting, so it serves for any state."""
+        state, geometries = self._prepare(state, changed)
+        state = follow_selection(state, changed, geometries)
+        return presenter.present(state, changed, self._snapshot.computed, self._compute(state, notices), notices)
+
+    def _redraw(self, *, force: bool = False) -> None:
+        with self._lock:
+            if self._num_holds:
+                return
+            asked = self._asked()
+            changed = {name for name, value in vars(asked).items() if getattr(self._state, name) != value}
+            if not (changed or force):
+                return
+            self._state, notices = asked, Notices()
+            with self._holding(), dispatch_modes_disabled():
+                try:
+                    self._snapshot = self._evaluate(asked, changed, self._presenter, notices)
+                    self._state = self._snapshot.state
+                except Exception as error:
+                    notices.errors["The view"] = error
+                self._write_back(asked)
+                self._publish(notices)
+            # An observer of the user's may have changed a setting meanwhile.
+            self._redraw()
+
+    def _write_back(self, asked: State) -> None:
+        """Set the traits whose fields have changed in being settled."""
+        state = self._state
+        for name in sorted(self.trait_names(setting=True), key=lambda name: name != "structure"):
+            if getattr(state, name) != getattr(asked, name):
+                setattr(self, name, getattr(state, name))
+        for name, handle in self._handles.items():
+            for trait, value in asdict(state.styles[name]).items():
+                if value != getattr(asked.styles[name], trait):
+                    setattr(handle, trait, value)
+
+    def _publish(self, notices: Notices) -> None:
+        self._show_text(messages=notices.html())
+        self._picture.changed()
+        self.set_trait("error", next(iter(notices.errors.values()), None))
+
+    def _show_text(self, **html: str) -> None:
+        """Send the page the latest snapshot, with this HTML in some of its places."""
+        self._snapshot = self._snapshot.with_html(**html)
+        if self._widgets is not None:
+            _, canvas, controls = self._widgets
+            canvas.show(self._snapshot.content)
+            controls.follow(self._snapshot)
 
     # Clicks. An action, such as "walk", goes to the method of that name, `_on_walk`.
 
     def _act(self, action: str, *arguments: Any) -> None:
         """Answer a click. What it raises is shown in the widget, since it would show nowhere else."""
         try:
-            with self._holding(redraw=True):
+            with self._batch():
                 getattr(self, f"_on_{action}")(*arguments)
         except Exception as error:
             with self._lock:
-                self._report(Notices({action.capitalize(): error}))
+                self._publish(Notices({action.capitalize(): error}))
 
-    def _on_select(self, *selected: Any) -> None:
-        self.selected = selected or None
+    def _on_select(self, structure: str | None = None, *element: Any) -> None:
+        self.structure, self.defect = structure or self.structure, None
+        self.selected = element or None
+        # The selection may be the same in another structure, which would otherwise count as left over.
+        self._state = replace(self._state, selected=None, defect=None, is_close_up=False)
+
+    def _on_fly(self, *selection: Any) -> None:
+        if selection:
+            self._on_select(*selection)
+        self.fly_to_selection()
 
     def _on_mark(self, key: str) -> None:
         self.marks = set(self.marks) ^ {key}
 
-    def _on_visit(self, key: str) -> None:
-        self.defect, self._must_fly = key, True
+    def _on_visit(self, defect: Any) -> None:
+        self.structure = self._snapshot.computed.described
+        self.defect = defect
+        self._state = replace(self._state, defect=None)  # Going to the same defect again is a change too.
 
     def _on_walk(self, by: int) -> None:
-        self.defect, self._must_fly = defects.step(self._subject, self.marks, self.defect, by), True
+        if (described := self._snapshot.described) is not None:
+            current = self.defect if self.structure == described.name else None
+            self._on_visit(step_defect(described.geometry, self.marks, current, by))
 
     def _on_term(self, name: str | None) -> None:
         self.term = name
 
+    def _on_up(self, up: str) -> None:
+        self.up = up
 
-def _has_page() -> bool:
-    """False in a notebook that nbconvert or the like is running: nobody is there to give it input.
+    def _on_camera(self, flight: int, camera: dict[str, Any]) -> None:
+        if flight == self._state.flight:
+            moved = Camera(np.array(camera["eye"], float), camera["distance"], self.up, np.array(camera["center"], float))
+            self._state = replace(self._state, camera=moved)
 
-    Those tools prefer a widget to a picture, and then cannot draw it without a network.
-    """
-    kernel: Any = getattr(get_ipython(), "kernel", None)
-    if not hasattr(kernel, "get_parent") or "VOILA_REQUEST_URL" in os.environ:
-        return True
-    return kernel.get_parent().get("content", {}).get("allow_stdin") is not False
+    def _on_reset(self) -> None:
+        self._state = replace(self._state, camera=self._snapshot.content.scene.overviews[self.up], is_close_up=False)
+
+    # Checks, against what is on show.
+
+    @traitlets.validate("item", "structure", "marks", "defect", "selected", "term", "quantity", "vector_quantity", "cmap", "limits", "clip")
+    def _check(self, proposal: traitlets.Bunch) -> Any:
+        name, value, snapshot = proposal.trait.name, proposal.value, self._snapshot
+        structures = snapshot.computed.structures
+        geometry = structures[self.structure].geometry if self.structure in structures else None
+        terms = self._term_names()
+        checks = {
+            "item": lambda: traits.check_item(value, snapshot.computed.batch),
+            "structure": lambda: traits.check_name(name, value, structures),
+            "marks": lambda: traits.check_report_keys(name, value, DEFECTS),
+            "defect": lambda: traits.check_defect(value, geometry),
+            "selected": lambda: traits.check_selected(value, geometry),
+            "term": lambda: value if terms is None else traits.check_name(name, value, terms),
+            "quantity": lambda: traits.check_name(name, value, coloring_names(structures)),
+            "vector_quantity": lambda: traits.check_name(name, value, vector_names(structures)),
+            "cmap": lambda: traits.check_cmap(value),
+            "limits": lambda: traits.check_limits(value),
+            "clip": lambda: traits.check_clip(value, snapshot.arrangement.frame),
+        }
+        return checks[name]()
+
+
+def _check_path(function: str, path: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{function}: path must be a string or a Path, not a {type(path).__name__}.")

@@ -65,11 +65,11 @@ class Picture:
             elif widget is None:
                 display({"text/plain": text, "image/png": self._png()}, raw=True)
             elif _is_voila():  # It saves nothing.
-                display({"text/plain": text, **_view(widget)}, raw=True)
+                display({"text/plain": text, **widget_view(widget)}, raw=True)
             elif _is_jupyterlab_cell():
                 self._display_apart(widget, text)
             else:
-                display({"text/plain": text, "image/png": self._png(), **_view(widget)}, raw=True)
+                display({"text/plain": text, "image/png": self._png(), **widget_view(widget)}, raw=True)
 
     def changed(self) -> None:
         """Note that the viewer has changed. This is cheap: a thread makes the picture once changes pause."""
@@ -94,7 +94,7 @@ class Picture:
         # All displays of a viewer show the same state, so their pictures are updated together.
         self._display_id = self._display_id or uuid.uuid4().hex
         self._changed_at = None
-        display({"text/plain": "", **_view(widget)}, raw=True)
+        display({"text/plain": "", **widget_view(widget)}, raw=True)
         display(picture, raw=True, display_id=self._display_id)
 
     def _refresh_after_pause(self) -> None:
@@ -126,7 +126,7 @@ class Picture:
         return base64.b64encode(self._render()).decode()
 
 
-def _view(widget: ipywidgets.DOMWidget) -> dict[str, Any]:
+def widget_view(widget: ipywidgets.DOMWidget) -> dict[str, Any]:
     """The part of an output that shows a widget. ipywidgets 7 has no method that returns it."""
     return {_WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
 

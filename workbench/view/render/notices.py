@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from workbench.view.model.cache import Cache
 from workbench.view.render import markup
 
 T = TypeVar("T")
 
-_LIBRARIES = (str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("purelib", "stdlib")))
+_LIBRARIES = (str(Path(__file__).parents[2]), *(sysconfig.get_path(name) for name in ("purelib", "stdlib")))
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,13 @@ def attempt(compute: Callable[[], T]) -> Outcome[T]:
 
 
 class Latest(Generic[T]):
-    """The outcome for the latest settings, so that a control which they do not depend on costs nothing."""
+    """The outcome for the latest inputs, so that a control which they do not depend on costs nothing."""
 
     def __init__(self) -> None:
-        self._held: tuple[object, Outcome[T]] | None = None
+        self._cache = Cache()
 
-    def get(self, settings: object, compute: Callable[[], T]) -> Outcome[T]:
-        if self._held is None or self._held[0] != settings:
-            self._held = settings, attempt(compute)
-        return self._held[1]
+    def get(self, inputs: tuple[object, ...], compute: Callable[[], T]) -> Outcome[T]:
+        return self._cache.get("outcome", inputs, lambda: attempt(compute))
 
 
 @dataclass
@@ -54,10 +53,10 @@ class Notices:
     errors: dict[str, Exception] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
-    def take(self, subject: str, outcome: Outcome[T]) -> T | None:
+    def take(self, activity: str, outcome: Outcome[T]) -> T | None:
         """The outcome's value. The rest of it is noted."""
         if outcome.error is not None:
-            self.errors[subject] = outcome.error
+            self.errors[activity] = outcome.error
         self.warnings += outcome.warnings
         return outcome.value
 
@@ -69,6 +68,6 @@ class Notices:
 
 def _describe(error: Exception) -> str:
     """The error, and the last line of the user's own code that led to it."""
-    theirs = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARIES)]
-    where = f"\nIn {theirs[-1].name}, line {theirs[-1].lineno}: {theirs[-1].line}" if theirs else ""
+    own_frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARIES)]
+    where = f"\nIn {own_frames[-1].name}, line {own_frames[-1].lineno}: {own_frames[-1].line}" if own_frames else ""
     return f"{type(error).__name__}: {error}{where}"

@@ -1,0 +1,107 @@
+"""The explorer's own settings, and how one change of them brings others with it."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.view.model.geometry import Geometry
+from workbench.view.model.selection import facing_camera
+from workbench.view.model.state import ViewState
+from workbench.view.panels import losses
+from workbench.view.panels.smoother import Smoother
+from workbench.view.panels.step_gradients import Loss
+
+# The names of the explorer's structures: its mesh, the input beside it in a grid, and the target.
+MESH, BEFORE, TARGET = "mesh", "before", "target"
+
+# A change of any of these ends a look at the input that the user did not ask for.
+_RESULT_FIELDS = {"lam", "mu", "steps", "method", "weighting", "pin", "graph", "repairs"}
+
+
+@dataclass(frozen=True)
+class ExplorerState(ViewState):
+    """The fields down to `loss` are the explorer's traits of the same names.
+
+    Attributes:
+        own_loss: The function that the user last gave, which stays on offer.
+        evaluation: Counts the requests to evaluate the loss again, since it may read more than its argument.
+        is_before_automatic: Whether `before` was turned on by a flight to a defect.
+        tuning: The settings that tuning chose, and how it went in plain text.
+    """
+
+    panel: str = "smoothing"
+    k: int = 16
+    lam: float = 0.5
+    mu: float = -0.53
+    steps: int = 10
+    method: str = "taubin"
+    weighting: str = "uniform"
+    pin: str | None = None
+    graph: str = "edges"
+    before: bool = False
+    repairs: tuple[str, ...] = ()
+    normals: bool = False
+    sampling: str = "random"
+    num_samples: int = 2000
+    loss: Any = "laplacian"
+
+    own_loss: Loss | None = None
+    evaluation: int = 0
+    is_before_automatic: bool = False
+    tuning: tuple[Smoother, str] | None = None
+
+    @property
+    def draws_input(self) -> bool:
+        """Whether the mesh is drawn as it was before smoothing. A grid has a cell of its own for that."""
+        return self.before and self.layout != "grid"
+
+    def smoother(self, *, is_cloud: bool) -> Smoother:
+        """The call that the settings stand for."""
+        mu = self.mu if self.method == "taubin" else None
+        k = self.k if is_cloud or self.graph == "knn" else None
+        return Smoother(self.lam, mu, self.steps, self.weighting, None if is_cloud else self.pin, k)
+
+
+def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_target: bool) -> ExplorerState:
+    """The state with the consequences of the `changed` fields, for this mesh."""
+    if geometry.is_cloud:
+        state = replace(state, graph="knn")
+    if "repairs" in changed and "defect" not in changed:
+        state = replace(state, defect=None)
+    if state.structure == BEFORE and state.layout != "grid":
+        state = replace(state, structure=MESH)
+
+    if callable(state.loss):
+        state = replace(state, own_loss=state.loss)
+    elif state.loss not in losses.offered(is_cloud=geometry.is_cloud, has_target=has_target):
+        state = replace(state, loss="laplacian")
+    if "loss" in changed and "term" not in changed:
+        state = replace(state, term=None)
+
+    if state.tuning and ("item" in changed or state.tuning[0] != state.smoother(is_cloud=geometry.is_cloud)):
+        state = replace(state, tuning=None)
+    return _settle_before(_show_neighbors(state, changed, geometry), changed)
+
+
+def _show_neighbors(state: ExplorerState, changed: Set[str], geometry: Geometry) -> ExplorerState:
+    """Where K changes nothing else, it needs a selected vertex, whose neighbors are drawn."""
+    has_other_effect = state.graph == "knn" or state.panel == "neighbors"
+    if "k" not in changed or has_other_effect or changed & {"selected", "defect", "item", "structure"}:
+        return state
+    if state.structure == MESH and state.selected and state.selected[0] == "vertex":
+        return replace(state, defect=None)
+    selected = facing_camera(geometry, state.frame, state.current_camera)
+    return replace(state, structure=MESH, selected=selected, defect=None, is_close_up=False)
+
+
+def _settle_before(state: ExplorerState, changed: Set[str]) -> ExplorerState:
+    """Draw the input on a flight to a defect, until the user turns to the result again."""
+    turns_to_result = changed & _RESULT_FIELDS or ("panel" in changed and state.panel == "smoothing")
+    if "before" in changed:
+        return replace(state, is_before_automatic=False)
+    if state.is_before_automatic and turns_to_result:
+        return replace(state, before=False, is_before_automatic=False)
+    if state.defect is not None and "defect" in changed and not state.before:
+        # Smoothing would have pulled a sliver or a duplicate apart.
+        return replace(state, before=True, is_before_automatic=True)
+    return state
