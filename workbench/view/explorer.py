@@ -33,7 +33,11 @@ from workbench.view.widgets.traits import Checked, Choice, Count, Finite, check_
 
 
 def explore(
-    mesh: MeshOrPath, *, loss: Loss | None = None, target: MeshOrPath | None = None, max_faces: int = MAX_FACES
+    mesh: MeshOrPath,
+    *,
+    loss: Loss | None = None,
+    target: MeshOrPath | None = None,
+    max_faces: int = MAX_FACES,
 ) -> "Explorer":
     """Open the workbench on a mesh: see its defects, neighbors, samples and gradients, and smooth it live.
 
@@ -176,7 +180,9 @@ class Explorer(BaseViewer[ExplorerState]):
             state = self._asked()
             geometry, target = self._workspace.geometry(state), self._workspace.target(state)
             if target is None:
-                raise ValueError("tune: there is no target. Open the workbench with wb.explore(mesh, target=...).")
+                raise ValueError(
+                    "tune: there is no target. Open the workbench with wb.explore(mesh, target=...)."
+                )
             if state.steps == 0:
                 raise ValueError("tune: with steps=0, lam and mu change nothing. Set steps first.")
             best = state.smoother(is_cloud=geometry.is_cloud)
@@ -200,16 +206,22 @@ class Explorer(BaseViewer[ExplorerState]):
         settings = f"k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps}"
         return f"Explorer({', '.join(self._current().details)}; {settings})"
 
-    def _accept(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per) -> None:
+    def _accept(
+        self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per
+    ) -> None:
         for name in things:
             self._check_not_own(function, name)
         super()._accept(function, things, values, vectors, per)
 
     def _check_not_own(self, function: str, name: str) -> None:
         if name in self._own_names:
-            raise ValueError(f"{function}: {name!r} is the workbench's own. To hide it, set lab[{name!r}].visible = False.")
+            raise ValueError(
+                f"{function}: {name!r} is the workbench's own. To hide it, set lab[{name!r}].visible = False."
+            )
 
-    def _prepare(self, state: ExplorerState, changed: Set[str]) -> tuple[ExplorerState, Mapping[str, Geometry]]:
+    def _prepare(
+        self, state: ExplorerState, changed: Set[str]
+    ) -> tuple[ExplorerState, Mapping[str, Geometry]]:
         workspace = self._workspace
         state = settle(state, changed, workspace.geometry(state), has_target=workspace.has_target)
         added = self._sources.structures(state.item, None, None)
@@ -229,7 +241,7 @@ class Explorer(BaseViewer[ExplorerState]):
         return [row("body wb-tall", canvas, side), controls.readout("code")]
 
     def _on_k(self, k: int) -> None:
-        """While smoothing follows the edges, K has its effect in the Neighbors panel, so its slider opens that."""
+        """While smoothing follows the edges, K acts only in the Neighbors panel, so this opens that."""
         if k >= 1:
             self.k = k
             if self.graph == "edges":
@@ -244,7 +256,9 @@ class Explorer(BaseViewer[ExplorerState]):
     def _on_fix(self, *keys: str) -> None:
         """Without keys, it fixes whatever does no harm, until nothing of that is left for a second click."""
         self.repairs = (*self.repairs, *keys)
-        while not keys and (more := next_repairs(self._workspace.geometry(self._asked()).defects, self.repairs)):
+        while not keys and (
+            more := next_repairs(self._workspace.geometry(self._asked()).defects, self.repairs)
+        ):
             self.repairs = (*self.repairs, *more)
 
     def _on_undo(self) -> None:
@@ -273,5 +287,7 @@ class Explorer(BaseViewer[ExplorerState]):
         is_cloud, loss = self._workspace.geometry(self._state).is_cloud, proposal.value
         names = losses.offered(is_cloud=is_cloud, has_target=self._workspace.has_target)
         if not callable(loss) and not (isinstance(loss, str) and loss in names):
-            raise traitlets.TraitError(f"loss must be a function of the mesh or one of {names}, not {loss!r}.")
+            raise traitlets.TraitError(
+                f"loss must be a function of the mesh or one of {names}, not {loss!r}."
+            )
         return loss

@@ -62,7 +62,14 @@ def show(
         Viewer(prediction: 162 vertices, 320 faces; with target)
     """
     return Viewer(
-        thing, values=values, vectors=vectors, per=per, layout=layout, cmap=cmap, limits=limits, max_faces=max_faces
+        thing,
+        values=values,
+        vectors=vectors,
+        per=per,
+        layout=layout,
+        cmap=cmap,
+        limits=limits,
+        max_faces=max_faces,
     )
 
 
@@ -112,7 +119,9 @@ class Viewer(BaseViewer[ViewState]):
                 raise ValueError(f"show: {error}") from None
         self._accept("show", self._by_name("show", thing), values, vectors, per)
 
-    def update(self, thing: Any = None, *, values: Values = None, vectors: Values = None, per: Per = None) -> None:
+    def update(
+        self, thing: Any = None, *, values: Values = None, vectors: Values = None, per: Per = None
+    ) -> None:
         """Show something else in the same view, from the same camera. Call it as often as you like.
 
         It takes what `show` takes. A dict replaces the things of its names, and anything else replaces the
@@ -151,14 +160,19 @@ class Viewer(BaseViewer[ViewState]):
         if replay is not previous.replay:
             state = replace(state, step=None if replay is None else replay.first_shown)
         batch = self._sources.batch(state.step)
-        state = replace(state, item=None if batch is None else follow_batch(state.item, previous.batch, batch))
+        state = replace(
+            state, item=None if batch is None else follow_batch(state.item, previous.batch, batch)
+        )
         structures = self._sources.structures(state.item, state.step, state.term)
         if state.term not in _term_names(structures):
             state = replace(state, term=None)
         return state, {name: structure.geometry for name, structure in structures.items()}
 
     def _compute(self, state: ViewState, notices: Notices) -> Computed:
-        structures, replay = self._sources.structures(state.item, state.step, state.term), self._sources.replay
+        structures, replay = (
+            self._sources.structures(state.item, state.step, state.term),
+            self._sources.replay,
+        )
         if state.structure is None:
             return Computed()
         described = structures[state.structure]
@@ -167,14 +181,21 @@ class Viewer(BaseViewer[ViewState]):
         lists_defects = replay is None and worst_severity(geometry.defects) in ("error", "warning")
         html = {}
         if gradient is not None and replay is None:
-            largest = summaries.largest_gradients(described.name, geometry, gradient.term(state.term), state.selected)
+            largest = summaries.largest_gradients(
+                described.name, geometry, gradient.term(state.term), state.selected
+            )
             html["panel"] = (summaries.term_table(gradient, state.term) if gradient.terms else "") + largest
         if lists_defects:
             html["summary"] = summaries.defect_list(geometry, state.marks, state.defect, can_fix=False)
 
         cells: tuple[Cell, ...] = (Cell("", tuple(structures)),)
         if state.layout == "grid" and len(structures) > 1:
-            cells = tuple(Cell(name, (name,)) for name in self if name in structures and state.styles[name].visible) or cells
+            cells = (
+                tuple(
+                    Cell(name, (name,)) for name in self if name in structures and state.styles[name].visible
+                )
+                or cells
+            )
         styles = {
             name: default_style(rank, state.layout, is_cloud=structure.geometry.is_cloud)
             for rank, (name, structure) in enumerate(structures.items())
@@ -204,7 +225,9 @@ class Viewer(BaseViewer[ViewState]):
         gradients = controls.readout("panel", "gradients", has_buttons=True)
         defects = controls.readout("summary", "defects", has_buttons=True)
         side = column("side", column("panel", gradients, defects))
-        return [row("body", canvas, controls.only_if(lambda snapshot: any(snapshot.computed.html.values()), side))]
+        return [
+            row("body", canvas, controls.only_if(lambda snapshot: any(snapshot.computed.html.values()), side))
+        ]
 
     def _seek(self, position: int) -> None:
         replay = self._snapshot.computed.replay

@@ -32,7 +32,9 @@ def _format_number(number: np.generic, digits: int) -> str:
     return f"{float(str(number)):.{digits}g}"
 
 
-def listed_quantities(structure: Structure, element: str, on_show: Quantity | None) -> list[tuple[str, Quantity]]:
+def listed_quantities(
+    structure: Structure, element: str, on_show: Quantity | None
+) -> list[tuple[str, Quantity]]:
     """What a card lists, with the labels: a few of the stored fields, the one on show, and all the given."""
     stored = [each for each in structure.geometry.quantities if each.element == element]
     quantities = [*stored[:_MAX_STORED_FIELDS], *filter(None, [on_show]), *structure.featured]
@@ -84,12 +86,14 @@ def _vertex_normal(geometry: Geometry, row: int) -> Floats | None:
 def _fitted_normal(geometry: Geometry, row: int) -> Floats:
     """It points away from the middle of the cloud or, where that says little, up."""
     frame = geometry.frame
-    near = frame.normalized(geometry.verts[nearest_rows(geometry.verts, geometry.verts[row], _NORMAL_NEIGHBORS)])
+    near = frame.normalized(
+        geometry.verts[nearest_rows(geometry.verts, geometry.verts[row], _NORMAL_NEIGHBORS)]
+    )
     if len(near) < 3 or not np.isfinite(covariance := np.cov(near.T)).all():
         return np.zeros(3)
     spreads, directions = np.linalg.eigh(covariance)
     if spreads[1] <= 1e-10 * spreads[2]:
         return np.zeros(3)
     normal = directions[:, 0]
-    outward = frame.normalized(geometry.verts[row]) + [0, 0, 0.5]
+    outward = frame.normalized(geometry.verts[row]) + np.array([0, 0, 0.5])
     return normal if normal @ outward >= 0 else -normal

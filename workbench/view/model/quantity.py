@@ -31,8 +31,8 @@ class Quantity:
 
     Attributes:
         name: How the user chooses it. Quantities of one name share a color scale.
-        origin: The user's argument, the mesh's own data, a panel's measure, or a gradient. A gradient's size is
-            drawn on a log scale, and its lines point downhill.
+        origin: The user's argument, the mesh's own data, a panel's measure, or a gradient. A gradient's
+            size is drawn on a log scale, and its lines point downhill.
         title: What the legend calls it, if not its name.
         label: What the selection's card calls it, if not its name.
         noun: What the legend calls its values, in the plural.

@@ -49,7 +49,9 @@ class Source:
             index = batch.index(item) if batch.has_several else batch.first
         except IndexError:
             return None
-        structure = self._cache.get("structure", (batch, index), lambda: self._build(given, batch, index, step))
+        structure = self._cache.get(
+            "structure", (batch, index), lambda: self._build(given, batch, index, step)
+        )
         self._latest = index, structure
         return self._cache.get("term", (structure, term), lambda: replace(structure, term=term))
 
@@ -103,9 +105,13 @@ class Sources:
         self._sources: dict[str, Source] = {}
         self._given: dict[str, Input | Replay] = {}
 
-    def put(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Any) -> None:
+    def put(
+        self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Any
+    ) -> None:
         """Add or replace some things. If any argument is refused, nothing changes."""
-        given = {check_name(function, name): self._read(function, name, thing) for name, thing in things.items()}
+        given = {
+            check_name(function, name): self._read(function, name, thing) for name, thing in things.items()
+        }
         inputs = {name: each for name, each in given.items() if isinstance(each, Input)}
         if not inputs and (values is not None or vectors is not None):
             raise ValueError(

@@ -79,7 +79,9 @@ def vector_names(structures: Structures) -> list[str]:
 
 
 def _featured_names(structures: Structures, is_vectors: bool) -> set[str]:
-    quantities = [quantity for each in structures.values() for quantity in (*each.featured, each.default_coloring)]
+    quantities = [
+        quantity for each in structures.values() for quantity in (*each.featured, each.default_coloring)
+    ]
     return {each.name for each in quantities if each and (each.kind == "vectors") == is_vectors}
 
 
@@ -88,7 +90,9 @@ def follow_styles(state: State, previous: Mapping[str, Style], defaults: Mapping
     styles = dict(state.styles)
     for name, default in defaults.items():
         own, old = asdict(styles[name]), asdict(previous.get(name, styles[name]))
-        styles[name] = replace(default, **{field: value for field, value in own.items() if value != old[field]})
+        styles[name] = replace(
+            default, **{field: value for field, value in own.items() if value != old[field]}
+        )
     return replace(state, styles=styles)
 
 

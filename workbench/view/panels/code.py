@@ -65,8 +65,8 @@ def register(digest: str, mesh: Batch, target: Batch | None, loss: Loss | None) 
 def look_up(key: str) -> Arguments:
     if (found := _registrations.get(key)) is None:
         raise LookupError(
-            f"Explorer.arguments: no open workbench has the key {key!r}. Run its wb.explore cell again, or put "
-            "your own mesh in place of given.mesh."
+            f"Explorer.arguments: no open workbench has the key {key!r}. Run its wb.explore cell again, "
+            "or put your own mesh in place of given.mesh."
         )
     mesh, target = (batch and snapshot(batch.whole).to(batch.device) for batch in (found.mesh, found.target))
     assert mesh is not None

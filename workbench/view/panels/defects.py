@@ -26,10 +26,15 @@ def next_repairs(found: Collection[str], asked: Collection[str]) -> tuple[str, .
 class DefectsPanel:
     def widgets(self, controls: Controls) -> list[Widget]:
         """The buttons keep their places, so that the second click of a double-click finds no other there."""
-        defaults, warnings = controls.button("Repair", "fix", *DEFAULT_FIXES), controls.button("Repair the warnings", "fix")
+        defaults, warnings = (
+            controls.button("Repair", "fix", *DEFAULT_FIXES),
+            controls.button("Repair the warnings", "fix"),
+        )
         controls.keep(defaults, "disabled", lambda snapshot: _next(snapshot) != DEFAULT_FIXES)
         controls.keep(warnings, "disabled", lambda snapshot: _next(snapshot) in ((), DEFAULT_FIXES))
-        undo = controls.keep(controls.button("Undo", "undo"), "disabled", lambda snapshot: not snapshot.state.repairs)
+        undo = controls.keep(
+            controls.button("Undo", "undo"), "disabled", lambda snapshot: not snapshot.state.repairs
+        )
         buttons = row("actions", defaults, warnings, styled(undo, "undo"))
         return [controls.only_if(lambda snapshot: snapshot.state.repairs or _next(snapshot), buttons)]
 
@@ -38,7 +43,9 @@ class DefectsPanel:
         state, geometry = given.state, given.geometry
         current = state.defect if state.structure == MESH else None
         listing = summaries.defect_list(geometry, state.marks, current, can_fix=True)
-        return PanelOutput(html=listing, summary="" if geometry.repaired is None else _describe(geometry.repaired))
+        return PanelOutput(
+            html=listing, summary="" if geometry.repaired is None else _describe(geometry.repaired)
+        )
 
 
 def _next(snapshot: Snapshot[Any]) -> tuple[str, ...]:

@@ -35,7 +35,9 @@ class GradientsPanel:
             return PanelOutput(html=markup.note("There is no gradient without a smoothed mesh."))
         loss, lines = state.loss, ["return given.loss(smoothed)"]
         if isinstance(loss, str):
-            loss, lines = losses.built_in(loss, state.k if given.geometry.is_cloud else None, given.target, names.policy)
+            loss, lines = losses.built_in(
+                loss, state.k if given.geometry.is_cloud else None, given.target, names.policy
+            )
         code = [
             "def objective(m):",
             f"    smoothed = {smoother.code('m', names.policy)}",
@@ -63,14 +65,20 @@ class GradientsPanel:
 
     def _loss_options(self, snapshot: Snapshot[Any]) -> Options:
         is_cloud, own = snapshot.computed.structures[MESH].geometry.is_cloud, snapshot.state.own_loss
-        built_in = {losses.LABELS[name]: name for name in losses.offered(is_cloud=is_cloud, has_target=self._has_target)}
+        built_in = {
+            losses.LABELS[name]: name
+            for name in losses.offered(is_cloud=is_cloud, has_target=self._has_target)
+        }
         return built_in if own is None else {"Your loss": own, **built_in}
 
 
 def _differentiate(loss: Loss, given: PanelInput) -> tuple[Gradient, dict[str | None, Floats]]:
     found = step_gradients(loss, given.smoother, given.geometry.mesh)
     flow = found.flow
-    terms = {str(name): Term(flow.losses[name].item(), as_array(grad), str(name)) for name, grad in flow.terms.items()}
+    terms = {
+        str(name): Term(flow.losses[name].item(), as_array(grad), str(name))
+        for name, grad in flow.terms.items()
+    }
     total = Term(sum(loss.item() for loss in flow.losses.values()), as_array(flow.grad))
     return Gradient(total, terms, flow.conflicts), found.norms
 
@@ -80,4 +88,6 @@ def _step_chart(norms: Floats) -> Spec:
     nonfinite = np.flatnonzero(~np.isfinite(norms))
     bands = [Band(nonfinite[0] - 0.5, nonfinite[-1] + 0.5, "fault", "non-finite")] if len(nonfinite) else []
     curve = Curve(np.arange(float(len(norms))), norms, palette.CURVES[0])
-    return line_chart([curve], x_name="input ← step ← loss", y_name="norm", x_range=(0, len(norms) - 1), bands=bands)
+    return line_chart(
+        [curve], x_name="input ← step ← loss", y_name="norm", x_range=(0, len(norms) - 1), bands=bands
+    )

@@ -59,7 +59,9 @@ class _Normals:
         if len(positions) < (count := int(placement.shown.sum())):
             drawing.notes.append(f"{len(positions):,} of {count:,} normals.")
         if self.num_used < self.num_finite:
-            drawing.notes.append(f"They are estimated from {self.num_used:,} of the {self.num_finite:,} vertices.")
+            drawing.notes.append(
+                f"They are estimated from {self.num_used:,} of the {self.num_finite:,} vertices."
+            )
         return drawing
 
 
@@ -99,7 +101,9 @@ class NeighborsPanel:
     def compute(self, given: PanelInput) -> PanelOutput:
         state, geometry, names, notices = given.state, given.geometry, given.names, given.notices
         points = f"{names.mesh}.verts"
-        output = PanelOutput(code=[f"near = wb.knn({points}, {points}, {state.k}, exclude_self=True{names.policy})"])
+        output = PanelOutput(
+            code=[f"near = wb.knn({points}, {points}, {state.k}, exclude_self=True{names.policy})"]
+        )
         output.code += names.renumbering("near_idx", "near.idx")
         count = len(geometry.verts) - len(geometry.defects.get("nonfinite_vertices", ()))
         if count < 2:
@@ -118,14 +122,20 @@ class NeighborsPanel:
             if distances.num_measured < count:
                 notes.append(f"Measured at {distances.num_measured:,} vertices, against all {count:,}.")
         if state.normals:
-            estimated = self._normals.get((geometry, state.k), lambda: _estimate_normals(geometry, min(state.k, count)))
+            estimated = self._normals.get(
+                (geometry, state.k), lambda: _estimate_normals(geometry, min(state.k, count))
+            )
             if (normals := notices.take("The normals", estimated)) is not None:
                 output.annotate = normals.draw
             output.code.append(f"normals = wb.estimate_normals({points}, {state.k}{names.policy})")
         output.summary += "".join(map(markup.note, [*notes, "Click a vertex to see its neighbors."]))
         if given.smoother.k is None:
-            switch = markup.button("link", "Smooth over the K nearest", ["smooth_over_knn"], "Use K for smoothing")
-            output.html = markup.block("hint", "Smoothing follows the mesh's edges, not K. ", switch) + output.html
+            switch = markup.button(
+                "link", "Smooth over the K nearest", ["smooth_over_knn"], "Use K for smoothing"
+            )
+            output.html = (
+                markup.block("hint", "Smoothing follows the mesh's edges, not K. ", switch) + output.html
+            )
         return output
 
 
@@ -138,7 +148,7 @@ def _nearest_others(geometry: Geometry, vertex: int, k: int) -> tuple[Indices, F
 
 
 def _measure_distances(index: PointIndex, geometry: Geometry, k: int) -> _Distances:
-    """With a large k the distance varies slowly, so it is measured at spread-out vertices and interpolated."""
+    """With a large k the distance varies slowly, so it is measured at some vertices and interpolated."""
 
     def measure(queries: Tensor) -> Tensor:
         return torch.cat([index.knn(part, k + 1).dists[:, -1] for part in queries.split(max(1, _CHUNK // k))])

@@ -98,7 +98,9 @@ def _sample(mesh: Mesh, method: str, count: int, on_surface: bool) -> _Sampled:
         rows = rows[mesh.verts[rows].isfinite().all(-1)]
         points = mesh.verts[rows]
     gaps = knn(points, points, 1, exclude_self=True, nan_policy="omit").dists[:, 0]
-    return _Sampled(as_array(points).astype(np.float64), Spread.of(as_array(gaps), "gap"), rows.cpu().numpy(), bary)
+    return _Sampled(
+        as_array(points).astype(np.float64), Spread.of(as_array(gaps), "gap"), rows.cpu().numpy(), bary
+    )
 
 
 def _draw(sampled: _Sampled, placement: Placement, selected: int | None) -> Drawing:
@@ -131,7 +133,9 @@ def _code(mesh: str, method: str, count: int, names: CodeNames, *, on_surface: b
 
 def _explain(sampled: _Sampled, method: str, count: int) -> str:
     text = {
-        "random": "A random choice of the points." if sampled.bary is None else "Independent and uniform by area.",
+        "random": "A random choice of the points."
+        if sampled.bary is None
+        else "Independent and uniform by area.",
         "even": "Blue noise: uniform by area, but no two close together.",
         "farthest": "Each vertex is the farthest from all those before it.",
     }[method]

@@ -44,14 +44,18 @@ class SmoothingPanel:
             labeled("Weights", controls.menu("weighting", lambda _: _WEIGHTINGS), pin),
         ]
         if self._has_target:
-            widgets.append(row("tune", controls.button("Tune to the target", "tune"), controls.readout("tuning")))
+            widgets.append(
+                row("tune", controls.button("Tune to the target", "tune"), controls.readout("tuning"))
+            )
         return widgets
 
     def compute(self, given: PanelInput) -> PanelOutput:
         chart, verdict = _response(given.smoother)
         output = PanelOutput(html=markup.title("Gain at each frequency"), chart=chart, summary=verdict)
         if (result := given.result) is not None:
-            outcome = self._displacement.get((result,), lambda: self._measure(given.geometry, as_array(result.verts)))
+            outcome = self._displacement.get(
+                (result,), lambda: self._measure(given.geometry, as_array(result.verts))
+            )
             if (measured := given.notices.take("Measuring the result", outcome)) is not None:
                 output.quantities = (measured[0],) if given.smoother.steps else ()
                 output.summary += markup.facts(measured[1])
@@ -66,8 +70,12 @@ class SmoothingPanel:
         in_view = moved if shrinkage.held.all() else moved[shrinkage.held]
         facts = []
         if len(in_view):
-            facts.append(("Moved", f"{(in_view / len(in_view)).sum():.3g} on average, {in_view.max():.3g} at most"))
-        quantity = Quantity("Displacement", "scalars", "vertex", moved, "computed", label="Moved by", noun="displacements")
+            facts.append(
+                ("Moved", f"{(in_view / len(in_view)).sum():.3g} on average, {in_view.max():.3g} at most")
+            )
+        quantity = Quantity(
+            "Displacement", "scalars", "vertex", moved, "computed", label="Moved by", noun="displacements"
+        )
         return quantity, facts + shrinkage.change(smoothed)
 
 
@@ -89,12 +97,18 @@ def _response(smoother: Smoother) -> tuple[Spec, str]:
         verdict = markup.note("With no steps, nothing changes.")
     elif smoother.is_unstable:
         bands.append(Band(float(_FREQUENCIES[np.abs(gain) <= 1].max(initial=0)), 2, "fault", "unstable"))
-        verdict = markup.message("error", "Unstable.", f"The finest noise grows {_format_gain(abs(gain[-1]))} times.")
+        verdict = markup.message(
+            "error", "Unstable.", f"The finest noise grows {_format_gain(abs(gain[-1]))} times."
+        )
     elif edge is not None and peak > _MAX_HARMLESS_GAIN:
-        verdict = markup.message("warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_format_gain(peak)} times.")
+        verdict = markup.message(
+            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_format_gain(peak)} times."
+        )
     elif edge is not None:
         verdict = markup.note(f"Pass band up to {edge:.3g}, with a gain of at most {peak:.3g}.")
     y_range = -1 if (gain < -0.02).any() else 0, 1.15 if peak <= 1.1 else 2
     curve = Curve(_FREQUENCIES, gain, palette.CURVES[0])
-    chart = line_chart([curve], x_name="smooth → rough", y_name="gain", x_range=(0, 2), y_range=y_range, bands=bands)
+    chart = line_chart(
+        [curve], x_name="smooth → rough", y_name="gain", x_range=(0, 2), y_range=y_range, bands=bands
+    )
     return chart, verdict

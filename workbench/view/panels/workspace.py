@@ -79,7 +79,9 @@ class Workspace:
             return None
         geometry, mesh = self.geometry(state), self.geometries(state)[TARGET].mesh
         code = f"given.target{_subscripts(self._target_index(state))}"
-        return self._cache.get("target", (geometry,), lambda: Target(mesh.to(self.batch.device), code, geometry.mesh))
+        return self._cache.get(
+            "target", (geometry,), lambda: Target(mesh.to(self.batch.device), code, geometry.mesh)
+        )
 
     def smooth(self, state: ExplorerState) -> Outcome[Mesh]:
         geometry = self.geometry(state)
@@ -93,9 +95,16 @@ class Workspace:
         given = PanelInput(state, geometry, smoother, result, self.target(state), self._names(state), notices)
         output, near = self.panels[state.panel].compute(given), self._neighbors.around_selection(given)
 
-        verts, frame = (geometry.verts, geometry.frame) if state.draws_input else self._place(geometry, result)
-        mesh = Structure(MESH, geometry, verts, frame, output.quantities, output.gradient, state.term, title=self._title)
-        structures = {name: Structure(name, each, each.verts, each.frame) for name, each in self.geometries(state).items()}
+        verts, frame = (
+            (geometry.verts, geometry.frame) if state.draws_input else self._place(geometry, result)
+        )
+        mesh = Structure(
+            MESH, geometry, verts, frame, output.quantities, output.gradient, state.term, title=self._title
+        )
+        structures = {
+            name: Structure(name, each, each.verts, each.frame)
+            for name, each in self.geometries(state).items()
+        }
         structures |= {MESH: mesh, **added}
         others = [name for name in structures if name not in (MESH, BEFORE)]
         cells: tuple[Cell, ...] = (Cell("", (MESH, *others)),)
@@ -116,7 +125,10 @@ class Workspace:
             cells,
             MESH,
             styles,
-            {MESH: lambda placement: output.annotate(placement) + near.annotate(placement), BEFORE: near.annotate},
+            {
+                MESH: lambda placement: output.annotate(placement) + near.annotate(placement),
+                BEFORE: near.annotate,
+            },
             self.batch,
             html=html,
             chart=output.chart,
@@ -149,7 +161,7 @@ class Workspace:
         return notices.take("Smoothing", self.smooth(state))
 
     def _place(self, geometry: Geometry, result: Mesh | None) -> tuple[Floats, Frame]:
-        """The result's positions, and the input's frame, so that shrinkage shows, unless most have left it."""
+        """The result's positions and frame. That is the input's, so that shrinkage shows, while it fits."""
 
         def place() -> tuple[Floats, Frame]:
             verts = geometry.verts if result is None else as_array(result.verts)
@@ -170,12 +182,17 @@ class Workspace:
         self._registrations.add(registration)
         lines = [f'given = wb.Explorer.arguments("{registration.key}")  # what this workbench was given']
         if state.repairs:
-            fix = "" if set(state.repairs) == set(DEFAULT_FIXES) else f", fix={list(state.repairs)}".replace("'", '"')
+            fix = (
+                ""
+                if set(state.repairs) == set(DEFAULT_FIXES)
+                else f", fix={list(state.repairs)}".replace("'", '"')
+            )
             lines.append(f"repaired = wb.repair(given.mesh{_subscripts(self.batch.index(state.item))}{fix})")
+            lines.append("original = repaired.vertex_map  # for each vertex below, its index in your mesh")
         lines.append(f"result = {given.smoother.code(names.mesh, names.policy)}")
-        if state.repairs:
-            lines[-1] += "  # row i is vertex repaired.vertex_map[i] of your mesh"
-        imports = "torch, workbench as wb" if any("torch." in line for line in panel_lines) else "workbench as wb"
+        imports = (
+            "torch, workbench as wb" if any("torch." in line for line in panel_lines) else "workbench as wb"
+        )
         return "\n".join([f"import {imports}", *lines, *panel_lines])
 
 
@@ -185,5 +202,7 @@ def _subscripts(index: ItemIndex) -> str:
 
 def _has_far_corner(geometry: Geometry) -> bool:
     """Whether a face uses a far vertex."""
-    far, unreferenced = (geometry.defects.get(key, NO_INDICES) for key in ("far_vertices", "unreferenced_vertices"))
+    far, unreferenced = (
+        geometry.defects.get(key, NO_INDICES) for key in ("far_vertices", "unreferenced_vertices")
+    )
     return not np.isin(far, unreferenced).all()

@@ -6,9 +6,9 @@ from html import escape as _escape
 from typing import Any, Literal
 
 from workbench.view.scene import palette
+from workbench.view.scene.layers import Drawing
 from workbench.view.scene.palette import Marker, Swatch
 from workbench.view.scene.scale import Scale
-from workbench.view.scene.layers import Drawing
 
 Tone = Literal["error", "warning", "ok"]
 

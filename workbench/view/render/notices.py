@@ -68,6 +68,12 @@ class Notices:
 
 def _describe(error: Exception) -> str:
     """The error, and the last line of the user's own code that led to it."""
-    own_frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARIES)]
-    where = f"\nIn {own_frames[-1].name}, line {own_frames[-1].lineno}: {own_frames[-1].line}" if own_frames else ""
+    own_frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARIES)
+    ]
+    where = (
+        f"\nIn {own_frames[-1].name}, line {own_frames[-1].lineno}: {own_frames[-1].line}"
+        if own_frames
+        else ""
+    )
     return f"{type(error).__name__}: {error}{where}"

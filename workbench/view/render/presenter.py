@@ -1,4 +1,4 @@
-"""From a state and what a viewer computed for it to the content of the page. Nothing here has side effects."""
+"""From a state and what a viewer computed for it to the content of the page."""
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
@@ -95,13 +95,19 @@ class Presenter:
         structures = computed.structures
         frames = tuple(dict.fromkeys(each.frame for each in structures.values()))
         fitted = self._cache.get("frame", frames, lambda: Frame.union(frames))
-        arrangement = Arrangement(structures, computed.cells, fitted, computed.described, computed.annotations)
+        arrangement = Arrangement(
+            structures, computed.cells, fitted, computed.described, computed.annotations
+        )
 
         state = transitions.follow_styles(state, previous.default_styles, computed.default_styles)
         state = transitions.follow_quantities(state, changed, previous.structures, structures)
         state = transitions.follow_up_axis(state, previous.structures, structures)
         state = transitions.follow_frame(state, changed, previous.structures, structures, fitted)
-        if state.selected and state.selected[0] == "sample" and not computed.describe_sample(state.selected[1]):
+        if (
+            state.selected
+            and state.selected[0] == "sample"
+            and not computed.describe_sample(state.selected[1])
+        ):
             state = replace(state, selected=None)
         state = follow_camera(state, changed, *self._builder.selected_spot(state, arrangement))
 
@@ -119,7 +125,9 @@ class Presenter:
         if (replay := computed.replay) is not None and state.step is not None:
             html["status"] = step_status(replay, state.step)
             timeline = self.timeline(replay, replay.steps, state.step)
-        return Snapshot(state, computed, arrangement, Content(scene, html, computed.chart, timeline), title, details)
+        return Snapshot(
+            state, computed, arrangement, Content(scene, html, computed.chart, timeline), title, details
+        )
 
     def scene(self, state: ViewState, computed: Computed, arrangement: Arrangement) -> Scene:
         scene = self._builder.build(state, arrangement)
@@ -137,7 +145,10 @@ class Presenter:
         for name, structure in snapshot.computed.structures.items():
             if not state.styles[name].visible:
                 continue
-            geometry, body = structure.geometry, self._builder.place(state, snapshot.arrangement, structure).body
+            geometry, body = (
+                structure.geometry,
+                self._builder.place(state, snapshot.arrangement, structure).body,
+            )
             vertices = np.sort(body.vertices) if body.note else np.arange(len(geometry.verts))
             corners = geometry.user_ids("vertex", geometry.faces[body.face_ids])
             for element, rows, first in [
@@ -182,7 +193,9 @@ def _details(state: ViewState, computed: Computed, described: Structure | None) 
     if (batch := computed.batch) is not None and batch.has_several:
         errors = f"{len(batch.with_errors):,}" if batch.with_errors else "none"
         warnings = f", {len(batch.with_warnings):,} with warnings" if batch.with_warnings else ""
-        details.append(f"item {state.item} of {' x '.join(map(str, batch.shape))}, {errors} with errors{warnings}")
+        details.append(
+            f"item {state.item} of {' x '.join(map(str, batch.shape))}, {errors} with errors{warnings}"
+        )
     if state.step is not None:
         details.append(f"step {state.step:,}")
     return details

@@ -49,15 +49,25 @@ def defect_list(geometry: Geometry, marks: Collection[str], current: Defect | No
         if DEFECTS[key].severity != severity:
             severity = DEFECTS[key].severity
             parts.append(markup.title(_HEADINGS[severity]))
-        tick = markup.button("tick", "", ["mark", key], f"Mark the {DEFECTS[key].label[1]}", pressed=key in marks)
-        text = f"{markup.sign(defect_sign(key))} {markup.span('name', defect_label(key))} <b>{len(rows):,}</b> "
+        tick = markup.button(
+            "tick", "", ["mark", key], f"Mark the {DEFECTS[key].label[1]}", pressed=key in marks
+        )
+        text = (
+            f"{markup.sign(defect_sign(key))} {markup.span('name', defect_label(key))} <b>{len(rows):,}</b> "
+        )
         is_current = current is not None and current[0] == key
-        parts.append(markup.block("defect", tick, markup.button("row", text, ["visit", key], "Go there", pressed=is_current)))
+        parts.append(
+            markup.block(
+                "defect", tick, markup.button("row", text, ["visit", key], "Go there", pressed=is_current)
+            )
+        )
     if current is not None:
         key = current[0]
         advice = markup.escape(DEFECTS[key].effect)
         if can_fix and key in FIXES:
-            advice += " " + markup.button("link", "Fix these", ["fix", key], f"They are {FIXES[key].description}")
+            advice += " " + markup.button(
+                "link", "Fix these", ["fix", key], f"They are {FIXES[key].description}"
+            )
         parts.append(markup.block("advice", advice))
     return "".join(parts)
 
@@ -77,7 +87,9 @@ def term_table(gradient: Gradient, chosen: str | None) -> str:
             f'<i style="width:{100 * (term.max_size / largest):.1f}%"></i>',
         ]
         action = ["term", term.name]
-        parts.append(markup.button("term", " ".join(cells), action, "Show this gradient", pressed=term is chosen_term))
+        parts.append(
+            markup.button("term", " ".join(cells), action, "Show this gradient", pressed=term is chosen_term)
+        )
     parts += [
         markup.note(f"{a} and {b} pull against each other (cosine {cosine:.2f}).")
         for (a, b), cosine in gradient.conflicts.items()
@@ -90,9 +102,16 @@ def largest_gradients(name: str, geometry: Geometry, term: Term, selected: Selec
     parts = [markup.title("Largest gradients")] if len(term.largest) else []
     for row in term.largest:
         vertex = int(geometry.user_ids("vertex", row))
-        cells = markup.span("name", f"Vertex {vertex}"), markup.span("figure", f"{term.sizes.values[row]:.3g}")
+        cells = (
+            markup.span("name", f"Vertex {vertex}"),
+            markup.span("figure", f"{term.sizes.values[row]:.3g}"),
+        )
         action, is_selected = ["fly", name, "vertex", vertex], selected == ("vertex", vertex)
-        parts.append(markup.button("row wb-largest", " ".join(cells), action, f"Fly to vertex {vertex}", pressed=is_selected))
+        parts.append(
+            markup.button(
+                "row wb-largest", " ".join(cells), action, f"Fly to vertex {vertex}", pressed=is_selected
+            )
+        )
     return "".join(parts)
 
 

@@ -95,7 +95,12 @@ class SceneBuilder:
 
     def place(self, state: ViewState, arrangement: Arrangement, structure: Structure) -> Placement:
         """Where a structure's vertices are drawn, at full resolution around the selection."""
-        cache, geometry, verts, frame = self._cache(structure.name), structure.geometry, structure.verts, state.frame
+        cache, geometry, verts, frame = (
+            self._cache(structure.name),
+            structure.geometry,
+            structure.verts,
+            state.frame,
+        )
         shown = cache.get("shown", (verts, frame), lambda: frame.holds(verts))
         latest = cache.latest("reduction")
         if latest is not None and np.array_equal(latest.shown, shown):
@@ -113,7 +118,9 @@ class SceneBuilder:
             lambda: Placement(verts, frame, reduction, spot, structure.earlier),
         )
 
-    def selected_spot(self, state: ViewState, arrangement: Arrangement) -> tuple[Placement | None, Floats | None]:
+    def selected_spot(
+        self, state: ViewState, arrangement: Arrangement
+    ) -> tuple[Placement | None, Floats | None]:
         """The selected structure's placement, and the position (3,) of the selected element in it."""
         if state.structure is None or state.selected is None:
             return None, None
@@ -134,7 +141,9 @@ class SceneBuilder:
     def _color_mappings(self, state: ViewState, visible: list[Structure]) -> dict[str, ColorMapping]:
         """By the name of the quantity, so that structures which show the same one share a scale."""
         quantities = [each.coloring(state.quantity) if state.color else None for each in visible]
-        for_clouds = all(each.geometry.is_cloud for each, shown in zip(visible, quantities, strict=True) if shown)
+        for_clouds = all(
+            each.geometry.is_cloud for each, shown in zip(visible, quantities, strict=True) if shown
+        )
 
         def compute() -> dict[str, ColorMapping]:
             names = dict.fromkeys(each.name for each in quantities if each)
@@ -146,14 +155,22 @@ class SceneBuilder:
 
         return self._shared.get("mappings", (state.cmap, state.limits, *quantities), compute)
 
-    def _vector_field(self, state: ViewState, structure: Structure, placement: Placement) -> VectorField | None:
+    def _vector_field(
+        self, state: ViewState, structure: Structure, placement: Placement
+    ) -> VectorField | None:
         quantity = structure.vectors(state.vector_quantity) if state.lines else None
         if quantity is None:
             return None
-        return self._cache(structure.name).get("field", (placement, quantity), lambda: VectorField(placement, quantity))
+        return self._cache(structure.name).get(
+            "field", (placement, quantity), lambda: VectorField(placement, quantity)
+        )
 
     def _body(
-        self, state: ViewState, structure: Structure, placement: Placement, mappings: Mapping[str, ColorMapping]
+        self,
+        state: ViewState,
+        structure: Structure,
+        placement: Placement,
+        mappings: Mapping[str, ColorMapping],
     ) -> Drawing:
         cache, style = self._cache(structure.name), state.styles[structure.name]
         notes = [placement.body.note] if placement.body.note else []
@@ -165,7 +182,9 @@ class SceneBuilder:
         marks = cache.get("off ramp", (quantity, placement), lambda: off_ramp_marks(placement, quantity))
         return Drawing(body_layers(placement, style, colors, quantity.element), notes=notes) + marks
 
-    def _marks(self, state: ViewState, structure: Structure, placement: Placement, *, is_prominent: bool) -> Drawing:
+    def _marks(
+        self, state: ViewState, structure: Structure, placement: Placement, *, is_prominent: bool
+    ) -> Drawing:
         geometry, gradient = structure.geometry, structure.gradient
         keys = [key for key in state.marks if is_prominent or DEFECTS[key].severity == "error"]
         marks = self._cache(structure.name).get(
@@ -193,16 +212,20 @@ class SceneBuilder:
                 return layers
             return [edges_around(placement, spot), *layers]
 
-        return self._cache(structure.name).get("highlight", (geometry, placement, selected, state.defect), draw)
+        return self._cache(structure.name).get(
+            "highlight", (geometry, placement, selected, state.defect), draw
+        )
 
 
 def _has_selection(state: ViewState, arrangement: Arrangement, structure: Structure) -> bool:
     """A mesh that is drawn both before and after smoothing has the selection in both."""
-    return state.structure is not None and arrangement.structures[state.structure].geometry is structure.geometry
+    return (
+        state.structure is not None and arrangement.structures[state.structure].geometry is structure.geometry
+    )
 
 
 def _assign(drawing: Drawing, structure: Structure, *, is_alone: bool) -> Drawing:
-    """The drawing as a part of this structure, in the user's numbering, and named for it unless `is_alone`."""
+    """The drawing as a part of this structure, in the user's numbering, named for it unless `is_alone`."""
     name = structure.name
     layers = [_renumbered(replace(layer, structure=name), structure.geometry) for layer in drawing.layers]
     prefix, suffix = ("", "") if is_alone else (f"{name}: ", f" in {name}")
@@ -225,7 +248,9 @@ def _renumbered(layer: Layer, geometry: Geometry) -> Layer:
 
 def _structure_entries(state: ViewState, arrangement: Arrangement, structure: Structure) -> list[LegendEntry]:
     """Its color's entry, if it shares a cell with another and has that color."""
-    shares_cell = any(structure.name in cell.structures and len(cell.structures) > 1 for cell in arrangement.cells)
+    shares_cell = any(
+        structure.name in cell.structures and len(cell.structures) > 1 for cell in arrangement.cells
+    )
     if not shares_cell or (state.color and structure.coloring(state.quantity)):
         return []
     color = state.styles[structure.name].color

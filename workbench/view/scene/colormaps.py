@@ -52,7 +52,9 @@ def class_colors(labels: Collection[int], cmap: Any) -> dict[int, str]:
     slots = {label: label for label in rest if 0 <= label < len(colors)}
     free = (slot for slot in itertools.count() if slot not in labels or slot >= len(colors))
     slots |= {label: next(free) for label in rest if label not in slots}
-    return chosen | {label: colors[slot] if slot < len(colors) else _extra_color(slot) for label, slot in slots.items()}
+    return chosen | {
+        label: colors[slot] if slot < len(colors) else _extra_color(slot) for label, slot in slots.items()
+    }
 
 
 def _extra_color(slot: int) -> str:

@@ -80,7 +80,9 @@ class ColorMapping:
         as_label = bool if first.values.dtype == bool else int
         listed = sorted(sorted(counts, key=counts.__getitem__, reverse=True)[:_MAX_LISTED_CLASSES])
         entries = [
-            LegendEntry(Marker(colors[label], "square", 9), f"{prefix} {as_label(label)}", f"{counts[label]:,}")
+            LegendEntry(
+                Marker(colors[label], "square", 9), f"{prefix} {as_label(label)}", f"{counts[label]:,}"
+            )
             for label in listed
         ]
         notes = [f"The largest {len(listed)} of {len(counts):,} classes are listed."]
@@ -126,7 +128,7 @@ def take(colors: Colors, sorted_rows: Indices) -> Colors:
 
 
 def off_ramp_marks(placement: Placement, quantity: Quantity) -> Drawing:
-    """The legend for non-finite values and zero gradients, and marks on those that color alone would not show."""
+    """The legend for non-finite values and zero gradients, and marks where color alone would miss them."""
     label = f"NaN or infinite {quantity.noun}"
     drawing = _marks(placement, quantity, label, quantity.nonfinite, palette.NONFINITE_VALUE, is_fault=True)
     if quantity.origin == "gradient":

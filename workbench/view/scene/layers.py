@@ -17,7 +17,7 @@ from workbench.view.model.geometry import Element
 from workbench.view.scene.palette import Marker, Swatch
 from workbench.view.scene.scale import Scale
 
-# A level is a place on a color ramp, from 0 to TOP_LEVEL, or one of two codes for values that are off the ramp.
+# A level is a place on a color ramp, from 0 to TOP_LEVEL, or a code for a value that is off the ramp.
 TOP_LEVEL, ZERO_LEVEL, NONFINITE_LEVEL = 65533, 65534, 65535
 
 
@@ -131,7 +131,9 @@ class Drawing:
 
     def __add__(self, other: "Drawing") -> "Drawing":
         scales = list(dict.fromkeys(self.scales + other.scales))
-        return Drawing(self.layers + other.layers, self.legend + other.legend, self.notes + other.notes, scales)
+        return Drawing(
+            self.layers + other.layers, self.legend + other.legend, self.notes + other.notes, scales
+        )
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 
 from workbench.view.model.arrays import Floats, Indices, mask_of, subsample
 from workbench.view.model.frame import Frame
-from workbench.view.scene.palette import Marker
-from workbench.view.scene.reduction import Reduction
 from workbench.view.model.geometry import Element
 from workbench.view.scene.layers import Lines, Points, Surface
+from workbench.view.scene.palette import Marker
+from workbench.view.scene.reduction import Reduction
 
 MAX_MARKS = 5000
 
@@ -99,7 +99,9 @@ class Placement:
         ids = ids[~np.isnan(self.at(self._corners[ids])).any((1, 2))]
         vertices, faces = np.unique(self._corners[ids], return_inverse=True)
         positions = self.at(vertices)
-        return Surface(name, positions, faces.reshape(-1, 3), vertices, ids, color, element="face", raised=True)
+        return Surface(
+            name, positions, faces.reshape(-1, 3), vertices, ids, color, element="face", raised=True
+        )
 
     def _positions_of(self, sorted_ids: Indices) -> Floats:
         return self.verts if len(sorted_ids) == len(self.verts) else self.verts.take(sorted_ids, axis=0)

@@ -169,7 +169,7 @@ def _cluster(points: Floats, cell: float) -> Indices:
 
 
 def _merged(faces: Indices, representatives: Indices) -> tuple[Indices, Indices]:
-    """The distinct triangles left when each vertex moves to its representative, and the face that each was."""
+    """The distinct triangles left when each vertex moves to its representative, and their old rows."""
     a, b, c = (representatives[column] for column in faces.T)
     kept = np.flatnonzero((a != b) & (b != c) & (c != a))
     merged = np.stack([a[kept], b[kept], c[kept]], -1)

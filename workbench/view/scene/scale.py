@@ -49,7 +49,7 @@ class Scale:
         return cls(name, low, high, ramp=ramp, open_ends=(least < low, most > high))
 
     def limited(self, limits: tuple[float | None, float | None], arrays: Sequence[NDArray]) -> "Scale":
-        """The scale between the user's limits, where they are given. One that is not positive makes it linear."""
+        """The scale between those limits that are given. One that is not positive makes it linear."""
         log = self.log and all(limit is None or limit > 0 for limit in limits)
         low, high = (own if limit is None else limit for own, limit in zip(self.ends, limits, strict=True))
         if low >= high:
@@ -57,7 +57,9 @@ class Scale:
         least, most = _extremes(arrays)
         ramp = self.ramp if low == -high else palette.RAMP
         scale = Scale(self.name, low, high, ramp=ramp, open_ends=(least < low, most > high))
-        return replace(scale, low=float(np.log10(low)), high=float(np.log10(high)), log=True) if log else scale
+        return (
+            replace(scale, low=float(np.log10(low)), high=float(np.log10(high)), log=True) if log else scale
+        )
 
     @property
     def ends(self) -> tuple[float, float]:

@@ -41,7 +41,9 @@ def follow_camera(state: State, changed: Set[str], placement: Placement | None, 
         if placement is None or spot is None:
             return home
         frame = state.frame
-        rows = np.union1d(nearest_rows(placement.verts, spot, 2000), subsample(placement.body.vertices, 40_000))
+        rows = np.union1d(
+            nearest_rows(placement.verts, spot, 2000), subsample(placement.body.vertices, 40_000)
+        )
         points = frame.normalized(placement.verts[rows[placement.shown[rows]]])
         camera = close_up(frame.normalized(spot), points, frame.homes[state.up])
         return replace(home, camera=camera, is_close_up=True)

@@ -31,7 +31,9 @@ def vector_lines(label: str, noun: str, positions: Floats, vectors: Floats, fact
     tails = np.stack([positions, positions - _TAIL_SHARE * reach], 1)
     heads = np.stack([positions, positions + reach], 1)
     entry = LegendEntry(Swatch(palette.HEAD, "needle"), label, f"{factor:g} \N{MULTIPLICATION SIGN} {noun}")
-    return Drawing([Lines(f"{label}: tails", tails, palette.TAIL, 1.6), Lines(label, heads, palette.HEAD, 2)], [entry])
+    return Drawing(
+        [Lines(f"{label}: tails", tails, palette.TAIL, 1.6), Lines(label, heads, palette.HEAD, 2)], [entry]
+    )
 
 
 class VectorField:
@@ -65,14 +67,22 @@ class VectorField:
         is_gradient = quantity.origin == "gradient"
         drawing = Drawing()
         if len(rows):
-            shares = np.minimum(_MAX_LENGTH * self._placement.frame.radius / factor / quantity.lengths[rows], 1)
+            shares = np.minimum(
+                _MAX_LENGTH * self._placement.frame.radius / factor / quantity.lengths[rows], 1
+            )
             vectors = (-1 if is_gradient else 1) * shares[:, None] * quantity.values[rows]
             label = "Vectors" if quantity.name == "vectors" else quantity.title or quantity.name
-            drawing = vector_lines(label, "gradient" if is_gradient else "vector", self._positions, vectors, factor)
+            drawing = vector_lines(
+                label, "gradient" if is_gradient else "vector", self._positions, vectors, factor
+            )
             if num_cut := int((shares < 0.999).sum()):
-                drawing.notes.append(f"{counted(num_cut, 'far longer line is', 'far longer lines are')} cut short.")
+                drawing.notes.append(
+                    f"{counted(num_cut, 'far longer line is', 'far longer lines are')} cut short."
+                )
             if len(rows) < self._num_usable:
-                drawing.notes.append(f"{len(rows):,} of {self._num_usable:,} lines: the longest in each area.")
+                drawing.notes.append(
+                    f"{len(rows):,} of {self._num_usable:,} lines: the longest in each area."
+                )
         if not is_gradient and len(quantity.nonfinite):
             label, marker = "NaN or infinite vectors", palette.NONFINITE_VALUE
             marks = self._placement.marks(label, quantity.element, quantity.nonfinite, marker)

@@ -33,7 +33,7 @@ from workbench.view.scene.reduction import Budget
 from workbench.view.widgets import traits
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.controls import Controls, Widget, close_all, column
-from workbench.view.widgets.display import Picture, has_page, is_headless, widget_view
+from workbench.view.widgets.display import Picture, has_page, widget_view
 from workbench.view.widgets.handle import StructureHandle, style_of
 from workbench.view.widgets.scene_controls import scene_controls
 from workbench.view.widgets.throttle import Throttle
@@ -84,7 +84,9 @@ class BaseViewer(Settings, Generic[State]):
         self._sources = Sources()
         self._handles: dict[str, StructureHandle] = {}
         self._state = state
-        self._snapshot: Snapshot[State] = self._presenter.present(state, set(), Computed(), Computed(), Notices())
+        self._snapshot: Snapshot[State] = self._presenter.present(
+            state, set(), Computed(), Computed(), Notices()
+        )
         self._picture = Picture(self._png, self._lock)
         self._widgets: tuple[Widget, Canvas, Controls] | None = None
         self.observe(lambda _: self._redraw(), self.trait_names(setting=True))
@@ -97,7 +99,9 @@ class BaseViewer(Settings, Generic[State]):
 
     # The scene.
 
-    def add(self, thing: Any, name: str, values: Values = None, vectors: Values = None, *, per: Per = None) -> StructureHandle:
+    def add(
+        self, thing: Any, name: str, values: Values = None, vectors: Values = None, *, per: Per = None
+    ) -> StructureHandle:
         """Draw one more mesh or cloud, or replace the one of that name. It takes what `show` takes."""
         self._accept("add", {name: thing}, values, vectors, per)
         return self._handles[name]
@@ -134,8 +138,12 @@ class BaseViewer(Settings, Generic[State]):
         """The whole scene as a new, plain plotly Figure, reduced where plotly needs that."""
         with self._lock:
             snapshot = self._current()
-            budget = Budget(min(self._budget.faces, _FIGURE_BUDGET.faces), min(self._budget.points, _FIGURE_BUDGET.points))
-            return plotly_figure(Presenter(budget).scene(snapshot.state, snapshot.computed, snapshot.arrangement))
+            budget = Budget(
+                min(self._budget.faces, _FIGURE_BUDGET.faces), min(self._budget.points, _FIGURE_BUDGET.points)
+            )
+            return plotly_figure(
+                Presenter(budget).scene(snapshot.state, snapshot.computed, snapshot.arrangement)
+            )
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the current view as one HTML file that needs no kernel and no network.
@@ -145,7 +153,9 @@ class BaseViewer(Settings, Generic[State]):
         _check_path("save_html", path)
         with self._lock:
             current, presenter = self._current(), Presenter(self._budget)
-            frames = page_frames(current, presenter, lambda state: self._evaluate(state, set(), presenter, Notices()))
+            frames = page_frames(
+                current, presenter, lambda state: self._evaluate(state, set(), presenter, Notices())
+            )
             write_page(path, title=current.title, picture=self._png(), frames=frames)
 
     def save_png(self, path: str | os.PathLike[str]) -> None:
@@ -170,7 +180,7 @@ class BaseViewer(Settings, Generic[State]):
     def _repr_mimebundle_(self, **_options: Any) -> dict[str, Any]:
         with self._lock:
             bundle = {"text/plain": repr(self), "image/png": base64.b64encode(self._png()).decode()}
-            return bundle if is_headless() else bundle | widget_view(self._widget())
+            return bundle | widget_view(self._widget()) if has_page() else bundle
 
     def _png(self, height: int = 400) -> bytes:
         """It also says what the page would have said around the view."""
@@ -211,7 +221,9 @@ class BaseViewer(Settings, Generic[State]):
 
     # Redrawing.
 
-    def _accept(self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per) -> None:
+    def _accept(
+        self, function: str, things: Mapping[str, Any], values: Values, vectors: Values, per: Per
+    ) -> None:
         """Check and copy some arguments, which is all that cannot wait, and draw them in good time."""
         # trace_nan would take the viewer's look at a NaN for the making of one.
         with self._lock, dispatch_modes_disabled():
@@ -257,11 +269,15 @@ class BaseViewer(Settings, Generic[State]):
         styles = {name: style_of(handle) for name, handle in self._handles.items()}
         return replace(self._state, styles=styles, **self.trait_values(setting=True))
 
-    def _evaluate(self, state: State, changed: Set[str], presenter: Presenter, notices: Notices) -> Snapshot[State]:
+    def _evaluate(
+        self, state: State, changed: Set[str], presenter: Presenter, notices: Notices
+    ) -> Snapshot[State]:
         """Settle a state and draw it. This changes no setting, so it serves for any state."""
         state, geometries = self._prepare(state, changed)
         state = follow_selection(state, changed, geometries)
-        return presenter.present(state, changed, self._snapshot.computed, self._compute(state, notices), notices)
+        return presenter.present(
+            state, changed, self._snapshot.computed, self._compute(state, notices), notices
+        )
 
     def _redraw(self, *, force: bool = False) -> None:
         with self._lock:
@@ -350,15 +366,31 @@ class BaseViewer(Settings, Generic[State]):
 
     def _on_camera(self, flight: int, camera: dict[str, Any]) -> None:
         if flight == self._state.flight:
-            moved = Camera(np.array(camera["eye"], float), camera["distance"], self.up, np.array(camera["center"], float))
+            moved = Camera(
+                np.array(camera["eye"], float), camera["distance"], self.up, np.array(camera["center"], float)
+            )
             self._state = replace(self._state, camera=moved)
 
     def _on_reset(self) -> None:
-        self._state = replace(self._state, camera=self._snapshot.content.scene.overviews[self.up], is_close_up=False)
+        self._state = replace(
+            self._state, camera=self._snapshot.content.scene.overviews[self.up], is_close_up=False
+        )
 
     # Checks, against what is on show.
 
-    @traitlets.validate("item", "structure", "marks", "defect", "selected", "term", "quantity", "vector_quantity", "cmap", "limits", "clip")
+    @traitlets.validate(
+        "item",
+        "structure",
+        "marks",
+        "defect",
+        "selected",
+        "term",
+        "quantity",
+        "vector_quantity",
+        "cmap",
+        "limits",
+        "clip",
+    )
     def _check(self, proposal: traitlets.Bunch) -> Any:
         name, value, snapshot = proposal.trait.name, proposal.value, self._snapshot
         structures = snapshot.computed.structures

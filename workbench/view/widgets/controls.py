@@ -99,20 +99,27 @@ class Controls:
                 slider.min, slider.max = min(first, ticks), max(last, ticks)
 
         self.after_redraw(follow)
-        self.on_input(slider, lambda ticks: setattr(self._owner, name, ticks if per_unit == 1 else ticks / per_unit))
+        self.on_input(
+            slider, lambda ticks: setattr(self._owner, name, ticks if per_unit == 1 else ticks / per_unit)
+        )
         box = ipywidgets.IntText() if per_unit == 1 else ipywidgets.FloatText(step=1 / per_unit)
         return row(f"knob wb-set-{name}", slider, self.link(box, name))
 
     def log_knob(self, name: str, label: str, stops: list[int], *, action: str | None = None) -> Widget:
-        """A knob for a count that spans decades. Its slider rests at the first of the stops that is not below.
+        """A knob for a count that spans decades. Its slider rests at the nearest stop that is not below.
 
         With an `action`, each new value is handed to that, rather than set.
         """
         slider = ipywidgets.SelectionSlider(options=stops, description=label, readout=False)
         box = self.keep(ipywidgets.IntText(), "value", lambda _: getattr(self._owner, name))
-        self.keep(slider, "index", lambda _: min(bisect_left(stops, getattr(self._owner, name)), len(stops) - 1))
+        self.keep(
+            slider, "index", lambda _: min(bisect_left(stops, getattr(self._owner, name)), len(stops) - 1)
+        )
         for widget in slider, box:
-            self.on_input(widget, lambda value: self._act(action, value) if action else setattr(self._owner, name, value))
+            self.on_input(
+                widget,
+                lambda value: self._act(action, value) if action else setattr(self._owner, name, value),
+            )
         return row(f"knob wb-set-{name}", slider, box)
 
     def switch(self, name: str, options: Options, *, kind: str = "switch") -> Widget:
@@ -132,7 +139,9 @@ class Controls:
             return _NONE if value is None else value
 
         menu = ipywidgets.Dropdown()
-        self.keep(menu, "options", lambda snapshot: tuple((k, to_widget(v)) for k, v in options(snapshot).items()))
+        self.keep(
+            menu, "options", lambda snapshot: tuple((k, to_widget(v)) for k, v in options(snapshot).items())
+        )
         self.link(menu, name, lambda value: None if value == _NONE else value, to_widget)
         return styled(menu, f"menu wb-set-{name}")
 

@@ -23,7 +23,10 @@ _CLIP_TICKS = 200
 
 
 def scene_controls(
-    owner: traitlets.HasTraits, controls: Controls, handles: Mapping[str, StructureHandle], act: Callable[..., None]
+    owner: traitlets.HasTraits,
+    controls: Controls,
+    handles: Mapping[str, StructureHandle],
+    act: Callable[..., None],
 ) -> list[Widget]:
     """The header, and the strip below it. `handles` is the viewer's own mapping, which may change."""
     strip = column(
@@ -34,8 +37,12 @@ def scene_controls(
             controls.only_if(_has_several, controls.switch("layout", {"Overlay": "overlay", "Grid": "grid"})),
             labeled("Clip", *_clip_controls(owner, controls)),
             controls.only_if(_has_scale, labeled("Color map", controls.menu("cmap", _cmap_options))),
-            controls.only_if(_has_scale, labeled("Limits", *(_limit_box(owner, controls, end) for end in (0, 1)))),
-            controls.only_if(_vector_options, labeled("Vectors", controls.menu("vector_quantity", _vector_menu))),
+            controls.only_if(
+                _has_scale, labeled("Limits", *(_limit_box(owner, controls, end) for end in (0, 1)))
+            ),
+            controls.only_if(
+                _vector_options, labeled("Vectors", controls.menu("vector_quantity", _vector_menu))
+            ),
             controls.toggle("axes", "Axes and scale"),
         ),
     )
@@ -48,7 +55,9 @@ def scene_controls(
         controls.only_if(lambda snapshot: snapshot.state.quantity, controls.toggle("color", "Color")),
         controls.only_if(_has_quantity_choice, controls.menu("quantity", _quantity_options)),
         controls.only_if(lambda snapshot: snapshot.state.vector_quantity, controls.toggle("lines", "Lines")),
-        controls.only_if(lambda snapshot: len(_item_options(snapshot)) > 1, controls.menu("item", _item_options)),
+        controls.only_if(
+            lambda snapshot: len(_item_options(snapshot)) > 1, controls.menu("item", _item_options)
+        ),
         opener,
     )
     return [header, strip]
@@ -57,7 +66,9 @@ def scene_controls(
 class _StructureRows:
     """A row of controls for each structure on show. Rows come and go with the structures."""
 
-    def __init__(self, controls: Controls, handles: Mapping[str, StructureHandle], act: Callable[..., None]) -> None:
+    def __init__(
+        self, controls: Controls, handles: Mapping[str, StructureHandle], act: Callable[..., None]
+    ) -> None:
         self._handles, self._act = handles, act
         self._rows: dict[StructureHandle, tuple[Controls, Widget]] = {}
         self.widget = column("structures")
@@ -66,7 +77,9 @@ class _StructureRows:
     def _follow(self, snapshot: Snapshot[Any]) -> None:
         shown = {self._handles[name]: name for name in snapshot.computed.structures if name in self._handles}
         old = self._rows
-        self._rows = {handle: old.pop(handle, None) or self._row(handle, name) for handle, name in shown.items()}
+        self._rows = {
+            handle: old.pop(handle, None) or self._row(handle, name) for handle, name in shown.items()
+        }
         for controls, _ in self._rows.values():
             controls.follow(snapshot)
         self.widget.children = tuple(widget for _, widget in self._rows.values())
@@ -78,7 +91,7 @@ class _StructureRows:
             return not snapshot.computed.structures[name].geometry.is_cloud
 
         controls = Controls(handle, self._act)
-        # A description may be read as HTML or TeX, so the user's name for it goes in a text widget of its own.
+        # A description may be read as HTML or TeX, so the user's name goes in a widget of its own.
         label = styled(ipywidgets.HTML(markup.span("name", name)), "structure-name")
         picker = controls.link(ipywidgets.ColorPicker(concise=True), "color", to_widget=as_hex)
         widget = row(
@@ -157,9 +170,14 @@ def _limit_box(owner: Any, controls: Controls, end: int) -> Widget:
 
 def _clip_controls(owner: Any, controls: Controls) -> list[Widget]:
     """A menu of axes, and a slider that runs from one end of the scene to the other."""
-    options = [("off", "off"), *((f"hide {'' if axis[0] == '-' else '+'}{axis}", axis) for axis in CLIP_NORMALS)]
+    options = [
+        ("off", "off"),
+        *((f"hide {'' if axis[0] == '-' else '+'}{axis}", axis) for axis in CLIP_NORMALS),
+    ]
     menu, slider = ipywidgets.Dropdown(options=options), ipywidgets.IntSlider(max=_CLIP_TICKS, readout=False)
-    controls.link(menu, "clip", lambda axis: None if axis == "off" else axis, lambda clip: clip[0] if clip else "off")
+    controls.link(
+        menu, "clip", lambda axis: None if axis == "off" else axis, lambda clip: clip[0] if clip else "off"
+    )
     ends = np.array([0.0, 1.0])
 
     def follow(snapshot: Snapshot[Any]) -> None:
@@ -176,4 +194,7 @@ def _clip_controls(owner: Any, controls: Controls) -> list[Widget]:
             owner.clip = owner.clip[0], np.interp(ticks, [0, _CLIP_TICKS], ends)
 
     controls.after_redraw(follow)
-    return [styled(menu, "menu wb-set-clip"), row("knob wb-set-clip-position", controls.on_input(slider, slide))]
+    return [
+        styled(menu, "menu wb-set-clip"),
+        row("knob wb-set-clip-position", controls.on_input(slider, slide)),
+    ]

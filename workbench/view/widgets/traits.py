@@ -82,8 +82,8 @@ class Color(traitlets.TraitType[str, Any]):
             written = as_hex(value.tolist() if hasattr(value, "tolist") else value)
         except (TypeError, ValueError):
             raise TraitError(
-                f'{self.name} must be a name such as "orange", "#rrggbb", or red, green and blue from 0 to 1, '
-                f"not {value!r}."
+                f'{self.name} must be a name such as "orange", "#rrggbb", or red, green and blue from 0 '
+                f"to 1, not {value!r}."
             ) from None
         return value if isinstance(value, str) else written
 
@@ -190,9 +190,9 @@ def check_clip(value: Any, frame: Frame) -> Clip | None:
         return None
     if isinstance(value, str) and value in CLIP_NORMALS:
         return value, float(frame.center[np.abs(CLIP_NORMALS[value]).argmax()])
-    if isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str):
-        if value[0] in CLIP_NORMALS and (position := _as_finite(value[1])) is not None:
-            return value[0], position
+    is_pair = isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str)
+    if is_pair and value[0] in CLIP_NORMALS and (position := _as_finite(value[1])) is not None:
+        return value[0], position
     raise TraitError(
         f"clip must be None, an axis among {list(CLIP_NORMALS)}, or (axis, coordinate), not {value!r}."
     )
