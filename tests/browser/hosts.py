@@ -1,4 +1,4 @@
-"""What must work in every host. It looks only at the page, since not all of them let a test ask the kernel."""
+"""What must work in every host. It looks only at the page, since Voilà lets no test ask its kernel."""
 
 import numpy as np
 

@@ -29,7 +29,7 @@ class Viewer:
         )
 
     def status(self):
-        """The viewport's `scenesDrawn`, `atRest`, `camera` and `layers`; None while it has no WebGL context."""
+        """Its `scenesDrawn`, `atRest`, `camera` and `layers`; None while it has no WebGL context."""
         return self.viewport("return viewport.status();")
 
     def is_at_rest(self):
@@ -51,8 +51,9 @@ class Viewer:
         return np.array(flat or [], dtype=np.float32).reshape(-1, 3)
 
     def project(self, row, layer="surface", structure=None):
-        """The page coordinates of one of a layer's positions."""
-        return self._on_layer("viewport.project(...argument)", layer, structure, row)
+        """The page coordinates (x, y) of one of a layer's positions."""
+        spot = self._on_layer("viewport.project(...argument)", layer, structure, row)
+        return spot["x"], spot["y"]
 
     def _on_layer(self, expression, layer, structure, *arguments):
         found = self.layers(structure).get(layer)
