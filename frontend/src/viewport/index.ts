@@ -1,0 +1,2 @@
+export { Viewport } from "./viewport";
+export type { ViewportListeners, ViewportStatus } from "./viewport";
