@@ -68,13 +68,13 @@ export class Controls implements GestureListeners {
 
   hover(place: Vector2 | null, withShift: boolean): void {
     clearTimeout(this.#hoverTimer);
+    this.label.hide();
     const shot = this.#target.current()?.shot;
-    if (!place || !shot) return this.label.hide();
+    if (!place || !shot) return;
     const showLabel = () => this.label.show(this.#pickAt(place, withShift), place, shot);
     const count = shot.scene.layers.reduce((sum, layer) => sum + countOf(layer), 0);
-    if (count <= MAX_INSTANT_HOVER) return showLabel();
-    this.label.hide();
-    this.#hoverTimer = window.setTimeout(showLabel, HOVER_REST_MS);
+    if (count <= MAX_INSTANT_HOVER) showLabel();
+    else this.#hoverTimer = window.setTimeout(showLabel, HOVER_REST_MS);
   }
 
   #move(move: (rig: CameraRig, shot: Shot) => CameraSpec): void {

@@ -12,7 +12,8 @@ export interface Rect {
 
 /** Equal cells, row by row, in as many columns as draws their contents largest. */
 export function gridCells(count: number, width: number, height: number): Rect[] {
-  const fittedHeight = (columns: number) => Math.min(width / columns / FITTED_ASPECT, height / Math.ceil(count / columns));
+  const fittedHeight = (columns: number) =>
+    Math.min(width / columns / FITTED_ASPECT, height / Math.ceil(count / columns));
   let columns = 1;
   for (let other = 2; other <= count; other++) {
     if (fittedHeight(other) >= fittedHeight(columns)) columns = other;

@@ -1,2 +1,2 @@
-export { Viewport } from "./viewport";
 export type { ViewportListeners, ViewportStatus } from "./viewport";
+export { Viewport } from "./viewport";

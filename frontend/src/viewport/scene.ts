@@ -1,9 +1,22 @@
 /** A scene with its arrays in place of the references to them. */
 
-import type { ArrayRef, ArraySource, ArrayTypes, ColorsSpec, LinesSpec, PointsSpec, SceneSpec, SurfaceSpec } from "../protocol";
+import type {
+  ArrayRef,
+  ArraySource,
+  ArrayTypes,
+  ColorsSpec,
+  LinesSpec,
+  PointsSpec,
+  SceneSpec,
+  SurfaceSpec,
+} from "../protocol";
 
 type Resolved<T> =
-  T extends ArrayRef<infer Type> ? ArrayTypes[Type] : T extends object ? { [Key in keyof T]: Resolved<T[Key]> } : T;
+  T extends ArrayRef<infer Type>
+    ? ArrayTypes[Type]
+    : T extends object
+      ? { [Key in keyof T]: Resolved<T[Key]> }
+      : T;
 
 export type Colors = Resolved<ColorsSpec>;
 export type Surface = Resolved<SurfaceSpec>;
@@ -20,7 +33,8 @@ export class SceneResolver {
     const arrays = new Map<number, unknown>();
     const visit = (value: unknown): unknown => {
       if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
-      if (!isReference(value)) return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, visit(item)]));
+      if (!isReference(value))
+        return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, visit(item)]));
       const array = arrays.get(value.id) ?? this.#arrays.get(value.id) ?? source(value);
       arrays.set(value.id, array);
       return array;

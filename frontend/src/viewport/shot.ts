@@ -40,7 +40,8 @@ function cutawayFor(view: View, focus: Vector): Cutaway | null {
   for (const layer of view.layers) {
     if (layer.kind === "lines" || roleOf(layer) !== "solid") continue;
     const reach = layer.kind === "points" ? view.diameterOf(layer) / 2 : 0;
-    const hits = layer.kind === "points" ? pointHits(view, layer, place, reach) : surfaceHits(view, layer, place);
+    const hits =
+      layer.kind === "points" ? pointHits(view, layer, place, reach) : surfaceHits(view, layer, place);
     // The focus lies on a surface or among points, which do not count as hiding it.
     const ownDepth = depth * (LIFT.mark + 4 * reach * view.pixelSize);
     for (const hit of hits) {

@@ -48,7 +48,9 @@ export class View {
 
     const axes = axesOf(camera, up);
     const eye = new Vector3(...camera.center).addScaledVector(axes.back, camera.distance);
-    const frameToLayer = new Matrix4().makeScale(scene.radius, scene.radius, scene.radius).setPosition(...scene.center);
+    const frameToLayer = new Matrix4()
+      .makeScale(scene.radius, scene.radius, scene.radius)
+      .setPosition(...scene.center);
     this.frameToView = new Matrix4().makeBasis(axes.right, axes.up, axes.back).setPosition(eye).invert();
     this.pivot = new Vector3(...camera.center).applyMatrix4(frameToLayer);
     this.layerToView = this.frameToView.clone().multiply(frameToLayer.invert());
@@ -57,7 +59,9 @@ export class View {
     this.pixelSize = (2 * HALF_FIELD) / Math.min(rect.height, rect.width / FITTED_ASPECT);
     this.near = camera.distance / 50;
     this.far = eye.length() + REACH;
-    this.clip = scene.clip && new Plane(new Vector3(...scene.clip.normal), -scene.clip.offset).applyMatrix4(this.frameToView);
+    this.clip =
+      scene.clip &&
+      new Plane(new Vector3(...scene.clip.normal), -scene.clip.offset).applyMatrix4(this.frameToView);
     this.#magnification = scene.overviews[up].distance / camera.distance;
   }
 
@@ -69,7 +73,9 @@ export class View {
 
   /** In CSS pixels. A cloud's points grow more slowly than the gaps between them, so that zooming in parts them. */
   diameterOf(points: Points): number {
-    return points.raised ? points.size : points.size * MathUtils.clamp(Math.sqrt(this.#magnification), 0.6, 4);
+    return points.raised
+      ? points.size
+      : points.size * MathUtils.clamp(Math.sqrt(this.#magnification), 0.6, 4);
   }
 
   contains({ x, y }: Vector2): boolean {
@@ -90,7 +96,11 @@ export class View {
   /** The view coordinates of what is seen at a place on screen, at a depth. */
   fromScreen({ x, y }: Vector2, depth: number): Vector3 {
     const { left, top, width, height } = this.rect;
-    const slope = new Vector3((x - left - width / 2) * this.pixelSize, (top + height / 2 - y) * this.pixelSize, -1);
+    const slope = new Vector3(
+      (x - left - width / 2) * this.pixelSize,
+      (top + height / 2 - y) * this.pixelSize,
+      -1,
+    );
     return slope.multiplyScalar(depth);
   }
 

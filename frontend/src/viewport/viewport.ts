@@ -135,7 +135,9 @@ export class Viewport {
   }
 
   #paintedLayer(structure: string, name: string): Layer | undefined {
-    return this.#painted?.shot.scene.layers.find((layer) => layer.structure === structure && layer.name === name);
+    return this.#painted?.shot.scene.layers.find(
+      (layer) => layer.structure === structure && layer.name === name,
+    );
   }
 
   #invalidate(): void {

@@ -66,7 +66,8 @@ export class Gestures {
     const step = place.clone().sub(previous);
     const otherFinger = [...this.#pointers.values()].find((other) => other !== place);
     if (otherFinger) {
-      const factor = Math.max(previous.distanceTo(otherFinger), 1) / Math.max(place.distanceTo(otherFinger), 1);
+      const factor =
+        Math.max(previous.distanceTo(otherFinger), 1) / Math.max(place.distanceTo(otherFinger), 1);
       this.#listeners.pan(step.divideScalar(2));
       this.#listeners.zoom(place.clone().lerp(otherFinger, 0.5), factor);
     } else if (event.buttons === 1 && !event.ctrlKey && !event.shiftKey) {
@@ -79,7 +80,8 @@ export class Gestures {
   #release(event: PointerEvent): void {
     if (!this.#pointers.delete(event.pointerId) || this.#pointers.size > 0) return;
     if (this.#isDragging) this.#listeners.end();
-    else if (event.type === "pointerup" && event.button === 0) this.#listeners.click(this.#placeOf(event), event.shiftKey);
+    else if (event.type === "pointerup" && event.button === 0)
+      this.#listeners.click(this.#placeOf(event), event.shiftKey);
   }
 
   #wheel(event: WheelEvent): void {

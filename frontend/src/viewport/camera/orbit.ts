@@ -30,7 +30,11 @@ export function bearingOf({ eye: [x, y, z] }: CameraSpec, up: Up): Spherical {
 }
 
 export function eyeAt(phi: number, theta: number, up: Up): CameraSpec["eye"] {
-  const { x, y, z } = new Vector3().setFromSphericalCoords(1, MathUtils.clamp(phi, POLE_GAP, Math.PI - POLE_GAP), theta);
+  const { x, y, z } = new Vector3().setFromSphericalCoords(
+    1,
+    MathUtils.clamp(phi, POLE_GAP, Math.PI - POLE_GAP),
+    theta,
+  );
   return up === "y" ? [x, y, z] : [z, x, y];
 }
 
@@ -43,7 +47,9 @@ export function turned(camera: CameraSpec, up: Up, right: number, down: number):
 /** The camera after the scene has been moved rightwards and downwards by these lengths. */
 export function panned(camera: CameraSpec, up: Up, right: number, down: number): CameraSpec {
   const axes = axesOf(camera, up);
-  const center = new Vector3(...camera.center).addScaledVector(axes.right, -right).addScaledVector(axes.up, down);
+  const center = new Vector3(...camera.center)
+    .addScaledVector(axes.right, -right)
+    .addScaledVector(axes.up, down);
   return { ...camera, center: center.toArray() };
 }
 

@@ -42,7 +42,13 @@ export class Table {
       this.texture =
         source instanceof Float32Array
           ? new DataTexture(new Float32Array(size), TEXTURE_WIDTH, height, RedFormat, FloatType)
-          : new DataTexture(new Uint16Array(size), TEXTURE_WIDTH, height, RedIntegerFormat, UnsignedShortType);
+          : new DataTexture(
+              new Uint16Array(size),
+              TEXTURE_WIDTH,
+              height,
+              RedIntegerFormat,
+              UnsignedShortType,
+            );
     }
     (this.texture.image.data as Float32Array | Uint16Array).set(source);
     this.texture.needsUpdate = true;
@@ -55,10 +61,13 @@ export class Table {
 }
 
 /** A function of some objects that is computed again only when one of them is another. */
-export function lastResult<Args extends unknown[], Result>(compute: (...args: Args) => Result): (...args: Args) => Result {
+export function lastResult<Args extends unknown[], Result>(
+  compute: (...args: Args) => Result,
+): (...args: Args) => Result {
   let last: { args: Args; result: Result } | null = null;
   return (...args) => {
-    if (!last || last.args.some((arg, index) => arg !== args[index])) last = { args, result: compute(...args) };
+    if (!last || last.args.some((arg, index) => arg !== args[index]))
+      last = { args, result: compute(...args) };
     return last.result;
   };
 }

@@ -30,14 +30,18 @@ export function coarseMesh(positions: Float32Array, faces: Uint32Array, count: n
 /** One row at random from each of `count` equal runs of `total` rows. It is the same at every call. */
 export function randomRows(total: number, count: number): Uint32Array {
   MathUtils.seededRandom(1);
-  return new Uint32Array(count).map((_, run) => Math.floor(((run + MathUtils.seededRandom()) * total) / count));
+  return new Uint32Array(count).map((_, run) =>
+    Math.floor(((run + MathUtils.seededRandom()) * total) / count),
+  );
 }
 
 function estimatedArea(positions: Float32Array, faces: Uint32Array): number {
   const triangle = new Triangle();
   let sum = 0;
   for (const face of randomRows(faces.length / 3, AREA_SAMPLES)) {
-    [triangle.a, triangle.b, triangle.c].forEach((corner, step) => corner.fromArray(positions, 3 * faces[3 * face + step]));
+    triangle.a.fromArray(positions, 3 * faces[3 * face]);
+    triangle.b.fromArray(positions, 3 * faces[3 * face + 1]);
+    triangle.c.fromArray(positions, 3 * faces[3 * face + 2]);
     sum += triangle.getArea();
   }
   return (sum / AREA_SAMPLES) * (faces.length / 3);

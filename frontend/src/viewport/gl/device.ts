@@ -36,7 +36,7 @@ export class Device {
   /** Null if the browser gives no context. */
   static open(): Device | null {
     // The picture is copied out in a later task, once it is finished, so it has to be preserved.
-    const options = { antialias: false, depth: false, preserveDrawingBuffer: true };
+    const options: WebGLContextAttributes = { antialias: false, depth: false, preserveDrawingBuffer: true };
     const gl = document.createElement("canvas").getContext("webgl2", options);
     return gl && new Device(gl);
   }
@@ -63,7 +63,13 @@ export class Device {
   }
 
   /** Draw `count` vertices from `first` on, with the uniforms as they are now. */
-  draw(primitive: "triangles" | "points", geometry: BufferGeometry, material: Material, first: number, count: number): void {
+  draw(
+    primitive: "triangles" | "points",
+    geometry: BufferGeometry,
+    material: Material,
+    first: number,
+    count: number,
+  ): void {
     const object = this.#objects[primitive];
     const idle = object.geometry;
     geometry.setDrawRange(first, count);
@@ -91,10 +97,14 @@ export class Device {
 
   #createTargets(): Targets {
     const { extensions } = this.renderer;
-    const hasFloats = extensions.has("EXT_color_buffer_float") || extensions.has("EXT_color_buffer_half_float");
+    const hasFloats =
+      extensions.has("EXT_color_buffer_float") || extensions.has("EXT_color_buffer_half_float");
     return {
       solid: new WebGLRenderTarget(1, 1, { depthTexture: new DepthTexture(1, 1) }),
-      translucent: new WebGLRenderTarget(1, 1, { depthBuffer: false, type: hasFloats ? HalfFloatType : UnsignedByteType }),
+      translucent: new WebGLRenderTarget(1, 1, {
+        depthBuffer: false,
+        type: hasFloats ? HalfFloatType : UnsignedByteType,
+      }),
     };
   }
 }

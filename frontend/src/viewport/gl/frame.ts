@@ -114,8 +114,15 @@ export class Frame {
     this.#setViewUniforms(view);
     // A focus counts whether or not it is hidden, so that turning the view needs no other program.
     const material = batch.bind(materials, view, view.clip !== null || this.shot.scene.focus !== null);
-    if (this.#isCoarse && !target) materials.uniforms.lift.value += COARSE_LIFT / Math.min(view.distance / 2, 1);
-    this.#device.draw(batch.primitive, batch.geometry, material, draw.done * batch.verticesEach, count * batch.verticesEach);
+    if (this.#isCoarse && !target)
+      materials.uniforms.lift.value += COARSE_LIFT / Math.min(view.distance / 2, 1);
+    this.#device.draw(
+      batch.primitive,
+      batch.geometry,
+      material,
+      draw.done * batch.verticesEach,
+      count * batch.verticesEach,
+    );
     draw.done += count;
   }
 
@@ -123,11 +130,14 @@ export class Frame {
     const { renderer, materials, canvas } = this.#device;
     const { uniforms } = materials;
     const [view] = this.shot.views;
-    if (canvas.width !== this.#width || canvas.height !== this.#height) renderer.setSize(this.#width, this.#height, false);
+    if (canvas.width !== this.#width || canvas.height !== this.#height)
+      renderer.setSize(this.#width, this.#height, false);
     this.#aimAt(null, null);
     this.#setViewUniforms(view);
 
-    const diameters = this.#draws.solid.flatMap(({ layer }) => (layer.kind === "points" ? view.diameterOf(layer) : []));
+    const diameters = this.#draws.solid.flatMap(({ layer }) =>
+      layer.kind === "points" ? view.diameterOf(layer) : [],
+    );
     uniforms.diameter.value = Math.max(0, ...diameters);
     uniforms.supersampling.value = this.#quality.supersampling;
     uniforms.solidColor.value = this.#targets.solid.texture;
@@ -177,17 +187,28 @@ export class Frame {
     const { clip, cutaway } = view;
     // Rounded here, so that the matrix makes up for exactly what the shader subtracts.
     uniforms.pivot.value = new Vector3(...view.pivot.toArray().map(Math.fround));
-    uniforms.pivotToView.value.multiplyMatrices(view.layerToView, new Matrix4().makeTranslation(uniforms.pivot.value));
+    uniforms.pivotToView.value.multiplyMatrices(
+      view.layerToView,
+      new Matrix4().makeTranslation(uniforms.pivot.value),
+    );
     uniforms.projection.value = view.projection;
     uniforms.depthRange.value.set(view.near, view.far);
     uniforms.cameraDistance.value = view.distance;
     uniforms.pixelSize.value = view.pixelSize;
     uniforms.clipPlane.value.fromArray(clip ? [...clip.normal, clip.constant] : [0, 0, 0, 0]);
-    uniforms.cutaway.value.fromArray(cutaway ? [...cutaway.center, cutaway.radius, cutaway.depth] : [0, 0, 0, 0]);
+    uniforms.cutaway.value.fromArray(
+      cutaway ? [...cutaway.center, cutaway.radius, cutaway.depth] : [0, 0, 0, 0],
+    );
   }
 }
 
 function countsOf({ structure, name, kind }: Layer, { count }: Batch): LayerCounts {
   const countIf = (wanted: Layer["kind"]) => (kind === wanted ? count : 0);
-  return { structure, name, triangles: countIf("surface"), points: countIf("points"), segments: countIf("lines") };
+  return {
+    structure,
+    name,
+    triangles: countIf("surface"),
+    points: countIf("points"),
+    segments: countIf("lines"),
+  };
 }

@@ -12,7 +12,10 @@ const CORNERS = 6;
 export class LinesDrawable implements Drawable {
   readonly #count: number;
   readonly #geometry = new BufferGeometry();
-  readonly #ends = lastResult((positions: Float32Array) => [endAtCorners(positions, 0), endAtCorners(positions, 1)]);
+  readonly #ends = lastResult((positions: Float32Array) => [
+    endAtCorners(positions, 0),
+    endAtCorners(positions, 1),
+  ]);
 
   constructor(layer: Lines) {
     this.#count = countOf(layer);

@@ -47,7 +47,11 @@ export class Palette {
     if (!this.#ramp || stops.join() !== this.#stops) {
       this.dispose();
       this.#stops = stops.join();
-      this.#ramp = new DataTexture(new Uint8Array(stops.flatMap((stop) => [...channels(stop), 255])), stops.length, 1);
+      this.#ramp = new DataTexture(
+        new Uint8Array(stops.flatMap((stop) => [...channels(stop), 255])),
+        stops.length,
+        1,
+      );
       this.#ramp.magFilter = this.#ramp.minFilter = LinearFilter;
       this.#ramp.needsUpdate = true;
     }

@@ -63,7 +63,8 @@ export class PointsDrawable implements Drawable {
       subset = new BufferGeometry().setIndex(new BufferAttribute(randomRows(this.#count, count), 1));
       this.#subsets.set(count, subset);
     }
-    for (const [name, attribute] of Object.entries(this.#whole.attributes)) subset.setAttribute(name, attribute);
+    for (const [name, attribute] of Object.entries(this.#whole.attributes))
+      subset.setAttribute(name, attribute);
     return subset;
   }
 }

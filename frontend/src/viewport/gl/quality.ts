@@ -7,6 +7,7 @@ import type { Speed } from "./speed";
 /** A whole frame that would take longer than this is preceded by a draft. */
 const MAX_WHOLE_MS = 60;
 const DRAFT_MS = 40;
+const SLICE_MS = 30;
 /** A draft's work is this times a power of four, so that a wavering speed seldom asks for a new coarse version. */
 const MIN_DRAFT_WORK = 24_000;
 /** Above this many device pixels, they are small enough to do without supersampling. */
@@ -25,7 +26,11 @@ export interface Quality {
 
 export function wholeQuality({ width, height }: Shot): Quality {
   const pixels = width * height * devicePixelRatio ** 2;
-  return { pixelRatio: devicePixelRatio, supersampling: pixels > MAX_SUPERSAMPLED_PIXELS ? 1 : 2, maxWork: Infinity };
+  return {
+    pixelRatio: devicePixelRatio,
+    supersampling: pixels > MAX_SUPERSAMPLED_PIXELS ? 1 : 2,
+    maxWork: Infinity,
+  };
 }
 
 /** The best quality that can be drawn without a noticeable wait. */
@@ -40,6 +45,11 @@ export function quickQuality(shot: Shot, speed: Speed): Quality {
   const largeLayers = layers.filter((layer) => countOf(layer) > draftWork).length;
   const maxWork = Math.ceil(draftWork / Math.max(largeLayers, 1));
   return { pixelRatio: Math.min(devicePixelRatio, 1), supersampling: 1, maxWork };
+}
+
+/** It has a floor, or the fixed cost of a draw would make small slices look slow, and so ever smaller. */
+export function sliceWork(speed: Speed): number {
+  return Math.max(speed.workIn(SLICE_MS), MIN_DRAFT_WORK);
 }
 
 /** The work of a layer's pixels, as opposed to its vertices. */

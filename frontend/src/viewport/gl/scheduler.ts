@@ -9,11 +9,11 @@ import type { Shot } from "../shot";
 import { Device } from "./device";
 import type { Drawables } from "./drawables";
 import { Frame } from "./frame";
-import { quickQuality, wholeQuality } from "./quality";
+import { quickQuality, sliceWork, wholeQuality } from "./quality";
 
 /** How long a viewport has to stay as it is before its draft is refined. */
 const REST_MS = 120;
-const SLICE_MS = 30;
+
 /** After a loss, a browser may need a moment before it gives out a new context. */
 const REOPEN_MS = 500;
 
@@ -76,11 +76,15 @@ class Scheduler {
     await Promise.resolve();
     while (this.#changed.size > 0 || this.#captures.length > 0 || this.#restedDraft()) {
       const capture = this.#captures.shift();
-      if (capture) await this.#attempt(capture.client, (device) => this.#capture(device, capture.client)).then(capture.done);
+      if (capture)
+        await this.#attempt(capture.client, (device) => this.#capture(device, capture.client)).then(
+          capture.done,
+        );
       const [changed] = this.#changed;
       if (changed) await this.#attempt(changed, (device) => this.#paintQuickly(device, changed));
       const rested = this.#restedDraft();
-      if (rested) await this.#attempt(rested.client, (device) => this.#refine(device, rested.client, rested.shot));
+      if (rested)
+        await this.#attempt(rested.client, (device) => this.#refine(device, rested.client, rested.shot));
     }
     this.#isRunning = false;
     clearTimeout(this.#timer);
@@ -109,7 +113,13 @@ class Scheduler {
     const shot = client.compose();
     if (!shot) return;
     const nextRefresh = new Promise(requestAnimationFrame);
-    const frame = new Frame(device, device.targets.quick, shot, client.drawables, quickQuality(shot, device.speed));
+    const frame = new Frame(
+      device,
+      device.targets.quick,
+      shot,
+      client.drawables,
+      quickQuality(shot, device.speed),
+    );
     await this.#drawSlice(device, client, frame, Infinity);
     if (!frame.isWhole && this.#clients.has(client) && !this.#changed.has(client)) {
       this.#drafts.set(client, { shot, since: performance.now() });
@@ -120,10 +130,13 @@ class Scheduler {
 
   async #refine(device: Device, client: Client, shot: Shot): Promise<void> {
     if (this.#refinement?.client !== client) {
-      this.#refinement = { client, frame: new Frame(device, device.targets.sliced, shot, client.drawables, wholeQuality(shot)) };
+      this.#refinement = {
+        client,
+        frame: new Frame(device, device.targets.sliced, shot, client.drawables, wholeQuality(shot)),
+      };
     }
     const { frame } = this.#refinement;
-    await this.#drawSlice(device, client, frame, device.speed.workIn(SLICE_MS));
+    await this.#drawSlice(device, client, frame, sliceWork(device.speed));
     if (frame.isDrawn) this.#dropDraft(client);
   }
 
@@ -133,7 +146,7 @@ class Scheduler {
     if (!shot) return;
     const frame = new Frame(device, device.targets.quick, shot, client.drawables, wholeQuality(shot));
     while (!frame.isDrawn && !device.isLost && this.#clients.has(client)) {
-      await this.#drawSlice(device, client, frame, device.speed.workIn(SLICE_MS));
+      await this.#drawSlice(device, client, frame, sliceWork(device.speed));
     }
   }
 
@@ -162,7 +175,8 @@ class Scheduler {
   }
 
   #openDevice(): Device | null {
-    const device = (this.#device = Device.open());
+    const device = Device.open();
+    this.#device = device;
     device?.canvas.addEventListener("webglcontextlost", () => {
       // Every picture is still on show. One client is asked to draw, which opens the next context.
       const [client] = this.#clients;

@@ -52,7 +52,11 @@ export class SurfaceDrawable implements Drawable {
   }
 
   fits(layer: Layer): boolean {
-    return layer.kind === "surface" && layer.faces === this.#faceArray && layer.positions.length === this.#positionsLength;
+    return (
+      layer.kind === "surface" &&
+      layer.faces === this.#faceArray &&
+      layer.positions.length === this.#positionsLength
+    );
   }
 
   batch(layer: Surface, maxWork: number): Batch {

@@ -13,7 +13,8 @@ export class Guides {
   readonly titles: HTMLElement[] = [];
 
   constructor() {
-    this.scaleBar.title = "A length in the units of the data, at the depth of the point that the view turns about";
+    this.scaleBar.title =
+      "A length in the units of the data, at the depth of the point that the view turns about";
     this.node.append(this.axes, this.scaleBar);
     this.node.hidden = true;
   }
@@ -32,11 +33,16 @@ export class Guides {
 
   #showTitles({ views }: Shot): void {
     const titled = views.filter((view) => view.title !== "");
+    this.node.classList.toggle("wb-titled", titled.length > 0);
     for (const spare of this.titles.splice(titled.length)) spare.remove();
     titled.forEach(({ title, rect }, index) => {
       this.titles[index] ??= this.node.appendChild(element("div", "wb-cell-title"));
       setText(this.titles[index], title);
-      const place = { left: `${rect.left + rect.width / 2}px`, top: `${rect.top}px`, maxWidth: `${0.9 * rect.width}px` };
+      const place = {
+        left: `${rect.left + rect.width / 2}px`,
+        top: `${rect.top + rect.height}px`,
+        maxWidth: `${0.9 * rect.width}px`,
+      };
       Object.assign(this.titles[index].style, place);
     });
   }

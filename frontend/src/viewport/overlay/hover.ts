@@ -16,7 +16,8 @@ export class HoverLabel {
   }
 
   show(pick: Pick | null, { x, y }: Vector2, { scene, width }: Shot): void {
-    if (!pick) return this.hide();
+    this.node.hidden = !pick;
+    if (!pick) return;
     const index = Array.isArray(pick.index) ? `(${pick.index.join(", ")})` : pick.index;
     const isAmbiguous = scene.cells.some((cell) => cell.structures.length > 1) && pick.structure !== "";
     setText(this.node, `${isAmbiguous ? `${pick.structure}: ` : ""}${pick.element} ${index}`);
@@ -24,7 +25,6 @@ export class HoverLabel {
     const across = x < 0.7 * width ? `${x}px + ${GAP}` : `${x}px - ${GAP} - 100%`;
     const down = y < 40 ? `${y}px + ${GAP}` : `${y}px - ${GAP} - 100%`;
     this.node.style.transform = `translate(calc(${across}), calc(${down}))`;
-    this.node.hidden = false;
   }
 
   hide(): void {

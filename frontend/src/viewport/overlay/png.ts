@@ -35,7 +35,9 @@ export function toPng(host: HTMLElement, picture: HTMLCanvasElement, guides: Gui
 
 /** The background colors of a node and its ancestors, from the bottom up. Any of them may be translucent. */
 function backgroundsBehind(node: Element | null): string[] {
-  return node ? [...backgroundsBehind(node.parentElement), getComputedStyle(node).backgroundColor] : ["white"];
+  return node
+    ? [...backgroundsBehind(node.parentElement), getComputedStyle(node).backgroundColor]
+    : ["white"];
 }
 
 function drawText(context: CanvasRenderingContext2D, node: HTMLElement): void {

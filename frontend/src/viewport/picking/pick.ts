@@ -24,10 +24,12 @@ export function hitAt(view: View, place: Vector2, preferFace = false): Hit | nul
 export function pickOf(view: View, { layer, row, point }: Hit, preferFace: boolean): Pick {
   const { structure, element, ids } = layer;
   if (layer.kind === "points") {
-    const index: Pick["index"] = ids && element === "edge" ? [ids[2 * row], ids[2 * row + 1]] : (ids?.[row] ?? row);
+    const index: Pick["index"] =
+      ids && element === "edge" ? [ids[2 * row], ids[2 * row + 1]] : (ids?.[row] ?? row);
     return { structure, element, index };
   }
-  if (preferFace || element === "face") return { structure, element: "face", index: layer.faceIds?.[row] ?? row };
+  if (preferFace || element === "face")
+    return { structure, element: "face", index: layer.faceIds?.[row] ?? row };
   const corners = [...layer.faces.subarray(3 * row, 3 * row + 3)];
   const vertex = least(corners, (corner) => view.pointAt(layer, corner).distanceTo(point)) ?? corners[0];
   return { structure, element, index: ids?.[vertex] ?? vertex };
@@ -35,7 +37,9 @@ export function pickOf(view: View, { layer, row, point }: Hit, preferFace: boole
 
 /** The front-most face or cloud point of the layers that have a role. */
 function structureHit(view: View, place: Vector2, role: Role): Hit | null {
-  const layers = view.layers.filter((layer): layer is Surface | Points => layer.kind !== "lines" && roleOf(layer) === role);
+  const layers = view.layers.filter(
+    (layer): layer is Surface | Points => layer.kind !== "lines" && roleOf(layer) === role,
+  );
   const hits = layers.flatMap((layer) => {
     return layer.kind === "surface" ? surfaceHits(view, layer, place) : (cloudHit(view, layer, place) ?? []);
   });
@@ -64,7 +68,8 @@ function markHit(view: View, place: Vector2, cover: Hit | null): Hit | null {
     return pointHits(view, layer, place, Math.min(Math.max(layer.size / 2 + 1, MIN_REACH), MAX_REACH));
   });
   // The cover was measured under the pointer, and may slope away towards the mark.
-  const isSeen = (hit: Hit) => !cover || hit.depth * (1 - LIFT.mark - 2 * hit.offset * view.pixelSize) <= cover.depth;
+  const isSeen = (hit: Hit) =>
+    !cover || hit.depth * (1 - LIFT.mark - 2 * hit.offset * view.pixelSize) <= cover.depth;
   const isFaint = ({ layer }: Hit) => layer.kind === "points" && layer.xray;
   return least(hits.filter(isSeen), (hit) => hit.offset) ?? least(hits.filter(isFaint), (hit) => hit.offset);
 }

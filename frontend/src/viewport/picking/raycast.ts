@@ -44,7 +44,13 @@ export function surfaceHits(view: View, layer: Surface, place: Vector2): Hit[] {
     const [a, b, c] = [0, 1, 2].map((step) => view.pointAt(layer, faces[corner + step]));
     const point = ray.intersectTriangle(a, b, c, false, new Vector3());
     if (!point || view.isClipped(point) || view.isCutAway(point)) continue;
-    hits.push({ layer, row: corner / 3, point, depth: -point.z * (layer.raised ? 1 - LIFT.patch : 1), offset: 0 });
+    hits.push({
+      layer,
+      row: corner / 3,
+      point,
+      depth: -point.z * (layer.raised ? 1 - LIFT.patch : 1),
+      offset: 0,
+    });
   }
   return hits;
 }
@@ -74,7 +80,9 @@ function sightForms(view: View, place: Vector2): [LinearForm, LinearForm, Linear
   const slope = view.fromScreen(place, 1);
   const { elements } = view.layerToView;
   const form = (x: number, y: number, z: number) =>
-    [0, 4, 8, 12].map((column) => x * elements[column] + y * elements[column + 1] + z * elements[column + 2]) as LinearForm;
+    [0, 4, 8, 12].map(
+      (column) => x * elements[column] + y * elements[column + 1] + z * elements[column + 2],
+    ) as LinearForm;
   const scale = 1 / view.pixelSize;
   return [form(scale, 0, scale * slope.x), form(0, scale, scale * slope.y), form(0, 0, -1)];
 }

@@ -17,8 +17,8 @@ void main() {
   vColor = colorOf(vertexPaint());
 #if !defined(LEVELS) && !defined(RGB)
   // Where color means nothing else, it tells near from far. Sparse points have no other cue.
-  float nearness = clamp((cameraDistance - vDepth) / min(0.35 * cameraDistance, 1.0), -1.0, 1.0);
-  vColor = nearness > 0.0 ? mix(vColor, vec3(1.0), 0.35 * nearness) : vColor * (1.0 + 0.3 * nearness);
+  float nearness = clamp(0.3 + (cameraDistance - vDepth) / min(0.3 * cameraDistance, 1.0), -1.0, 1.0);
+  vColor = nearness > 0.0 ? mix(vColor, vec3(1.0), 0.45 * nearness) : vColor * (1.0 + 0.3 * nearness);
 #endif
   gl_PointSize = max(diameter * pixelRatio, 1.0);
   gl_Position = isClipped(viewPoint) || isCutAway(viewPoint) ? OFF_SCREEN : projection * vec4(viewPoint, 1.0);

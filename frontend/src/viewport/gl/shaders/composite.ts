@@ -16,20 +16,29 @@ uniform int supersampling;
 uniform float diameter;
 out vec4 fragment;
 
+// From 0 to 1, how steeply the neighbor in a direction on screen stands in front of a point.
+float rise(vec2 place, float depth, vec2 direction) {
+  float reach = clamp(0.6 * diameter, 1.5, 3.0);
+  float height = max(depth - solidDepthAt(place + direction * reach * pixelRatio / targetSize), 0.0);
+  float slope = height / (depth * pixelSize * max(reach, 0.6 * diameter));
+  return slope / (slope + 1.6);
+}
+
+float shadowAlong(vec2 place, float depth, vec2 direction) {
+  float ahead = rise(place, depth, direction);
+  float behind = rise(place, depth, -direction);
+  // A rise on both sides is a gap between points. It counts for little, or a scan would be all dark specks.
+  float tilt = abs(ahead - behind) + 0.2 * min(ahead, behind);
+  // Neighbors to the upper left count most, as if the light came from there.
+  return tilt + 0.7 * (ahead - behind) * dot(direction, vec2(-0.64, 0.77));
+}
+
 // Eye-dome lighting (Boucheny, 2009): a point is the darker, the more its neighbors on screen stand in front of it.
 float eyeDome(vec2 place, float angle) {
   float depth = solidDepthAt(place);
-  float reach = clamp(0.6 * diameter, 1.4, 3.0);
   vec2 direction = vec2(cos(angle), sin(angle));
-  float shadow = 0.0;
-  for (int side = 0; side < 4; side++) {
-    float rise = depth - solidDepthAt(place + direction * reach * pixelRatio / targetSize);
-    float slope = max(rise, 0.0) / (depth * pixelSize * max(reach, 0.6 * diameter));
-    // Neighbors to the upper left count most, as if the light came from there.
-    shadow += slope / (slope + 2.5) * (1.0 + 0.5 * dot(direction, vec2(-0.64, 0.77)));
-    direction = vec2(-direction.y, direction.x);
-  }
-  return exp(-0.36 * shadow);
+  float shadow = shadowAlong(place, depth, direction) + shadowAlong(place, depth, vec2(-direction.y, direction.x));
+  return exp(-0.38 * shadow);
 }
 
 vec4 solidAt(vec2 place) {

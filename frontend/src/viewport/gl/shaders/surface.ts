@@ -98,7 +98,7 @@ const vec3 INSIDE = vec3(0.62, 0.42, 0.34);
 vec3 lit(vec3 color, vec3 normal, float facing) {
   float key = max(dot(normal, KEY), 0.0);
   float fill = max(dot(normal, FILL), 0.0);
-  vec3 light = vec3(0.27, 0.28, 0.31) + vec3(0.56, 0.55, 0.52) * key + 0.1 * fill + 0.25 * facing;
+  vec3 light = vec3(0.31, 0.32, 0.35) + vec3(0.52, 0.51, 0.48) * key + 0.12 * fill + 0.27 * facing;
   float gloss = max(dot(normal, HALFWAY), 0.0);
   return color * light + 0.09 * pow(gloss, 40.0);
 }
@@ -136,6 +136,9 @@ void main() {
   vec3 color = colorOf(vPaint);
 
 #ifdef CUT
+  // Where two parts touch, the outside of one coincides with the inside of the other. The outside wins.
+  float setback = 0.5 * fwidth(gl_FragCoord.z) + 2e-4 * (1.0 - gl_FragCoord.z);
+  gl_FragDepth = gl_FragCoord.z + (gl_FrontFacing ? 0.0 : setback);
   if (isClipped(vPoint) || isCutAway(vPoint)) discard;
   float fromCutaway = pixelsFromCutaway(vPoint);
   bool isOpened = clipPlane.xyz != vec3(0.0) || fromCutaway < 0.0;
