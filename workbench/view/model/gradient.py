@@ -36,7 +36,8 @@ class Term:
     @cached_property
     def largest(self) -> Indices:
         """The vertices with the few largest finite, non-zero gradients, the largest first."""
-        sizes, rows = self.sizes.values.copy(), []
+        sizes = self.sizes.values.copy()
+        rows: list[np.intp] = []
         sizes[self.sizes.nonfinite] = 0
         while len(rows) < _NUM_LARGEST and len(sizes) and sizes[row := sizes.argmax()] > 0:
             rows.append(row)

@@ -72,7 +72,7 @@ class Source:
 
     def _build(self, given: Input, batch: Batch, index: ItemIndex, step: int) -> Structure:
         previous_index, previous = self._latest or ((), None)
-        geometry = Geometry(batch[index], previous=previous and previous.geometry)
+        geometry = Geometry(batch[index], previous=None if previous is None else previous.geometry)
         if previous is not None and (previous_index != index or not geometry.matches(previous.geometry)):
             previous = None
         earlier = None

@@ -68,9 +68,11 @@ def look_up(key: str) -> Arguments:
             f"Explorer.arguments: no open workbench has the key {key!r}. Run its wb.explore cell again, "
             "or put your own mesh in place of given.mesh."
         )
-    mesh, target = (batch and snapshot(batch.whole).to(batch.device) for batch in (found.mesh, found.target))
-    assert mesh is not None
-    return Arguments(mesh, target, found.loss)
+    return Arguments(_copy(found.mesh), None if found.target is None else _copy(found.target), found.loss)
+
+
+def _copy(batch: Batch) -> Mesh | MeshBatch:
+    return snapshot(batch.whole).to(batch.device)
 
 
 @dataclass(frozen=True)

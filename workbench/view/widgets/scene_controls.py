@@ -78,7 +78,8 @@ class _StructureRows:
         shown = {self._handles[name]: name for name in snapshot.computed.structures if name in self._handles}
         old = self._rows
         self._rows = {
-            handle: old.pop(handle, None) or self._row(handle, name) for handle, name in shown.items()
+            handle: old.pop(handle) if handle in old else self._row(handle, name)
+            for handle, name in shown.items()
         }
         for controls, _ in self._rows.values():
             controls.follow(snapshot)
