@@ -5,57 +5,126 @@ from html.parser import HTMLParser
 
 import numpy as np
 
+from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.chart import Chart
+
 PANELS = ["defects", "neighbors", "sampling", "smoothing", "gradients"]
 MARKUP = "<img src=x onerror=alert(1)><b>"
 
 
 def widgets(viewer, *, hidden=False):
-    def walk(widget):
-        if hidden or widget.layout.display != "none":
-            yield widget
-            for child in getattr(widget, "children", ()):
-                yield from walk(child)
+    return list(_walk(viewer._widget(), hidden))
 
-    return list(walk(viewer._live()))
+
+def _walk(widget, hidden=False):
+    if hidden or widget.layout.display != "none":
+        yield widget
+        for child in getattr(widget, "children", ()):
+            yield from _walk(child, hidden)
+
+
+def of_class(viewer, name):
+    """The widgets in sight that have this class of the style sheet."""
+    return [widget for widget in widgets(viewer) if f"wb-{name}" in widget._dom_classes]
 
 
 def control(viewer, trait):
     """The control in sight for a trait. For a knob, its children are the slider and the box."""
-    (found,) = [widget for widget in widgets(viewer) if f"wb-set-{trait}" in widget._dom_classes]
+    (found,) = of_class(viewer, f"set-{trait}")
     return found
 
 
+def open_display(viewer):
+    """Press "Display", which brings the controls of the scene into sight."""
+    (toggle,) = of_class(viewer, "display-toggle")
+    toggle.value = True
+
+
+def structure_control(viewer, name, trait):
+    """The control for a trait of `viewer[name]`, in the row with that name."""
+    open_display(viewer)
+    (row,) = [row for row in of_class(viewer, "structure") if plain_text(row.children[1].value) == name]
+    kind = "wb-swatch" if trait == "color" else f"wb-set-{trait}"
+    (found,) = [widget for widget in _walk(row) if kind in widget._dom_classes]
+    return found
+
+
+def canvas(viewer):
+    """The widget of the 3D view, once any waiting update has been drawn."""
+    viewer._current()
+    (found,) = [widget for widget in widgets(viewer) if isinstance(widget, Canvas)]
+    return found
+
+
+def chart(viewer):
+    """The plotly figure in the side bar, as plain data."""
+    (found,) = [widget for widget in widgets(viewer) if isinstance(widget, Chart)]
+    return found.figure
+
+
 def html(viewer):
-    readouts = [widget.value for widget in widgets(viewer) if "wb-readout" in widget._dom_classes]
-    return " ".join([*readouts, *(text for text in viewer._canvas.overlay.values() if isinstance(text, str))])
+    view = canvas(viewer)
+    readouts = [widget.value for widget in of_class(viewer, "readout")]
+    return " ".join([*readouts, view.legend, view.card, view.messages, view.status])
 
 
-def text(viewer):
-    """What a reader sees in the widget: markup that was not escaped disappears from it."""
+def plain_text(markup):
+    """What a reader sees of some HTML: markup that was not escaped disappears from it."""
     pieces = []
     parser = HTMLParser()
     parser.handle_data = pieces.append
-    parser.feed(html(viewer))
+    parser.feed(markup)
     return " ".join(" ".join(pieces).split())
 
 
+def text(viewer):
+    """What a reader sees in the widget."""
+    return plain_text(html(viewer))
+
+
+def card(viewer):
+    """What a reader sees on the card of the selected element."""
+    return plain_text(canvas(viewer).card)
+
+
+def html_buttons(viewer):
+    """The tooltip and the action of each button in the widget's HTML."""
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda _, pairs: tags.append(dict(pairs))
+    parser.feed(html(viewer))
+    return [(tag["title"], json.loads(tag["data-action"])) for tag in tags if "data-action" in tag]
+
+
 def press(viewer, label):
-    """Press the button with this text or tooltip."""
+    """Press the button with this text or tooltip. As on a page, a disabled one does nothing."""
     for widget in widgets(viewer):
         if hasattr(widget, "click") and widget.description == label:
-            return widget.click()
-    actions = []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda _, pairs: (
-        dict(pairs).get("title") == label and actions.append(dict(pairs))
-    )
-    parser.feed(html(viewer))
-    return viewer._canvas._handle_custom_msg(json.loads(actions[0]["data-action"]), [])
+            return None if widget.disabled else widget.click()
+    return send(viewer, *next(action for title, action in html_buttons(viewer) if title == label))
 
 
-def click(viewer, index, element="vertex"):
-    viewer._live()
-    viewer._canvas._handle_custom_msg(["select", element, index], [])
+def send(viewer, *action):
+    """Deliver a message from the page."""
+    canvas(viewer)._handle_custom_msg(list(action), [])
+
+
+def click(viewer, index, element="vertex", structure="mesh"):
+    send(viewer, "select", structure, element, index)
+
+
+def scene(viewer):
+    """What the page is given to draw."""
+    return viewer._current().content.scene
+
+
+def layer(viewer, name, structure="mesh"):
+    (found,) = [each for each in scene(viewer).layers if (each.name, each.structure) == (name, structure)]
+    return found
+
+
+def layer_names(viewer, structure="mesh"):
+    return [each.name for each in scene(viewer).layers if each.structure == structure]
 
 
 def names(viewer):
@@ -63,7 +132,8 @@ def names(viewer):
 
 
 def trace(viewer, name):
-    (found,) = viewer.figure.select_traces({"name": name})
+    """A trace of `figure`. Among several structures, "Descent" also finds "Descent (mesh)"."""
+    (found,) = [drawn for drawn in viewer.figure.data if drawn.name in (name, f"{name} (mesh)")]
     return found
 
 
@@ -81,10 +151,18 @@ def stated_factor(viewer):
     return float(viewer.figure.layout.annotations[0].text.split(": ")[1].split()[0])
 
 
-def color_values(viewer, *, log=False):
-    """What a reader makes of the body's colors, going by the labels of the color bar."""
+def color_values(viewer, *, log=False, name=None):
+    """What a reader makes of a body's colors, going by the labels of the color bar."""
     figure = viewer.figure
     low, _, high = (float(label.lstrip("≤≥ ")) for label in figure.layout.coloraxis.colorbar.ticktext)
-    body = figure.data[0]
+    body = next(drawn for drawn in figure.data if name in (None, drawn.name))
     levels = (body.intensity if body.type == "mesh3d" else body.marker.color).astype(float)
     return (low * (high / low) ** levels if log else low + (high - low) * levels), low, high
+
+
+def looked_at(viewer):
+    """The point, in the mesh's coordinates, on which the figure's camera is centered."""
+    subplot = viewer.figure.layout.scene
+    ranges = np.array([subplot[f"{axis}axis"].range for axis in "xyz"])
+    center = np.array([subplot.camera.center[axis] for axis in "xyz"])
+    return ranges.mean(1) + center * np.ptp(ranges, axis=1) / subplot.aspectratio.x
