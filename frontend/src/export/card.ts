@@ -11,11 +11,11 @@ export async function cardHtml(pick: Pick, tables: Table[], arrays: ArrayCache):
   const index = Array.isArray(pick.index) ? pick.index.join("-") : pick.index;
   const name = element("b", "", `${pick.element.charAt(0).toUpperCase()}${pick.element.slice(1)} ${index}`);
   const hasSeveralStructures = new Set(tables.map((table) => table.structure)).size > 1;
-  const owner = hasSeveralStructures ? [" ", element("span", "wb-muted", `of ${pick.structure}`)] : [];
+  const owner = element("span", "wb-muted wb-owner", hasSeveralStructures ? pick.structure : "");
   const close = element("button", "wb-close", "×");
   close.dataset.action = JSON.stringify(["select"]);
   close.title = "Clear the selection";
-  const head = element("div", "wb-card-head", element("span", "", name, ...owner), " ", close);
+  const head = element("div", "wb-card-head", name, " ", owner, " ", close);
 
   const facts = element("div", "wb-facts");
   for (const table of tables) {

@@ -51,7 +51,9 @@ export class HtmlView {
     this.#shown = html;
 
     const after = this.#buttons();
-    for (const button of after) button.disabled ||= this.#actions.supports?.(actionOf(button)) === false;
+    for (const button of after) {
+      if (this.#actions.supports?.(actionOf(button)) === false) Object.assign(button, { disabled: true, title: "" });
+    }
     if (!focused) return;
     const same = after.find((button) => button.dataset.action === focused.dataset.action);
     const inItsPlace = after[before.indexOf(focused)];
