@@ -54,7 +54,7 @@ export class TimelineView {
   constructor(status: HTMLElement, options: TimelineOptions) {
     this.#options = options;
     const chart = element("div", "");
-    const curves = element("div", "wb-curves", chart, this.#area);
+    const curves = element("div", "wb-curves", this.#area, chart);
     const transport = element("div", "wb-transport", this.#play, status, this.#jump);
     this.node = element("div", "wb-timeline", transport, curves, this.#slider);
     this.node.hidden = true;

@@ -98,7 +98,7 @@ def histogram(values: Floats, *, x_name: str) -> Spec:
         "x": (top * (edges[:-1] + edges[1:]) / 2).tolist(),
         "y": shares.tolist(),
         "marker": {"color": palette.CURVES[0]},
-        "hovertemplate": "%{y:.1%}<extra></extra>",
+        "hovertemplate": "<b>%{y:.1%}</b> near %{x}<extra></extra>",
     }
     y_axis = {"type": "linear", "range": [0, 1.05 * float(shares.max())], "tickformat": ".0%"}
     layout = _layout(x_name, (0, top), y_axis) | {"hovermode": "x", "bargap": 0.15}
@@ -163,7 +163,7 @@ def _curve_traces(curve: Curve, y_name: str, y_axis: Spec) -> list[Spec]:
         "marker": {"color": curve.color, "size": 5},
         "hoverlabel": {"bordercolor": curve.color},
         # The name is looked up, since one that was written in could be read as part of the template.
-        "hovertemplate": f"%{{fullData.name}} <b>{value}</b><extra></extra>",
+        "hovertemplate": f"%{{fullData.name}} <b>{value}</b> at %{{x}}<extra></extra>",
     }
     if is_clipped:
         line["customdata"] = _with_gaps(y)
