@@ -58,7 +58,9 @@ def test_the_values_for_clicks_are_exact(tmp_path):
         Column("half", np.array([0.5, 2], dtype=np.float16), 3),
         Column("mask", np.array([True, False]), 3),
     ]
-    page = Page(tmp_path / "page.html", [frame(None, tables=[Table("", "vertex", np.array([7, 9]), columns)])])
+    page = Page(
+        tmp_path / "page.html", [frame(None, tables=[Table("", "vertex", np.array([7, 9]), columns)])]
+    )
     (table,) = page.frames[0]["tables"]
     assert page.array(table["ids"]).tolist() == [7, 9]
     for column, stored in zip(columns, table["columns"], strict=True):

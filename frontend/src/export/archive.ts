@@ -105,7 +105,10 @@ export class ArrayCache {
 
   /** Forget all but the arrays of a frame. */
   keepOnly(frame: Frame): void {
-    const inTables = frame.tables.flatMap((table) => [table.ids, ...table.columns.map(({ values }) => values)]);
+    const inTables = frame.tables.flatMap((table) => [
+      table.ids,
+      ...table.columns.map(({ values }) => values),
+    ]);
     const kept = new Set([...Object.values(frame.arrays), ...inTables].map(keyOf));
     for (const key of this.#arrays.keys()) {
       if (!kept.has(key)) this.#arrays.delete(key);

@@ -20,7 +20,12 @@ export function isHighlight(layer: LayerSpec): boolean {
 }
 
 /** A dot on the element, and a face's outline. Nothing if none of the layers draws the element. */
-export function highlight(pick: Pick, layers: LayerSpec[], source: ArraySource, style: HighlightStyle): Highlight {
+export function highlight(
+  pick: Pick,
+  layers: LayerSpec[],
+  source: ArraySource,
+  style: HighlightStyle,
+): Highlight {
   const arrays = new Map<number, ArrayBufferView>();
   const corners = cornersOf(pick, layers, source);
   if (!corners) return { layers: [], arrays };
@@ -31,7 +36,9 @@ export function highlight(pick: Pick, layers: LayerSpec[], source: ArraySource, 
   };
 
   const { structure, element } = pick;
-  const center = [0, 1, 2].map((axis) => corners.reduce((sum, p) => sum + (p[axis] ?? 0), 0) / corners.length);
+  const center = [0, 1, 2].map(
+    (axis) => corners.reduce((sum, p) => sum + (p[axis] ?? 0), 0) / corners.length,
+  );
   const dot: LayerSpec = {
     kind: "points",
     name: NAME,

@@ -50,7 +50,11 @@ export class ExportedViewer {
     this.#side.hidden = true;
     root.append(element("div", "wb-body", canvas, this.#side), code.node);
 
-    this.#canvas = new CanvasView(canvas, { actions, loadPlotly, setPlayback: (to) => this.#setPlayback(to) });
+    this.#canvas = new CanvasView(canvas, {
+      actions,
+      loadPlotly,
+      setPlayback: (to) => this.#setPlayback(to),
+    });
     this.#chart = new ChartView(chart, { loadPlotly, shouldWait: () => this.#canvas.isBusy });
     this.#entry = index.frames[0]?.entry;
     void this.#update();
@@ -105,7 +109,8 @@ export class ExportedViewer {
   async #show(frame: Frame): Promise<void> {
     this.#arrays.keepOnly(frame);
     const bytes = new Map<number, ArrayBufferView>();
-    for (const [id, stored] of Object.entries(frame.arrays)) bytes.set(Number(id), await this.#arrays.get(stored));
+    for (const [id, stored] of Object.entries(frame.arrays))
+      bytes.set(Number(id), await this.#arrays.get(stored));
     if (frame.timeline !== this.#timeline.entry) {
       const spec = frame.timeline === null ? null : await readJson<TimelineSpec>(frame.timeline);
       this.#timeline = { entry: frame.timeline, spec };

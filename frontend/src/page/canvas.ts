@@ -86,7 +86,12 @@ export class CanvasView {
       this.#viewport.reset();
       this.#actions.send(["reset"]);
     });
-    const png = button("wb-tool wb-png", "PNG", "Download this view as a picture", () => void this.#savePng());
+    const png = button(
+      "wb-tool wb-png",
+      "PNG",
+      "Download this view as a picture",
+      () => void this.#savePng(),
+    );
     return element("div", "wb-toolbar", this.#upButton, reset, png);
   }
 

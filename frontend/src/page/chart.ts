@@ -113,7 +113,8 @@ export class ChartView {
     if (this.#timer !== undefined || !this.#isStale || !this.#isOnScreen || !this.#figure) return;
     this.#timer = window.setTimeout(() => {
       this.#timer = undefined;
-      if (waitedMs + DELAY_MS < LONGEST_WAIT_MS && this.#options.shouldWait()) this.#schedule(waitedMs + DELAY_MS);
+      if (waitedMs + DELAY_MS < LONGEST_WAIT_MS && this.#options.shouldWait())
+        this.#schedule(waitedMs + DELAY_MS);
       else void this.#draw();
     }, DELAY_MS);
   }

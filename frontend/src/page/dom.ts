@@ -12,7 +12,12 @@ export function element<Tag extends keyof HTMLElementTagNameMap>(
 }
 
 /** A button with a `hint` as its tooltip. */
-export function button(className: string, label: string, hint: string, onClick: () => void): HTMLButtonElement {
+export function button(
+  className: string,
+  label: string,
+  hint: string,
+  onClick: () => void,
+): HTMLButtonElement {
   const node = element("button", className, label);
   node.title = hint;
   node.addEventListener("click", onClick);

@@ -52,7 +52,8 @@ export class HtmlView {
 
     const after = this.#buttons();
     for (const button of after) {
-      if (this.#actions.supports?.(actionOf(button)) === false) Object.assign(button, { disabled: true, title: "" });
+      if (this.#actions.supports?.(actionOf(button)) === false)
+        Object.assign(button, { disabled: true, title: "" });
     }
     if (!focused) return;
     const same = after.find((button) => button.dataset.action === focused.dataset.action);

@@ -38,8 +38,11 @@ export class TimelineView {
   readonly node: HTMLElement;
   readonly #options: TimelineOptions;
   readonly #play = button("wb-play", "", "Play", () => this.#togglePlaying());
-  readonly #jump = button("wb-tool wb-jump", "First bad step", "Go to the step where the run went wrong", () =>
-    this.#seek(this.#state.spec?.firstBad ?? 0),
+  readonly #jump = button(
+    "wb-tool wb-jump",
+    "First bad step",
+    "Go to the step where the run went wrong",
+    () => this.#seek(this.#state.spec?.firstBad ?? 0),
   );
   readonly #cursor = element("div", "wb-cursor");
   /** It covers the chart's plotting area. */

@@ -177,7 +177,7 @@ def _curve_traces(curve: Curve, y_name: str, y_axis: Spec) -> list[Spec]:
 
 
 def _extremes(y: Floats) -> Indices:
-    """The points that give a long curve its look: its ends, and each stretch's least, greatest and first NaN."""
+    """The points that shape a long curve: its ends, and each stretch's least, greatest and first NaN."""
     if len(y) <= 2 * _NUM_STRETCHES:
         return np.arange(len(y))
     width = math.ceil(len(y) / _NUM_STRETCHES)

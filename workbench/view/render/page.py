@@ -58,7 +58,9 @@ def write_page(
     archive, encoder = _Archive(), SceneEncoder()
     listed, headers, has_chart = [], [], False
     for action, content, tables in frames:
-        listed.append({"action": action, "entry": archive.add_json(_frame(archive, encoder, content, tables))})
+        listed.append(
+            {"action": action, "entry": archive.add_json(_frame(archive, encoder, content, tables))}
+        )
         headers.append(content.html.get("header", ""))
         has_chart |= bool(content.chart or content.timeline)
     index = {

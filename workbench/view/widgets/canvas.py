@@ -70,7 +70,7 @@ class Canvas(BundledWidget):
         return traits
 
     def _assign_slots(self) -> dict[str, Any]:
-        """The changes to the traits that put each new array in a slot, and empty the slots of those that went."""
+        """The changes of traits that give each new array a slot, and empty the slots of those that went."""
         arrays, before = self._encoder.arrays, self._slot_of_array
         # A new array takes a slot that was empty, or else the page would compare it with the old one's bytes.
         empty = (name for i in itertools.count() if (name := f"slot_{i}") not in before.values())
