@@ -7,7 +7,7 @@ from workbench.view.render.raster.pen import MUTED, Pen, Point
 from workbench.view.render.raster.projection import Projection
 from workbench.view.render.raster.viewport import BACKGROUND
 
-_AXIS_COLORS = "#d1495b", "#2a9d6f", "#3b82d0"
+_AXIS_COLORS = "#d9594c", "#3a9e62", "#4585d6"
 _AXIS_LENGTH, _LONGEST_BAR = 19, 90
 
 

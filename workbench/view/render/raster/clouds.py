@@ -4,31 +4,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.view.model.arrays import Floats
-from workbench.view.render.raster.colors import element_colors
+from workbench.view.render.raster.colors import Channels, element_colors
 from workbench.view.render.raster.framebuffer import CHUNK, DepthBuffer, Framebuffer
 from workbench.view.render.raster.projection import Projection
 from workbench.view.scene.layers import Points
 
 # A point's size suits the live view, which is larger than a picture at the same size of text.
 _SIZE_FACTOR = 0.75
-# In CSS pixels: the largest that a point grows in a close-up, and how far its shadow falls.
-_MAX_DIAMETER, _SHADOW_WIDTH = 12.0, 1.2
-_DARKEST = 0.42
-_HIDDEN_STRENGTH = 0.3
+_HIDDEN_STRENGTH = 0.45
 
 
 def draw_cloud(framebuffer: Framebuffer, layer: Points, magnification: float) -> None:
-    """Draw a cloud whose points are `magnification` times as large as from the overview."""
+    """Draw a cloud from a camera that is `magnification` times as close as the overview's."""
     projection = framebuffer.projection
     buffer = DepthBuffer(framebuffer)
     for start in range(0, len(layer.positions), CHUNK):
         _add_points(buffer, projection, layer.positions[start : start + CHUNK], start)
-    diameter = min(_SIZE_FACTOR * layer.marker.size * magnification, _MAX_DIAMETER) * projection.pixel
+    # Points grow more slowly than the gaps between them, so that zooming in parts them.
+    diameter = _SIZE_FACTOR * layer.marker.size * float(np.clip(np.sqrt(magnification), 0.6, 4)) * projection.pixel
     buffer.keys = _dilated(buffer.keys.reshape(projection.height, -1), max(diameter / 2, 1)).ravel()
-    light = _eye_dome_light(buffer.nearness().reshape(projection.height, -1), projection).ravel()
+    light = _eye_dome_light(buffer.nearness().reshape(projection.height, -1), projection, diameter).ravel()
 
     for samples, nearness, rows in buffer.fragments():
-        colors = element_colors(layer.colors, layer.marker.color, rows) * light[samples]
+        colors = element_colors(layer.colors, layer.marker.color, rows)
+        if layer.colors is None:
+            colors = _paler_if_nearer(colors, 1 / nearness, projection.camera.distance)
+        colors *= light[samples]
         is_seen = nearness >= framebuffer.nearness[samples]
         if layer.opacity < 1:
             framebuffer.paint(samples, colors, layer.opacity * np.where(is_seen, 1, _HIDDEN_STRENGTH))
@@ -65,16 +66,22 @@ def _dilated(keys: NDArray[np.int64], radius: float) -> NDArray[np.int64]:
     return grown
 
 
-def _eye_dome_light(nearness: Floats, projection: Projection) -> Floats:
+def _paler_if_nearer(colors: Channels, depths: Floats, distance: float) -> Channels:
+    """Where color means nothing else, it tells near from far. Sparse points have no other cue."""
+    ahead = ((distance - depths) / min(0.35 * distance, 1)).clip(-1, 1)
+    return colors + ahead * np.where(ahead > 0, 0.35 * (255 - colors), 0.3 * colors)
+
+
+def _eye_dome_light(nearness: Floats, projection: Projection, diameter: float) -> Floats:
     """The light (H, W) on each sample, which is less where its neighbors are nearer than it is."""
-    reach = max(round(_SHADOW_WIDTH * projection.pixel), 1)
+    reach = max(round(np.clip(0.6 * diameter, projection.pixel, 2.2 * projection.pixel)), 1)
     height, width = nearness.shape
     padded = np.pad(nearness, reach, mode="edge")
-    scale = np.float32(projection.focal_length / reach) / np.maximum(nearness, 1e-9)
+    scale = np.float32(projection.focal_length / max(reach, 0.6 * diameter)) / np.maximum(nearness, 1e-9)
     shadow = np.zeros_like(nearness)
     # What is above and to the left shades more, as if the light came from there.
-    for down, right, weight in (0, 1, 0.34), (1, 0, 0.3), (1, 2, 0.2), (2, 1, 0.16):
+    for down, right, weight in (0, 1, 0.5), (1, 0, 0.48), (1, 2, 0.24), (2, 1, 0.22):
         neighbor = padded[down * reach : down * reach + height, right * reach : right * reach + width]
         slope = np.maximum(neighbor - nearness, 0) * scale
-        shadow += weight * slope / (slope + 2)
-    return np.maximum(1 - 1.1 * shadow, _DARKEST)
+        shadow += weight * slope / (slope + 2.5)
+    return np.exp(-shadow)

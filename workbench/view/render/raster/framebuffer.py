@@ -11,9 +11,7 @@ from workbench.view.render.raster.projection import SUPERSAMPLING, Projection
 from workbench.view.scene import palette
 
 # Arrays of so many rows stay in the processor's cache, and bound the memory that is used.
-CHUNK = 1 << 16
-# The radius of the window that is cut around the focus, over the focal length.
-_WINDOW = 0.2
+CHUNK = 1 << 14
 
 
 class Framebuffer:
@@ -22,15 +20,15 @@ class Framebuffer:
     Attributes:
         colors: Red, green and blue (3, S).
         nearness: (S,) of the nearest opaque surface or cloud, or 0 where there is none.
-        nearness_limit: (S,) beyond which surfaces and clouds are cut away, or None if there is no focus.
+        nearness_limit: (S,) beyond which surfaces and clouds are cut away, or None if nothing is.
     """
 
-    def __init__(self, projection: Projection, background: str, focus: Floats | None) -> None:
+    def __init__(self, projection: Projection, background: str) -> None:
         self.projection = projection
         count = projection.width * projection.height
         self.colors = np.repeat(palette.rgb(background).astype(np.uint8)[:, None], count, axis=1)
         self.nearness = np.zeros(count, dtype=np.float32)
-        self.nearness_limit = None if focus is None else _window(projection, focus)
+        self.nearness_limit: Floats | None = None
 
     def paint(self, samples: Indices, colors: NDArray, opacity: Floats | float = 1.0) -> None:
         """Lay colors (3, N) or (3, 1) over samples (N,). Of several for one sample, only the last counts."""
@@ -54,9 +52,19 @@ class DepthBuffer:
             It is 0 where there is nothing.
     """
 
-    def __init__(self, framebuffer: Framebuffer) -> None:
-        self.keys = np.zeros(len(framebuffer.nearness), dtype=np.int64)
-        self._limit = framebuffer.nearness_limit
+    def __init__(self, framebuffer: Framebuffer, step: int = 1) -> None:
+        """With a `step`, it has one sample for each square of that side in the framebuffer, until `refine`."""
+        projection, limit = framebuffer.projection, framebuffer.nearness_limit
+        self.width, self.height = -(-projection.width // step), -(-projection.height // step)
+        self.keys = np.zeros(self.width * self.height, dtype=np.int64)
+        self._step = step
+        self._limit = None if limit is None else limit.reshape(projection.height, -1)[::step, ::step].ravel()
+
+    def refine(self, width: int, height: int) -> None:
+        """Spread each key over its square of the framebuffer's samples. Nothing can be added afterwards."""
+        if self._step > 1:
+            keys = self.keys.reshape(self.height, self.width).repeat(self._step, 0).repeat(self._step, 1)
+            self.keys, self.width, self.height = keys[:height, :width].ravel(), width, height
 
     def add(self, samples: Indices, nearness: Floats, rows: Indices) -> None:
         keys = nearness.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
@@ -78,34 +86,5 @@ class DepthBuffer:
             yield samples, _nearness_of(keys), keys & 0xFFFFFFFF
 
 
-def counting_up(counts: Indices, starts: Indices | int = 0) -> Indices:
-    """`range(start, start + count)` for each count, end to end."""
-    ends = np.cumsum(counts)
-    numbers = np.repeat(starts - ends + counts, counts)
-    numbers += np.arange(len(numbers))
-    return numbers
-
-
-def chunks(costs: Indices, limit: int = CHUNK) -> Iterator[slice]:
-    """Consecutive rows whose costs add up to about `limit`. One that costs more comes with few others."""
-    totals = np.cumsum(costs)
-    total = int(totals[-1]) if len(totals) else 0
-    ends = np.searchsorted(totals, np.arange(limit, total, limit), side="right")
-    bounds = np.unique([0, *ends, len(costs)]).tolist()
-    return map(slice, bounds, bounds[1:])
-
-
 def _nearness_of(keys: NDArray[np.int64]) -> NDArray[np.float32]:
     return (keys >> 32).astype(np.int32).view(np.float32)
-
-
-def _window(projection: Projection, focus: Floats) -> Floats | None:
-    """The nearness (S,) of a cone that opens from the focus towards the camera, and infinity around it."""
-    point = projection.normalized_to_camera(focus[:, None])
-    if point[2, 0] < projection.near:
-        return None
-    column, row, nearness = projection.to_picture(point)[:, 0]
-    rows, columns = np.ogrid[: projection.height, : projection.width]
-    angle = np.hypot(columns - column, rows - row).ravel() / projection.focal_length
-    # The cone is steep, so that it spares the surface that the focus lies on.
-    return np.where(angle < _WINDOW, nearness * (1.01 + 2.5 * angle), np.inf).astype(np.float32)

@@ -1,6 +1,7 @@
 """The column beside a picture: its title, color bars, legend and notes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -74,10 +75,11 @@ class Legend:
         """One entry in each row if there is room, and otherwise as many short ones as fit side by side."""
         max_rows = max(int(height // _TIGHT_ROW), 1)
         rows = [[entry] for entry in entries]
-        if len(rows) > max_rows:
-            rows = self._packed(entries, 2)
-        if len(rows) > max_rows:
-            rows = min(rows, self._packed(entries, 3), key=len)
+        # A class's color and name matter more than its count.
+        bare = [entry if entry.sign.symbol == "needle" else replace(entry, value="") for entry in entries]
+        for choice, columns in (entries, 2), (entries, 3), (bare, 2), (bare, 3):
+            if len(rows) > max_rows:
+                rows = min(rows, self._packed(choice, columns), key=len)
         shown = rows if len(rows) <= max_rows else rows[: max_rows - 1]
         spacing = min(_ROW, height / max(min(len(rows), max_rows), 1))
         columns = max(map(len, rows), default=1)
@@ -107,12 +109,13 @@ class Legend:
         return (self._width + _GAP) / columns - _GAP
 
     def _is_short(self, entry: LegendEntry, columns: int) -> bool:
-        return _INDENT + self._pen.width(f"{entry.label[:80]}  {entry.value[:80]}") <= self._cell_width(columns)
+        text = f"{entry.label[:80]}  {entry.value[:80]}".strip()
+        return _INDENT + self._pen.width(text) <= self._cell_width(columns)
 
     def _entry(self, entry: LegendEntry, left: float, width: float) -> None:
         pen = self._pen
         value = pen.shortened(entry.value, 0.62 * width)
-        label = pen.shortened(entry.label, width - _INDENT - pen.width(f" {value}"))
+        label = pen.shortened(entry.label, width - _INDENT - pen.width(value and f" {value}"))
         pen.paste((left, self._top - 1), (_SIGN, _SIGN), _sign(entry.sign, pen.zoom))
         pen.text((left + _INDENT, self._top), label, INK)
         pen.text((left + width, self._top), value, MUTED, anchor="ra")

@@ -5,8 +5,9 @@ import numpy as np
 from workbench.view.model.arrays import Floats, Indices, Mask
 from workbench.view.render.clipping import clip_segments
 from workbench.view.render.raster.colors import channels_of, element_colors
-from workbench.view.render.raster.framebuffer import CHUNK, Framebuffer, counting_up
+from workbench.view.render.raster.framebuffer import CHUNK, Framebuffer
 from workbench.view.render.raster.projection import Projection
+from workbench.view.render.raster.ragged import expand
 from workbench.view.scene import palette
 from workbench.view.scene.layers import Lines, Points
 
@@ -58,12 +59,13 @@ def draw_lines(framebuffer: Framebuffer, layer: Lines) -> None:
     stride = int(counts.sum() * thickness // (_MAX_OVERDRAW * len(framebuffer.nearness))) + 1
     segments, extents, counts = segments[::stride], extents[::stride], counts[::stride]
 
-    share = counting_up(counts) / np.repeat(np.maximum(counts - 1, 1), counts)
-    start, end = (np.repeat(segments[:, side].T, counts, axis=1) for side in range(2))
+    line, step = expand(counts)
+    share = step / np.maximum(counts - 1, 1)[line]
+    start, end = (segments[:, side].T.take(line, axis=1) for side in range(2))
     points = start + share * (end - start)
     nearness = projection.lifted(points[2], _LINE_LIFT)
     # The pen is a short stroke across the line's main direction.
-    is_steep = np.repeat(extents[:, 1] > extents[:, 0], counts)
+    is_steep = (extents[:, 1] > extents[:, 0])[line]
     across = np.stack([is_steep, ~is_steep])
     is_seen, is_hidden = np.zeros((2, len(framebuffer.nearness)), dtype=bool)
     for offset in np.arange(thickness) - (thickness - 1) / 2:

@@ -9,7 +9,7 @@ from workbench.view.scene.layers import Plane, Scene
 # Each pixel is the mean of so many samples along either side.
 SUPERSAMPLING = 2
 # Nothing is drawn that is closer to the camera than this share of the distance to its center.
-_NEAR = 0.01
+_NEAR = 0.02
 
 
 class Projection:
@@ -54,6 +54,13 @@ class Projection:
         projected[0] += (self.width - 1) / 2
         projected[1] += (self.height - 1) / 2
         return projected
+
+    def facing(self, normals: Floats, column: Floats, row: Floats) -> Floats:
+        """The cosine (N,), from 0 to 1, between unit normals (3, N) and the rays through some samples."""
+        right = (column - (self.width - 1) / 2) / self.focal_length
+        down = (row - (self.height - 1) / 2) / self.focal_length
+        along_ray = normals[0] * right + normals[1] * down + normals[2]
+        return np.minimum(np.abs(along_ray) / np.sqrt(right * right + down * down + 1), 1)
 
     def lifted(self, nearness: Floats, pixels: float) -> Floats:
         """The nearness of points that are moved towards the camera, by the width of so many CSS pixels."""
