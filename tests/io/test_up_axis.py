@@ -17,7 +17,9 @@ def pyramid(up_axis):
     return wb.Mesh(VERTS, FACES, up_axis=up_axis)
 
 
-@pytest.mark.parametrize(("extension", "expected"), [("glb", "y"), ("3mf", "z"), ("ply", None), ("stl", None)])
+@pytest.mark.parametrize(
+    ("extension", "expected"), [("glb", "y"), ("3mf", "z"), ("ply", None), ("stl", None)]
+)
 def test_the_format_says_which_way_is_up(read, extension, expected):
     content = trimesh.Trimesh(VERTS, FACES, process=False).export(file_type=extension)
     assert read(extension, content, weld=True).up_axis == expected

@@ -41,7 +41,9 @@ def test_each_scale_has_a_color_bar_of_its_own():
 def test_values_off_the_ramp_get_traces_named_as_in_the_legend():
     surface = square(colors=levels(NONFINITE_LEVEL, ZERO_LEVEL, 0.5, 1.0))
     cloud = dots([0, 0, 0], [1, 0, 0], name="points", raised=False, colors=levels(ZERO_LEVEL, 1.0))
-    legend = [LegendEntry(palette.Swatch(palette.NONFINITE_VALUE.color, "patch"), "NaN or infinite gradients")]
+    legend = [
+        LegendEntry(palette.Swatch(palette.NONFINITE_VALUE.color, "patch"), "NaN or infinite gradients")
+    ]
     drawn = traces(surface, cloud, legend=legend)
     assert {name: trace.customdata.tolist() for name, trace in drawn.items()} == {
         "surface": [11, 12, 13],
@@ -60,7 +62,10 @@ def test_with_several_structures_every_trace_says_whose_it_is():
     drawn = traces(fit, target, dots([0, 0, 0], name="Selected", structure="fit"), cells=BOTH)
     assert list(drawn) == ["fit", "target", "Selected (fit)", "wireframe (target)"]
     assert listed(drawn) == ["fit", "target"]
-    assert [(trace.opacity, trace.flatshading) for trace in list(drawn.values())[:2]] == [(1, False), (0.3, True)]
+    assert [(trace.opacity, trace.flatshading) for trace in list(drawn.values())[:2]] == [
+        (1, False),
+        (0.3, True),
+    ]
     edges = xyz(drawn["wireframe (target)"]).reshape(-1, 3, 3)
     assert sorted(np.linalg.norm(edges[:, 0] - edges[:, 1], axis=1)) == pytest.approx([1, 1, 1, 1, 2**0.5])
 
@@ -78,7 +83,9 @@ def test_the_clipping_plane_cuts_through_faces_and_keeps_their_winding_and_value
     surface, cut_line = traces(*layers, clip=Plane(np.array([1.0, 0, 0]), 0.25)).values()
     a, b, c = (xyz(surface)[corner] for corner in (surface.i, surface.j, surface.k))
     areas = np.cross(b - a, c - a)[:, 1] / 2
-    assert (areas[areas > 0].sum(), areas[areas < 0].sum()) == pytest.approx((0.5 - 0.25**2 / 2, -(0.75**2) / 2))
+    assert (areas[areas > 0].sum(), areas[areas < 0].sum()) == pytest.approx(
+        (0.5 - 0.25**2 / 2, -(0.75**2) / 2)
+    )
     np.testing.assert_allclose(surface.intensity, surface.x + 0.5, atol=1e-4)
     assert cut_line.x[:2].tolist() == [-1, 0.25]
 

@@ -1,5 +1,6 @@
 """The PNG of a scene, against what a pinhole camera would see."""
 
+import base64
 import io
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.view.scenes import BLUE, CAMERA, RED, SCALE, dots, levels, scene, square
+import workbench as wb
+from tests.view.scenes import BLUE, RED, SCALE, dots, levels, scene, square
 from workbench.view.model.frame import Frame
 from workbench.view.render.image import scene_png
 from workbench.view.render.raster.viewport import BACKGROUND, render_cell
@@ -68,7 +70,9 @@ class TestCamera:
     @pytest.mark.parametrize(("center", "radius"), [(5e6, 0.01), (0, 1e-200), (0, 1e300)])
     def test_the_picture_is_the_same_in_any_frame(self, center, radius):
         moved = replace(square(), positions=center + radius * square().positions)
-        np.testing.assert_array_equal(render(moved, frame=Frame(np.full(3, center), radius)), render(square()))
+        np.testing.assert_array_equal(
+            render(moved, frame=Frame(np.full(3, center), radius)), render(square())
+        )
 
     def test_a_floor_that_passes_under_the_camera_reaches_the_bottom_of_the_picture(self):
         corners = np.array([[x, y, -0.4] for x in (-9, 9) for y in (-9, 1)])
@@ -92,7 +96,9 @@ class TestSurfaces:
         x, z = np.mgrid[-0.5:0.5:201j, -0.5:0.5:201j].reshape(2, -1)
         first = np.arange(201 * 201).reshape(201, 201)[:-1, :-1].reshape(-1, 1)
         faces = np.concatenate([first + np.array([0, 1, 201]), first + np.array([1, 202, 201])])
-        fine = Surface("fine", np.stack([x, 0 * x, z], 1), faces, np.arange(len(x)), np.arange(len(faces)), RED)
+        fine = Surface(
+            "fine", np.stack([x, 0 * x, z], 1), faces, np.arange(len(x)), np.arange(len(faces)), RED
+        )
         np.testing.assert_array_equal(render(fine), render(square()))
 
     @pytest.mark.parametrize(
@@ -131,13 +137,33 @@ class TestSurfaces:
         assert tint(y=-0.5) < tint(y=-0.5, tilt=3)
 
     def test_a_patch_shows_over_the_surface_that_it_lies_in(self):
-        assert not is_blue(render(square(RED, tilt=0.7, side=1.02, raised=True), square(BLUE, tilt=0.7))).any()
+        assert not is_blue(
+            render(square(RED, tilt=0.7, side=1.02, raised=True), square(BLUE, tilt=0.7))
+        ).any()
+
+    @pytest.mark.parametrize("front", [0, 1])
+    def test_of_two_coincident_faces_the_one_that_faces_the_camera_shows(self, front):
+        # Seen from -y, the corners 0, 2, 1 run counterclockwise.
+        faces = np.roll([[0, 2, 1], [0, 1, 2]], front, axis=0)
+        colors = np.roll(np.uint8([[255, 0, 0], [0, 0, 255]]), front, axis=0)
+        pixels = render(replace(square(tilt=0.7, colors=colors, element="face"), faces=faces))
+        assert (is_red(pixels).any(), is_blue(pixels).any()) == (True, False)
+
+    def test_a_stack_of_many_sheets_has_no_holes(self):
+        sheet = square(side=4, y=0.3)
+        positions = np.concatenate([sheet.positions + np.array([0, 0.001 * i, 0]) for i in range(200)])
+        faces = np.concatenate([sheet.faces + 4 * i for i in range(200)])
+        colors = np.uint8([[255, 0, 0]] * 2 + [[0, 0, 255]] * 398)
+        stack = Surface("stack", positions, faces, np.arange(800), np.arange(400), RED, colors, "face")
+        assert is_red(render(stack)).all()
 
     def test_a_mesh_of_huge_overlapping_faces_keeps_its_outline(self):
         rng = np.random.default_rng(0)
         angles = rng.uniform(0, 2 * np.pi, 300)
         rim = np.stack([np.cos(angles), rng.uniform(-0.01, 0.01, 300), np.sin(angles)], 1)
-        tangle = Surface("tangle", rim, rng.integers(300, size=(20_000, 3)), np.arange(300), np.arange(20_000), RED)
+        tangle = Surface(
+            "tangle", rim, rng.integers(300, size=(20_000, 3)), np.arange(300), np.arange(20_000), RED
+        )
         assert coverage(render(tangle)).sum() == pytest.approx(np.pi * (FOCAL_LENGTH / 3) ** 2, rel=0.02)
 
 
@@ -149,7 +175,11 @@ class TestPointsAndLines:
 
     def test_a_mark_on_a_steep_surface_is_whole(self):
         mark = dots([0, 0, 0], size=12)
-        assert (render(square(BLUE, tilt=2), mark)[..., 0] == 255).sum() == (render(mark)[..., 0] == 255).sum() > 80
+        assert (
+            (render(square(BLUE, tilt=2), mark)[..., 0] == 255).sum()
+            == (render(mark)[..., 0] == 255).sum()
+            > 80
+        )
 
     def test_a_line_is_unbroken_even_if_its_ends_are_far_outside(self):
         line = Lines("line", np.array([[[-300, 0, -20], [300, 0, 20.0]]]), RED, width=2)
@@ -178,11 +208,17 @@ class TestCutting:
         assert is_red(pixels[ROW - 8 : ROW + 8, COLUMN - 8 : COLUMN + 8]).all()
         assert is_blue(pixels[[0, -1]]).all()
 
+    def test_no_window_is_cut_if_nothing_hides_the_focus(self):
+        layers = square(RED), replace(square(BLUE), positions=square().positions / 4 + [0.3, -1, 0])
+        np.testing.assert_array_equal(render(*layers, focus=np.zeros(3)), render(*layers))
+
 
 class TestLayout:
     def test_each_cell_of_a_grid_shows_its_own_structures(self):
         cells = Cell("left", ("a",)), Cell("right\n\0" * 99, ("b",))
-        pixels = picture(scene(square(RED, structure="a"), square(BLUE, structure="b"), cells=cells), height=200)
+        pixels = picture(
+            scene(square(RED, structure="a"), square(BLUE, structure="b"), cells=cells), height=200
+        )
         assert is_red(pixels[100, 112])
         assert is_blue(pixels[100, 337])
         assert pixels.shape[1] > picture(scene(square()), height=200).shape[1]
@@ -195,7 +231,7 @@ class TestLayout:
 
     def test_the_scale_bar_is_as_long_as_what_it_measures(self):
         # Of the round lengths, 0.5 is the longest that it has room for.
-        shown = scene(square(side=0.5), camera=CAMERA)
+        shown = scene(square(side=0.5))
         pixels = picture(shown)
         bar = np.flatnonzero(coverage(pixels[385, 250:499]) > 0.2)
         assert np.ptp(bar) == pytest.approx(is_red(pixels[200, :499]).sum(), abs=1.5)
@@ -207,7 +243,34 @@ class TestLayout:
         legend = [LegendEntry(palette.Swatch(color, "patch"), str(i), "12") for i, color in enumerate(colors)]
         scales = SCALE, replace(SCALE, ramp=("#ff00ff", "#ff00ff"))
         pixels = picture(scene(legend=legend, scales=scales, notes=["A note"]))
-        found = {"#" + bytes(color).hex() for color in set(map(tuple, pixels[:, 500:].reshape(-1, 3).tolist()))}
+        found = {
+            "#" + bytes(color).hex() for color in set(map(tuple, pixels[:, 500:].reshape(-1, 3).tolist()))
+        }
         assert {"#ff00ff", *colors[:least_shown]} <= found
         assert is_red(pixels).any()
         assert not coverage(pixels[-4:, 510:]).any()
+
+
+def picture_of(viewer):
+    png = base64.b64decode(viewer._repr_mimebundle_()["image/png"])
+    return np.array(Image.open(io.BytesIO(png))).astype(int)
+
+
+@pytest.mark.filterwarnings("default")
+class TestViewers:
+    @pytest.mark.parametrize("viewer", [wb.show, wb.explore])
+    def test_a_picture_is_shaded_and_has_its_defects_marked_and_explained(self, viewer):
+        pixels = picture_of(viewer(wb.examples.damaged(wb.examples.sphere(3))))
+        view, legend = pixels[:, :500], pixels[:, 500:]
+        assert len(np.unique(view[200, :, 2])) > 15
+        for key in "nonfinite_vertices", "invalid_index_faces", "degenerate_faces", "duplicate_faces":
+            for part in view, legend:
+                assert (np.abs(part - palette.rgb(palette.DEFECTS[key].color)).max(-1) < 8).any()
+
+    def test_a_close_up_has_its_defect_in_the_middle(self):
+        viewer = wb.show(wb.examples.damaged(wb.examples.knot(resolution=16)))
+        viewer.marks = []
+        for position in range(6):
+            viewer.defect = "degenerate_faces", position
+            middle = picture_of(viewer)[200, 250]
+            assert middle.tolist() == palette.rgb(palette.DEFECTS["degenerate_faces"].color).tolist()

@@ -57,14 +57,16 @@ def plotly_figure(scene: Scene) -> go.Figure:
             trace["showlegend"] &= trace["name"] not in listed
             listed.add(trace["name"])
             traces.append(trace)
-    traces += _class_entries(scene, traces)
+    traces += _class_entries(scene)
     return go.Figure(traces, layout | {"annotations": annotations})
 
 
 def _drawn_layers(scene: Scene, cell: Cell) -> list[Layer]:
     """The layers of a cell in the form that plotly can draw: one trace each."""
     parts = [part for layer in scene.layers_in(cell) for part in split_off_ramp(layer, scene.drawing.legend)]
-    parts += [wireframe(layer) for layer in scene.layers_in(cell) if isinstance(layer, Surface) and layer.wireframe]
+    parts += [
+        wireframe(layer) for layer in scene.layers_in(cell) if isinstance(layer, Surface) and layer.wireframe
+    ]
     clipped = (clip_layer(part, scene.clip, scene.frame) for part in parts)
     return [layer for layer in clipped if layer is not None]
 
@@ -86,14 +88,13 @@ def _names(layer: Layer, layers: list[Layer], legend: list[LegendEntry], *, is_o
     return {"name": name, "showlegend": is_listed, "legendgroup": name if is_listed else structure}
 
 
-def _class_entries(scene: Scene, traces: list[Spec]) -> list[Spec]:
+def _class_entries(scene: Scene) -> list[Spec]:
     """Empty traces that list the classes, which are colors within a trace and so have none of their own."""
     colors = [layer.colors for layer in scene.layers if not isinstance(layer, Lines)]
-    if not any(isinstance(each, np.ndarray) for each in colors):
-        return []
-    taken = {layer.name.split(": ")[0] for layer in scene.drawing.layers}
-    taken |= {layer.structure for layer in scene.layers}
-    taken |= {trace["name"].split(": ")[0] for trace in traces}
+    packed = [
+        np.unique(rgb @ np.array([1 << 16, 1 << 8, 1])) for rgb in colors if isinstance(rgb, np.ndarray)
+    ]
+    drawn = {layer.name for layer in scene.layers} | {layer.structure for layer in scene.layers}
     return [
         {
             "type": "scatter3d",
@@ -105,7 +106,7 @@ def _class_entries(scene: Scene, traces: list[Spec]) -> list[Spec]:
             "hoverinfo": "skip",
         }
         for entry in scene.drawing.legend
-        if entry.label not in taken
+        if entry.label not in drawn and any(int(entry.sign.color[1:], 16) in used for used in packed)
     ]
 
 

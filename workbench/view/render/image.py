@@ -38,7 +38,9 @@ def scene_png(scene: Scene, title: str, details: list[str], *, height: int = _HE
         left, top = column * cell_width, row * cell_height
         picture.paste(render_cell(scene, cell, cell_width, cell_height, zoom=zoom / rows**0.5), (left, top))
         name = pen.shortened(cell.title, cell_width / zoom - _MARGIN, bold=True)
-        pen.text(((left + cell_width / 2) / zoom, top / zoom + 8), name, anchor="ma", bold=True, halo=BACKGROUND)
+        pen.text(
+            ((left + cell_width / 2) / zoom, top / zoom + 8), name, anchor="ma", bold=True, halo=BACKGROUND
+        )
     right, thickness = columns * cell_width, max(round(zoom), 1)
     for x in range(cell_width, right + 1, cell_width):
         picture.paste(_RULE, (x, 0, x + thickness, height))
@@ -46,10 +48,14 @@ def scene_png(scene: Scene, title: str, details: list[str], *, height: int = _HE
         picture.paste(_RULE, (0, y, right, y + thickness))
     if scene.axes and scene.layers:
         draw_triad(pen, (34, _HEIGHT - 32), scene.camera)
-        draw_scale_bar(pen, (right / zoom - _MARGIN, _HEIGHT - 14.5), Projection(scene, cell_width, cell_height, zoom))
+        draw_scale_bar(
+            pen, (right / zoom - _MARGIN, _HEIGHT - 14.5), Projection(scene, cell_width, cell_height, zoom)
+        )
 
-    legend = Legend(pen, right / zoom + _MARGIN, _MARGIN, picture.width / zoom - _MARGIN, _HEIGHT - _MARGIN / 2)
+    legend = Legend(
+        pen, right / zoom + _MARGIN, _MARGIN, picture.width / zoom - _MARGIN, _HEIGHT - _MARGIN / 2
+    )
     legend.write(title, details if scene.layers else [*details, "There is nothing to draw."], scene.drawing)
     file = io.BytesIO()
-    picture.save(file, "PNG")
+    picture.save(file, "PNG", compress_level=3)  # Higher levels take twice as long, and gain little.
     return file.getvalue()

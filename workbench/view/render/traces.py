@@ -78,7 +78,9 @@ def _surface(layer: Surface, scene: Scene, color_axes: Mapping[Scale | None, str
         "hovertemplate": f"{'face' if by_face else 'vertex'} %{{customdata}}",
         "flatshading": not layer.smooth,
         "lighting": _LIGHTING,
-        "lightposition": {axis: float(np.clip(x * scene.camera.distance, -1e5, 1e5)) for axis, x in _LIGHT.items()},
+        "lightposition": {
+            axis: float(np.clip(x * scene.camera.distance, -1e5, 1e5)) for axis, x in _LIGHT.items()
+        },
     }
 
 

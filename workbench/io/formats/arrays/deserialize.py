@@ -106,7 +106,9 @@ class _ArrayConverter:
             seams=seams,
             up_axis=mesh.up_axis,
         )
-        return Contents(verts, faces, vertex_data, face_data, mesh.metadata, seams=seams, up_axis=mesh.up_axis)
+        return Contents(
+            verts, faces, vertex_data, face_data, mesh.metadata, seams=seams, up_axis=mesh.up_axis
+        )
 
     def convert(self, value: Any) -> Any:
         self._num_objects += 1

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.view.model.arrays import Floats
+from workbench.view.model.arrays import Floats, Indices
 from workbench.view.render.raster.colors import Channels, element_colors
 from workbench.view.render.raster.framebuffer import CHUNK, DepthBuffer, Framebuffer
 from workbench.view.render.raster.projection import Projection
@@ -21,15 +21,15 @@ def draw_cloud(framebuffer: Framebuffer, layer: Points, magnification: float) ->
     for start in range(0, len(layer.positions), CHUNK):
         _add_points(buffer, projection, layer.positions[start : start + CHUNK], start)
     # Points grow more slowly than the gaps between them, so that zooming in parts them.
-    diameter = _SIZE_FACTOR * layer.marker.size * float(np.clip(np.sqrt(magnification), 0.6, 4)) * projection.pixel
+    growth = float(np.clip(np.sqrt(magnification), 0.6, 4))
+    diameter = _SIZE_FACTOR * layer.marker.size * growth * projection.pixel
     buffer.keys = _dilated(buffer.keys.reshape(projection.height, -1), max(diameter / 2, 1)).ravel()
-    light = _eye_dome_light(buffer.nearness().reshape(projection.height, -1), projection, diameter).ravel()
 
     for samples, nearness, rows in buffer.fragments():
         colors = element_colors(layer.colors, layer.marker.color, rows)
         if layer.colors is None:
             colors = _paler_if_nearer(colors, 1 / nearness, projection.camera.distance)
-        colors *= light[samples]
+        colors *= _eye_dome_light(buffer, samples, projection, diameter)
         is_seen = nearness >= framebuffer.nearness[samples]
         if layer.opacity < 1:
             framebuffer.paint(samples, colors, layer.opacity * np.where(is_seen, 1, _HIDDEN_STRENGTH))
@@ -68,20 +68,29 @@ def _dilated(keys: NDArray[np.int64], radius: float) -> NDArray[np.int64]:
 
 def _paler_if_nearer(colors: Channels, depths: Floats, distance: float) -> Channels:
     """Where color means nothing else, it tells near from far. Sparse points have no other cue."""
-    ahead = ((distance - depths) / min(0.35 * distance, 1)).clip(-1, 1)
-    return colors + ahead * np.where(ahead > 0, 0.35 * (255 - colors), 0.3 * colors)
+    ahead = (0.3 + (distance - depths) / min(0.3 * distance, 1)).clip(-1, 1)
+    return colors + ahead * np.where(ahead > 0, 0.45 * (255 - colors), 0.3 * colors)
 
 
-def _eye_dome_light(nearness: Floats, projection: Projection, diameter: float) -> Floats:
-    """The light (H, W) on each sample, which is less where its neighbors are nearer than it is."""
+def _eye_dome_light(
+    buffer: DepthBuffer, samples: Indices, projection: Projection, diameter: float
+) -> NDArray[np.float32]:
+    """The light (N,) on samples, which is less where their neighbors in the picture are nearer."""
     reach = max(round(np.clip(0.6 * diameter, projection.pixel, 2.2 * projection.pixel)), 1)
-    height, width = nearness.shape
-    padded = np.pad(nearness, reach, mode="edge")
-    scale = np.float32(projection.focal_length / max(reach, 0.6 * diameter)) / np.maximum(nearness, 1e-9)
+    nearness = buffer.nearness_at(samples)
+    scale = projection.focal_length / max(reach, 0.6 * diameter) / nearness
+    row = samples // buffer.width
+    column = samples - row * buffer.width
+
+    def rise(places: Indices, size: int, stride: int, step: int) -> Floats:
+        neighbors = samples + stride * ((places + step).clip(0, size - 1) - places)
+        slope = np.maximum(buffer.nearness_at(neighbors) - nearness, 0) * scale
+        return slope / (slope + 1.6)
+
     shadow = np.zeros_like(nearness)
-    # What is above and to the left shades more, as if the light came from there.
-    for down, right, weight in (0, 1, 0.5), (1, 0, 0.48), (1, 2, 0.24), (2, 1, 0.22):
-        neighbor = padded[down * reach : down * reach + height, right * reach : right * reach + width]
-        slope = np.maximum(neighbor - nearness, 0) * scale
-        shadow += weight * slope / (slope + 2.5)
-    return np.exp(-shadow)
+    # Neighbors above and to the left count most, as if the light came from there.
+    for axis, bias in ((column, buffer.width, 1), 0.45), ((row, buffer.height, buffer.width), 0.54):
+        before, after = rise(*axis, -reach), rise(*axis, reach)
+        # A rise on both sides is a gap between points. It counts for little, or a scan would be all specks.
+        shadow += np.abs(before - after) + 0.2 * np.minimum(before, after) + bias * (before - after)
+    return np.exp(-0.38 * shadow)

@@ -74,8 +74,8 @@ class DepthBuffer:
             keys *= nearness <= self._limit[samples]
         np.maximum.at(self.keys, samples, keys)
 
-    def nearness(self) -> NDArray[np.float32]:
-        return _nearness_of(self.keys)
+    def nearness_at(self, samples: Indices) -> NDArray[np.float32]:
+        return _nearness_of(self.keys[samples])
 
     def fragments(self) -> Iterator[tuple[Indices, Floats, Indices]]:
         """The samples that are covered, in order and a chunk at a time, with their nearness and row."""

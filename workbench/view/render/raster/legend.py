@@ -135,7 +135,9 @@ def _sign(sign: Marker | Swatch, zoom: float) -> Image.Image:
     image = Image.new("RGBA", (side, side))
     draw = ImageDraw.Draw(image)
     if sign.symbol == "patch":
-        draw.polygon([(1.5 * unit, 13.5 * unit), (14.5 * unit, 13.5 * unit), (8 * unit, 2 * unit)], sign.color)
+        draw.polygon(
+            [(1.5 * unit, 13.5 * unit), (14.5 * unit, 13.5 * unit), (8 * unit, 2 * unit)], sign.color
+        )
     else:
         draw.line([(2 * unit, 14 * unit), (14 * unit, 2 * unit)], sign.color, round(2.3 * unit))
     if sign.symbol == "needle":

@@ -12,9 +12,9 @@ from workbench.view.render.raster.colors import Channels, channels_of
 # well off the camera's axis, where a small tilt changes the shade most.
 _DIRECTIONS = np.array([[-0.5, -0.6, -0.62], [0.8, 0.25, -0.3], [-0.5, -0.6, -1.62]], dtype=np.float32)
 _DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
-_AMBIENT = np.array([[0.27], [0.28], [0.31]], dtype=np.float32)
-_KEY = np.array([[0.56], [0.55], [0.52]], dtype=np.float32)
-_FILL, _HEADLIGHT, _GLOSS = 0.1, 0.25, 23
+_AMBIENT = np.array([[0.31], [0.32], [0.35]], dtype=np.float32)
+_KEY = np.array([[0.52], [0.51], [0.48]], dtype=np.float32)
+_FILL, _HEADLIGHT, _GLOSS = 0.12, 0.27, 23
 _INSIDE, _DARK_INK, _PALE_INK = "#9e6b57", "#1a2130", "#b3b3b3"
 
 

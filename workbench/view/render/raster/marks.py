@@ -39,11 +39,15 @@ def draw_marks(framebuffer: Framebuffer, layer: Points) -> None:
         for part in np.array_split(marks, len(marks) * len(offsets) // (8 * CHUNK) + 1):
             colors = np.empty((3, len(part), len(offsets)), dtype=np.uint8)
             colors[:] = channels_of(palette.OUTLINE)[..., None]
-            colors[..., -len(fill) :] = element_colors(layer.colors, layer.marker.color, rows[part])[..., None]
+            colors[..., -len(fill) :] = element_colors(layer.colors, layer.marker.color, rows[part])[
+                ..., None
+            ]
             places = np.stack([column[part, None] + offsets[:, 0], row[part, None] + offsets[:, 1]])
             is_inside = _is_inside(places, projection).ravel()
             samples = (places[1] * projection.width + places[0]).ravel()[is_inside]
-            framebuffer.paint(samples, colors.reshape(3, -1).compress(is_inside, axis=1), opacity * layer.opacity)
+            framebuffer.paint(
+                samples, colors.reshape(3, -1).compress(is_inside, axis=1), opacity * layer.opacity
+            )
 
 
 def draw_lines(framebuffer: Framebuffer, layer: Lines) -> None:

@@ -53,7 +53,9 @@ class Pen:
         """Any text as at most four printable lines that fit."""
         lines: list[str] = []
         for word in text[:_MAX_LETTERS].split():
-            if lines and (len(lines) == 4 or self.width(f"{lines[-1]} {word}", size=size, bold=bold) <= width):
+            if lines and (
+                len(lines) == 4 or self.width(f"{lines[-1]} {word}", size=size, bold=bold) <= width
+            ):
                 lines[-1] += f" {word}"
             else:
                 lines.append(word)
@@ -85,5 +87,7 @@ class Pen:
 @lru_cache(maxsize=32)
 def _font(size: float, *, bold: bool) -> ImageFont.FreeTypeFont:
     """matplotlib's own font, which is the same on every machine."""
-    path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf")
+    path = Path(
+        matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    )
     return ImageFont.truetype(str(path), max(size, 1))

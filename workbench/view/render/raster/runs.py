@@ -20,7 +20,9 @@ class Runs:
         column, row: Of each sample (N,), as float32.
     """
 
-    def __init__(self, samples: Indices, shown: Indices, faces: Indices, projected: Floats, width: int) -> None:
+    def __init__(
+        self, samples: Indices, shown: Indices, faces: Indices, projected: Floats, width: int
+    ) -> None:
         """`shown` (N,) are rows of `faces` (F, 3), and `projected` (3, V) is from `Projection.to_picture`."""
         self._starts = np.flatnonzero(np.concatenate([[True], shown[1:] != shown[:-1]]))
         self._runs = owners(np.diff(self._starts, append=len(shown)))

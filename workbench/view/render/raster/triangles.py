@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from workbench.view.model.arrays import Floats, Indices
+from workbench.view.model.arrays import Floats, Indices, Mask
 from workbench.view.render.raster.framebuffer import CHUNK, DepthBuffer, Framebuffer
 from workbench.view.render.raster.ragged import chunks, expand
 
@@ -19,6 +19,9 @@ _SMALL_COST = 48
 _FACES_AT_ONCE = CHUNK // 2
 # In samples. The slope of a thinner face would be rounding error.
 _LEAST_AREA = 1e-9
+# Where two parts touch, the front of one coincides with the back of the other. So that the front shows, a
+# back is moved away by this share of its depth.
+_BACK_SETBACK = 1e-5
 
 
 def rasterize(framebuffer: Framebuffer, projected: Floats, faces: Indices) -> DepthBuffer:
@@ -68,8 +71,10 @@ def _within_budget(costs: Indices, nearness: Floats, budget: int) -> Indices:
 
 def _fill(buffer: DepthBuffer, projected: Floats, faces: Indices, rows: Indices) -> None:
     """Add faces (F, 3), which are these rows (F,) of their layer."""
-    corners = _sorted_by_row(faces, projected[1])
-    (top_x, middle_x, bottom_x), (top_y, middle_y, bottom_y), corner_nearness = projected.take(corners, axis=1)
+    corners, is_reversed = _sorted_by_row(faces, projected[1])
+    (top_x, middle_x, bottom_x), (top_y, middle_y, bottom_y), corner_nearness = projected.take(
+        corners, axis=1
+    )
     first_row = _ceil(top_y, buffer.height)
     face, place = expand((_ceil(bottom_y, buffer.height) - first_row).astype(np.int64))
     row = first_row[face] + place
@@ -89,9 +94,11 @@ def _fill(buffer: DepthBuffer, projected: Floats, faces: Indices, rows: Indices)
         lengths = (_ceil(np.maximum(long_x, short_x), buffer.width) - first_column).astype(np.int64)
 
         # Nearness changes at one rate down the long edge, and at another along each row.
-        top, middle, bottom = corner_nearness
-        down, rise = (bottom - top) / (bottom_y - top_y), middle_y - top_y
-        across = ((middle - top - down * rise) / (middle_x - top_x - long_slope * rise))[face]
+        rise = middle_y - top_y
+        widest = middle_x - top_x - long_slope * rise
+        top, middle, bottom = corner_nearness * (1 - _BACK_SETBACK * ((widest > 0) != is_reversed))
+        down = (bottom - top) / (bottom_y - top_y)
+        across = ((middle - top - down * rise) / widest)[face]
         first_nearness = top[face] + down[face] * below_top + across * (first_column - long_x)
         span, step = expand(lengths)
         nearness = (first_nearness[span] + across[span] * step).astype(np.float32)
@@ -99,14 +106,16 @@ def _fill(buffer: DepthBuffer, projected: Floats, faces: Indices, rows: Indices)
     buffer.add(samples, nearness, rows[face][span])
 
 
-def _sorted_by_row(faces: Indices, y: Floats) -> Indices:
-    """The top, middle and bottom vertex (3, F) of each face."""
+def _sorted_by_row(faces: Indices, y: Floats) -> tuple[Indices, Mask]:
+    """The top, middle and bottom vertex (3, F) of each face, and whether that order reverses its winding."""
     corners = faces.T.astype(np.int64, order="C")
+    is_reversed = np.zeros(len(faces), dtype=bool)
     for i, j in (0, 1), (1, 2), (0, 1):
         swap = (corners[j] - corners[i]) * (y[corners[i]] > y[corners[j]])
         corners[i] += swap
         corners[j] -= swap
-    return corners
+        is_reversed ^= swap != 0
+    return corners, is_reversed
 
 
 def _ceil(coordinates: Floats, size: int) -> Floats:
