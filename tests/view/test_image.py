@@ -1,6 +1,5 @@
 """The PNG of a scene, against what a pinhole camera would see."""
 
-import base64
 import io
 from dataclasses import replace
 
@@ -106,7 +105,8 @@ class TestSurfaces:
     )
     def test_vertex_colors_are_interpolated_in_space(self, colors):
         columns = np.arange(COLUMN - 20, COLUMN + 15)
-        red, _, blue = render(square(tilt=1.5, colors=colors))[ROW, columns].T
+        pixels = render(square(tilt=1.5, colors=colors))[ROW, columns].T
+        red, _, blue = pixels - pixels[1]  # The gloss is white.
         slopes = (columns + 0.5 - COLUMN) / FOCAL_LENGTH
         np.testing.assert_allclose(red / (red + blue), 0.5 + 3 * slopes / (1 - 1.5 * slopes), atol=0.01)
 
@@ -197,11 +197,15 @@ class TestCutting:
     def test_the_clipping_plane_cuts_faces_lines_and_points_alike(self):
         line = Lines("line", np.array([[[-1, 0, 0.8], [1, 0, 0.8]]]), RED, 2)
         beyond = dots([0.5, 0, -0.8]), dots([0.5, 0, -0.8], raised=False)
-        colored = square(colors=levels(0.0, 0.0, 1.0, 1.0))
+        colored = replace(square(colors=levels(0.0, 0.0, 1.0, 1.0)), faces=np.array([[0, 2, 1], [1, 2, 3]]))
         pixels = render(colored, line, *beyond, clip=Plane(np.array([1.0, 0, 0]), 0.25))
         cut = int(COLUMN + 0.25 / 3 * FOCAL_LENGTH)
         assert not coverage(pixels)[:, cut + 1 :].any()
         np.testing.assert_allclose(pixels[:, :cut], render(colored, line)[:, :cut], atol=1)
+
+    def test_a_cut_tints_the_backs_of_faces(self):
+        green = render(square(), clip=Plane(np.array([1.0, 0, 0]), 0.9))[..., 1]
+        assert green[ROW + 10, COLUMN - 10] > 20 > green[ROW - 10, COLUMN + 10]
 
     def test_a_window_is_cut_in_what_hides_the_focus_but_not_in_what_it_lies_on(self):
         pixels = render(square(BLUE, y=-1.5, side=3), square(RED, tilt=1), focus=np.zeros(3))
@@ -252,8 +256,7 @@ class TestLayout:
 
 
 def picture_of(viewer):
-    png = base64.b64decode(viewer._repr_mimebundle_()["image/png"])
-    return np.array(Image.open(io.BytesIO(png))).astype(int)
+    return np.array(Image.open(io.BytesIO(viewer._png()))).astype(int)
 
 
 @pytest.mark.filterwarnings("default")

@@ -48,12 +48,12 @@ class DepthBuffer:
     """Finds which of a layer's faces or points is the nearest at each sample.
 
     Attributes:
-        keys: (S,) the bits of a float32 nearness above those of a row, so that the largest key is the nearest.
-            It is 0 where there is nothing.
+        keys: (S,) the bits of a float32 nearness above those of a row, so that the largest key is the
+            nearest. It is 0 where there is nothing.
     """
 
     def __init__(self, framebuffer: Framebuffer, step: int = 1) -> None:
-        """With a `step`, it has one sample for each square of that side in the framebuffer, until `refine`."""
+        """With a `step`, it has one sample for each square of that side in the picture, until `refine`."""
         projection, limit = framebuffer.projection, framebuffer.nearness_limit
         self.width, self.height = -(-projection.width // step), -(-projection.height // step)
         self.keys = np.zeros(self.width * self.height, dtype=np.int64)

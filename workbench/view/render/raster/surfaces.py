@@ -14,7 +14,7 @@ from workbench.view.scene.layers import Levels, Surface
 
 # In CSS pixels.
 _PATCH_LIFT, _WIRE_WIDTH = 1.0, 0.8
-# A translucent surface counts as hidden only so far behind an opaque one, or the two would fight where they meet.
+# A translucent surface counts as hidden only so far behind an opaque one, lest the two fight where they meet.
 _TRANSLUCENT_LIFT = 5.0
 
 
@@ -31,7 +31,7 @@ def draw_surface(framebuffer: Framebuffer, layer: Surface, *, is_clipped: bool) 
         is_seen = lifted >= framebuffer.nearness[samples]
         if is_seen.any():
             samples = samples[is_seen]
-            shader.paint(samples, faces[is_seen], is_seen)
+            shader.paint(samples, faces[is_seen], is_seen[is_seen])
             framebuffer.nearness[samples] = nearness[is_seen]
 
 
@@ -45,7 +45,7 @@ class _Shader:
         self.projected = self._projection.to_picture(self._points)
 
     def paint(self, samples: Indices, faces: Indices, is_seen: Mask) -> None:
-        """Paint samples (N,) that show these faces. `is_seen` matters only to a translucent surface."""
+        """Paint samples (N,) that show these faces. Those of a translucent surface may be hidden."""
         layer, projection = self._layer, self._projection
         runs = Runs(samples, faces, layer.faces, self.projected, projection.width)
         points = self._points.take(runs.corners, axis=1)
