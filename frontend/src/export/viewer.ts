@@ -114,7 +114,6 @@ export class ExportedViewer {
     if (frame.timeline !== this.#timeline.entry) {
       const spec = frame.timeline === null ? null : await readJson<TimelineSpec>(frame.timeline);
       this.#timeline = { entry: frame.timeline, spec };
-      this.#playback.position = frame.position;
     }
 
     const { scene, html } = frame;
@@ -135,6 +134,8 @@ export class ExportedViewer {
     this.#chart.show(frame.chart);
     this.#canvas.showScene(scene, arraySource(bytes));
     this.#shownPosition = frame.position;
+    // A term's frame may be of another step. But if more is waiting, the slider is already ahead.
+    if (!this.#isStale) this.#playback.position = frame.position;
     this.#showTimeline();
   }
 
