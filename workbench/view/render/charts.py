@@ -119,7 +119,7 @@ def _layout(x_name: str, x_range: Range, y_axis: Spec) -> Spec:
     }
     return {
         "xaxis": axis | x_axis,
-        "yaxis": axis | {"nticks": 4, "tickformat": _NUMBER_FORMAT, "ticklabelstandoff": 4} | y_axis,
+        "yaxis": axis | {"nticks": 4, "exponentformat": "e", "ticklabelstandoff": 4} | y_axis,
         # Fixed, since the page places the timeline's cursor and slider by them.
         "margin": {"l": 52, "r": 14, "t": 6, "b": 30, "autoexpand": False},
         "font": {"size": 10, "color": palette.WIRE},
@@ -157,6 +157,7 @@ def _curve_traces(curve: Curve, y_name: str, y_axis: Spec) -> list[Spec]:
         "type": "scatter",
         "mode": "lines+markers" if len(x) <= _FEW_POINTS else "lines",
         "name": name,
+        "cliponaxis": False,
         "x": x.tolist(),
         "y": _with_gaps(heights),
         "line": {"color": curve.color, "width": 1.7},
