@@ -16,7 +16,7 @@ from workbench.view.model.transitions import follow_batch
 from workbench.view.render import summaries
 from workbench.view.render.notices import Notices
 from workbench.view.render.presenter import Computed
-from workbench.view.scene.body import default_style
+from workbench.view.scene.body import default_styles
 from workbench.view.scene.layers import Cell
 from workbench.view.scene.reduction import MAX_FACES
 from workbench.view.widgets.base import BaseViewer, Per
@@ -196,15 +196,12 @@ class Viewer(BaseViewer[ViewState]):
                 )
                 or cells
             )
-        styles = {
-            name: default_style(rank, state.layout, is_cloud=structure.geometry.is_cloud)
-            for rank, (name, structure) in enumerate(structures.items())
-        }
+        opaque = list(structures) if state.layout == "grid" else list(structures)[:1]
         return Computed(
             structures,
             cells,
             described.name,
-            styles,
+            default_styles(structures, opaque, is_color_on=state.color),
             batch=self._sources.batch(state.step),
             replay=replay,
             html=html,

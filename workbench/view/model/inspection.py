@@ -37,7 +37,7 @@ def listed_quantities(
 ) -> list[tuple[str, Quantity]]:
     """What a card lists, with the labels: a few of the stored fields, the one on show, and all the given."""
     stored = [each for each in structure.geometry.quantities if each.element == element]
-    quantities = [*stored[:_MAX_STORED_FIELDS], *filter(None, [on_show]), *structure.featured]
+    quantities = [*stored[:_MAX_STORED_FIELDS], *structure.featured, *filter(None, [on_show])]
     listed = {each.label or each.name: each for each in quantities}
     gradient = structure.gradient
     if gradient is not None and len(gradient.terms) > 1 and structure.term not in gradient.terms:

@@ -41,7 +41,7 @@ class Structure:
         if self.gradient is None:
             return list(self.given)
         term = self.gradient.term(self.term)
-        return [*self.given, term.sizes, term.vectors]
+        return [*self.given, term.vectors, term.sizes]
 
     @cached_property
     def colorings(self) -> dict[str, Quantity]:

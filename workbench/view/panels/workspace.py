@@ -26,7 +26,7 @@ from workbench.view.panels.target import Target
 from workbench.view.render import markup
 from workbench.view.render.notices import Latest, Notices, Outcome
 from workbench.view.render.presenter import Computed
-from workbench.view.scene.body import default_style
+from workbench.view.scene.body import default_styles
 from workbench.view.scene.layers import Cell
 
 # A slider must not set off a neighbor graph with more edges than this, or than 32 for each vertex.
@@ -110,11 +110,7 @@ class Workspace:
         cells: tuple[Cell, ...] = (Cell("", (MESH, *others)),)
         if state.layout == "grid":
             cells = Cell("Before", (BEFORE, *others)), Cell("After smoothing", (MESH, *others))
-        ranks = {name: rank for rank, name in enumerate(others, 1)}
-        styles = {
-            name: default_style(ranks.get(name, 0), "overlay", is_cloud=each.geometry.is_cloud)
-            for name, each in structures.items()
-        }
+        styles = default_styles(structures, structures.keys() - set(others), is_color_on=state.color)
 
         code = self._code(given, output.code)
         html = {"panel": output.html, "summary": output.summary, "code": markup.code(code)}

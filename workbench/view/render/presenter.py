@@ -165,7 +165,9 @@ class Presenter:
         if selected is None or state.structure is None:
             return ""
         structure, element = computed.structures[state.structure], selected[0]
-        geometry, owner = structure.geometry, structure.name if len(computed.structures) > 1 else ""
+        geometry = structure.geometry
+        is_alone = all(each.geometry is geometry for each in computed.structures.values())
+        owner = "" if is_alone else structure.name
         if (rows := find_rows(geometry, selected)) is None:
             return summaries.card(selected, owner, [], computed.describe_sample(selected[1]) or [])
         defects, facts = self._cache.get(

@@ -1,8 +1,12 @@
 """A structure's own faces and points."""
 
+import itertools
+from collections.abc import Collection, Mapping
+
 import numpy as np
 
-from workbench.view.model.state import Layout, Style
+from workbench.view.model.state import Style
+from workbench.view.model.structure import Structure
 from workbench.view.scene import palette
 from workbench.view.scene.colors import take
 from workbench.view.scene.layers import Colors, Layer, Points, Surface
@@ -10,11 +14,25 @@ from workbench.view.scene.palette import Marker
 from workbench.view.scene.placement import Placement
 
 
-def default_style(rank: int, layout: Layout, *, is_cloud: bool) -> Style:
-    """The main structure has rank 0. In an overlay, the others are tinted and translucent."""
-    if rank == 0 or layout == "grid":
-        return Style(palette.CLOUD if is_cloud else palette.SURFACE)
-    return Style(palette.STRUCTURES[(rank - 1) % len(palette.STRUCTURES)], 0.6 if is_cloud else 0.35)
+def default_styles(
+    structures: Mapping[str, Structure], main: Collection[str], *, is_color_on: bool
+) -> dict[str, Style]:
+    """The `main` structures are opaque. The others, which are drawn over them, are tinted and translucent."""
+    # A tint would falsify the colors of a quantity beneath it, so there little but the outline is left.
+    is_main_colored = is_color_on and any(structures[name].default_coloring for name in main)
+    tints = itertools.cycle(palette.STRUCTURES)
+    styles = {}
+    for name, structure in structures.items():
+        is_cloud = structure.geometry.is_cloud
+        if name in main:
+            styles[name] = Style(palette.CLOUD if is_cloud else palette.SURFACE)
+        elif is_cloud:
+            styles[name] = Style(next(tints), 0.6)
+        else:
+            styles[name] = Style(
+                next(tints), 0.12 if is_main_colored and not structure.default_coloring else 0.35
+            )
+    return styles
 
 
 def point_marker(color: str, count: int) -> Marker:

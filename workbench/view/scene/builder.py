@@ -47,6 +47,10 @@ class Arrangement:
     described: str | None
     annotations: Mapping[str, Annotation]
 
+    def first_with(self, geometry: Geometry) -> str:
+        """The name by which the legend knows a mesh, even if it is drawn both before and after smoothing."""
+        return next(name for name, each in self.structures.items() if each.geometry is geometry)
+
 
 class SceneBuilder:
     """Builds one scene after another, and computes again only the parts whose inputs have changed."""
@@ -67,6 +71,8 @@ class SceneBuilder:
 
         prominent = {cell.structures[0] for cell in arrangement.cells if cell.title} | {arrangement.described}
 
+        owners = {arrangement.first_with(structures[name].geometry) for name in prominent if name is not None}
+
         drawing = sum((mapping.legend for mapping in mappings.values()), Drawing())
         for structure in visible:
             name, placement = structure.name, placements[structure.name]
@@ -77,13 +83,18 @@ class SceneBuilder:
                 own += arrangement.annotations[name](placement)
             own += self._marks(state, structure, placement, is_prominent=name in prominent)
             own += Drawing(self._highlight(state, arrangement, structure, placement))
-            drawing += _assign(own, structure, is_alone=prominent == {name})
-            drawing.legend[:0] = _structure_entries(state, arrangement, structure)
+            owner = arrangement.first_with(structure.geometry)
+            drawing += _assign(own, structure, owner, is_alone=owners == {owner})
+        drawing.legend[:0] = [
+            entry for each in visible for entry in _structure_entries(state, arrangement, each)
+        ]
 
         spot = self.selected_spot(state, arrangement)[1] if state.is_close_up else None
         return Scene(
             state.frame,
-            replace(drawing, legend=list(dict.fromkeys(drawing.legend))),
+            replace(
+                drawing, legend=list(dict.fromkeys(drawing.legend)), notes=list(dict.fromkeys(drawing.notes))
+            ),
             state.current_camera,
             {up: state.frame.home_of(arrangement.frame, up) for up in UPS},
             arrangement.cells,
@@ -224,14 +235,19 @@ def _has_selection(state: ViewState, arrangement: Arrangement, structure: Struct
     )
 
 
-def _assign(drawing: Drawing, structure: Structure, *, is_alone: bool) -> Drawing:
-    """The drawing as a part of this structure, in the user's numbering, named for it unless `is_alone`."""
+def _assign(drawing: Drawing, structure: Structure, owner: str, *, is_alone: bool) -> Drawing:
+    """The drawing as a part of this structure, in the user's numbering.
+
+    Its legend names the `owner`, unless that `is_alone` in being described.
+    """
     name = structure.name
     layers = [_renumbered(replace(layer, structure=name), structure.geometry) for layer in drawing.layers]
-    prefix, suffix = ("", "") if is_alone else (f"{name}: ", f" in {name}")
+    prefix, suffix = ("", "") if is_alone else (f"{owner}: ", f" in {owner}")
     # Lines have one scale in all the structures, so one entry serves them.
     legend = [
-        entry if entry.sign.symbol == "needle" else replace(entry, value=entry.value + suffix, structure=name)
+        entry
+        if entry.sign.symbol == "needle"
+        else replace(entry, value=entry.value + suffix, structure=owner)
         for entry in drawing.legend
     ]
     return Drawing(layers, legend, [prefix + note for note in drawing.notes])
@@ -255,7 +271,7 @@ def _structure_entries(state: ViewState, arrangement: Arrangement, structure: St
         return []
     color = state.styles[structure.name].color
     sign = Marker(color, "circle", 7) if structure.geometry.is_cloud else Swatch(color, "patch")
-    return [LegendEntry(sign, structure.name)]
+    return [LegendEntry(sign, arrangement.first_with(structure.geometry))]
 
 
 def _clipping_plane(state: ViewState) -> Plane | None:
