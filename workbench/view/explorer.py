@@ -139,6 +139,8 @@ class Explorer(BaseViewer[ExplorerState]):
                 self.panel = "defects"
             if loss is None and target is not None:
                 self.loss = "chamfer"
+        if self.error is not None and self._snapshot.described is None:
+            raise self.error  # There is no view to show it in.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "loss" and callable(value) and value == self.loss:

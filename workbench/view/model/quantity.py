@@ -36,6 +36,7 @@ class Quantity:
         title: What the legend calls it, if not its name.
         label: What the selection's card calls it, if not its name.
         noun: What the legend calls its values, in the plural.
+        is_default: False if it is to be drawn only once the user chooses it.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Quantity:
     title: str = ""
     label: str = ""
     noun: str = "values"
+    is_default: bool = True
 
     @cached_property
     def nonfinite(self) -> NDArray[np.intp]:

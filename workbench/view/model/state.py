@@ -49,6 +49,7 @@ class ViewState:
         flight: Counts the times that the page has been sent to `camera`.
         is_close_up: Whether the camera has flown to the selected element, so that nothing may hide that.
         needs_flight: Whether such a flight has been asked for, and is still to be planned.
+        hides_crowds: Whether warnings that would cover the surface with marks are left unmarked.
     """
 
     item: Item = None
@@ -75,6 +76,7 @@ class ViewState:
     flight: int = 0
     is_close_up: bool = False
     needs_flight: bool = False
+    hides_crowds: bool = False
 
     @property
     def current_camera(self) -> Camera:

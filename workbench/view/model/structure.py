@@ -55,7 +55,7 @@ class Structure:
 
     @cached_property
     def default_coloring(self) -> Quantity | None:
-        featured = (each for each in self.featured if each.kind != "vectors")
+        featured = (each for each in self.featured if each.kind != "vectors" and each.is_default)
         return next(featured, None) or own_colors(self.geometry.quantities)
 
     @property

@@ -25,6 +25,8 @@ _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Co
 _FREQUENCIES = np.linspace(0, 2, 201)
 # A pass band that swells its waves by more than this does visible harm.
 _MAX_HARMLESS_GAIN = 1.5
+# On a finer mesh, colors by displacement are a speckle that looks like the very noise that has been removed.
+_MAX_COLORED_VERTICES = 50_000
 
 
 class SmoothingPanel:
@@ -74,7 +76,14 @@ class SmoothingPanel:
                 ("Moved", f"{(in_view / len(in_view)).sum():.3g} on average, {in_view.max():.3g} at most")
             )
         quantity = Quantity(
-            "Displacement", "scalars", "vertex", moved, "computed", label="Moved by", noun="displacements"
+            "Displacement",
+            "scalars",
+            "vertex",
+            moved,
+            "computed",
+            label="Moved by",
+            noun="displacements",
+            is_default=len(moved) <= _MAX_COLORED_VERTICES,
         )
         return quantity, facts + shrinkage.change(smoothed)
 

@@ -80,6 +80,10 @@ def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_t
 
     if state.tuning and ("item" in changed or state.tuning[0] != state.smoother(is_cloud=geometry.is_cloud)):
         state = replace(state, tuning=None)
+    if changed & {"marks", "defect", "repairs"} or ("panel" in changed and state.panel == "defects"):
+        state = replace(state, hides_crowds=False)
+    elif changed & {"panel", *_RESULT_FIELDS}:
+        state = replace(state, hides_crowds=True)
     return _settle_before(_show_neighbors(state, changed, geometry), changed)
 
 

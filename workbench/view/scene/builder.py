@@ -200,8 +200,11 @@ class SceneBuilder:
         keys = [key for key in state.marks if is_prominent or DEFECTS[key].severity == "error"]
         marks = self._cache(structure.name).get(
             "marks",
-            (geometry, placement, keys),
-            lambda: stray_marks(geometry, placement) + defect_marks(geometry, placement, keys),
+            (geometry, placement, keys, state.hides_crowds),
+            lambda: (
+                stray_marks(geometry, placement)
+                + defect_marks(geometry, placement, keys, hides_crowds=state.hides_crowds)
+            ),
         )
         if gradient is None:
             return marks

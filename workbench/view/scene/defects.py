@@ -16,8 +16,9 @@ from workbench.view.scene.placement import MAX_MARKS, Placement
 
 # These are shown by filling the faces in. A marker on each face around a NaN vertex would bury that vertex.
 _FILLED = {"nonfinite_faces", "flipped_faces"}
-# More marks of one kind than this are drawn smaller, or they would hide the mesh.
-_MAX_FULL_SIZE = 300
+# More marks of one kind than this are a crowd. They are drawn smaller, or they would hide the mesh.
+_CROWD_SIZE = 100
+_MAX_MARKED_SEAMS = 300
 
 
 def defect_label(key: str) -> str:
@@ -31,17 +32,25 @@ def defect_sign(key: str) -> Marker | Swatch:
     return Swatch(marker.color, "patch") if key in _FILLED else marker
 
 
-def defect_marks(geometry: Geometry, placement: Placement, keys: Collection[str]) -> Drawing:
-    """The marks of these kinds of defect."""
+def defect_marks(
+    geometry: Geometry, placement: Placement, keys: Collection[str], *, hides_crowds: bool
+) -> Drawing:
+    """The marks of these kinds of defect. With `hides_crowds`, crowds of warnings have none."""
     drawing = Drawing()
     for key, rows in geometry.defects.items():
         if key not in keys:
+            continue
+        kind = DEFECTS[key]
+        if hides_crowds and len(rows) > _CROWD_SIZE and kind.severity == "warning" and kind.element != "edge":
+            drawing.notes.append(
+                f"The input's {counted(len(rows), *kind.label)} are unmarked, to show the surface."
+            )
             continue
         drawing.legend.append(LegendEntry(defect_sign(key), defect_label(key), f"{len(rows):,}"))
         if key == "duplicate_vertices" and geometry.seams is not None:
             # A flat-shaded file has a seam at every vertex, and no harm comes of them.
             is_seam = geometry.seams[rows] != rows
-            if is_seam.sum() > _MAX_FULL_SIZE:
+            if is_seam.sum() > _MAX_MARKED_SEAMS:
                 drawing.notes.append(f"The {is_seam.sum():,} copies of vertices at seams are not marked.")
                 rows = rows[~is_seam]
         layers, num_marked = _layers(placement, key, rows)
@@ -49,7 +58,7 @@ def defect_marks(geometry: Geometry, placement: Placement, keys: Collection[str]
         drawing.layers[:0] = layers
         if num_marked < len(rows):
             why = "" if num_marked == MAX_MARKS else ": nothing gives the rest a position"
-            drawing.notes.append(f"Marked {num_marked:,} of {counted(len(rows), *DEFECTS[key].label)}{why}.")
+            drawing.notes.append(f"Marked {num_marked:,} of {counted(len(rows), *kind.label)}{why}.")
     return drawing
 
 
@@ -89,6 +98,6 @@ def _layers(placement: Placement, key: str, rows: Indices) -> tuple[list[Layer],
 
 
 def _sized(marker: Marker, count: int) -> Marker:
-    if count <= _MAX_FULL_SIZE:
+    if count <= _CROWD_SIZE:
         return marker
-    return replace(marker, size=max(min(marker.size, 5), marker.size / 2))
+    return replace(marker, size=max(min(marker.size, 4), marker.size * (_CROWD_SIZE / count) ** 0.5))
