@@ -10,6 +10,8 @@ Indices = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 
 NO_INDICES: Indices = np.empty(0, dtype=np.int64)
+# So many rows, and what is computed from them, fit in the cache.
+_CHUNK = 1 << 13
 
 
 def as_array(values: Tensor) -> Floats:
@@ -25,10 +27,15 @@ def as_exact_array(values: Tensor) -> NDArray:
 
 def lengths(vectors: Floats) -> Floats:
     """The float64 lengths (N,) of vectors (N, 3), without the overflow and underflow of their squares."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if vectors.dtype == np.float32:
-            return np.sqrt(sum(np.square(column, dtype=np.float64) for column in vectors.T))
-        return np.hypot(np.hypot(vectors[:, 0], vectors[:, 1]), vectors[:, 2])
+    result = np.empty(len(vectors))
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        for start in range(0, len(vectors), _CHUNK):
+            x, y, z = vectors[start : start + _CHUNK].T.astype(np.float64, order="C")
+            part = np.sqrt(x * x + y * y + z * z, out=result[start : start + _CHUNK])
+            # hypot takes ten times as long, so it is kept for the few that need it.
+            if len(rows := np.flatnonzero(~((part > 1e-150) & (part < 1e150)))):
+                part[rows] = np.hypot(np.hypot(x[rows], y[rows]), z[rows])
+    return result
 
 
 def all_of_three(mask: Mask) -> Mask:

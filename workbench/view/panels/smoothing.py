@@ -69,7 +69,7 @@ class SmoothingPanel:
             moved = lengths(smoothed - geometry.verts)
         # A vertex that was never finite has not moved, and has its own mark.
         moved[geometry.defects.get("nonfinite_vertices", [])] = 0
-        in_view = moved if shrinkage.held.all() else moved[shrinkage.held]
+        in_view = moved if shrinkage.in_view.all() else moved[shrinkage.in_view]
         facts = []
         if len(in_view):
             facts.append(
