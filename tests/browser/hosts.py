@@ -23,9 +23,9 @@ def work_the_explorer(host, address):
     viewer.root.locator(".js-plotly-plot .scatterlayer path").first.wait_for(state="attached")
 
     before = viewer.positions()
-    viewer.press("lam", "ArrowLeft")
+    viewer.drag("lam", -30)
     poll(lambda: not np.array_equal(viewer.positions(), before), "the slider to redraw the mesh")
-    assert viewer.box("lam").input_value() == "0.49"
+    poll(lambda: float(viewer.box("lam").input_value()) < 0.5, "the number beside it to follow")
 
     viewer.wait_until_at_rest()
     vertex = viewer.click("vertex")

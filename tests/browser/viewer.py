@@ -107,9 +107,20 @@ class Viewer:
     def box(self, knob):
         return self.root.locator(f".wb-set-{knob} input")
 
+    def handle(self, knob):
+        """The handle of the slider for the trait named `knob`, in ipywidgets 8 or 7."""
+        return self.root.locator(f".wb-set-{knob} :is(.noUi-handle, .ui-slider-handle)")
+
     def press(self, knob, key):
-        """Press a key on the slider for the trait named `knob`, of ipywidgets 8 or 7."""
-        self.root.locator(f".wb-set-{knob} :is(.noUi-handle, .ui-slider-handle)").press(key)
+        self.handle(knob).press(key)
+
+    def drag(self, knob, pixels):
+        """Drag a slider to the right."""
+        self.handle(knob).hover()
+        box, mouse = self.handle(knob).bounding_box(), self.page.mouse
+        mouse.down()
+        mouse.move(box["x"] + box["width"] / 2 + pixels, box["y"] + box["height"] / 2, steps=2)
+        mouse.up()
 
     def point(self, across=0.5, down=0.5):
         """The page coordinates of a spot in the 3D view, given as fractions of its size."""
