@@ -105,8 +105,15 @@ class TestSurfaces:
     )
     def test_vertex_colors_are_interpolated_in_space(self, colors):
         columns = np.arange(COLUMN - 20, COLUMN + 15)
-        pixels = render(square(tilt=1.5, colors=colors))[ROW, columns].T
-        red, _, blue = pixels - pixels[1]  # The gloss is white.
+        shown, black, white = (
+            render(surface)[ROW, columns].T
+            for surface in (
+                square(tilt=1.5, colors=colors),
+                square("#000000", tilt=1.5),
+                square("#c8c8c8", tilt=1.5),
+            )
+        )
+        red, _, blue = (shown - black) / (white - black)  # This takes the light out.
         slopes = (columns + 0.5 - COLUMN) / FOCAL_LENGTH
         np.testing.assert_allclose(red / (red + blue), 0.5 + 3 * slopes / (1 - 1.5 * slopes), atol=0.01)
 

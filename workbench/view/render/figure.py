@@ -15,10 +15,10 @@ from workbench.view.scene.layers import Cell, Layer, LegendEntry, Levels, Lines,
 from workbench.view.scene.scale import Scale
 
 _HEIGHT = 560
-# A figure takes the width of its page, which is not known here. This is about that of a notebook.
-_USUAL_WIDTH = 1000
+# A figure takes the width of its page, which is not known here. This is about what a notebook leaves it.
+_USUAL_WIDTH = 850
 _BODY_NAMES = "surface", "points"
-_AXIS_COLOR, _GRID_COLOR = "#8a93a3", "rgba(138,147,163,0.22)"
+_AXIS_COLOR, _GRID_COLOR = "#8a93a3", "#e3e6eb"
 
 
 def plotly_figure(scene: Scene) -> go.Figure:
@@ -33,7 +33,14 @@ def plotly_figure(scene: Scene) -> go.Figure:
         "height": _HEIGHT,
         "margin": dict.fromkeys("lrtb", 0),
         "showlegend": True,
-        "legend": {"x": 0, "y": 1 if len(scene.cells) == 1 else 0.94, "bgcolor": "rgba(0,0,0,0)"},
+        "legend": {
+            "x": 0,
+            "y": 1,
+            # A single view has room for the legend in its corner, but a grid needs it outside.
+            "xanchor": "left" if len(scene.cells) == 1 else "right",
+            "tracegroupgap": 0,
+            "bgcolor": "rgba(0,0,0,0)",
+        },
         "hoverlabel": {"bgcolor": palette.OUTLINE, "bordercolor": palette.OUTLINE, "font": {"color": "#fff"}},
         "meta": {"origin": scene.frame.origin.tolist(), "unit": scene.frame.unit},
     }
@@ -48,7 +55,7 @@ def plotly_figure(scene: Scene) -> go.Figure:
             annotations.append(_title(cell.title, domain))
         layers = _drawn_layers(scene, cell)
         for layer in layers:
-            trace = layer_trace(layer, scene, color_axes) | {"scene": subplot}
+            trace: Spec = {**layer_trace(layer, scene, color_axes), "scene": subplot}
             trace |= _names(layer, layers, scene.drawing.legend, is_one_of_several=is_one_of_several)
             if "hovertemplate" in trace:
                 is_explained = is_one_of_several or (isinstance(layer, Points) and layer.xray)
@@ -179,6 +186,8 @@ def _axis(name: str, low: float, high: float, *, visible: bool) -> Spec:
         "visible": visible,
         "title": {"text": name},
         "color": _AXIS_COLOR,
+        "showgrid": True,
+        "nticks": 14,
         "gridcolor": _GRID_COLOR,
         "tickfont": {"size": 10},
         "zeroline": False,
