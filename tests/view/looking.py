@@ -1,6 +1,9 @@
 """What a user would see of a viewer, and would do to it, without a browser."""
 
+import base64
 import json
+import re
+import zlib
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,6 +13,21 @@ from workbench.view.widgets.chart import Chart
 
 PANELS = ["defects", "neighbors", "sampling", "smoothing", "gradients"]
 MARKUP = "<img src=x onerror=alert(1)><b>"
+
+
+class SavedPage:
+    """A file that `save_html` wrote. Indexing gives an entry of JSON, by its number or as "index"."""
+
+    def __init__(self, path):
+        self._entries = dict(re.findall(r'id="wb-entry-(\w+)">([^<]*)<', path.read_text(encoding="utf-8")))
+
+    def __getitem__(self, entry):
+        return json.loads(zlib.decompress(base64.b64decode(self._entries[str(entry)])))
+
+    @property
+    def frames(self):
+        """The first is the one that it opens on."""
+        return [self[frame["entry"]] for frame in self["index"]["frames"]]
 
 
 def widgets(viewer, *, hidden=False):

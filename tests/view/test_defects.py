@@ -6,9 +6,9 @@ import torch
 
 import workbench as wb
 from tests.diagnostics.solids import box, welded
-from tests.view.looking import MARKUP, click, names, press, text, trace, xyz
+from tests.view.looking import MARKUP, click, looked_at, names, of_class, press, text, trace, xyz
 from workbench.diagnostics.defects import DEFECTS
-from workbench.view import defects
+from workbench.view.scene.defects import defect_label, defect_sign
 
 
 @pytest.fixture
@@ -26,26 +26,18 @@ def wreck():
     return wb.Mesh(verts, faces, vertex_data={"heat": heat})
 
 
-def looked_at(viewer):
-    """The point, in the mesh's coordinates, on which the figure's camera is centered."""
-    scene = viewer.figure.layout.scene
-    ranges = np.array([scene[f"{axis}axis"].range for axis in "xyz"])
-    center = np.array([scene.camera.center[axis] for axis in "xyz"])
-    return ranges.mean(1) + center * np.ptp(ranges, axis=1) / scene.aspectratio.x
-
-
 @pytest.mark.parametrize("viewer", [wb.explore, wb.show])
 def test_each_kind_is_counted_and_marked_with_its_original_indices(wreck, viewer):
     shown = viewer(wreck)
     for key, ids in wb.diagnose(wreck).items():
         assert len(ids), f"the fixture lacks {key}"
-        assert trace(shown, defects.label(key)).customdata.tolist() == ids.tolist()
-        assert f"{defects.label(key)} {len(ids)}" in text(shown)
+        assert trace(shown, defect_label(key)).customdata.tolist() == ids.tolist()
+        assert f"{defect_label(key)} {len(ids)}" in text(shown)
     assert shown.error is None
 
 
 def test_no_two_kinds_look_alike():
-    signs = [defects.sign(key) for key in DEFECTS]
+    signs = [defect_sign(key) for key in DEFECTS]
     assert len({(sign.symbol, sign.color) for sign in signs}) == len(DEFECTS)
 
 
@@ -65,7 +57,7 @@ def test_next_and_previous_visit_each_marked_defect_and_center_the_camera_on_it(
         index = report[key][position].tolist()
         assert lab.defect == (key, position)
         assert lab.selected == (DEFECTS[key].element, tuple(index) if isinstance(index, list) else index)
-        np.testing.assert_allclose(looked_at(lab), xyz(trace(lab, defects.label(key)))[position], atol=1e-5)
+        np.testing.assert_allclose(looked_at(lab), xyz(trace(lab, defect_label(key)))[position], atol=1e-5)
     press(lab, "Fly to the previous defect")
     assert lab.defect == expected[-1]
     lab.defect = None
@@ -107,15 +99,29 @@ def test_nan_points_of_a_cloud_are_counted_though_they_have_no_place(ball):
     assert (lab.selected, lab.error) == (("vertex", 0), None)
 
 
-def test_a_far_outlier_opens_on_the_input_until_a_slider_moves(ball):
+def test_a_far_outlier_opens_on_the_result_and_warns_of_the_spike(ball):
     ball.verts[11] = 1e9
     lab = wb.explore(ball)
+    assert (lab.before, "the result has a spike" in text(lab)) == (False, True)
+    lab.steps = 1
+    assert "Moved out of view" in names(lab)
+    lab.before = True
     assert trace(lab, "Far vertices").customdata.tolist() == [11]
     assert len(trace(lab, "surface").x) == 161
     assert np.ptp(lab.figure.layout.scene.xaxis.range) < 10
-    lab.steps = 1
-    assert not lab.before
-    assert "Moved out of view" in names(lab)
+
+
+def test_the_view_does_not_hide_a_spike_that_the_default_repairs_leave(ball):
+    ball.verts[11] = 1e3
+    lab = wb.explore(wb.Mesh(ball.verts, torch.cat([ball.faces, ball.faces[:1]])))
+    lab.defect = "duplicate_faces"
+    press(lab, "Repair")
+    assert (lab.before, "the result has a spike" in text(lab)) == (False, True)
+    surface = trace(lab, "surface")
+    np.testing.assert_array_equal(xyz(surface), lab.result.verts[surface.customdata.copy()])
+    press(lab, "Repair the warnings")
+    assert "spike" not in text(lab)
+    assert lab.result.verts.norm(dim=-1).max() < 1.2
 
 
 def test_a_georeferenced_mesh_keeps_its_detail(ball):
@@ -134,6 +140,17 @@ def test_the_repair_button_fixes_the_defaults_then_the_rest_and_can_be_undone(wr
     assert not len(wb.diagnose(lab.result)["flipped_faces"])
     press(lab, "Undo")
     assert torch.equal(lab.result.faces, wreck.faces)
+
+
+def test_a_double_click_on_repair_repairs_once(wreck):
+    lab = wb.explore(wreck)
+    buttons = of_class(lab, "button")
+    (repair,) = [button for button in buttons if button.description == "Repair"]
+    repair.click()
+    once = lab.repairs
+    repair.click()  # The page sent it before it heard that the button was disabled.
+    assert (lab.repairs, repair.disabled, of_class(lab, "button")) == (once, True, buttons)
+    assert torch.equal(lab.result.faces, wb.repair(wreck).mesh.faces)
 
 
 def test_the_button_cuts_nothing_and_does_not_call_fixed_what_is_left():
@@ -164,7 +181,7 @@ def test_a_click_shows_an_elements_index_values_and_defects():
         wb.Mesh(verts, [[0, 1, 2], [0, 1, 7], [1, 3, 2]], vertex_data={MARKUP: [5, 6, 2**40 + 1, 8]})
     )
     for element, index, expected in [
-        ("vertex", 2, f"Position 0, 4, 0 {MARKUP} 1099511627777"),
+        ("vertex", 2, f"Position 0, 4, 0 Normal 0, 0, 1 {MARKUP} 1099511627777"),
         ("vertex", 3, "non-finite vertex Position nan, 1, 2"),
         ("face", 0, "Corners 0, 1, 2 Area 6"),
         ("face", 1, "face with an invalid index Corners 0, 1, 7"),

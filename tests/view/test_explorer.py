@@ -13,8 +13,9 @@ import traitlets
 import trimesh
 
 import workbench as wb
-from tests.view.looking import MARKUP, PANELS, click, control, names, text, trace, widgets
-from workbench.view.widgets.canvas import Canvas, PlotlyScript
+from tests.view.looking import MARKUP, PANELS, canvas, click, control, html, names, text, trace
+from workbench.view.widgets.bundle import Bundle
+from workbench.view.widgets.canvas import Canvas
 
 
 class TestControls:
@@ -105,11 +106,11 @@ class TestControls:
         lab = wb.explore(ball)
         lab.k, lab.steps = torch.tensor(5), np.int32(2)
         lab.lam, lab.mu = torch.tensor(0.25, requires_grad=True), np.float32(-0.5)
-        assert lab.code == "result = wb.taubin_smooth(mesh, lam=0.25, mu=-0.5, steps=2)"
+        assert lab.code.endswith("\nresult = wb.taubin_smooth(given.mesh, lam=0.25, mu=-0.5, steps=2)")
         assert repr(lab.k) == "5"
 
     @pytest.mark.parametrize(
-        ("name", "advice"), [("color", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are before, color, ")]
+        ("name", "advice"), [("colour", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are axes, before, clip, ")]
     )
     def test_a_name_that_is_no_setting_is_refused(self, ball, name, advice):
         with pytest.raises(AttributeError, match=f"Explorer has no setting '{name}'.*{advice}"):
@@ -143,14 +144,14 @@ class TestCode:
         lab = wb.explore(batch)
         for name, value in settings.items():
             setattr(lab, name, value)
-        scope = {"wb": wb, "mesh": batch}
+        scope = {}
         exec(lab.code, scope)
         torch.testing.assert_close(scope["result"].verts, lab.result.verts, rtol=0, atol=0, equal_nan=True)
         assert " ".join(lab.code.split()) in text(lab)
 
     def test_it_loads_a_path(self, ball, tmp_path):
         wb.save(ball, tmp_path / "it's.ply")
-        lab, scope = wb.explore(tmp_path / "it's.ply"), {"wb": wb}
+        lab, scope = wb.explore(tmp_path / "it's.ply"), {}
         exec(lab.code, scope)
         assert torch.equal(scope["result"].verts, lab.result.verts)
 
@@ -161,7 +162,7 @@ class TestInputs:
         ball.to_trimesh().export(path)
         lab = wb.explore(path)
         assert text(lab).startswith(f"{MARKUP}.obj 162 vertices, 320 faces")
-        assert text(lab).count(MARKUP) == 2
+        assert "<img" not in html(lab)
         assert "onerror" not in lab.figure.to_json()
 
     def test_a_trimesh_stays_float64(self):
@@ -192,7 +193,7 @@ class TestInputs:
             lab = wb.explore(ball, target=wb.examples.sphere(2))
             lab.panel, lab.steps = "gradients", 2
             lab.tune()
-        assert (lab.error, "Descent" in names(lab)) == (None, True)
+        assert (lab.error, "Descent (mesh)" in names(lab)) == (None, True)
 
     @pytest.mark.parametrize("cloud", [False, True])
     def test_the_default_device_need_not_be_the_meshs(self, ball, cloud):
@@ -274,25 +275,22 @@ class TestDisplay:
     def test_an_event_sends_the_canvas_one_message_without_the_faces(self, ball, monkeypatch):
         lab, sent = wb.explore(ball), []
         slider = control(lab, "lam").children[0]
-        monkeypatch.setattr(
-            Canvas, "_send", lambda _, message, buffers=None: sent.append(set(message["state"]))
-        )
+        monkeypatch.setattr(Canvas, "_send", lambda _, _message, buffers: sent.append(buffers))
         slider.value = 40
         click(lab, 0)
         with lab.hold_trait_notifications():
             lab.lam, lab.mu, lab.steps = 0.6, -0.63, 3
-        assert sent == [{"figure", "overlay"}] * 3
+        assert len(sent) == 3
+        assert max(buffer.nbytes for buffers in sent for buffer in buffers) == ball.verts.nbytes
 
-    def test_viewers_share_one_copy_of_plotlys_script_and_replace_a_closed_one(self, ball):
-        first, second = (
-            [w for w in widgets(v) if isinstance(w, Canvas)] for v in (wb.explore(ball), wb.show(ball))
-        )
-        assert first[0].script is second[0].script
-        first[0].script.close()
-        assert PlotlyScript.shared().comm is not None
+    def test_viewers_share_one_copy_of_the_scripts_and_replace_a_closed_one(self, ball):
+        first, second = canvas(wb.explore(ball)), canvas(wb.show(ball))
+        assert first._bundle is second._bundle
+        first._bundle.close()
+        assert canvas(wb.show(ball))._bundle.comm is not None
 
     def test_no_widget_exists_before_display_or_after_close(self, ball):
-        PlotlyScript.shared()
+        Bundle.shared()
         registry = ipywidgets.widgets.widget._instances
         count, lab = len(registry), wb.explore(ball)
         assert len(registry) == count

@@ -8,7 +8,7 @@ import torch
 import trimesh
 
 import workbench as wb
-from tests.view.looking import click, control, names, text, trace, xyz
+from tests.view.looking import click, control, layer, names, text, trace, xyz
 
 BOX = trimesh.creation.box()
 
@@ -29,8 +29,8 @@ def channels(colors):
     return np.array([re.findall(r"\d+", color) for color in colors], float) / 255
 
 
-def loss_in_code(lab, mesh, target):
-    scope = {"wb": wb, "mesh": wb.Mesh(mesh.vertices, mesh.faces), "target": target}
+def loss_in_code(lab):
+    scope = {}
     exec(lab.code, scope)
     return sum(scope["flow"].losses.values()).item()
 
@@ -42,7 +42,7 @@ class TestTargets:
         lab = wb.explore(mesh, target=target)
         lab.steps, lab.panel = 0, "gradients"
         assert abs(float(text(lab).split("Total ")[1].split()[0])) < 1e-20
-        assert loss_in_code(lab, mesh, target) < 1e-20
+        assert loss_in_code(lab) < 1e-20
 
     def test_parallel_squares_are_their_gap_apart_in_both_directions(self):
         square = trimesh.Trimesh([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]], [[0, 1, 2], [0, 2, 3]])
@@ -51,7 +51,7 @@ class TestTargets:
         lab.steps, lab.panel = 0, "gradients"
         assert "to target 0.25 " in text(lab)
         assert "from target 0.25 " in text(lab)
-        assert loss_in_code(lab, mesh, square) == pytest.approx(0.5)
+        assert loss_in_code(lab) == pytest.approx(0.5)
 
     def test_tuning_stays_on_the_surface(self):
         lab = wb.explore(BOX.subdivide().subdivide(), target=BOX)
@@ -84,9 +84,9 @@ class TestFaceData:
         viewer = wb.show(wb.Mesh(ball.verts, ball.faces, face_data={"colors": colors}))
         surface = viewer.figure.data[0]
         np.testing.assert_allclose(channels(surface.facecolor), colors, atol=1 / 255)
-        assert (surface.meta["element"], surface.customdata.tolist()) == ("face", list(range(320)))
+        assert (layer(viewer, "surface").element, surface.customdata.tolist()) == ("face", list(range(320)))
         click(viewer, 300, "face")
-        assert f"colors {colors[300, 0]:.3g}" in text(viewer)
+        assert f"colors {colors[300, 0]:.5g}" in text(viewer)
 
     def test_values_and_vectors_may_name_it(self, ball):
         corners = ball.verts[ball.faces]
@@ -96,7 +96,7 @@ class TestFaceData:
         named = wb.show(mesh, values="height", vectors="up", per="face")
         given = wb.show(ball, values=heights, vectors=corners.mean(1))
         np.testing.assert_array_equal(named.figure.data[0].intensity, given.figure.data[0].intensity)
-        np.testing.assert_allclose(xyz(trace(named, "Vectors")), xyz(trace(given, "Vectors")), atol=1e-6)
+        np.testing.assert_allclose(xyz(trace(named, "up")), xyz(trace(given, "Vectors")), atol=1e-6)
         assert len(wb.show(mesh, values="height").figure.data[0].intensity) == 162
         with pytest.raises(ValueError, match="face_data, which has 'height', 'up'"):
             wb.show(mesh, values="down")

@@ -1,7 +1,6 @@
 """`show(recorder)`, and exported pages as files. The browser tests open those."""
 
-import json
-import re
+import html
 
 import numpy as np
 import pytest
@@ -9,7 +8,8 @@ import torch
 import traitlets
 
 import workbench as wb
-from tests.view.looking import MARKUP, segments, stated_factor, text, trace, xyz
+from tests.view.looking import MARKUP, SavedPage, canvas, segments, stated_factor, text, trace, xyz
+from workbench.view.scene import palette
 
 
 @pytest.fixture
@@ -24,8 +24,12 @@ def recorder(ball):
     return recorder
 
 
-def saved_state(path):
-    return json.loads(re.search(r'id="wb-state">(.*?)</script>', path.read_text(), re.DOTALL)[1])
+def saved_steps(path):
+    """The steps on an exported page's timeline. It must have a frame for each."""
+    page = SavedPage(path)
+    steps = page[page.frames[0]["timeline"]]["steps"]
+    assert sorted(frame["action"] for frame in page["index"]["frames"]) == [["seek", i] for i in range(len(steps))]
+    return steps
 
 
 def test_it_opens_on_the_first_bad_step_and_names_the_fault(recorder):
@@ -34,16 +38,15 @@ def test_it_opens_on_the_first_bad_step_and_names_the_fault(recorder):
     assert trace(viewer, "NaN or infinite gradients").customdata.tolist() == [7]
     assert recorder[25].fault in text(viewer)
     assert f"{MARKUP} 0" in text(viewer)
-    timeline = viewer._canvas.timeline
-    assert (timeline["steps"], timeline["steps"][timeline["bad"]]) == (recorder.steps, 25)
-    assert timeline["curves"].count("<g ") == 2
+    timeline = canvas(viewer).timeline
+    assert (timeline["steps"], timeline["steps"][timeline["firstBad"]]) == (recorder.steps, 25)
+    assert [curve["name"] for curve in timeline["chart"]["data"]] == ["size", html.escape(MARKUP)]
 
 
 def test_each_step_shows_its_own_mesh_and_gradient_in_one_frame(recorder):
     viewer, ranges = wb.show(recorder), set()
-    viewer._live()
     for position, step in enumerate(step for step in recorder.steps if step < 25):
-        viewer._canvas.position = position
+        canvas(viewer).position = position
         assert viewer.step == step
         np.testing.assert_array_equal(xyz(trace(viewer, "surface")), recorder[step].mesh.verts)
         start, end = segments(trace(viewer, "Descent"))
@@ -69,11 +72,12 @@ def test_a_spike_is_marked_apart_from_the_fault_and_an_export_keeps_the_first_na
     assert (viewer.step, "spike" in text(viewer)) == (10, False)
     viewer.step = 5
     assert "a spike that passed: the loss exploded to 500" in text(viewer)
-    bands = re.findall(r'wb-(spike|fault)" style="left:([\d.]+)%', viewer._canvas.timeline["curves"])
-    assert bands == [("spike", "31.25"), ("fault", "62.50")]
-    monkeypatch.setattr("workbench.view.replay._EXPORT_BYTES", 1)
+    shapes = canvas(viewer).timeline["chart"]["layout"]["shapes"]
+    bands = {shape["path"].split(",")[0]: shape["fillcolor"] for shape in shapes if "fillcolor" in shape}
+    assert bands == {"M5.0": "#e69f00", "M10.0": palette.ALARM}
+    monkeypatch.setattr("workbench.view.render.export._REPLAY_BYTES", 1)
     viewer.save_html(tmp_path / "run.html")
-    assert saved_state(tmp_path / "run.html")["state"]["timeline"]["steps"] == [0, 5, 9, 10, 13, 14, 16]
+    assert saved_steps(tmp_path / "run.html") == [0, 5, 9, 10, 13, 14, 16]
 
 
 def test_a_step_moves_to_the_nearest_kept(recorder, ball):
@@ -88,13 +92,13 @@ def test_a_step_moves_to_the_nearest_kept(recorder, ball):
 
 def test_only_a_replay_can_play(recorder, ball):
     viewer = wb.show(recorder)
-    viewer._live()
+    view = canvas(viewer)
     viewer.playing = True
-    assert viewer._canvas.playing
+    assert view.playing
     viewer.update(ball)
     with pytest.raises(traitlets.TraitError, match="playing must be False"):
         viewer.playing = True
-    assert not viewer._canvas.playing
+    assert not view.playing
 
 
 def test_an_empty_recorder_can_be_followed_as_it_fills_with_any_topology(ball):
@@ -113,12 +117,12 @@ def test_an_empty_recorder_can_be_followed_as_it_fills_with_any_topology(ball):
 def test_an_exported_replay_has_its_steps_thinned_but_for_those_that_matter(recorder, tmp_path, monkeypatch):
     viewer, path = wb.show(recorder), tmp_path / "run.html"
     viewer.save_html(path)
-    assert saved_state(path)["state"]["timeline"]["steps"] == recorder.steps
+    assert saved_steps(path) == recorder.steps
     assert MARKUP not in path.read_text()
-    monkeypatch.setattr("workbench.view.replay._EXPORT_BYTES", 1)
+    monkeypatch.setattr("workbench.view.render.export._REPLAY_BYTES", 1)
     viewer.save_html(path)
-    assert saved_state(path)["state"]["timeline"]["steps"] == [0, 24, 25, 39]
-    assert (len(saved_state(path)["frames"]), viewer.step) == (4, 25)
+    assert saved_steps(path) == [0, 24, 25, 39]
+    assert viewer.step == 25
 
 
 def test_an_export_that_fails_leaves_the_old_file_and_nothing_else(ball, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.view.looking import MARKUP, color_values, names, segments, stated_factor, text, trace, xyz
+from tests.view.looking import MARKUP, canvas, color_values, names, scene, segments, stated_factor, text, trace, xyz
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.throttle import Throttle
 
@@ -86,7 +86,7 @@ class TestValues:
     ):
         values = torch.linspace(0, 1, 162).index_fill(0, torch.arange(count), torch.nan)
         viewer, label = wb.show(ball.verts if cloud else ball, values=values), "NaN or infinite values"
-        assert [key.sign.symbol for key in viewer._scene.drawing.keys] == [symbol]
+        assert [entry.sign.symbol for entry in scene(viewer).drawing.legend] == [symbol]
         assert [drawn.name for drawn in viewer.figure.data if drawn.showlegend] == [label + layer]
         assert (label in names(viewer)) == (symbol == "circle-open")
 
@@ -236,14 +236,12 @@ class TestUpdate:
 
     def test_a_burst_is_thinned_and_its_last_call_is_drawn_as_it_was_passed(self, ball, monkeypatch):
         viewer, sent, arrived = wb.show(ball), [], threading.Event()
-        viewer._live()
-        last = (ball.verts[:, 0] + 200 / 1024).numpy()
+        canvas(viewer)
+        last = (ball.verts + 200 / 1024).numpy().ravel()
 
-        def send(canvas, message, buffers=None):
+        def send(_canvas, message, buffers):
             sent.append(message)
-            if np.allclose(
-                np.frombuffer(canvas.figure["data"][0]["x"]["bytes"], np.float32), last, atol=1e-5
-            ):
+            if buffers and np.allclose(np.frombuffer(buffers[0], np.float32), last, atol=1e-5):
                 arrived.set()
 
         monkeypatch.setattr(Canvas, "_send", send)

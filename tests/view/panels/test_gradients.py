@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 import workbench as wb
 from tests.view.looking import MARKUP, click, color_values, names, segments, stated_factor, text, trace, xyz
-from workbench.view.panels.step_gradients import backflow
+from workbench.view.panels.step_gradients import step_gradients
 from workbench.view.panels.smoother import Smoother
 
 
@@ -108,13 +108,7 @@ def test_a_clouds_roughness_is_over_its_k_nearest(ball):
     ("cloud", "loss"), [(False, height), (False, "chamfer"), (True, "chamfer"), (True, "laplacian")]
 )
 def test_the_code_gives_the_gradient_that_is_shown(ball, cloud, loss):
-    scope = {
-        "wb": wb,
-        "mesh": wb.Mesh(ball.verts) if cloud else ball,
-        "target": wb.examples.sphere(1),
-        "loss": loss,
-    }
-    lab = opened(scope["mesh"], target=scope["target"])
+    lab, scope = opened(wb.Mesh(ball.verts) if cloud else ball, target=wb.examples.sphere(1)), {}
     lab.loss = loss
     exec(lab.code, scope)
     assert_shows(lab, scope["flow"].grad)
@@ -129,7 +123,7 @@ def test_the_charts_norms_are_those_of_a_chain_of_single_steps(ball, smoother):
     for _ in range(smoother.steps):
         chain.append(smoother(ball.with_verts(chain[-1]), steps=1).verts)
     terms = loss(ball.with_verts(chain[-1]))
-    norms = backflow(loss, smoother, ball).norms
+    norms = step_gradients(loss, smoother, ball).norms
     for name, value in {**terms, None: sum(terms.values())}.items():
         expected = [grad.norm() for grad in torch.autograd.grad(value, chain, retain_graph=True)]
         np.testing.assert_allclose(norms[name], expected, rtol=1e-4)
@@ -140,7 +134,7 @@ def test_the_chart_keeps_the_inputs_neighbors_at_every_step(ball):
     linked = torch.zeros(162, 162).scatter(1, nearest, 1)
     linked = linked.maximum(linked.T)
     step = (torch.eye(162) + linked / linked.sum(1, keepdim=True)) / 2
-    norms = backflow(lambda mesh: (mesh.verts * ball.verts).sum(), Smoother(0.5, None, 5, k=3), ball).norms
+    norms = step_gradients(lambda mesh: (mesh.verts * ball.verts).sum(), Smoother(0.5, None, 5, k=3), ball).norms
     expected = [(step.T.matrix_power(5 - done) @ ball.verts).norm() for done in range(6)]
     np.testing.assert_allclose(norms[None], expected, rtol=1e-4)
 

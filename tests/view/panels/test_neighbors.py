@@ -56,7 +56,7 @@ def test_the_normals_are_the_operators(ball, k):
     ball.verts[3] = torch.nan
     lab = wb.explore(ball.verts)
     lab.panel, lab.normals, lab.before, lab.k = "neighbors", True, True, k
-    scope = {"wb": wb, "mesh": ball}
+    scope = {}
     exec(lab.code, scope)
     start, end = segments(trace(lab, "Normals"))
     expected = scope["normals"][torch.arange(162) != 3]
@@ -76,7 +76,7 @@ def test_the_normals_of_a_ring_are_the_operators_and_face_out_of_its_hole():
 
 
 def test_normals_from_too_many_neighbors_come_from_a_share_of_the_cloud_and_say_so(monkeypatch):
-    monkeypatch.setattr("workbench.view.panels.neighbors._NORMALS_WORK", 100_000)
+    monkeypatch.setattr("workbench.view.panels.neighbors._MAX_NORMAL_NEIGHBORS", 100_000)
     lab = wb.explore(wb.examples.sphere(5).verts)
     lab.panel, lab.normals, lab.before, lab.k = "neighbors", True, True, 200
     start, end = segments(trace(lab, "Normals"))

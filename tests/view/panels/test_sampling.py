@@ -12,8 +12,8 @@ from tests.view.looking import click, control, text, trace, xyz
 @pytest.mark.parametrize("method", ["random", "even", "farthest"])
 @pytest.mark.parametrize("cloud", [False, True])
 def test_the_samples_are_those_of_the_code_and_their_gap_is_stated(ball, cloud, method):
-    scope = {"wb": wb, "torch": torch, "mesh": wb.Mesh(ball.verts) if cloud else ball}
-    state, lab = torch.get_rng_state(), wb.explore(scope["mesh"])
+    state, scope = torch.get_rng_state(), {}
+    lab = wb.explore(wb.Mesh(ball.verts) if cloud else ball)
     lab.panel, lab.sampling = "sampling", method
     control(lab, "num_samples").children[0].value = 50
     exec(lab.code, scope)

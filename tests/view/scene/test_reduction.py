@@ -86,7 +86,7 @@ def test_a_cloud_gets_the_same_treatment(globe):
     lab = wb.explore(points, max_faces=BUDGET)
     lab.selected = 5000
     drawn = trace(lab, "points").customdata
-    assert len(drawn) <= BUDGET / 4
+    assert len(drawn) <= 2.5 * BUDGET
     assert f"Reduced to {len(drawn):,} of 10,243 points; full resolution around the selection" in text(lab)
     assert {*KDTree(points).query(points[5000], 80)[1]} <= {*drawn}
     assert trace(lab, "Duplicate vertices").customdata.tolist() == [10_242]

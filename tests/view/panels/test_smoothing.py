@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.view.looking import PANELS, click, color_values, control, html, press, text, trace, xyz
+from tests.view.looking import PANELS, chart, click, color_values, control, press, text, trace, xyz
 
 
 def test_sliders_set_the_traits_the_result_and_the_picture(ball):
@@ -45,7 +45,7 @@ def test_a_cloud_is_always_smoothed_over_its_k_nearest(ball):
 
 
 def test_a_k_too_large_to_follow_a_slider_is_said_so_and_left_to_result(ball, monkeypatch):
-    monkeypatch.setattr("workbench.view.explorer._MOST_EDGES", 0)
+    monkeypatch.setattr("workbench.view.panels.workspace._MAX_EDGES", 0)
     lab = wb.explore(ball.verts)
     lab.k = 40
     assert "more than 32 neighbors is too slow" in text(lab)
@@ -77,12 +77,10 @@ def test_the_chart_is_what_the_filter_does_to_each_eigenvector():
     values, vectors = torch.linalg.eigh(torch.eye(12) - linked / 5)
     lab = wb.explore(ico)
     lab.lam, lab.mu, lab.steps = 0.4, -0.45, 2
-    path = re.search(r'<g stroke="[^"]*"><path d="([^"]*)"', html(lab))[1]
-    across, down = np.array(re.findall(r"[ML](\S+) ([-\d.]+)", path), dtype=float).T
+    (curve,) = chart(lab)["data"]
     for value, wave in zip(values, vectors.T, strict=True):
         filtered = wb.taubin_smooth((wave[:, None].expand(12, 3), ico.faces), lam=0.4, mu=-0.45, steps=2)
-        # The first point is a gain of 1, and the axis starts at 0.
-        drawn = (1000 - np.interp(500 * value, across, down)) / (1000 - down[0])
+        drawn = np.interp(value, curve["x"], curve["y"])
         assert drawn == pytest.approx(float(filtered.verts[:, 0] @ wave), abs=1e-3)
     assert "Pass band up to 0.278" in text(lab)
 
@@ -170,9 +168,9 @@ def test_what_stops_tuning_is_raised_in_code_and_shown_for_the_button(ball):
     assert "Tune failed. ValueError: tune: with steps=0" in text(lab)
 
 
-def test_the_gain_curve_stops_where_it_leaves_the_chart(ball):
+def test_a_gain_curve_that_leaves_the_chart_is_not_flattened_onto_its_edge(ball):
     lab = wb.explore(ball)
     lab.lam, lab.mu, lab.steps = 1, -1, 1
-    # The gain is 1 - e^2, which passes -2 at e = sqrt(3). The chart's 1000 units run from e = 0 to 2.
-    last = re.findall(r"L([\d.]+) [-\d.]+\"", html(lab))
-    assert [float(x) for x in last] == pytest.approx([500 * 3**0.5], abs=5)
+    (curve,) = chart(lab)["data"]
+    np.testing.assert_allclose(curve["y"], 1 - np.square(curve["x"]), atol=1e-12)
+    assert min(curve["y"]) < chart(lab)["layout"]["yaxis"]["range"][0] == -1

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from workbench.view.scene import palette
-from workbench.view.render.figure import figure_spec
+from tests.view.scenes import scene
 from workbench.view.model.frame import Frame
-from workbench.view.paint import plain
+from workbench.view.model.state import Style
+from workbench.view.render.figure import plotly_figure
+from workbench.view.scene import palette
+from workbench.view.scene.body import body_layers
 from workbench.view.scene.placement import Placement
-from workbench.view.scene.reduction import Reduction
-from workbench.view.scene.layers import Drawing, Scene
+from workbench.view.scene.reduction import Budget, Reduction
 
 MARKER = palette.DEFECTS["nonfinite_vertices"]
 
@@ -24,7 +25,12 @@ def grid(side=9):
 
 def place(verts, faces):
     frame = Frame.around(verts)
-    return Placement(verts, frame, Reduction(faces, frame.holds(verts), 1000))
+    return Placement(verts, frame, Reduction(faces, frame.holds(verts), Budget.of(1000)))
+
+
+def plain(placement):
+    """The surface and the dots."""
+    return body_layers(placement, Style(palette.SURFACE), None, "vertex")
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e12])
@@ -57,7 +63,7 @@ def test_a_face_with_a_bad_index_is_left_out_and_marked_between_its_other_corner
     verts, faces = grid()
     faces[10, 2] = index
     placement = place(verts, faces)
-    surface = plain(placement).layers[0]
+    surface = plain(placement)[0]
     np.testing.assert_array_equal(surface.ids[surface.faces], np.delete(faces, 10, axis=0))
     marks = placement.marks("bad", "face", np.array([10]), MARKER)
     np.testing.assert_allclose(marks.positions, [verts[faces[10, :2]].mean(0)])
@@ -65,7 +71,7 @@ def test_a_face_with_a_bad_index_is_left_out_and_marked_between_its_other_corner
 
 def test_vertices_in_no_drawable_face_become_dots():
     verts, faces = grid()
-    surface, dots = plain(place(verts, faces + 1000)).layers
+    surface, dots = plain(place(verts, faces + 1000))
     assert len(surface.faces) == 0
     np.testing.assert_array_equal(dots.positions, verts)
 
@@ -81,10 +87,10 @@ def test_no_input_puts_a_bad_index_or_position_in_the_figure(verts, faces):
         placement.marks("faces", "face", np.arange(len(faces)), MARKER),
         placement.patch("patch", np.arange(len(faces)), MARKER.color),
     ]
-    spec = figure_spec(Scene(placement.frame, plain(placement) + Drawing(marks)))
-    for trace in spec["data"]:
+    figure = plotly_figure(scene(*plain(placement), *marks, frame=placement.frame))
+    for trace in figure.data:
         for axis in "xyz":
-            low, high = spec["layout"]["scene"][f"{axis}axis"]["range"]
+            low, high = figure.layout.scene[f"{axis}axis"]["range"]
             slack = 1e-6 * (high - low)
             assert ((low - slack <= trace[axis]) & (trace[axis] <= high + slack)).all()
         for corner in "ijk" if trace["type"] == "mesh3d" else "":
