@@ -44,6 +44,7 @@ class ViewState:
 
     Attributes:
         styles: By the name of the structure.
+        chosen_styles: The structure and the field of each style that the user has set.
         frame: The part of space that is drawn. It changes only when what is shown no longer suits it.
         camera: None for the frame's home camera.
         flight: Counts the times that the page has been sent to `camera`.
@@ -71,6 +72,7 @@ class ViewState:
     axes: bool = True
 
     styles: Mapping[str, Style] = field(default_factory=dict)
+    chosen_styles: frozenset[tuple[str, str]] = frozenset()
     frame: Frame = field(default_factory=lambda: Frame(np.zeros(3), 1.0))
     camera: Camera | None = None
     flight: int = 0

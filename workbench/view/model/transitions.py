@@ -85,14 +85,21 @@ def _featured_names(structures: Structures, is_vectors: bool) -> set[str]:
     return {each.name for each in quantities if each and (each.kind == "vectors") == is_vectors}
 
 
-def follow_styles(state: State, previous: Mapping[str, Style], defaults: Mapping[str, Style]) -> State:
-    """Move each field of a style to its new default, unless the user has moved it off the previous one."""
+def choose_styles(state: State, styles: Mapping[str, Style]) -> State:
+    """The state with these styles. Each field in which they differ from its own is the user's choice."""
+    chosen = {(name, field) for name, field in state.chosen_styles if name in styles}
+    for name, style in styles.items():
+        old = asdict(state.styles[name])
+        chosen |= {(name, field) for field, value in asdict(style).items() if value != old[field]}
+    return replace(state, styles=styles, chosen_styles=frozenset(chosen))
+
+
+def follow_styles(state: State, defaults: Mapping[str, Style]) -> State:
+    """Move each field of a style to its default, unless the user has chosen it."""
     styles = dict(state.styles)
     for name, default in defaults.items():
-        own, old = asdict(styles[name]), asdict(previous.get(name, styles[name]))
-        styles[name] = replace(
-            default, **{field: value for field, value in own.items() if value != old[field]}
-        )
+        chosen = [field for owner, field in state.chosen_styles if owner == name]
+        styles[name] = replace(default, **{field: getattr(styles[name], field) for field in chosen})
     return replace(state, styles=styles)
 
 

@@ -99,7 +99,7 @@ class Presenter:
             structures, computed.cells, fitted, computed.described, computed.annotations
         )
 
-        state = transitions.follow_styles(state, previous.default_styles, computed.default_styles)
+        state = transitions.follow_styles(state, computed.default_styles)
         state = transitions.follow_quantities(state, changed, previous.structures, structures)
         state = transitions.follow_up_axis(state, previous.structures, structures)
         state = transitions.follow_frame(state, changed, previous.structures, structures, fitted)

@@ -22,7 +22,13 @@ from workbench.view.model.inputs import Values
 from workbench.view.model.selection import step_defect
 from workbench.view.model.source import Sources
 from workbench.view.model.state import LAYOUTS
-from workbench.view.model.transitions import State, coloring_names, follow_selection, vector_names
+from workbench.view.model.transitions import (
+    State,
+    choose_styles,
+    coloring_names,
+    follow_selection,
+    vector_names,
+)
 from workbench.view.render.export import page_frames
 from workbench.view.render.figure import plotly_figure
 from workbench.view.render.image import scene_png
@@ -236,6 +242,7 @@ class BaseViewer(Settings, Generic[State]):
         if name not in self._handles:
             self._handles[name] = handle = StructureHandle(name, self._draw_waiting)
             handle.observe(lambda _: self._redraw(), traitlets.All)
+            self._state = replace(self._state, styles={**self._state.styles, name: style_of(handle)})
 
     def _draw_waiting(self) -> None:
         with self._lock:
@@ -267,7 +274,7 @@ class BaseViewer(Settings, Generic[State]):
     def _asked(self) -> State:
         """The state as the traits now have it."""
         styles = {name: style_of(handle) for name, handle in self._handles.items()}
-        return replace(self._state, styles=styles, **self.trait_values(setting=True))
+        return choose_styles(replace(self._state, **self.trait_values(setting=True)), styles)
 
     def _evaluate(
         self, state: State, changed: Set[str], presenter: Presenter, notices: Notices
