@@ -3,8 +3,8 @@
 import base64
 import os
 from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, Literal
 
@@ -85,6 +85,7 @@ class BaseViewer(Settings, Generic[State]):
         self._lock = fork_safe_lock()
         self._throttle = Throttle(self._lock)
         self._num_holds = 0
+        self._is_stale = False
         self._budget = Budget.of(int(max_faces))
         self._presenter = Presenter(self._budget)
         self._sources = Sources()
@@ -264,12 +265,14 @@ class BaseViewer(Settings, Generic[State]):
 
     @contextmanager
     def _batch(self) -> Iterator[None]:
-        """Make any number of changes, and redraw once afterwards."""
+        """Make any number of changes, and redraw once afterwards, even if one of them raises."""
         with self._lock:
             self._draw_waiting()
-            with self._holding():
-                yield
-            self._redraw(force=True)
+            try:
+                with self._holding():
+                    yield
+            finally:
+                self._redraw(force=True)
 
     def _asked(self) -> State:
         """The state as the traits now have it."""
@@ -288,34 +291,46 @@ class BaseViewer(Settings, Generic[State]):
 
     def _redraw(self, *, force: bool = False) -> None:
         with self._lock:
+            self._is_stale |= force
             if self._num_holds:
                 return
             asked = self._asked()
             changed = {name for name, value in vars(asked).items() if getattr(self._state, name) != value}
-            if not (changed or force):
+            if not (changed or self._is_stale):
                 return
-            self._state, notices = asked, Notices()
-            with self._holding(), dispatch_modes_disabled():
-                try:
-                    self._snapshot = self._evaluate(asked, changed, self._presenter, notices)
-                    self._state = self._snapshot.state
-                except Exception as error:
-                    notices.errors["The view"] = error
-                self._write_back(asked)
-                self._publish(notices)
-            # An observer of the user's may have changed a setting meanwhile.
-            self._redraw()
+            self._state, self._is_stale = asked, False
+            try:
+                with self._holding(), dispatch_modes_disabled():
+                    self._draw(asked, changed)
+            finally:
+                self._redraw()  # An observer of the user's may have changed something meanwhile.
 
-    def _write_back(self, asked: State) -> None:
-        """Set the traits whose fields have changed in being settled."""
-        state = self._state
-        for name in sorted(self.trait_names(setting=True), key=lambda name: name != "structure"):
-            if getattr(state, name) != getattr(asked, name):
-                setattr(self, name, getattr(state, name))
+    def _draw(self, asked: State, changed: Set[str]) -> None:
+        notices = Notices()
+        try:
+            self._snapshot = self._evaluate(asked, changed, self._presenter, notices)
+            self._state = self._snapshot.state
+        except Exception as error:
+            notices.errors["The view"] = error
+        # The stack makes all its calls, from the last to the first, even if an observer of the user's raises.
+        with ExitStack() as calls:
+            calls.callback(self._publish, notices)
+            for owner, name, value in reversed(self._settled(asked)):
+                calls.callback(setattr, owner, name, value)
+
+    def _settled(self, asked: State) -> list[tuple[Settings, str, Any]]:
+        """The owner, name and new value of each trait whose field has changed in being settled."""
+        # Other traits are checked against `structure`, so that comes first.
+        names = sorted(self.trait_names(setting=True), key=lambda name: name != "structure")
+        groups: list[tuple[Settings, list[str], Any, Any]] = [(self, names, asked, self._state)]
         for name, handle in self._handles.items():
-            for trait, value in asdict(state.styles[name]).items():
-                if value != getattr(asked.styles[name], trait):
-                    setattr(handle, trait, value)
+            groups.append((handle, handle.trait_names(), asked.styles[name], self._state.styles[name]))
+        return [
+            (owner, name, getattr(new, name))
+            for owner, names, old, new in groups
+            for name in names
+            if getattr(new, name) != getattr(old, name)
+        ]
 
     def _publish(self, notices: Notices) -> None:
         self._show_text(messages=notices.html())
