@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from workbench.checks import preview
-from workbench.view.model.arrays import Floats, Indices, lengths
+from workbench.view.model.arrays import Floats, Indices, finite_rows, lengths
 from workbench.view.model.geometry import Element, Geometry
 from workbench.view.model.quantity import Quantity
 from workbench.view.model.selection import nearest_rows
+from workbench.view.model.state import ViewState
 from workbench.view.model.structure import Structure
 
 # A name and its value, in plain text.
@@ -32,12 +33,11 @@ def _format_number(number: np.generic, digits: int) -> str:
     return f"{float(str(number)):.{digits}g}"
 
 
-def listed_quantities(
-    structure: Structure, element: str, on_show: Quantity | None
-) -> list[tuple[str, Quantity]]:
-    """What a card lists, with the labels: a few of the stored fields, the one on show, and all the given."""
+def listed_quantities(structure: Structure, element: str, state: ViewState) -> list[tuple[str, Quantity]]:
+    """What a card lists, with the labels: a few of the stored fields, all the given, and those on show."""
+    on_show = structure.vectors(state.vector_quantity), structure.coloring(state.quantity)
     stored = [each for each in structure.geometry.quantities if each.element == element]
-    quantities = [*stored[:_MAX_STORED_FIELDS], *structure.featured, *filter(None, [on_show])]
+    quantities = [*stored[:_MAX_STORED_FIELDS], *structure.featured, *filter(None, on_show)]
     listed = {each.label or each.name: each for each in quantities}
     gradient = structure.gradient
     if gradient is not None and len(gradient.terms) > 1 and structure.term not in gradient.terms:
@@ -78,7 +78,8 @@ def _vertex_normal(geometry: Geometry, row: int) -> Floats | None:
         copies = [row] if seams is None else np.flatnonzero(seams == seams[row])
         faces = geometry.faces[np.unique(np.flatnonzero(np.isin(geometry.faces, copies)) // 3)]
         faces = faces[((faces >= 0) & (faces < len(geometry.verts))).all(-1)]
-        normal = np.nansum(_face_normals(geometry, faces), axis=0)
+        normals = _face_normals(geometry, faces)
+        normal = normals[finite_rows(normals)].sum(0)
     normal = normal / lengths(normal[None])[0]
     return normal if np.isfinite(normal).all() else None
 

@@ -155,7 +155,7 @@ class Presenter:
                 ("vertex", vertices, Column("Position", geometry.verts[vertices], geometry.frame.digits)),
                 ("face", body.face_ids, Column("Corners", corners, 0)),
             ]:
-                listed = listed_quantities(structure, element, structure.coloring(state.quantity))
+                listed = listed_quantities(structure, element, state)
                 columns = [Column(label, each.values[rows], each.digits) for label, each in listed]
                 tables.append(Table(name, element, geometry.user_ids(element, rows), [first, *columns]))
         return tables
@@ -175,7 +175,10 @@ class Presenter:
             (geometry, selected),
             lambda: (defects_of(geometry, element, rows), describe_geometry(geometry, element, rows)),
         )
-        listed = listed_quantities(structure, element, structure.coloring(state.quantity))
+        listed = listed_quantities(structure, element, state)
+        if "nonfinite_vertices" in defects:
+            # Nothing can be measured there, so a panel's value is only a filler.
+            listed = [(label, each) for label, each in listed if each.origin != "computed"]
         values = [(label, format_numbers(each.values[rows[0]], each.digits)) for label, each in listed]
         return summaries.card(selected, owner, defects, [*facts, *values, *computed.facts])
 
