@@ -230,7 +230,10 @@ class Explorer(BaseViewer[ExplorerState]):
         return state, workspace.geometries(state) | {name: each.geometry for name, each in added.items()}
 
     def _compute(self, state: ExplorerState, notices: Notices) -> Computed:
-        return self._workspace.compute(state, self._sources.structures(state.item, None, None), notices)
+        added = self._sources.structures(state.item, None, None)
+        computed = self._workspace.compute(state, added, notices)
+        absent = [f"{name} has no item {state.item}." for name in self._sources.names if name not in added]
+        return replace(computed, notes=computed.notes + absent)
 
     def _term_names(self) -> list[str] | None:
         described = self._snapshot.described

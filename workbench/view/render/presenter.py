@@ -93,6 +93,8 @@ class Presenter:
     ) -> Snapshot[State]:
         """`changed` names the fields that the user has set since the `previous` redraw."""
         structures = computed.structures
+        if previous.structures.keys() - structures.keys():
+            self._cache = Cache()  # It would keep a removed structure in memory.
         frames = tuple(dict.fromkeys(each.frame for each in structures.values()))
         fitted = self._cache.get("frame", frames, lambda: Frame.union(frames))
         arrangement = Arrangement(
@@ -103,12 +105,9 @@ class Presenter:
         state = transitions.follow_quantities(state, changed, previous.structures, structures)
         state = transitions.follow_up_axis(state, previous.structures, structures)
         state = transitions.follow_frame(state, changed, previous.structures, structures, fitted)
-        if (
-            state.selected
-            and state.selected[0] == "sample"
-            and not computed.describe_sample(state.selected[1])
-        ):
-            state = replace(state, selected=None)
+        if state.selected and state.selected[0] == "sample":
+            exists = state.structure == computed.described and computed.describe_sample(state.selected[1])
+            state = state if exists else replace(state, selected=None)
         state = follow_camera(state, changed, *self._builder.selected_spot(state, arrangement))
 
         scene = self.scene(state, computed, arrangement)
