@@ -93,4 +93,6 @@ class CodeNames:
         """After a repair, the line that gives some rows of the repaired mesh as indices of the input."""
         if not self.is_repaired:
             return []
-        return [f"{name} = repaired.{element}_map[{rows}]  # as numbered in your mesh"]
+        # Operators pad with -1, which would otherwise become the last row's index.
+        padding = f".where({rows} >= 0, -1)" if element == "vertex" else ""
+        return [f"{name} = repaired.{element}_map[{rows}]{padding}  # as numbered in your mesh"]

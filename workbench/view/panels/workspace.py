@@ -149,7 +149,7 @@ class Workspace:
                 "this is the input. Lower K, or read lab.result, which smooths with any K."
             )
             return None
-        if smoother.steps and smoother.k is None and _has_far_corner(geometry):
+        if smoother.steps and _has_linked_far_vertex(geometry, is_knn=smoother.k is not None):
             notices.warnings.append(
                 "Smoothing pulls the neighbors of a far vertex after it, so the result has a spike. "
                 "Repair the far vertices in the Defects panel."
@@ -196,9 +196,9 @@ def _subscripts(index: ItemIndex) -> str:
     return "".join(f"[{i}]" for i in index)
 
 
-def _has_far_corner(geometry: Geometry) -> bool:
-    """Whether a face uses a far vertex."""
+def _has_linked_far_vertex(geometry: Geometry, *, is_knn: bool) -> bool:
+    """Whether a far vertex has neighbors. Over the K nearest, even one that is in no face has."""
     far, unreferenced = (
         geometry.defects.get(key, NO_INDICES) for key in ("far_vertices", "unreferenced_vertices")
     )
-    return not np.isin(far, unreferenced).all()
+    return len(far) > 0 if is_knn else not np.isin(far, unreferenced).all()
