@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 
+from workbench.view.scene.colormaps import as_hex
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.chart import Chart
 
@@ -184,3 +185,20 @@ def looked_at(viewer):
     ranges = np.array([subplot[f"{axis}axis"].range for axis in "xyz"])
     center = np.array([subplot.camera.center[axis] for axis in "xyz"])
     return ranges.mean(1) + center * np.ptp(ranges, axis=1) / subplot.aspectratio.x
+
+
+def assert_consistent(viewer):
+    """The traits, the controls and what is drawn all say the same."""
+    state = viewer._current().state
+    settings = viewer.trait_values(setting=True)
+    assert settings == {name: getattr(state, name) for name in settings}
+    for widget in widgets(viewer):
+        name = next((each[7:] for each in widget._dom_classes if each.startswith("wb-set-")), None)
+        if name in settings.keys() - {"clip", "pin", "before"}:
+            shown = widget.children[1].value if hasattr(widget, "children") else widget.value
+            assert shown == ("" if settings[name] is None else settings[name]), name
+    for name in viewer:
+        handle, style = viewer[name], state.styles[name]
+        assert handle.trait_values() | {"color": as_hex(handle.color)} == vars(style)
+    assert bool(card(viewer)) == (viewer.selected is not None)
+    assert canvas(viewer).scene["up"] == viewer.up

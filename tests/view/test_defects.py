@@ -111,6 +111,15 @@ def test_a_far_outlier_opens_on_the_result_and_warns_of_the_spike(ball):
     assert np.ptp(lab.figure.layout.scene.xaxis.range) < 10
 
 
+def test_the_spike_of_a_cloud_is_warned_of_too(ball):
+    ball.verts[11] = 1e3
+    lab = wb.explore(ball.verts)
+    assert lab.result.verts.norm(dim=-1).sort().values[-2] > 5
+    assert "the result has a spike" in text(lab)
+    lab.steps = 0
+    assert "spike" not in text(lab)
+
+
 def test_the_view_does_not_hide_a_spike_that_the_default_repairs_leave(ball):
     ball.verts[11] = 1e3
     lab = wb.explore(wb.Mesh(ball.verts, torch.cat([ball.faces, ball.faces[:1]])))

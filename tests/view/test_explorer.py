@@ -110,7 +110,8 @@ class TestControls:
         assert repr(lab.k) == "5"
 
     @pytest.mark.parametrize(
-        ("name", "advice"), [("colour", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are axes, before, clip, ")]
+        ("name", "advice"),
+        [("colour", "mean 'color'"), ("K", "mean 'k'"), ("verts", "are axes, before, clip, ")],
     )
     def test_a_name_that_is_no_setting_is_refused(self, ball, name, advice):
         with pytest.raises(AttributeError, match=f"Explorer has no setting '{name}'.*{advice}"):

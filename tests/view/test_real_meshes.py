@@ -8,7 +8,7 @@ import torch
 import trimesh
 
 import workbench as wb
-from tests.view.looking import click, control, layer, names, text, trace, xyz
+from tests.view.looking import click, control, layer, layer_names, names, text, trace, xyz
 
 BOX = trimesh.creation.box()
 
@@ -130,6 +130,14 @@ class TestSeams:
             return text(lab).split("Volume ")[1].split()[0]
 
         assert volume(flat_shaded(ball)) == volume(ball)
+
+    def test_the_copies_are_marked_only_where_they_are_no_seams(self, ball):
+        mesh = flat_shaded(ball)
+        viewer = wb.show(mesh)
+        assert "Duplicate vertices" not in layer_names(viewer)
+        assert f"The {3 * 320 - 162} copies of vertices at seams are not marked." in text(viewer)
+        viewer.update(wb.Mesh(mesh.verts, mesh.faces))
+        assert len(layer(viewer, "Duplicate vertices").ids) == 3 * 320 - 162
 
     @pytest.mark.parametrize("selected", [None, 0, 500])
     def test_the_reduced_view_has_no_cracks(self, selected):

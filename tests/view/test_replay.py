@@ -28,7 +28,9 @@ def saved_steps(path):
     """The steps on an exported page's timeline. It must have a frame for each."""
     page = SavedPage(path)
     steps = page[page.frames[0]["timeline"]]["steps"]
-    assert sorted(frame["action"] for frame in page["index"]["frames"]) == [["seek", i] for i in range(len(steps))]
+    assert sorted(frame["action"] for frame in page["index"]["frames"]) == [
+        ["seek", i] for i in range(len(steps))
+    ]
     return steps
 
 

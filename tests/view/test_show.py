@@ -7,7 +7,18 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.view.looking import MARKUP, canvas, color_values, names, scene, segments, stated_factor, text, trace, xyz
+from tests.view.looking import (
+    MARKUP,
+    canvas,
+    color_values,
+    names,
+    scene,
+    segments,
+    stated_factor,
+    text,
+    trace,
+    xyz,
+)
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.throttle import Throttle
 
@@ -52,7 +63,7 @@ class TestValues:
         [
             lambda x: x,
             lambda x: x.half()[:, None],
-            lambda x: x > 0,
+            lambda x: (100 * x).round().float(),
             lambda x: (100 * x).long().tolist(),
             lambda x: (1e-30 * x.double().abs()).numpy(),
             lambda x: x.double() + 1e7,
@@ -114,7 +125,7 @@ class TestValues:
     def test_per_settles_what_a_tetrahedron_leaves_open(self):
         mesh = torch.eye(4)[:, :3], [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]
         for per, mode in (None, "vertex"), ("face", "cell"):
-            assert trace(wb.show(mesh, values=[1, 2, 3, 4], per=per), "surface").intensitymode == mode
+            assert trace(wb.show(mesh, values=[1, 2, 3, 4.5], per=per), "surface").intensitymode == mode
 
     def test_a_batchs_values_follow_its_item(self, ball):
         packed = wb.MeshBatch([wb.examples.sphere(0), ball])

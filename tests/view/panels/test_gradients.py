@@ -5,9 +5,21 @@ import traitlets
 from scipy.spatial import KDTree
 
 import workbench as wb
-from tests.view.looking import MARKUP, click, color_values, names, segments, stated_factor, text, trace, xyz
-from workbench.view.panels.step_gradients import step_gradients
+from tests.view.looking import (
+    MARKUP,
+    click,
+    color_values,
+    looked_at,
+    names,
+    press,
+    segments,
+    stated_factor,
+    text,
+    trace,
+    xyz,
+)
 from workbench.view.panels.smoother import Smoother
+from workbench.view.panels.step_gradients import step_gradients
 
 
 def opened(mesh, **arguments):
@@ -134,7 +146,9 @@ def test_the_chart_keeps_the_inputs_neighbors_at_every_step(ball):
     linked = torch.zeros(162, 162).scatter(1, nearest, 1)
     linked = linked.maximum(linked.T)
     step = (torch.eye(162) + linked / linked.sum(1, keepdim=True)) / 2
-    norms = step_gradients(lambda mesh: (mesh.verts * ball.verts).sum(), Smoother(0.5, None, 5, k=3), ball).norms
+    norms = step_gradients(
+        lambda mesh: (mesh.verts * ball.verts).sum(), Smoother(0.5, None, 5, k=3), ball
+    ).norms
     expected = [(step.T.matrix_power(5 - done) @ ball.verts).norm() for done in range(6)]
     np.testing.assert_allclose(norms[None], expected, rtol=1e-4)
 
@@ -187,6 +201,54 @@ def test_an_error_in_the_loss_is_shown_as_text_and_the_rest_keeps_working(ball):
     lab.steps = 4
     assert lab.error is None
     assert "RuntimeError" not in text(lab)
+
+
+@pytest.mark.parametrize("explores", [False, True])
+def test_the_largest_gradients_are_listed_and_a_click_flies_there(ball, explores):
+    weights = torch.ones(162).index_put((torch.tensor([90, 4, 33, 7]),), torch.tensor([9, 8, 7, torch.nan]))
+
+    def loss(mesh):
+        return mesh.verts[:, 0] @ weights
+
+    viewer = opened(ball, loss=loss) if explores else wb.show(wb.gradient_flow(loss, ball))
+    if explores:
+        viewer.steps = 0
+    assert "Largest gradients Vertex 90 9 Vertex 4 8 Vertex 33 7 " in text(viewer)
+    press(viewer, "Fly to vertex 4")
+    assert viewer.selected == ("vertex", 4)
+    np.testing.assert_allclose(looked_at(viewer), ball.verts[4], atol=1e-5)
+
+
+def test_the_largest_gradient_keeps_the_inputs_index_after_a_repair(ball):
+    ball.verts[0] = torch.nan
+    lab = opened(ball, loss=lambda mesh: mesh.verts[mesh.verts[:, 0].nan_to_num().argmax()].sum())
+    lab.steps, lab.repairs = 0, True
+    assert len(lab.result.verts) == 161
+    assert f"Largest gradients Vertex {ball.verts[:, 0].nan_to_num().argmax()} " in text(lab)
+
+
+class WeightedLoss:
+    weight = None
+
+    def loss(self, mesh):
+        return self.weight * mesh.verts.square().sum()
+
+
+@pytest.mark.parametrize("how", ["assign", "call", "press"])
+def test_a_loss_that_reads_a_weight_can_be_evaluated_again(ball, how):
+    model = WeightedLoss()
+    lab = opened(ball, loss=model.loss)
+    lab.steps = 0
+    assert isinstance(lab.error, TypeError)
+    for model.weight in 1, 5:
+        if how == "assign":
+            lab.loss = model.loss
+        elif how == "call":
+            lab.recompute()
+        else:
+            press(lab, "Recompute")
+        assert lab.error is None
+        assert f"Loss {model.weight * ball.verts.square().sum():.3g} " in text(lab)
 
 
 def test_the_loss_runs_only_when_its_gradient_changes_and_is_shown(ball):

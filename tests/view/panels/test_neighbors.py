@@ -4,7 +4,18 @@ import torch
 from scipy.spatial import KDTree
 
 import workbench as wb
-from tests.view.looking import click, color_values, segments, stated_factor, text, trace, xyz
+from tests.view.looking import (
+    click,
+    color_values,
+    control,
+    layer,
+    press,
+    segments,
+    stated_factor,
+    text,
+    trace,
+    xyz,
+)
 
 
 @pytest.mark.parametrize("k", [1, 7, 161, 4000])
@@ -82,3 +93,23 @@ def test_normals_from_too_many_neighbors_come_from_a_share_of_the_cloud_and_say_
     start, end = segments(trace(lab, "Normals"))
     np.testing.assert_allclose((end - start) / stated_factor(lab), start, atol=0.2)
     assert "of the 10,242 vertices." in text(lab)
+
+
+class TestKHasAVisibleEffect:
+    def test_its_control_opens_the_panel_while_smoothing_follows_the_edges(self, ball):
+        lab = wb.explore(ball)
+        control(lab, "k").children[0].value = 5
+        assert (lab.k, lab.panel) == (5, "neighbors")
+        assert "Smoothing follows the mesh's edges, not K." in text(lab)
+        press(lab, "Use K for smoothing")
+        control(lab, "k").children[0].value = 6
+        assert lab.panel == "smoothing"
+        assert torch.equal(lab.result.verts, wb.taubin_smooth(ball, k=6).verts)
+
+    @pytest.mark.parametrize("selected", [None, ("face", 3)])
+    def test_setting_it_selects_a_vertex_and_draws_its_neighbors(self, ball, selected):
+        lab = wb.explore(ball)
+        lab.selected, lab.k = selected, 5
+        assert (lab.selected[0], lab.panel) == ("vertex", "smoothing")
+        expected = KDTree(ball.verts).query(ball.verts[lab.selected[1]], 6)[1][1:]
+        assert layer(lab, "Neighbors").ids.tolist() == expected.tolist()

@@ -1,12 +1,15 @@
 """Meshes and clouds above the budget."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial import KDTree
 
 import workbench as wb
-from tests.view.looking import text, trace, xyz
+from tests.view.looking import layer, text, trace, xyz
+from workbench.view.scene.reduction import Budget
 
 BUDGET = 4000
 
@@ -36,6 +39,31 @@ def test_the_view_is_reduced_and_says_so_but_the_result_is_whole(globe):
 def test_a_mesh_within_the_budget_is_whole(globe):
     viewer = wb.show(globe, max_faces=20_480)
     assert len(trace(viewer, "surface").i) == 20_480
+    assert "Reduced" not in text(viewer)
+
+
+def test_a_cloud_is_whole_up_to_two_and_a_half_points_for_each_face(globe):
+    whole, thinned = (wb.show(globe.verts[:count], max_faces=BUDGET) for count in (10_000, 10_001))
+    assert len(layer(whole, "points").ids) == 10_000 > len(layer(thinned, "points").ids)
+    assert ("Reduced" in text(whole), "Reduced" in text(thinned)) == (False, True)
+
+
+@pytest.mark.parametrize("function", [wb.show, wb.explore])
+def test_the_default_budget_is_two_million_faces(function):
+    assert inspect.signature(function).parameters["max_faces"].default == 2_000_000
+
+
+def test_each_structure_has_the_budget_to_itself(globe):
+    viewer = wb.show({"a": globe, "b": globe}, max_faces=20_480)
+    assert [len(layer(viewer, "surface", name).faces) for name in "ab"] == [20_480] * 2
+
+
+def test_the_figure_is_reduced_where_the_page_is_whole(globe, monkeypatch):
+    monkeypatch.setattr("workbench.view.widgets.base._FIGURE_BUDGET", Budget(BUDGET, BUDGET))
+    viewer = wb.show(globe)
+    assert len(trace(viewer, "surface").i) <= BUDGET
+    assert "Reduced to" in viewer.figure.layout.annotations[0].text
+    assert len(layer(viewer, "surface").faces) == 20_480
     assert "Reduced" not in text(viewer)
 
 
@@ -84,7 +112,7 @@ def test_a_tangle_stays_within_the_budget():
 def test_a_cloud_gets_the_same_treatment(globe):
     points = torch.cat([globe.verts, globe.verts[:1], torch.full((1, 3), 1e9)])
     lab = wb.explore(points, max_faces=BUDGET)
-    lab.selected = 5000
+    lab.selected, lab.before = 5000, True
     drawn = trace(lab, "points").customdata
     assert len(drawn) <= 2.5 * BUDGET
     assert f"Reduced to {len(drawn):,} of 10,243 points; full resolution around the selection" in text(lab)
