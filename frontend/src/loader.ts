@@ -4,7 +4,7 @@
  */
 
 import { type ModelProxy, referencedModel } from "./host/models";
-import { followRelay } from "./host/relay";
+import { followClasses, followRelay } from "./host/relay";
 import { renderAgainAfterReload } from "./host/reload";
 import { loadScript } from "./host/scripts";
 
@@ -18,6 +18,7 @@ export default {
   },
 
   async render({ model, el }: { model: ModelProxy & Context["model"]; el: HTMLElement }) {
+    followClasses(model, el);
     const bundle = await referencedModel(model, "_bundle");
     const { widgets } = await loadScript<typeof import("./widgets")>(bundle, "widgets_script");
     const loadPlotly = async () =>

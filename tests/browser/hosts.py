@@ -15,8 +15,11 @@ def visible_pictures(page):
     return page.locator('img[src^="data:image/png"]:visible').count()
 
 
-def work_the_explorer(host, address):
-    """Check the explorer of `CELLS` on a `Page` that is served from `address`."""
+def work_the_explorer(host, address, *, hosts_own=()):
+    """Check the explorer of `CELLS` on a `Page` that is served from `address`.
+
+    `hosts_own` are the outside addresses that the host asks for even with no viewer on the page.
+    """
     viewer = host.viewer()
     assert viewer.layers()["surface"]["triangles"] == 320
     assert viewer.shows_a_shape()
@@ -33,4 +36,5 @@ def work_the_explorer(host, address):
 
     assert visible_pictures(host.page) == 0
     assert host.errors() == []
-    assert [url for url in host.requests if not url.startswith((address, f"blob:{address}", "data:"))] == []
+    outside = [url for url in host.requests if not url.startswith((address, f"blob:{address}", "data:"))]
+    assert sorted(outside) == sorted(hosts_own), outside

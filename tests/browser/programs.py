@@ -21,6 +21,7 @@ CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # Nothing leaves the machine.
 ]
 # This one server also has Notebook 7 and Voilà, which are extensions of it.
 JUPYTERLAB = [

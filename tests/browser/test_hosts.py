@@ -15,4 +15,7 @@ def test_the_explorer_works_in_jupyterlab_and_notebook_7(lab, host):
 
 def test_the_explorer_works_in_voila(lab):
     with lab.voila("in_voila", CELLS) as dashboard:
-        work_the_explorer(dashboard, lab.address)
+        # Its template links to the style sheets of Font Awesome.
+        icons = dashboard.page.locator('link[href*="fontawesome"]')
+        hosts_own = icons.evaluate_all("(links) => links.map((link) => link.href)")
+        work_the_explorer(dashboard, lab.address, hosts_own=hosts_own)

@@ -18,6 +18,7 @@ export interface WidgetManager {
 export interface ModelProxy {
   widget_manager: WidgetManager;
   get(name: string): unknown;
+  on(event: string, callback: () => void): void;
 }
 
 /** The model of the widget that is the value of a trait. */

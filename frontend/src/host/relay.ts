@@ -23,3 +23,15 @@ export async function followRelay(proxy: ModelProxy): Promise<void> {
   relay.on("change", move);
   move();
 }
+
+/** anywidget's views ignore classes that come after they were made, as those from the relay can. */
+export function followClasses(model: ModelProxy, el: HTMLElement): void {
+  let applied: string[] = [];
+  const apply = () => {
+    el.classList.remove(...applied);
+    applied = model.get("_dom_classes") as string[];
+    el.classList.add(...applied);
+  };
+  model.on("change:_dom_classes", apply);
+  apply();
+}

@@ -21,12 +21,12 @@ _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _PAUSE, _PAUSE_IN_A_CELL = 1.0, 30.0
 
 # It comes with the picture, because it must apply when there is no kernel. The first selector is the picture
-# after a live widget, and the second a widget that says "model not found" before the picture.
+# after a live widget, and the second a widget's panel that holds only "model not found" or the like.
 _SHOW_ONE_OUTPUT = """<style>
 .jp-OutputArea-child:has(> * > .jupyter-widgets) + .jp-OutputArea-child:has(> * > .wb-last-picture),
-.jp-OutputArea-child:has(> [data-mime-type*="widget-view"]):not(:has(> * > .jupyter-widgets)):has(
-  + .jp-OutputArea-child > * > .wb-last-picture
-) { display: none !important; }
+.jp-OutputArea-child:has(> .lm-Panel):not(:has(> * > .jupyter-widgets)):has(+ * > * > .wb-last-picture) {
+  display: none !important;
+}
 </style>"""
 
 
