@@ -40,9 +40,12 @@ def ink_on(colors: Channels) -> Channels:
     return np.where(is_dark, channels_of(_PALE_INK), channels_of(_DARK_INK))
 
 
-def translucent_opacity(opacity: float, facing: Floats, is_seen: Mask) -> Floats:
-    """As in glass, the silhouette is densest. That is what shows the shape, above all where it is hidden."""
-    # Only the nearest sheet is drawn, so it also stands for the one behind it.
-    density = 1.4 * (1 + 2 * opacity**2) * (0.42 + np.float32(0.2) * is_seen + 1.9 * (1 - facing) ** 2.5)
+def translucent_opacity(opacity: float, facing: Floats, is_seen: Mask, is_alone: Mask) -> Floats:
+    """As in glass, the silhouette is densest. That is what shows the shape, above all where it is hidden.
+
+    Only the nearest sheet is drawn. Where it `is_alone`, over nothing opaque, it stands for two.
+    """
+    base = 0.3 + np.float32(0.15) * is_seen + np.float32(0.42) * is_alone
+    density = (1 + 4 * opacity**2) * (base + 1.9 * (1 - facing) ** 2.5)
     clearness = np.where(is_seen, np.float32(1 - opacity), np.float32(1 - min(opacity, 0.4)))
     return 1 - clearness**density

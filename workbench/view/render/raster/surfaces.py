@@ -69,7 +69,10 @@ class _Shader:
             colors = np.where(is_inside, inside_colors(colors), colors)
 
         shaded = lit(colors, normals, facing if layer.opacity == 1 else 0.4 + 0.6 * facing)
-        opacity = 1.0 if layer.opacity == 1 else translucent_opacity(layer.opacity, facing, is_seen)
+        opacity: Floats | float = 1.0
+        if layer.opacity < 1:
+            is_alone = self._framebuffer.nearness[samples] == 0
+            opacity = translucent_opacity(layer.opacity, facing, is_seen, is_alone)
         if layer.wireframe:
             edge = self._edge_opacity(runs)
             shaded += edge * (ink_on(colors) - shaded)
