@@ -9,7 +9,7 @@ from benchmarks import report
 from benchmarks.harness import ABSENT, Row
 
 _TOPICS = {
-    "neighbors": "Neighbours",
+    "neighbors": "Neighbors",
     "normals": "Normals",
     "closest": "Closest point",
     "sampling": "Sampling",
