@@ -99,7 +99,9 @@ class Stage:
         return self.call("status")
 
     def call(self, method, *arguments):
-        return self.page.evaluate("([name, ...rest]) => stage.viewports[0][name](...rest)", [method, *arguments])
+        return self.page.evaluate(
+            "([name, ...rest]) => stage.viewports[0][name](...rest)", [method, *arguments]
+        )
 
     def place(self, layer, row):
         """Where a position of a layer is drawn, as x and y."""

@@ -142,7 +142,7 @@ export class Viewport {
 
   #invalidate(): void {
     this.#isStale = true;
-    if (this.#isOnScreen) scheduler.request(this.#client);
+    if (this.#isOnScreen && this.#current) scheduler.request(this.#client);
   }
 
   #reportCamera(): void {

@@ -16,6 +16,8 @@ import {
 import { Materials } from "./materials";
 import { Speed } from "./speed";
 
+const MAX_PAUSE_MS = 60;
+
 /** What a frame is drawn into before it goes on the canvas. Neither takes memory until it is used. */
 export interface Targets {
   solid: WebGLRenderTarget;
@@ -62,6 +64,12 @@ export class Device {
     return this.#gl.isContextLost();
   }
 
+  /** Resizing waits for all that is under way, so it belongs before any drawing. */
+  resize(width: number, height: number): void {
+    if (this.canvas.width !== width || this.canvas.height !== height)
+      this.renderer.setSize(width, height, false);
+  }
+
   /** Draw `count` vertices from `first` on, with the uniforms as they are now. */
   draw(
     primitive: "triangles" | "points",
@@ -79,15 +87,22 @@ export class Device {
     object.geometry = idle;
   }
 
-  /** Wait, without blocking the page, until all that was drawn is finished or the context is lost. */
-  async finished(): Promise<void> {
+  /** Wait, without blocking, until the work just drawn is finished or the context is lost, and time it. */
+  async finish(work: number): Promise<void> {
     const gl = this.#gl;
     const fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
     if (!fence) return;
     gl.flush();
-    do await new Promise((resolve) => setTimeout(resolve, 1));
-    while (gl.getSyncParameter(fence, gl.SYNC_STATUS) === gl.UNSIGNALED);
+    const start = performance.now();
+    // A fence has no event, and each look at it costs the page some time. So it is asked seldom at first.
+    let pause = Math.min((0.7 * work) / this.speed.workIn(1), MAX_PAUSE_MS);
+    do {
+      await new Promise((resolve) => setTimeout(resolve, pause));
+      pause = Math.min((performance.now() - start) / 5, MAX_PAUSE_MS);
+    } while (gl.getSyncParameter(fence, gl.SYNC_STATUS) === gl.UNSIGNALED);
     gl.deleteSync(fence);
+    // A hidden page's timers are slowed down.
+    if (!document.hidden) this.speed.record(work, performance.now() - start);
   }
 
   dispose(): void {

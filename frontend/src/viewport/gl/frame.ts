@@ -71,6 +71,7 @@ export class Frame {
 
   /** Draw the next slice, of about `maxWork`. Returns how much work it was. */
   drawSlice(maxWork: number): number {
+    this.#device.resize(this.#width, this.#height);
     if (!this.#isStarted) this.#clearTargets();
     this.#isStarted = true;
     let work = 0;
@@ -127,11 +128,10 @@ export class Frame {
   }
 
   #composite(): void {
-    const { renderer, materials, canvas } = this.#device;
+    const { materials } = this.#device;
     const { uniforms } = materials;
     const [view] = this.shot.views;
-    if (canvas.width !== this.#width || canvas.height !== this.#height)
-      renderer.setSize(this.#width, this.#height, false);
+
     this.#aimAt(null, null);
     this.#setViewUniforms(view);
 

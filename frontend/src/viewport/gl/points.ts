@@ -8,6 +8,7 @@ import { randomRows } from "./coarsen";
 import { type Batch, type Drawable, XRAY_OPACITY } from "./drawable";
 import type { Uniforms } from "./materials";
 import { colorFeatures, Palette, rgb, setColorAttribute } from "./palette";
+import { needsCoarsening } from "./quality";
 import { SHAPES } from "./shaders/marks";
 
 /** A subset's points are drawn larger, to cover what the whole would, but no larger than this many pixels. */
@@ -31,7 +32,7 @@ export class PointsDrawable implements Drawable {
   batch(layer: Points, maxWork: number): Batch {
     setAttribute(this.#whole, "point", layer.positions, 3);
     setColorAttribute(this.#whole, layer.colors);
-    const isCoarse = !layer.raised && this.#count > 1.5 * maxWork;
+    const isCoarse = needsCoarsening(layer, maxWork);
     const count = isCoarse ? maxWork : this.#count;
 
     return {

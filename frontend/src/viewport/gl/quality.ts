@@ -9,7 +9,11 @@ const MAX_WHOLE_MS = 60;
 const DRAFT_MS = 40;
 const SLICE_MS = 30;
 /** A draft's work is this times a power of four, so that a wavering speed seldom asks for a new coarse version. */
-const MIN_DRAFT_WORK = 24_000;
+const MIN_DRAFT_WORK = 16_000;
+/** A coarse version has to save this factor to be worth its looks. */
+const MIN_SAVING = 3;
+/** A coarse version gains nothing from more pixels than this for each triangle or point. */
+const DRAFT_PIXELS_EACH = 11;
 /** Above this many device pixels, they are small enough to do without supersampling. */
 const MAX_SUPERSAMPLED_PIXELS = 3e6;
 /** The work of a structure for each sample of its cell, of which it usually covers a part. */
@@ -42,14 +46,25 @@ export function quickQuality(shot: Shot, speed: Speed): Quality {
 
   let draftWork = MIN_DRAFT_WORK;
   while (4 * draftWork <= speed.workIn(DRAFT_MS)) draftWork *= 4;
-  const largeLayers = layers.filter((layer) => countOf(layer) > draftWork).length;
-  const maxWork = Math.ceil(draftWork / Math.max(largeLayers, 1));
-  return { pixelRatio: Math.min(devicePixelRatio, 1), supersampling: 1, maxWork };
+  const largeLayers = layers.filter((layer) => needsCoarsening(layer, draftWork)).length;
+  const draft: Quality = { pixelRatio: Math.min(devicePixelRatio, 1), supersampling: 1, maxWork: draftWork };
+  if (largeLayers === 0) return draft;
+  const usefulRatio = Math.sqrt((DRAFT_PIXELS_EACH * draftWork) / (shot.width * shot.height));
+  return {
+    ...draft,
+    pixelRatio: Math.min(draft.pixelRatio, usefulRatio),
+    maxWork: Math.ceil(draftWork / Math.min(largeLayers, 2)),
+  };
+}
+
+/** Whether a layer is drawn with only about `maxWork` triangles or points. Annotations never are. */
+export function needsCoarsening(layer: Layer, maxWork: number): boolean {
+  return roleOf(layer) !== "annotation" && countOf(layer) > MIN_SAVING * maxWork;
 }
 
 /** It has a floor, or the fixed cost of a draw would make small slices look slow, and so ever smaller. */
 export function sliceWork(speed: Speed): number {
-  return Math.max(speed.workIn(SLICE_MS), MIN_DRAFT_WORK);
+  return Math.max(speed.workIn(SLICE_MS), 2 * MIN_DRAFT_WORK);
 }
 
 /** The work of a layer's pixels, as opposed to its vertices. */

@@ -152,12 +152,9 @@ class Scheduler {
 
   /** Draw a slice and wait for it. If it was the frame's last, present the frame. */
   async #drawSlice(device: Device, client: Client, frame: Frame, maxWork: number): Promise<void> {
-    const work = frame.drawSlice(maxWork);
-    const start = performance.now();
-    await device.finished();
+    await device.finish(frame.drawSlice(maxWork));
     if (device.isLost) return this.request(client);
-    // A hidden page's timers are slowed down.
-    if (!document.hidden) device.speed.record(work, performance.now() - start);
+
     if (frame.isDrawn && this.#clients.has(client)) client.present(frame, device.canvas);
   }
 

@@ -2,17 +2,16 @@
 
 import { BufferAttribute, BufferGeometry } from "three";
 
-import { countOf, type Layer, LIFT, roleOf, type Surface } from "../scene";
+import { type Layer, LIFT, roleOf, type Surface } from "../scene";
 import { lastResult, setAttribute, Table } from "./arrays";
 import { coarseMesh } from "./coarsen";
 import type { Batch, Drawable } from "./drawable";
 import { vertexNormals } from "./normals";
 import { colorFeatures, Palette, setColorAttribute } from "./palette";
+import { needsCoarsening } from "./quality";
 
 /** Corners share no work with their neighbors, and read textures. */
 const BY_CORNER_WORK = 3;
-/** A coarse version has to save this factor to be worth its looks. */
-const MIN_SAVING = 2;
 
 /** One set of faces over the vertices, for either way of drawing it. Only what is drawn is uploaded. */
 class Faces {
@@ -62,7 +61,7 @@ export class SurfaceDrawable implements Drawable {
   batch(layer: Surface, maxWork: number): Batch {
     const hasFaceColors = layer.element === "face" && layer.colors !== null;
     const isByCorner = hasFaceColors || layer.wireframe;
-    const isCoarse = countOf(layer) > MIN_SAVING * maxWork;
+    const isCoarse = needsCoarsening(layer, maxWork);
     const faces = isCoarse ? this.#coarseFaces(layer, maxWork) : this.#whole;
     if (isByCorner) this.#fillTables(layer);
     else this.#fillAttributes(layer, faces.indexed);

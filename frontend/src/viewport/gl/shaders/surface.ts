@@ -99,8 +99,9 @@ vec3 lit(vec3 color, vec3 normal, float facing) {
   float key = max(dot(normal, KEY), 0.0);
   float fill = max(dot(normal, FILL), 0.0);
   vec3 light = vec3(0.31, 0.32, 0.35) + vec3(0.52, 0.51, 0.48) * key + 0.12 * fill + 0.27 * facing;
-  float gloss = max(dot(normal, HALFWAY), 0.0);
-  return color * light + 0.09 * pow(gloss, 40.0);
+  // Close to the 40th power of the cosine, which is slow in software.
+  float gloss = max(10.0 * dot(normal, HALFWAY) - 9.0, 0.0);
+  return color * light + 0.09 * gloss * gloss * gloss;
 }
 
 // The unit normal on the side of the camera.
