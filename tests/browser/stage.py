@@ -46,7 +46,9 @@ _TAKE_OVER = """() => {
     const array = new Uint8Array(bytes.length).map((_, index) => bytes.charCodeAt(index));
     stage.arrays.set(id, new types[dtype](array.buffer));
   };
-  stage.show = (scene) => stage.viewports.forEach((viewport) => viewport.show(scene, ({ id }) => stage.arrays.get(id)));
+  stage.show = (scene) => {
+    for (const viewport of stage.viewports) viewport.show(scene, ({ id }) => stage.arrays.get(id));
+  };
 }"""
 
 

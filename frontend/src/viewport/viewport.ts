@@ -63,6 +63,11 @@ export class Viewport {
       onPick: (pick) => listeners.onPick(pick),
     });
     new Gestures(this.#picture, controls, this.#lifetime.signal);
+    // A browser that has refused a context may give one later.
+    const retry = () => !this.#painted && this.#invalidate();
+    host.addEventListener("pointerenter", retry, { signal: this.#lifetime.signal });
+    this.#picture.role = "img";
+    this.#picture.ariaLabel = "3D view";
     host.classList.add("wb-plot");
     host.append(this.#picture, this.#guides.node, controls.label.node, this.#notice);
     this.#host.workbenchViewport = this;

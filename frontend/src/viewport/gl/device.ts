@@ -16,6 +16,7 @@ import {
 import { Materials } from "./materials";
 import { Speed } from "./speed";
 
+const FIRST_LOOK_MS = 3;
 const MAX_PAUSE_MS = 60;
 
 /** What a frame is drawn into before it goes on the canvas. Neither takes memory until it is used. */
@@ -50,6 +51,9 @@ export class Device {
     this.renderer.sortObjects = false;
     this.#objects.triangles.frustumCulled = this.#objects.points.frustumCulled = false;
     this.renderer.autoClear = false;
+    this.renderer.debug.onShaderError = (_context, program) => {
+      throw new Error(`The graphics driver refused a shader. ${gl.getProgramInfoLog(program) ?? ""}`);
+    };
     this.renderer.setClearColor(0, 0);
     this.targets = { quick: this.#createTargets(), sliced: this.#createTargets() };
     const names = gl.getExtension("WEBGL_debug_renderer_info");
@@ -94,15 +98,16 @@ export class Device {
     if (!fence) return;
     gl.flush();
     const start = performance.now();
-    // A fence has no event, and each look at it costs the page some time. So it is asked seldom at first.
-    let pause = Math.min((0.7 * work) / this.speed.workIn(1), MAX_PAUSE_MS);
-    do {
-      await new Promise((resolve) => setTimeout(resolve, pause));
-      pause = Math.min((performance.now() - start) / 5, MAX_PAUSE_MS);
-    } while (gl.getSyncParameter(fence, gl.SYNC_STATUS) === gl.UNSIGNALED);
+    const expected = work / this.speed.workIn(1);
+    let busyFor = 0;
+    // A fence has no event, and each look costs the page some time: one early look, then the rest when it is due.
+    await pause(FIRST_LOOK_MS);
+    while (gl.getSyncParameter(fence, gl.SYNC_STATUS) === gl.UNSIGNALED) {
+      busyFor = performance.now() - start;
+      await pause(Math.min(Math.max(0.8 * expected - busyFor, busyFor / 5), MAX_PAUSE_MS));
+    }
     gl.deleteSync(fence);
-    // A hidden page's timers are slowed down.
-    if (!document.hidden) this.speed.record(work, performance.now() - start);
+    this.speed.record(work, busyFor, performance.now() - start);
   }
 
   dispose(): void {
@@ -122,4 +127,8 @@ export class Device {
       }),
     };
   }
+}
+
+export function pause(milliseconds: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }

@@ -6,7 +6,7 @@
  */
 
 import type { Shot } from "../shot";
-import { Device } from "./device";
+import { Device, pause } from "./device";
 import type { Drawables } from "./drawables";
 import { Frame } from "./frame";
 import { quickQuality, sliceWork, wholeQuality } from "./quality";
@@ -190,7 +190,7 @@ class Scheduler {
   async #recover(): Promise<void> {
     this.#closeDevice();
     for (const client of this.#clients) client.drawables.dispose();
-    await new Promise((resolve) => setTimeout(resolve, REOPEN_MS));
+    await pause(REOPEN_MS);
   }
 }
 

@@ -1,10 +1,12 @@
 /** How fast the graphics are, from how long recent draws took. Work is counted in plain triangles. */
 
+import { MathUtils } from "three";
+
 /** Where the estimate starts, in work per millisecond. */
 const SOFTWARE_RATE = 800;
 const HARDWARE_RATE = 200_000;
-/** A draw that ends sooner than this may have spent all that time waiting to be noticed. */
-const LATENCY_MS = 20;
+/** How long it can take for the end of a draw to reach the page. */
+const LATENCY_MS = 16;
 const SAMPLES = 5;
 
 export class Speed {
@@ -20,9 +22,14 @@ export class Speed {
     return milliseconds * [...this.#rates].sort((a, b) => a - b)[Math.floor(SAMPLES / 2)];
   }
 
-  record(work: number, milliseconds: number): void {
-    const rate = work / Math.max(milliseconds, 1);
-    this.#rates.push(milliseconds < LATENCY_MS ? Math.max(rate, this.workIn(1)) : rate);
+  /**
+   * Note a draw that was last seen under way after `busyFor` milliseconds, and was seen finished after `doneBy`.
+   * The estimate moves only as far as those bounds demand, so a page that was too busy to look does not lower it.
+   */
+  record(work: number, busyFor: number, doneBy: number): void {
+    const slowest = work / Math.max(doneBy, 1);
+    const fastest = work / Math.max(busyFor - LATENCY_MS, 0);
+    this.#rates.push(MathUtils.clamp(this.workIn(1), slowest, fastest));
     this.#rates.shift();
   }
 }

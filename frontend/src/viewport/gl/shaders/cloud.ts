@@ -41,7 +41,8 @@ void main() {
   float roundness = smoothstep(3.0, 8.0, diameter);
   vec3 color = vColor * (1.0 - roundness * (0.22 * spread + 0.1 * (offset.x + offset.y) - 0.06));
 #ifdef TRANSLUCENT
-  fragment = absorbed(color, opacity * mix(1.0, 0.45, hiddenShare(vDepth)));
+  float behind = depthBehind(vDepth);
+  fragment = absorbed(color, opacity * mix(1.0, 0.45 * xrayFade(behind), hiddenShare(behind, vDepth)));
 #else
   fragment = vec4(color, CLOUD_ALPHA);
 #endif

@@ -99,9 +99,18 @@ vec4 absorbed(vec3 color, float alpha) {
   return vec4(color * thickness, thickness);
 }
 
+// How far a fragment is behind the solid layers, or if negative, in front of them.
+float depthBehind(float depth) {
+  return depth - solidDepthAt(gl_FragCoord.xy / targetSize);
+}
+
 // From 0 to 1. It rises gradually, so a surface that coincides with a solid one does not fight it.
-float hiddenShare(float depth) {
-  float behind = depth - solidDepthAt(gl_FragCoord.xy / targetSize);
+float hiddenShare(float behind, float depth) {
   return smoothstep(lift, lift + 0.02, behind / depth);
+}
+
+// What is hidden fades with depth, or the far side of a shape would make the solid in front look like glass.
+float xrayFade(float behind) {
+  return 1.0 - 0.85 * smoothstep(0.25, 1.0, behind);
 }
 `;

@@ -130,6 +130,30 @@ float edgeCover() {
 #endif
 }
 
+// How many CSS pixels away on this surface a height rises through zero. It is negative beyond that.
+float pixelsBelow(float height) {
+  float slope = length(vec2(dFdx(height), dFdy(height))) * pixelRatio;
+  return (1e-9 - height) / max(slope, 1e-12);
+}
+
+vec4 glass(vec3 color, float facing, float edge) {
+  float depth = -vPoint.z;
+  float behind = depthBehind(depth);
+  float hidden = hiddenShare(behind, depth);
+  float fade = mix(1.0, xrayFade(behind), hidden);
+  // It clears as a solid closes on it, which shows where the two agree and leaves the solid's colors true.
+  float apart = smoothstep(0.0, 0.04, abs(behind));
+  float body = mix(0.22, mix(0.62, 0.42, hidden), apart);
+  // The silhouette is densest. That is what shows the shape, above all where it is hidden.
+  float slant = 1.0 - min(facing, 1.0);
+  float rim = mix(1.2, 2.0, apart) * slant * slant * slant;
+  float side = gl_FrontFacing ? 1.0 : mix(0.4, 0.2, hidden);
+  // As the opacity nears 1, so must the result.
+  float density = (body + rim) * side * fade * (1.0 + 2.0 * opacity * opacity);
+  float alpha = 1.0 - pow(1.0 - min(opacity, mix(0.99, 0.4, hidden)), density);
+  return absorbed(color, max(alpha, edge * fade * mix(1.0, 0.4, hidden)));
+}
+
 void main() {
   vec3 normal = surfaceNormal();
   float edge = edgeCover();
@@ -140,22 +164,20 @@ void main() {
   // Where two parts touch, the outside of one coincides with the inside of the other. The outside wins.
   float setback = 0.5 * fwidth(gl_FragCoord.z) + 2e-4 * (1.0 - gl_FragCoord.z);
   gl_FragDepth = gl_FragCoord.z + (gl_FrontFacing ? 0.0 : setback);
-  if (isClipped(vPoint) || isCutAway(vPoint)) discard;
   float fromCutaway = pixelsFromCutaway(vPoint);
+  float fromPlane = pixelsBelow(dot(clipPlane, vec4(vPoint, 1.0)));
+  float fromFloor = pixelsBelow(vPoint.z + cutaway.w);
+  if (isClipped(vPoint) || isCutAway(vPoint)) discard;
   bool isOpened = clipPlane.xyz != vec3(0.0) || fromCutaway < 0.0;
   if (isOpened && !gl_FrontFacing && lift == 0.0) color = mix(color, INSIDE, 0.5) * 0.85;
-  if (-vPoint.z < cutaway.w && fromCutaway < 1.5) edge = 0.75;
+  // A line along every cut shows the section.
+  if (fromPlane < 1.2 || (fromCutaway < 1.5 && fromFloor < 1.2)) edge = 0.7;
 #endif
 
   // Dark ink would be lost on a dark surface.
   vec3 ink = dot(color, vec3(0.3, 0.59, 0.11)) < 0.22 ? vec3(0.7) : INK;
 #ifdef TRANSLUCENT
-  // As in glass, the silhouette is densest. That is what shows the shape, above all where it is hidden.
-  float rim = pow(1.0 - min(facing, 1.0), 2.5);
-  float hidden = hiddenShare(-vPoint.z);
-  float density = mix(0.62 + 1.9 * rim, 0.42 + 1.9 * rim, hidden) * (gl_FrontFacing ? 1.0 : 0.4);
-  float alpha = 1.0 - pow(1.0 - min(opacity, mix(0.99, 0.4, hidden)), density * (1.0 + 2.0 * opacity * opacity));
-  fragment = absorbed(mix(lit(color, normal, 0.4 + 0.6 * facing), ink, 0.6 * edge), max(alpha, edge * (1.0 - 0.6 * hidden)));
+  fragment = glass(mix(lit(color, normal, 0.4 + 0.6 * facing), ink, 0.6 * edge), facing, edge);
 #else
   fragment = vec4(mix(lit(color, normal, facing), ink, edge), 1.0);
 #endif
