@@ -2,6 +2,7 @@
 
 import base64
 import io
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -51,6 +52,41 @@ _TAKE_OVER = """() => {
   };
 }"""
 
+_PRETEND_GRAPHICS = """([name, drawMs]) => {
+  const gl = WebGL2RenderingContext.prototype;
+  const { getParameter, fenceSync, getSyncParameter } = gl;
+  const UNMASKED_RENDERER = 0x9246;
+  let due = 0;
+  Object.assign(gl, {
+    getParameter(key) {
+      return key === UNMASKED_RENDERER ? name : getParameter.call(this, key);
+    },
+    fenceSync(...options) {
+      due = performance.now() + drawMs;
+      return fenceSync.apply(this, options);
+    },
+    getSyncParameter: () => (performance.now() < due ? gl.UNSIGNALED : gl.SIGNALED),
+  });
+  stage.stopPretending = () => Object.assign(gl, { getParameter, fenceSync, getSyncParameter });
+}"""
+
+_FIRST_PAINT = """async (scene) => {
+  const gl = WebGL2RenderingContext.prototype;
+  const { bufferData, bufferSubData, deleteBuffer, linkProgram } = gl;
+  const originals = { bufferData, bufferSubData, deleteBuffer, linkProgram };
+  const calls = [];
+  for (const [name, original] of Object.entries(originals)) {
+    gl[name] = function (...rest) {
+      calls.push([name, rest.find(ArrayBuffer.isView)?.byteLength ?? 0]);
+      return original.apply(this, rest);
+    };
+  }
+  stage.show(scene);
+  while (stage.viewports[0].isBusy) await new Promise((resolve) => setTimeout(resolve));
+  Object.assign(gl, originals);
+  return [stage.viewports[0].status(), calls];
+}"""
+
 
 def scene_of(*layers, **options):
     """The layers overlaid in the unit ball, seen from the front, with no axes."""
@@ -91,6 +127,19 @@ class Stage:
         """Show a scene in every viewport, and return the first one's status once all are at rest."""
         self.page.evaluate("scene => stage.show(scene)", self.send(scene))
         return self.rest()
+
+    def first_paint(self, scene):
+        """Show a scene. Returns the status once it is painted, and costly WebGL calls with their bytes."""
+        return self.page.evaluate(_FIRST_PAINT, self.send(scene))
+
+    @contextmanager
+    def graphics(self, name, *, draw_ms):
+        """Pretend that each draw takes a fixed time, on graphics of this name if no context is open yet."""
+        self.page.evaluate(_PRETEND_GRAPHICS, [name, draw_ms])
+        try:
+            yield
+        finally:
+            self.page.evaluate("() => void stage.stopPretending()")
 
     def rest(self):
         def is_at_rest():

@@ -263,31 +263,26 @@ def test_the_scale_bar_is_true_and_goes_into_the_png(stage):
 
 def test_slow_graphics_get_a_draft_first_and_only_new_arrays_are_uploaded(stage):
     large = ball(0.8, level=6)
-    assert stage.show(scene_of(large))["layers"][0]["triangles"] == len(large.faces)
     moved = replace(large, positions=large.positions / 2)
-    watch = """async (scene) => {
-      const [viewport] = stage.viewports;
-      const gl = WebGL2RenderingContext.prototype;
-      const { bufferData, bufferSubData, linkProgram } = gl;
-      const calls = [];
-      for (const [name, original] of Object.entries({ bufferData, bufferSubData, linkProgram })) {
-        gl[name] = function (...rest) {
-          calls.push(rest.find(ArrayBuffer.isView)?.byteLength ?? name);
-          return original.apply(this, rest);
-        };
-      }
-      stage.show(scene);
-      while (viewport.isBusy) await new Promise((resolve) => setTimeout(resolve));
-      Object.assign(gl, { bufferData, bufferSubData, linkProgram });
-      return [viewport.status(), calls];
-    }"""
-    draft, calls = stage.page.evaluate(watch, stage.send(scene_of(moved)))
-    assert calls == [moved.positions.nbytes]
+    with stage.graphics("SwiftShader", draw_ms=80):
+        assert stage.show(scene_of(large))["layers"][0]["triangles"] == len(large.faces)
+        draft, calls = stage.first_paint(scene_of(moved))
+        assert stage.rest()["layers"][0]["triangles"] == len(large.faces)
+    assert calls == [["bufferSubData", moved.positions.nbytes]]
     assert not draft["atRest"]
     assert 1000 < draft["layers"][0]["triangles"] < len(large.faces) / 3
-    assert stage.rest()["layers"][0]["triangles"] == len(large.faces)
     radius = PIXELS_PER_UNIT * 3 * np.tan(np.arcsin(0.4 / 3))
     assert stage.pixels()[..., 3].sum() / 255 == pytest.approx(np.pi * radius**2, rel=0.005)
+
+
+def test_fast_graphics_draw_the_whole_at_once_and_free_what_has_gone(stage):
+    large = ball(0.8, level=6, structure="large")
+    with stage.graphics("A graphics card", draw_ms=0):
+        first, _ = stage.first_paint(scene_of(large, wall()))
+        _, calls = stage.first_paint(scene_of(wall()))
+    assert first["atRest"]
+    assert first["layers"][0]["triangles"] == len(large.faces)
+    assert [name for name, _ in calls] == ["deleteBuffer", "deleteBuffer"]
 
 
 def test_two_dozen_viewports_all_draw_even_after_the_context_is_lost(stage):
