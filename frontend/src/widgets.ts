@@ -91,7 +91,7 @@ function text({ model, el }: WidgetContext): Cleanup {
 }
 
 function chart({ model, el, loadPlotly }: WidgetContext): Cleanup {
-  const view = new ChartView(el, { loadPlotly, shouldWait: () => viewportBeside(el)?.isBusy ?? false });
+  const view = new ChartView(el, { loadPlotly, viewport: () => viewportBeside(el) });
   const stopFollowing = follow(model, ["figure"], () => view.show(model.get("figure")));
   return () => {
     stopFollowing();

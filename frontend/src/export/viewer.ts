@@ -55,7 +55,7 @@ export class ExportedViewer {
       loadPlotly,
       setPlayback: (to) => this.#setPlayback(to),
     });
-    this.#chart = new ChartView(chart, { loadPlotly, shouldWait: () => this.#canvas.isBusy });
+    this.#chart = new ChartView(chart, { loadPlotly, viewport: () => this.#canvas.viewport });
     this.#entry = index.frames[0]?.entry;
     void this.#update();
   }

@@ -20,8 +20,8 @@ export interface CanvasOptions {
 export class CanvasView {
   readonly html: Record<HtmlPlace, HtmlView>;
   readonly timeline: TimelineView;
+  readonly viewport: Viewport;
   readonly #actions: Actions;
-  readonly #viewport: Viewport;
   readonly #scene: HTMLElement;
   /** For what goes wrong on the page, of which the kernel knows nothing. */
   readonly #failure = element("div", "wb-messages");
@@ -40,7 +40,7 @@ export class CanvasView {
       status: htmlView("status"),
     };
     const { legend, card, messages, status } = this.html;
-    this.timeline = new TimelineView(status.node, { loadPlotly, setPlayback, isBusy: () => this.isBusy });
+    this.timeline = new TimelineView(status.node, { loadPlotly, setPlayback, viewport: () => this.viewport });
 
     const plot = element("div", "wb-plot");
     const picture = element("div", "wb-picture", plot, this.#toolbar());
@@ -49,21 +49,16 @@ export class CanvasView {
     node.append(this.#scene, this.timeline.node);
     keepPressKeys(node);
 
-    this.#viewport = new Viewport(plot, {
+    this.viewport = new Viewport(plot, {
       onPick: (pick) => actions.send(["select", pick.structure, pick.element, pick.index]),
       onCamera: (camera, flight) => actions.send(["camera", flight, camera]),
     });
   }
 
-  /** Whether the latest scene has yet to be painted. */
-  get isBusy(): boolean {
-    return this.#viewport.isBusy;
-  }
-
   showScene(scene: SceneSpec, arrays: ArraySource): void {
     if (scene.up !== this.#sceneUp) this.#showUp(scene.up);
     this.#sceneUp = scene.up;
-    this.#viewport.show(scene, arrays);
+    this.viewport.show(scene, arrays);
   }
 
   /** Say what went wrong, until the message is clicked. */
@@ -78,12 +73,12 @@ export class CanvasView {
 
   dispose(): void {
     this.timeline.dispose();
-    this.#viewport.dispose();
+    this.viewport.dispose();
   }
 
   #toolbar(): HTMLElement {
     const reset = button("wb-tool wb-reset", "Reset view", "Fly back to the overview", () => {
-      this.#viewport.reset();
+      this.viewport.reset();
       this.#actions.send(["reset"]);
     });
     const png = button(
@@ -102,13 +97,13 @@ export class CanvasView {
 
   #switchUp(): void {
     this.#showUp(this.#up === "z" ? "y" : "z");
-    this.#viewport.reset(this.#up);
+    this.viewport.reset(this.#up);
     this.#actions.send(["up", this.#up]);
   }
 
   async #savePng(): Promise<void> {
     try {
-      await downloadPng(await this.#viewport.toPng(), this.#scene, this.html.legend.node);
+      await downloadPng(await this.viewport.toPng(), this.#scene, this.html.legend.node);
     } catch (error) {
       this.showFailure("The picture was not saved.", error);
     }

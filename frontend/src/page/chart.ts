@@ -1,7 +1,9 @@
 /** A plotly chart that keeps out of the 3D view's way. `workbench/view/render/charts.py` makes its figures. */
 
 import type * as Plotly from "plotly.js";
+import type { Viewport } from "../viewport";
 import { element } from "./dom";
+import { waitForViewport } from "./waiting";
 
 export type PlotlyLibrary = Pick<typeof Plotly, "react" | "purge">;
 export type LoadPlotly = () => Promise<PlotlyLibrary>;
@@ -23,8 +25,8 @@ export type MaybeFigure = Figure | { data?: undefined };
 
 export interface ChartOptions {
   loadPlotly: LoadPlotly;
-  /** Whether something more urgent is being drawn. */
-  shouldWait(): boolean;
+  /** The 3D view beside the chart, which is drawn first. */
+  viewport(): Viewport | undefined;
   /** Called when `xRange` may have changed. */
   onRange?(): void;
 }
@@ -38,12 +40,9 @@ const CONFIG: Partial<Plotly.Config> = {
   // On a page with MathJax, it would typeset a name with dollar signs in it.
   typesetMath: false,
 };
-const DELAY_MS = 250;
-/** While a slider is dragged the 3D view is always busy, and the chart should still follow. */
-const LONGEST_WAIT_MS = 1000;
 const AXES = ["xaxis", "yaxis"] as const;
 
-/** It draws only while on screen, a moment after a change, and once for all the changes in that moment. */
+/** It draws only while on screen, after the 3D view, and once for all the changes that came meanwhile. */
 export class ChartView {
   readonly #node: HTMLElement;
   readonly #plot = element("div", "wb-chart-plot");
@@ -56,7 +55,7 @@ export class ChartView {
   #isOnScreen = false;
   #isStale = false;
   #isListening = false;
-  #timer: number | undefined;
+  #isWaiting = false;
 
   constructor(node: HTMLElement, options: ChartOptions) {
     this.#node = node;
@@ -67,7 +66,7 @@ export class ChartView {
 
     const visibility = new IntersectionObserver((entries) => {
       this.#isOnScreen = entries.at(-1)?.isIntersecting ?? false;
-      this.#schedule();
+      void this.#schedule();
     });
     this.#observers = [visibility, new ResizeObserver(() => this.#invalidate())];
     for (const observer of this.#observers) observer.observe(node);
@@ -99,24 +98,21 @@ export class ChartView {
 
   dispose(): void {
     for (const observer of this.#observers) observer.disconnect();
-    clearTimeout(this.#timer);
     this.#figure = null;
     this.#plotly?.purge(this.#plot);
   }
 
   #invalidate(): void {
     this.#isStale = true;
-    this.#schedule();
+    void this.#schedule();
   }
 
-  #schedule(waitedMs = 0): void {
-    if (this.#timer !== undefined || !this.#isStale || !this.#isOnScreen || !this.#figure) return;
-    this.#timer = window.setTimeout(() => {
-      this.#timer = undefined;
-      if (waitedMs + DELAY_MS < LONGEST_WAIT_MS && this.#options.shouldWait())
-        this.#schedule(waitedMs + DELAY_MS);
-      else void this.#draw();
-    }, DELAY_MS);
+  async #schedule(): Promise<void> {
+    if (this.#isWaiting || !this.#isStale || !this.#isOnScreen || !this.#figure) return;
+    this.#isWaiting = true;
+    await waitForViewport(this.#options.viewport());
+    this.#isWaiting = false;
+    if (this.#isOnScreen && this.#figure) await this.#draw();
   }
 
   async #draw(): Promise<void> {

@@ -1,5 +1,6 @@
 /** The controls of a replay: play, the loss curves with a cursor, and a slider over the steps. */
 
+import type { Viewport } from "../viewport";
 import { ChartView, type Figure, type LoadPlotly } from "./chart";
 import { button, element } from "./dom";
 
@@ -23,8 +24,7 @@ export interface TimelineState extends Playback {
 
 export interface TimelineOptions {
   loadPlotly: LoadPlotly;
-  /** Whether the 3D view has yet to paint its scene. */
-  isBusy(): boolean;
+  viewport(): Viewport;
   /** The owner answers by calling `show`. */
   setPlayback(playback: Playback): void;
 }
@@ -63,7 +63,7 @@ export class TimelineView {
     this.node.hidden = true;
     this.#chart = new ChartView(chart, {
       loadPlotly: options.loadPlotly,
-      shouldWait: options.isBusy,
+      viewport: options.viewport,
       onRange: () => this.#placeCursor(),
     });
 
@@ -172,7 +172,7 @@ export class TimelineView {
   /** Playing never outruns the kernel or the drawing. */
   #advance(): void {
     const { position, shownPosition } = this.#state;
-    if (position !== shownPosition || this.#options.isBusy()) return;
+    if (position !== shownPosition || this.#options.viewport().isBusy) return;
     if (this.#isAtEnd) this.#options.setPlayback({ position, playing: false });
     else this.#options.setPlayback({ position: position + 1, playing: true });
   }
