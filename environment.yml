@@ -1,5 +1,6 @@
 # For conda users, in place of `make lab`:
 #   conda env create -f environment.yml && conda activate mesh-workbench && jupyter lab notebooks/tour.ipynb
+# The last line bundles frontend/, on a Node.js that pip fetches for the build.
 name: mesh-workbench
 channels:
   - conda-forge

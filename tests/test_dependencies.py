@@ -1,12 +1,14 @@
 """pyproject.toml declares what the code imports, and the other lists of dependencies agree with it."""
 
 import ast
+import json
 import re
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.install.requirements import pin_to_lower_bound, requirements
 
@@ -72,3 +74,21 @@ def test_every_dependency_needs_a_lower_bound():
     assert declared() <= names(line for line in requirements("oldest") if "==" in line)
     with pytest.raises(ValueError, match="'numpy<3' must start with a lower bound"):
         pin_to_lower_bound("numpy<3")
+
+
+def test_no_dependency_excludes_colabs_version():
+    lines = (CHECKOUT / "tests/install/colab.txt").read_text().splitlines()
+    colab = dict(line.split("==") for line in lines if not line.startswith("#"))
+    shared = [each for each in map(Requirement, PROJECT["dependencies"]) if each.name in colab]
+    assert {"anywidget", "ipywidgets", "plotly", "torch"} <= {each.name for each in shared}
+    assert [str(each) for each in shared if colab[each.name] not in each.specifier] == []
+
+
+def test_the_frontends_packages_are_locked_at_exact_versions_and_to_no_registry():
+    package, lock = (
+        json.loads((CHECKOUT / "frontend" / name).read_text())
+        for name in ("package.json", "package-lock.json")
+    )
+    for name, version in (package["dependencies"] | package["devDependencies"]).items():
+        assert lock["packages"][f"node_modules/{name}"]["version"] == version
+    assert [name for name, locked in lock["packages"].items() if "resolved" in locked] == []

@@ -1,4 +1,4 @@
-"""The viewers on Colab's versions, in Python and in the classic notebook. tests/install/colab.sh runs this."""
+"""The viewers on Colab's versions, in Python and in the classic notebook. colab.sh runs this."""
 
 import ipywidgets
 import pytest
