@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -68,10 +69,11 @@ def serve(folder, program=JUPYTERLAB):
         path.write_text(json.dumps(settings))
     token = secrets.token_hex(16)
     private = {name: str(folder / part) for name, part in PRIVATE_FOLDERS.items()}
+    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={_free_port()}"]
     log = folder / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, "-m", *program, "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"],
+            [sys.executable, "-m", *program, *flags],
             cwd=folder / "root",
             env=os.environ | private | {"JUPYTER_TOKEN": token},
             stdout=output,
@@ -93,3 +95,9 @@ def serve(folder, program=JUPYTERLAB):
             server.wait(30)
         except subprocess.TimeoutExpired:
             server.kill()
+
+
+def _free_port():
+    """The classic notebook does not say which port it got for --port=0."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

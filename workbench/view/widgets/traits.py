@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import traitlets
@@ -15,6 +15,15 @@ from workbench.view.model.geometry import Geometry
 from workbench.view.model.selection import Defect, Selected, as_selected, exists
 from workbench.view.model.state import CLIP_NORMALS, Clip
 from workbench.view.scene.colormaps import as_hex, ramp_of
+
+_Value = TypeVar("_Value")
+
+if TYPE_CHECKING:
+    _Trait = traitlets.TraitType[_Value, Any]
+else:
+
+    class _Trait(traitlets.TraitType, Generic[_Value]):
+        """`TraitType` takes no type arguments in traitlets 5.7, which Colab has."""
 
 
 class Settings(traitlets.HasTraits):
@@ -29,18 +38,18 @@ class Settings(traitlets.HasTraits):
         super().__setattr__(name, value)
 
 
-class Checked(traitlets.TraitType[Any, Any]):
+class Checked(_Trait[Any]):
     """A trait that only its validator limits. `traitlets.Any` would let None through unseen."""
 
 
-class Choice(traitlets.Enum[Any]):
+class Choice(traitlets.Enum):
     """One of some names. `traitlets.Enum` would compare an array with each of them, and fail."""
 
     def validate(self, obj: Any, value: Any) -> Any:
         return super().validate(obj, value) if isinstance(value, str) else self.error(obj, value)
 
 
-class Count(traitlets.TraitType[int, Any]):
+class Count(_Trait[int]):
     """An integer of Python, NumPy or torch, from `least` up."""
 
     def __init__(self, default: int, *, least: int) -> None:
@@ -56,7 +65,7 @@ class Count(traitlets.TraitType[int, Any]):
         raise TraitError(f"{self.name} must be an integer of at least {self._least}, not {value!r}.")
 
 
-class Finite(traitlets.TraitType[float, Any]):
+class Finite(_Trait[float]):
     """A finite number of Python, NumPy or torch."""
 
     def validate(self, obj: Any, value: Any) -> float:
@@ -65,7 +74,7 @@ class Finite(traitlets.TraitType[float, Any]):
         return number
 
 
-class Share(traitlets.TraitType[float, Any]):
+class Share(_Trait[float]):
     """A number from 0 to 1."""
 
     def validate(self, obj: Any, value: Any) -> float:
@@ -74,7 +83,7 @@ class Share(traitlets.TraitType[float, Any]):
         return number
 
 
-class Color(traitlets.TraitType[str, Any]):
+class Color(_Trait[str]):
     """A color that matplotlib knows. A name stays as it was written, and anything else becomes "#rrggbb"."""
 
     def validate(self, obj: Any, value: Any) -> str:
