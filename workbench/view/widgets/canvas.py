@@ -34,7 +34,7 @@ class Canvas(BundledWidget):
     kind = "canvas"
 
     scene = traitlets.Dict().tag(sync=True)
-    slots = traitlets.List().tag(sync=True)
+    slots = traitlets.List(traitlets.Unicode()).tag(sync=True)
     legend = traitlets.Unicode().tag(sync=True)
     card = traitlets.Unicode().tag(sync=True)
     messages = traitlets.Unicode().tag(sync=True)
