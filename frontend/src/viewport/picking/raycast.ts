@@ -41,7 +41,7 @@ export function surfaceHits(view: View, layer: Surface, place: Vector2): Hit[] {
   const ray = new Ray(new Vector3(), view.fromScreen(nudged, 1).normalize());
   for (let corner = 0; corner < faces.length; corner += 3) {
     if (sides[faces[corner]] & sides[faces[corner + 1]] & sides[faces[corner + 2]]) continue;
-    const [a, b, c] = [0, 1, 2].map((step) => view.pointAt(layer, faces[corner + step]));
+    const [a, b, c] = Array.from(faces.subarray(corner, corner + 3), (vertex) => view.pointAt(layer, vertex));
     const point = ray.intersectTriangle(a, b, c, false, new Vector3());
     if (!point || view.isClipped(point) || view.isCutAway(point)) continue;
     hits.push({
