@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.view.scenes import scene
-from workbench.view.model.frame import Frame
+from workbench.view.model.frame import REACH, Frame
 from workbench.view.model.state import Style
-from workbench.view.render.figure import plotly_figure
+from workbench.view.render.traces import layer_trace
 from workbench.view.scene import palette
 from workbench.view.scene.body import body_layers
 from workbench.view.scene.placement import Placement
@@ -87,11 +87,10 @@ def test_no_input_puts_a_bad_index_or_position_in_the_figure(verts, faces):
         placement.marks("faces", "face", np.arange(len(faces)), MARKER),
         placement.patch("patch", np.arange(len(faces)), MARKER.color),
     ]
-    figure = plotly_figure(scene(*plain(placement), *marks, frame=placement.frame))
-    for trace in figure.data:
-        for axis in "xyz":
-            low, high = figure.layout.scene[f"{axis}axis"]["range"]
-            slack = 1e-6 * (high - low)
-            assert ((low - slack <= trace[axis]) & (trace[axis] <= high + slack)).all()
+    frame = placement.frame
+    drawn, reach = scene(*plain(placement), *marks, frame=frame), REACH * frame.radius / frame.unit
+    for trace in (layer_trace(layer, drawn, {}) for layer in drawn.layers):
+        for axis, middle in zip("xyz", frame.drawn(frame.center).tolist(), strict=True):
+            assert (np.abs(trace[axis].astype(np.float64) - middle) <= reach * (1 + 2e-6)).all()
         for corner in "ijk" if trace["type"] == "mesh3d" else "":
             assert set(trace[corner]) <= set(range(len(trace["x"])))
