@@ -51,5 +51,6 @@ def test_the_contributors_guide_names_files_and_make_targets_that_exist():
     text = (CHECKOUT / "CONTRIBUTING.md").read_text()
     paths = re.findall(r"`(\w[\w/]*(?:/|\.py))`", text)
     assert [p for p in paths if not ((CHECKOUT / p).exists() or (CHECKOUT / "workbench" / p).exists())] == []
-    targets = re.search(r"^\.PHONY:(.*)", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    declarations = re.findall(r"^\.PHONY:(.*)", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
+    targets = " ".join(declarations).split()
     assert set(re.findall(r"`make ([\w-]+)`", text)) <= set(targets)
