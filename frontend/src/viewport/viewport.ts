@@ -64,7 +64,7 @@ export class Viewport {
     });
     new Gestures(this.#picture, controls, this.#lifetime.signal);
     // A browser that has refused a context may give one later.
-    const retry = () => !this.#painted && this.#invalidate();
+    const retry = () => this.#notice.textContent && this.#invalidate();
     host.addEventListener("pointerenter", retry, { signal: this.#lifetime.signal });
     this.#picture.role = "img";
     this.#picture.ariaLabel = "3D view";
