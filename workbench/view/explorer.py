@@ -28,8 +28,9 @@ from workbench.view.render.presenter import Computed
 from workbench.view.scene.reduction import MAX_FACES
 from workbench.view.widgets.base import BaseViewer, Per
 from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.checks import check_report_keys
 from workbench.view.widgets.controls import Controls, Widget, row
-from workbench.view.widgets.traits import Checked, Choice, Count, Finite, check_report_keys
+from workbench.view.widgets.traits import Checked, Choice, Count, Finite
 
 
 def explore(
@@ -165,7 +166,7 @@ class Explorer(BaseViewer[ExplorerState]):
 
     @staticmethod
     def arguments(key: str) -> Arguments:
-        """Copies of the `mesh`, `target` and `loss` of the open workbench whose `code` has this key."""
+        """Copies of the `mesh`, `target` and `loss` of the workbench whose `code` has this key."""
         return look_up(key)
 
     def recompute(self) -> None:

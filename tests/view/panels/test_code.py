@@ -51,7 +51,7 @@ def test_it_says_so_once_the_explorer_is_gone_and_works_again_when_the_cell_has_
     lab.close()
     del lab
     gc.collect()
-    with pytest.raises(LookupError, match=r"no open workbench has the key.*wb\.explore cell again"):
+    with pytest.raises(LookupError, match=r"no workbench has the key.*wb\.explore cell again"):
         run(code)
     lab = wb.explore(mesh)
     assert torch.equal(run(code)["result"].verts, lab.result.verts)

@@ -59,7 +59,7 @@ def test_each_structure_has_the_budget_to_itself(globe):
 
 
 def test_the_figure_is_reduced_where_the_page_is_whole(globe, monkeypatch):
-    monkeypatch.setattr("workbench.view.widgets.base._FIGURE_BUDGET", Budget(BUDGET, BUDGET))
+    monkeypatch.setattr("workbench.view.render.export._FIGURE_BUDGET", Budget(BUDGET, BUDGET))
     viewer = wb.show(globe)
     assert len(trace(viewer, "surface").i) <= BUDGET
     assert "Reduced to" in viewer.figure.layout.annotations[0].text

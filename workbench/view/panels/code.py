@@ -65,7 +65,7 @@ def register(digest: str, mesh: Batch, target: Batch | None, loss: Loss | None) 
 def look_up(key: str) -> Arguments:
     if (found := _registrations.get(key)) is None:
         raise LookupError(
-            f"Explorer.arguments: no open workbench has the key {key!r}. Run its wb.explore cell again, "
+            f"Explorer.arguments: no workbench has the key {key!r}. Run its wb.explore cell again, "
             "or put your own mesh in place of given.mesh."
         )
     return Arguments(_copy(found.mesh), None if found.target is None else _copy(found.target), found.loss)

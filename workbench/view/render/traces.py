@@ -139,7 +139,7 @@ def _lines(layer: Lines, scene: Scene) -> Spec:
 
 
 def _intensity(colors: Levels) -> NDArray[np.float32]:
-    return colors.levels / np.float32(TOP_LEVEL)
+    return np.divide(colors.levels, TOP_LEVEL, dtype=np.float32)
 
 
 def _css_colors(colors: NDArray[np.uint8]) -> list[str]:

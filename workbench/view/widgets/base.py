@@ -25,19 +25,15 @@ from workbench.view.model.state import LAYOUTS
 from workbench.view.model.transitions import (
     State,
     choose_styles,
-    coloring_names,
     follow_selection,
-    vector_names,
 )
-from workbench.view.render.export import page_frames
-from workbench.view.render.figure import plotly_figure
-from workbench.view.render.image import scene_png
+from workbench.view.render.export import figure_of, page_frames, png_of
 from workbench.view.render.notices import Notices
 from workbench.view.render.page import write_page
 from workbench.view.render.presenter import Computed, Presenter, Snapshot
 from workbench.view.scene.reduction import Budget
-from workbench.view.widgets import traits
 from workbench.view.widgets.canvas import Canvas
+from workbench.view.widgets.checks import CHECKED_SETTINGS, check_name, check_setting
 from workbench.view.widgets.controls import Controls, Widget, close_all, column
 from workbench.view.widgets.display import Picture, has_page, widget_view
 from workbench.view.widgets.handle import StructureHandle, style_of
@@ -47,8 +43,6 @@ from workbench.view.widgets.traits import Checked, Choice, Settings
 
 Per = Literal["vertex", "face"] | None
 
-# plotly takes seconds to draw more.
-_FIGURE_BUDGET = Budget(faces=200_000, points=100_000)
 _PNG_HEIGHT = 900
 
 
@@ -110,8 +104,10 @@ class BaseViewer(Settings, Generic[State]):
         self, thing: Any, name: str, values: Values = None, vectors: Values = None, *, per: Per = None
     ) -> StructureHandle:
         """Draw one more mesh or cloud, or replace the one of that name. It takes what `show` takes."""
+        is_new = name not in self
         self._accept("add", {name: thing}, values, vectors, per)
-        return self._handles[name]
+        # Drawing gives a new structure its default style. Replacing one may wait, as `update` does.
+        return self[name] if is_new else self._handles[name]
 
     def remove(self, name: str) -> None:
         """Take a mesh or cloud out of the scene."""
@@ -144,13 +140,7 @@ class BaseViewer(Settings, Generic[State]):
     def figure(self) -> go.Figure:
         """The whole scene as a new, plain plotly Figure, reduced where plotly needs that."""
         with self._lock:
-            snapshot = self._current()
-            budget = Budget(
-                min(self._budget.faces, _FIGURE_BUDGET.faces), min(self._budget.points, _FIGURE_BUDGET.points)
-            )
-            return plotly_figure(
-                Presenter(budget).scene(snapshot.state, snapshot.computed, snapshot.arrangement)
-            )
+            return figure_of(self._current(), self._budget)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the current view as one HTML file that needs no kernel and no network.
@@ -190,14 +180,7 @@ class BaseViewer(Settings, Generic[State]):
             return bundle | widget_view(self._widget()) if has_page() else bundle
 
     def _png(self, height: int = 400) -> bytes:
-        """It also says what the page would have said around the view."""
-        snapshot = self._current()
-        details, replay = list(snapshot.details), snapshot.computed.replay
-        if self.error is not None:
-            details.append(f"{type(self.error).__name__}: {self.error}")
-        if replay is not None and (fault := replay[snapshot.state.step or 0].fault):
-            details.append(f"Fault: {fault}")
-        return scene_png(snapshot.content.scene, snapshot.title, details, height=height)
+        return png_of(self._current(), self.error, height)
 
     def _widget(self) -> Widget:
         """The widget, which is made when it is first needed."""
@@ -400,38 +383,14 @@ class BaseViewer(Settings, Generic[State]):
 
     # Checks, against what is on show.
 
-    @traitlets.validate(
-        "item",
-        "structure",
-        "marks",
-        "defect",
-        "selected",
-        "term",
-        "quantity",
-        "vector_quantity",
-        "cmap",
-        "limits",
-        "clip",
-    )
+    @traitlets.validate(*CHECKED_SETTINGS)
     def _check(self, proposal: traitlets.Bunch) -> Any:
-        name, value, snapshot = proposal.trait.name, proposal.value, self._snapshot
-        structures = snapshot.computed.structures
-        geometry = structures[self.structure].geometry if self.structure in structures else None
+        return check_setting(proposal.trait.name, proposal.value, self._snapshot, self.structure)
+
+    @traitlets.validate("term")
+    def _check_term(self, proposal: traitlets.Bunch) -> str | None:
         terms = self._term_names()
-        checks = {
-            "item": lambda: traits.check_item(value, snapshot.computed.batch),
-            "structure": lambda: traits.check_name(name, value, structures),
-            "marks": lambda: traits.check_report_keys(name, value, DEFECTS),
-            "defect": lambda: traits.check_defect(value, geometry),
-            "selected": lambda: traits.check_selected(value, geometry),
-            "term": lambda: value if terms is None else traits.check_name(name, value, terms),
-            "quantity": lambda: traits.check_name(name, value, coloring_names(structures)),
-            "vector_quantity": lambda: traits.check_name(name, value, vector_names(structures)),
-            "cmap": lambda: traits.check_cmap(value),
-            "limits": lambda: traits.check_limits(value),
-            "clip": lambda: traits.check_clip(value, snapshot.arrangement.frame),
-        }
-        return checks[name]()
+        return proposal.value if terms is None else check_name("term", proposal.value, terms)
 
 
 def _check_path(function: str, path: Any) -> None:
