@@ -18,7 +18,7 @@ def visible_pictures(page):
 def work_the_explorer(host, address, *, hosts_own=()):
     """Check the explorer of `CELLS` on a `Page` that is served from `address`.
 
-    `hosts_own` are the outside addresses that the host asks for even with no viewer on the page.
+    `hosts_own` are the beginnings of outside addresses that the host asks for even with no viewer on the page.
     """
     viewer = host.viewer()
     assert viewer.layers()["surface"]["triangles"] == 320
@@ -36,5 +36,6 @@ def work_the_explorer(host, address, *, hosts_own=()):
 
     assert visible_pictures(host.page) == 0
     assert host.errors() == []
-    outside = [url for url in host.requests if not url.startswith((address, f"blob:{address}", "data:"))]
-    assert sorted(outside) == sorted(hosts_own), outside
+    expected = (address, f"blob:{address}", "data:", *hosts_own)
+    outside = [url for url in host.requests if not url.startswith(expected)]
+    assert outside == [], outside

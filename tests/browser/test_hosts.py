@@ -6,6 +6,9 @@ from tests.browser.hosts import CELLS, work_the_explorer
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
+# Voilà's template asks for these on every page. The browser is kept from reaching them.
+VOILAS_OWN = ["https://cdn.jsdelivr.net/npm/@fortawesome/", "https://cdnjs.cloudflare.com/ajax/libs/mathjax/"]
+
 
 @pytest.mark.parametrize("host", ["lab", "notebook"])
 def test_the_explorer_works_in_jupyterlab_and_notebook_7(lab, host):
@@ -15,7 +18,4 @@ def test_the_explorer_works_in_jupyterlab_and_notebook_7(lab, host):
 
 def test_the_explorer_works_in_voila(lab):
     with lab.voila("in_voila", CELLS) as dashboard:
-        # Its template links to the style sheets of Font Awesome.
-        icons = dashboard.page.locator('link[href*="fontawesome"]')
-        hosts_own = icons.evaluate_all("(links) => links.map((link) => link.href)")
-        work_the_explorer(dashboard, lab.address, hosts_own=hosts_own)
+        work_the_explorer(dashboard, lab.address, hosts_own=VOILAS_OWN)
