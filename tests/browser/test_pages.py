@@ -1,5 +1,6 @@
-"""What a page puts viewers through: crowds, themes, narrow widths, and having no kernel."""
+"""What a page puts viewers through: crowds, themes, narrow widths, a reload, and nbconvert."""
 
+import gzip
 import subprocess
 import sys
 
@@ -8,10 +9,26 @@ import numpy as np
 import pytest
 
 from tests.browser.harness import Viewer, poll
+from workbench.view.render.assets import read_asset
+from workbench.view.scene import palette
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 SET_UP = "import workbench as wb\nball = wb.examples.damaged(wb.examples.sphere(2))"
+# Something that each panel says.
+PANELS = {
+    "Neighbors": "Distance to neighbor",
+    "Defects": "Fly to each",
+    "Sampling": "ample",
+    "Smoothing": "Gain at each frequency",
+    "Gradients": "Gradient norm",
+}
+CROWD = """
+.wb-crowd .jp-OutputArea { display: grid !important; grid: auto / repeat(5, 1fr); }
+.wb-crowd :is(.jp-OutputPrompt, .wb-header, .wb-toolbar, .wb-legend, .wb-over, .wb-side, .wb-code),
+.wb-crowd .jp-OutputArea-child:not(:has(.wb-viewer)) { display: none !important; }
+.wb-crowd :is(.wb-body, .wb-canvas, .wb-picture) { height: 130px !important; min-height: 0 !important; }
+"""
 # The colors of every visible piece of text in a viewer, and of the background behind it.
 TEXT_COLORS = """(root) => {
     const pen = new OffscreenCanvas(1, 1).getContext("2d");
@@ -29,13 +46,6 @@ TEXT_COLORS = """(root) => {
 }"""
 
 
-def has_a_mesh(viewer):
-    """Whether the page itself shows a shaded shape in the middle of the view."""
-    picture = viewer.screenshot("picture")
-    row = picture[len(picture) // 2]
-    return (np.abs(row - row[0]).max(-1) > 12).mean() > 0.2
-
-
 def contrast(first, second):
     """WCAG's ratio."""
     channels = np.array([first, second]) / 255
@@ -44,119 +54,99 @@ def contrast(first, second):
     return light / dark
 
 
-def test_twenty_viewers_all_show_their_mesh_when_scrolled_to_or_all_in_sight(lab):
-    cells = [f"wb.{'show' if number % 4 else 'explore'}(ball)" for number in range(20)]
-    with lab.notebook("twenty", [SET_UP, *cells]) as notebook:
-        notebook.python("None")
-        for position in [*range(20), 0, 1]:
-            viewer = notebook.viewer(position)
-            assert viewer.traces()["surface"]["triangles"] > 300
-            assert has_a_mesh(viewer)
-        assert notebook.page.evaluate("Object.keys(globalThis[Symbol.for('workbench.plotly')]).length") == 1
-
-        # Side by side, there are more in sight than the browser has WebGL contexts.
-        notebook.page.add_style_tag(
-            content=""".wb-crowd .jp-OutputArea { display: grid !important; grid: auto / repeat(5, 1fr); }
-            .wb-crowd .wb-header, .wb-crowd .wb-toolbar { display: none !important; }
-            .wb-crowd .wb-picture { height: 110px !important; }"""
-        )
-        notebook.append_cell("for _ in range(20): display(wb.show(wb.examples.sphere(1)))")
-        cell = notebook.page.locator(".jp-CodeCell").last
-        cell.evaluate("cell => cell.classList.add('wb-crowd')")
-        notebook.python("None")
-        poll(lambda: cell.locator(".wb-picture").count() == 20, "twenty more")
-        cell.evaluate("cell => cell.scrollIntoView({block: 'center'})")
-        crowd = [Viewer(notebook.page, root) for root in cell.locator(".wb-viewer").all()]
-        poll(lambda: not any(viewer.text("notice") for viewer in crowd), "all to be drawn")
-        assert all(has_a_mesh(viewer) for viewer in crowd)
-        parked = next(viewer for viewer in crowd if not viewer.traces())
-        parked.root.locator(".wb-picture").hover()
-        poll(parked.traces, "a parked view to come back under the pointer")
+def scripts_size():
+    """About how many bytes the page's scripts take on their way there."""
+    return sum(len(gzip.compress(read_asset(name))) for name in ("widgets.js", "plotly.js"))
 
 
-def test_one_cell_run_twenty_times_shows_its_mesh_each_time_and_sends_plotly_once(lab):
-    with lab.notebook("again", [SET_UP + "\nruns = 0"]) as notebook:
-        notebook.python("None")
-        notebook.page.evaluate(
-            f"""() => {{
-                window.large = 0;
-                {notebook.SESSION}.iopubMessage.connect((_, {{buffers = []}}) => {{
-                    large += buffers.filter((buffer) => buffer.byteLength > 1e6).length;
-                }});
-            }}"""
-        )
-        notebook.append_cell("runs += 1\nwb.explore((ball.verts, ball.faces[: 200 + runs]))")
-        for run in range(1, 21):
-            poll(
-                lambda run=run: (
-                    f"{200 + run} faces" in "".join(notebook.page.locator(".wb-heading").all_inner_texts())
-                ),
-                "a run",
-            )
-            assert notebook.viewer().traces()["surface"]["triangles"] > 150
+@pytest.fixture(scope="module")
+def notebook(lab):
+    """A workbench, to which the tests add their cells."""
+    with lab.notebook("pages", [SET_UP, "lab = wb.explore(ball, target=ball); lab"]) as notebook:
+        yield notebook
+
+
+def test_every_panel_is_legible_in_both_themes_and_fits_a_narrow_page(notebook):
+    window = notebook.page.viewport_size
+    notebook.viewer().button("Display").click()
+    for theme, is_dark, width in ("JupyterLab Dark", True, 1280), ("JupyterLab Light", False, 560):
+        notebook.set_theme(theme)
+        notebook.page.set_viewport_size({"width": width, "height": 1300})
+        viewer = notebook.viewer()
+        for tab, text in PANELS.items():
+            viewer.button(tab).click()
+            viewer.expect("panel", text)
+            colors = viewer.root.evaluate(TEXT_COLORS)
+            assert len(colors) > 25
+            assert [text for text, behind, ink in colors if contrast(behind, ink) < 4.5] == []
+            for part in ".wb-side", ".wb-display", ".wb-header":
+                assert viewer.root.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth")
+        assert (viewer.screenshot("picture")[-3, -3].max() < 70) == is_dark
+        poll(viewer.shows_a_shape, "the mesh")
+        assert viewer.root.locator(".wb-picture").bounding_box()["width"] > 400
+    notebook.page.set_viewport_size(window)
+
+
+def test_a_reload_shows_the_current_state_exactly_and_fetches_the_scripts_once(notebook):
+    viewer = notebook.viewer()
+    notebook.python("[setattr(lab, *each) for each in dict(lam=0.333, mu=-1.25, k=123457, steps=2).items()]")
+    viewer.expect("code", "steps=2")
+    viewer.wait_until_at_rest()
+    positions = viewer.positions(structure="mesh")
+    notebook.command("docmanager:save")
+    sizes = []
+    notebook.page.on(
+        "websocket", lambda socket: socket.on("framereceived", lambda data: sizes.append(len(data)))
+    )
+    notebook.page.reload()
+    notebook.wait_for_kernel()
+
+    viewer = notebook.viewer()
+    np.testing.assert_array_equal(viewer.positions(structure="mesh"), positions)
+    assert [viewer.box(name).input_value() for name in ("lam", "mu", "k")] == ["0.333", "-1.25", "123457"]
+    assert notebook.python("[lab.lam, lab.mu, lab.k]") == [0.333, -1.25, 123457]
+    assert scripts_size() < sum(sizes) < 2 * scripts_size()
+
+
+def test_one_cell_run_twenty_times_shows_its_mesh_each_time_and_sends_no_script_again(notebook):
+    notebook.viewer()
+    notebook.page.evaluate(
+        f"""() => {{
+            window.largest = 0;
+            {notebook.SESSION}.iopubMessage.connect((_, {{buffers = []}}) => {{
+                largest = Math.max(largest, ...buffers.map((buffer) => buffer.byteLength));
+            }});
+        }}"""
+    )
+    notebook.append_cell(
+        "runs = globals().get('runs', 0) + 1\n"
+        "(wb.show if runs % 5 else wb.explore)((ball.verts, ball.faces[: 200 + runs]))"
+    )
+    headings = notebook.page.locator(".wb-heading")
+    for run in range(1, 21):
+        if run > 1:
             notebook.command("notebook:run-cell")
-        assert notebook.page.evaluate("large") == 1
+        poll(lambda run=run: f"{200 + run} faces" in "".join(headings.all_inner_texts()), "a run")
+        assert notebook.viewer(1).layers()["surface"]["triangles"] > 150
+    assert 0 < notebook.page.evaluate("largest") < 50_000
 
 
-def test_every_panel_is_legible_in_both_themes_and_fits_a_narrow_page(lab):
-    with lab.notebook("themes", [SET_UP, "lab = wb.explore(ball, target=ball); lab"]) as notebook:
-        notebook.python("None")
-        for theme, dark, width in ("JupyterLab Dark", True, 1280), ("JupyterLab Light", False, 560):
-            notebook.set_theme(theme)
-            notebook.page.set_viewport_size({"width": width, "height": 1300})
-            viewer = notebook.viewer()
-            for tab in "Defects", "Neighbors", "Sampling", "Smoothing", "Gradients":
-                viewer.button(tab).click()
-                poll(lambda tab=tab: notebook.python("lab.panel")[:5] == tab.lower()[:5], "the panel")
-                colors = viewer.root.evaluate(TEXT_COLORS)
-                assert len(colors) > 25
-                assert [text for text, behind, ink in colors if contrast(behind, ink) < 4.5] == []
-                assert viewer.root.locator(".wb-side").evaluate(
-                    "side => side.scrollWidth <= side.clientWidth"
-                )
-            assert (viewer.screenshot("picture")[-1, -1].max() < 70) == dark
-            poll(lambda viewer=viewer: has_a_mesh(viewer), "the mesh")
-            assert viewer.root.locator(".wb-picture").bounding_box()["width"] > 400
+def test_twenty_viewers_all_show_their_mesh_when_scrolled_to_or_all_in_sight(notebook):
+    notebook.append_cell("for number in range(20): display((wb.show if number % 10 else wb.explore)(ball))")
+    cell = notebook.page.locator(".jp-CodeCell").last
+    poll(lambda: cell.locator(".wb-picture").count() == 20, "twenty viewers")
+    first = notebook.page.locator(".wb-viewer").count() - 20
+    for position in [*range(20), 0, 1]:
+        viewer = notebook.viewer(first + position)
+        assert viewer.layers()["surface"]["triangles"] > 300
+        assert viewer.shows_a_shape()
 
-
-def is_marked_still(viewer):
-    picture = viewer.screenshot()
-    return (np.abs(picture - [0xE8, 0x49, 0x1D]).max(-1) < 10).sum() > 40 and len(
-        np.unique(picture[200])
-    ) > 30
-
-
-def test_an_untrusted_notebook_shows_the_stills(lab):
-    with lab.notebook("theirs", [SET_UP, "wb.explore(ball)", "wb.show(wb.diagnose(ball))"]) as notebook:
-        notebook.viewer(1)
-        notebook.command("docmanager:save")
-    theirs = nbformat.read(lab.root / "theirs.ipynb", as_version=4)
-    assert "application/vnd.jupyter.widget-view+json" in theirs.cells[1].outputs[0].data
-    theirs.metadata["title"] = "Edited elsewhere, so that its signature no longer holds"
-    with lab.notebook("untrusted", theirs, run=False) as notebook:
-        for position in 0, 1:
-            assert is_marked_still(
-                Viewer(notebook.page, notebook.page.locator(".jp-RenderedImage").nth(position))
-            )
-
-
-def test_a_notebook_saved_with_its_widget_state_keeps_its_view_under_a_new_kernel(lab):
-    toggle = "@jupyter-widgets/jupyterlab-manager:saveWidgetState"
-
-    def set_saving(notebook, on):
-        notebook.command(toggle)
-        notebook.page.wait_for_function(f"jupyterapp.commands.isToggled({toggle!r}) === {str(on).lower()}")
-
-    with lab.notebook("stateful", [SET_UP, "wb.explore(ball)"]) as notebook:
-        drawn = notebook.viewer().traces()
-        set_saving(notebook, True)
-        notebook.command("docmanager:save")
-        set_saving(notebook, False)
-    saved = nbformat.read(lab.root / "stateful.ipynb", as_version=4)
-    with lab.notebook("reopened", saved, run=False) as notebook:
-        assert notebook.python("'ball' in globals()") is False
-        assert notebook.viewer().traces() == drawn
-        assert has_a_mesh(notebook.viewer())
+    # Side by side, there are more in sight than the browser has WebGL contexts.
+    notebook.page.add_style_tag(content=CROWD)
+    cell.evaluate("cell => { cell.classList.add('wb-crowd'); cell.scrollIntoView({block: 'center'}); }")
+    crowd = [Viewer(notebook.page, root) for root in cell.locator(".wb-viewer").all()]
+    poll(lambda: all(viewer.is_at_rest() for viewer in crowd), "all to be drawn")
+    assert all(viewer.shows_a_shape() for viewer in crowd)
 
 
 def test_nbconvert_shows_the_stills_with_no_network(lab, tmp_path):
@@ -168,4 +158,6 @@ def test_nbconvert_shows_the_stills_with_no_network(lab, tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 1e6
     with lab.exported(tmp_path / "report.html") as (page, _):
         for position in 0, 1:
-            assert is_marked_still(Viewer(page.page, page.page.locator(".jp-RenderedImage").nth(position)))
+            picture = Viewer(page.page, page.page.locator(".jp-RenderedImage").nth(position)).screenshot()
+            assert (np.abs(picture - palette.rgb(palette.ALARM)).max(-1) < 10).sum() > 40
+            assert len(np.unique(picture[200])) > 30

@@ -7,8 +7,9 @@ import re
 
 import numpy as np
 from PIL import Image
+from playwright.sync_api import expect
 
-from tests.browser.polling import poll
+from tests.browser.polling import DEADLINE_S, poll
 
 
 class Viewer:
@@ -101,6 +102,18 @@ class Viewer:
     def text(self, section):
         return " ".join(self.root.locator(f".wb-{section}").inner_text().split())
 
+    def messages(self):
+        """The errors and warnings over the view, from the kernel and from the page."""
+        return " ".join(" ".join(self.root.locator(".wb-messages").all_inner_texts()).split())
+
+    def expect(self, section, text):
+        """Wait for a section to say something, which is a string or a pattern."""
+        part = self.root.locator(f".wb-{section}")
+        expect(part).to_contain_text(text, use_inner_text=True, timeout=1000 * DEADLINE_S)
+
+    def choose(self, menu, label):
+        self.root.locator(f".wb-set-{menu} select").select_option(label=label)
+
     def button(self, name):
         return self.root.get_by_role("button", name=name, exact=True)
 
@@ -126,6 +139,21 @@ class Viewer:
         """The page coordinates of a spot in the 3D view, given as fractions of its size."""
         area = self.root.locator(".wb-plot").bounding_box()
         return area["x"] + across * area["width"], area["y"] + down * area["height"]
+
+    def turn(self, across=0.15):
+        """Drag through the 3D view, by a fraction of its width. Returns the camera."""
+        before, mouse = self.resting_camera(), self.page.mouse
+        mouse.move(*self.point(0.2, 0.6))
+        mouse.down()
+        mouse.move(*self.point(0.2 + across, 0.6), steps=2)
+        mouse.up()
+        poll(lambda: self.camera() != before, "the drag to turn the camera")
+        return self.resting_camera()
+
+    def color_at(self, spot):
+        """The color in the 3D view at some page coordinates."""
+        left, top = self.point(0, 0)
+        return self.pixels()[int(spot[1] - top), int(spot[0] - left), :3]
 
     def hover(self, element, *, other_than=None):
         """Move to the first spot whose label names such an element. Returns the spot and the index."""
