@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import ABSENT, Row
 from tests.browser.harness import open_lab
 
-_NUM_UPDATES = 5
+_NUM_UPDATES, _NUM_DRAG_STEPS = 5, 10
 _NUM_OPENINGS, _OPENING_S = 4, 120
 _NUM_POINTS = 5_000_000
 
@@ -70,12 +70,13 @@ _TIMING = "(seconds) => Promise.race([timing, new Promise((resolve) => setTimeou
 
 
 class _Update(NamedTuple):
-    """The medians for one step of a slider. Times are in milliseconds from the key."""
+    """The medians for one step of a slider, and the mean for a step of a drag. Times are in milliseconds."""
 
     first_picture: float
     whole_picture: float
     main_thread: float
     kilobytes: float
+    main_thread_in_drag: float
 
 
 def browser_rows(size: str) -> Iterator[Row]:
@@ -88,6 +89,12 @@ def browser_rows(size: str) -> Iterator[Row]:
             k3d = _time_updates(lab, "k3d", _K3D)
             yield Row(
                 f"{step}, browser's main thread, {size}", ours.main_thread, "K3D", k3d.main_thread, target=5
+            )
+            yield Row(
+                f"A step of a drag, browser's main thread, {size}",
+                ours.main_thread_in_drag,
+                "K3D",
+                k3d.main_thread_in_drag,
             )
             yield Row(f"{step}, key to whole picture, {size}", ours.whole_picture, "K3D", k3d.whole_picture)
             yield Row(f"{step}, bytes sent, {size}", ours.kilobytes, "K3D", k3d.kilobytes, "kB")
@@ -142,4 +149,13 @@ def _time_updates(lab: Any, name: str, cell: str) -> _Update:
             if not (times := page.evaluate(_TIMING, _OPENING_S)):
                 raise TimeoutError(f"The slider of {name} changed nothing.")
             updates.append([*times, main_thread_ms() - before, page.evaluate("received") / 1e3])
-    return _Update(*np.median(updates[1:], axis=0).tolist())
+
+        before = main_thread_ms()
+        for _ in range(_NUM_DRAG_STEPS):
+            page.evaluate("watch()")
+            page.keyboard.press("ArrowLeft")
+            page.evaluate("firstPicture")
+        page.evaluate(_TIMING, _OPENING_S)
+        in_drag = (main_thread_ms() - before) / _NUM_DRAG_STEPS
+    first, whole, main_thread, kilobytes = np.median(updates[1:], axis=0).tolist()
+    return _Update(first, whole, main_thread, kilobytes, in_drag)

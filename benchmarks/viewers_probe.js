@@ -52,13 +52,14 @@
     }),
   );
 
-  /** Start to watch for the next picture. `window.timing` then gives when it came, and when it was whole. */
+  /** Start to watch for the next picture. `timing` gives when it came and when it was whole, once all is quiet. */
   window.watch = () => {
     let start = performance.now();
     document.addEventListener("keydown", () => (start = performance.now()), { once: true, capture: true });
     const onScreen = (event) => event.then(twoFrames).then(() => performance.now() - start);
     const first = onScreen(new Promise((resolve) => (onFirst = resolve)));
     const whole = onScreen(new Promise((resolve) => (onWhole = resolve)));
+    window.firstPicture = first;
     window.timing = Promise.all([first, whole]).then(async (times) => {
       do await new Promise((resolve) => setTimeout(resolve, QUIET_MS));
       while (performance.now() - lastDraw < QUIET_MS);

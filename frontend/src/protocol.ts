@@ -10,13 +10,7 @@ export type Vector = [number, number, number];
 export type Up = "z" | "y";
 export type ElementKind = "vertex" | "face" | "edge" | "sample";
 export type MarkerSymbol =
-  | "circle"
-  | "square"
-  | "diamond"
-  | "cross"
-  | "circle-open"
-  | "square-open"
-  | "diamond-open";
+  "circle" | "square" | "diamond" | "cross" | "circle-open" | "square-open" | "diamond-open";
 
 export interface ArrayTypes {
   float32: Float32Array;
@@ -54,6 +48,8 @@ interface LayerBase {
   structure: string;
   color: string;
   positions: ArrayRef<"float32">;
+  /** A small stand-in, sent while a slider moves. The whole layer follows. */
+  isDraft?: boolean;
 }
 
 export interface SurfaceSpec extends LayerBase {
@@ -73,6 +69,8 @@ export interface SurfaceSpec extends LayerBase {
   wireframe: boolean;
   /** Normals are interpolated, rather than those of the faces. */
   smooth: boolean;
+  /** Unit normals to shade the faces by, in place of their own. */
+  faceNormals: ArrayRef<"float32"> | null;
 }
 
 export interface PointsSpec extends LayerBase {
@@ -135,6 +133,8 @@ export interface SceneSpec {
   clip: { normal: Vector; offset: number } | null;
   /** Whatever hides this point from the camera is cut away. */
   focus: Vector | null;
+  /** The kernel wants to hear when a scene with a new receipt has been drawn whole. */
+  receipt?: number;
 }
 
 /** An element in the user's numbering. An edge is a pair of vertices. */
@@ -150,5 +150,7 @@ export type Action =
   /** The user has moved the camera, since the flight of this number. */
   | ["camera", number, CameraSpec]
   | ["up", Up]
+  /** The scene with this receipt is on screen. */
+  | ["drawn", number]
   /** "Reset view" was pressed. */
   | ["reset"];

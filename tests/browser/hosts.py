@@ -18,7 +18,7 @@ def visible_pictures(page):
 def work_the_explorer(host, address, *, hosts_own=()):
     """Check the explorer of `CELLS` on a `Page` that is served from `address`.
 
-    `hosts_own` are the beginnings of outside addresses that the host asks for even with no viewer on the page.
+    `hosts_own` are the beginnings of outside addresses that the host asks for even without a viewer.
     """
     viewer = host.viewer()
     assert viewer.layers()["surface"]["triangles"] == 320

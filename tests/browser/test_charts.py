@@ -46,7 +46,7 @@ class Chart:
 def test_a_chart_gives_its_values_and_keeps_its_zoom_until_a_double_click(pad):
     viewer = pad.show("viewer = wb.explore(ball)")
     chart = Chart(viewer)
-    frequency, gain = (float(number) for number in re.findall(r"\d[\d.e-]*", chart.label_at(0.25)))
+    gain, frequency = (float(number) for number in re.findall(r"\d[\d.e-]*", chart.label_at(0.25)))
     assert frequency == pytest.approx(0.5, abs=0.03)
     assert gain == pytest.approx(((1 - 0.5 * frequency) * (1 + 0.53 * frequency)) ** 10, rel=0.01)
 

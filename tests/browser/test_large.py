@@ -24,7 +24,32 @@ def test_a_large_mesh_is_whole_at_rest_and_a_slider_sends_its_positions_but_no_f
     poll(lambda: viewer.viewport(drawn_last) == last, "the smoother mesh")
     viewer.wait_until_at_rest()
     assert viewer.layers()["surface"]["triangles"] == NUM_FACES
-    assert 12 * NUM_VERTICES <= sum(pad.take_buffer_sizes()) < 15 * NUM_VERTICES
+    *draft, whole = sorted(pad.take_buffer_sizes())
+    assert whole == 12 * NUM_VERTICES
+    assert sum(draft) < whole / 2
+
+
+def test_noise_melts_in_the_drafts_while_lambda_moves(pad):
+    def roughness_of_the_next_draft(act):
+        before = viewer.status()["scenesDrawn"]
+        act()
+        poll(lambda: viewer.status()["scenesDrawn"] > before, "a draft")
+        assert viewer.layers()["surface"]["triangles"] < NUM_FACES / 10
+        assert not viewer.is_at_rest()
+        gray = viewer.screenshot("plot").mean(-1)
+        row, column = np.array(gray.shape) // 2
+        return np.abs(np.diff(gray[row - 60 : row + 60, column - 60 : column + 60])).mean()
+
+    viewer = pad.show(
+        """
+        viewer = wb.explore(wb.examples.noisy(wb.examples.sphere(7)))
+        viewer.lam, viewer.mu, viewer.selected, viewer.marks, viewer.panel = 0, 0, None, [], "smoothing"
+        viewer._widget()
+        viewer._widgets[1]._complete = lambda content: None  # Holds each draft on screen.
+        """
+    )
+    noisy = roughness_of_the_next_draft(lambda: viewer.press("lam", "ArrowRight"))
+    assert roughness_of_the_next_draft(lambda: viewer.press("lam", "End")) < noisy / 2
 
 
 def test_a_mesh_above_the_limit_is_reduced_but_for_its_defects_and_the_clicked_spot(pad):

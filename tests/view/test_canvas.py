@@ -1,6 +1,7 @@
 """What a canvas sends to the page, judged by the messages that reach its comm."""
 
 import json
+import threading
 from dataclasses import replace
 
 import comm
@@ -15,6 +16,7 @@ from workbench.view.widgets.text import Text
 
 NUM_VERTS, NUM_FACES = 1000, 1800
 FRAME = Frame(np.zeros(3), 2.0)
+LOCK = threading.RLock()
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def held_array(canvas, reference):
 
 def test_moving_the_vertices_sends_only_their_positions(sent):
     first = surface(0)
-    canvas = Canvas(print, content(first, html={"legend": "L" * 5000}))
+    canvas = Canvas(print, content(first, html={"legend": "L" * 5000}), LOCK)
     moved = replace(first, positions=first.positions + 1, faces=first.faces.copy())
     sent.clear()
     canvas.show(content(moved, html={"legend": "L" * 5000}))
@@ -61,7 +63,7 @@ def test_moving_the_vertices_sends_only_their_positions(sent):
 
 
 def test_a_new_card_sends_nothing_else_and_no_change_sends_nothing(sent):
-    canvas = Canvas(print, content(surface(0)))
+    canvas = Canvas(print, content(surface(0)), LOCK)
     sent.clear()
     canvas.show(content(surface(0)))
     assert sent == []
@@ -70,7 +72,7 @@ def test_a_new_card_sends_nothing_else_and_no_change_sends_nothing(sent):
 
 
 def test_more_layers_than_ever_before_still_take_one_message(sent):
-    canvas = Canvas(print, content())
+    canvas = Canvas(print, content(), LOCK)
     layers = [surface(seed, f"surface {seed}") for seed in range(12)]
     sent.clear()
     canvas.show(content(*layers))
@@ -83,7 +85,7 @@ def test_more_layers_than_ever_before_still_take_one_message(sent):
 
 
 def test_the_state_holds_only_the_latest_arrays_however_many_were_shown():
-    canvas = Canvas(print, content(surface(0)))
+    canvas = Canvas(print, content(surface(0)), LOCK)
     for seed in range(1, 20):
         canvas.show(content(surface(seed)))
 
@@ -94,14 +96,14 @@ def test_the_state_holds_only_the_latest_arrays_however_many_were_shown():
 
 def test_a_step_of_a_replay_does_not_send_the_curves_again(sent):
     timeline = Timeline([0, 10, 20], 2, None, {"data": [{"y": [3.0, 2.0, 1.0]}]})
-    canvas = Canvas(print, content(timeline=timeline))
+    canvas = Canvas(print, content(timeline=timeline), LOCK)
     assert (canvas.position, canvas.shown_position) == (2, 2)
     sent.clear()
     canvas.show(content(timeline=replace(timeline, position=1)))
     assert sent == [({"position": 1, "shown_position": 1}, [])]
 
 
-@pytest.mark.parametrize("make", [Text, lambda act: Canvas(act, content())], ids=["text", "canvas"])
+@pytest.mark.parametrize("make", [Text, lambda act: Canvas(act, content(), LOCK)], ids=["text", "canvas"])
 def test_a_message_from_the_page_is_an_action(make):
     actions = []
     widget = make(lambda *action: actions.append(action))

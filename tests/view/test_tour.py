@@ -24,7 +24,7 @@ REPAIRS = "Repair", "Repair the warnings"
 
 
 def take_the_tour(path):
-    """Run it on a file, cell by cell, and repair each workbench as soon as it opens. Returns its variables."""
+    """Run it on a file, cell by cell, and repair each workbench as it opens. Returns its variables."""
     cells = [cell.source for cell in TOUR.cells if cell.cell_type == "code"]
     assert "".join(cells).count("wb.examples.") == 1
     variables, repaired = {}, set()

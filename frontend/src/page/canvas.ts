@@ -52,6 +52,7 @@ export class CanvasView {
     this.viewport = new Viewport(plot, {
       onPick: (pick) => actions.send(["select", pick.structure, pick.element, pick.index]),
       onCamera: (camera, flight) => actions.send(["camera", flight, camera]),
+      onDrawn: (receipt) => actions.send(["drawn", receipt]),
     });
   }
 

@@ -55,6 +55,10 @@ export function countOf(layer: Layer): number {
   return layer.positions.length / (layer.kind === "lines" ? 6 : 3);
 }
 
+export function hasDraft({ layers }: Scene): boolean {
+  return layers.some((layer) => layer.isDraft);
+}
+
 /** Solid layers hide what is behind them, translucent ones tint it, and annotations are drawn over both. */
 export type Role = "solid" | "translucent" | "annotation";
 

@@ -10,13 +10,15 @@ import { type Client, scheduler } from "./gl/scheduler";
 import { element, setText } from "./overlay/dom";
 import { Guides } from "./overlay/guides";
 import { toPng } from "./overlay/png";
-import { type Layer, type Scene, SceneResolver } from "./scene";
+import { hasDraft, type Layer, type Scene, SceneResolver } from "./scene";
 import { composeShot, type Shot } from "./shot";
 
 export interface ViewportListeners {
   onPick(pick: Pick): void;
   /** The user has moved the camera, since the flight of this number. */
   onCamera(camera: CameraSpec, flight: number): void;
+  /** A scene with a new receipt has been painted whole. */
+  onDrawn?(receipt: number): void;
 }
 
 export interface ViewportStatus {
@@ -39,6 +41,7 @@ export class Viewport {
   readonly #client: Client = {
     drawables: new Drawables(),
     compose: () => this.#compose(),
+    showsDraftOf: (shot) => this.#showsDraftOf(shot),
     present: (frame, source) => this.#present(frame, source),
     fail: (message) => this.#showNotice(message),
   };
@@ -47,6 +50,7 @@ export class Viewport {
   /** The last scene that was painted, or that a notice stands for. */
   #settledScene: Scene | null = null;
   #scenesDrawn = 0;
+  #lastReceipt = 0;
   #size = { width: 0, height: 0 };
   #isOnScreen = false;
   /** Something has changed since the last shot was composed. */
@@ -120,7 +124,7 @@ export class Viewport {
   status(): ViewportStatus | null {
     if (!this.#painted || !scheduler.hasContext) return null;
     const { shot, isWhole, counts } = this.#painted;
-    const atRest = isWhole && !this.#isStale && shot === this.#lastShot;
+    const atRest = isWhole && !hasDraft(shot.scene) && !this.#isStale && shot === this.#lastShot;
     return { scenesDrawn: this.#scenesDrawn, atRest, camera: shot.camera, layers: counts };
   }
 
@@ -168,6 +172,13 @@ export class Viewport {
     return this.#lastShot;
   }
 
+  #showsDraftOf({ scene, camera, up, width, height }: Shot): boolean {
+    const shown = this.#painted?.shot;
+    if (!shown || !hasDraft(shown.scene) || hasDraft(scene)) return false;
+    const isSameView = JSON.stringify([camera, up]) === JSON.stringify([shown.camera, shown.up]);
+    return isSameView && width === shown.width && height === shown.height;
+  }
+
   #present(frame: Frame, source: HTMLCanvasElement): void {
     const picture = this.#picture;
     if (picture.width !== source.width) picture.width = source.width;
@@ -181,6 +192,11 @@ export class Viewport {
     if (frame.shot.scene !== this.#settledScene) this.#scenesDrawn++;
     this.#settledScene = frame.shot.scene;
     this.#painted = frame;
+    const { receipt = 0 } = frame.shot.scene;
+    if (frame.isWhole && receipt > this.#lastReceipt) {
+      this.#lastReceipt = receipt;
+      this.#listeners.onDrawn?.(receipt);
+    }
     if (this.#current?.rig.isFlying) this.#invalidate();
   }
 

@@ -71,7 +71,7 @@ class Quantity:
     def digits(self) -> int:
         """Enough significant digits to tell its values apart, whatever offset they share."""
         if self.origin in ("computed", "gradient"):
-            return 3
+            return 4
         sample = subsample(self.values, 1000).astype(np.float64) / 2
         sample = sample[np.isfinite(sample)]
         spread = float(np.ptp(sample)) if sample.size else 0.0

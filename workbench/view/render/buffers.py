@@ -1,7 +1,7 @@
 """A scene as JSON and binary arrays for the page. `frontend/src/protocol.ts` describes the shapes."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,17 @@ from workbench.view.scene.layers import Colors, Layer, Levels, Lines, Scene, Sur
 class SceneEncoder:
     """Encodes one scene after another. An array keeps its id for as long as its contents stay the same.
 
+    Args:
+        ids: Where new ids come from. Encoders for one page share it.
+
     Attributes:
         arrays: The flat arrays that the latest scene refers to, by id.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ids: Iterator[int] | None = None) -> None:
         self.arrays: dict[int, NDArray] = {}
         self._previous_arrays: dict[int, NDArray] = {}
-        self._ids = itertools.count()
+        self._ids = ids or itertools.count()
         # By the identity of a scene's array: that array, which keeps its identity taken, and its conversion.
         self._conversions: dict[int, tuple[NDArray, NDArray | None]] = {}
         self._previous_conversions = self._conversions
@@ -80,6 +83,7 @@ class SceneEncoder:
             "opacity": layer.opacity,
         }
         if isinstance(layer, Surface):
+            normals = layer.face_normals
             return common | {
                 "kind": "surface",
                 "faces": self._converted(layer.faces, _as_uint32),
@@ -87,6 +91,7 @@ class SceneEncoder:
                 "color": layer.color,
                 "wireframe": layer.wireframe,
                 "smooth": layer.smooth,
+                "faceNormals": None if normals is None else self.reference(normals.astype(np.float32)),
             }
         return common | {
             "kind": "points",

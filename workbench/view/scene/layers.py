@@ -49,6 +49,7 @@ class Surface:
         opacity: Below 1, the surface also shows faintly through whatever hides it.
         wireframe: Whether its edges are drawn over it.
         smooth: Whether its normals are interpolated, rather than those of the faces.
+        face_normals: Unit normals (F, 3) to shade the faces by, in place of their own.
         structure: The name of the structure that it belongs to.
     """
 
@@ -64,6 +65,7 @@ class Surface:
     opacity: float = 1.0
     wireframe: bool = False
     smooth: bool = False
+    face_normals: Floats | None = None
     structure: str = ""
 
 

@@ -186,7 +186,7 @@ class BaseViewer(Settings, Generic[State]):
         """The widget, which is made when it is first needed."""
         if self._widgets is None or self._widgets[0].comm is None:
             snapshot = self._current()
-            controls, canvas = Controls(self, self._act), Canvas(self._act, snapshot.content)
+            controls, canvas = Controls(self, self._act), Canvas(self._act, snapshot.content, self._lock)
             top = scene_controls(self, controls, self._handles, self._act)
             self._widgets = column("viewer", *top, *self._lay_out(controls, canvas)), canvas, controls
             controls.follow(snapshot)
@@ -325,7 +325,7 @@ class BaseViewer(Settings, Generic[State]):
         self._snapshot = self._snapshot.with_html(**html)
         if self._widgets is not None:
             _, canvas, controls = self._widgets
-            canvas.show(self._snapshot.content)
+            canvas.show(self._snapshot.content, is_sliding=controls.is_sliding)
             controls.follow(self._snapshot)
 
     # Clicks. An action, such as "walk", goes to the method of that name, `_on_walk`.

@@ -1,17 +1,20 @@
 """The widget that draws a scene. Its other half is `frontend/src/widgets.ts`."""
 
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import traitlets
 
-from workbench.view.render.buffers import SceneEncoder
 from workbench.view.render.content import Content, Spec
 from workbench.view.widgets.bundle import BundledWidget
+from workbench.view.widgets.feed import SceneFeed
 
 _HTML_PLACES = ("legend", "card", "messages", "status")
+# The whole scene follows its draft once the slider has rested for this many seconds.
+_REST = 0.15
 
 
 class Canvas(BundledWidget):
@@ -23,6 +26,7 @@ class Canvas(BundledWidget):
     Args:
         act: Called with the action of each click on the page, as in `act("up", "y")`.
         content: What it shows first.
+        lock: The viewer's lock, which is held during `show`.
 
     Attributes:
         slots: The names of the slots in use. Each holds {"id": the array's id, "data": its bytes}.
@@ -44,20 +48,42 @@ class Canvas(BundledWidget):
     shown_position = traitlets.Int(0).tag(sync=True)
     playing = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, act: Callable[..., None], content: Content) -> None:
-        self._encoder = SceneEncoder()
+    def __init__(self, act: Callable[..., None], content: Content, lock: threading.RLock) -> None:
+        self._act, self._lock = act, lock
+        self._feed = SceneFeed()
+        self._drafted: Content | None = None
         self._slot_of_array: dict[int, str] = {}
-        super().__init__(_dom_classes=["wb-canvas"], **self._traits_for(content))
-        self.on_msg(lambda _widget, action, _buffers: act(*action))
+        super().__init__(
+            _dom_classes=["wb-canvas"], **self._traits_for(content, self._feed.whole(content.scene))
+        )
+        self.on_msg(lambda _widget, action, _buffers: self._answer(*action))
 
-    def show(self, content: Content) -> None:
-        """Send the page what has changed, in one message."""
+    def show(self, content: Content, *, is_sliding: bool = False) -> None:
+        """Send the page what has changed, in one message. While a slider moves, that may be a draft."""
+        draft = self._feed.draft(content.scene) if is_sliding else None
+        self._drafted = None if draft is None else content
+        self._send_scene(content, draft or self._feed.whole(content.scene, is_timed=is_sliding))
+        if draft is not None:
+            threading.Timer(_REST, self._complete, [content]).start()
+
+    def _complete(self, content: Content) -> None:
+        with self._lock:
+            if content is self._drafted:
+                self._drafted = None
+                self._send_scene(content, self._feed.whole(content.scene, is_timed=True))
+
+    def _answer(self, action: str, *arguments: Any) -> None:
+        if action != "drawn":
+            return self._act(action, *arguments)
+        with self._lock:
+            return self._feed.note_drawn(*arguments)
+
+    def _send_scene(self, content: Content, scene: Spec) -> None:
         with self.hold_sync():
-            for name, value in self._traits_for(content).items():
+            for name, value in self._traits_for(content, scene).items():
                 setattr(self, name, value)
 
-    def _traits_for(self, content: Content) -> dict[str, Any]:
-        scene = self._encoder.encode(content.scene)
+    def _traits_for(self, content: Content, scene: Spec) -> dict[str, Any]:
         traits = {"scene": scene, **self._assign_slots(), "timeline": None}
         traits |= {place: content.html.get(place, "") for place in _HTML_PLACES}
         if (timeline := content.timeline) is not None:
@@ -71,7 +97,7 @@ class Canvas(BundledWidget):
 
     def _assign_slots(self) -> dict[str, Any]:
         """The changes of traits that give each new array a slot, and empty the slots of those that went."""
-        arrays, before = self._encoder.arrays, self._slot_of_array
+        arrays, before = self._feed.arrays, self._slot_of_array
         # A new array takes a slot that was empty, or else the page would compare it with the old one's bytes.
         empty = (name for i in itertools.count() if (name := f"slot_{i}") not in before.values())
         self._slot_of_array = after = {number: before.get(number) or next(empty) for number in arrays}

@@ -24,12 +24,16 @@ _NONE = ""
 
 
 class Controls:
-    """Makes the widgets for the traits of one owner. `follow` brings them up to date after a redraw."""
+    """Makes the widgets for the traits of one owner. `follow` brings them up to date after a redraw.
+
+    Attributes:
+        is_sliding: Whether a slider's value is being answered, so that more values may well follow.
+    """
 
     def __init__(self, owner: traitlets.HasTraits, act: Callable[..., None]) -> None:
         self._owner, self._act = owner, act
         self._followers: list[Getter] = []
-        self._is_following = False
+        self._is_following = self.is_sliding = False
         self._snapshot: Snapshot[Any] | None = None
 
     def follow(self, snapshot: Snapshot[Any]) -> None:
@@ -60,11 +64,14 @@ class Controls:
         def observe(change: traitlets.Bunch) -> None:
             if self._is_following:
                 return
+            self.is_sliding = isinstance(widget, ipywidgets.IntSlider | ipywidgets.SelectionSlider)
             try:
                 respond(change.new)
             except traitlets.TraitError:
                 if self._snapshot is not None:
                     self.follow(self._snapshot)
+            finally:
+                self.is_sliding = False
 
         widget.observe(observe, name)
         return widget

@@ -14,7 +14,13 @@ export class Drawables {
     const kept = new Map<string, Drawable>();
     const batches = new Map<Layer, Batch>();
     for (const layer of layers) {
-      const name = JSON.stringify([layer.structure, layer.name]);
+      const name = nameOf(layer, layer.isDraft);
+      // A layer and its draft take turns, so the other's buffers will soon be wanted again.
+      const otherName = nameOf(layer, !layer.isDraft);
+      const other = this.#byName.get(otherName);
+      if (other) kept.set(otherName, other);
+      this.#byName.delete(otherName);
+
       const previous = this.#byName.get(name);
       const drawable = previous?.fits(layer) ? previous : drawableFor(layer);
       if (drawable === previous) this.#byName.delete(name);
@@ -30,6 +36,10 @@ export class Drawables {
     for (const drawable of this.#byName.values()) drawable.dispose();
     this.#byName.clear();
   }
+}
+
+function nameOf({ structure, name }: Layer, isDraft = false): string {
+  return JSON.stringify([structure, name, isDraft]);
 }
 
 function drawableFor(layer: Layer): Drawable {

@@ -62,7 +62,7 @@ export class Frame {
 
     const batches = [...drawables.batches(shot.scene.layers, quality.maxWork)];
     this.counts = batches.map(([layer, batch]) => countsOf(layer, batch));
-    this.#isCoarse = batches.some(([layer, batch]) => batch.count < countOf(layer));
+    this.#isCoarse = batches.some(([layer, batch]) => layer.isDraft || batch.count < countOf(layer));
     for (const [layer, batch] of batches) {
       const views = shot.views.filter((view) => view.layers.includes(layer));
       this.#draws[roleOf(layer)].push(...views.map((view) => ({ view, layer, batch, done: 0 })));

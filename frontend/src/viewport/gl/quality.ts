@@ -1,13 +1,13 @@
 /** How finely a shot is drawn, and how much work that is. */
 
-import { countOf, type Layer, roleOf } from "../scene";
+import { countOf, hasDraft, type Layer, roleOf } from "../scene";
 import type { Shot } from "../shot";
 import type { Speed } from "./speed";
 
 /** A whole frame that would take longer than this is preceded by a draft. */
 const MAX_WHOLE_MS = 60;
 const DRAFT_MS = 40;
-const SLICE_MS = 30;
+const SLICE_MS = 60;
 /** A draft's work is this times a power of four, so that a wavering speed seldom asks for a new coarse version. */
 const MIN_DRAFT_WORK = 16_000;
 /** A coarse version has to save this factor to be worth its looks. */
@@ -42,7 +42,7 @@ export function quickQuality(shot: Shot, speed: Speed): Quality {
   const whole = wholeQuality(shot);
   const layers = shot.views.flatMap((view) => view.layers);
   const work = layers.reduce((sum, layer) => sum + countOf(layer) + fillWork(layer, shot, whole), 0);
-  if (work <= speed.workIn(MAX_WHOLE_MS)) return whole;
+  if (work <= speed.workIn(hasDraft(shot.scene) ? DRAFT_MS / 4 : MAX_WHOLE_MS)) return whole;
 
   let draftWork = MIN_DRAFT_WORK;
   while (4 * draftWork <= speed.workIn(DRAFT_MS)) draftWork *= 4;
@@ -59,7 +59,7 @@ export function quickQuality(shot: Shot, speed: Speed): Quality {
 
 /** Whether a layer is drawn with only about `maxWork` triangles or points. Annotations never are. */
 export function needsCoarsening(layer: Layer, maxWork: number): boolean {
-  return roleOf(layer) !== "annotation" && countOf(layer) > MIN_SAVING * maxWork;
+  return roleOf(layer) !== "annotation" && !layer.isDraft && countOf(layer) > MIN_SAVING * maxWork;
 }
 
 /** It has a floor, or the fixed cost of a draw would make small slices look slow, and so ever smaller. */

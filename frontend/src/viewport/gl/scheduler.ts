@@ -5,6 +5,7 @@
  * the whole frame follows in slices, between which anything more urgent goes first.
  */
 
+import { hasDraft } from "../scene";
 import type { Shot } from "../shot";
 import { Device, pause } from "./device";
 import type { Drawables } from "./drawables";
@@ -21,6 +22,8 @@ export interface Client {
   readonly drawables: Drawables;
   /** Its newest state, or null if it has nothing to draw. */
   compose(): Shot | null;
+  /** Whether its picture is the kernel's draft of this shot, which another draft would not improve. */
+  showsDraftOf(shot: Shot): boolean;
   /** Copy a finished frame from the shared canvas. */
   present(frame: Frame, source: HTMLCanvasElement): void;
   fail(message: string): void;
@@ -112,16 +115,16 @@ class Scheduler {
     this.#changed.delete(client);
     const shot = client.compose();
     if (!shot) return;
+    const quality = quickQuality(shot, device.speed);
+    if (quality.maxWork < Infinity && client.showsDraftOf(shot)) {
+      this.#drafts.set(client, { shot, since: -Infinity });
+      return;
+    }
     const nextRefresh = new Promise(requestAnimationFrame);
-    const frame = new Frame(
-      device,
-      device.targets.quick,
-      shot,
-      client.drawables,
-      quickQuality(shot, device.speed),
-    );
+    const frame = new Frame(device, device.targets.quick, shot, client.drawables, quality);
     await this.#drawSlice(device, client, frame, Infinity);
-    if (!frame.isWhole && this.#clients.has(client) && !this.#changed.has(client)) {
+    const isWorthRefining = !frame.isWhole && !hasDraft(shot.scene);
+    if (isWorthRefining && this.#clients.has(client) && !this.#changed.has(client)) {
       this.#drafts.set(client, { shot, since: performance.now() });
     }
     // More than one frame between two refreshes of the screen would be wasted.

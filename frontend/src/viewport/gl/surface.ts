@@ -6,7 +6,7 @@ import { type Layer, LIFT, roleOf, type Surface } from "../scene";
 import { lastResult, setAttribute, Table } from "./arrays";
 import { coarseMesh } from "./coarsen";
 import type { Batch, Drawable } from "./drawable";
-import { vertexNormals } from "./normals";
+import { faceNormals, vertexNormals } from "./normals";
 import { colorFeatures, Palette, setColorAttribute } from "./palette";
 import { needsCoarsening } from "./quality";
 
@@ -18,8 +18,11 @@ class Faces {
   readonly count: number;
   readonly indexed = new BufferGeometry();
   readonly byCorner = new BufferGeometry();
+  /** For a coarse version, the face of the whole that each stands for. */
+  readonly sourceFaces?: Uint32Array;
 
   constructor(faces: Uint32Array, sourceFaces?: Uint32Array) {
+    this.sourceFaces = sourceFaces;
     this.count = faces.length / 3;
     this.indexed.setIndex(new BufferAttribute(faces, 1));
     this.byCorner.setAttribute("vertex", new BufferAttribute(faces, 1));
@@ -43,6 +46,7 @@ export class SurfaceDrawable implements Drawable {
   readonly #tables = { point: new Table(), normal: new Table(), paint: new Table() };
   readonly #palette = new Palette();
   readonly #normals = lastResult(vertexNormals);
+  readonly #sourceNormals = lastResult(faceNormals);
 
   constructor(layer: Surface) {
     this.#faceArray = layer.faces;
@@ -60,9 +64,11 @@ export class SurfaceDrawable implements Drawable {
 
   batch(layer: Surface, maxWork: number): Batch {
     const hasFaceColors = layer.element === "face" && layer.colors !== null;
-    const isByCorner = hasFaceColors || layer.wireframe;
     const isCoarse = needsCoarsening(layer, maxWork);
     const faces = isCoarse ? this.#coarseFaces(layer, maxWork) : this.#whole;
+    const normals = this.#givenNormals(layer, faces);
+    const isByCorner = hasFaceColors || layer.wireframe || normals !== null;
+    if (normals) this.#tables.normal.set(normals);
     if (isByCorner) this.#fillTables(layer);
     else this.#fillAttributes(layer, faces.indexed);
 
@@ -76,7 +82,7 @@ export class SurfaceDrawable implements Drawable {
         const { uniforms } = materials;
         this.#palette.apply(uniforms, layer);
         uniforms.lift.value = layer.raised ? LIFT.patch : 0;
-        uniforms.isCoarse.value = isCoarse;
+        uniforms.isCoarse.value = isCoarse || layer.isDraft === true;
         uniforms.pointTable.value = this.#tables.point.texture;
         uniforms.normalTable.value = this.#tables.normal.texture;
         uniforms.paintTable.value = this.#tables.paint.texture;
@@ -85,7 +91,9 @@ export class SurfaceDrawable implements Drawable {
           BY_CORNER: isByCorner,
           FACE_COLORS: hasFaceColors,
           WIREFRAME: layer.wireframe,
-          SMOOTH: layer.smooth,
+          SOURCE_FACES: isCoarse,
+          FACE_NORMALS: normals !== null,
+          SMOOTH: layer.smooth || normals !== null,
           CUT: isCut,
         });
       },
@@ -95,6 +103,12 @@ export class SurfaceDrawable implements Drawable {
   dispose(): void {
     const parts = [this.#whole, ...this.#coarse.values(), ...Object.values(this.#tables), this.#palette];
     for (const part of parts) part.dispose();
+  }
+
+  /** Shaded as the real faces that they stand for, the few large ones of a draft still show fine noise. */
+  #givenNormals(layer: Surface, { sourceFaces }: Faces): Float32Array | null {
+    if (!sourceFaces || layer.smooth) return layer.faceNormals;
+    return this.#sourceNormals(layer.positions, layer.faces, sourceFaces);
   }
 
   #coarseFaces(layer: Surface, count: number): Faces {

@@ -21,7 +21,6 @@ out vec3 vPaint;
 #ifdef BY_CORNER
   in uint vertex;
   in float sourceFace;
-  uniform bool isCoarse;
   uniform sampler2D pointTable;
   uniform sampler2D normalTable;
   uniform usampler2D paintTable;
@@ -31,10 +30,16 @@ out vec3 vPaint;
   #define ROW(table, row) vec3(ITEM(table, 3 * row), ITEM(table, 3 * row + 1), ITEM(table, 3 * row + 2))
 
   vec3 vertexPoint() { return ROW(pointTable, int(vertex)); }
-  vec3 vertexNormal() { return ROW(normalTable, int(vertex)); }
+  #ifdef FACE_NORMALS
+    vec3 vertexNormal() { return ROW(normalTable, (gl_VertexID / 3)); }
+  #else
+    vec3 vertexNormal() { return ROW(normalTable, int(vertex)); }
+  #endif
   vec3 vertexPaint() {
-  #ifdef FACE_COLORS
-    int row = isCoarse ? int(sourceFace) : gl_VertexID / 3;
+  #if defined(FACE_COLORS) && defined(SOURCE_FACES)
+    int row = int(sourceFace);
+  #elif defined(FACE_COLORS)
+    int row = gl_VertexID / 3;
   #else
     int row = int(vertex);
   #endif
