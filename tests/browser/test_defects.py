@@ -119,9 +119,12 @@ def test_what_hides_a_defect_inside_a_machine_part_is_cut_away(pad, shared_data)
     viewer = pad.show(f"viewer = wb.explore({str(path)!r})")
     visit(viewer, "Non-manifold vertices")
     assert count_walls(wb.load(path), pad.python("viewer.selected[1]"), viewer.camera()) > 0
-    # Through a wall, the mark would be faint.
+    # Through a wall, all of the mark would be faint. The edges that meet at it cross some of its pixels.
     mark = palette.rgb(palette.DEFECTS["nonmanifold_vertices"].color)
-    assert viewer.color_at(viewer.point()) == pytest.approx(mark, abs=4)
+    picture = viewer.pixels()
+    row, column = np.array(picture.shape[:2]) // 2
+    middle = picture[row - 4 : row + 4, column - 4 : column + 4, :3]
+    assert (np.abs(middle - mark).max(-1) <= 4).sum() >= 8
 
 
 @pytest.mark.parametrize("has_file_browser", [False, True])
