@@ -108,6 +108,26 @@ class TestChanges:
         pair.update(values={"target": large.verts[:, 0]})
         assert [layer(pair, "surface", name).colors is None for name in pair] == [True, False]
 
+    def test_values_go_to_the_structure_that_they_name_even_if_another_is_replaced(self, ball):
+        viewer = wb.show({"fit": ball, "target": ball})
+        viewer.update(0.9 * ball.verts, values={"target": ball.verts[:, 0]})
+        assert_drawn(viewer, "fit", 0.9 * ball.verts)
+        assert [layer(viewer, "surface", name).colors is None for name in viewer] == [True, False]
+        viewer.update(values={"fit": ball.verts[:, 0]}, vectors={"target": ball.verts})
+        assert [layer_names(viewer, name)[-1] for name in viewer] == ["surface", "Vectors"]
+        assert [layer(viewer, "surface", name).colors is None for name in viewer] == [False, True]
+
+    def test_values_for_a_recorder_do_not_go_to_its_target(self, ball):
+        with pytest.raises(ValueError, match="takes no values"):
+            wb.show({"fit": wb.Recorder(), "target": ball}, values={"fit": ball.verts[:, 0]})
+
+    def test_an_update_does_not_replace_a_target_that_is_alone(self, ball, large):
+        viewer = wb.show({"target": large})
+        viewer.update(values=large.verts[:, 0])
+        viewer.update(ball)
+        assert_drawn(viewer, "target", large.verts)
+        assert_drawn(viewer, "mesh", ball.verts)
+
     def test_the_scene_may_be_emptied_and_filled_again(self, pair, ball, tmp_path):
         click(pair, 3, structure="target")
         pair.remove("target")

@@ -9,7 +9,7 @@ import traitlets
 from workbench.diagnostics.defects import describe_counts, worst_severity
 from workbench.view.model.batch import as_integer
 from workbench.view.model.geometry import Geometry
-from workbench.view.model.inputs import Values
+from workbench.view.model.inputs import Values, is_by_structure
 from workbench.view.model.state import Layout, ViewState
 from workbench.view.model.structure import Structure
 from workbench.view.model.transitions import follow_batch
@@ -126,16 +126,16 @@ class Viewer(BaseViewer[ViewState]):
 
         It takes what `show` takes. A dict replaces the things of its names, and anything else replaces the
         first that is not called "target". Bare vertices of the same shape keep the faces; nothing keeps the
-        mesh, or reads the recorder again. A thing's values and vectors last until it is next replaced.
+        mesh, or reads the recorder again. A thing's values and vectors last until it is next replaced, or
+        given others by its name.
 
         Drawing gets at most a fifth of the time. A call that comes too soon only copies its tensors, and the
         last call is always drawn.
         """
         things = self._by_name("update", thing)
-        if thing is None:
-            for given in values, vectors:
-                if isinstance(given, Mapping) and given and given.keys() <= set(self):
-                    things = dict.fromkeys(given)
+        by_structure = [given for given in (values, vectors) if is_by_structure(given, {*self, *things})]
+        if kept := {name: None for given in by_structure for name in given if name in self}:
+            things = kept if thing is None else {**kept, **things}
         self._accept("update", things, values, vectors, per)
 
     def __repr__(self) -> str:
@@ -150,7 +150,8 @@ class Viewer(BaseViewer[ViewState]):
 
     def _by_name(self, function: str, thing: Any) -> Mapping[str, Any]:
         if not isinstance(thing, dict):
-            return {next(iter(self._sources.names), "mesh"): thing}
+            main = next(iter(self._sources.names), "mesh")
+            return {"mesh" if main == "target" and thing is not None else main: thing}
         if not thing:
             raise ValueError(f"{function}: the dict is empty, so there is nothing to show.")
         return thing

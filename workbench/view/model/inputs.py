@@ -1,8 +1,8 @@
 """The arguments of `show`, `update` and `add`, checked and copied."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -90,7 +90,7 @@ def with_quantities(
     quantities: dict[str, list[GivenQuantity]] = {name: [] for name in inputs}
     for argument, given in ("values", values), ("vectors", vectors):
         shares = [(list(inputs), given)]
-        if isinstance(given, Mapping) and given.keys() <= inputs.keys():
+        if is_by_structure(given, inputs.keys()):
             shares = [([name], own) for name, own in given.items()]
         for names, share in shares:
             for quantity_name, rows in _by_name(function, argument, share).items():
@@ -105,6 +105,11 @@ def with_quantities(
                     where = f" This is about {quantity_name!r}." if isinstance(share, Mapping) else ""
                     raise ValueError(f"{errors[0]}{where}")
     return {name: replace(each, quantities=tuple(quantities[name])) for name, each in inputs.items()}
+
+
+def is_by_structure(given: Values, names: Set[str]) -> TypeGuard[Mapping[str, Any]]:
+    """Whether some values or vectors are a dict whose keys are all among these names of structures."""
+    return isinstance(given, Mapping) and given.keys() <= names
 
 
 def check_name(function: str, name: Any) -> str:

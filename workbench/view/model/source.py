@@ -15,7 +15,15 @@ from workbench.view.model.cache import Cache
 from workbench.view.model.frame import Frame
 from workbench.view.model.geometry import Geometry
 from workbench.view.model.gradient import Gradient, Term
-from workbench.view.model.inputs import GivenQuantity, Input, Values, check_name, read_input, with_quantities
+from workbench.view.model.inputs import (
+    GivenQuantity,
+    Input,
+    Values,
+    check_name,
+    is_by_structure,
+    read_input,
+    with_quantities,
+)
 from workbench.view.model.quantity import Quantity
 from workbench.view.model.replay import Replay
 from workbench.view.model.structure import Structure
@@ -113,7 +121,8 @@ class Sources:
             check_name(function, name): self._read(function, name, thing) for name, thing in things.items()
         }
         inputs = {name: each for name, each in given.items() if isinstance(each, Input)}
-        if not inputs and (values is not None or vectors is not None):
+        owners = {name for each in (values, vectors) if is_by_structure(each, given.keys()) for name in each}
+        if owners - inputs.keys() or (not inputs and (values is not None or vectors is not None)):
             raise ValueError(
                 f"{function}: a recorder shows its own gradients, so it takes no values or vectors. "
                 "To draw them on one step, pass recorder[step].mesh."
