@@ -212,3 +212,27 @@ class TestClasses:
         viewer = wb.show(ball, values=labels)
         assert "Class 0 80 Class 1 81 NaN or infinite values 1" in text(viewer)
         assert len({tuple(rgb) for rgb in layer(viewer, "surface").colors[[0, 1, 4]]}) == 3
+
+
+class TestLegend:
+    def labels(self, viewer):
+        return [(entry.label, entry.value) for entry in scene(viewer).drawing.legend]
+
+    def test_a_rare_label_among_floats_is_a_class(self):
+        labels = torch.zeros(20_000)
+        labels[1] = 1
+        viewer = wb.show(torch.rand(20_000, 3), values=labels)
+        assert self.labels(viewer) == [("Class 0", "19,999"), ("Class 1", "1")]
+
+    def test_a_prediction_of_one_label_has_the_classes_of_its_truth(self, ball):
+        values = {"ours": torch.ones(162), "truth": torch.arange(162.0) % 2}
+        viewer = wb.show({"ours": ball, "truth": ball}, values=values)
+        assert self.labels(viewer) == [("Class 0", "81"), ("Class 1", "243")]
+
+    def test_a_mask_beside_labels_leaves_them_their_numbers(self, ball):
+        viewer = wb.show({"a": ball, "b": ball}, values={"a": HEAT > 9, "b": torch.arange(162) % 3})
+        assert self.labels(viewer) == [("Class 0", "216"), ("Class 1", "54"), ("Class 2", "54")]
+
+    def test_zero_has_no_sign(self, ball):
+        (scale,) = scene(wb.show(ball, values=-(HEAT - 0.25))).drawing.scales
+        assert scale.labels() == ["-1", "-0.5", "0"]

@@ -81,7 +81,7 @@ class Quantity:
 
     @cached_property
     def classes(self) -> dict[int, int] | None:
-        """For scalars that are labels, how many elements have each. None for any other quantity."""
+        """For scalars that could be labels, how many elements have each. None for any other quantity."""
         if self.kind != "scalars" or self.origin in ("computed", "gradient") or len(self.finite) == 0:
             return None
         limit = _MAX_NAMED_CLASSES if _CLASS_NAME.search(self.name) else _MAX_CLASSES
@@ -103,9 +103,8 @@ class Quantity:
 
 
 def _are_labels(distinct: Floats) -> bool:
-    """Files often store labels as floats. A float that is the same everywhere is more likely a measure."""
-    is_whole = (distinct == distinct.round()) & (np.abs(distinct) < 2**24)
-    return bool(is_whole.all()) and len(distinct) > 1
+    """Files often store labels as floats."""
+    return bool(((distinct == distinct.round()) & (np.abs(distinct) < 2**24)).all())
 
 
 def stored_quantities(mesh: Mesh) -> list[Quantity]:

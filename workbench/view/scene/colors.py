@@ -53,7 +53,7 @@ class ColorMapping:
         for_clouds: bool,
     ) -> "ColorMapping":
         scalars = [each for each in quantities if each.kind == "scalars" and len(each.finite)]
-        if scalars and limits is None and all(each.classes for each in scalars):
+        if limits is None and _are_classes(scalars):
             return cls._of_classes(scalars, cmap)
         is_log = any(each.origin == "gradient" for each in scalars)
         arrays = [_positive(each.finite) if is_log else each.finite for each in scalars]
@@ -77,7 +77,7 @@ class ColorMapping:
                 counts[label] = counts.get(label, 0) + count
         colors, first = class_colors(counts, cmap), quantities[0]
         prefix = "Class" if first.name == "values" else first.name
-        as_label = bool if first.values.dtype == bool else int
+        as_label = bool if all(each.values.dtype == bool for each in quantities) else int
         listed = sorted(sorted(counts, key=counts.__getitem__, reverse=True)[:_MAX_LISTED_CLASSES])
         entries = [
             LegendEntry(
@@ -113,6 +113,14 @@ class ColorMapping:
         labels = sorted(self.classes)
         table = np.array([palette.rgb(self.classes[label]) for label in labels], dtype=np.uint8)
         return table.take(np.searchsorted(labels, values), axis=0, mode="clip")
+
+
+def _are_classes(scalars: Sequence[Quantity]) -> bool:
+    """A float that is the same everywhere, in all the structures, is more likely a measure."""
+    if not all(each.classes for each in scalars):
+        return False
+    labels = {label for each in scalars for label in each.classes or ()}
+    return len(labels) > 1 or any(each.values.dtype.kind != "f" for each in scalars)
 
 
 def _positive(values: NDArray) -> NDArray:

@@ -70,7 +70,8 @@ class Scale:
 
     def labels(self) -> list[str]:
         """The values at the bottom, middle and top of the ramp, with enough digits to tell them apart."""
-        stops = [self.low, self.low / 2 + self.high / 2, self.high]
+        # Adding zero turns -0 into 0.
+        stops = [stop + 0.0 for stop in (self.low, self.low / 2 + self.high / 2, self.high)]
         if self.log:
             low, middle, high = (f"{10 ** min(stop, 308.25):.2g}" for stop in stops)
         else:
