@@ -247,6 +247,11 @@ def test_the_camera_stays_across_scenes_until_a_flight_or_a_reset(stage):
     assert stage.rest()["camera"] == stage.page.evaluate("stage.cameras.at(-1)") == overview
 
 
+def test_a_camera_that_the_user_has_not_moved_is_fitted_again_with_the_scene(stage):
+    stage.show(scene_of(wall(), camera=replace(FRONT, distance=1.5)))
+    assert stage.show(scene_of(ball(1)))["camera"]["distance"] == 3
+
+
 def test_the_scale_bar_is_true_and_goes_into_the_png(stage):
     stage.show(scene_of(wall(RED, size=20), frame=Frame(np.zeros(3), 40.0), axes=True))
     bar = stage.page.locator(".wb-scale-bar")

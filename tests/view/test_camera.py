@@ -138,6 +138,35 @@ def test_growth_beyond_the_view_changes_the_scale():
         assert canvas(viewer).scene["trueRadius"] == pytest.approx(radius * first)
 
 
+class TestFitting:
+    @pytest.mark.parametrize("first", [np.empty((0, 3)), np.zeros((162, 3))], ids=["empty", "collapsed"])
+    def test_a_mesh_that_follows_nothing_is_seen_as_if_it_had_come_first(self, first):
+        ball, viewer = wb.examples.sphere(2), wb.show(first)
+        viewer.update(ball)
+        np.testing.assert_allclose(eye_in_figure(viewer), eye_in_figure(wb.show(ball)))
+
+    def test_what_is_too_small_to_see_is_named_and_fills_the_view_once_it_is_alone(self, ball, tmp_path):
+        viewer, alone = wb.show({"meters": ball, "millimeters": 1000 * ball.verts}), wb.show(ball)
+        viewer["meters"].color = alone["mesh"].color = "red"
+        assert scene(viewer).drawing.notes == ["Too small to see at this scale: meters. Hide the others."]
+        viewer["millimeters"].visible = False
+        assert scene(viewer).drawing.notes == []
+        assert count_pixels(viewer, 0, tmp_path) == pytest.approx(count_pixels(alone, 0, tmp_path), rel=0.01)
+        viewer["millimeters"].visible = True
+        assert len(xyz(trace(viewer, "millimeters"))) == 162
+
+    def test_a_close_view_outlasts_a_thing_added_nearby_and_gives_way_to_one_far_off(self, ball):
+        viewer = wb.show(ball)
+        viewer.selected = 8
+        viewer.fly_to_selection()
+        viewer.add(1.2 * ball.verts, "near")
+        np.testing.assert_allclose(looked_at(viewer), ball.verts[8], atol=1e-5)
+        flight = scene(viewer).flight
+        viewer.add(ball.verts + 10, "far")
+        np.testing.assert_allclose(looked_at(viewer), [5, 5, 5], atol=0.2)
+        assert scene(viewer).flight > flight
+
+
 class TestClip:
     @pytest.mark.parametrize(
         ("axis", "column", "sign"), [("x", 0, 1), ("-x", 0, -1), ("y", 1, 1), ("-z", 2, -1)]

@@ -64,6 +64,11 @@ class Frame:
         return replace(frame, sample=frame.normalized(sample))
 
     @cached_property
+    def has_extent(self) -> bool:
+        """False if it was fitted to nothing, or to one spot, so that its radius is arbitrary."""
+        return bool(self.sample.any())
+
+    @cached_property
     def homes(self) -> dict[Up, Camera]:
         """The camera that shows all of it, for either upright axis."""
         return {up: overview(self.sample, up) for up in UPS}

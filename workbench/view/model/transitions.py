@@ -119,13 +119,20 @@ def follow_frame(
 ) -> State:
     """Keep the frame while it shows everything well enough, so that growth and shrinkage can be seen.
 
-    `fitted` is the frame that just holds the structures.
+    `fitted` is the frame that just holds the visible structures.
     """
-    if "item" in changed or previous.keys() != structures.keys():
+    has_other_names = previous.keys() != structures.keys()
+    is_first_extent = fitted.has_extent and not state.frame.has_extent
+    if "item" in changed or is_first_extent or (has_other_names and state.camera is None):
         return replace(state, frame=fitted)
-    moved = [each for name, each in structures.items() if each.frame is not previous[name].frame]
-    if all(each.continues for each in moved):
-        is_kept = not moved or state.frame.shows(fitted, least=0.25, most=1.8)
-    else:
-        is_kept = state.frame.shows(fitted, least=0.4, most=1.35)
-    return state if is_kept else replace(state, frame=fitted)
+    is_same_scene = not has_other_names and all(
+        each.continues or each.frame is previous[name].frame for name, each in structures.items()
+    )
+    least, most = (0.25, 1.8) if is_same_scene else (0.4, 1.35)
+    if state.frame.shows(fitted, least=least, most=most):
+        return state
+    if state.camera is not None and (has_other_names or "styles" in changed):
+        # A camera is placed within its frame, so one that was close to something would now face empty space.
+        camera = replace(fitted.homes[state.up], eye=state.camera.eye)
+        state = replace(state, camera=camera, flight=state.flight + 1, is_close_up=False)
+    return replace(state, frame=fitted)

@@ -28,6 +28,8 @@ from workbench.view.scene.reduction import Budget
 from workbench.view.scene.selection import follow_camera
 
 _DEFECT_LABELS = {defect_label(key) for key in DEFECTS}
+# About the size of a pixel in the first view, in radii of the frame.
+_PIXEL = 1 / 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,9 @@ class Presenter:
         structures = computed.structures
         if previous.structures.keys() - structures.keys():
             self._cache = Cache()  # It would keep a removed structure in memory.
-        frames = tuple(dict.fromkeys(each.frame for each in structures.values()))
+        frames = tuple(
+            dict.fromkeys(each.frame for each in _visible(state, structures) or structures.values())
+        )
         fitted = self._cache.get("frame", frames, lambda: Frame.union(frames))
         arrangement = Arrangement(
             structures, computed.cells, fitted, computed.described, computed.annotations
@@ -130,7 +134,8 @@ class Presenter:
 
     def scene(self, state: ViewState, computed: Computed, arrangement: Arrangement) -> Scene:
         scene = self._builder.build(state, arrangement)
-        return replace(scene, drawing=replace(scene.drawing, notes=computed.notes + scene.drawing.notes))
+        notes = computed.notes + _too_small_notes(state, computed.structures) + scene.drawing.notes
+        return replace(scene, drawing=replace(scene.drawing, notes=notes))
 
     def timeline(self, replay: Replay, steps: list[int], step: int) -> Timeline:
         """The timeline over these of the kept steps."""
@@ -180,6 +185,17 @@ class Presenter:
             listed = [(label, each) for label, each in listed if each.origin != "computed"]
         values = [(label, format_numbers(each.values[rows[0]], each.digits)) for label, each in listed]
         return summaries.card(selected, owner, defects, [*facts, *values, *computed.facts])
+
+
+def _visible(state: ViewState, structures: Mapping[str, Structure]) -> list[Structure]:
+    return [each for name, each in structures.items() if state.styles[name].visible]
+
+
+def _too_small_notes(state: ViewState, structures: Mapping[str, Structure]) -> list[str]:
+    """Things in different units, or far apart, would otherwise leave an empty picture with no reason."""
+    sized = [each for each in _visible(state, structures) if each.frame.has_extent]
+    names = [each.name for each in sized if each.frame.radius < _PIXEL * state.frame.radius]
+    return [f"Too small to see at this scale: {', '.join(names)}. Hide the others."] if names else []
 
 
 def _title(computed: Computed, described: Structure | None) -> str:

@@ -35,7 +35,7 @@ class Arrangement:
 
     Attributes:
         structures: By name.
-        frame: The frame that just holds them all.
+        frame: The frame that just holds the visible ones.
         described: The name of the structure whose defects are listed. In an overlay, the others have only
             their errors marked.
         annotations: By the name of their structure.

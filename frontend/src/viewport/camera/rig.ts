@@ -25,9 +25,15 @@ export class CameraRig {
     return this.#flight?.to ?? this.camera;
   }
 
-  /** Keep the camera, unless the next scene asks for a flight or for another upright axis. */
+  /**
+   * Keep a camera that the user has moved, unless the next scene asks for a flight or for another upright axis.
+   * An unmoved one was fitted to the last scene's shape, so it is fitted again when the scene's is.
+   */
   follow(scene: Scene): void {
-    if (scene.flight !== this.#scene.flight || scene.up !== this.#scene.up) this.goTo(scene.camera, scene.up);
+    const last = this.#scene;
+    if (scene.flight !== last.flight || scene.up !== last.up) this.goTo(scene.camera, scene.up);
+    else if (isSame(this.destination, last.camera) && !isSame(scene.camera, last.camera))
+      this.moveTo(scene.camera);
     this.#scene = scene;
   }
 
@@ -49,4 +55,9 @@ export class CameraRig {
     this.camera = this.#flight.cameraAt(time);
     if (this.camera === this.#flight.to) this.#flight = null;
   }
+}
+
+function isSame(first: CameraSpec, second: CameraSpec): boolean {
+  const numbers = ({ eye, distance, center }: CameraSpec) => [...eye, distance, ...center].join();
+  return numbers(first) === numbers(second);
 }
