@@ -34,7 +34,7 @@ CHECKED_SETTINGS = (
 def check_setting(name: str, value: Any, snapshot: Snapshot[Any], structure: str | None) -> Any:
     """Check one of CHECKED_SETTINGS against what is on show. Selections refer to `structure`."""
     structures = snapshot.computed.structures
-    geometry = structures[structure].geometry if structure in structures else None
+    geometry = structures[structure].geometry if structure is not None and structure in structures else None
     checks: dict[str, Callable[[], Any]] = {
         "item": lambda: _check_item(value, snapshot.computed.batch),
         "structure": lambda: check_name(name, value, structures),
