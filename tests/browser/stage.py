@@ -72,8 +72,8 @@ _PRETEND_GRAPHICS = """([name, drawMs]) => {
 
 _FIRST_PAINT = """async (scene) => {
   const gl = WebGL2RenderingContext.prototype;
-  const { bufferData, bufferSubData, deleteBuffer, linkProgram } = gl;
-  const originals = { bufferData, bufferSubData, deleteBuffer, linkProgram };
+  const { bufferData, bufferSubData, texSubImage2D, deleteBuffer, linkProgram } = gl;
+  const originals = { bufferData, bufferSubData, texSubImage2D, deleteBuffer, linkProgram };
   const calls = [];
   for (const [name, original] of Object.entries(originals)) {
     gl[name] = function (...rest) {

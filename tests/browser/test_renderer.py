@@ -1,5 +1,6 @@
 """The 3D view by itself: what it paints, how its camera moves and what a click picks."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -273,9 +274,12 @@ def test_slow_graphics_get_a_draft_first_and_only_new_arrays_are_uploaded(stage)
         assert stage.show(scene_of(large))["layers"][0]["triangles"] == len(large.faces)
         draft, calls = stage.first_paint(scene_of(moved))
         assert stage.rest()["layers"][0]["triangles"] == len(large.faces)
-    assert calls == [["bufferSubData", moved.positions.nbytes]]
+    triangles = draft["layers"][0]["triangles"]
     assert not draft["atRest"]
-    assert 1000 < draft["layers"][0]["triangles"] < len(large.faces) / 3
+    assert 1000 < triangles < len(large.faces) / 3
+    # A draft reads the positions and its faces' normals from textures, whose rows hold 4096 numbers.
+    rows = [math.ceil(3 * count / 4096) for count in (len(moved.positions), triangles)]
+    assert sorted(calls) == sorted(["texSubImage2D", 4 * 4096 * count] for count in rows)
     radius = PIXELS_PER_UNIT * 3 * np.tan(np.arcsin(0.4 / 3))
     assert stage.pixels()[..., 3].sum() / 255 == pytest.approx(np.pi * radius**2, rel=0.005)
 
