@@ -1,6 +1,7 @@
 """What a page puts viewers through: crowds, themes, narrow widths, a reload, and nbconvert."""
 
 import gzip
+import re
 import subprocess
 import sys
 
@@ -69,21 +70,24 @@ def notebook(lab):
 def test_every_panel_is_legible_in_both_themes_and_fits_a_narrow_page(notebook):
     window = notebook.page.viewport_size
     notebook.viewer().button("Display").click()
+    # At 560 pixels the side bar still just fits beside the picture.
     for theme, is_dark, width in ("JupyterLab Dark", True, 1280), ("JupyterLab Light", False, 560):
         notebook.set_theme(theme)
         notebook.page.set_viewport_size({"width": width, "height": 1300})
         viewer = notebook.viewer()
         for tab, text in PANELS.items():
             viewer.button(tab).click()
-            viewer.expect("panel", text)
+            viewer.expect("panel", re.compile(text, re.IGNORECASE))  # Titles are shown in capitals.
             colors = viewer.root.evaluate(TEXT_COLORS)
             assert len(colors) > 25
             assert [text for text, behind, ink in colors if contrast(behind, ink) < 4.5] == []
-            for part in ".wb-side", ".wb-display", ".wb-header":
+            for part in ".wb-side", ".wb-display", ".wb-header", ".wb-legend":
                 assert viewer.root.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth")
         assert (viewer.screenshot("picture")[-3, -3].max() < 70) == is_dark
         poll(viewer.shows_a_shape, "the mesh")
-        assert viewer.root.locator(".wb-picture").bounding_box()["width"] > 400
+    notebook.page.set_viewport_size({"width": 530, "height": 1300})
+    picture = viewer.root.locator(".wb-picture")
+    poll(lambda: picture.bounding_box()["width"] > 400, "the side bar to go under the picture")
     notebook.page.set_viewport_size(window)
 
 
