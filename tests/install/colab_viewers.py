@@ -64,5 +64,9 @@ def test_the_explorer_works_in_the_classic_notebook(tmp_path):
         # The widgets' extension loads after the kernel has connected.
         page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager")
         poll(lambda: page.evaluate("Jupyter.notebook.kernel.is_connected()"), "the kernel")
+        # It then asks the kernel for existing widgets, in two rounds, and would make a second model of any
+        # that a cell created in between.
+        for _ in range(3):
+            page.evaluate("new Promise((resolve) => Jupyter.notebook.kernel.kernel_info(() => resolve()))")
         page.evaluate("Jupyter.notebook.execute_all_cells()")
         work_the_explorer(notebook, lab.address)
