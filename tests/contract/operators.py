@@ -88,6 +88,8 @@ OPERATORS = [
     Operator("taubin_smooth, cotangent, tensor lam and mu", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=1, weighting="cotangent", lam=_rate(x, 0.4), mu=_rate(x, -0.6), **o)),
     Operator("taubin_smooth, k nearest", "cloud", lambda s, x, **o: wb.taubin_smooth(s, steps=1, k=3, weighting="inverse_distance", **o)),
     Operator("laplacian_smooth", "mesh", lambda s, x, **o: wb.laplacian_smooth(s, steps=2, pin=s.verts[..., 0] > 0.5, **o)),
+    Operator("implicit_smooth, cotangent, tensor lam, pinned", "mesh", lambda s, x, **o: wb.implicit_smooth(s, weighting="cotangent", lam=_rate(x, 3.0), pin="boundary", **o)),
+    Operator("implicit_smooth, k nearest", "cloud", lambda s, x, **o: wb.implicit_smooth(s, k=3, weighting="inverse_distance", **o)),
     Operator("chamfer", "cloud", lambda s, x, **o: wb.chamfer(s, x, reduction="none", **o), refuses_empty=True),
     Operator("chamfer, max, weighted", "cloud", lambda s, x, **o: wb.chamfer(s, x, metric="euclidean", point_reduction="max", y_weights=x[..., 0].abs(), reduction="none", **o), refuses_empty=True),
     Operator("f_score", "cloud", lambda s, x, **o: wb.f_score(s, x, 0.6, reduction="none", **o), differentiable=False, refuses_empty=True),

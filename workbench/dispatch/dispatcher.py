@@ -35,7 +35,7 @@ class Dispatcher(Generic[P, R]):
         is_small: Tells from a call's arguments whether `portable` needs only a few small launches. On a
             device that cannot run the Triton kernel, such a call runs there; any other is copied to the host.
         check: The test that the Triton kernel must pass before its first use. None if there is no Triton
-            kernel, because `portable` never synchronizes and suits a GPU at any size.
+            kernel, because `portable` suits a GPU at any size.
     """
 
     def __init__(

@@ -18,6 +18,7 @@ from workbench.portable import (
     closest,
     farthest,
     graph,
+    implicit,
     neighbors,
     patches,
     planes,
@@ -264,6 +265,11 @@ smooth = Dispatcher(
     "smoothing",
     is_small=_is_small_smoothing,
     check=SelfCheck(_smooth_arguments, tolerance_eps=_SUM_TOLERANCE_EPS),
+)
+
+# On a GPU this is plain torch around the `laplacian` kernel.
+implicit_solve = Dispatcher(
+    implicit.implicit_solve, "implicit smoothing", is_small=_is_small_graph, check=None
 )
 
 

@@ -18,6 +18,7 @@ from workbench.dispatch.batching import Shape, batch_shape, flatten, flatten_opt
 from workbench.dispatch.custom_op import LIBRARY, custom_op
 from workbench.dispatch.graph import Adjacency
 from workbench.dispatch.indexing import take_rows
+from workbench.dispatch.tangents import add
 from workbench.torch_internals import BEFORE_TRANSFORMS_KEY
 
 _SIGNATURE = (
@@ -25,9 +26,8 @@ _SIGNATURE = (
 )
 
 
-def _flat_graph(
-    adjacency: Adjacency, weights: Tensor | None, batch: Shape
-) -> tuple[Adjacency, Tensor | None]:
+def flat_graph(adjacency: Adjacency, weights: Tensor | None, batch: Shape) -> tuple[Adjacency, Tensor | None]:
+    """The adjacency and the weights with one batch dimension, as the kernels take them."""
     offsets, neighbors, edge_ids = (flatten(part, batch, 1, allow_shared=True) for part in adjacency)
     return (offsets, neighbors, edge_ids), flatten_optional(weights, batch, 1, allow_shared=True)
 
@@ -44,7 +44,7 @@ def _raw_laplacian(
     shape = (*batch, *x.shape[-2:])
     if prod(shape) == 0:
         return x.new_empty(shape)
-    graph = _flat_graph((offsets, neighbors, edge_ids), weights, batch)
+    graph = flat_graph((offsets, neighbors, edge_ids), weights, batch)
     # Detached, because autograd forbids in-place edits of a view that a Function returns.
     return kernels.laplacian(flatten(x, batch, 2), *graph).view(shape).detach()
 
@@ -70,7 +70,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad_x, grad_weights, None, None, None, None
 
 
-class _Laplacian(torch.autograd.Function):
+class Laplacian(torch.autograd.Function):
+    """`laplacian`, in the form that a `jvp` must call."""
+
     generate_vmap_rule = True
     setup_context = staticmethod(_setup_context)
     backward = staticmethod(_backward)
@@ -84,41 +86,19 @@ class _Laplacian(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, x_tangent: Tensor, weights_tangent: Tensor | None, *_: Any) -> Tensor:
         x, weights, *graph = ctx.saved_tensors
-        tangent = _Laplacian.apply(x_tangent, weights, *graph)
+        tangent = Laplacian.apply(x_tangent, weights, *graph)
         if weights is None:
             return tangent
-        return _Sum.apply(tangent, _Laplacian.apply(x, weights_tangent, *graph))
-
-
-class _Sum(torch.autograd.Function):
-    """a + b. Inside a `jvp`, a plain + drops the tangents of any outer jvp, but a Function passes them on."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(a: Tensor, b: Tensor) -> Tensor:
-        return a + b
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        pass
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        return grad, grad
-
-    @staticmethod
-    def jvp(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        return _Sum.apply(a, b)
+        return add(tangent, Laplacian.apply(x, weights_tangent, *graph))
 
 
 torch.library.register_autograd(
     "workbench::raw_laplacian", _backward, setup_context=_setup_context, lib=LIBRARY
 )
 LIBRARY.define("laplacian" + _SIGNATURE)
-LIBRARY.impl("laplacian", _Laplacian.apply, "CompositeImplicitAutograd")
+LIBRARY.impl("laplacian", Laplacian.apply, "CompositeImplicitAutograd")
 if BEFORE_TRANSFORMS_KEY is not None:
-    LIBRARY.impl("laplacian", _Laplacian.apply, BEFORE_TRANSFORMS_KEY)
+    LIBRARY.impl("laplacian", Laplacian.apply, BEFORE_TRANSFORMS_KEY)
 
 # laplacian(x, weights, edges, *adjacency): `portable.smoothing.laplacian`, with batches that broadcast.
 laplacian = torch.ops.workbench.laplacian.default
@@ -144,7 +124,7 @@ def smooth(
     batch = tuple(x.shape[:-2])
     return kernels.smooth(
         flatten(x.detach(), batch, 2),
-        *_flat_graph(adjacency, weights, batch),
+        *flat_graph(adjacency, weights, batch),
         inverse_distance,
         [flatten(rate, batch, 1, allow_shared=True) for rate in rates],
         flatten_optional(pinned, batch, 1),

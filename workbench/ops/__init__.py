@@ -10,6 +10,7 @@ from workbench.ops.chamfer import chamfer, f_score
 from workbench.ops.closest import ClosestPoints, closest_point
 from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
+from workbench.ops.implicit import implicit_smooth
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
@@ -32,6 +33,7 @@ __all__ = [
     "f_score",
     "farthest_points",
     "gather",
+    "implicit_smooth",
     "knn",
     "laplacian_loss",
     "laplacian_smooth",

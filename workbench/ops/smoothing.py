@@ -155,20 +155,14 @@ def _smooth(
 ) -> Mesh | MeshBatch:
     mesh = as_mesh(value)
     steps = as_count(guard.function, "steps", steps, 0)
-    check_choice(guard.function, "weighting", weighting, WEIGHTINGS)
-    if k is None:
-        require_faces(guard.function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbors.")
-    elif weighting == "cotangent":
-        raise ValueError(
-            f"{guard.function}: cotangent weights come from faces, so they cannot be used with k."
-        )
+    check_graph_options(guard.function, mesh, weighting, k)
     rate_tensors = [rate for rate in named_rates.values() if isinstance(rate, Tensor) and rate.ndim]
     dtype = compute_dtype(mesh.verts, *rate_tensors)
     with guard.deferred_checks():
         surface = validate_mesh(guard, mesh, dtype, keep_nan_verts=k is None)
         rates = _as_rates(guard, named_rates, surface)
         mesh_graph = MeshGraph(surface) if k is None else None
-        pinned = _as_pinned(guard, pin, mesh, surface, mesh_graph)
+        pinned = as_pinned(guard, pin, mesh, surface, mesh_graph)
     seams = surface.topology.seams
     frame = local_frame(surface.verts, surface.topology.vertex_segments)
     graph: Graph | None = mesh_graph
@@ -179,7 +173,7 @@ def _smooth(
         guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)
 
     if seams is not None:
-        rates = [rate if rate.shape[-1] == 1 else _rate_over_copies(rate, seams) for rate in rates]
+        rates = [rate if rate.shape[-1] == 1 else rate_over_copies(rate, seams) for rate in rates]
         pinned = None if pinned is None else any_copy(pinned, seams)
     x = frame.verts.expand(*batch_shape((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights = fixed_weights(graph, weighting, dtype)
@@ -188,7 +182,22 @@ def _smooth(
         x = _smooth_differentiably(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
     else:
         x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
-    x = frame.to_global(x)
+    return smoothed_mesh(guard, mesh, surface, frame.to_global(x), pinned)
+
+
+def check_graph_options(function: str, mesh: Mesh | MeshBatch, weighting: Weighting, k: int | None) -> None:
+    check_choice(function, "weighting", weighting, WEIGHTINGS)
+    if k is None:
+        require_faces(function, mesh, "Or pass k, such as k=8, to smooth over the nearest neighbors.")
+    elif weighting == "cotangent":
+        raise ValueError(f"{function}: cotangent weights come from faces, so they cannot be used with k.")
+
+
+def smoothed_mesh(
+    guard: NanGuard, mesh: Mesh | MeshBatch, surface: Surface, x: Tensor, pinned: Tensor | None
+) -> Mesh | MeshBatch:
+    """`mesh` at the positions `x` of its first copies, with bad vertices back and `nan_policy` applied."""
+    seams, dtype = surface.topology.seams, x.dtype
     if seams is not None:
         x = take_rows(x, seams)
         x = x if pinned is None else torch.where(pinned[..., None], mesh.verts.to(dtype), x)
@@ -199,7 +208,7 @@ def _smooth(
     return mesh.with_verts(x)
 
 
-def _rate_over_copies(rate: Tensor, seams: Tensor) -> Tensor:
+def rate_over_copies(rate: Tensor, seams: Tensor) -> Tensor:
     """A per-vertex rate (..., V), averaged over the copies of each vertex."""
     return mean_of_copies(rate[..., None], seams)[..., 0]
 
@@ -237,7 +246,7 @@ def _as_rates(guard: NanGuard, named_rates: dict[str, Rate], surface: Surface) -
     verts, rates, scalar_rates = surface.verts, [], {}
     for name, value in named_rates.items():
         if isinstance(value, Tensor | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-            rates.append(_as_rate_tensor(guard, name, value, surface))
+            rates.append(as_rate_tensor(guard, name, value, surface, verts.dtype))
         else:
             number = value.item() if isinstance(value, np.ndarray) else value
             scalar_rates[name] = as_number(guard.function, name, number)
@@ -254,9 +263,12 @@ def _as_rates(guard: NanGuard, named_rates: dict[str, Rate], surface: Surface) -
     return rates
 
 
-def _as_rate_tensor(guard: NanGuard, name: str, value: TensorLike, surface: Surface) -> Tensor:
+def as_rate_tensor(
+    guard: NanGuard, name: str, value: TensorLike, surface: Surface, dtype: torch.dtype
+) -> Tensor:
+    """A rate that broadcasts against (..., V, 1), as (..., 1) or (..., V), with `nan_policy` applied."""
     verts = surface.verts
-    rate = as_floats(value, f"{guard.function}: {name}", dtype=verts.dtype).to(verts.device, verts.dtype)
+    rate = as_floats(value, f"{guard.function}: {name}", dtype=dtype).to(verts.device, dtype)
     if not broadcasts_to(rate.shape[-2:], (verts.shape[-2], 1)):
         per_item = ".repeat_interleave(batch.num_verts)[:, None]" if surface.packed else "[:, None, None]"
         raise ValueError(
@@ -287,7 +299,7 @@ def _warn_if_unstable(function: str, scalar_rates: dict[str, float]) -> None:
         )
 
 
-def _as_pinned(
+def as_pinned(
     guard: NanGuard, pin: Pin, mesh: Mesh | MeshBatch, surface: Surface, graph: MeshGraph | None
 ) -> Tensor | None:
     """The `pin` argument as a mask (..., V); None if nothing is pinned."""

@@ -13,7 +13,7 @@ def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tens
         adjacency: From `graph.adjacency`, for one item that the batch shares or for all N.
         weights: (1 or N, E) for each edge; None for all 1.
     """
-    return _sums(x, *_entries(x, adjacency, weights), inverse_distance=False)[0]
+    return _sums(x, *flat_entries(x, adjacency, weights), inverse_distance=False)[0]
 
 
 def smooth(
@@ -32,7 +32,7 @@ def smooth(
         rates: Each (1 or N, 1 or V).
         pinned: (N, V) the vertices that stay as they are.
     """
-    entries = _entries(x, adjacency, weights)
+    entries = flat_entries(x, adjacency, weights)
     for rate in rates * steps:
         sums, totals = _sums(x, *entries, inverse_distance=inverse_distance)
         moved = x + (rate / totals.masked_fill(totals == 0, 1))[..., None] * sums
@@ -40,7 +40,7 @@ def smooth(
     return x
 
 
-def _entries(
+def flat_entries(
     x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Flat rows, columns and weights. Entries past the last offset go to a spare vertex of their item."""
