@@ -23,6 +23,7 @@ from workbench.ops import (
     estimate_normals,
     f_score,
     farthest_points,
+    find_outliers,
     gather,
     implicit_smooth,
     knn,
@@ -31,6 +32,7 @@ from workbench.ops import (
     normal_consistency_loss,
     sample_surface,
     taubin_smooth,
+    voxel_downsample,
 )
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ __all__ = [
     "explore",
     "f_score",
     "farthest_points",
+    "find_outliers",
     "gather",
     "gradient_flow",
     "implicit_smooth",
@@ -93,6 +96,7 @@ __all__ = [
     "taubin_smooth",
     "trace_nan",
     "use_backend",
+    "voxel_downsample",
 ]
 
 # Files, diagnostics and viewers load on first use, so that a training script does not pay for their import.

@@ -71,6 +71,12 @@ def is_dynamo_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
+def break_graph(reason: str) -> None:
+    """End the graph that Dynamo is tracing. Where it must be whole, Dynamo's error gives the reason."""
+    if hasattr(torch._dynamo, "graph_break"):
+        torch._dynamo.graph_break(msg=reason)
+
+
 def is_fake(value: object) -> bool:
     """Whether this is a fake tensor, which has a shape and no values."""
     if _FakeTensor is None:

@@ -83,6 +83,7 @@ OPERATORS = [
     Operator("sample_surface", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, uniforms=UNIFORMS, **o), refuses_empty=True),
     Operator("sample_surface, even", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, even=True, uniforms=UNIFORMS, **o), refuses_empty=True),
     Operator("farthest_points", "cloud", lambda s, x, **o: wb.farthest_points(s, 5, **o), differentiable=False),
+    Operator("find_outliers", "cloud", lambda s, x, **o: -wb.find_outliers(s, 3, sigma=0.5, **o).long(), differentiable=False),
     Operator("taubin_smooth", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=2, **o)),
     Operator("taubin_smooth, inverse distance, pinned", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=1, weighting="inverse_distance", pin="boundary", **o)),
     Operator("taubin_smooth, cotangent, tensor lam and mu", "mesh", lambda s, x, **o: wb.taubin_smooth(s, steps=1, weighting="cotangent", lam=_rate(x, 0.4), mu=_rate(x, -0.6), **o)),
@@ -96,6 +97,10 @@ OPERATORS = [
     Operator("laplacian_loss", "mesh", lambda s, x, **o: wb.laplacian_loss(s, weighting="cotangent", reduction="none", **o), refuses_empty=True),
     Operator("edge_loss", "mesh", lambda s, x, **o: wb.edge_loss(s, target_length=0.5, reduction="none", **o), refuses_empty=True),
     Operator("normal_consistency_loss", "mesh", lambda s, x, **o: wb.normal_consistency_loss(s, reduction="none", **o), refuses_empty=True),
+]
+# The size of these results depends on the values. test_resizing.py holds their contract.
+RESIZING_OPERATORS = [
+    Operator("voxel_downsample", "cloud", lambda s, x, **o: wb.voxel_downsample(s, 1.5, **o)),
 ]
 # fmt: on
 

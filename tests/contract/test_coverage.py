@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import workbench as wb
-from tests.contract.operators import OPERATORS
+from tests.contract.operators import OPERATORS, RESIZING_OPERATORS
 
 
 def public_name(op):
@@ -19,7 +19,7 @@ def test_everything_that_takes_a_nan_policy_is_under_contract():
     # A class that can be pickled gives the package as its module.
     from_ops |= {name: things[name] for name in wb.ops.__all__}
     operators = {name for name, x in from_ops.items() if "nan_policy" in inspect.signature(x).parameters}
-    assert operators == {public_name(op) for op in OPERATORS}
+    assert operators == {public_name(op) for op in OPERATORS + RESIZING_OPERATORS}
     assert from_ops.keys() - operators == {"Neighbors", "ClosestPoints", "Samples"}
 
 
@@ -30,5 +30,9 @@ def test_the_manual_has_a_row_for_each_operator():
         derivatives = "yes" if op.differentiable else "none"
         empty = "raises" if op.refuses_empty else "yes"
         cells = [f"`{public_name(op)}`", derivatives, "yes", derivatives, *["yes"] * 3, empty, "yes", "yes"]
+        expected.add(f"| {' | '.join(cells)} |")
+    for op in RESIZING_OPERATORS:
+        derivatives = "yes" if op.differentiable else "none"
+        cells = [f"`{public_name(op)}`", derivatives, "raises", derivatives, "raises", *["yes"] * 5]
         expected.add(f"| {' | '.join(cells)} |")
     assert {line for line in lines if line.startswith("| `") and line.count("|") == 11} == expected

@@ -46,6 +46,7 @@ def warm_calls(device):
         "estimate_normals": (padded, lambda x, **o: wb.estimate_normals(x, 3, **o)),
         "chamfer": (padded, lambda x, **o: wb.chamfer(x, uniforms, x_lengths=lengths, **o)),
         "f_score": (padded, lambda x, **o: wb.f_score(x, uniforms, 0.1, **o)),
+        "find_outliers": (padded, lambda x, **o: wb.find_outliers(x, 2, lengths=lengths, **o)),
         "farthest_points": (padded, lambda x, **o: wb.farthest_points(x, 2, start=1, lengths=lengths, **o)),
     }
     for kind, subject in (("mesh", mesh), ("batch", batch), ("seams", split)):

@@ -58,6 +58,7 @@ def good_calls():
         "estimate_covariances": call(wb.estimate_covariances, x, 3, lengths=lengths),
         "estimate_normals": call(wb.estimate_normals, x, 3, lengths=lengths, viewpoint=rand(3)),
         "farthest_points": call(wb.farthest_points, x, 2, start=torch.tensor([5, 3]), lengths=lengths),
+        "find_outliers": call(wb.find_outliers, x, 2, lengths=lengths),
         "chamfer": call(wb.chamfer, y, y[0]),
         "chamfer, lengths and weights": call(
             wb.chamfer, x, x, x_lengths=lengths, y_lengths=lengths, **weights

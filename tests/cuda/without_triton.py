@@ -19,7 +19,15 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import workbench as wb
-from tests.contract.operators import FACES, OPERATORS, assert_identical, inputs, results, sphere
+from tests.contract.operators import (
+    FACES,
+    OPERATORS,
+    RESIZING_OPERATORS,
+    assert_identical,
+    inputs,
+    results,
+    sphere,
+)
 from tests.cuda import fake_device
 from tests.cuda.fake_device import DEVICE
 from tests.cuda.support import moved
@@ -82,8 +90,8 @@ def everything(verts, faces, other, picks):
     def call(op, verts, other):
         return tree_leaves(op.call(op.subject(verts, faces), other))
 
-    found = {op.name: results(op, verts, other, partial(call, op)) for op in OPERATORS}
-    for op in OPERATORS:
+    found = {op.name: results(op, verts, other, partial(call, op)) for op in OPERATORS + RESIZING_OPERATORS}
+    for op in OPERATORS + RESIZING_OPERATORS:
         batch = wb.MeshBatch([op.subject(item, faces) for item in verts])
         found[f"{op.name}, packed"] = tree_leaves(op.call(batch, other, nan_policy="propagate"))
     meshes = structures.Meshes(verts, faces.expand(2, -1, -1))

@@ -26,6 +26,7 @@ from workbench.portable import (
     smoothing,
     surface,
     votes,
+    voxels,
 )
 from workbench.portable.first_in_ball import first_in_ball as portable_first_in_ball
 from workbench.portable.normal_consistency import normal_consistency as portable_normal_consistency
@@ -296,6 +297,14 @@ def _is_small_cloud(first: Tensor, second: Tensor, *_: Any) -> bool:
 fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_is_small_cloud, check=None)
 orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_is_small_cloud, check=None)
 merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_is_small_cloud, check=None)
+
+
+def _is_small_table(rows: Tensor, *_: Any) -> bool:
+    return rows.numel() <= _SMALL_ELEMENTS
+
+
+voxel_ids = Dispatcher(voxels.voxel_ids, "voxels", is_small=_is_small_table, check=None)
+voxel_means = Dispatcher(voxels.voxel_means, "voxels", is_small=_is_small_table, check=None)
 
 
 def registered() -> list[Dispatcher[..., Any]]:

@@ -14,10 +14,12 @@ from workbench.ops.implicit import implicit_smooth
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
+from workbench.ops.outliers import find_outliers
 from workbench.ops.point_index import PointIndex
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface
 from workbench.ops.smoothing import laplacian_smooth, taubin_smooth
+from workbench.ops.voxels import voxel_downsample
 
 __all__ = [
     "ClosestPoints",
@@ -32,6 +34,7 @@ __all__ = [
     "estimate_normals",
     "f_score",
     "farthest_points",
+    "find_outliers",
     "gather",
     "implicit_smooth",
     "knn",
@@ -40,4 +43,5 @@ __all__ = [
     "normal_consistency_loss",
     "sample_surface",
     "taubin_smooth",
+    "voxel_downsample",
 ]
