@@ -31,6 +31,7 @@ from workbench.ops import (
     laplacian_smooth,
     normal_consistency_loss,
     sample_surface,
+    self_intersections,
     taubin_smooth,
     voxel_downsample,
 )
@@ -92,6 +93,7 @@ __all__ = [
     "repair",
     "sample_surface",
     "save",
+    "self_intersections",
     "show",
     "taubin_smooth",
     "trace_nan",

@@ -68,6 +68,11 @@ def _rate(other, low):
     return low + other.to(torch.promote_types(other.dtype, torch.float32)).flatten()[0] / 8
 
 
+def _pushed_through(mesh):
+    """The mesh with one side pushed out through the other."""
+    return mesh.with_verts(torch.where(mesh.verts[..., :1] > 0.35, -2 * mesh.verts, mesh.verts))
+
+
 # fmt: off
 OPERATORS = [
     Operator("knn", "cloud", lambda s, x, **o: wb.knn(x, s, 3, **o)),
@@ -100,6 +105,7 @@ OPERATORS = [
 ]
 # The size of these results depends on the values. test_resizing.py holds their contract.
 RESIZING_OPERATORS = [
+    Operator("self_intersections", "mesh", lambda s, x, **o: wb.self_intersections(_pushed_through(s), **o), differentiable=False),
     Operator("voxel_downsample", "cloud", lambda s, x, **o: wb.voxel_downsample(s, 1.5, **o)),
 ]
 # fmt: on

@@ -68,6 +68,11 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `inline`, for a long helper that is called from several places, and should be compiled only once."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def as_array(tensor: Tensor) -> np.ndarray:
     """A C-contiguous NumPy view or copy of `tensor`, so that each kernel is compiled for one layout."""
     if tensor.device.type != "cpu":

@@ -11,6 +11,7 @@ from workbench.ops.closest import ClosestPoints, closest_point
 from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
 from workbench.ops.implicit import implicit_smooth
+from workbench.ops.intersections import self_intersections
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
@@ -42,6 +43,7 @@ __all__ = [
     "laplacian_smooth",
     "normal_consistency_loss",
     "sample_surface",
+    "self_intersections",
     "taubin_smooth",
     "voxel_downsample",
 ]
