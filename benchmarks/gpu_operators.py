@@ -136,6 +136,16 @@ def _closest_point(inputs: Inputs) -> Call:
     return search
 
 
+def _compare(inputs: Inputs) -> Call:
+    mesh = inputs.mesh()
+    reference = mesh.with_verts(1.01 * mesh.verts)
+    return lambda: wb.compare(mesh, reference, samples=min(inputs.size, 100_000)).distances
+
+
+def _of_mesh(operator: str, inputs: Inputs) -> Call:
+    return partial(getattr(wb, operator), inputs.mesh())
+
+
 def _chamfer(inputs: Inputs) -> Call:
     return partial(wb.chamfer, inputs.points(1), inputs.points())
 
@@ -202,6 +212,12 @@ CASES = [
     Case("farthest_points", "{picks:,} of {size:,}", _farthest_points, main=True),
     Case("sample_surface", f"{{size:,}} points from {_FACES}", _sample_surface, main=True),
     Case("closest_point", f"{{queries:,}} queries near {_FACES}", _closest_point, main=True),
+    Case("compare", f"two meshes of {_FACES}", _compare),
+    *(
+        Case(name, _FACES, partial(_of_mesh, name))
+        for name in ("face_areas", "face_normals", "vertex_normals")
+    ),
+    Case("bilateral_smooth", _FACES, partial(_smoothing, "bilateral_smooth")),
     Case("chamfer", _PAIRS, _chamfer),
     Case("chamfer", f"{_PAIRS}, {_BOTH_WAYS}", _chamfer_both_ways, main=True),
     Case("f_score", _PAIRS, _f_score),

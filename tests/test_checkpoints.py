@@ -65,6 +65,7 @@ def results(tmp_path_factory):
         wb.knn(BALL.verts, BALL.verts, 2),
         wb.sample_surface(BALL, 5),
         wb.closest_point(BALL.verts, BALL),
+        wb.compare(BALL, BALL, samples=5),
         raised(lambda: wb.edge_loss(batch)),
         raised(lambda: wb.load(folder / "empty.ply")),
         raised(lambda: wb.trace_nan()(torch.sqrt)(-torch.ones(1))),

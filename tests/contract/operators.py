@@ -26,6 +26,7 @@ QUERIES = 5
 UNIFORMS = _random(6, 3, seed=1)
 ROWS = torch.tensor([[3, 0], [-1, 1], [1, 7]])
 FACES = sphere(0).faces[:-2]  # Open, so that there is a boundary to pin.
+FAN = torch.tensor([[0, 1, 2], [0, 2, 3], [0, 3, 4]], device=DEVICE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Operator:
     call: Callable
     differentiable: bool = True
     refuses_empty: bool = False
+    maps_over_faces: bool = False  # It needs no kernel and no topology, so vmap may map over its faces.
 
     def subject(self, verts, faces=FACES):
         return wb.Mesh(verts, faces.to(verts.device) if self.takes == "mesh" else None)
@@ -73,6 +75,21 @@ def _pushed_through(mesh):
     return mesh.with_verts(torch.where(mesh.verts[..., :1] > 0.35, -2 * mesh.verts, mesh.verts))
 
 
+def _at_verts(subject, per_face):
+    """Values (..., F, 3) summed at each face's first corner, as a mesh, so that a batch splits by item."""
+    return subject.with_verts(
+        per_face.new_zeros(subject.verts.shape).index_add(-2, subject.faces[:, 0], per_face)
+    )
+
+
+def _compared(subject, other, **options):
+    """The figures, and the distances padded by item. `other` holds the reference's vertices."""
+    *figures, distances, _ = wb.compare(subject, (other, FAN.to(other.device)), samples=6, **options)
+    if isinstance(subject, wb.MeshBatch):
+        distances = distances[subject.segments()[0].padded_rows()[0]]
+    return (torch.stack(figures, -1), distances)
+
+
 # fmt: off
 OPERATORS = [
     Operator("knn", "cloud", lambda s, x, **o: wb.knn(x, s, 3, **o)),
@@ -96,6 +113,11 @@ OPERATORS = [
     Operator("laplacian_smooth", "mesh", lambda s, x, **o: wb.laplacian_smooth(s, steps=2, pin=s.verts[..., 0] > 0.5, **o)),
     Operator("implicit_smooth, cotangent, tensor lam, pinned", "mesh", lambda s, x, **o: wb.implicit_smooth(s, weighting="cotangent", lam=_rate(x, 3.0), pin="boundary", **o)),
     Operator("implicit_smooth, k nearest", "cloud", lambda s, x, **o: wb.implicit_smooth(s, k=3, weighting="inverse_distance", **o)),
+    Operator("bilateral_smooth", "mesh", lambda s, x, **o: wb.bilateral_smooth(s, sigma=0.6, steps=1, vertex_steps=1, **o)),
+    Operator("face_areas", "mesh", lambda s, x, **o: _at_verts(s, wb.face_areas(s, **o)[..., None].repeat_interleave(3, -1)), maps_over_faces=True),
+    Operator("face_normals", "mesh", lambda s, x, **o: _at_verts(s, wb.face_normals(s, **o)), maps_over_faces=True),
+    Operator("vertex_normals", "mesh", lambda s, x, **o: s.with_verts(wb.vertex_normals(s, weighting="angle", **o)), maps_over_faces=True),
+    Operator("compare", "mesh", _compared, refuses_empty=True),
     Operator("chamfer", "cloud", lambda s, x, **o: wb.chamfer(s, x, reduction="none", **o), refuses_empty=True),
     Operator("chamfer, max, weighted", "cloud", lambda s, x, **o: wb.chamfer(s, x, metric="euclidean", point_reduction="max", y_weights=x[..., 0].abs(), reduction="none", **o), refuses_empty=True),
     Operator("f_score", "cloud", lambda s, x, **o: wb.f_score(s, x, 0.6, reduction="none", **o), differentiable=False, refuses_empty=True),

@@ -20,7 +20,7 @@ def test_everything_that_takes_a_nan_policy_is_under_contract():
     from_ops |= {name: things[name] for name in wb.ops.__all__}
     operators = {name for name, x in from_ops.items() if "nan_policy" in inspect.signature(x).parameters}
     assert operators == {public_name(op) for op in OPERATORS + RESIZING_OPERATORS}
-    assert from_ops.keys() - operators == {"Neighbors", "ClosestPoints", "Samples"}
+    assert from_ops.keys() - operators == {"Neighbors", "ClosestPoints", "Comparison", "Samples"}
 
 
 def test_the_manual_has_a_row_for_each_operator():

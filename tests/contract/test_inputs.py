@@ -180,12 +180,17 @@ def test_face_index_out_of_range_follows_the_policy(op, index):
 
 
 @every_mesh_operator
-def test_vmap_over_faces_says_what_to_do_instead(op):
+def test_vmap_over_faces_equals_a_loop_or_says_what_to_do_instead(op):
+    def call(verts, faces, other):
+        return _pytree.tree_leaves(op.call(wb.Mesh(verts, faces), other))
+
     verts, other = inputs(2)
-    with pytest.raises(ValueError, match="MeshBatch"):
-        torch.vmap(lambda v, f, x: op.call(wb.Mesh(v, f), x))(
-            verts, torch.stack([FACES, FACES.flip(0)]), other
-        )
+    arguments = verts, torch.stack([FACES, FACES.flip(0)]), other
+    if op.maps_over_faces:
+        assert_close(tuple(torch.vmap(call)(*arguments)), stacked(map(call, *arguments)))
+    else:
+        with pytest.raises(ValueError, match="MeshBatch"):
+            torch.vmap(call)(*arguments)
 
 
 @every_operator

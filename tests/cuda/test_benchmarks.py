@@ -44,7 +44,7 @@ def one_run(monkeypatch):
 
 
 def test_every_public_operator_has_a_row_that_calls_it(monkeypatch):
-    operators = set(wb.ops.__all__) - {"Neighbors", "ClosestPoints", "Samples"}
+    operators = set(wb.ops.__all__) - {"Neighbors", "ClosestPoints", "Comparison", "Samples"}
     inputs, called = gpu_operators.Inputs(50, CPU), set()
     for seed in (0, 1):
         inputs.points(seed)  # These are kept, so that making them will not count as a call of sample_surface.

@@ -219,6 +219,7 @@ PUBLIC_CLASSES = {
     "workbench.Audit": Migration("workbench.diagnostics.rows.Audit", _upgrade_audit),
     "workbench.AuditRow": Migration("workbench.diagnostics.rows.AuditRow"),
     "workbench.ClosestPoints": Migration("workbench.ops.closest.ClosestPoints"),
+    "workbench.Comparison": Migration(),
     "workbench.FileFormatError": Migration("workbench.errors.FileFormatError"),
     "workbench.GeometryError": Migration("workbench.errors.GeometryError"),
     "workbench.GradientFlow": Migration("workbench.diagnostics.flow.GradientFlow", _strip_underscores),

@@ -15,6 +15,7 @@ from torch import Tensor
 from workbench.dispatch.dispatcher import Dispatcher
 from workbench.dispatch.self_check import RandomInputs, SelfCheck, Variant, default_variant
 from workbench.portable import (
+    bilateral,
     closest,
     farthest,
     graph,
@@ -297,6 +298,11 @@ def _is_small_cloud(first: Tensor, second: Tensor, *_: Any) -> bool:
 fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_is_small_cloud, check=None)
 orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_is_small_cloud, check=None)
 merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_is_small_cloud, check=None)
+
+filter_normals = Dispatcher(
+    bilateral.filter_normals, "bilateral smoothing", is_small=_is_small_cloud, check=None
+)
+fit_vertices = Dispatcher(bilateral.fit_vertices, "bilateral smoothing", is_small=_is_small_cloud, check=None)
 
 
 def _is_small_table(rows: Tensor, *_: Any) -> bool:

@@ -20,10 +20,10 @@ def _result_shape(queries: Tensor, core_dims: int, verts: Tensor, valid: Tensor 
 
 
 def _group_by_mesh(
-    shape: Shape, verts: Tensor, valid: Tensor | None
+    shape: Shape, verts: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[QueryGroups, Tensor, Tensor | None]:
     batch = batch_shape((verts, 2), (valid, 1))
-    groups = QueryGroups((*batch, shape[-2]), shape[:-1], shape[-1])
+    groups = QueryGroups((*batch, len(offsets) - 1), shape[:-1], shape[-1])
     return groups, flatten(verts, batch, 2), flatten_optional(valid, batch, 1)
 
 
@@ -37,7 +37,7 @@ def pick_faces(draws: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None
     shape = _result_shape(draws, 2, verts, valid)
     if prod(shape) * len(faces) * verts.shape[-2] == 0:
         return faces.new_full(shape, -1)
-    groups, verts, valid = _group_by_mesh(shape, verts, valid)
+    groups, verts, valid = _group_by_mesh(shape, verts, valid, offsets)
     draws = groups.group(draws, 1).unflatten(0, (len(verts), -1))
     picked = kernels.pick_faces(verts, faces, valid, offsets, draws)
     return groups.ungroup(picked.flatten(0, 1))
@@ -64,7 +64,7 @@ def closest_faces(
     shape = _result_shape(query, 3, verts, valid)
     if prod(shape) * len(faces) * verts.shape[-2] == 0:
         return faces.new_full(shape, -1), torch.zeros(shape, dtype=torch.int64, device=faces.device)
-    groups, verts, valid = _group_by_mesh(shape, verts, valid)
+    groups, verts, valid = _group_by_mesh(shape, verts, valid, offsets)
     query = groups.group(query, 2).unflatten(0, (len(verts), -1))
     face, region = kernels.closest_faces(query, verts, faces, valid, offsets)
     return groups.ungroup(face.flatten(0, 1)), groups.ungroup(region.flatten(0, 1))

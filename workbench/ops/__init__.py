@@ -6,12 +6,15 @@ operators also have a fused path, which computes the same results in fewer torch
 in ordinary forward and backward passes, and never under a transform or a tracer.
 """
 
+from workbench.ops.bilateral import bilateral_smooth
 from workbench.ops.chamfer import chamfer, f_score
 from workbench.ops.closest import ClosestPoints, closest_point
+from workbench.ops.comparison import Comparison, compare
 from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
 from workbench.ops.implicit import implicit_smooth
 from workbench.ops.intersections import self_intersections
+from workbench.ops.mesh_geometry import face_areas, face_normals, vertex_normals
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
@@ -24,16 +27,21 @@ from workbench.ops.voxels import voxel_downsample
 
 __all__ = [
     "ClosestPoints",
+    "Comparison",
     "Neighbors",
     "PointIndex",
     "Samples",
     "ball_query",
+    "bilateral_smooth",
     "chamfer",
     "closest_point",
+    "compare",
     "edge_loss",
     "estimate_covariances",
     "estimate_normals",
     "f_score",
+    "face_areas",
+    "face_normals",
     "farthest_points",
     "find_outliers",
     "gather",
@@ -45,5 +53,6 @@ __all__ = [
     "sample_surface",
     "self_intersections",
     "taubin_smooth",
+    "vertex_normals",
     "voxel_downsample",
 ]

@@ -70,7 +70,7 @@ def sample_surface(
         # Masks would take more operators than all the rest. Bad items get face -1, and the kernel writes NaN.
         surface = mark_invalid_items(guard, surface)
         draws = _make_draws(guard, surface, n, even, generator, user_uniforms)
-        face_idx = guard.finish(_pick_faces(surface, scales, face_offsets, draws), 1)
+        face_idx = guard.finish(pick_sample_faces(surface, scales, face_offsets, draws), 1)
         placed = place_samples_fused(surface, scales, face_offsets, face_idx, draws, guard.nan_items)
         return _as_samples(surface, face_idx, placed)
     with guard.deferred_checks():
@@ -78,8 +78,8 @@ def sample_surface(
         if guard.is_deferred(surface.faces):
             surface = surface.with_clamped_faces()
         draws = _make_draws(guard, surface, n, even, generator, user_uniforms)
-        face_idx = _pick_faces(surface, scales, face_offsets, draws)
-        _check_has_area(guard, face_idx)
+        face_idx = pick_sample_faces(surface, scales, face_offsets, draws)
+        check_has_area(guard, face_idx)
     if even:
         face_idx, draws = _select_farthest(surface, face_idx, draws, n)
     if is_fused:
@@ -131,12 +131,12 @@ def _make_draws(
     return _candidate_draws(draws) if even else draws
 
 
-def _check_has_area(guard: NanGuard, face_idx: Tensor) -> None:
+def check_has_area(guard: NanGuard, face_idx: Tensor, name: str = "mesh") -> None:
     """Raise for, or mark, the meshes without area. All their samples have face -1, so one is enough."""
     first_faces = face_idx[..., :1]
 
     def raise_or_mark() -> None:
-        guard.raise_or_mark_items((first_faces < 0).any(-1), "no_area", "mesh")
+        guard.raise_or_mark_items((first_faces < 0).any(-1), "no_area", name)
 
     if not guard.is_within_or_deferred(first_faces, raise_or_mark, -1):
         raise_or_mark()
@@ -187,7 +187,14 @@ def _candidate_draws(draws: Tensor) -> Tensor:
     return ((draws[..., None, :, :] + shifts[:, None]) % 1).flatten(-3, -2)
 
 
-def _pick_faces(surface: Surface, scales: Tensor | None, face_offsets: Tensor, draws: Tensor) -> Tensor:
+def lattice_draws(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Draws (n, 3) that are not random, and cover a surface more evenly than random ones do."""
+    rows, size = torch.arange(n, device=device), 1 << 24  # Integers, since not every device has float64.
+    places = [(size // 2 + rows * round(size / _PLASTIC_RATIO**power)) % size for power in (1, 2)]
+    return torch.stack([(rows.to(dtype) + 0.5) / n, *(each.to(dtype) / size for each in places)], -1)
+
+
+def pick_sample_faces(surface: Surface, scales: Tensor | None, face_offsets: Tensor, draws: Tensor) -> Tensor:
     """(..., n) the face of each draw, chosen by area from its first number; -1 if the mesh has no area."""
     verts = scaled_verts(surface, scales)
     if not is_plain_autograd(verts):  # Plain autograd asks no derivative of an operator that gives indices.

@@ -116,6 +116,11 @@ class Surface:
         empty = self.face_offsets().diff() == 0
         return (empty if self.packed else empty[0]).expand(self.batch)
 
+    def joined_faces(self) -> Tensor:
+        """(F, 3) the faces, with each vertex replaced by its first copy."""
+        seams = self.topology.seams
+        return self.faces if seams is None else seams[self.faces]
+
     def triangles(self) -> Tensor:
         """(..., F, 3, 3) the corners of every face; zeros for those that are not valid."""
         triangles = take_rows(self.verts, self.faces.flatten()).unflatten(-2, self.faces.shape)
@@ -184,7 +189,12 @@ def validate_mesh(
 
 
 def validate_surface(
-    guard: NanGuard, surface: Surface, *, keep_nan_verts: bool = False, in_range: bool = False
+    guard: NanGuard,
+    surface: Surface,
+    *,
+    keep_nan_verts: bool = False,
+    in_range: bool = False,
+    name: str = "mesh",
 ) -> Surface:
     """Apply `nan_policy`, and join any seams. A face is valid if its indices are in range and it is finite.
 
@@ -194,18 +204,19 @@ def validate_surface(
         keep_nan_verts: Under "propagate", leave non-finite vertices in as NaN, so that only a bad index marks
             an item. This suits an operator in which NaN reaches exactly what the vertex affects.
         in_range: The indices are known to be in range, and need no check.
+        name: The argument, for errors.
     """
     original = surface
     verts, faces, topology = surface.verts, surface.faces, surface.topology
 
     def raise_nonfinite() -> None:
         guard.raise_if_any(
-            nonfinite_points(verts), "nonfinite_vertices", "mesh", segments=topology.vertex_segments
+            nonfinite_points(verts), "nonfinite_vertices", name, segments=topology.vertex_segments
         )
 
     def raise_out_of_range() -> None:
         guard.raise_if_any(
-            original.invalid_faces(), "invalid_index_faces", "mesh", segments=topology.face_segments
+            original.invalid_faces(), "invalid_index_faces", name, segments=topology.face_segments
         )
 
     is_finite = guard.is_within_or_deferred(verts, raise_nonfinite)

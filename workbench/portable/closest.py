@@ -48,7 +48,7 @@ def closest_faces(
             if valid is not None:
                 allowed &= valid[item // meshes, packed]
             corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
-            dists, regions = _distances_to_triangles(
+            dists, regions = distances_to_triangles(
                 rows[tile, None], corners, max(flatness_tolerance(verts.dtype), _MIN_SINE)
             )
             nearest, nearest_column = dists.masked_fill(~allowed, torch.inf).min(1)
@@ -59,7 +59,8 @@ def closest_faces(
     return face.view(batch, meshes, queries), region.view(batch, meshes, queries)
 
 
-def _distances_to_triangles(p: Tensor, corners: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+def distances_to_triangles(p: Tensor, corners: Tensor, tolerance: float = _MIN_SINE) -> tuple[Tensor, Tensor]:
+    """The squared distances from points (..., 3) to triangles (..., 3, 3), and the nearest regions."""
     a, b, c = corners.unbind(-2)
     best, region = _distances_to_sides(p, a, b, 0)
     for side, start, end in ((1, b, c), (2, c, a)):

@@ -13,7 +13,7 @@ from workbench.view.model.inputs import Values, is_by_structure
 from workbench.view.model.state import Layout, ViewState
 from workbench.view.model.structure import Structure
 from workbench.view.model.transitions import follow_batch
-from workbench.view.render import summaries
+from workbench.view.render import markup, summaries
 from workbench.view.render.notices import Notices
 from workbench.view.render.presenter import Computed
 from workbench.view.scene.body import default_styles
@@ -40,7 +40,8 @@ def show(
 ) -> "Viewer":
     """Draw a mesh, cloud, batch, path, report, gradient flow or recorder, or a dict of several by name.
 
-    Defects are marked. A batch opens on its first bad item, and a recorder on its first bad step.
+    Defects are marked. A batch opens on its first bad item, and a recorder on its first bad step. The result
+    of `compare` is drawn as an error map.
 
     Args:
         values: To color it by: a number or label (N,) or a color (N, 3) from 0 to 1 for each vertex or each
@@ -186,6 +187,8 @@ class Viewer(BaseViewer[ViewState]):
                 described.name, geometry, gradient.term(state.term), state.selected
             )
             html["panel"] = (summaries.term_table(gradient, state.term) if gradient.terms else "") + largest
+        if described.figures:
+            html["panel"] = markup.title("Between the surfaces") + markup.facts(described.figures)
         if lists_defects:
             html["summary"] = summaries.defect_list(geometry, state.marks, state.defect, can_fix=False)
 

@@ -14,6 +14,7 @@ from workbench.diagnostics.recorder import RecordedStep
 from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import TensorLike, as_tensor
+from workbench.ops import Comparison
 from workbench.view.model.batch import read_mesh
 from workbench.view.model.quantity import VERTEX_AND_FACE, Kind, VertexOrFace
 
@@ -44,6 +45,7 @@ class Input:
         grad: (..., V, 3) the gradient of a loss, if there is one.
         term_grads: The gradient of each term of that loss, if they are known.
         losses: The value of each term.
+        comparison: What `compare` measured on it, if it is drawn as an error map.
     """
 
     whole: Mesh | MeshBatch
@@ -53,6 +55,7 @@ class Input:
     term_grads: Mapping[str, Tensor] = field(default_factory=dict)
     losses: Mapping[str, Tensor | float] = field(default_factory=dict)
     flow: GradientFlow | None = None
+    comparison: Comparison | None = None
 
 
 def read_input(function: str, thing: Any, previous: Input | None = None) -> Input:
@@ -66,8 +69,12 @@ def read_input(function: str, thing: Any, previous: Input | None = None) -> Inpu
         found = Input(report_snapshot(thing))
     elif isinstance(thing, Repaired):
         found = Input(thing.mesh.map_tensors(_copy))
+    elif isinstance(thing, Comparison):
+        comparison = Comparison._make([*map(_copy, thing[:-1]), thing.mesh.map_tensors(_copy)])
+        found = Input(_measured_mesh(comparison), "Error map", comparison=comparison)
     elif thing is None and previous is not None:
-        found = Input(previous.whole, previous.title if previous.grad is None else "")
+        title = previous.title if previous.grad is None else ""
+        found = Input(previous.whole, title, comparison=previous.comparison)
     else:
         whole, title = read_mesh(function, thing)
         is_array = isinstance(thing, Tensor | np.ndarray)
@@ -124,6 +131,14 @@ def _by_name(function: str, argument: str, given: Values) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return {check_name(function, name): rows for name, rows in given.items() if rows is not None}
     return {given if isinstance(given, str) else argument: given}
+
+
+def _measured_mesh(comparison: Comparison) -> Mesh | MeshBatch:
+    """Its mesh, repeated for each item of the reference if that had more."""
+    mesh, distances = comparison.mesh, comparison.distances
+    if distances.shape == mesh.verts.shape[:-1]:
+        return mesh
+    return mesh.with_verts(mesh.verts.expand(*distances.shape, 3).contiguous())
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from workbench.diagnostics.recorder import Recorder
-from workbench.mesh import Mesh
+from workbench.mesh import Mesh, MeshBatch
+from workbench.ops import Comparison
 from workbench.view.model.arrays import as_array, as_exact_array, finite_rows
 from workbench.view.model.batch import Batch, Item, ItemIndex
 from workbench.view.model.cache import Cache
@@ -24,6 +25,7 @@ from workbench.view.model.inputs import (
     read_input,
     with_quantities,
 )
+from workbench.view.model.inspection import Fact
 from workbench.view.model.quantity import Quantity
 from workbench.view.model.replay import Replay
 from workbench.view.model.structure import Structure
@@ -93,6 +95,10 @@ class Source:
         else:
             frame = geometry.frame
         quantities = [_quantity(each, batch, index) for each in given.quantities if _has(geometry, each)]
+        figures = []
+        if given.comparison is not None:
+            quantities.append(_error_map(given.comparison, batch, index))
+            figures = _error_figures(given.comparison, index)
         return Structure(
             self.name,
             geometry,
@@ -103,6 +109,7 @@ class Source:
             earlier=earlier,
             continues=previous is not None,
             title=given.title,
+            figures=tuple(figures),
         )
 
 
@@ -175,6 +182,20 @@ def _quantity(given: GivenQuantity, batch: Batch, index: ItemIndex) -> Quantity:
     if given.stored_as is not None:
         return replace(quantity, origin="stored")
     return replace(quantity, label=_CARD_LABELS.get(given.name, ""))
+
+
+def _error_map(comparison: Comparison, batch: Batch, index: ItemIndex) -> Quantity:
+    distances = as_array(batch.rows(comparison.distances, "vertex", index, has_columns=False))
+    return Quantity(
+        "Distance", "scalars", "vertex", distances, "computed", "Distance to the reference", noun="distances"
+    )
+
+
+def _error_figures(comparison: Comparison, index: ItemIndex) -> list[Fact]:
+    if isinstance(comparison.mesh, MeshBatch):  # Its items come first in an index, and last in a result.
+        index = (*index[1:], *index[:1])
+    mean, rms, hausdorff, angle = (f"{figure[index].item():.4g}" for figure in comparison[:4])
+    return [("Mean", mean), ("RMS", rms), ("Hausdorff", hausdorff), ("Normal error", f"{angle}°")]
 
 
 def _gradient(given: Input, batch: Batch, index: ItemIndex) -> Gradient | None:

@@ -22,6 +22,7 @@ class Structure:
         earlier: Positions (V, 3) from before some became non-finite, if any are known.
         continues: Whether it replaces the same mesh at an earlier time.
         title: What the header calls it, if not "Mesh" or "Point cloud".
+        figures: The names and values of what was measured on it as a whole, for the side bar.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Structure:
     earlier: Floats | None = None
     continues: bool = False
     title: str = ""
+    figures: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def featured(self) -> list[Quantity]:
