@@ -28,6 +28,11 @@ def _taubin(size: int) -> Callable[[], Any]:
     return lambda: wb.taubin_smooth((mesh.verts, faces_of(mesh)[:]))  # A new view has no cached topology.
 
 
+def _implicit(size: int) -> Callable[[], Any]:
+    mesh = knot(size)
+    return lambda: wb.implicit_smooth((mesh.verts, faces_of(mesh)[:]), lam=100)
+
+
 def _closest_point(size: int) -> Callable[[], Any]:
     mesh = knot(size)
     return partial(wb.closest_point, wb.sample_surface(mesh, size // 10).points, mesh)
@@ -38,6 +43,7 @@ _WORK = {
     "Farthest 1% of 10M points": _farthest_points,
     "10M samples of 10M faces": _sample_surface,
     "Taubin, 10M faces": _taubin,
+    "Implicit smoothing, lambda 100, 10M faces": _implicit,
     "Closest point, 1M queries on 10M faces": _closest_point,
 }
 

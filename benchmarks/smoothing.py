@@ -1,4 +1,4 @@
-"""Taubin smoothing: time with the topology's building included, and memory with the backward pass."""
+"""Smoothing: time with the topology's building included, and memory with the backward pass."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import trimesh
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 import workbench as wb
 from benchmarks.harness import Row, peak_megabytes, race
@@ -36,6 +38,28 @@ def run() -> Iterator[Row]:
         small, large = (peak_megabytes(_training_step, level, weighting) for level in (1, 2))
         work = f"Taubin forward and backward, {weighting.replace('_', ' ')}, {size}"
         yield Row(work, large, "4 x ours on a quarter of the faces", 4 * small, "MB", target=0.9)
+    yield _implicit_row(scan(), lam=100)
+
+
+def _implicit_row(mesh: wb.Mesh, lam: float) -> Row:
+    return race(
+        f"Implicit smoothing, lambda {lam}, {len(mesh.verts):,} vertices",
+        lambda: wb.implicit_smooth((mesh.verts, faces_of(mesh)[:]), lam=lam),
+        {"SciPy": partial(_scipy_implicit, mesh, lam)},
+        target=5,
+        check=_same_vertices,
+    )
+
+
+def _scipy_implicit(mesh: wb.Mesh, lam: float) -> np.ndarray:
+    """Factor and solve the symmetric form of the system, in which each row is multiplied by its degree."""
+    verts, faces = mesh.verts.numpy(), faces_of(mesh).numpy()
+    ends = faces.ravel(), np.roll(faces, 1, 1).ravel()
+    sides = sparse.csc_array((np.ones(faces.size, verts.dtype), ends), (len(verts), len(verts)))
+    adjacency = (sides + sides.T).sign()
+    degrees = adjacency.sum(1)
+    matrix = sparse.diags_array((1 + lam) * degrees) - lam * adjacency
+    return splu(matrix.tocsc()).solve(degrees[:, None] * verts)
 
 
 def _trimesh_taubin(mesh: wb.Mesh) -> np.ndarray:

@@ -21,6 +21,7 @@ SMOOTHING = {
     "inverse distance": lambda m, **o: wb.taubin_smooth(m, steps=1, weighting="inverse_distance", **o),
     "cotangent": lambda m, **o: wb.laplacian_smooth(m, steps=1, weighting="cotangent", **o),
     "boundary": lambda m, **o: wb.laplacian_smooth(m, steps=1, pin="boundary", **o),
+    "implicit": lambda m, **o: wb.implicit_smooth(m, weighting="cotangent", pin="boundary", **o),
     "k nearest": lambda m, **o: wb.laplacian_smooth(m, steps=1, k=3, **o),
 }
 MEASURES = {

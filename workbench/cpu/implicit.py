@@ -324,6 +324,17 @@ def _set_residuals(
             _store(residual, i, _add_scaled(_load(residual, i), -rows.shares[i], total))
 
 
+@inline
+def _remove_drift(rows: _Rows, start: int, stop: int, drift: Vector, residual: np.ndarray) -> float:
+    """Take away what rounding added to a residual's sum, which no step could. Returns its squared norm."""
+    error = 0.0
+    for i in range(start, stop):
+        r = _add_scaled(_load(residual, i), -rows.swept_shares[unsigned(i)], drift)
+        _store(residual, i, r)
+        error += rows.pivots[unsigned(i)] * dot(r, r)
+    return error
+
+
 @kernel
 def _iterate(
     lower: _Triangle,
@@ -344,13 +355,13 @@ def _iterate(
             r = _scaled(rows.inverse_pivots[i], _add_neighbors(_load(residual, i), lower, i, residual))
             _store(residual, i, r)
             scale, mass = max(scale, abs(r[0]) + abs(r[1]) + abs(r[2])), mass + rows.masses[i]
-        error = 0.0
+        drift = _ZERO
         for i in range(start, stop):  # At this scale, squares neither overflow nor underflow.
-            r = _scaled(1 / scale, _load(residual, i))
-            _store(residual, i, r)
-            error += rows.pivots[i] * dot(r, r)
+            _store(residual, i, _scaled(1 / scale, _load(residual, i)))
+            drift = _add_scaled(drift, rows.column_sums[i], _load(residual, i))
+        error = _remove_drift(rows, start, stop, drift, residual)
 
-        goal, momentum, drift, iterations = tolerance**2 * error, 0.0, _ZERO, 0
+        goal, momentum, iterations = tolerance**2 * error, 0.0, 0
         while error > goal:  # NaN ends it at once.
             shift = _ZERO
             for i in range(stop - 1, start - 1, -1):
@@ -371,20 +382,15 @@ def _iterate(
             if iterations > max_iterations or not curvature > 0 or has_failed[0]:
                 has_failed[0] = True
                 return
-            length = error / curvature
-            # The residual must sum to 0. `drift` is what rounding added to that sum in the last iteration.
-            correction = subtract(_scaled(length * mass, shift), drift)
-            last_error, error, drift = error, 0.0, _ZERO
+            length, drift = error / curvature, _ZERO
             for i in range(start, stop):
                 row, t = unsigned(i), _load(step, i)
                 _store(solution, i, _add_scaled(_load(solution, i), length * scale, t))
                 r = _add_scaled(_load(residual, i), -length, _add_scaled(t, 1.0, _load(swept, i)))
-                r = _add_scaled(r, rows.swept_shares[row], correction)
+                r = _add_scaled(r, rows.swept_shares[row] * length * mass, shift)
                 _store(residual, i, r)
-                error, drift = (
-                    error + rows.pivots[row] * dot(r, r),
-                    _add_scaled(drift, rows.column_sums[row], r),
-                )
+                drift = _add_scaled(drift, rows.column_sums[row], r)
+            last_error, error = error, _remove_drift(rows, start, stop, drift, residual)
             momentum = error / last_error
 
 

@@ -91,34 +91,79 @@ def implicit_smooth(
         tensor([1., 1., 0.])
     """
     guard, mesh = NanGuard("implicit_smooth", nan_policy), as_mesh(mesh)
-    check_graph_options(guard.function, mesh, weighting, k)
-    if max_iterations is not None:
-        max_iterations = as_count(guard.function, "max_iterations", max_iterations, 1)
-    dtype = compute_dtype(mesh.verts, *([lam] if isinstance(lam, Tensor) and lam.ndim else []))
-    with guard.deferred_checks():
-        surface = validate_mesh(guard, mesh, dtype)
-        strengths = _as_strengths(guard, lam, surface)
-        mesh_graph = MeshGraph(surface) if k is None else None
-        pinned = as_pinned(guard, pin, mesh, surface, mesh_graph)
-    frame = local_frame(surface.verts, surface.topology.vertex_segments)
-    graph: Graph | None = mesh_graph
-    if graph is None:
-        graph = neighbor_graph(replace(surface, verts=frame.verts), as_count(guard.function, "k", k, 1))
-        if guard.policy == "propagate" and surface.bad_verts is not None:
-            guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)
+    system = SmoothingSystem(guard, mesh, lam, weighting, pin, k, max_iterations)
+    x = system.frame.to_global(system.solve(system.frame.verts))
+    return smoothed_mesh(guard, mesh, system.surface, x, system.pinned)
 
-    seams = surface.topology.seams
-    if seams is not None:
-        strengths = strengths if strengths.shape[-1] == 1 else rate_over_copies(strengths, seams)
-        pinned = None if pinned is None else any_copy(pinned, seams)
-    if pinned is not None:
-        strengths = masked(strengths, ~pinned)
-    if weighting == "inverse_distance":
-        weights: Tensor | None = graph.inverse_lengths(frame.verts)
-    else:
-        weights = fixed_weights(graph, weighting, dtype)
-    x = _solve(frame.verts, graph, weights, strengths, max_iterations)
-    return smoothed_mesh(guard, mesh, surface, frame.to_global(x), pinned)
+
+class SmoothingSystem:
+    """The checked arguments of `implicit_smooth`, as equations that can smooth any vectors on that mesh.
+
+    Attributes:
+        frame: The vertices in the frame in which the weights were measured.
+        pinned: (..., V) the pinned vertices and their copies; None if there are none.
+    """
+
+    def __init__(
+        self,
+        guard: NanGuard,
+        mesh: Mesh | MeshBatch,
+        lam: Rate,
+        weighting: Weighting,
+        pin: Pin,
+        k: int | None,
+        max_iterations: int | None,
+    ) -> None:
+        check_graph_options(guard.function, mesh, weighting, k)
+        if max_iterations is None:
+            max_iterations = 1000 + 10 * mesh.verts.shape[-2]
+        self._max_iterations = as_count(guard.function, "max_iterations", max_iterations, 1)
+        dtype = compute_dtype(mesh.verts, *([lam] if isinstance(lam, Tensor) and lam.ndim else []))
+        with guard.deferred_checks():
+            surface = validate_mesh(guard, mesh, dtype)
+            strengths = _as_strengths(guard, lam, surface)
+            mesh_graph = MeshGraph(surface) if k is None else None
+            pinned = as_pinned(guard, pin, mesh, surface, mesh_graph)
+        frame = local_frame(surface.verts, surface.topology.vertex_segments)
+        graph: Graph | None = mesh_graph
+        if graph is None:
+            graph = neighbor_graph(replace(surface, verts=frame.verts), as_count(guard.function, "k", k, 1))
+            if guard.policy == "propagate" and surface.bad_verts is not None:
+                guard.mark_nan(surface.sum_over_verts(surface.bad_verts.long()) > 0)
+
+        seams = surface.topology.seams
+        if seams is not None:
+            strengths = strengths if strengths.shape[-1] == 1 else rate_over_copies(strengths, seams)
+            pinned = None if pinned is None else any_copy(pinned, seams)
+        if weighting == "inverse_distance":
+            weights: Tensor | None = graph.inverse_lengths(frame.verts)
+        else:
+            weights = fixed_weights(graph, weighting, dtype)
+        self.surface, self.frame, self.pinned = surface, frame, pinned
+        self._graph, self._weights = graph, None if weights is None else weights.to(strengths.dtype)
+        self._lam = strengths if pinned is None else masked(strengths, ~pinned)
+
+    def solve(self, values: Tensor) -> Tensor:
+        """Smoothed `values` (..., V, 3). Along a seam, only the first copies are smoothed."""
+        degrees = self._graph.weighted_degrees(self._weights).to(self._lam.dtype)
+        # The Laplacian's factor is lam / degrees. Written as lam / unit, it leaves every derivative to lam.
+        unit = safe_divisor(degrees.detach())
+        lam = masked(self._lam * (unit / safe_divisor(degrees)), degrees != 0)
+        # Each row is divided by 1 + lam, so that derivatives do not multiply rounding errors by a large lam.
+        diagonal = 1 / (1 + lam)
+        rates = torch.where(lam > 1, 1 - diagonal, lam * diagonal) / unit
+        solution = implicit_solve(
+            diagonal[..., None] * values,
+            diagonal[..., None],
+            rates[..., None],
+            self._weights,
+            self._graph.edges,
+            *self._graph.adjacency,
+            False,
+            _TOLERANCES[values.dtype],
+            self._max_iterations,
+        )
+        return solution.to(values.dtype)
 
 
 def _as_strengths(guard: NanGuard, lam: Rate, surface: Surface) -> Tensor:
@@ -137,29 +182,3 @@ def _as_strengths(guard: NanGuard, lam: Rate, surface: Surface) -> Tensor:
     else:
         guard.raise_if_any(bad, "weights", "lam")
     return masked(strengths, ~bad).clamp(max=largest)
-
-
-def _solve(
-    x: Tensor, graph: Graph, weights: Tensor | None, lam: Tensor, max_iterations: int | None
-) -> Tensor:
-    """The smoothed `x` (..., V, 3). It is computed in the dtype of `lam`, and returned in its own."""
-    weights = None if weights is None else weights.to(lam.dtype)
-    degrees = graph.weighted_degrees(weights).to(lam.dtype)
-    # `lam` again, or 0 without neighbors. Its derivative is that of the Laplacian's factor, lam / degrees.
-    unit = safe_divisor(degrees.detach())
-    lam = masked(lam * (unit / safe_divisor(degrees)), degrees != 0)
-    # Each row is divided by 1 + lam, so that derivatives do not multiply a large lam by rounding errors.
-    diagonal = 1 / (1 + lam)
-    rates = torch.where(lam > 1, 1 - diagonal, lam * diagonal) / unit
-    solution = implicit_solve(
-        diagonal[..., None] * x,
-        diagonal[..., None],
-        rates[..., None],
-        weights,
-        graph.edges,
-        *graph.adjacency,
-        False,
-        _TOLERANCES[x.dtype],
-        1000 + 10 * x.shape[-2] if max_iterations is None else max_iterations,
-    )
-    return solution.to(x.dtype)
