@@ -82,9 +82,9 @@ def saved(thing):
     return io.BytesIO(file.getvalue())
 
 
-def test_the_results_here_are_of_every_public_class_but_the_widgets(results):
+def test_the_results_here_are_of_every_public_class_that_holds_data(results):
     classes = {thing for name in wb.__all__ if isinstance(thing := getattr(wb, name), type)}
-    assert classes - set(map(type, results)) == {wb.Explorer, wb.Viewer}
+    assert classes - set(map(type, results)) == {wb.Explorer, wb.Viewer, wb.SmoothDeformation, wb.UniformAdam}
 
 
 @pytest.fixture

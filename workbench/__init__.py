@@ -8,6 +8,7 @@ from workbench import checkpoints as _checkpoints
 from workbench import examples
 from workbench.dispatch import use_backend
 from workbench.errors import FileFormatError, GeometryError
+from workbench.fitting import SmoothDeformation, UniformAdam
 from workbench.forking import delay_forks as _delay_forks
 from workbench.mesh import Mesh, MeshBatch, collate
 from workbench.ops import (
@@ -37,6 +38,7 @@ from workbench.ops import (
     normal_consistency_loss,
     sample_surface,
     self_intersections,
+    subdivide,
     taubin_smooth,
     vertex_normals,
     voxel_downsample,
@@ -74,6 +76,8 @@ __all__ = [
     "Repaired",
     "Report",
     "Samples",
+    "SmoothDeformation",
+    "UniformAdam",
     "Viewer",
     "audit",
     "ball_query",
@@ -106,6 +110,7 @@ __all__ = [
     "save",
     "self_intersections",
     "show",
+    "subdivide",
     "taubin_smooth",
     "trace_nan",
     "use_backend",

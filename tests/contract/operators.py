@@ -39,6 +39,7 @@ class Operator:
     differentiable: bool = True
     refuses_empty: bool = False
     maps_over_faces: bool = False  # It needs no kernel and no topology, so vmap may map over its faces.
+    sized_by_faces: bool = False  # Then vmap can take it, although its result's size varies.
 
     def subject(self, verts, faces=FACES):
         return wb.Mesh(verts, faces.to(verts.device) if self.takes == "mesh" else None)
@@ -128,6 +129,7 @@ OPERATORS = [
 # The size of these results depends on the values. test_resizing.py holds their contract.
 RESIZING_OPERATORS = [
     Operator("self_intersections", "mesh", lambda s, x, **o: wb.self_intersections(_pushed_through(s), **o), differentiable=False),
+    Operator("subdivide", "mesh", lambda s, x, **o: wb.subdivide(s, method="loop", **o), sized_by_faces=True),
     Operator("voxel_downsample", "cloud", lambda s, x, **o: wb.voxel_downsample(s, 1.5, **o)),
 ]
 # fmt: on

@@ -33,6 +33,7 @@ def test_the_manual_has_a_row_for_each_operator():
         expected.add(f"| {' | '.join(cells)} |")
     for op in RESIZING_OPERATORS:
         derivatives = "yes" if op.differentiable else "none"
-        cells = [f"`{public_name(op)}`", derivatives, "raises", derivatives, "raises", *["yes"] * 5]
+        mapped = "yes" if op.sized_by_faces else "raises"
+        cells = [f"`{public_name(op)}`", derivatives, mapped, derivatives, "raises", *["yes"] * 5]
         expected.add(f"| {' | '.join(cells)} |")
     assert {line for line in lines if line.startswith("| `") and line.count("|") == 11} == expected

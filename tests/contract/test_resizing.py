@@ -64,7 +64,16 @@ def test_jacobians_and_hessians_equal_autograd(op):
     assert_close(hessian(op.scalar)(verts, None), expected)
 
 
-@every_operator
+@pytest.mark.parametrize("op", [op for op in RESIZING_OPERATORS if op.sized_by_faces], ids=lambda op: op.name)
+def test_vmap_equals_a_loop_where_the_faces_set_the_size(op):
+    verts, other = inputs(2)
+    for function in op.vector, grad(op.scalar):
+        assert_close(vmap(function)(verts, other), torch.stack([function(x, None) for x in verts]))
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in RESIZING_OPERATORS if not op.sized_by_faces], ids=lambda op: op.name
+)
 def test_vmap_is_refused_also_around_another_transform(op):
     for function in op, grad(lambda verts, other: verts.sum() * len(op(verts, other))):
         with pytest.raises(RuntimeError, match=rf"{op.name}: .* depends on the values, so vmap"):

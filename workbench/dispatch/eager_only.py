@@ -33,11 +33,14 @@ def outside_graphs(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def require_eager(function: str, *tensors: Tensor) -> None:
-    """Raise unless the values of these tensors can set a size. Taking derivatives does not prevent that."""
+def require_eager(function: str, *tensors: Tensor, allow_vmap: bool = False) -> None:
+    """Raise unless the values of these tensors can set a size. Taking derivatives does not prevent that.
+
+    `allow_vmap` is for a size that follows from the faces alone, which all mapped items share.
+    """
     if torch.jit.is_tracing() or any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
         raise RuntimeError(_NO_GRAPH.format(function))
-    if is_transform_active():
+    if is_transform_active() and not allow_vmap:
         for tensor in tensors:
             torch.ops.workbench.require_unmapped(tensor.detach(), function)
 

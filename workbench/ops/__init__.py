@@ -23,6 +23,7 @@ from workbench.ops.point_index import PointIndex
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface
 from workbench.ops.smoothing import laplacian_smooth, taubin_smooth
+from workbench.ops.subdivision import subdivide
 from workbench.ops.voxels import voxel_downsample
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "normal_consistency_loss",
     "sample_surface",
     "self_intersections",
+    "subdivide",
     "taubin_smooth",
     "vertex_normals",
     "voxel_downsample",

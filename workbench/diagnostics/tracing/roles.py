@@ -41,6 +41,7 @@ PACKAGE_ROLES = {
     "dispatch": Role.OPERATOR,
     "errors": Role.TRANSPARENT,
     "examples": Role.INSPECTOR,  # `examples.damaged` makes NaN on purpose.
+    "fitting": Role.OPERATOR,
     "forking": Role.TRANSPARENT,
     "info": Role.INSPECTOR,
     "io": Role.INSPECTOR,
