@@ -130,6 +130,7 @@ OPERATORS = [
 RESIZING_OPERATORS = [
     Operator("self_intersections", "mesh", lambda s, x, **o: wb.self_intersections(_pushed_through(s), **o), differentiable=False),
     Operator("subdivide", "mesh", lambda s, x, **o: wb.subdivide(s, method="loop", **o), sized_by_faces=True),
+    Operator("fill_holes", "mesh", lambda s, x, **o: wb.fill_holes(s, **o)),
     Operator("voxel_downsample", "cloud", lambda s, x, **o: wb.voxel_downsample(s, 1.5, **o)),
 ]
 # fmt: on

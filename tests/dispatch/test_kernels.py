@@ -15,7 +15,12 @@ BACKENDS = ("cpu", "cuda", "portable")
 
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
-    "cpu": {"intersections.intersecting_faces", "intersections.intersecting_pairs", "volume.signed_volume"},
+    "cpu": {
+        "holes.hole_patches",
+        "intersections.intersecting_faces",
+        "intersections.intersecting_pairs",
+        "volume.signed_volume",
+    },
     "cuda": {"probe.probe", "neighbors.variant"},
     "portable": set(),
 }

@@ -12,6 +12,7 @@ from workbench.ops.closest import ClosestPoints, closest_point
 from workbench.ops.comparison import Comparison, compare
 from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
+from workbench.ops.holes import fill_holes
 from workbench.ops.implicit import implicit_smooth
 from workbench.ops.intersections import self_intersections
 from workbench.ops.mesh_geometry import face_areas, face_normals, vertex_normals
@@ -44,6 +45,7 @@ __all__ = [
     "face_areas",
     "face_normals",
     "farthest_points",
+    "fill_holes",
     "find_outliers",
     "gather",
     "implicit_smooth",
