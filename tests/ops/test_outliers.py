@@ -86,6 +86,14 @@ def test_k_beyond_the_cloud_uses_all_other_points():
     assert np.array_equal(found(np.pad(points, ((0, 30), (0, 0))), lengths=10)[:10], plain_filter(points, 9))
 
 
+def test_a_large_k_is_searched_in_parts_that_fit_in_memory(monkeypatch):
+    held, points = [], scan_with_strays()
+    monkeypatch.setattr("workbench.dispatch.neighbors.check_memory", lambda size, *_: held.append(size))
+    mask = found(np.concatenate([np.full((5, 3), np.nan), points]), 2000, nan_policy="omit")
+    assert np.array_equal(mask[5:], plain_filter(points, 2000))
+    assert max(held) < 16 * 2000 * len(points)
+
+
 def test_omitted_points_are_outliers_and_padding_is_not():
     points = scan_with_strays()
     padded = np.concatenate([points, np.full((5, 3), np.nan)])

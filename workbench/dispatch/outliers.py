@@ -20,6 +20,8 @@ _POINTS_PER_STRAY = 10
 _LEAST_HIDDEN_SPACING = 2.0
 _ROUNDING = 1e-3  # Of the mean. A smaller deviation is that of a regular cloud's rounding errors.
 _MAX_SPACING = 1e12  # Times the median. The sum of such squares fits in float32.
+# A search holds this many neighbors for each point, or this many in all. A larger k takes several searches.
+_MAX_HELD_PER_POINT, _MAX_HELD = 40, 1 << 22
 
 
 def _empty_mask(points: Tensor, valid: Tensor | None, *_: Any) -> Tensor:
@@ -48,7 +50,19 @@ def outlier_mask_on_host(points: Tensor, *args: Any) -> Tensor:
 
 def _spacings(points: Tensor, valid: Tensor | None, k: int) -> Tensor:
     """(..., P) the mean distances to the k nearest others, times a constant. 0 where a point is not valid."""
-    dists, idx = search(points, valid, points, valid, k + 1, "euclidean", None)
+    count, total = points.shape[-2], _empty_mask(points, valid).numel()
+    step = -(-count * max(_MAX_HELD_PER_POINT, _MAX_HELD // total) // (k + 1))
+    if step >= count:  # The search is quicker if the queries are the very same tensor.
+        return _distance_sums(points, valid, points, valid, k)
+    parts = (slice(start, start + step) for start in range(0, count, step))
+    queries = ((points[..., part, :], None if valid is None else valid[..., part]) for part in parts)
+    return torch.cat([_distance_sums(*query, points, valid, k) for query in queries], -1)
+
+
+def _distance_sums(
+    query: Tensor, query_mask: Tensor | None, points: Tensor, valid: Tensor | None, k: int
+) -> Tensor:
+    dists, idx = search(query, query_mask, points, valid, k + 1, "euclidean", None)
     if valid is not None:
         dists.masked_fill_(idx < 0, 0)
     return dists.sum(-1).clamp_(max=torch.finfo(dists.dtype).max)  # A point's own distance adds 0.
