@@ -79,7 +79,9 @@ class Explorer(BaseViewer[ExplorerState]):
         graph: Smooth over the mesh's "edges", or over the k nearest: "knn". A cloud has only the latter.
         before: Whether the input is drawn, rather than the smoothed mesh.
         repairs: The report keys that `repair` fixes before anything else. True stands for its defaults.
+        fill_holes, max_hole_edges: Whether `fill_holes` runs after those repairs, and its `max_edges`.
         normals: Whether the Neighbors panel draws normals.
+        outliers, outlier_sigma: Whether that panel marks what `find_outliers` finds with k, and its `sigma`.
         sampling, num_samples: "random", "even" or "farthest", and how many.
         loss: A function, or "chamfer", "laplacian", "edge" or "normal_consistency". Assigning a function
             evaluates it again, even if it is the same.
@@ -96,7 +98,11 @@ class Explorer(BaseViewer[ExplorerState]):
     graph = Choice(["edges", "knn"], ExplorerState.graph).tag(setting=True)
     before = traitlets.Bool(False).tag(setting=True)
     repairs = Checked(()).tag(setting=True)
+    fill_holes = traitlets.Bool(False).tag(setting=True)
+    max_hole_edges = Count(None, least=3, allow_none=True).tag(setting=True)
     normals = traitlets.Bool(False).tag(setting=True)
+    outliers = traitlets.Bool(ExplorerState.outliers).tag(setting=True)
+    outlier_sigma = Finite(ExplorerState.outlier_sigma).tag(setting=True)
     sampling = Choice(["random", "even", "farthest"], ExplorerState.sampling).tag(setting=True)
     num_samples = Count(ExplorerState.num_samples, least=1).tag(setting=True)
     loss = Checked(ExplorerState.loss).tag(setting=True)
@@ -267,8 +273,11 @@ class Explorer(BaseViewer[ExplorerState]):
         ):
             self.repairs = (*self.repairs, *more)
 
+    def _on_fill_holes(self) -> None:
+        self.fill_holes = True
+
     def _on_undo(self) -> None:
-        self.repairs = ()
+        self.repairs, self.fill_holes = (), False
 
     def _on_tune(self) -> None:
         self.tune()
@@ -287,6 +296,12 @@ class Explorer(BaseViewer[ExplorerState]):
         if isinstance(proposal.value, bool):
             return check_report_keys("repairs", DEFAULT_FIXES if proposal.value else (), FIXES)
         return check_report_keys("repairs", proposal.value, FIXES)
+
+    @traitlets.validate("outlier_sigma")
+    def _check_outlier_sigma(self, proposal: traitlets.Bunch) -> float:
+        if proposal.value < 0:
+            raise traitlets.TraitError(f"outlier_sigma must be at least 0, not {proposal.value}.")
+        return proposal.value
 
     @traitlets.validate("loss")
     def _check_loss(self, proposal: traitlets.Bunch) -> Any:

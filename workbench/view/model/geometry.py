@@ -1,5 +1,6 @@
 """One mesh or cloud as arrays, with its defects."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,11 +17,27 @@ from workbench.view.model.quantity import Quantity, stored_quantities
 Element = Literal["vertex", "face", "edge", "sample"]
 
 
+@dataclass(frozen=True)
+class Patches:
+    """The faces that fill a mesh's holes.
+
+    Attributes:
+        rows: Where they are among its faces, which is last.
+        first_id: The index that the user sees for the first. It follows those of the user's own faces.
+        num_failed: The number of holes for which no sound patch was found.
+    """
+
+    rows: range
+    first_id: int
+    num_failed: int
+
+
 class Geometry:
     """An unbatched mesh. Its rows differ from the user's indices only after a repair.
 
     Attributes:
         repaired: The repair that made it, if any.
+        patches: The faces that were then added to fill its holes, if that was asked for.
         verts: (V, 3).
         faces: (F, 3); none for a cloud. The same array as a previous geometry's, if they are equal.
         seams: (V,) as the mesh's, or None.
@@ -28,10 +45,15 @@ class Geometry:
     """
 
     def __init__(
-        self, mesh: Mesh, *, previous: "Geometry | None" = None, repaired: Repaired | None = None
+        self,
+        mesh: Mesh,
+        *,
+        previous: "Geometry | None" = None,
+        repaired: Repaired | None = None,
+        patches: Patches | None = None,
     ) -> None:
         """What depends on the faces alone is taken from a `previous` geometry that has the same."""
-        self.mesh, self.repaired = mesh, repaired
+        self.mesh, self.repaired, self.patches = mesh, repaired, patches
         self.verts = as_array(mesh.verts)
         self.faces: Indices = np.empty((0, 3), np.int64) if mesh.faces is None else mesh.faces.cpu().numpy()
         self.seams: Indices | None = None if mesh.seams is None else mesh.seams.cpu().numpy()
@@ -41,6 +63,9 @@ class Geometry:
             self._connectivity = previous._connectivity
         maps = {} if repaired is None else {"vertex": repaired.vertex_map, "face": repaired.face_map}
         self._user_ids = {element: ids.cpu().numpy() for element, ids in maps.items()}
+        if repaired is not None and patches is not None:
+            new_ids = patches.first_id + np.arange(len(patches.rows))
+            self._user_ids["face"] = np.concatenate([self._user_ids["face"], new_ids])
         found = find_defects(mesh, self._connectivity)
         self.defects: dict[str, Indices] = {
             key: found[key].cpu().numpy() for key in sort_by_severity(found) if len(found[key])

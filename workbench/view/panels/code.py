@@ -82,12 +82,14 @@ class CodeNames:
     Attributes:
         mesh: The expression for the mesh that is smoothed.
         policy: The `nan_policy` argument that it needs, with its comma, or nothing.
-        is_repaired: Whether that mesh is `repaired.mesh`, whose numbering is not the input's.
+        is_repaired: Whether that mesh comes from `repaired.mesh`, whose numbering is not the input's.
+        face_map: After a repair, the expression for the input's index of each face.
     """
 
     mesh: str
     policy: str
     is_repaired: bool
+    face_map: str = "repaired.face_map"
 
     def renumbering(self, name: str, rows: str, element: str = "vertex") -> list[str]:
         """After a repair, the line that gives some rows of the repaired mesh as indices of the input."""
@@ -95,4 +97,5 @@ class CodeNames:
             return []
         # Operators pad with -1, which would otherwise become the last row's index.
         padding = f".where({rows} >= 0, -1)" if element == "vertex" else ""
-        return [f"{name} = repaired.{element}_map[{rows}]{padding}  # as numbered in your mesh"]
+        ids = "repaired.vertex_map" if element == "vertex" else self.face_map
+        return [f"{name} = {ids}[{rows}]{padding}  # as numbered in your mesh"]

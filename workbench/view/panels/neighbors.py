@@ -1,4 +1,4 @@
-"""The K nearest neighbors: of the selected vertex, as a distance at every vertex, and as normals.
+"""The K nearest neighbors: of the selected vertex, as a distance at every vertex, as outliers and as normals.
 
 They are those of the input, as smoothing over the K nearest uses them, wherever they have since moved.
 """
@@ -15,6 +15,7 @@ from workbench.view.model.arrays import NO_INDICES, Floats, Indices, as_array, f
 from workbench.view.model.geometry import Geometry
 from workbench.view.model.quantity import Quantity
 from workbench.view.model.selection import find_rows
+from workbench.view.panels.outliers import Outliers
 from workbench.view.panels.panel import PanelInput, PanelOutput
 from workbench.view.panels.spread import Spread
 from workbench.view.panels.state import BEFORE, MESH
@@ -71,9 +72,15 @@ class NeighborsPanel:
         self._nearest: Latest[tuple[Indices, Floats]] = Latest()
         self._distances: Latest[_Distances] = Latest()
         self._normals: Latest[_Normals] = Latest()
+        self._outliers = Outliers()
 
     def widgets(self, controls: Controls) -> list[Widget]:
-        return [labeled("Lines", controls.toggle("normals", "Normals estimated from K"))]
+        sigma = controls.knob("outlier_sigma", "Sigma", 0, 6, per_unit=10)
+        return [
+            labeled("Lines", controls.toggle("normals", "Normals estimated from K")),
+            labeled("Marks", controls.toggle("outliers", "Outliers by their K nearest")),
+            controls.only_if(lambda snapshot: snapshot.state.outliers, sigma),
+        ]
 
     def around_selection(self, given: PanelInput) -> PanelOutput:
         """The selected vertex's neighbors, which show whichever panel is open."""
@@ -128,6 +135,11 @@ class NeighborsPanel:
             if (normals := notices.take("The normals", estimated)) is not None:
                 output.annotate = normals.draw
             output.code.append(f"normals = wb.estimate_normals({points}, {state.k}{names.policy})")
+        if state.outliers:
+            outliers, draw_normals = self._outliers.compute(given, count), output.annotate
+            output.annotate = lambda placement: draw_normals(placement) + outliers.annotate(placement)
+            output.html = outliers.html + output.html
+            output.code += outliers.code
         output.summary += "".join(map(markup.note, [*notes, "Click a vertex to see its neighbors."]))
         if given.smoother.k is None:
             switch = markup.button(

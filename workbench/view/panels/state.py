@@ -14,8 +14,10 @@ from workbench.view.panels.step_gradients import Loss
 # The names of the explorer's structures: its mesh, the input beside it in a grid, and the target.
 MESH, BEFORE, TARGET = "mesh", "before", "target"
 
+# These decide the mesh that every panel gets.
+_MENDING_FIELDS = {"repairs", "fill_holes", "max_hole_edges"}
 # A change of any of these ends a look at the input that the user did not ask for.
-_RESULT_FIELDS = {"lam", "mu", "steps", "method", "weighting", "pin", "graph", "repairs"}
+_RESULT_FIELDS = {"lam", "mu", "steps", "method", "weighting", "pin", "graph", *_MENDING_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,11 @@ class ExplorerState(ViewState):
     graph: str = "edges"
     before: bool = False
     repairs: tuple[str, ...] = ()
+    fill_holes: bool = False
+    max_hole_edges: int | None = None
     normals: bool = False
+    outliers: bool = True
+    outlier_sigma: float = 2.0
     sampling: str = "random"
     num_samples: int = 2000
     loss: Any = "laplacian"
@@ -66,7 +72,7 @@ def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_t
     """The state with the consequences of the `changed` fields, for this mesh."""
     if geometry.is_cloud:
         state = replace(state, graph="knn")
-    if "repairs" in changed and "defect" not in changed:
+    if changed & _MENDING_FIELDS and "defect" not in changed:
         state = replace(state, defect=None)
     if state.structure == BEFORE and state.layout != "grid":
         state = replace(state, structure=MESH)
@@ -80,7 +86,7 @@ def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_t
 
     if state.tuning and ("item" in changed or state.tuning[0] != state.smoother(is_cloud=geometry.is_cloud)):
         state = replace(state, tuning=None)
-    if changed & {"marks", "defect", "repairs"} or ("panel" in changed and state.panel == "defects"):
+    if changed & {"marks", "defect", *_MENDING_FIELDS} or ("panel" in changed and state.panel == "defects"):
         state = replace(state, hides_crowds=False)
     elif changed & {"panel", *_RESULT_FIELDS}:
         state = replace(state, hides_crowds=True)

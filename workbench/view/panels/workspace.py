@@ -1,4 +1,4 @@
-"""What the explorer computes for a state: the repaired and smoothed mesh, its panel, and their code."""
+"""What the explorer computes for a state: the mended and smoothed mesh, its panel, and their code."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.diagnostics.defects import worst_severity
-from workbench.diagnostics.repair import DEFAULT_FIXES, repair
+from workbench.diagnostics.repair import DEFAULT_FIXES, Repaired, repair
 from workbench.mesh import Mesh
 from workbench.view.model.arrays import NO_INDICES, Floats, as_array, finite_rows
 from workbench.view.model.batch import Batch, ItemIndex
@@ -17,6 +17,7 @@ from workbench.view.model.structure import Structure
 from workbench.view.panels.code import CodeNames, Registration, checksum, register
 from workbench.view.panels.defects import DefectsPanel
 from workbench.view.panels.gradients import GradientsPanel
+from workbench.view.panels.holes import fill_code, filled_geometry
 from workbench.view.panels.neighbors import NeighborsPanel
 from workbench.view.panels.panel import Panel, PanelInput
 from workbench.view.panels.sampling import SamplingPanel
@@ -54,17 +55,23 @@ class Workspace:
         }
 
     def geometry(self, state: ExplorerState) -> Geometry:
-        """The chosen item, after the chosen repairs, on the device that it came from."""
+        """The chosen item, after the chosen repairs and filling, on the device that it came from."""
+
+        def choose() -> tuple[Mesh, Repaired | None]:
+            mesh = self.batch[self.batch.index(state.item)].to(self.batch.device)
+            return mesh, repair(mesh, fix=state.repairs) if state.repairs else None
 
         def prepare() -> Geometry:
-            mesh = self.batch[self.batch.index(state.item)].to(self.batch.device)
-            if not state.repairs:
+            mesh, repaired = self._cache.get("repair", (state.item, state.repairs), choose)
+            if state.fill_holes:
+                return filled_geometry(mesh, repaired, state.max_hole_edges)
+            if repaired is None:
                 return Geometry(mesh)
-            repaired = repair(mesh, fix=state.repairs)
             assert isinstance(repaired.mesh, Mesh)
             return Geometry(repaired.mesh, repaired=repaired)
 
-        return self._cache.get("geometry", (state.item, state.repairs), prepare)
+        filling = state.fill_holes and (state.max_hole_edges,)
+        return self._cache.get("geometry", (state.item, state.repairs, filling), prepare)
 
     def geometries(self, state: ExplorerState) -> dict[str, Geometry]:
         """Those of its structures, by name."""
@@ -168,9 +175,17 @@ class Workspace:
         return self._cache.get("place", (geometry, result), place)
 
     def _names(self, state: ExplorerState) -> CodeNames:
-        policy = ', nan_policy="omit"' if worst_severity(self.geometry(state).defects) == "error" else ""
-        names = CodeNames(f"given.mesh{_subscripts(self.batch.index(state.item))}", policy, is_repaired=False)
-        return replace(names, mesh="repaired.mesh", is_repaired=True) if state.repairs else names
+        geometry = self.geometry(state)
+        policy = ', nan_policy="omit"' if worst_severity(geometry.defects) == "error" else ""
+        names = CodeNames(self._unfilled_name(state), policy, is_repaired=bool(state.repairs))
+        if (patches := geometry.patches) is None:
+            return names
+        ids = f"{patches.first_id}, {patches.first_id + len(patches.rows)}"
+        new_ids = f"torch.arange({ids}, device=filled.faces.device)"
+        return replace(names, mesh="filled", face_map=f"torch.cat([{names.face_map}, {new_ids}])")
+
+    def _unfilled_name(self, state: ExplorerState) -> str:
+        return "repaired.mesh" if state.repairs else f"given.mesh{_subscripts(self.batch.index(state.item))}"
 
     def _code(self, given: PanelInput, panel_lines: list[str]) -> str:
         state, names = given.state, given.names
@@ -185,6 +200,8 @@ class Workspace:
             )
             lines.append(f"repaired = wb.repair(given.mesh{_subscripts(self.batch.index(state.item))}{fix})")
             lines.append("original = repaired.vertex_map  # for each vertex below, its index in your mesh")
+        if given.geometry.patches is not None:
+            lines.append(fill_code(self._unfilled_name(state), state.max_hole_edges, names.policy))
         lines.append(f"result = {given.smoother.code(names.mesh, names.policy)}")
         imports = (
             "torch, workbench as wb" if any("torch." in line for line in panel_lines) else "workbench as wb"

@@ -46,8 +46,8 @@ class Choice(traitlets.Enum):
 class Count(_Trait[int]):
     """An integer of Python, NumPy or torch, from `least` up."""
 
-    def __init__(self, default: int, *, least: int) -> None:
-        super().__init__(default)
+    def __init__(self, default: int | None, *, least: int, allow_none: bool = False) -> None:
+        super().__init__(default, allow_none=allow_none)
         self._least = least
 
     def validate(self, obj: Any, value: Any) -> int:
