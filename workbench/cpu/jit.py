@@ -73,6 +73,11 @@ def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def inline_source(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `inline`, for a helper that calls subroutines. Compiled by itself, it would compile them again."""
+    return numba.njit(inline="always", no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def as_array(tensor: Tensor) -> np.ndarray:
     """A C-contiguous NumPy view or copy of `tensor`, so that each kernel is compiled for one layout."""
     if tensor.device.type != "cpu":

@@ -22,7 +22,7 @@ from workbench.cpu.face_tree import (
     positions_in,
     touch,
 )
-from workbench.cpu.jit import inline, kernel, signed, unsigned
+from workbench.cpu.jit import inline_source, kernel, signed, unsigned
 from workbench.cpu.predicates import Scratch, new_scratch
 from workbench.cpu.simd import lowest_bit
 from workbench.cpu.threads import parallel_for
@@ -139,7 +139,7 @@ def _search_near_leaves(
                 check_leaf(tree, position, lowest, nodes[other, STOP], scratch, found)
 
 
-@inline
+@inline_source
 def check_leaf(tree: FaceTree, position: int, first: int, last: int, scratch: Scratch, found: Found) -> None:
     """Test the face at one position against those at the positions `first:last` of a leaf."""
     verts, corners, views, ids, bounds, _, _, _ = tree

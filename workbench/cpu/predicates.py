@@ -7,7 +7,7 @@ Shewchuk's expansions, that can neither overflow nor underflow.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,26 +26,19 @@ _MIN_EXPONENT, _MAX_EXPONENT = -1073, 1024  # As `frexp` gives them.
 _PRODUCT_DIGITS = 10
 _NUM_COLUMNS = 3 * ((_MAX_EXPONENT - _MIN_EXPONENT) // _DIGIT_BITS) + _PRODUCT_DIGITS
 
-
-class Scratch(NamedTuple):
-    """One thread's space for the orientation tests.
-
-    Attributes:
-        points: (6, 3) the points that the tests are asked about, by their row.
-        matrix: (4, 3) the rows of a determinant.
-        digits: (4, 3, 5) each entry's four signed digits, lowest first, and the column of the lowest.
-        columns: The digits of the sum, lowest first. All zero between two tests.
-    """
-
-    points: np.ndarray
-    matrix: np.ndarray
-    digits: np.ndarray
-    columns: np.ndarray
+# One thread's space for the orientation tests. It is a record, which kernels pass on as a single pointer.
+Scratch: TypeAlias = Any
+_SCRATCH_FIELDS = [
+    ("points", np.float64, (6, 3)),  # The points that the tests are asked about, by their row.
+    ("matrix", np.float64, (4, 3)),  # The rows of a determinant.
+    ("digits", np.int64, (4, 3, 5)),  # Each entry's four signed digits, lowest first, and the lowest's column.
+    ("columns", np.int64, (_NUM_COLUMNS,)),  # The digits of the sum, lowest first. All zero between two tests.
+]
+_SCRATCH_DTYPE = np.dtype(_SCRATCH_FIELDS, align=True)
 
 
 def new_scratch() -> Scratch:
-    digits, columns = np.empty((4, 3, 5), np.int64), np.zeros(_NUM_COLUMNS, np.int64)
-    return Scratch(np.empty((6, 3)), np.empty((4, 3)), digits, columns)
+    return np.zeros(1, _SCRATCH_DTYPE)[0]
 
 
 @inline
@@ -101,7 +94,7 @@ def orient3d(scratch: Scratch, a: int, b: int, c: int, d: int) -> int:
 @subroutine
 def _exact_sign(scratch: Scratch, num_rows: int) -> int:
     """The sign of the determinant of the first three rows of the matrix, each less the fourth, if given."""
-    _, matrix, digits, columns = scratch
+    matrix, digits, columns = scratch.matrix, scratch.digits, scratch.columns
     for row in range(num_rows):
         for axis in range(3):
             fraction, exponent = math.frexp(matrix[row, axis])

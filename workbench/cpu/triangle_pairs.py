@@ -6,7 +6,7 @@ pair of axes (x, y) in which its corners run counterclockwise, stored as 4 x + y
 
 import numpy as np
 
-from workbench.cpu.jit import inline, signed, subroutine, unsigned
+from workbench.cpu.jit import inline, inline_source, signed, subroutine, unsigned
 from workbench.cpu.predicates import Scratch, certain_turn, orient2d, orient3d
 from workbench.cpu.vectors import Vector
 
@@ -134,7 +134,7 @@ def intersect(
     return False
 
 
-@inline
+@inline_source
 def _segment_meets(scratch: Scratch, tail: int, head: int, base: int, view: int, is_coplanar: bool) -> bool:
     """Whether a segment that reaches the plane of the triangle `points[base : base + 3]` meets it."""
     x, y = view >> 2, view & 3
