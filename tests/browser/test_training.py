@@ -81,6 +81,25 @@ def test_growth_shows_against_a_scale(pad):
     poll(lambda: extent() / pixels_per_unit() == pytest.approx(200, rel=0.1), "the scale to follow")
 
 
+def test_the_timeline_plots_the_tangles_and_jumps_to_the_first(pad):
+    viewer = pad.show(
+        """
+        recorder = wb.Recorder()
+        for step in range(8):
+            verts = sphere.verts.clone()
+            verts[: max(step - 2, 0)] *= -1.5
+            recorder.log((verts, sphere.faces), 1 / (1 + step))
+        viewer = wb.show(recorder)
+        """
+    )
+    viewer.expect("status", "Step 7 ")
+    poll(lambda: viewer.root.locator(".wb-curves .scatterlayer .js-fill").count() == 1, "the shaded curve")
+    viewer.button("First tangled step").click()
+    viewer.expect("status", "Step 3 ")
+    count = pad.python("len(wb.self_intersections(recorder[3].mesh).unique())")
+    poll(lambda: viewer.layers().get("Self-intersecting faces", {}).get("points") == count, "the marks")
+
+
 def test_the_timeline_steps_plays_and_jumps(pad):
     viewer = pad.show(REPLAY)
     work_the_timeline(viewer)

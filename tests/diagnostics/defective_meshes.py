@@ -20,8 +20,11 @@ KEYS = [
     "sliver_faces",
     "duplicate_faces",
     "flipped_faces",
+    "inverted_faces",
+    "self_intersecting_faces",
     "boundary_edges",
     "nonmanifold_edges",
+    "folded_edges",
 ]
 
 
@@ -57,5 +60,14 @@ def with_every_defect():
     sliver = torch.tensor([[2, 0, 0], [3, 0, 0], [2.5, 0.002, 0]])
     verts = torch.cat([verts, sliver, torch.tensor([[0, 0, 1000]]), verts[5:6]])
     extra = [[n, n + 1, n + 2], [7, n, n + 1], [1, 2, n + 9], [3, 3, 4], faces[100].tolist()]
-    data = {"id": torch.arange(n + 5), "heat": torch.ones(n + 5).index_fill(0, torch.tensor(n + 3), math.inf)}
-    return wb.Mesh(verts, torch.cat([faces, torch.tensor(extra)]), vertex_data=data)
+    wedge = inverted_wedge()
+    faces = torch.cat([faces, torch.tensor(extra), wedge.faces + len(verts)])
+    verts = torch.cat([verts, wedge.verts])
+    heat = torch.ones(len(verts)).index_fill(0, torch.tensor(n + 3), math.inf)
+    return wb.Mesh(verts, faces, vertex_data={"id": torch.arange(len(verts)), "heat": heat})
+
+
+def inverted_wedge():
+    """A flat tetrahedron that is inside out, has folded edges, and pierces the unit sphere."""
+    verts = [[-0.6, 0.2, 0.3], [-0.6, 0.5, 0.3], [-1.3, 0.3, 0.32], [-1.3, 0.3, 0.28]]
+    return wb.Mesh(verts, [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]])

@@ -124,8 +124,8 @@ def objects():
 
 def report_contents(report):
     if len(report) and isinstance(next(iter(report)), str):
-        # Release 0.1.0 did not look for non-finite data.
-        return {key: report[key] for key in report if key != "nonfinite_data"}
+        later_keys = "nonfinite_data", "inverted_faces", "self_intersecting_faces", "folded_edges"
+        return {key: report[key] for key in report if key not in later_keys}
     return [list(report), report.bad_items]
 
 

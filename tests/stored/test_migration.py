@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import workbench as wb
+from tests.diagnostics.defective_meshes import listed_defects, with_every_defect
 from tests.stored import many_states
 from workbench.checkpoints.migration import PUBLIC_CLASSES, REMOVED_CLASSES, REMOVED_MODULES
 from workbench.diagnostics.recorder import loss_curves
@@ -112,6 +113,16 @@ def test_an_old_report_gains_the_key_that_it_lacked(old):
     assert old["report of mesh"]["nonfinite_data"].tolist() == [2]
     assert old["report of batch"][1]["nonfinite_data"].tolist() == []
     assert "vertex_data['heat']" in str(old["report of mesh"])
+
+
+def test_an_old_report_gains_the_keys_for_tangles():
+    report = wb.diagnose(with_every_defect())
+    state = report.__getstate__()
+    for key in "inverted_faces", "self_intersecting_faces", "folded_edges":
+        assert len(state["indices"].pop(key))
+    older = wb.Report.__new__(wb.Report)
+    older.__setstate__(state)
+    assert list(listed_defects(older).items()) == list(listed_defects(report).items())
 
 
 def test_an_old_repair_says_what_it_did(old):

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import workbench as wb
+from tests.diagnostics.defective_meshes import inverted_wedge
 from tests.diagnostics.solids import box, welded
 from tests.view.looking import MARKUP, click, looked_at, names, of_class, press, text, trace, xyz
 from workbench.diagnostics.defects import DEFECTS
@@ -22,6 +23,8 @@ def wreck():
     faces = torch.cat([ball.faces, added, ball.faces[300:301]])
     faces[100] = faces[100].flip(0)
     verts[[5, 9]] = torch.tensor([torch.nan, torch.inf])[:, None]
+    wedge = inverted_wedge()
+    faces, verts = torch.cat([faces, wedge.faces + len(verts)]), torch.cat([verts, wedge.verts])
     heat = torch.zeros(len(verts)).index_fill(0, torch.tensor(30), torch.nan)
     return wb.Mesh(verts, faces, vertex_data={"heat": heat})
 

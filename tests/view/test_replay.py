@@ -3,12 +3,14 @@
 import html
 
 import numpy as np
+import plotly.graph_objects as go
 import pytest
 import torch
 import traitlets
 
 import workbench as wb
 from tests.view.looking import MARKUP, SavedPage, canvas, segments, stated_factor, text, trace, xyz
+from workbench.view.model import tangles
 from workbench.view.scene import palette
 
 
@@ -140,3 +142,66 @@ def test_an_export_that_fails_leaves_the_old_file_and_nothing_else(ball, tmp_pat
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
     with pytest.raises(FileNotFoundError, match="missing"):
         wb.show(ball).save_html(tmp_path / "missing" / "view.html")
+
+
+def tangling(ball, step):
+    """From step 6 on, more and more vertices are pushed out through the far side."""
+    verts = ball.verts.clone()
+    verts[: max(step - 5, 0)] *= -1.5
+    return ball.with_verts(verts)
+
+
+def test_tangles_are_plotted_and_the_first_can_be_jumped_to(tmp_path, monkeypatch):
+    ball, recorder = wb.examples.sphere(1), wb.Recorder()
+    for step in range(0, 12, 2):
+        recorder.log(tangling(ball, step), 1.0, step=step)
+    counts = [len(wb.self_intersections(kept.mesh).unique()) for kept in recorder]
+    viewer = wb.show(recorder)
+    timeline = canvas(viewer).timeline
+    curve = timeline["chart"]["data"][-1]
+    assert (curve["name"], curve["x"], curve["y"]) == ("self-intersecting faces", recorder.steps, counts)
+    assert (viewer.step, viewer.first_tangled, timeline["firstBad"]) == (10, 6, None)
+    assert go.Figure(timeline["chart"]).layout.yaxis2.ticktext == (str(max(counts)),)
+
+    canvas(viewer).position = timeline["firstTangled"]
+    assert viewer.step == 6
+    assert f"self-intersecting faces {counts[3]}" in text(viewer)
+    marked = trace(viewer, "Self-intersecting faces").customdata
+    assert marked.tolist() == wb.self_intersections(recorder[6].mesh).unique().tolist()
+
+    viewer.step = 0
+    monkeypatch.setattr("workbench.view.render.export._REPLAY_BYTES", 1)
+    viewer.save_html(tmp_path / "run.html")
+    page = SavedPage(tmp_path / "run.html")
+    assert (saved_steps(tmp_path / "run.html"), page[page.frames[0]["timeline"]]["firstTangled"]) == (
+        [0, 6, 10],
+        1,
+    )
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_tangles_are_those_of_the_item_on_show(is_packed):
+    ball, recorder = wb.examples.sphere(1), wb.Recorder()
+    for step in range(5, 8):
+        items = [ball, tangling(ball, step)]
+        recorder.log(
+            wb.MeshBatch(items) if is_packed else (torch.stack([x.verts for x in items]), ball.faces)
+        )
+    viewer = wb.show(recorder)
+    assert (viewer.item, viewer.first_tangled) == (1, 1)
+    viewer.item = 0
+    timeline = canvas(viewer).timeline
+    assert (viewer.first_tangled, timeline["firstTangled"], timeline["chart"]["data"]) == (None, None, [])
+    assert "intersecting" not in text(viewer)
+
+
+def test_following_a_run_tests_each_step_only_once(monkeypatch):
+    calls, count = [], tangles.count_self_intersecting_faces
+    monkeypatch.setattr(tangles, "count_self_intersecting_faces", lambda *x: calls.append(x) or count(*x))
+    ball, recorder = wb.examples.sphere(1), wb.Recorder()
+    viewer = wb.show(recorder)
+    for step in range(4, 8):
+        recorder.log(tangling(ball, step), step=step)
+        viewer.update()
+        assert viewer.first_tangled == (6 if step >= 6 else None)
+    assert len(calls) == 4

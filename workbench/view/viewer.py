@@ -139,6 +139,14 @@ class Viewer(BaseViewer[ViewState]):
             things = kept if thing is None else {**kept, **things}
         self._accept("update", things, values, vectors, per)
 
+    @property
+    def first_tangled(self) -> int | None:
+        """In a replay, the first kept step at which faces of the item on show intersect. Otherwise None."""
+        with self._lock:
+            snapshot = self._current()
+            replay = snapshot.computed.replay
+            return None if replay is None else replay.tangles(snapshot.state.item).first
+
     def __repr__(self) -> str:
         snapshot = self._current()
         if (described := snapshot.described) is None:

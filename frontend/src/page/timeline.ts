@@ -8,6 +8,7 @@ export interface TimelineSpec {
   /** The numbers of the steps that can be shown, in order. A position is an index into them. */
   steps: number[];
   firstBad: number | null;
+  firstTangled: number | null;
   chart: Figure;
 }
 
@@ -44,6 +45,12 @@ export class TimelineView {
     "Go to the step where the run went wrong",
     () => this.#seek(this.#state.spec?.firstBad ?? 0),
   );
+  readonly #jumpToTangle = button(
+    "wb-tool wb-jump wb-tangled",
+    "First tangled step",
+    "Go to the first kept step at which faces pass through each other",
+    () => this.#seek(this.#state.spec?.firstTangled ?? 0),
+  );
   readonly #cursor = element("div", "wb-cursor");
   /** It covers the chart's plotting area. */
   readonly #area = element("div", "wb-cursor-area", this.#cursor);
@@ -58,7 +65,7 @@ export class TimelineView {
     this.#options = options;
     const chart = element("div", "");
     const curves = element("div", "wb-curves", this.#area, chart);
-    const transport = element("div", "wb-transport", this.#play, status, this.#jump);
+    const transport = element("div", "wb-transport", this.#play, status, this.#jumpToTangle, this.#jump);
     this.node = element("div", "wb-timeline", transport, curves, this.#slider);
     this.node.hidden = true;
     this.#chart = new ChartView(chart, {
@@ -93,6 +100,7 @@ export class TimelineView {
     this.#play.ariaLabel = this.#play.title;
     this.#play.classList.toggle("wb-playing", playing);
     this.#jump.hidden = spec.firstBad === null;
+    this.#jumpToTangle.hidden = spec.firstTangled === null;
     const [first, last] = [spec.steps[0] ?? 0, spec.steps.at(-1) ?? 0];
     Object.assign(this.#slider, { min: first, max: last, value: this.#step });
     this.#slider.style.setProperty("--wb-progress", `${(100 * (this.#step - first)) / (last - first || 1)}%`);

@@ -3,13 +3,17 @@
 import math
 from collections import Counter
 
+import numpy as np
+
 from tests.diagnostics.defective_meshes import KEYS
+
+_HARDER_KEYS = "far_vertices", "flipped_faces", "inverted_faces", "self_intersecting_faces"
 
 
 def naive_defects(verts, faces):
-    """All keys but far vertices and flipped faces. The arithmetic is exact for integer coordinates."""
+    """All keys but the `_HARDER_KEYS`. The arithmetic is exact for integer coordinates."""
     bad = [i for i, vertex in enumerate(verts) if not all(map(math.isfinite, vertex))]
-    expected = {key: [] for key in KEYS if key not in ("far_vertices", "flipped_faces")}
+    expected = {key: [] for key in KEYS if key not in _HARDER_KEYS}
     expected["nonfinite_vertices"] = bad
     named = {corner for face in faces for corner in face}
     expected["unreferenced_vertices"] = [i for i in range(len(verts)) if faces and i not in named]
@@ -38,6 +42,15 @@ def naive_defects(verts, faces):
     uses = Counter(tuple(sorted((face[j - 1], face[j]))) for face in proper for j in range(3))
     expected["boundary_edges"] = sorted(list(edge) for edge, count in uses.items() if count == 1)
     expected["nonmanifold_edges"] = sorted(list(edge) for edge, count in uses.items() if count > 2)
+    distinct = {frozenset(face) for face in proper}
+    for edge in sorted(uses):
+        tips = [min(face - set(edge)) for face in distinct if face > set(edge)]
+        if (
+            len(tips) == 2
+            and not set(bad) & {*edge, *tips}
+            and _is_folded(*(verts[i] for i in (*edge, *tips)))
+        ):
+            expected["folded_edges"].append(list(edge))
     for vertex in range(len(verts)):
         fans = []
         for rim in (set(face) - {vertex} for face in proper if vertex in face):
@@ -45,3 +58,10 @@ def naive_defects(verts, faces):
         if len(fans) > 1:
             expected["nonmanifold_vertices"].append(vertex)
     return expected
+
+
+def _is_folded(tail, *others):
+    """Whether two points, seen along the edge from `tail` to a third, are within 20 degrees of each other."""
+    along, *tips = np.subtract(others, tail, dtype=float)
+    a, b = (tip * (along @ along) - along * (along @ tip) for tip in tips)
+    return a @ b > math.cos(math.radians(20)) * np.linalg.norm(a) * np.linalg.norm(b)

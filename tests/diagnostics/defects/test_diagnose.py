@@ -69,7 +69,10 @@ def test_flipped_faces_are_the_minority_of_each_component(share):
     inside_out = ball.faces.flip(1) + len(ring.verts)
     mesh = torch.cat([ring.verts, ball.verts + 3]), torch.cat([faces, inside_out])
     minority = turned if share < 0.5 else ~turned
-    assert listed_defects(wb.diagnose(mesh)) == {"flipped_faces": minority.nonzero()[:, 0].tolist()}
+    assert listed_defects(wb.diagnose(mesh)) == {
+        "flipped_faces": minority.nonzero()[:, 0].tolist(),
+        "inverted_faces": list(range(len(faces), len(faces) + len(inside_out))),
+    }
 
 
 def test_a_flipped_face_is_found_on_a_surface_that_cannot_be_oriented():
@@ -182,7 +185,7 @@ def test_each_defect_is_found_in_every_dtype(dtype):
     [(1e-30, 0, torch.float32), (1e30, 0, torch.float32), (1, 5e6, torch.float64)],
 )
 def test_size_and_position_do_not_change_the_report(scale, shift, dtype):
-    for mesh, kinds in (wb.examples.sphere(2), 0), (with_every_defect(), 14):
+    for mesh, kinds in (wb.examples.sphere(2), 0), (with_every_defect(), len(KEYS)):
         expected, mesh = listed_defects(wb.diagnose(mesh)), mesh.to(dtype)
         assert len(expected) == kinds
         assert listed_defects(wb.diagnose(mesh.with_verts(mesh.verts * scale + shift))) == expected
@@ -227,7 +230,7 @@ def test_empty_input_has_no_defects(shape):
 def test_text_and_html_say_what_each_defect_breaks_and_how_to_fix_it():
     report = wb.diagnose(with_every_defect())
     severities = re.findall(r"^  (error|warning|info) ", str(report), re.MULTILINE)
-    assert severities == 3 * ["error"] + 10 * ["warning"] + ["info"]
+    assert severities == 3 * ["error"] + 13 * ["warning"] + ["info"]
     for key, defect in DEFECTS.items():
         assert all(part in str(report) for part in (key, defect.effect, defect.advice))
         assert f">{key}</td>" in report._repr_html_()

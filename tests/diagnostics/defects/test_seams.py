@@ -24,9 +24,9 @@ class TestSeams:
     def test_a_flat_shaded_mesh_has_the_defects_of_the_welded_one(self, seed):
         mesh = corrupted_sphere(seed)
         welded, flat = wb.diagnose(mesh), wb.diagnose(flat_shaded(mesh))
-        for key in "flipped_faces", "duplicate_faces", "degenerate_faces":
+        for key in "flipped_faces", "duplicate_faces", "degenerate_faces", "self_intersecting_faces":
             assert torch.equal(flat[key], welded[key])
-        for key in "boundary_edges", "nonmanifold_edges":
+        for key in "boundary_edges", "nonmanifold_edges", "folded_edges":
             assert (flat[key][:, 0] // 3 == flat[key][:, 1] // 3).all(), "not the side of a face"
             assert sorted(mesh.faces.flatten()[flat[key]].sort().values.tolist()) == welded[key].tolist()
 
@@ -54,7 +54,9 @@ class TestSeams:
 
     @pytest.mark.parametrize("corner", [(1, 1, 1), (1, 1, 0), (1, 0, 0)])
     def test_closed_bodies_that_touch_stay_manifold(self, corner):
-        assert surface_defects(side_by_side(box(), box(corner), seams=True)) == {}
+        has_wall = corner == (1, 0, 0)  # Its two sides overlap.
+        found = surface_defects(side_by_side(box(), box(corner), seams=True))
+        assert list(found) == ["self_intersecting_faces"] * has_wall
 
     def test_the_poles_of_a_uv_sphere_are_closed(self):
         rings = [[[0, 0, -1]] * 5, [[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0], [1, 0, 0]], [[0, 0, 1]] * 5]

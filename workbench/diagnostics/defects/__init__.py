@@ -18,7 +18,7 @@ from workbench.diagnostics.defects.catalog import (
     worst_severity,
 )
 from workbench.diagnostics.defects.connectivity import Connectivity
-from workbench.diagnostics.defects.diagnosis import diagnose, find_defects
+from workbench.diagnostics.defects.diagnosis import count_self_intersecting_faces, diagnose, find_defects
 from workbench.diagnostics.defects.report import Report, iter_findings, report_snapshot
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "SEVERITIES",
     "Connectivity",
     "Report",
+    "count_self_intersecting_faces",
     "describe_counts",
     "diagnose",
     "find_defects",

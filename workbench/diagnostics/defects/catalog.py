@@ -139,6 +139,23 @@ DEFECTS: dict[str, DefectKind] = {
         advice='Turn them over with wb.repair(mesh, fix="flipped_faces").',
         find=lambda finder: finder.connectivity.flipped_faces,
     ),
+    "inverted_faces": DefectKind(
+        element="face",
+        severity="warning",
+        label=("inverted face", "inverted faces"),
+        effect="A closed part is inside out, so its normals point inward and its volume is negative.",
+        advice='Unless it is a room, turn it over with wb.repair(mesh, fix="inverted_faces").',
+        find=lambda finder: finder.inverted_faces,
+    ),
+    "self_intersecting_faces": DefectKind(
+        element="face",
+        severity="warning",
+        label=("self-intersecting face", "self-intersecting faces"),
+        effect="The surface passes through itself, so it has no clear inside. Distance losses do not notice.",
+        advice="List the pairs with wb.self_intersections(mesh). In a fit, move the vertices with "
+        "wb.SmoothDeformation. In a scan, smooth the noise away.",
+        find=lambda finder: finder.self_intersecting_faces,
+    ),
     "boundary_edges": DefectKind(
         element="edge",
         severity="info",
@@ -155,6 +172,15 @@ DEFECTS: dict[str, DefectKind] = {
         effect="More than two faces meet there, so the surface has no inside, and no one angle across them.",
         advice='Drop any duplicate faces, then cut the rest with wb.repair(mesh, fix="nonmanifold_edges").',
         find=lambda finder: finder.connectivity.nonmanifold_edges,
+    ),
+    "folded_edges": DefectKind(
+        element="edge",
+        severity="warning",
+        label=("folded edge", "folded edges"),
+        effect="The surface doubles back there, so normals cancel, and a small move makes the faces cross.",
+        advice="A blade needs no fix. Smooth other folds away, or in a fit, move the vertices with "
+        "wb.SmoothDeformation.",
+        find=lambda finder: finder.folded_edges,
     ),
 }
 

@@ -1,13 +1,20 @@
 """Defects that depend only on the faces, and the edges and fans that they are found from."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from workbench.checks import invalid_faces
 from workbench.diagnostics.defects.components import connected_components, two_coloring
-from workbench.diagnostics.defects.indexing import first_occurrence, index_dtype, mask_to_indices
+from workbench.diagnostics.defects.indexing import (
+    first_occurrence,
+    index_dtype,
+    indices_to_mask,
+    mask_to_indices,
+    select_rows,
+)
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.mesh import Mesh
@@ -20,6 +27,35 @@ _MAX_WALK_STEPS = 9
 def faces_of(mesh: Mesh) -> Tensor:
     """The faces (F, 3) of a mesh. For a point cloud, F is 0."""
     return mesh.verts.new_empty((0, 3), dtype=torch.int64) if mesh.faces is None else mesh.faces
+
+
+class Hinges(NamedTuple):
+    """The H edges that have exactly two faces, not counting duplicates.
+
+    Attributes:
+        edge_ids: (H,) their rows in `Connectivity.edges`.
+        face_a, face_b: (H,) their faces, among the proper faces.
+        is_consistent: Mask (H,) of those along which the two faces run in opposite directions.
+    """
+
+    edge_ids: Tensor
+    face_a: Tensor
+    face_b: Tensor
+    is_consistent: Tensor
+
+
+class Parts(NamedTuple):
+    """The N sets of proper faces that are connected through hinges. A duplicate face is a part by itself.
+
+    Attributes:
+        face_parts: (P,) the part of each proper face.
+        first_faces: (N,) the first proper face of each part.
+        is_closed: Mask (N,) of the parts that have no rim, are oriented consistently, and have only one side.
+    """
+
+    face_parts: Tensor
+    first_faces: Tensor
+    is_closed: Tensor
 
 
 class Connectivity:
@@ -36,6 +72,7 @@ class Connectivity:
       a side. Where halfedges or corners are numbered, the number is 3 * face + i.
     - A *fan* is a set of faces around one vertex that are connected through the edges at that vertex.
     - An edge is *open* if it has an odd number of faces, not counting duplicates. Usually that number is 1.
+    - A *hinge* is an edge that has exactly two faces, not counting duplicates.
     - The *joined* surface is the mesh with the copies of each vertex along its seams merged. Edges, fans and
       duplicate faces are those of the joined surface.
 
@@ -103,7 +140,7 @@ class Connectivity:
     @cached_property
     def valid_faces(self) -> Tensor:
         """The vertices (N, 3) of the valid faces, as the mesh gives them."""
-        return _select_rows(self.faces, self.valid_face_ids)
+        return select_rows(self.faces, self.valid_face_ids)
 
     @cached_property
     def proper_face_ids(self) -> Tensor:
@@ -114,13 +151,13 @@ class Connectivity:
     @cached_property
     def proper_faces(self) -> Tensor:
         """The vertices (P, 3) of the proper faces, on the joined surface."""
-        return _select_rows(self.joined_faces, self.proper_face_ids)
+        return select_rows(self.joined_faces, self.proper_face_ids)
 
     @cached_property
     def first_equal_face(self) -> Tensor:
         """For each face (F,), the first face with the same three vertices in any order. Itself if invalid."""
         valid_ids = self.valid_face_ids
-        a, b, c = _select_rows(self.joined_faces, valid_ids).T
+        a, b, c = select_rows(self.joined_faces, valid_ids).T
         low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
         # This is low * V + middle, computed in place from middle = a + b + c - low - high.
         pair_keys = low.mul_(self.num_verts - 1).add_(a).add_(b).add_(c).sub_(high)
@@ -137,6 +174,12 @@ class Connectivity:
     def is_duplicate_face(self) -> Tensor:
         """Mask (F,) of the valid faces that have the same three vertices, in any order, as an earlier one."""
         return self.first_equal_face != torch.arange(len(self.faces), device=self.faces.device)
+
+    def with_duplicates(self, face_ids: Tensor) -> Tensor:
+        """The sorted indices of some faces (n,) that are no duplicates, and of all their duplicates."""
+        if len(face_ids) == 0:
+            return face_ids
+        return mask_to_indices(indices_to_mask(face_ids, len(self.faces))[self.first_equal_face])
 
     # Edges
 
@@ -169,26 +212,44 @@ class Connectivity:
     @cached_property
     def unique_faces_per_edge(self) -> Tensor:
         """The number of faces (E,) at each edge, not counting duplicate faces."""
-        duplicate_edges = self.face_edges[_select_rows(self.is_duplicate_face, self.proper_face_ids)]
+        duplicate_edges = self.face_edges[select_rows(self.is_duplicate_face, self.proper_face_ids)]
         return self.faces_per_edge - duplicate_edges.flatten().bincount(minlength=len(self.edges))
+
+    @cached_property
+    def hinges(self) -> Hinges:
+        """The edges that have exactly two faces, with those faces."""
+        halfedge_edges = self.face_edges.flatten()
+        duplicates = mask_to_indices(select_rows(self.is_duplicate_face, self.proper_face_ids))
+        edge_ids = mask_to_indices(self.unique_faces_per_edge == 2)
+
+        def reduce_per_edge(values: Tensor, reduce: str) -> Tensor:
+            """Reduce values (P, 3) or (P, 1) over the halfedges of each hinge, ignoring duplicate faces."""
+            values = values.expand(-1, 3).index_fill(0, duplicates, 0).flatten()
+            reduced = values.new_zeros(len(self.edges)).scatter_reduce_(0, halfedge_edges, values, reduce)
+            return select_rows(reduced, edge_ids)
+
+        face_ids = torch.arange(len(self.proper_face_ids), device=edge_ids.device)[:, None]
+        face_a = reduce_per_edge(face_ids, "amax")
+        face_b = reduce_per_edge(face_ids, "sum").sub_(face_a)
+        return Hinges(edge_ids, face_a, face_b, reduce_per_edge(self.is_ascending.byte(), "sum") == 1)
 
     @property
     def boundary_edges(self) -> Tensor:
         """The edges (n, 2) that have one face."""
-        return self._unjoined_edges(self.faces_per_edge == 1)
+        return self.unjoined_edges(self.faces_per_edge == 1)
 
     @property
     def nonmanifold_edges(self) -> Tensor:
         """The edges (n, 2) that have more than two faces."""
-        return self._unjoined_edges(self.faces_per_edge > 2)
+        return self.unjoined_edges(self.faces_per_edge > 2)
 
-    def _unjoined_edges(self, edge_mask: Tensor) -> Tensor:
+    def unjoined_edges(self, edge_mask: Tensor) -> Tensor:
         """The sorted edges (n, 2) under a mask (E,), each as the two vertices that its first face uses."""
         if self.joined_vertices is None:
             return self.edges[edge_mask]
         halfedges = mask_to_indices(edge_mask[self.face_edges].flatten())
         halfedges = halfedges[first_occurrence(self.face_edges.flatten()[halfedges]).unique()]
-        faces = _select_rows(self.faces, self.proper_face_ids)
+        faces = select_rows(self.faces, self.proper_face_ids)
         tails, heads = faces.flatten()[halfedges], faces.roll(-1, 1).flatten()[halfedges]
         pairs = torch.stack([tails, heads], 1).sort().values
         return pairs[(pairs[:, 0] * self.num_verts + pairs[:, 1]).argsort()]
@@ -271,7 +332,7 @@ class Connectivity:
 
         It is zero at every edge of a closed surface that is oriented consistently.
         """
-        selected = _select_rows(face_mask, self.proper_face_ids)
+        selected = select_rows(face_mask, self.proper_face_ids)
         signs = (2 * self.is_ascending[selected] - 1).flatten()
         return torch.zeros_like(self.faces_per_edge).index_add_(0, self.face_edges[selected].flatten(), signs)
 
@@ -282,31 +343,14 @@ class Connectivity:
         In a tie, the component's first face sets the orientation. Components are connected only through edges
         of exactly two faces, not counting duplicates.
         """
-        num_faces, halfedge_edges = len(self.proper_face_ids), self.face_edges.flatten()
-        duplicates = mask_to_indices(_select_rows(self.is_duplicate_face, self.proper_face_ids))
-
-        def reduce_per_edge(values: Tensor, reduce: str) -> Tensor:
-            """Reduce values (P, 3) or (P, 1) over the halfedges of each edge, ignoring duplicate faces."""
-            values = values.expand(-1, 3).index_fill(0, duplicates, 0).flatten()
-            return values.new_zeros(len(self.edges)).scatter_reduce_(0, halfedge_edges, values, reduce)
-
-        # Two faces are consistent if they run along their common edge in opposite directions.
-        has_two_faces = self.unique_faces_per_edge == 2
-        is_inconsistent = has_two_faces & (reduce_per_edge(self.is_ascending.byte(), "sum") != 1)
-        if not is_inconsistent.any():
-            return duplicates[:0]
-
-        face_ids = torch.arange(num_faces, dtype=index_dtype(2 * num_faces), device=duplicates.device)
-        face_a = reduce_per_edge(face_ids[:, None], "amax")
-        face_b = reduce_per_edge(face_ids[:, None], "sum").sub_(face_a)
+        _, face_a, face_b, is_consistent = self.hinges
+        if is_consistent.all():
+            return face_a[:0]
         # Consistent patches are found first, so a surface that cannot be oriented keeps the cut that it has.
-        # Every other edge becomes a link from face 0 to itself, which is cheaper than selecting the rest.
-        is_consistent = has_two_faces & ~is_inconsistent
-        consistent_pairs = face_a.where(is_consistent, 0), face_b.where(is_consistent, 0)
-        face_patch = connected_components(num_faces, *consistent_pairs)
+        face_patch = self._face_patches
 
         # Patches that meet at an inconsistent edge have opposite orientations, and their faces vote.
-        inconsistent = mask_to_indices(is_inconsistent)
+        inconsistent = mask_to_indices(~is_consistent)
         opposed_pairs = torch.stack([face_patch[face_a[inconsistent]], face_patch[face_b[inconsistent]]])
         patches, links = opposed_pairs.unique(return_inverse=True)
         roots, opposes_root = two_coloring(len(patches), *links)
@@ -315,6 +359,49 @@ class Connectivity:
         is_flipped_patch = torch.zeros_like(face_patch, dtype=torch.bool)
         is_flipped_patch.index_fill_(0, patches[opposes_root ^ is_root_outvoted], True)
         return self.proper_face_ids[mask_to_indices(is_flipped_patch.index_select(0, face_patch))]
+
+    @cached_property
+    def _face_patches(self) -> Tensor:
+        """For each proper face (P,), the lowest face that it reaches through consistent hinges."""
+        _, face_a, face_b, is_consistent = self.hinges
+        if not is_consistent.all():
+            # The others become links from face 0 to itself, which is cheaper than selecting the rest.
+            face_a, face_b = face_a.where(is_consistent, 0), face_b.where(is_consistent, 0)
+        return connected_components(len(self.proper_face_ids), face_a, face_b)
+
+    # Parts
+
+    @cached_property
+    def parts(self) -> Parts:
+        """The pieces of the surface. Bodies that touch only at vertices or edges are separate ones."""
+        edge_ids, face_a, face_b, is_consistent = self.hinges
+        roots, inconsistent = self._face_patches, mask_to_indices(~is_consistent)
+        if len(inconsistent):
+            links = roots[face_a[inconsistent]], roots[face_b[inconsistent]]
+            roots = connected_components(len(roots), *links)[roots]
+        is_first = roots == torch.arange(len(roots), device=roots.device)
+        face_parts, first_faces = (is_first.cumsum(0) - 1).index_select(0, roots), mask_to_indices(is_first)
+
+        # A closed part runs along each edge as often in one direction as in the other.
+        is_in_doubt = ~indices_to_mask(edge_ids[is_consistent], len(self.edges)) | (self.faces_per_edge > 2)
+        is_closed = torch.ones_like(first_faces, dtype=torch.bool)
+        if is_in_doubt.any():
+            halfedges = mask_to_indices(is_in_doubt.index_select(0, self.face_edges.flatten()))
+            keys = face_parts[halfedges // 3] * len(self.edges) + self.face_edges.flatten()[halfedges]
+            keys, groups = keys.unique(return_inverse=True)
+            signs = 2 * self.is_ascending.flatten()[halfedges] - 1
+            balance = torch.zeros_like(keys).index_add_(0, groups, signs)
+            is_closed[keys[balance != 0] // len(self.edges)] = False
+            is_closed[face_parts[self._faces_with_backs()]] = False
+        return Parts(face_parts, first_faces, is_closed)
+
+    def _faces_with_backs(self) -> Tensor:
+        """The proper faces (n,) that have a duplicate of the opposite orientation."""
+        proper_ids = self.proper_face_ids
+        duplicates = mask_to_indices(select_rows(self.is_duplicate_face, proper_ids))
+        firsts = torch.searchsorted(proper_ids, self.first_equal_face[proper_ids[duplicates]])
+        # Three vertices make two ascending halfedges in one orientation, and one in the other.
+        return firsts[self.is_ascending[duplicates].sum(1) != self.is_ascending[firsts].sum(1)]
 
 
 def _links_to_duplicates(unjoined: Connectivity, seams: Tensor, is_unmatched_edge: Tensor) -> Tensor:
@@ -334,8 +421,3 @@ def _links_to_duplicates(unjoined: Connectivity, seams: Tensor, is_unmatched_edg
     needs_link = is_isolated & is_unmatched_edge[unjoined.face_edges].any(1)
     needs_link |= needs_link[first_equal]
     return torch.stack([faces[needs_link], faces[first_equal[needs_link]]], -1).view(-1, 2)
-
-
-def _select_rows(values: Tensor, indices: Tensor) -> Tensor:
-    """`values[indices]` for sorted, distinct indices, with no copy if those are all the rows, as is usual."""
-    return values if len(indices) == len(values) else values.index_select(0, indices)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from workbench.diagnostics.defects.batching import PackedMeshes, flatten_batch, is_unbatched, unbind_batch
@@ -49,6 +50,12 @@ def find_defects(mesh: Mesh, connectivity: Connectivity) -> dict[str, Tensor]:
     `connectivity` is that of the mesh. It can be reused for other positions on the same faces.
     """
     return find_all(DefectFinder(mesh.verts, connectivity, has_nonfinite_data(mesh, nonfinite_fields(mesh))))
+
+
+def count_self_intersecting_faces(mesh: Mesh, connectivity: Connectivity) -> int:
+    """How many of those `find_defects` would list, without looking for the other kinds."""
+    no_vertices = mesh.verts.new_zeros(len(mesh.verts), dtype=torch.bool)
+    return len(DefectFinder(mesh.verts, connectivity, no_vertices).self_intersecting_faces)
 
 
 def _findings_per_item(mesh: Mesh | MeshBatch) -> Iterator[Findings]:

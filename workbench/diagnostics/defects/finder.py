@@ -7,8 +7,11 @@ from torch import Tensor
 
 from workbench.checks import degenerate_triangles, nonfinite_points
 from workbench.diagnostics.defects.connectivity import Connectivity
+from workbench.diagnostics.defects.crossings import find_self_intersecting_faces
+from workbench.diagnostics.defects.folds import find_folded_edges
 from workbench.diagnostics.defects.indexing import HASH_MULTIPLIER, mask_to_indices
-from workbench.diagnostics.defects.triangles import FACES_PER_CHUNK, is_thin
+from workbench.diagnostics.defects.inversion import find_inverted_faces
+from workbench.diagnostics.defects.triangles import in_chunks, is_thin
 from workbench.diagnostics.outliers import is_far_point, is_far_point_packed
 
 
@@ -116,6 +119,27 @@ class DefectFinder:
         return face_ids[~is_degenerate]
 
     @cached_property
+    def self_intersecting_faces(self) -> Tensor:
+        """The indices of the valid, finite faces that cross, overlap or touch another face."""
+        arguments = self.verts, self.connectivity, self._is_usable_face, self.vertex_item_ids
+        return find_self_intersecting_faces(*arguments)
+
+    @cached_property
+    def inverted_faces(self) -> Tensor:
+        """The indices of the faces of closed parts that are inside out."""
+        return find_inverted_faces(self.verts, self.connectivity, self._is_usable_face, self.vertex_item_ids)
+
+    @cached_property
+    def folded_edges(self) -> Tensor:
+        """The edges (n, 2) whose two faces nearly lie on each other."""
+        return find_folded_edges(self.verts, self.connectivity, self.degenerate_faces)
+
+    @cached_property
+    def _is_usable_face(self) -> Tensor:
+        """Mask (F,) of the valid faces whose corners are finite."""
+        return (~self.connectivity.is_invalid_face).index_fill_(0, self.nonfinite_faces, False)
+
+    @cached_property
     def _finite_vertices(self) -> tuple[Tensor, Tensor]:
         """The indices (n,) and the positions (n, 3) of the finite vertices."""
         vertex_ids = mask_to_indices(~self.is_nonfinite_vertex)
@@ -125,6 +149,5 @@ class DefectFinder:
     def _thin_faces(self) -> tuple[Tensor, Tensor]:
         """The indices (n,) of the slivers and degenerate faces, and the mask (n,) of the degenerate ones."""
         faces, coordinates = self.connectivity.valid_faces, self.verts.T.contiguous()
-        chunks = faces.split(FACES_PER_CHUNK) if faces.device.type == "cpu" else [faces]
-        thin = mask_to_indices(torch.cat([is_thin(coordinates, chunk) for chunk in chunks]))
+        thin = mask_to_indices(in_chunks(lambda chunk: is_thin(coordinates, chunk), faces))
         return self.connectivity.valid_face_ids[thin], degenerate_triangles(self.verts[faces[thin]])

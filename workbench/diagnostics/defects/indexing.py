@@ -21,6 +21,11 @@ def indices_to_mask(indices: Tensor, size: int) -> Tensor:
     return mask.index_fill_(0, indices.flatten(), True)
 
 
+def select_rows(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[indices]` for sorted, distinct indices, with no copy if those are all the rows, as is usual."""
+    return values if len(indices) == len(values) else values.index_select(0, indices)
+
+
 def first_occurrence(labels: Tensor) -> Tensor:
     """For each of the integer labels (N,), the index of the first label that equals it.
 

@@ -34,9 +34,22 @@ def without_open_seams(mesh: Mesh) -> Mesh:
     return mesh.rebuild(mesh.verts, topology, mesh.vertex_data, mesh.face_data)
 
 
+def snap_closed_seams(verts: Tensor, seams: Tensor | None) -> Tensor:
+    """The vertices (V, 3), with the copies that only rounding has moved back at their first copy."""
+    if seams is None:
+        return verts
+    gap, tolerance = _gaps(verts, seams)
+    return torch.where((gap <= tolerance)[:, None], verts[seams], verts)
+
+
 def _is_separated(verts: Tensor, seams: Tensor) -> Tensor:
     """Mask (..., V) of the finite vertices (..., V, 3) that have moved away from their first copy."""
+    gap, tolerance = _gaps(verts, seams)
+    return gap.isfinite() & (gap > tolerance)
+
+
+def _gaps(verts: Tensor, seams: Tensor) -> tuple[Tensor, Tensor]:
+    """How far (..., V) each vertex is from its first copy, and how much of that rounding can explain."""
     firsts = verts[..., seams, :]
-    gap = (verts - firsts).abs().amax(-1)
     magnitude = verts.abs().minimum(firsts.abs()).amax(-1)
-    return gap.isfinite() & (gap > _TOLERANCE_IN_EPS * torch.finfo(verts.dtype).eps * magnitude)
+    return (verts - firsts).abs().amax(-1), _TOLERANCE_IN_EPS * torch.finfo(verts.dtype).eps * magnitude

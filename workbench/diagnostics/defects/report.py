@@ -16,8 +16,10 @@ from workbench.diagnostics.defects.catalog import (
     sort_by_severity,
     worst_severity,
 )
-from workbench.diagnostics.defects.indexing import mask_to_indices
+from workbench.diagnostics.defects.connectivity import Connectivity
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.nonfinite_data import DataField, has_nonfinite_data, nonfinite_fields
+from workbench.diagnostics.defects.open_seams import without_open_seams
 from workbench.diagnostics.snapshots import SnapshotContext
 from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import Mesh, MeshBatch
@@ -143,9 +145,9 @@ class Report:
             return
         keys = "indices", "num_verts", "num_faces", "nonfinite_fields"
         self._content = Findings(*[state[key] for key in keys])
-        if "nonfinite_data" not in self._content.indices:
+        if DEFECTS.keys() - self._content.indices.keys():
             assert isinstance(self._mesh, Mesh)
-            self._content = _with_nonfinite_data(self._content, self._mesh)
+            self._content = _with_missing_keys(self._content, self._mesh)
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -174,13 +176,16 @@ def report_snapshot(report: Report) -> Mesh | MeshBatch:
     return report._mesh
 
 
-def _with_nonfinite_data(findings: Findings, mesh: Mesh) -> Findings:
-    """The findings with the key "nonfinite_data" computed from the mesh. Release 0.1.0 did not have it."""
-    fields = nonfinite_fields(mesh)
-    vertices = mask_to_indices(has_nonfinite_data(mesh, fields))
-    device = findings.indices["nonfinite_vertices"].device
-    indices = findings.indices | {"nonfinite_data": vertices.to(device)}
-    return findings._replace(indices={key: indices[key] for key in DEFECTS}, nonfinite_fields=fields)
+def _with_missing_keys(findings: Findings, mesh: Mesh) -> Findings:
+    """The findings of an earlier release, with the keys that it did not have computed from the mesh."""
+    mesh = without_open_seams(mesh)
+    fields, device = nonfinite_fields(mesh), findings.indices["nonfinite_vertices"].device
+    finder = DefectFinder(mesh.verts, Connectivity.of(mesh), has_nonfinite_data(mesh, fields))
+    indices = {
+        key: findings.indices[key] if key in findings.indices else kind.find(finder).to(device)
+        for key, kind in DEFECTS.items()
+    }
+    return findings._replace(indices=indices, nonfinite_fields=fields)
 
 
 def _as_item_index(item: tuple[int, ...]) -> int | tuple[int, ...]:

@@ -1,5 +1,7 @@
 """The shape of single triangles: their area, and whether they are slivers or degenerate."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -34,13 +36,40 @@ def is_thin(coordinates: Tensor, faces: Tensor) -> Tensor:
 
     `coordinates` (3, V) are the transposed vertices, since torch vectorizes along the last dimension.
     """
-    a, b, c = (coordinates.gather(1, corner.expand(3, -1)) for corner in faces.T)
-    u, v = b.sub_(a), c.sub_(a)
-    # Scaling each face to a size of about 1 keeps the squares from overflowing or underflowing.
-    size = u.abs().maximum(v.abs()).amax(0)
-    size = size.masked_fill(size == 0, 1)
-    u, v = u.div_(size), v.div_(size)
+    _, u, v, _ = scaled_sides(coordinates, faces)
     twice_area = sum((u[i - 1] * v[i] - u[i] * v[i - 1]).square() for i in range(3)) ** 0.5
     ab_squared, ac_squared, bc_squared = (side.square().sum(0) for side in (u, v, u - v))
     # A non-finite corner gives NaN, which compares as false.
     return twice_area <= _MAX_THIN_HEIGHT_RATIO * ab_squared.maximum(ac_squared).maximum(bc_squared)
+
+
+def unit_normals(coordinates: Tensor, faces: Tensor) -> Tensor:
+    """The normals (3, F) of faces (F, 3), from `coordinates` (3, V). NaN for a face that has none."""
+    _, u, v, _ = scaled_sides(coordinates, faces)
+    normals = transposed_cross(u, v)
+    return normals.div_(normals.square().sum(0).sqrt_())
+
+
+def scaled_sides(coordinates: Tensor, faces: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each face's first corner (3, F), its two sides (3, F) from there divided by its size, and that size.
+
+    Scaling each face to a size of about 1 keeps the squares from overflowing or underflowing.
+    """
+    a, b, c = (coordinates.gather(1, corner.expand(3, -1)) for corner in faces.T)
+    u, v = b.sub_(a), c.sub_(a)
+    size = u.abs().maximum(v.abs()).amax(0)
+    divisor = size.masked_fill(size == 0, 1)
+    return a, u.div_(divisor), v.div_(divisor), size
+
+
+def transposed_cross(u: Tensor, v: Tensor) -> Tensor:
+    """The cross products (3, N) of vectors (3, N)."""
+    return torch.stack([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)])
+
+
+def in_chunks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+    """The result (..., N) of a function that treats each of its arguments' N rows by itself."""
+    if arguments[0].device.type != "cpu":
+        return function(*arguments)
+    chunks = zip(*(argument.split(FACES_PER_CHUNK) for argument in arguments), strict=True)
+    return torch.cat([function(*chunk) for chunk in chunks], -1)

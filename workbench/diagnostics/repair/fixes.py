@@ -14,7 +14,7 @@ from workbench.diagnostics.repair.duplicate_vertices import connectivity_by_posi
 from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
 from workbench.diagnostics.repair.far_vertices import remove_far_vertices
 from workbench.diagnostics.repair.nonmanifold import cut_nonmanifold_edges, split_nonmanifold_vertices
-from workbench.diagnostics.repair.orientation import orient_faces
+from workbench.diagnostics.repair.orientation import orient_faces, turn_inside_out
 from workbench.diagnostics.repair.slivers import remove_degenerate_faces, remove_slivers
 
 
@@ -93,8 +93,16 @@ FIXES = {
         "turned over",
         "Turning them would set them against their other neighbors or their own back.",
     ),
+    "inverted_faces": Fix(turn_inside_out, "turned over"),
     "sliver_faces": Fix(remove_slivers, "collapsed or flipped away", _THIN_FACES_REASON),
     "unreferenced_vertices": Fix(_drop_vertices, "dropped"),
+}
+
+# Why elements may be left, for each report key that `repair` takes. Those that have no fix are only counted.
+REASONS_UNFIXED = {
+    **{key: fix.reason_unfixed for key, fix in FIXES.items()},
+    "self_intersecting_faces": "Only moving vertices would part them, and repair moves none.",
+    "folded_edges": "Only moving vertices would unfold them, and repair moves none.",
 }
 
 DEFAULT_FIXES = (

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from workbench.diagnostics.defects.cavities import may_be_cavity
 from workbench.diagnostics.defects.components import connected_components
 from workbench.diagnostics.defects.connectivity import Connectivity
 from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.defects.indexing import first_occurrence, indices_to_mask, mask_to_indices
 from workbench.diagnostics.defects.triangles import area_normals
-from workbench.diagnostics.repair.cavities import may_be_cavity
 from workbench.diagnostics.repair.duplicate_faces import is_wall_face
 from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
 
@@ -16,6 +16,8 @@ from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
 _MIN_OUTWARD_FRACTION = 0.1
 # A part is a solid if its boundary length over the square root of its area is below this (hemisphere: 2.5).
 _MAX_SOLID_BOUNDARY_RATIO = 2.0
+# The search for cavities tests this many pairs of a part and a face.
+_MAX_CAVITY_PAIRS = 2e7
 
 
 def orient_faces(mesh: EditableMesh, flipped_faces: Tensor) -> Actions:
@@ -26,6 +28,12 @@ def orient_faces(mesh: EditableMesh, flipped_faces: Tensor) -> Actions:
     faces = _faces_safe_to_reverse(mesh.connectivity, faces)
     mesh.reverse_faces(faces)
     return {"turned over": mesh.face_ids[faces]}
+
+
+def turn_inside_out(mesh: EditableMesh, inverted_faces: Tensor) -> Actions:
+    """Reverse the faces (n,) of whole closed parts."""
+    mesh.reverse_faces(inverted_faces)
+    return {"turned over": mesh.face_ids[inverted_faces]}
 
 
 def _would_be_inside_out(finder: DefectFinder, is_flipped: Tensor) -> Tensor:
@@ -63,7 +71,7 @@ def _would_be_inside_out(finder: DefectFinder, is_flipped: Tensor) -> Tensor:
         else:
             part_item_ids = finder.vertex_item_ids[connectivity.faces[proper_ids[first_faces], 0]]
         is_inside_out &= ~may_be_cavity(
-            triangles[is_counted], face_parts[is_counted], part_item_ids, is_inside_out
+            triangles[is_counted], face_parts[is_counted], part_item_ids, is_inside_out, _MAX_CAVITY_PAIRS
         )
     return is_inside_out[face_parts] & is_counted
 

@@ -18,7 +18,7 @@ from workbench.diagnostics.defects.catalog import DEFECTS
 from workbench.diagnostics.defects.connectivity import Connectivity
 from workbench.diagnostics.defects.indexing import sorted_union
 from workbench.diagnostics.repair.editable_mesh import Actions, EditableMesh
-from workbench.diagnostics.repair.fixes import DEFAULT_FIXES, FIXES, apply_fixes
+from workbench.diagnostics.repair.fixes import DEFAULT_FIXES, FIXES, REASONS_UNFIXED, apply_fixes
 from workbench.diagnostics.repair.output_mesh import IndexMaps, build_output_mesh
 from workbench.diagnostics.repair.result import Repaired
 from workbench.dispatch.backends import force_backend, forced_backend
@@ -38,6 +38,7 @@ def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaire
     Args:
         mesh: A mesh, a point cloud, or a batch of either.
         fix: Report keys, any but "boundary_edges". By default the errors, and degenerate and duplicate faces.
+            Self-intersecting faces and folded edges have no fix, and are only counted in `remaining`.
 
     Example:
         >>> verts = [[0, 0, 0], [torch.nan, 0, 0], [1, 0, 0], [0, 1, 0]]
@@ -57,7 +58,7 @@ def repair(mesh: MeshLike, *, fix: str | Iterable[str] | None = None) -> Repaire
 
 
 def _parse_fix_argument(fix: str | Iterable[str] | None) -> list[str]:
-    """The report keys that `fix` names, in the order of `FIXES`."""
+    """The report keys that `fix` names, in the order in which they run."""
     if fix is None:
         keys = list(DEFAULT_FIXES)
     elif isinstance(fix, str):
@@ -72,9 +73,9 @@ def _parse_fix_argument(fix: str | Iterable[str] | None) -> list[str]:
                 'repair: "boundary_edges" has no fix, because repair invents no surface. Leave it out. '
                 'A seam between duplicate vertices closes with fix="duplicate_vertices".'
             )
-        if not isinstance(key, str) or key not in FIXES:
+        if not isinstance(key, str) or key not in REASONS_UNFIXED:
             raise ValueError(f"repair: there is no fix for {key!r}. Choose from {', '.join(FIXES)}.")
-    return [key for key in FIXES if key in keys]
+    return [key for key in REASONS_UNFIXED if key in keys]
 
 
 class _BatchLayout(NamedTuple):

@@ -10,7 +10,7 @@ from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.checks import counted
 from workbench.diagnostics.defects.catalog import DEFECTS, describe_counts, preview_indices
 from workbench.diagnostics.repair.editable_mesh import Actions
-from workbench.diagnostics.repair.fixes import FIXES
+from workbench.diagnostics.repair.fixes import REASONS_UNFIXED
 from workbench.diagnostics.table import SummaryTable
 from workbench.mesh import Mesh, MeshBatch
 from workbench.torch_internals import register_pytree_node
@@ -103,7 +103,7 @@ def _count_by_key(defects: Mapping[str, Tensor]) -> dict[str, int]:
 
 def _remaining_lines(counts: Mapping[str, int], num_opened_edges: int) -> list[str]:
     lines = [
-        f"Left: {describe_counts({key: count})}. {FIXES[key].reason_unfixed}" for key, count in counts.items()
+        f"Left: {describe_counts({key: count})}. {REASONS_UNFIXED[key]}" for key, count in counts.items()
     ]
     if num_opened_edges:
         lines.append(f"The surface has {counted(num_opened_edges, 'more boundary edge')} than before.")
@@ -144,7 +144,9 @@ def _batch_table(
     footer = []
     if num_hidden := len(items) - len(rows):
         footer.append(f"Not shown: {counted(num_hidden, 'more item')}. See .actions and .remaining.")
-    totals = {key: sum(len(defects[key]) for defects in remaining if key in defects) for key in FIXES}
+    totals = {
+        key: sum(len(defects[key]) for defects in remaining if key in defects) for key in REASONS_UNFIXED
+    }
     footer += _remaining_lines({key: total for key, total in totals.items() if total}, num_opened_edges)
     fixed_text = f"{sum(map(bool, actions)):,} of {counted(len(actions), 'item')}"
     title = _title(fixed_text, size_text, any_fixed=any(actions), any_left=any(remaining))

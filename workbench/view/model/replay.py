@@ -1,13 +1,16 @@
 """A recorded run, as the steps that a viewer can show."""
 
+import math
 from bisect import bisect_left
 
 import numpy as np
 
 from workbench.diagnostics.recorder import RecordedStep, Recorder, loss_curves, run_status
+from workbench.mesh import Mesh
 from workbench.view.model.arrays import Floats, as_array, finite_rows, subsample
-from workbench.view.model.batch import ItemIndex, batch_shape, item_of
+from workbench.view.model.batch import Item, ItemIndex, batch_shape, item_of
 from workbench.view.model.frame import Frame
+from workbench.view.model.tangles import Tangles
 
 
 class Replay:
@@ -31,6 +34,7 @@ class Replay:
         self.spikes = [(spike.first, spike.last) for spike in status.spikes]
         self.curves = loss_curves(recorder)
         self._frames: dict[ItemIndex, Frame] = {}
+        self._tangles: dict[ItemIndex, Tangles] = {}
 
     def __getitem__(self, step: int) -> RecordedStep:
         return self._kept[self.position(step)]
@@ -45,9 +49,18 @@ class Replay:
         after = min(bisect_left(self.steps, step), len(self.steps) - 1)
         return min((after, max(after - 1, 0)), key=lambda position: abs(self.steps[position] - step))
 
-    def fewer_steps(self, limit: int, current: int) -> list[int]:
-        """About `limit` evenly spaced steps, with the current one and those around the first fault."""
-        chosen = {*subsample(np.array(self.steps), limit).tolist(), current, *self._key_steps}
+    def tangles(self, item: Item) -> Tangles:
+        """Those of one item. A single mesh is the same for every item."""
+        index = (item,) if isinstance(item, int) else item or ()
+        if index not in self._tangles:
+            meshes = ((kept, mesh) for kept in self._kept if (mesh := _shown_mesh(kept, index)) is not None)
+            self._tangles[index] = Tangles(meshes, index)
+        return self._tangles[index]
+
+    def fewer_steps(self, limit: int, current: int, item: Item) -> list[int]:
+        """About `limit` evenly spaced steps, the current one, and those at the first fault and tangle."""
+        evenly_spaced = subsample(np.array(self.steps), limit).tolist()
+        chosen = {*evenly_spaced, current, *self._key_steps, self.tangles(item).first}
         return [step for step in self.steps if step in chosen]
 
     def frame(self, index: ItemIndex) -> Frame:
@@ -85,7 +98,18 @@ class Replay:
 
 def _verts(kept: RecordedStep, index: ItemIndex) -> Floats | None:
     """One item's vertices at a step; None if that step's batch has no such item."""
+    mesh = _item(kept, index)
+    return None if mesh is None else as_array(mesh.verts)
+
+
+def _shown_mesh(kept: RecordedStep, index: ItemIndex) -> Mesh | None:
+    """As `_item`, except that a step with only one mesh shows it whatever the index."""
+    shape = batch_shape(kept.mesh)
+    return _item(kept, (0,) * len(shape) if math.prod(shape) == 1 else index)
+
+
+def _item(kept: RecordedStep, index: ItemIndex) -> Mesh | None:
     shape = batch_shape(kept.mesh)
     if len(shape) != len(index) or any(i >= size for i, size in zip(index, shape, strict=True)):
         return None
-    return as_array(item_of(kept.mesh, index).verts)
+    return item_of(kept.mesh, index)

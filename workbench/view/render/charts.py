@@ -81,6 +81,40 @@ def line_chart(
     return {"data": traces, "layout": layout}
 
 
+def with_counts(chart: Spec, counts: Curve) -> Spec:
+    """A line chart with a shaded curve of whole numbers added, whose own axis is labeled with their peak."""
+    peak = float(counts.y.max())
+    axis = {
+        "type": "linear",
+        "overlaying": "y",
+        "side": "right",
+        "range": [0, 1.15 * peak],
+        "fixedrange": True,
+        "automargin": False,
+        "showgrid": False,
+        "zeroline": False,
+        "tickvals": [peak],
+        "ticktext": [f"{peak:,.0f}"],
+        "ticklabelposition": "inside top",  # The margins are fixed.
+        "tickfont": {"color": counts.color},
+    }
+    kept = _extremes(counts.y)
+    area = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": _as_text(counts.name),
+        "yaxis": "y2",
+        "x": counts.x[kept].tolist(),
+        "y": counts.y[kept].tolist(),
+        "line": {"color": counts.color, "width": 1},
+        "fill": "tozeroy",
+        "fillcolor": "rgba({:.0f}, {:.0f}, {:.0f}, 0.15)".format(*palette.rgb(counts.color)),
+        "hoverlabel": {"bordercolor": counts.color},
+        "hovertemplate": "%{fullData.name} <b>%{y:,d}</b> at %{x}<extra></extra>",
+    }
+    return {"data": [*chart["data"], area], "layout": chart["layout"] | {"yaxis2": axis}}
+
+
 def histogram(values: Floats, *, x_name: str) -> Spec:
     """How some lengths are spread, from 0 to just past all but the largest hundredth.
 

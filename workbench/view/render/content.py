@@ -21,13 +21,21 @@ class Timeline:
         steps: The numbers of the steps that can be shown.
         position: Where the step on show comes among them.
         first_bad: Where the first bad step comes, if there is one.
-        chart: The plotly figure of the loss curves.
+        chart: The plotly figure of the loss curves, and of the number of self-intersecting faces.
+        first_tangled: Where the first step that has such faces comes, if there is one.
     """
 
     steps: list[int]
     position: int
     first_bad: int | None
     chart: Spec
+    first_tangled: int | None = None
+
+    @property
+    def spec(self) -> Spec:
+        """What the page needs, apart from the position."""
+        jumps = {"firstBad": self.first_bad, "firstTangled": self.first_tangled}
+        return {"steps": self.steps, **jumps, "chart": self.chart}
 
 
 @dataclass(frozen=True, eq=False)

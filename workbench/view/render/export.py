@@ -46,10 +46,10 @@ def page_frames(
         layers = current.content.scene.layers
         num_positions = sum(len(layer.positions) for layer in layers if not isinstance(layer, Lines))
         limit = max(2, int(_REPLAY_BYTES / (_BYTES_PER_POSITION * num_positions + _BYTES_PER_STEP)))
-        steps = replay.fewer_steps(limit, state.step)
+        steps = replay.fewer_steps(limit, state.step, state.item)
         for step in dict.fromkeys([state.step, *steps]):
             snapshot = evaluate(replace(state, step=step, selected=None, defect=None))
-            content = replace(snapshot.content, timeline=presenter.timeline(replay, steps, step))
+            content = replace(snapshot.content, timeline=presenter.timeline(replay, steps, step, state.item))
             yield ["seek", steps.index(step)], content, presenter.tables(snapshot)
         return
     terms = [] if described is None or described.gradient is None else list(described.gradient.terms)

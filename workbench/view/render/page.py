@@ -132,8 +132,7 @@ def _frame(archive: _Archive, encoder: SceneEncoder, content: Content, tables: l
         "position": 0,
     }
     if (timeline := content.timeline) is not None:
-        spec = {"steps": timeline.steps, "firstBad": timeline.first_bad, "chart": timeline.chart}
-        frame |= {"timeline": archive.add_json(spec), "position": timeline.position}
+        frame |= {"timeline": archive.add_json(timeline.spec), "position": timeline.position}
     return frame
 
 

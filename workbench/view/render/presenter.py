@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.diagnostics.defects import DEFECTS
 from workbench.view.model import transitions
-from workbench.view.model.batch import Batch
+from workbench.view.model.batch import Batch, Item
 from workbench.view.model.cache import Cache
 from workbench.view.model.frame import Frame
 from workbench.view.model.inspection import Fact, describe_geometry, format_numbers, listed_quantities
@@ -126,8 +126,8 @@ class Presenter:
         }
         timeline = None
         if (replay := computed.replay) is not None and state.step is not None:
-            html["status"] = step_status(replay, state.step)
-            timeline = self.timeline(replay, replay.steps, state.step)
+            html["status"] = step_status(replay, state.step, replay.tangles(state.item))
+            timeline = self.timeline(replay, replay.steps, state.step, state.item)
         return Snapshot(
             state, computed, arrangement, Content(scene, html, computed.chart, timeline), title, details
         )
@@ -137,11 +137,13 @@ class Presenter:
         notes = computed.notes + _too_small_notes(state, computed.structures) + scene.drawing.notes
         return replace(scene, drawing=replace(scene.drawing, notes=notes))
 
-    def timeline(self, replay: Replay, steps: list[int], step: int) -> Timeline:
-        """The timeline over these of the kept steps."""
+    def timeline(self, replay: Replay, steps: list[int], step: int, item: Item) -> Timeline:
+        """One item's timeline over these of the kept steps."""
+        tangles = replay.tangles(item)
         first_bad = None if replay.first_bad is None else steps.index(replay.first_bad)
-        chart = self._cache.get("loss chart", (replay,), lambda: loss_chart(replay))
-        return Timeline(steps, steps.index(step), first_bad, chart)
+        first_tangled = None if tangles.first is None else steps.index(tangles.first)
+        chart = self._cache.get("loss chart", (replay, tangles), lambda: loss_chart(replay, tangles))
+        return Timeline(steps, steps.index(step), first_bad, chart, first_tangled)
 
     def tables(self, snapshot: Snapshot[State]) -> list[Table]:
         """What the cards would say, for every vertex and face that is drawn."""

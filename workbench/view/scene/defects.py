@@ -15,9 +15,13 @@ from workbench.view.scene.palette import Marker, Swatch
 from workbench.view.scene.placement import MAX_MARKS, Placement
 
 # These are shown by filling the faces in. A marker on each face around a NaN vertex would bury that vertex.
-_FILLED = {"nonfinite_faces", "flipped_faces"}
+_FILLED = {"nonfinite_faces", "flipped_faces", "inverted_faces", "self_intersecting_faces"}
 # More marks of one kind than this are a crowd. They are drawn smaller, or they would hide the mesh.
 _CROWD_SIZE = 100
+# These form lines, which hide little of the surface however many there are.
+_SPARSE = {"nonmanifold_edges"}
+# These come by the thousand, side by side, where wide lines would merge into a blot.
+_THIN_IN_CROWDS = {"inverted_faces", "self_intersecting_faces", "folded_edges"}
 _MAX_MARKED_SEAMS = 300
 
 
@@ -41,7 +45,7 @@ def defect_marks(
         if key not in keys:
             continue
         kind = DEFECTS[key]
-        if hides_crowds and len(rows) > _CROWD_SIZE and kind.severity == "warning" and kind.element != "edge":
+        if hides_crowds and len(rows) > _CROWD_SIZE and kind.severity == "warning" and key not in _SPARSE:
             drawing.notes.append(
                 f"The input's {counted(len(rows), *kind.label)} are unmarked, to show the surface."
             )
@@ -92,7 +96,8 @@ def _layers(placement: Placement, key: str, rows: Indices) -> tuple[list[Layer],
         return [patch, outline], len(patch.faces)
     layers: list[Layer] = [placement.patch(f"{name}: faces", rows, marker.color)] if key in _FILLED else []
     if element != "vertex":
-        layers.append(placement.outlines(f"{name}: outline", element, rows, marker.color, 2.4))
+        width = 1.2 if len(rows) > _CROWD_SIZE and key in _THIN_IN_CROWDS else 2.4
+        layers.append(placement.outlines(f"{name}: outline", element, rows, marker.color, width))
     points = placement.marks(name, element, rows, _sized(marker, len(rows)))
     return [*layers, points], len(points.ids)
 

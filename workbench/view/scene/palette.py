@@ -53,6 +53,7 @@ CLASSES = (
 # Labels that by custom mean "ignore" recede in gray.
 IGNORED_CLASSES = {-1: "#8d939e", 255: "#5d626c", -100: "#b9bec7"}
 ALARM = "#e8491d"
+TANGLE = "#d81b60"
 HEAD = "#975cff"
 WIRE = "#7b8596"
 TAIL = "#9aa3b2"
@@ -70,8 +71,11 @@ DEFECTS = {
     "sliver_faces": Marker("#d9a400", "square-open", 13),
     "duplicate_faces": Marker("#f06eb8", "cross", 14),
     "flipped_faces": Marker("#a8487f", "square", 8),
+    "inverted_faces": Marker("#7a5fd0", "diamond-open", 8),
+    "self_intersecting_faces": Marker(TANGLE, "diamond", 8),
     "boundary_edges": Marker("#009e73", "circle", 3.5),
     "nonmanifold_edges": Marker("#0072b2", "square", 5),
+    "folded_edges": Marker("#f5a300", "cross", 6),
 }
 OUT_OF_VIEW = Marker("#b9783f", "circle-open", 14)
 NONFINITE_VALUE = Marker("#c516ab", "circle-open", 16)

@@ -87,11 +87,7 @@ class Canvas(BundledWidget):
         traits = {"scene": scene, **self._assign_slots(), "timeline": None}
         traits |= {place: content.html.get(place, "") for place in _HTML_PLACES}
         if (timeline := content.timeline) is not None:
-            traits["timeline"] = {
-                "steps": timeline.steps,
-                "firstBad": timeline.first_bad,
-                "chart": timeline.chart,
-            }
+            traits["timeline"] = timeline.spec
             traits["shown_position"] = traits["position"] = timeline.position
         return traits
 
