@@ -61,6 +61,8 @@ def _has_negative_volume(verts: Tensor, faces: Tensor, face_parts: Tensor, first
         corner, u, v, size = scaled_sides(coordinates, chunk)
         normals, unit = transposed_cross(u, v), units[parts]
         offsets = corner.sub_(origins.gather(1, parts.expand(3, -1))).div_(unit)
-        return ((offsets * normals).sum(0) + 2 * eps * normals.abs().sum(0)) * (size / unit).square()
+        # The rounding of the vertices counts by area, and that of this arithmetic by the size squared.
+        error = 2 * eps * normals.abs().sum(0) + 16 * torch.finfo(offsets.dtype).eps
+        return ((offsets * normals).sum(0) + error) * (size / unit).square()
 
     return torch.zeros_like(units).index_add_(0, face_parts, in_chunks(volume_at_most, faces, face_parts)) < 0
