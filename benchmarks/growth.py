@@ -6,7 +6,7 @@ from typing import Any
 
 import workbench as wb
 from benchmarks.harness import Row, best_times, peak_megabytes
-from benchmarks.shapes import faces_of, knot, surface_points
+from benchmarks.shapes import faces_of, knot, surface_points, uniform_points
 
 _SMALL, _LARGE = 1_000_000, 10_000_000
 
@@ -38,6 +38,12 @@ def _closest_point(size: int) -> Callable[[], Any]:
     return partial(wb.closest_point, wb.sample_surface(mesh, size // 10).points, mesh)
 
 
+def _signed_distance(size: int) -> Callable[[], Any]:
+    mesh = knot(size)
+    low, high = mesh.verts.aminmax(dim=0)
+    return partial(wb.signed_distance, low + (high - low) * uniform_points(size // 10, 3), mesh)
+
+
 _WORK = {
     "KNN, k=16, 10M x 10M": _knn,
     "Farthest 1% of 10M points": _farthest_points,
@@ -45,6 +51,7 @@ _WORK = {
     "Taubin, 10M faces": _taubin,
     "Implicit smoothing, lambda 100, 10M faces": _implicit,
     "Closest point, 1M queries on 10M faces": _closest_point,
+    "Signed distance, 1M queries in the box of 10M faces": _signed_distance,
 }
 
 

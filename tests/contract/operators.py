@@ -103,6 +103,7 @@ OPERATORS = [
     Operator("estimate_normals", "cloud", lambda s, x, **o: wb.estimate_normals(s, 5, **o)),
     Operator("estimate_normals, centroid", "cloud", lambda s, x, **o: wb.estimate_normals(s, 5, orient="centroid", **o)),
     Operator("closest_point", "mesh", lambda s, x, **o: wb.closest_point(x, s, **o), refuses_empty=True),
+    Operator("signed_distance", "mesh", lambda s, x, **o: wb.signed_distance(x, s, **o), refuses_empty=True),
     Operator("sample_surface", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, uniforms=UNIFORMS, **o), refuses_empty=True),
     Operator("sample_surface, even", "mesh", lambda s, x, **o: wb.sample_surface(s, 6, even=True, uniforms=UNIFORMS, **o), refuses_empty=True),
     Operator("farthest_points", "cloud", lambda s, x, **o: wb.farthest_points(s, 5, **o), differentiable=False),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,8 @@ import trimesh
 
 import workbench as wb
 from tests.ops.shapes import assert_near, crumpled, grid, with_extra
+
+WINGNUT = Path(__file__).parents[3] / "shared" / "data" / "models" / "wingnut.obj"
 
 
 def block(subdivisions=4):
@@ -25,22 +29,28 @@ def one_face_at_a_time(mesh, sigma, steps, vertex_steps):
     shape = trimesh.Trimesh(mesh.verts.numpy(), mesh.faces.numpy(), process=False)
     pairs = [*shape.face_adjacency.tolist(), *shape.face_adjacency[:, ::-1].tolist()]
     across = [[b for a, b in pairs if a == face] for face in range(len(shape.faces))]
-    normals, centers, areas = shape.face_normals, shape.triangles_center, shape.area_faces
+    verts, rim = np.array(shape.vertices), trimesh.grouping.group_rows(shape.edges_sorted, require_count=1)
     for _ in range(steps):
-        sums = normals * areas[:, None]
+        moved = trimesh.Trimesh(verts, shape.faces, process=False)
+        old, centers, areas = moved.face_normals, moved.triangles_center, moved.area_faces
+        sums = 0.01 * old * areas[:, None]
         for face, first in enumerate(across):
             near = first + [second for each in first for second in across[each] if second != face]
             squared = np.square(centers[near] - centers[face]).sum(1)
-            unlike = np.square(normals[near] - normals[face]).sum(1)
-            weights = areas[near] * np.exp(-squared / (2 * squared.mean()) - unlike / (2 * sigma**2))
-            sums[face] += weights @ normals[near]
+            unlike = np.square(old[near] - old[face]).sum(1)
+            sums[face] += (
+                areas[near] * np.exp(-squared / squared.mean() - unlike / (2 * sigma**2)) @ old[near]
+            )
         normals = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-    verts = np.array(shape.vertices)
-    for _ in range(vertex_steps):
-        centers = verts[shape.faces].mean(1)
-        for vertex, faces in enumerate(shape.vertex_faces):
-            own = faces[faces >= 0]
-            verts[vertex] += ((centers[own] - verts[vertex]) * normals[own]).sum(1) @ normals[own] / len(own)
+        changes = np.square(normals - old).sum(1)
+        for _ in range(vertex_steps):
+            centers = verts[shape.faces].mean(1)
+            for vertex, faces in enumerate(shape.vertex_faces):
+                own = faces[faces >= 0]
+                offsets = centers[own] - verts[vertex]
+                along = (offsets * normals[own]).sum(1) @ normals[own] / len(own)
+                slide = 0 if vertex in shape.edges[rim] else 2.5 * changes[own].mean()
+                verts[vertex] += along + slide / (1 + slide) * (offsets.mean(0) - along)
     return verts
 
 
@@ -53,11 +63,32 @@ def test_the_result_is_that_of_plain_loops(requires_grad):
     assert_near(wb.bilateral_smooth(mesh, sigma=0.5, steps=3, vertex_steps=4).verts, expected, 1e-5)
 
 
-def test_a_noisy_cad_part_keeps_at_most_six_tenths_of_taubins_normal_error():
-    truth = block()
-    noisy = wb.examples.noisy(truth)
+def wingnut():
+    if not WINGNUT.exists():
+        pytest.skip("There is no ../shared/data.")
+    return wb.subdivide(wb.load(WINGNUT))
+
+
+def roughened(mesh, share):
+    """With Gaussian noise in every direction, as a share of the mean edge length. Copies move together."""
+    length = (mesh.verts[mesh.faces] - mesh.verts[mesh.faces.roll(1, 1)]).norm(dim=-1).mean()
+    noise = torch.randn(mesh.verts.shape, generator=torch.Generator().manual_seed(0))
+    return mesh.with_verts(mesh.verts + share * length * (noise if mesh.seams is None else noise[mesh.seams]))
+
+
+@pytest.mark.parametrize("part", [block, wingnut])
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_a_noisy_cad_part_keeps_at_most_six_tenths_of_taubins_normal_error(part, share):
+    truth = part()
+    noisy = roughened(truth, share)
     ours, taubin = (normal_error(smooth(noisy), truth) for smooth in (wb.bilateral_smooth, wb.taubin_smooth))
     assert ours <= 0.6 * taubin
+
+
+def test_faces_that_noise_has_folded_over_are_unfolded():
+    noisy = roughened(block(), 0.3)
+    assert len(wb.self_intersections(noisy)) > 100
+    assert len(wb.self_intersections(wb.bilateral_smooth(noisy))) == 0
 
 
 def test_a_clean_block_and_a_flat_sheets_boundary_stay():
@@ -107,7 +138,7 @@ def test_sigma_has_a_gradient_and_repeating_steps_to_save_memory_keeps_it(monkey
     sigma = torch.tensor(0.4, dtype=torch.float64, requires_grad=True)
     expected = (loss(0.4 + 1e-6) - loss(0.4 - 1e-6)) / 2e-6
     assert_near(torch.autograd.grad(loss(sigma), sigma)[0], expected, 1e-6)
-    monkeypatch.setattr("workbench.ops.bilateral._MAX_STORED_FACE_STEPS", 0)
+    monkeypatch.setattr("workbench.ops.bilateral._MAX_STORED_VERTEX_STEPS", 0)
     assert_near(torch.autograd.grad(loss(sigma), sigma)[0], expected, 1e-6)
 
 

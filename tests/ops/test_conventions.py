@@ -28,6 +28,7 @@ ON_POINTS = {
 }
 ON_MESHES = {
     "closest_point": (lambda m, x, unit: wb.closest_point(x, m).points, "position"),
+    "signed_distance": (lambda m, x, unit: wb.signed_distance(x, m), 1),
     "sample_surface": (lambda m, x, unit: wb.sample_surface(m, 20, uniforms=UNIFORMS).points, "position"),
     "even normals": (lambda m, x, unit: wb.sample_surface(m, 20, uniforms=UNIFORMS, even=True).normals, 0),
     "laplacian_smooth": (lambda m, x, unit: wb.laplacian_smooth(m, k=4, pin=[0]).verts, "position"),

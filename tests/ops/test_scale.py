@@ -181,6 +181,7 @@ FAR_OUT = {
     "interpolate": lambda m, x: wb.sample_surface(m, 200, uniforms=UNIFORMS).interpolate(m.verts),
     "closest points": lambda m, x: wb.closest_point(x, m).points,
     "closest distances": lambda m, x: wb.closest_point(x, m).dists,
+    "signed distances": lambda m, x: wb.signed_distance(x, m),
     "chamfer_distance": lambda m, x: loss.chamfer_distance(x[None], m.verts[None])[0],
     "ball_query": lambda m, x: ops.ball_query(x[None], m.verts[None], K=3, radius=9.1).dists,
     "areas": lambda m, x: ops.mesh_face_areas_normals(m.verts, m.faces)[0],

@@ -31,6 +31,7 @@ MEASURES = {
     "normal_consistency_loss": lambda m, **o: wb.normal_consistency_loss(m, reduction="none", **o),
     "sample_surface": lambda m, **o: wb.sample_surface(m, 6, uniforms=UNIFORMS, **o).points,
     "closest_point": lambda m, **o: wb.closest_point(UNIFORMS, m, **o).points,
+    "signed_distance": lambda m, **o: wb.signed_distance(UNIFORMS, m, **o),
 }
 CALLS = {**SMOOTHING, **MEASURES}
 every_call = pytest.mark.parametrize("name", CALLS)

@@ -1,18 +1,18 @@
-"""The closest point on a mesh, through a tree of the triangles' bounding boxes."""
+"""The closest point on a mesh, through a tree of the triangles' bounding boxes, and then their discs."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.checks import flatness_tolerance
+from workbench.cpu.discs import WIDTH, disc_distances, fit_discs
 from workbench.cpu.distances import BLOCK, box_distance
 from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
 from workbench.cpu.shortlist import NO_INDEX, is_closer
+from workbench.cpu.simd import lowest_bit
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, fit_boxes, partition, root_node
 from workbench.cpu.vectors import Vector, as_vector, cross, dot, has_area, subtract
-
-_LEAF_SIZE = 8
 
 # As in `portable.closest`, which explains them.
 _THIN_RATIO = 2.0**-6
@@ -24,32 +24,44 @@ def closest_faces(
     query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """See `portable.closest.closest_faces`."""
+    forest, triangles = triangle_forest(verts, faces, valid, offsets, WIDTH)
+    discs, (rows, order), depth = fit_discs(triangles), order_queries(query), int(forest.depths.max())
+    tolerance = max(flatness_tolerance(verts.dtype), _MIN_SINE)
+    found = np.empty((2, len(rows)), np.int64)
+
+    def work(start: int, stop: int) -> None:
+        scratch = np.empty(depth + 1), np.empty(depth + 1, np.uint32), np.empty(WIDTH)
+        _walk(start, stop, rows, order, forest, triangles, discs, tolerance, *scratch, found[0], found[1])
+
+    parallel_for(work, len(rows), 64)
+    face, region = (torch.from_numpy(values.copy()).view(query.shape[:-1]) for values in found)
+    return face, region
+
+
+def triangle_forest(
+    verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor, leaf_size: int
+) -> tuple[Forest, np.ndarray]:
+    """A tree for each of the N S meshes, and the corners (N F, 3, 3) of the face at each position."""
     positions, corners, mask = as_array(verts), as_array(faces), as_flat_mask(valid)
     batch, count, items = len(verts), len(faces), len(verts) * (len(offsets) - 1)
     starts = np.append(np.arange(batch)[:, None] * count + as_array(offsets)[:-1], batch * count)
     centers = np.empty((batch * count, 3), positions.dtype)
     parallel_for(lambda a, b: _find_centers(a, b, positions, corners, centers), len(centers), 16384)
-    forest = partition(centers, starts, mask, _LEAF_SIZE)
-    triangles = np.empty((len(centers), 3, 3), positions.dtype)
+    forest = partition(centers, starts, mask, leaf_size)
+    triangles = np.zeros((len(centers), 3, 3), positions.dtype)
 
     def fit_trees(start: int, stop: int) -> None:
         _gather_triangles(start, stop, positions, corners, forest, triangles)
         fit_boxes(start, stop, forest, triangles.reshape(-1), 3, None, None)
 
     parallel_for(fit_trees, items, 8192 * items // len(centers))
-    rows = as_array(query).reshape(-1, 3)
-    query_forest = partition(rows, np.arange(items + 1) * query.shape[-2], as_flat_mask(None), BLOCK)
-    query64, depth = rows.astype(np.float64), int(forest.depths.max())
-    tolerance = max(flatness_tolerance(verts.dtype), _MIN_SINE)
-    found = np.empty((2, len(rows)), np.int64)
+    return forest, triangles
 
-    def work(start: int, stop: int) -> None:
-        stack = np.empty(depth + 1), np.empty(depth + 1, np.uint32)
-        _walk(start, stop, query64, query_forest, forest, triangles, tolerance, *stack, found[0], found[1])
 
-    parallel_for(work, len(rows), 64)
-    face, region = (torch.from_numpy(values.copy()).view(query.shape[:-1]) for values in found)
-    return face, region
+def order_queries(query: Tensor) -> tuple[np.ndarray, Forest]:
+    """The queries (N, S, Q, 3) as rows in float64, and an order in which each is near the one before."""
+    rows, starts = as_array(query).reshape(-1, 3), np.arange(query.shape[:2].numel() + 1) * query.shape[2]
+    return rows.astype(np.float64), partition(rows, starts, as_flat_mask(None), BLOCK)
 
 
 @kernel
@@ -85,9 +97,11 @@ def _walk(
     query_forest: Forest,
     forest: Forest,
     triangles: np.ndarray,
+    discs: np.ndarray,
     tolerance: float,
     stack_dists: np.ndarray,
     stack_nodes: np.ndarray,
+    disc_dists: np.ndarray,
     faces: np.ndarray,
     regions: np.ndarray,
 ) -> None:
@@ -111,7 +125,13 @@ def _walk(
             while is_closer(box_dist, nodes[node, MIN_INDEX], best, face):
                 near = nodes[node, LEFT]
                 if near == 0:
-                    for position in range(offset + nodes[node, START], offset + nodes[node, STOP]):
+                    first, count = offset + nodes[node, START], signed(nodes[node, STOP] - nodes[node, START])
+                    lanes = disc_distances(discs, first, point, best, disc_dists) & ((1 << count) - 1)
+                    while lanes:
+                        lane = _nearest_lane(lanes, disc_dists)
+                        if disc_dists[lane] > best:
+                            break
+                        lanes, position = lanes ^ (1 << lane), first + lane
                         distance, new_region = _distance_to_triangle(
                             as_vector(point), triangles[position], tolerance, best
                         )
@@ -132,6 +152,18 @@ def _walk(
                 node = near
         faces[row] = -1 if face == NO_INDEX else face
         regions[row] = region
+
+
+@inline
+def _nearest_lane(lanes: int, dists: np.ndarray) -> int:
+    """The lane of a mask, which is not empty, that has the least distance."""
+    nearest = lowest_bit(lanes)
+    lanes &= lanes - 1
+    while lanes:
+        lane = lowest_bit(lanes)
+        nearest = lane if dists[lane] < dists[nearest] else nearest
+        lanes &= lanes - 1
+    return signed(nearest)
 
 
 @inline

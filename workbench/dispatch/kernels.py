@@ -28,6 +28,7 @@ from workbench.portable import (
     surface,
     votes,
     voxels,
+    winding,
 )
 from workbench.portable.first_in_ball import first_in_ball as portable_first_in_ball
 from workbench.portable.normal_consistency import normal_consistency as portable_normal_consistency
@@ -195,6 +196,10 @@ closest_faces = Dispatcher(
 )
 
 
+# Its portable version is brute force, so `dispatch.surface.is_inside` sends large work to the host.
+is_inside = Dispatcher(winding.is_inside, "winding numbers", is_small=closest_faces.is_small, check=None)
+
+
 def _graph_check(arguments: Callable[[RandomInputs, Variant], tuple[Any, ...]]) -> SelfCheck:
     """The graph kernels have one binary each."""
     return SelfCheck(arguments, lambda *_: Variant(torch.int64), (Variant(torch.int64),))
@@ -299,10 +304,7 @@ fit_planes = Dispatcher(planes.fit_planes, "normals", is_small=_is_small_cloud, 
 orientation_votes = Dispatcher(votes.orientation_votes, "normals", is_small=_is_small_cloud, check=None)
 merge_patches = Dispatcher(patches.merge_patches, "normals", is_small=_is_small_cloud, check=None)
 
-filter_normals = Dispatcher(
-    bilateral.filter_normals, "bilateral smoothing", is_small=_is_small_cloud, check=None
-)
-fit_vertices = Dispatcher(bilateral.fit_vertices, "bilateral smoothing", is_small=_is_small_cloud, check=None)
+denoise = Dispatcher(bilateral.denoise, "bilateral smoothing", is_small=_is_small_cloud, check=None)
 
 
 def _is_small_table(rows: Tensor, *_: Any) -> bool:

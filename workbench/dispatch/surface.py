@@ -1,6 +1,6 @@
-"""Choosing faces, by area or by distance, as operators without derivatives.
+"""Choosing faces, by area or by distance, and telling inside from outside, as operators without derivatives.
 
-Both take the faces of S meshes concatenated, with `offsets` (S + 1,) to where each mesh's faces start, and Q
+All take the faces of S meshes concatenated, with `offsets` (S + 1,) to where each mesh's faces start, and Q
 random draws or query points for each mesh.
 """
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels
+from workbench.dispatch.backends import forced_backend
 from workbench.dispatch.batching import QueryGroups, Shape, batch_shape, flatten, flatten_optional
 from workbench.dispatch.custom_op import custom_op
 
@@ -68,3 +69,28 @@ def closest_faces(
     query = groups.group(query, 2).unflatten(0, (len(verts), -1))
     face, region = kernels.closest_faces(query, verts, faces, valid, offsets)
     return groups.ungroup(face.flatten(0, 1)), groups.ungroup(region.flatten(0, 1))
+
+
+def _all_outside(
+    query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor
+) -> Tensor:
+    return faces.new_zeros(_result_shape(query, 3, verts, valid), dtype=torch.bool)
+
+
+@custom_op(
+    "is_inside(Tensor query, Tensor verts, Tensor faces, Tensor? valid, Tensor offsets) -> Tensor",
+    fake=_all_outside,
+    core_dims=(3, 2, None, 1, None),
+    capturable=False,
+)
+def is_inside(query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor) -> Tensor:
+    """`portable.winding.is_inside` over batch dimensions that broadcast."""
+    shape = _result_shape(query, 3, verts, valid)
+    if prod(shape) * len(faces) * verts.shape[-2] == 0:
+        return _all_outside(query, verts, faces, valid, offsets)
+    groups, verts, valid = _group_by_mesh(shape, verts, valid, offsets)
+    arguments = groups.group(query, 2).unflatten(0, (len(verts), -1)), verts, faces, valid, offsets
+    route = kernels.is_inside.route(*arguments)
+    if route == "portable" and forced_backend() != "portable" and not kernels.is_inside.is_small(*arguments):
+        route = "host"
+    return groups.ungroup(kernels.is_inside.run(route, *arguments).flatten(0, 1))

@@ -23,6 +23,7 @@ from workbench.ops.outliers import find_outliers
 from workbench.ops.point_index import PointIndex
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface
+from workbench.ops.signed import signed_distance
 from workbench.ops.smoothing import laplacian_smooth, taubin_smooth
 from workbench.ops.subdivision import subdivide
 from workbench.ops.voxels import voxel_downsample
@@ -55,6 +56,7 @@ __all__ = [
     "normal_consistency_loss",
     "sample_surface",
     "self_intersections",
+    "signed_distance",
     "subdivide",
     "taubin_smooth",
     "vertex_normals",

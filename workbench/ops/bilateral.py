@@ -1,33 +1,36 @@
 """Smoothing that keeps creases."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypedDict, Unpack, overload
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from workbench.checks import flatness_tolerance
 from workbench.dispatch import kernels
 from workbench.dispatch.batching import flatten
 from workbench.dispatch.face_graph import face_neighbors
 from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.dispatch.modes import is_plain_autograd, is_tracing, may_need_derivative
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
+from workbench.ops.graph import MeshGraph
 from workbench.ops.guard import NanGuard
 from workbench.ops.local_frame import local_frame
 from workbench.ops.masks import masked
-from workbench.ops.mesh_geometry import normals_and_areas
-from workbench.ops.numerics import dot, normalize, safe_divisor
+from workbench.ops.numerics import cross, dot, normalize, safe_divisor, safe_normalize
 from workbench.ops.options import NanPolicy, as_count, as_number
 from workbench.ops.seams import any_copy
 from workbench.ops.smoothing import Pin, as_pinned, smoothed_mesh
 from workbench.ops.surface import Surface, require_faces, validate_mesh
 
-# Above so many faces times steps, the backward pass repeats each step, which saves nine tenths of the memory.
-_MAX_STORED_FACE_STEPS = 1 << 21
+# Above so many vertices times steps, the backward pass repeats each step, which saves most of the memory.
+_MAX_STORED_VERTEX_STEPS = 1 << 18
 _MIN_SIGMA = 1e-15  # The inverse of its square fits in float32.
-_MIN_AREA_RATIO = 1e-6  # A face counts as at least this share of its neighbors' area.
+# A face that noise has turned far from all its neighbors would keep its normal if that weighed any more.
+_OWN_WEIGHT = 0.01
+# Where a step turns the normals by 36 degrees, vertices slide half as readily as they move along the normals.
+_SLIDING = 2.5
 
 
 class _Options(TypedDict, total=False):
@@ -47,16 +50,17 @@ def bilateral_smooth(
     *,
     sigma: float | Tensor = 0.35,
     steps: int = 20,
-    vertex_steps: int = 15,
+    vertex_steps: int = 3,
     pin: Pin = None,
     nan_policy: NanPolicy = "raise",
 ) -> Mesh | MeshBatch:
-    """Remove noise and keep creases: filter the faces' normals, and then move the vertices to fit them.
+    """Remove noise and keep creases: filter the faces' normals and move the vertices to fit them, in turns.
 
     Each normal becomes a mean of those around it, weighted by area, by nearness and by how alike they are
-    (Zheng et al., "Bilateral normal filtering for mesh denoising", 2011). Vertices move only along normals,
-    so a boundary does not draw back. No option is a length, so the result is the same at any scale.
-    Differentiable in the vertices and in `sigma`.
+    (Zheng et al., "Bilateral normal filtering for mesh denoising", 2011). Where that turns the normals far,
+    the vertices also slide along the surface, which unfolds the faces that noise has folded over. A boundary
+    does not slide. No option is a length, so the result is the same at any scale. Differentiable in the
+    vertices and in `sigma`.
 
     The copies of a vertex along a mesh's `seams` move as one, and pinning any pins them all.
 
@@ -64,7 +68,7 @@ def bilateral_smooth(
         sigma: The width of the Gaussian on the distance between two unit normals; 0.35 is about 20 degrees.
             Creases much sharper than this stay. Raise it for stronger noise. A number or a scalar tensor.
         steps: How often the normals are filtered. With 0, nothing moves.
-        vertex_steps: How often the vertices are then moved towards the planes of their faces.
+        vertex_steps: How often, in each step, the vertices are then moved towards the planes of their faces.
         pin: Vertices that stay exactly as they are: a mask (..., V), indices, or "boundary". For a MeshBatch,
             a mask and indices refer to its packed `verts`.
         nan_policy: "omit" smooths over the valid faces and leaves non-finite vertices as they are.
@@ -118,68 +122,92 @@ def _as_sharpness(guard: NanGuard, sigma: float | Tensor, verts: Tensor) -> Tens
     return 0.5 / sigma.abs().clamp(min=_MIN_SIGMA).square()
 
 
+class _Settings(NamedTuple):
+    """What stays the same in every step. `portable.bilateral.denoise` describes each."""
+
+    faces: Tensor
+    valid: Tensor
+    neighbors: Tensor
+    signs: Tensor
+    is_free: Tensor
+    may_slide: Tensor
+    sharpness: Tensor
+
+
 def _denoise(
     surface: Surface, x: Tensor, sharpness: Tensor, pinned: Tensor | None, steps: int, vertex_steps: int
 ) -> Tensor:
-    """Both stages, from positions `x` (..., V, 3). Along seams, only the first copies are moved."""
-    topology, faces, count = surface.topology, surface.joined_faces(), x.shape[-2]
-    neighbors, signs = face_neighbors(topology.faces, topology.seams, count, is_tracing())
-    triangles = masked(take_rows(x, faces.flatten()).unflatten(-2, faces.shape), surface.valid, 2)
-    normals, areas = normals_and_areas(triangles)
-    has_area = areas > 0
-    weights = _spatial_weights(triangles, areas, neighbors, signs)
-    face_counts = scatter_sum(has_area.to(x.dtype).repeat_interleave(3, -1), faces.flatten(), count)
-    rates = masked(1 / safe_divisor(face_counts), None if pinned is None else ~pinned)
+    """All steps, from positions `x` (..., V, 3). Along seams, only the first copies are moved."""
+    topology, faces = surface.topology, surface.joined_faces()
+    neighbors, signs = face_neighbors(topology.faces, topology.seams, x.shape[-2], is_tracing())
+    valid = faces.new_ones(faces.shape[0], dtype=torch.bool) if surface.valid is None else surface.valid
+    may_slide = ~MeshGraph(surface).boundary()  # Sliding would draw a boundary back.
+    is_free = torch.ones_like(may_slide) if pinned is None else ~pinned
 
     if may_need_derivative(x, sharpness):
-        is_large = is_plain_autograd(x) and areas.numel() * (steps + vertex_steps) > _MAX_STORED_FACE_STEPS
-        filter_once = partial(_filter_normals, neighbors, signs.to(x.dtype), weights, sharpness)
-        normals = _repeat(filter_once, normals, steps, is_large)
-        return _repeat(partial(_fit_vertices, faces, normals, rates), x, vertex_steps, is_large)
+        step = partial(
+            _step, _Settings(faces, valid, neighbors, signs, is_free, may_slide, sharpness), vertex_steps
+        )
+        is_large = is_plain_autograd(x) and x.numel() // 3 * steps > _MAX_STORED_VERTEX_STEPS
+        for _ in range(steps):
+            x = checkpoint(step, x, use_reentrant=False, preserve_rng_state=False) if is_large else step(x)
+        return x
     batch = tuple(x.shape[:-2])
-    normals, weights, flat_x = (flatten(each, batch, 2) for each in (normals, weights, x))
-    normals = kernels.filter_normals(normals, neighbors, weights, sharpness.expand(len(normals)), steps)
-    return kernels.fit_vertices(flat_x, faces, normals, flatten(rates, batch, 1), vertex_steps).view(x.shape)
+    valid, is_free, may_slide = (flatten(mask, batch, 1) for mask in (valid, is_free, may_slide))
+    settings = _Settings(faces, valid, neighbors, signs, is_free, may_slide, sharpness)
+    return kernels.denoise(flatten(x, batch, 2), *settings, _OWN_WEIGHT, _SLIDING, steps, vertex_steps).view(
+        x.shape
+    )
 
 
-def _spatial_weights(triangles: Tensor, areas: Tensor, neighbors: Tensor, signs: Tensor) -> Tensor:
-    """(..., F, K) each neighbor's weight by area and nearness, times its sign. The face's own weight is 1.
+def _step(settings: _Settings, vertex_steps: int, x: Tensor) -> Tensor:
+    """One step of the `denoise` kernel, differentiably."""
+    faces = settings.faces
 
-    The Gaussian is as wide as the face's neighbors are distant, so it follows the mesh's local resolution.
-    """
+    def sum_at_corners(values: Tensor) -> Tensor:
+        """From (..., F, 3 or 1, C) to (..., V, C)."""
+        by_column = values.expand(*values.shape[:-2], 3, -1).flatten(-3, -2).mT
+        return scatter_sum(by_column, faces.flatten(), x.shape[-2]).mT
 
-    def at_neighbors(values: Tensor) -> Tensor:
-        return take_rows(values, neighbors.flatten()).unflatten(-2, neighbors.shape)
+    triangles = _rows(x, faces)
+    ab, ac = (triangles[..., 1:, :] - triangles[..., :1, :]).unbind(-2)
+    product = cross(ab, ac)
+    least = flatness_tolerance(x.dtype) * torch.maximum(dot(ab, ab), dot(ac, ac))
+    is_used = settings.valid & (dot(product, product) > least * least)
+    product = masked(product, is_used, 1)
+    normals = normalize(product)
+    filtered = _filter_normals(settings, normals, dot(normals, product), triangles.mean(-2), is_used)
 
-    centroids = triangles.mean(-2)
-    other_areas = masked(at_neighbors(areas[..., None])[..., 0], (signs != 0) & (areas > 0)[..., None])
-    is_used = other_areas > 0
-    offsets = masked(at_neighbors(centroids) - centroids[..., None, :], is_used, 1)
-    squared = dot(offsets, offsets)
-    variance = squared.sum(-1, keepdim=True) / safe_divisor(is_used.sum(-1, keepdim=True))
-    own_areas = areas[..., None] + _MIN_AREA_RATIO * other_areas.sum(-1, keepdim=True)
-    return signs * other_areas / safe_divisor(own_areas) * (squared / safe_divisor(-2 * variance)).exp()
-
-
-def _repeat(step: Callable[[Tensor], Tensor], x: Tensor, count: int, saves_memory: bool) -> Tensor:
-    for _ in range(count):
-        x = checkpoint(step, x, use_reentrant=False, preserve_rng_state=False) if saves_memory else step(x)
+    counts = sum_at_corners(is_used[..., None, None].to(x.dtype)).clamp(min=1)
+    changes = sum_at_corners(dot(filtered - normals, filtered - normals)[..., None, None])
+    slides = masked(_SLIDING * changes / counts, settings.may_slide, 1)
+    factors, directions = masked(1 / (counts * (1 + slides)), settings.is_free, 1), filtered[..., None, :]
+    for _ in range(vertex_steps):
+        triangles = _rows(x, faces)
+        sides = masked(triangles - triangles[..., :1, :], is_used, 2)
+        pulls = sides.mean(-2, keepdim=True) - sides
+        along = sum_at_corners(dot(pulls, directions)[..., None] * directions)
+        x = x + factors * (along + slides * sum_at_corners(pulls))
     return x
 
 
 def _filter_normals(
-    neighbors: Tensor, signs: Tensor, weights: Tensor, sharpness: Tensor, normals: Tensor
+    settings: _Settings, normals: Tensor, areas: Tensor, centroids: Tensor, is_used: Tensor
 ) -> Tensor:
-    """One step of the `filter_normals` kernel, differentiably."""
-    others = take_rows(normals, neighbors.flatten()).unflatten(-2, neighbors.shape)
-    gaps = others * signs[..., None] - normals[..., None, :]
-    factors = weights * (-sharpness * dot(gaps, gaps)).exp()
-    return normalize(normals + (factors[..., None] * others).sum(-2))
+    neighbors, signs = settings.neighbors, settings.signs
+    is_near = _rows(is_used[..., None], neighbors)[..., 0] & (signs != 0) & is_used[..., None]
+    offsets = masked(_rows(centroids, neighbors) - centroids[..., None, :], is_near, 1)
+    squared = dot(offsets, offsets)
+    nearness = squared * is_near.sum(-1, keepdim=True) / safe_divisor(squared.sum(-1, keepdim=True))
+    others = _rows(normals, neighbors) * signs[..., None]
+    gaps = others - normals[..., None, :]
+    weights = (
+        _rows(areas[..., None], neighbors)[..., 0] * (-settings.sharpness * dot(gaps, gaps) - nearness).exp()
+    )
+    sums = _OWN_WEIGHT * areas[..., None] * normals + (masked(weights, is_near)[..., None] * others).sum(-2)
+    return safe_normalize(sums)
 
 
-def _fit_vertices(faces: Tensor, normals: Tensor, rates: Tensor, x: Tensor) -> Tensor:
-    """One step of the `fit_vertices` kernel, differentiably."""
-    triangles = take_rows(x, faces.flatten()).unflatten(-2, faces.shape)
-    heights = dot(triangles - triangles[..., :1, :], normals[..., None, :])
-    offsets = normals.mT[..., None] * (heights.mean(-1, keepdim=True) - heights)[..., None, :, :]
-    return x + rates[..., None] * scatter_sum(offsets.flatten(-2), faces.flatten(), x.shape[-2]).mT
+def _rows(values: Tensor, idx: Tensor) -> Tensor:
+    """(..., F, K, C) the rows of `values` (..., M, C) at `idx` (F, K)."""
+    return take_rows(values, idx.flatten()).unflatten(-2, idx.shape)

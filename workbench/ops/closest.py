@@ -8,13 +8,13 @@ from torch import Tensor
 from workbench.checkpoints import public_class
 from workbench.mesh import MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import PointsLike, as_points, check_compatible, to_compute_dtype, validate_points
+from workbench.ops.cloud import PointsLike
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.numerics import dot, safe_norm
-from workbench.ops.options import NanPolicy, check_choice, compute_dtype
-from workbench.ops.projection import project_onto_surface
-from workbench.ops.surface import check_has_valid_faces, require_faces, validate_mesh
+from workbench.ops.options import NanPolicy, check_choice
+from workbench.ops.projection import project_onto_surface, validate_queries
+from workbench.ops.surface import require_faces
 from workbench.torch_internals import register_namedtuple
 
 
@@ -66,13 +66,8 @@ def closest_point(
     check_choice(guard.function, "metric", metric, ("euclidean", "sqeuclidean"))
     mesh = as_mesh(mesh)
     require_faces(guard.function, mesh, "For the nearest of its points, use wb.knn.")
-    query_arg = as_points(guard.function, "query", query, query_lengths, "query_lengths", like=mesh.verts)
-    dtype = compute_dtype(query_arg.coords, mesh.verts)
-    with guard.deferred_checks():
-        surface = validate_mesh(guard, mesh, dtype)
-        check_compatible(guard.function, "query", query_arg.coords, "the mesh", surface.verts, surface.batch)
-        check_has_valid_faces(guard, surface)
-        cloud = validate_points(guard, to_compute_dtype(query_arg, dtype), are_queries=True)
+    cloud, surface = validate_queries(guard, query, query_lengths, mesh)
+    dtype = surface.verts.dtype
 
     nearest = project_onto_surface(cloud.masked_coords(), cloud.valid, surface)
     residuals, found = nearest.residuals, nearest.face >= 0

@@ -9,10 +9,22 @@ from workbench.checks import widest_float
 from workbench.dispatch.batching import broadcast_shapes
 from workbench.dispatch.scaling import floor_power_of_two, magnitudes, saturating_multiply
 from workbench.dispatch.surface import closest_faces
+from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.tensors import TensorLike
+from workbench.ops.cloud import (
+    Cloud,
+    PointsLike,
+    as_points,
+    check_compatible,
+    to_compute_dtype,
+    validate_points,
+)
+from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
 from workbench.ops.mesh_scale import mesh_scales
 from workbench.ops.numerics import cross, dot, max_abs, safe_divisor
-from workbench.ops.surface import Surface
+from workbench.ops.options import compute_dtype
+from workbench.ops.surface import Surface, check_has_valid_faces, validate_mesh
 
 # Regions 0 to 2 are a face's corners, 3 to 5 its sides, and 6 to 8 its interior, measured from each corner.
 _FIRST_SIDE_REGION = 3
@@ -39,6 +51,24 @@ class Projection(NamedTuple):
     residuals: Tensor
     bary: Tensor
 
+    @property
+    def is_interior(self) -> Tensor:
+        """(..., Q) whether the point is inside its face. Its residual then starts with the signed height."""
+        return self.region >= _FIRST_INTERIOR_REGION
+
+
+def validate_queries(
+    guard: NanGuard, query: PointsLike, lengths: TensorLike | None, mesh: Mesh | MeshBatch
+) -> tuple[Cloud, Surface]:
+    """The queries and the mesh in one dtype, with `nan_policy` applied."""
+    query_arg = as_points(guard.function, "query", query, lengths, "query_lengths", like=mesh.verts)
+    dtype = compute_dtype(query_arg.coords, mesh.verts)
+    with guard.deferred_checks():
+        surface = validate_mesh(guard, mesh, dtype)
+        check_compatible(guard.function, "query", query_arg.coords, "the mesh", surface.verts, surface.batch)
+        check_has_valid_faces(guard, surface)
+        return validate_points(guard, to_compute_dtype(query_arg, dtype), are_queries=True), surface
+
 
 def project_onto_surface(query: Tensor, valid: Tensor | None, surface: Surface) -> Projection:
     """Project finite points (..., Q, 3) of the surface's dtype, of which only the `valid` (..., Q) count."""
@@ -60,6 +90,7 @@ def project_onto_surface(query: Tensor, valid: Tensor | None, surface: Surface) 
 
 def kernel_arguments(query: Tensor, valid: Tensor | None, surface: Surface) -> tuple[Tensor, Tensor]:
     """The queries (..., S, Q, 3) and the vertices, as the kernels take them."""
+    query = query.expand(*broadcast_shapes(query.shape[:-2], surface.batch), -1, -1)
     query, verts = _scale_for_kernel(query, surface)
     if valid is not None:  # Masked queries are zeros, which might be equally near to every face.
         query = torch.where(valid[..., None], query, torch.inf)
