@@ -44,6 +44,13 @@ def test_each_occupied_cell_gives_its_mean_in_the_order_of_first_points(name, ba
     np.testing.assert_allclose(means, [points[rows].mean(0) for rows in expected], rtol=1e-15, atol=1e-15)
 
 
+def test_voxels_keep_their_numbers_while_a_large_table_grows():
+    cells = np.random.default_rng(0).permutation(np.indices((110, 100, 100)).reshape(3, -1).T)
+    means, inverse = wb.voxel_downsample(np.concatenate([cells + 0.25, cells + 0.75]), 1, return_inverse=True)
+    assert np.array_equal(means, cells + 0.5)
+    assert np.array_equal(inverse, np.tile(np.arange(len(cells)), 2))
+
+
 @both_backends
 def test_points_whose_cells_overflow_stay_apart(backend):
     points = np.array([[1e308, 0, 0], [1.5e308, 0, 0], [1e307, 0, 0], [1e308, 0, 0], [-1e308, 0, 0]])

@@ -17,8 +17,10 @@ from workbench.cpu.threads import parallel_for, sequential_ranges
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards.
 _HASHED = np.uint64(1 << 63)
-_LOOKAHEAD = 16  # A table's slot is prefetched this many points ahead.
+_LOOKAHEAD = 64  # A table's slot is prefetched this many points ahead.
 _LEAST_BITS = 4
+# A small table grows fourfold, which saves rehashing. From this size on it doubles, which saves memory.
+_DOUBLING_BITS = 20
 _REFERENCE_SAMPLES = 15
 
 
@@ -32,7 +34,8 @@ class _Table(NamedTuple):
     """The voxels of the item at hand, by linear probing. It grows through a buffer that fits any item."""
 
     slots: np.ndarray  # (slots, 2) a key, and its voxel's number plus 1. That is 0 in a free slot.
-    first_rows: np.ndarray  # (N P,) the first point of each voxel so far.
+    voxel_keys: np.ndarray  # (N P,) the key of each voxel so far.
+    first_rows: np.ndarray  # (N P,) the first point of each voxel whose key is a hash.
     state: np.ndarray  # The number of voxels so far, the item's first voxel, and log2 of the slots in use.
 
 
@@ -44,10 +47,10 @@ def voxel_ids(points: Tensor, valid: Tensor | None, size: float, origin: list[fl
     keys = np.empty(len(rows), np.uint64)
     parallel_for(lambda a, b: _make_keys(a, b, rows, grid, dims_argument(dims), keys), len(rows), 32768)
 
-    ids = np.empty(len(rows), np.int64)
+    ids = keys.view(np.int64)  # Each point's number takes the place of its key.
     # Pages that are never touched cost nothing.
     slots = np.empty((1 << max(count.bit_length() + 1, _LEAST_BITS), 2), np.uint64)
-    table = _Table(slots, np.empty(len(rows), np.int64), np.zeros(3, np.int64))
+    table = _Table(slots, np.empty_like(keys), np.empty(len(rows), np.int64), np.zeros(3, np.int64))
     for start, stop in sequential_ranges(len(rows), 1 << 18):
         _number_voxels(start, stop, rows, mask, grid, keys, table, ids)
     return torch.from_numpy(ids).view(items, count)
@@ -119,7 +122,7 @@ def _number_voxels(
     ids: np.ndarray,
 ) -> None:
     """Look up the points `start:stop`, and give each new cell the next number."""
-    slots, first_rows, state = table
+    slots, voxel_keys, first_rows, state = table
     total, first_voxel, bits = state[0], state[1], state[2]
     count, one = len(points) // len(grid.references), unsigned(1)
     next_item_row = -(-start // count) * count
@@ -129,12 +132,12 @@ def _number_voxels(
             if starts_item:
                 first_voxel, bits, next_item_row = total, _LEAST_BITS, row + count
             else:
-                bits += 2 if 4 << bits <= len(slots) else 1
+                bits += 2 if bits < _DOUBLING_BITS and 4 << bits <= len(slots) else 1
             for i in range(1 << bits):
                 slots[i, 1] = 0
             for voxel in range(first_voxel, total):
-                simd.prefetch(slots, _home_slot(keys[first_rows[min(voxel + _LOOKAHEAD, total - 1)]], bits))
-                key = keys[first_rows[voxel]]
+                simd.prefetch(slots, _home_slot(voxel_keys[min(voxel + _LOOKAHEAD, total - 1)], bits))
+                key = voxel_keys[voxel]
                 slot = _home_slot(key, bits)
                 while slots[slot, 1]:
                     slot = (slot + one) & unsigned((1 << bits) - 1)
@@ -148,7 +151,9 @@ def _number_voxels(
         while True:
             voxel = signed(slots[slot, 1]) - 1
             if voxel < 0:
-                voxel, first_rows[total] = total, row
+                voxel, voxel_keys[total] = total, key
+                if key >= _HASHED:
+                    first_rows[voxel] = row
                 total += 1
                 slots[slot, 0], slots[slot, 1] = key, total
                 break
@@ -160,14 +165,17 @@ def _number_voxels(
 
 
 def voxel_means(values: Tensor, ids: Tensor, count: int) -> Tensor:
-    """See `portable.voxels.voxel_means`."""
+    """See `portable.voxels.voxel_means`.
+
+    A row of `totals` holds a voxel's count and its sums, in float64. That has digits to spare for float32
+    values. For float64, the sums are of the differences to the voxel's first values, which follow them.
+    """
     rows, bins, width = as_array(values), as_array(ids), values.shape[1]
-    totals, means = np.zeros((count, 2 * width + 1)), np.empty((count, width), rows.dtype)
+    totals = np.zeros((count, 1 + width * (2 if rows.dtype == np.float64 else 1)))
+    means, runtime_width = np.empty((count, width), rows.dtype), dims_argument(width)
     for start, stop in sequential_ranges(len(rows), 1 << 18):
-        _add_rows(start, stop, rows, bins, dims_argument(width), totals)
-    with np.errstate(invalid="ignore"):
-        for column in range(width):
-            means[:, column] = totals[:, 1 + column] + totals[:, 1 + width + column] / totals[:, 0]
+        _add_rows(start, stop, rows, bins, runtime_width, totals)
+    parallel_for(lambda start, stop: _divide(start, stop, totals, means), count, 32768)
     return torch.from_numpy(means)
 
 
@@ -175,15 +183,28 @@ def voxel_means(values: Tensor, ids: Tensor, count: int) -> Tensor:
 def _add_rows(
     start: int, stop: int, values: np.ndarray, ids: np.ndarray, runtime_width: int | None, totals: np.ndarray
 ) -> None:
-    """A row of `totals` holds a voxel's count, its first values, and the sums of the differences to those."""
     width = 3 if runtime_width is None else runtime_width
+    has_firsts = totals.shape[1] > 1 + width
     for row in range(start, stop):
         simd.prefetch(totals, ids[min(row + _LOOKAHEAD, stop - 1)])
         if ids[row] >= 0:
             total = totals[unsigned(ids[row])]
             for column in range(width):
-                value = values[row, column]
-                if total[0] == 0 and np.isfinite(value):
-                    total[1 + column] = value
-                total[1 + width + column] += value - total[1 + column]
+                value = np.float64(values[unsigned(row), column])
+                if has_firsts:
+                    if total[0] == 0 and np.isfinite(value):
+                        total[1 + width + column] = value
+                    value -= total[1 + width + column]
+                total[1 + column] += value
             total[0] += 1
+
+
+@kernel
+def _divide(start: int, stop: int, totals: np.ndarray, means: np.ndarray) -> None:
+    width = means.shape[1]
+    has_firsts = totals.shape[1] > 1 + width
+    for voxel in range(start, stop):
+        total = totals[unsigned(voxel)]
+        for column in range(width):
+            first = total[1 + width + column] if has_firsts else 0.0
+            means[unsigned(voxel), column] = first + total[1 + column] / total[0]
