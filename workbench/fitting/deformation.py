@@ -2,6 +2,7 @@
 
 from math import prod
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,8 @@ from workbench.ops.numerics import safe_norm
 from workbench.ops.options import NanPolicy, Weighting, as_number, compute_dtype
 from workbench.ops.seams import is_first_copy
 from workbench.ops.smoothing import Pin, Rate
+
+_ARRAYS = list, tuple, np.ndarray
 
 
 @public_class()
@@ -78,8 +81,8 @@ class SmoothDeformation(nn.Module):
         verts = start.verts.to(compute_dtype(start.verts), copy=True)
         self.mesh = start.with_verts(verts)
         self.weighting, self.k, self.nan_policy = weighting, k, nan_policy
-        self._keep("lam", as_floats(lam, "SmoothDeformation: lam") if isinstance(lam, list | tuple) else lam)
-        self._keep("pin", as_tensor(pin, "SmoothDeformation: pin") if isinstance(pin, list | tuple) else pin)
+        self._keep("lam", as_floats(lam, "SmoothDeformation: lam") if isinstance(lam, _ARRAYS) else lam)
+        self._keep("pin", as_tensor(pin, "SmoothDeformation: pin") if isinstance(pin, _ARRAYS) else pin)
         self._system(NanGuard("SmoothDeformation", nan_policy), self.mesh)  # Bad arguments raise at once.
 
         items = _split_items(self.mesh, verts)

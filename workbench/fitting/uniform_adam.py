@@ -54,7 +54,8 @@ class UniformAdam(Optimizer):
         for name in "lr", "eps":
             as_number("UniformAdam", name, options[name], minimum=0)
         betas = options["betas"]
-        if not isinstance(betas, tuple | list) or len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        is_pair = isinstance(betas, tuple | list) and len(betas) == 2
+        if not is_pair or not all(0 <= as_number("UniformAdam", "each beta", beta) < 1 for beta in betas):
             raise ValueError(f"UniformAdam: betas must be two numbers in [0, 1), not {betas!r}.")
         super().add_param_group(param_group)
 
