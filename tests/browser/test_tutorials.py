@@ -58,7 +58,7 @@ def test_run_all_in_fitting_ends_with_the_fit_in_sight(lab):
     with lab.notebook("fitting", tutorial("fitting")) as notebook:
         notebook.python("None")
         # Nothing here scrolls: the view is where Run All has left it.
-        replay = Viewer(notebook.page, notebook.page.locator(".wb-viewer:has(.wb-timeline:visible)"))
+        replay = Viewer(notebook.page, notebook.page.locator(".wb-viewer:has(.wb-timeline:visible)").last)
         poll(lambda: replay.root.count() and "surface" in replay.layers("fit"), "the replay to be drawn")
         assert 0 < replay.point()[1] < notebook.page.viewport_size["height"]
 

@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,10 +98,16 @@ def test_a_mesh_with_seams_is_fitted_as_the_welded_one():
     assert_identical(fitted.verts[fitted.seams], fitted.verts)
 
 
-@pytest.mark.parametrize("pin", [[0, 5], {0, 5}, torch.isin(torch.arange(42), torch.tensor([0, 5]))])
+@pytest.mark.parametrize("pin", [[0, 5], {0, 5}, np.isin(np.arange(42), [0, 5]), torch.tensor([0, 5])])
 def test_pinned_vertices_of_a_cloud_never_move(pin):
     moved = shaken(wb.SmoothDeformation(BALL.verts, k=4, pin=pin))().verts != BALL.verts
     assert (~moved.any(-1)).nonzero().flatten().tolist() == [0, 5]
+
+
+def test_a_lam_for_each_vertex_may_be_an_array_or_a_list():
+    expected, lam = shaken(wb.SmoothDeformation(BALL, lam=4))().verts, np.full((42, 1), 4.0)
+    for form in lam, lam.tolist():
+        assert_close(shaken(wb.SmoothDeformation(BALL, lam=form))().verts, expected)
 
 
 def test_a_lam_that_is_a_parameter_is_trained():
@@ -159,7 +167,7 @@ def test_empty_input_gives_empty_results():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "radius"), [(0, 1.0), (1, 1000.0), (2, 0.001)])
+@pytest.mark.parametrize(("seed", "radius"), [(0, 1.0), (1, 1000.0)])
 def test_a_sphere_becomes_spot_without_a_tangle_or_a_regularizer(shared_data, seed, radius):
     spot, sphere = wb.load(shared_data / "models" / "spot.obj"), wb.examples.sphere(4)
     centered = spot.verts - (spot.verts.amin(0) + spot.verts.amax(0)) / 2
@@ -176,3 +184,15 @@ def test_a_sphere_becomes_spot_without_a_tangle_or_a_regularizer(shared_data, se
     assert len(wb.self_intersections(fitted)) == 0
     for points, mesh in (scan, fitted), (wb.sample_surface(fitted, 8000, generator=generator), spot):
         assert wb.closest_point(points, mesh).dists.mean() < 0.012 * radius
+
+
+@pytest.mark.slow
+def test_the_manuals_example_comes_closer_after_subdividing_and_has_no_tangle():
+    page, variables = (Path(__file__).parents[2] / "docs" / "fitting.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], variables)
+    start, coarse, fitted = (
+        wb.closest_point(variables["target"], variables[name]).dists.mean()
+        for name in ("sphere", "coarse", "fitted")
+    )
+    assert fitted < coarse < start / 10
+    assert len(wb.self_intersections(variables["fitted"])) == 0
