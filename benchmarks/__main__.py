@@ -13,6 +13,7 @@ _TOPICS = {
     "normals": "Normals",
     "closest": "Closest point",
     "sampling": "Sampling",
+    "cleaning": "Cleaning",
     "smoothing": "Smoothing",
     "fitting": "Training",
     "fitting_counts": "Operators in a fitting step on a GPU",

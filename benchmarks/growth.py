@@ -19,6 +19,18 @@ def _farthest_points(size: int) -> Callable[[], Any]:
     return partial(wb.farthest_points, surface_points(size), size // 100)
 
 
+def _find_outliers(size: int) -> Callable[[], Any]:
+    return partial(wb.find_outliers, surface_points(size), 16)
+
+
+def _voxel_downsample(size: int) -> Callable[[], Any]:
+    """The voxels shrink as the points grow denser, so that there are ten times as many of them too."""
+    points = surface_points(size)
+    return partial(
+        wb.voxel_downsample, points, 2 * float((points.amax(0) - points.amin(0)).norm()) / size**0.5
+    )
+
+
 def _sample_surface(size: int) -> Callable[[], Any]:
     return partial(wb.sample_surface, knot(size), size)
 
@@ -47,6 +59,8 @@ def _signed_distance(size: int) -> Callable[[], Any]:
 _WORK = {
     "KNN, k=16, 10M x 10M": _knn,
     "Farthest 1% of 10M points": _farthest_points,
+    "Outliers, 10M points, k=16": _find_outliers,
+    "Voxel downsampling, 10M points": _voxel_downsample,
     "10M samples of 10M faces": _sample_surface,
     "Taubin, 10M faces": _taubin,
     "Implicit smoothing, lambda 100, 10M faces": _implicit,
