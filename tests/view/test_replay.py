@@ -205,3 +205,17 @@ def test_following_a_run_tests_each_step_only_once(monkeypatch):
         viewer.update()
         assert viewer.first_tangled == (6 if step >= 6 else None)
     assert len(calls) == 4
+
+
+@pytest.mark.parametrize("start", [0, 1, 7, 13, 29, 30])
+def test_a_large_run_is_tested_at_few_steps_and_its_first_tangle_is_still_found(start, monkeypatch):
+    ball, recorder = wb.examples.sphere(1), wb.Recorder()
+    monkeypatch.setattr(tangles, "_MAX_FACES", 3 * len(ball.faces))
+    calls, count = [], tangles.count_self_intersecting_faces
+    monkeypatch.setattr(tangles, "count_self_intersecting_faces", lambda *x: calls.append(x) or count(*x))
+    for step in range(30):
+        recorder.log(tangling(ball, 6 * (step >= start)), step=step)
+    viewer = wb.show(recorder)
+    assert viewer.first_tangled == (start if start < 30 else None)
+    assert len(calls) <= 3 + 4
+    assert (f"at {len(calls)} of 30 steps" in text(viewer)) == (start < 30)

@@ -38,8 +38,10 @@ def step_status(replay: Replay, step: int, tangles: Tangles) -> str:
     parts = [f"<b>Step {kept.step:,}</b> "]
     for name, value in kept.losses.items():
         parts.append(markup.key(palette.Swatch(_color(replay, name), "line"), name, f"{value:.3g}"))
-    if tangles.first is not None and kept.step in tangles.counts:
-        count = f"{tangles.counts[kept.step]:,}"
+    if tangles.first is not None:
+        count = f"{tangles.counts.get(kept.step, 0):,}"
+        if len(tangles.counts) < tangles.num_steps:
+            count = f"at {len(tangles.counts):,} of {tangles.num_steps:,} steps"
         parts.append(markup.key(palette.Swatch(palette.TANGLE, "patch"), _TANGLES_NAME, count))
     if kept.skipped:
         parts.append(markup.badge("warning", "skipped by the gradient scaler"))
