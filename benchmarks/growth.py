@@ -56,6 +56,16 @@ def _signed_distance(size: int) -> Callable[[], Any]:
     return partial(wb.signed_distance, low + (high - low) * uniform_points(size // 10, 3), mesh)
 
 
+def _self_intersections(size: int) -> Callable[[], Any]:
+    return partial(wb.self_intersections, knot(size))
+
+
+def _diagnose_collapsed(size: int) -> Callable[[], Any]:
+    """Every face crosses a fixed share of the others, so there are a hundred times as many pairs."""
+    mesh = knot(size // 50)
+    return partial(wb.diagnose, mesh.with_verts(1 + 1e-3 * uniform_points(len(mesh.verts), 3)))
+
+
 _WORK = {
     "KNN, k=16, 10M x 10M": _knn,
     "Farthest 1% of 10M points": _farthest_points,
@@ -66,6 +76,8 @@ _WORK = {
     "Implicit smoothing, lambda 100, 10M faces": _implicit,
     "Closest point, 1M queries on 10M faces": _closest_point,
     "Signed distance, 1M queries in the box of 10M faces": _signed_distance,
+    "Self-intersections, 10M faces": _self_intersections,
+    "diagnose, 200,000 faces collapsed into a blob": _diagnose_collapsed,
 }
 
 

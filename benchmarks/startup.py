@@ -1,5 +1,6 @@
 """The waits that are not the work itself: the import, an operator's first call, and Ctrl-C."""
 
+import math
 import os
 import subprocess
 import sys
@@ -55,6 +56,10 @@ def run() -> Iterator[Row]:
                 break
             runs[call].append(_first_calls(call))
         yield _within(f"The slowest first call {when}: `{call}`", slowest, budget)
+    for when, milliseconds in zip(
+        ("ever", "in a later process"), _first_calls("diagnose(mesh)"), strict=True
+    ):
+        yield Row(f"The first `diagnose` {when}", milliseconds, "", math.nan)
     longest = max(_elapsed(_INTERRUPT.format(delay=delay)) for delay in (0.1, 0.3, 0.6, 1.0, 1.5, 2.5))
     yield _within("Ctrl-C in a 10M x 10M KNN, the longest wait", longest, 1000)
 
