@@ -219,3 +219,14 @@ def test_a_large_run_is_tested_at_few_steps_and_its_first_tangle_is_still_found(
     assert viewer.first_tangled == (start if start < 30 else None)
     assert len(calls) <= 3 + 4
     assert (f"at {len(calls)} of 30 steps" in text(viewer)) == (start < 30)
+
+
+def test_the_header_names_a_tangle_before_its_slivers():
+    mesh = wb.examples.noisy(wb.examples.sphere(3), amount=3.0)
+    a, b, c = mesh.faces[0]
+    mesh.verts[c] = ((mesh.verts[a] + mesh.verts[b]) / 2).lerp(mesh.verts[c], 1e-3)
+    report = wb.diagnose(mesh)
+    assert len(report["sliver_faces"]) > 0
+    assert f"{len(report['self_intersecting_faces']):,} self-intersecting faces and 2 more" in text(
+        wb.show(mesh)
+    )

@@ -95,7 +95,8 @@ def with_counts(chart: Spec, counts: Curve) -> Spec:
         "zeroline": False,
         "tickvals": [peak],
         "ticktext": [f"{peak:,.0f}"],
-        "ticklabelposition": "inside top",  # The margins are fixed.
+        "ticklabelposition": "inside bottom",  # The margins are fixed.
+        "ticklabeloverflow": "allow",
         "tickfont": {"color": counts.color},
     }
     kept = _extremes(counts.y)

@@ -29,7 +29,10 @@ def _verdict(structure: Structure) -> str:
     alarm = markup.badge("error", counted(num_nonfinite, "non-finite gradient")) if num_nonfinite else ""
     for severity in ("error", "warning"):
         if keys := [key for key in found if DEFECTS[key].severity == severity]:
-            first = counted(len(found[keys[0]]), *DEFECTS[keys[0]].label)
+            # A tangle brings slivers with it, which should not be named in its place.
+            is_side_effect = keys[0] == "sliver_faces" and "self_intersecting_faces" in keys
+            named = "self_intersecting_faces" if is_side_effect else keys[0]
+            first = counted(len(found[named]), *DEFECTS[named].label)
             more = f" and {counted(len(keys) - 1, 'more kind')} of {severity}" if len(keys) > 1 else ""
             badges = [markup.badge(severity, first + more), alarm]
             return " ".join(badges if severity == "error" else reversed(badges))
