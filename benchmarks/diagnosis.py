@@ -1,4 +1,4 @@
-"""`diagnose`, with all its checks, against the five that trimesh offers, and its costliest against MeshLab."""
+"""`diagnose` against the five checks that trimesh offers, and `self_intersections` against MeshLab."""
 
 import math
 from collections.abc import Iterator
