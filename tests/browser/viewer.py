@@ -118,11 +118,11 @@ class Viewer:
         return self.root.get_by_role("button", name=name, exact=True)
 
     def box(self, knob):
-        return self.root.locator(f".wb-set-{knob} input")
+        return self.root.locator(f".wb-set-{knob}:visible input")
 
     def handle(self, knob):
         """The handle of the slider for the trait named `knob`, in ipywidgets 8 or 7."""
-        return self.root.locator(f".wb-set-{knob} :is(.noUi-handle, .ui-slider-handle)")
+        return self.root.locator(f".wb-set-{knob}:visible :is(.noUi-handle, .ui-slider-handle)")
 
     def press(self, knob, key):
         self.handle(knob).press(key)

@@ -19,6 +19,7 @@ from workbench.view.panels import losses, tuning
 from workbench.view.panels.code import Arguments, look_up
 from workbench.view.panels.defects import next_repairs
 from workbench.view.panels.sidebar import TABS, sidebar
+from workbench.view.panels.smoother import METHODS
 from workbench.view.panels.state import BEFORE, MESH, TARGET, ExplorerState, settle
 from workbench.view.panels.step_gradients import Loss
 from workbench.view.panels.workspace import Workspace
@@ -30,6 +31,7 @@ from workbench.view.widgets.base import BaseViewer, Per
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.checks import check_report_keys
 from workbench.view.widgets.controls import Controls, Widget, row
+from workbench.view.widgets.idle import IdleWork
 from workbench.view.widgets.traits import Checked, Choice, Count, Finite
 
 
@@ -50,7 +52,7 @@ def explore(
         loss: Takes the smoothed `Mesh` and returns a scalar, or a dict of scalars that are summed. Its
             gradient flows back through the smoothing to the input's vertices.
         target: A mesh, points or a path, which is drawn translucent. Offers the chamfer distance to it as a
-            loss, and a button that tunes `lam` and `mu` to it. A target with faces counts as its surface.
+            loss, and a button that tunes the filter to it. A target with faces counts as its surface.
         max_faces: A mesh with more faces, or a cloud with 2.5 times as many points, is drawn reduced.
 
     Example:
@@ -73,9 +75,11 @@ class Explorer(BaseViewer[ExplorerState]):
     Attributes:
         panel: The open panel: "defects", "neighbors", "sampling", "smoothing" or "gradients".
         k: The number of neighbors shown, and smoothed over if `graph` is "knn".
-        lam, mu, steps, weighting: As in `taubin_smooth`.
+        lam, mu, steps, weighting: As in `taubin_smooth`. The implicit filter has a `lam` of its own,
+            at first 10, which this trait holds while that is the method.
+        sigma: As in `bilateral_smooth`.
         pin: None or "boundary".
-        method: "taubin" or "laplacian".
+        method: "taubin", "laplacian", "implicit" or, for a mesh with faces, "bilateral".
         graph: Smooth over the mesh's "edges", or over the k nearest: "knn". A cloud has only the latter.
         before: Whether the input is drawn, rather than the smoothed mesh.
         repairs: The report keys that `repair` fixes before anything else. True stands for its defaults.
@@ -91,8 +95,9 @@ class Explorer(BaseViewer[ExplorerState]):
     k = Count(ExplorerState.k, least=1).tag(setting=True)
     lam = Finite(ExplorerState.lam).tag(setting=True)
     mu = Finite(ExplorerState.mu).tag(setting=True)
+    sigma = Finite(ExplorerState.sigma).tag(setting=True)
     steps = Count(ExplorerState.steps, least=0).tag(setting=True)
-    method = Choice(["taubin", "laplacian"], ExplorerState.method).tag(setting=True)
+    method = Choice(list(METHODS), ExplorerState.method).tag(setting=True)
     weighting = Choice(WEIGHTINGS, ExplorerState.weighting).tag(setting=True)
     pin = Choice(["boundary"], None, allow_none=True).tag(setting=True)
     graph = Choice(["edges", "knn"], ExplorerState.graph).tag(setting=True)
@@ -130,6 +135,7 @@ class Explorer(BaseViewer[ExplorerState]):
                 "Pass one target, or one for each item."
             )
         self._workspace = Workspace(batch, title, targets)
+        self._idle_work = IdleWork(self._lock, lambda: self._redraw(force=True))
         self._own_names = (MESH, BEFORE) if targets is None else (MESH, BEFORE, TARGET)
         for name in self._own_names:
             self._add_handle(name)
@@ -181,7 +187,7 @@ class Explorer(BaseViewer[ExplorerState]):
             self._state = replace(self._state, evaluation=self._state.evaluation + 1)
 
     def tune(self) -> None:
-        """Set `lam` and `mu` by gradient descent on the chamfer distance from the result to the target.
+        """Set the method's `lam`, `mu` or `sigma` for the least chamfer distance from result to target.
 
         They stay between the sliders' ends and stable. They are left as they are if nothing does better.
         """
@@ -192,18 +198,19 @@ class Explorer(BaseViewer[ExplorerState]):
                 raise ValueError(
                     "tune: there is no target. Open the workbench with wb.explore(mesh, target=...)."
                 )
-            if state.steps == 0:
-                raise ValueError("tune: with steps=0, lam and mu change nothing. Set steps first.")
             best = state.smoother(is_cloud=geometry.is_cloud)
+            if best.steps == 0:
+                raise ValueError("tune: with steps=0, the other settings change nothing. Set steps first.")
             start = least = tuning.distance(best, geometry.mesh, target)
             try:
-                for done, (smoother, distance) in enumerate(tuning.descend(best, geometry.mesh, target), 1):
+                for done, (smoother, distance) in enumerate(tuning.trials(best, geometry.mesh, target), 1):
                     if distance < least:
                         best, least = smoother, distance
-                    self._show_text(tuning=markup.note(f"Round {done} of {tuning.ROUNDS}"))
+                    self._show_text(tuning=markup.note(f"Round {done} of {tuning.num_trials(best)}"))
             finally:
                 self._show_text(tuning="")
-            self.lam, self.mu = best.lam, self.mu if best.mu is None else best.mu
+            for name in {"lam", "mu", "sigma"}.intersection(METHODS[best.method].options):
+                setattr(self, name, getattr(best, name))
             self._state = replace(self._state, tuning=(best, f"Chamfer {start:.3g} → {least:.3g}"))
 
     def remove(self, name: str) -> None:
@@ -211,8 +218,14 @@ class Explorer(BaseViewer[ExplorerState]):
         self._check_not_own("remove", name)
         super().remove(name)
 
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+            self._idle_work.submit(None)
+
     def __repr__(self) -> str:
-        settings = f"k={self.k}, lam={self.lam}, mu={self.mu}, steps={self.steps}"
+        names = [name for name in ("lam", "mu", "sigma", "steps") if name in METHODS[self.method].options]
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in ("k", *names))
         return f"Explorer({', '.join(self._current().details)}; {settings})"
 
     def _accept(
@@ -249,6 +262,7 @@ class Explorer(BaseViewer[ExplorerState]):
         return list(described.gradient.terms)
 
     def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
+        controls.after_redraw(lambda snapshot: self._idle_work.submit(snapshot.computed.idle_work))
         side = sidebar(controls, self._workspace.panels, self._act)
         return [row("body wb-tall", canvas, side), controls.readout("code")]
 
@@ -289,6 +303,18 @@ class Explorer(BaseViewer[ExplorerState]):
     def _check_graph(self, proposal: traitlets.Bunch) -> str:
         if proposal.value == "edges" and self._workspace.geometry(self._state).is_cloud:
             raise traitlets.TraitError('graph must be "knn" for a point cloud, which has no edges.')
+        return proposal.value
+
+    @traitlets.validate("method")
+    def _check_method(self, proposal: traitlets.Bunch) -> str:
+        if proposal.value == "bilateral" and self._workspace.geometry(self._state).is_cloud:
+            raise traitlets.TraitError('method cannot be "bilateral" for a point cloud, which has no faces.')
+        return proposal.value
+
+    @traitlets.validate("sigma")
+    def _check_sigma(self, proposal: traitlets.Bunch) -> float:
+        if proposal.value <= 0:
+            raise traitlets.TraitError(f"sigma must be positive, not {proposal.value}.")
         return proposal.value
 
     @traitlets.validate("repairs")

@@ -126,7 +126,13 @@ def test_the_code_gives_the_gradient_that_is_shown(ball, cloud, loss):
     assert_shows(lab, scope["flow"].grad)
 
 
-@pytest.mark.parametrize("smoother", [Smoother(0.5, -0.53, 4), Smoother(0.4, None, 3, "inverse_distance")])
+@pytest.mark.parametrize(
+    "smoother",
+    [
+        Smoother("taubin", 0.5, -0.53, steps=4),
+        Smoother("laplacian", 0.4, steps=3, weighting="inverse_distance"),
+    ],
+)
 def test_the_charts_norms_are_those_of_a_chain_of_single_steps(ball, smoother):
     def loss(mesh):
         return {"height": height(mesh), "edges": wb.edge_loss(mesh)}
@@ -147,7 +153,7 @@ def test_the_chart_keeps_the_inputs_neighbors_at_every_step(ball):
     linked = linked.maximum(linked.T)
     step = (torch.eye(162) + linked / linked.sum(1, keepdim=True)) / 2
     norms = step_gradients(
-        lambda mesh: (mesh.verts * ball.verts).sum(), Smoother(0.5, None, 5, k=3), ball
+        lambda mesh: (mesh.verts * ball.verts).sum(), Smoother("laplacian", 0.5, steps=5, k=3), ball
     ).norms
     expected = [(step.T.matrix_power(5 - done) @ ball.verts).norm() for done in range(6)]
     np.testing.assert_allclose(norms[None], expected, rtol=1e-4)

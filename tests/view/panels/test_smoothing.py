@@ -1,12 +1,15 @@
 import itertools
 import re
+import threading
 
 import numpy as np
 import pytest
 import torch
+import traitlets
 
 import workbench as wb
-from tests.view.looking import PANELS, chart, click, color_values, control, press, text, trace, xyz
+from tests.view.looking import PANELS, chart, click, color_values, control, of_class, press, text, trace, xyz
+from workbench.view.model.geometry import Geometry
 
 
 def test_sliders_set_the_traits_the_result_and_the_picture(ball):
@@ -174,3 +177,136 @@ def test_a_gain_curve_that_leaves_the_chart_is_not_flattened_onto_its_edge(ball)
     (curve,) = chart(lab)["data"]
     np.testing.assert_allclose(curve["y"], 1 - np.square(curve["x"]), atol=1e-12)
     assert min(curve["y"]) < chart(lab)["layout"]["yaxis"]["range"][0] == -1
+
+
+@pytest.mark.parametrize("method", ["taubin", "laplacian", "implicit"])
+def test_a_filter_of_no_strength_is_said_to_change_nothing(ball, method):
+    lab = wb.explore(ball)
+    lab.method, lab.mu, lab.lam = method, 0, 0
+    assert "= 0, nothing changes" in text(lab)
+    assert "shrinks" not in text(lab)
+    torch.testing.assert_close(lab.result.verts, ball.verts)
+
+
+def test_the_implicit_filter_has_a_lambda_of_its_own(ball):
+    lab = wb.explore(ball)
+    lab.lam, lab.steps = 0.4, 0
+    control(lab, "method").value = "implicit"
+    assert torch.equal(lab.result.verts, wb.implicit_smooth(ball).verts)
+    assert control(lab, "steps").children[0].disabled
+    control(lab, "lam").children[0].value = 300
+    assert lab.code.endswith("wb.implicit_smooth(given.mesh, lam=300.0)")
+    (curve,) = chart(lab)["data"]
+    assert np.interp(1, curve["x"], curve["y"]) == pytest.approx(1 / 301)
+    lab.method = "laplacian"
+    assert (lab.lam, control(lab, "lam").children[0].max) == (0.4, 100)
+    lab.method = "implicit"
+    assert lab.lam == 300
+
+
+@pytest.mark.parametrize("names", [("lam", "method"), ("method", "lam")])
+def test_lambda_and_the_implicit_filter_can_be_set_in_either_order(ball, names):
+    lab = wb.explore(ball.verts)
+    for name in names:
+        setattr(lab, name, {"lam": 3, "method": "implicit"}[name])
+    assert torch.equal(lab.result.verts, wb.implicit_smooth(ball.verts, lam=3, k=16).verts)
+    lab.method = "taubin"
+    assert lab.lam == 0.5
+
+
+def test_the_bilateral_filter_follows_sigma_and_the_steps(ball):
+    lab = wb.explore(ball)
+    lab.graph, lab.method, lab.steps = "knn", "bilateral", 3
+    control(lab, "sigma").children[0].value = 50
+    expected = wb.bilateral_smooth(ball, sigma=0.5, steps=3).verts
+    np.testing.assert_array_equal(xyz(trace(lab, "surface")), expected)
+    assert lab.code.endswith("wb.bilateral_smooth(given.mesh, sigma=0.5, steps=3)")
+    (curve,) = chart(lab)["data"]
+    assert np.interp(60, curve["x"], curve["y"]) == pytest.approx(np.exp(-2))  # Those normals are 1 apart.
+    assert lab.graph == "edges"
+    lab.graph = "knn"
+    assert lab.method == "taubin"
+
+
+def test_a_cloud_is_not_offered_the_bilateral_filter(ball):
+    lab = wb.explore(wb.MeshBatch([ball, wb.Mesh(ball.verts)]))
+    lab.item, lab.method, lab.item = 0, "bilateral", 1
+    assert (lab.method, lab.error) == ("taubin", None)
+    assert "Bilateral" not in dict(control(lab, "method").options)
+    with pytest.raises(traitlets.TraitError, match="no faces"):
+        lab.method = "bilateral"
+
+
+@pytest.mark.parametrize("method", ["implicit", "bilateral"])
+def test_a_gradient_flows_back_through_each_filter(ball, method):
+    lab = wb.explore(ball, loss=lambda mesh: mesh.verts[:, 0].square().sum())
+    lab.steps, lab.method = 2, method
+    verts = ball.verts.clone().requires_grad_()
+    options = {"steps": 2} if method == "bilateral" else {}
+    x = getattr(wb, f"{method}_smooth")(ball.with_verts(verts), **options).verts[:, 0]
+    x.square().sum().backward()
+    (curve,) = chart(lab)["data"]
+    np.testing.assert_allclose(curve["y"], [verts.grad.norm(), 2 * x.detach().norm()], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("method", "name", "value"), [("implicit", "lam", 2.6), ("bilateral", "sigma", 0.6)])
+def test_tuning_finds_the_strength_that_made_the_target(ball, method, name, value):
+    lab = wb.explore(ball)
+    lab.method = method
+    setattr(lab, name, value)
+    lab = wb.explore(ball, target=lab.result.verts)
+    lab.method = method
+    press(lab, "Tune to the target")
+    assert getattr(lab, name) == pytest.approx(value, rel=0.05)
+    assert "Chamfer" in text(lab)
+
+
+def nested_balls():
+    """Smoothing shrinks the coarse outer one into the fine inner one. Two far faces cross from the start."""
+    outer, inner = wb.examples.sphere(1), wb.examples.sphere(3)
+    cross = torch.tensor([[2, 0, 0], [4, 0, 0], [2, 2, 0], [2.5, 0.5, -1], [2.5, 0.5, 1], [4, 2, 0]])
+    verts = torch.cat([cross, outer.verts, 0.89 * inner.verts])
+    return wb.Mesh(verts, torch.cat([torch.arange(6).view(2, 3), outer.faces + 6, inner.faces + 48]))
+
+
+def new_crossings(lab, mesh):
+    after, before = (set(wb.self_intersections(each).flatten().tolist()) for each in (lab.result, mesh))
+    return after - before
+
+
+def test_a_setting_that_makes_new_self_intersections_is_called_so():
+    lab = wb.explore(mesh := nested_balls())
+    lab.panel, lab.pin = "smoothing", "boundary"
+    assert "Self-intersecting 2 → 2 faces, none new" in text(lab)
+    assert "Tangled" not in text(lab)
+    lab.method, lab.steps = "laplacian", 1
+    new = new_crossings(lab, mesh)
+    assert f"Tangled. This setting makes {len(new):,} new self-intersecting faces." in text(lab)
+    press(lab, "Fly to a new self-intersecting face")
+    assert lab.selected == ("face", min(new))
+    lab.lam = 0.05
+    assert "Tangled" not in text(lab)
+
+
+def test_a_large_mesh_is_searched_when_the_slider_rests_and_never_holds_it_up(monkeypatch):
+    lab, find = wb.explore(mesh := nested_balls()), Geometry.self_intersecting_faces_at
+    lab.panel, lab.pin, lab.method, lab.steps = "smoothing", "boundary", "laplacian", 1
+    has_started, may_end, is_shown = threading.Event(), threading.Event(), threading.Event()
+
+    def slow_find(*arguments):
+        has_started.set()
+        assert may_end.wait(60)
+        return find(*arguments)
+
+    (summary,) = of_class(lab, "summary")
+    monkeypatch.setattr(Geometry, "self_intersecting_faces_at", slow_find)
+    monkeypatch.setattr("workbench.view.panels.smoothing._MAX_FACES_SEARCHED_AT_ONCE", 0)
+    monkeypatch.setattr("workbench.view.widgets.idle._REST", 0)
+    summary.observe(lambda change: "counting" in change.new or is_shown.set(), "value")
+    lab.lam = 0.05
+    assert has_started.wait(60)
+    lab.lam = 0.5  # The search that is under way is now out of date.
+    assert "Self-intersecting counting…" in text(lab)
+    may_end.set()
+    assert is_shown.wait(60)
+    assert f"makes {len(new_crossings(lab, mesh)):,} new" in text(lab)

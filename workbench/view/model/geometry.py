@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from workbench.checks import counted
 from workbench.diagnostics.defects import Connectivity, find_defects, sort_by_severity
+from workbench.diagnostics.defects.finder import DefectFinder
 from workbench.diagnostics.repair import Repaired
 from workbench.mesh import Mesh
 from workbench.view.model.arrays import Indices, as_array
@@ -96,6 +98,11 @@ class Geometry:
     def matches(self, other: "Geometry") -> bool:
         """Whether the two have the same vertices and faces, wherever those lie."""
         return len(self.verts) == len(other.verts) and np.array_equal(self.faces, other.faces)
+
+    def self_intersecting_faces_at(self, verts: torch.Tensor) -> Indices:
+        """The rows that `defects` would have under that key, if the vertices (V, 3) were there."""
+        no_bad_data = verts.new_zeros(len(verts), dtype=torch.bool)
+        return DefectFinder(verts, self._connectivity, no_bad_data).self_intersecting_faces.cpu().numpy()
 
     def user_ids(self, element: str, rows: Any) -> Indices:
         """The user's indices for some of this mesh's vertices, edges or faces."""

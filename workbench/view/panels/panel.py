@@ -50,6 +50,7 @@ class PanelOutput:
         facts: More rows for the card of the selected element.
         describe_sample: The rows for the card of a surface sample; None if there is no such sample.
         code: The lines of Python that compute it.
+        idle_work: Too slow for a slider's step. The panel is computed again after it has run.
     """
 
     quantities: tuple[Quantity, ...] = ()
@@ -61,6 +62,7 @@ class PanelOutput:
     facts: list[Fact] = field(default_factory=list)
     describe_sample: Callable[[int], list[Fact] | None] = lambda _: None
     code: list[str] = field(default_factory=list)
+    idle_work: Callable[[], None] | None = None
 
 
 class Panel(Protocol):

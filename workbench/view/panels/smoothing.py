@@ -1,30 +1,29 @@
-"""How the mesh is smoothed, how far that moves it, and the filter's response."""
+"""How the mesh is smoothed, how far that moves it, and whether that tangles it."""
 
 from typing import Any
 
 import numpy as np
 
+from workbench.mesh import Mesh
 from workbench.view.model.arrays import Floats, as_array, lengths
 from workbench.view.model.cache import Cache
 from workbench.view.model.geometry import Geometry
 from workbench.view.model.inspection import Fact
 from workbench.view.model.quantity import Quantity
+from workbench.view.panels.crossings import Crossings
 from workbench.view.panels.panel import PanelInput, PanelOutput
+from workbench.view.panels.response import response
 from workbench.view.panels.shrinkage import Shrinkage
-from workbench.view.panels.smoother import Smoother
+from workbench.view.panels.smoother import METHODS
 from workbench.view.panels.state import MESH
 from workbench.view.render import markup
-from workbench.view.render.charts import Band, Curve, line_chart
-from workbench.view.render.content import Spec
 from workbench.view.render.notices import Latest
 from workbench.view.render.presenter import Snapshot
-from workbench.view.scene import palette
-from workbench.view.widgets.controls import Controls, Widget, labeled, row
+from workbench.view.widgets.controls import Controls, Options, Widget, labeled, row
 
 _WEIGHTINGS = {"Uniform": "uniform", "Inverse distance": "inverse_distance", "Cotangent": "cotangent"}
-_FREQUENCIES = np.linspace(0, 2, 201)
-# A pass band that swells its waves by more than this does visible harm.
-_MAX_HARMLESS_GAIN = 1.5
+# On a larger mesh, the search for self-intersections would hold up a slider. It waits until that rests.
+_MAX_FACES_SEARCHED_AT_ONCE = 100_000
 # On a finer mesh, colors by displacement are a speckle that looks like the very noise that has been removed.
 _MAX_COLORED_VERTICES = 50_000
 
@@ -38,12 +37,14 @@ class SmoothingPanel:
     def widgets(self, controls: Controls) -> list[Widget]:
         graph = controls.switch("graph", {"Mesh edges": "edges", "K nearest": "knn"})
         pin = controls.toggle("pin", "Pin boundary", on="boundary", off=None)
-        for widget in graph, pin:
-            controls.keep(widget, "disabled", _is_cloud)
+        weighting = controls.menu("weighting", lambda _: _WEIGHTINGS)
+        controls.keep(graph, "disabled", lambda snapshot: _is_cloud(snapshot) or _is_bilateral(snapshot))
+        controls.keep(weighting, "disabled", _is_bilateral)
+        controls.keep(pin, "disabled", _is_cloud)
         widgets = [
-            labeled("Filter", controls.switch("method", {"Taubin": "taubin", "Laplacian": "laplacian"})),
+            controls.switch("method", _methods),
             labeled("Over", graph),
-            labeled("Weights", controls.menu("weighting", lambda _: _WEIGHTINGS), pin),
+            labeled("Weights", weighting, pin),
         ]
         if self._has_target:
             widgets.append(
@@ -52,16 +53,26 @@ class SmoothingPanel:
         return widgets
 
     def compute(self, given: PanelInput) -> PanelOutput:
-        chart, verdict = _response(given.smoother)
-        output = PanelOutput(html=markup.title("Gain at each frequency"), chart=chart, summary=verdict)
+        output = response(given.smoother)
         if (result := given.result) is not None:
             outcome = self._displacement.get(
                 (result,), lambda: self._measure(given.geometry, as_array(result.verts))
             )
             if (measured := given.notices.take("Measuring the result", outcome)) is not None:
-                output.quantities = (measured[0],) if given.smoother.steps else ()
+                output.quantities = () if given.smoother.changes_nothing else (measured[0],)
                 output.summary += markup.facts(measured[1])
+            if not given.geometry.is_cloud and not given.smoother.changes_nothing:
+                crossings = self._crossings(given.geometry, result)
+                # In this order, a count that ends in between is still followed by a redraw.
+                output.idle_work = None if crossings.is_counted else crossings.count
+                output.summary += crossings.html
         return output
+
+    def _crossings(self, geometry: Geometry, result: Mesh) -> Crossings:
+        crossings = self._cache.get("crossings", (result,), lambda: Crossings(geometry, result))
+        if not crossings.is_counted and len(geometry.faces) <= _MAX_FACES_SEARCHED_AT_ONCE:
+            crossings.count()
+        return crossings
 
     def _measure(self, geometry: Geometry, smoothed: Floats) -> tuple[Quantity, list[Fact]]:
         shrinkage = self._cache.get("shrinkage", (geometry,), lambda: Shrinkage(geometry))
@@ -92,32 +103,10 @@ def _is_cloud(snapshot: Snapshot[Any]) -> bool:
     return snapshot.computed.structures[MESH].geometry.is_cloud
 
 
-def _format_gain(gain: float) -> str:
-    return f"{gain:,.0f}" if 100 <= gain < 1e6 else f"{gain:.3g}"
+def _methods(snapshot: Snapshot[Any]) -> Options:
+    """The bilateral filter needs faces."""
+    return {name.title(): name for name in METHODS if name != "bilateral" or not _is_cloud(snapshot)}
 
 
-def _response(smoother: Smoother) -> tuple[Spec, str]:
-    """The chart of the transfer function, and what to make of it."""
-    gain, edge = smoother.gain(_FREQUENCIES), smoother.pass_band
-    peak = float(np.nan_to_num(np.abs(gain), nan=np.inf, posinf=np.inf).max())
-    bands = [] if edge is None else [Band(0, edge, "pass", "pass")]
-    verdict = markup.note("No pass band: every shape shrinks.")
-    if smoother.steps == 0:
-        verdict = markup.note("With no steps, nothing changes.")
-    elif smoother.is_unstable:
-        bands.append(Band(float(_FREQUENCIES[np.abs(gain) <= 1].max(initial=0)), 2, "fault", "unstable"))
-        verdict = markup.message(
-            "error", "Unstable.", f"The finest noise grows {_format_gain(abs(gain[-1]))} times."
-        )
-    elif edge is not None and peak > _MAX_HARMLESS_GAIN:
-        verdict = markup.message(
-            "warning", "Swelling.", f"The pass band, up to {edge:.3g}, gains {_format_gain(peak)} times."
-        )
-    elif edge is not None:
-        verdict = markup.note(f"Pass band up to {edge:.3g}, with a gain of at most {peak:.3g}.")
-    y_range = -1 if (gain < -0.02).any() else 0, 1.15 if peak <= 1.1 else 2
-    curve = Curve(_FREQUENCIES, gain, palette.CURVES[0])
-    chart = line_chart(
-        [curve], x_name="smooth → rough", y_name="gain", x_range=(0, 2), y_range=y_range, bands=bands
-    )
-    return chart, verdict
+def _is_bilateral(snapshot: Snapshot[Any]) -> bool:
+    return snapshot.state.method == "bilateral"

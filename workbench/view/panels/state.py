@@ -8,16 +8,17 @@ from workbench.view.model.geometry import Geometry
 from workbench.view.model.selection import facing_camera
 from workbench.view.model.state import ViewState
 from workbench.view.panels import losses
-from workbench.view.panels.smoother import Smoother
+from workbench.view.panels.smoother import METHODS, Smoother
 from workbench.view.panels.step_gradients import Loss
 
 # The names of the explorer's structures: its mesh, the input beside it in a grid, and the target.
 MESH, BEFORE, TARGET = "mesh", "before", "target"
 
+_IMPLICIT_LAM = 10.0
 # These decide the mesh that every panel gets.
 _MENDING_FIELDS = {"repairs", "fill_holes", "max_hole_edges"}
 # A change of any of these ends a look at the input that the user did not ask for.
-_RESULT_FIELDS = {"lam", "mu", "steps", "method", "weighting", "pin", "graph", *_MENDING_FIELDS}
+_RESULT_FIELDS = {"lam", "mu", "sigma", "steps", "method", "weighting", "pin", "graph", *_MENDING_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class ExplorerState(ViewState):
         own_loss: The function that the user last gave, which stays on offer.
         evaluation: Counts the requests to evaluate the loss again, since it may read more than its argument.
         is_before_automatic: Whether `before` was turned on by a flight to a defect.
+        is_lam_implicit: Whether `lam` is the implicit filter's, which is on another scale than the others'.
+        other_lam: The value of the other kind, which comes back with its method.
         tuning: The settings that tuning chose, and how it went in plain text.
     """
 
@@ -35,6 +38,7 @@ class ExplorerState(ViewState):
     k: int = 16
     lam: float = 0.5
     mu: float = -0.53
+    sigma: float = 0.35
     steps: int = 10
     method: str = "taubin"
     weighting: str = "uniform"
@@ -54,6 +58,8 @@ class ExplorerState(ViewState):
     own_loss: Loss | None = None
     evaluation: int = 0
     is_before_automatic: bool = False
+    is_lam_implicit: bool = False
+    other_lam: float = _IMPLICIT_LAM
     tuning: tuple[Smoother, str] | None = None
 
     @property
@@ -63,15 +69,19 @@ class ExplorerState(ViewState):
 
     def smoother(self, *, is_cloud: bool) -> Smoother:
         """The call that the settings stand for."""
-        mu = self.mu if self.method == "taubin" else None
-        k = self.k if is_cloud or self.graph == "knn" else None
-        return Smoother(self.lam, mu, self.steps, self.weighting, None if is_cloud else self.pin, k)
+        applies = {"pin": not is_cloud, "k": is_cloud or self.graph == "knn"}
+        names = [name for name in METHODS[self.method].options if applies.get(name, True)]
+        return Smoother(self.method, **{name: getattr(self, name) for name in names})
 
 
 def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_target: bool) -> ExplorerState:
     """The state with the consequences of the `changed` fields, for this mesh."""
     if geometry.is_cloud:
         state = replace(state, graph="knn")
+    if state.method == "bilateral" and state.graph == "knn":  # It needs faces, so the later choice wins.
+        is_chosen = "method" in changed and not geometry.is_cloud
+        state = replace(state, graph="edges") if is_chosen else replace(state, method="taubin")
+    state = _swap_lam(state, changed)
     if changed & _MENDING_FIELDS and "defect" not in changed:
         state = replace(state, defect=None)
     if state.structure == BEFORE and state.layout != "grid":
@@ -91,6 +101,18 @@ def settle(state: ExplorerState, changed: Set[str], geometry: Geometry, *, has_t
     elif changed & {"panel", *_RESULT_FIELDS}:
         state = replace(state, hides_crowds=True)
     return _settle_before(_show_neighbors(state, changed, geometry), changed)
+
+
+def _swap_lam(state: ExplorerState, changed: Set[str]) -> ExplorerState:
+    """On a change to or from the implicit filter, bring back the `lam` that this kind of filter last had."""
+    is_implicit = state.method == "implicit"
+    if is_implicit == state.is_lam_implicit:
+        return state
+    state = replace(state, is_lam_implicit=is_implicit)
+    # Above 1 an explicit filter is unstable, so such a value was set for the implicit one.
+    if "lam" in changed or (is_implicit and state.lam > 1):
+        return replace(state, other_lam=ExplorerState.lam if is_implicit else _IMPLICIT_LAM)
+    return replace(state, lam=state.other_lam, other_lam=state.lam)
 
 
 def _show_neighbors(state: ExplorerState, changed: Set[str], geometry: Geometry) -> ExplorerState:

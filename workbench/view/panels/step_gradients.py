@@ -18,7 +18,7 @@ Loss = Callable[[Mesh], Tensor | Mapping[str, Tensor]]
 
 @dataclass(frozen=True)
 class StepGradients:
-    """The gradient at the input, and the norms (steps + 1,) of the gradient at the mesh after each step.
+    """The gradient at the input, and the gradient's norms (stages + 1,) there and after each stage.
 
     There is a row of norms for each term, and one for their sum under None.
     """
@@ -29,7 +29,7 @@ class StepGradients:
 
 def step_gradients(loss: Loss, smoother: Smoother, mesh: Mesh) -> StepGradients:
     # For each step, the norm that each backward pass had there.
-    norms_at_step: dict[int, list[float]] = {step: [] for step in range(1, smoother.steps + 1)}
+    norms_at_step: dict[int, list[float]] = {step: [] for step in range(1, smoother.num_stages + 1)}
     inputs: list[Tensor] = []
     terms: list[Tensor] = []
 
@@ -46,7 +46,7 @@ def step_gradients(loss: Loss, smoother: Smoother, mesh: Mesh) -> StepGradients:
 
     # It runs one backward pass for each term, in order, and every one of them passes every hook.
     flow = gradient_flow(through_smoothing, mesh)
-    if len(terms) > 1 and smoother.steps:
+    if len(terms) > 1 and smoother.num_stages:
         torch.autograd.grad(terms, inputs, [torch.ones_like(term) for term in terms])
 
     def by_step(at_input: Tensor, backward_pass: int) -> Floats:

@@ -140,6 +140,7 @@ class Workspace:
             describe_sample=output.describe_sample,
             notes=["This is the input, before smoothing."] if state.draws_input else [],
             code=code,
+            idle_work=output.idle_work,
         )
 
     def _target_index(self, state: ExplorerState) -> ItemIndex:

@@ -46,6 +46,7 @@ class Computed:
         describe_sample: The rows for the card of a surface sample; None if there is no such sample.
         notes: More for the legend to say.
         code: The Python that computes what is shown.
+        idle_work: What to run when the controls are at rest, before one more redraw.
     """
 
     structures: Mapping[str, Structure] = field(default_factory=dict)
@@ -62,6 +63,7 @@ class Computed:
     describe_sample: Callable[[int], list[Fact] | None] = lambda _: None
     notes: list[str] = field(default_factory=list)
     code: str = ""
+    idle_work: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The ipywidgets controls that viewers are built from. Each sets one of a viewer's traits, and follows it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import ipywidgets
@@ -112,13 +112,14 @@ class Controls:
         box = ipywidgets.IntText() if per_unit == 1 else ipywidgets.FloatText(step=1 / per_unit)
         return row(f"knob wb-set-{name}", slider, self.link(box, name))
 
-    def log_knob(self, name: str, label: str, stops: list[int], *, action: str | None = None) -> Widget:
-        """A knob for a count that spans decades. Its slider rests at the nearest stop that is not below.
+    def log_knob(self, name: str, label: str, stops: Sequence[float], *, action: str | None = None) -> Widget:
+        """A knob for a number that spans decades. Its slider rests at the nearest stop that is not below.
 
         With an `action`, each new value is handed to that, rather than set.
         """
         slider = ipywidgets.SelectionSlider(options=stops, description=label, readout=False)
-        box = self.keep(ipywidgets.IntText(), "value", lambda _: getattr(self._owner, name))
+        box = ipywidgets.IntText() if all(isinstance(stop, int) for stop in stops) else ipywidgets.FloatText()
+        self.keep(box, "value", lambda _: getattr(self._owner, name))
         self.keep(
             slider, "index", lambda _: min(bisect_left(stops, getattr(self._owner, name)), len(stops) - 1)
         )
@@ -129,9 +130,13 @@ class Controls:
             )
         return row(f"knob wb-set-{name}", slider, box)
 
-    def switch(self, name: str, options: Options, *, kind: str = "switch") -> Widget:
+    def switch(self, name: str, options: Options | Getter, *, kind: str = "switch") -> Widget:
         """A row of buttons, one for each label and its value."""
-        buttons = ipywidgets.ToggleButtons(options=list(options.items()))
+        buttons = ipywidgets.ToggleButtons()
+        if callable(options):
+            self.keep(buttons, "options", lambda snapshot: tuple(options(snapshot).items()))
+        else:
+            buttons.options = tuple(options.items())
         return styled(self.link(buttons, name), f"{kind} wb-set-{name}")
 
     def toggle(self, name: str, label: str, *, on: Any = True, off: Any = False) -> Widget:
