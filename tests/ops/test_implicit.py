@@ -230,3 +230,14 @@ def test_real_models_equal_scipy_to_float32_rounding(shared_data, name):
     matrix = (101 * sparse.diags_array(degrees) - 100 * weights).tocsc()
     expected = spsolve(matrix, degrees[:, None] * mesh.verts.numpy())
     assert_near(wb.implicit_smooth(mesh, lam=100).verts, expected, 1e-7 * np.abs(expected).max())
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_sum_has_a_gradient_of_ones_where_all_vertices_have_the_same_degree(dtype):
+    """The adjoint's first residual is then nothing but rounding."""
+    for mesh, k in (wb.examples.sphere(1), 100), (wb.examples.sphere(0), None), (wb.examples.torus(), None):
+        for lam in 0.3, 1, 10, 100:
+            verts = mesh.verts.to(dtype, copy=True).requires_grad_()
+            wb.implicit_smooth(mesh.with_verts(verts), lam=lam, k=k).verts.sum().backward()
+            torch.testing.assert_close(verts.grad, torch.ones_like(verts))

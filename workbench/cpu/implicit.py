@@ -21,6 +21,7 @@ from workbench.cpu.vectors import Vector, dot, subtract
 # The share of the dropped fill that is moved to the diagonal. All of it would make some pivots vanish.
 _RELAXATION = 0.99
 _MIN_STRENGTH = float(np.finfo(np.float64).eps) ** 2  # A vertex that is smoothed less than this is fixed.
+_MIN_SIGNAL = 1e-12  # A first residual that is all drift but for this share of its square is only rounding.
 _TINY = float(np.finfo(np.float64).tiny)
 _GRAIN = 2000  # Vertices.
 _MIN_LONG_JOB = 100_000  # Vertices.
@@ -355,11 +356,17 @@ def _iterate(
             r = _scaled(rows.inverse_pivots[i], _add_neighbors(_load(residual, i), lower, i, residual))
             _store(residual, i, r)
             scale, mass = max(scale, abs(r[0]) + abs(r[1]) + abs(r[2])), mass + rows.masses[i]
-        drift = _ZERO
+        drift, with_drift = _ZERO, 0.0
         for i in range(start, stop):  # At this scale, squares neither overflow nor underflow.
-            _store(residual, i, _scaled(1 / scale, _load(residual, i)))
-            drift = _add_scaled(drift, rows.column_sums[i], _load(residual, i))
+            r = _scaled(1 / scale, _load(residual, i))
+            _store(residual, i, r)
+            drift, with_drift = (
+                _add_scaled(drift, rows.column_sums[i], r),
+                with_drift + rows.pivots[i] * dot(r, r),
+            )
         error = _remove_drift(rows, start, stop, drift, residual)
+        if error < _MIN_SIGNAL * with_drift:
+            continue
 
         goal, momentum, iterations = tolerance**2 * error, 0.0, 0
         while error > goal:  # NaN ends it at once.

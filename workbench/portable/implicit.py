@@ -134,8 +134,11 @@ def _conjugate_gradients(
         return residual, step - components.sum(shares * step), components.dot(residual, step)
 
     x = torch.zeros_like(rhs)
-    residual, direction, error = precondition(rhs / scale)
-    goal = tolerance**2 * error
+    rhs = rhs / scale
+    residual, direction, error = precondition(rhs)
+    # If `rhs` is a multiple of `shares`, only rounding is left of it, which no step could reduce.
+    is_rounding = error < torch.finfo(rhs.dtype).eps ** 0.75 * components.dot(rhs, inverse_pivots * rhs)
+    goal = torch.where(is_rounding, error, tolerance**2 * error)
     for _ in range(max_iterations):
         is_done = error <= goal
         if is_done.all():
