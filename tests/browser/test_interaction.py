@@ -95,3 +95,26 @@ def test_the_upright_axis_is_linked_both_ways(pad):
     pad.run("viewer.up = 'z'")
     poll(lambda: highest() == "z", "z to be up")
     viewer.button("z up").wait_for()
+
+
+def test_each_filter_has_its_own_slider_and_a_tangle_is_announced(pad):
+    viewer = pad.show(
+        """
+        outer, inner = wb.examples.sphere(1), wb.examples.sphere(3)  # The coarse one shrinks into the other.
+        faces = torch.cat([outer.faces, inner.faces + len(outer.verts)])
+        viewer = wb.explore((torch.cat([outer.verts, 0.89 * inner.verts]), faces))
+        viewer.panel = "smoothing"
+        """
+    )
+    viewer.button("Bilateral").click()
+    viewer.press("sigma", "End")
+    pad.expect("viewer.sigma", 1)
+    viewer.button("Implicit").click()
+    poll(lambda: viewer.box("lam").input_value() == "10", "the implicit filter's own lambda")
+    viewer.press("lam", "End")
+    pad.expect("viewer.lam", 1000)
+    pad.run("viewer.lam = 0.7")
+    viewer.expect("summary", "new self-intersecting faces")
+    viewer.button("Taubin").click()
+    poll(lambda: viewer.box("lam").input_value() == "0.5", "Taubin's lambda to come back")
+    assert viewer.messages() == ""
