@@ -52,7 +52,7 @@ def intersecting_pairs(
     def collect(search: Search, start: int, stop: int) -> None:
         nonlocal total
         found = run(search, start, stop, _PAIRS_PER_RANGE)
-        count = int(found.count[0])
+        count = int(found.num_pairs[0])
         total += count
         check_count(total)
         if count > _PAIRS_PER_RANGE:
@@ -63,7 +63,7 @@ def intersecting_pairs(
         if search.size > _NUM_PROBES * search.grain:
             # A few rows predict a hopeless total. The fullest are left out, since they may be exceptions.
             rows = range(search.size // (2 * _NUM_PROBES), search.size, search.size // _NUM_PROBES)
-            counts = sorted(int(run(search, row, row + 1, 1).count[0]) for row in rows)
+            counts = sorted(int(run(search, row, row + 1, 1).num_pairs[0]) for row in rows)
             check_count(total + sum(counts[: -_NUM_PROBES // 4]) * search.size // len(counts))
         parallel_for(partial(collect, search), search.size, search.grain)
     keys = np.concatenate(parts)

@@ -40,12 +40,12 @@ class Found(NamedTuple):
     Attributes:
         is_hit: (T,) the faces that intersect any. All threads share it, and only ever set entries.
         pairs: T times the lower face plus the higher, for as many pairs as fit. Empty if none are wanted.
-        count: (1,) the number of pairs, whether they fit or not.
+        num_pairs: (1,) the number of pairs, whether they fit or not.
     """
 
     is_hit: np.ndarray
     pairs: np.ndarray
-    count: np.ndarray
+    num_pairs: np.ndarray
 
 
 class Search(NamedTuple):

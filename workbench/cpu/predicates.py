@@ -31,16 +31,8 @@ Scratch: TypeAlias = Any
 _SCRATCH_FIELDS = [
     ("points", np.float64, (6, 3)),  # The points that the tests are asked about, by their row.
     ("matrix", np.float64, (4, 3)),  # The rows of a determinant.
-    (
-        "digits",
-        np.int64,
-        (4, 3, 5),
-    ),  # Each entry's four signed digits, lowest first, and the lowest's column.
-    (
-        "columns",
-        np.int64,
-        (_NUM_COLUMNS,),
-    ),  # The digits of the sum, lowest first. All zero between two tests.
+    ("digits", np.int64, (4, 3, 5)),  # Each entry's four signed digits from the lowest, and its column.
+    ("columns", np.int64, (_NUM_COLUMNS,)),  # The sum's digits from the lowest. All zero between two tests.
 ]
 _SCRATCH_DTYPE = np.dtype(_SCRATCH_FIELDS, align=True)
 
