@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import trimesh
 from torch import Tensor
 
 import workbench as wb
-from benchmarks.harness import Row, race
-from benchmarks.shapes import faces_of, scan
+from benchmarks.harness import Row, best_times, race
+from benchmarks.shapes import faces_of, knot, scan, uniform_points
 
 Verdict = dict[str, bool | int]
 
@@ -27,6 +27,17 @@ def run() -> Iterator[Row]:
     yield _against_trimesh("with holes, flipped faces and duplicates", wb.Mesh(clean.verts, faces))
     yield _against_meshlab("clean", clean, target=5)
     yield _against_meshlab("tangled by noise", wb.examples.noisy(clean, amount=0.3))
+    yield _collapsed()
+
+
+def _collapsed() -> Row:
+    """Ten times the faces have a hundred times the pairs that cross. Quadratic time would score 0.1."""
+    meshes = [knot(size) for size in (20_000, 200_000)]
+    blobs = [mesh.with_verts(1 + 1e-3 * uniform_points(len(mesh.verts), 3)) for mesh in meshes]
+    wb.diagnose(blobs[0])
+    small, large = best_times([partial(wb.diagnose, blob) for blob in blobs])
+    work = f"diagnose, {len(faces_of(blobs[1])):,} faces, collapsed into a blob"
+    return Row(work, large, "10 x ours on a tenth", 10 * small, target=0.33)
 
 
 def _against_trimesh(state: str, mesh: wb.Mesh) -> Row:

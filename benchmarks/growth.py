@@ -60,12 +60,6 @@ def _self_intersections(size: int) -> Callable[[], Any]:
     return partial(wb.self_intersections, knot(size))
 
 
-def _diagnose_collapsed(size: int) -> Callable[[], Any]:
-    """Every face crosses a fixed share of the others, so there are a hundred times as many pairs."""
-    mesh = knot(size // 50)
-    return partial(wb.diagnose, mesh.with_verts(1 + 1e-3 * uniform_points(len(mesh.verts), 3)))
-
-
 _WORK = {
     "KNN, k=16, 10M x 10M": _knn,
     "Farthest 1% of 10M points": _farthest_points,
@@ -77,7 +71,6 @@ _WORK = {
     "Closest point, 1M queries on 10M faces": _closest_point,
     "Signed distance, 1M queries in the box of 10M faces": _signed_distance,
     "Self-intersections, 10M faces": _self_intersections,
-    "diagnose, 200,000 faces collapsed into a blob": _diagnose_collapsed,
 }
 
 
