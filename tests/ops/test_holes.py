@@ -1,5 +1,6 @@
 """`fill_holes` against closed forms, trimesh's topology, and the report's independent checks."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -278,3 +279,15 @@ def test_bad_arguments_are_named():
 def test_real_scans_are_closed(name):
     mesh = wb.load(MODELS / name)
     fill_soundly(mesh if "holes" in name else wb.repair(wb.examples.damaged(mesh)).mesh)
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_close_a_damaged_mesh_and_leave_a_skirt_its_hem():
+    page, variables = (Path(__file__).parents[2] / "docs" / "cleaning.md").read_text(), {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, variables)
+    closed, mended, torn, skirt = (
+        len(wb.diagnose(variables[name])["boundary_edges"]) for name in ("mesh", "mended", "torn", "skirt")
+    )
+    assert closed == 0
+    assert 0 < skirt <= mended < torn
