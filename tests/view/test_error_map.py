@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -27,9 +29,10 @@ def test_the_colors_are_the_distances_and_the_figures_are_listed():
     assert "Distance 2" in card(viewer)
 
 
-def test_comparisons_share_one_scale():
+def test_comparisons_share_one_scale_and_each_lists_its_figures_by_name():
     viewer = wb.show({"low": compared(ramp(1)), "high": compared(ramp(2))}, layout="grid")
     assert color_values(viewer)[1:] == (0, 6)
+    assert re.search("low Mean .* Hausdorff 3 .* high Mean .* Hausdorff 6 ", text(viewer))
 
 
 @pytest.mark.parametrize("kind", ["ragged", "stacked", "references"])

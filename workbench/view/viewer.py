@@ -196,7 +196,12 @@ class Viewer(BaseViewer[ViewState]):
             )
             html["panel"] = (summaries.term_table(gradient, state.term) if gradient.terms else "") + largest
         if described.figures:
-            html["panel"] = markup.title("Between the surfaces") + markup.facts(described.figures)
+            html["panel"] = "".join(
+                markup.title("Between the surfaces" if len(structures) == 1 else name)
+                + markup.facts(each.figures)
+                for name, each in structures.items()
+                if each.figures
+            )
         if lists_defects:
             html["summary"] = summaries.defect_list(geometry, state.marks, state.defect, can_fix=False)
 
