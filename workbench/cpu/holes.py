@@ -217,7 +217,7 @@ class _Filler:
 
     def _is_valid(self, triangles: np.ndarray) -> np.ndarray:
         """(N, n) where the triangles' corners have positions."""
-        return self._surface.valid[:, self._loops.corners[triangles] // 3].all(2)
+        return np.asarray(self._surface.valid[:, self._loops.corners[triangles] // 3].all(2))
 
     def _is_flat(self, triangles: np.ndarray) -> np.ndarray:
         """(n,) the triangles that are degenerate at any set of positions, or copy the face beside them."""

@@ -15,8 +15,8 @@ from workbench.cpu.distances import dims_argument
 from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed, unsigned
 from workbench.cpu.threads import parallel_for, sequential_ranges
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards.
-_HASHED = np.uint64(1 << 63)
+_MULTIPLIER = unsigned(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads any bit upwards.
+_HASHED = unsigned(1 << 63)
 _LOOKAHEAD = 64  # A table's slot is prefetched this many points ahead.
 _LEAST_BITS = 4
 # A small table grows fourfold, which saves rehashing. From this size on it doubles, which saves memory.
@@ -88,7 +88,7 @@ def _make_keys(
                 for axis in range(dims):
                     cell = _cell(points[row, axis], axis, grid)
                     value = np.float64(points[row, axis] if np.isinf(cell) else cell)
-                    key ^= value.view(np.uint64)
+                    key ^= unsigned(value.view(np.uint64))
                     key = (key ^ key >> unsigned(32)) * _MULTIPLIER
                 key |= _HASHED
             keys[row] = key
