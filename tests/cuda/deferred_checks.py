@@ -67,6 +67,8 @@ def good_calls():
         ),
         "f_score": call(wb.f_score, x, clouds, 0.1, x_lengths=lengths),
         "closest_point": call(wb.closest_point, x, mesh, query_lengths=lengths),
+        "signed_distance": call(wb.signed_distance, x, mesh, query_lengths=lengths),
+        "compare": call(wb.compare, mesh, tetrahedron(), samples=4),
     }
     rates, pins = {"lam": rand(1), "mu": -rand(1)}, torch.tensor([0, -1])
     stacked = mesh.with_verts(mesh.verts.repeat(2, 1, 1))
@@ -84,6 +86,10 @@ def good_calls():
             f"taubin_smooth, {kind}": call(wb.taubin_smooth, subject, steps=1, pin="boundary", **rates),
             f"laplacian_smooth, {kind}": call(wb.laplacian_smooth, subject, steps=1, k=2, pin=pins),
             f"implicit_smooth, {kind}": call(wb.implicit_smooth, subject, lam=rates["lam"] / 100, pin=pins),
+            f"bilateral_smooth, {kind}": call(wb.bilateral_smooth, subject, steps=1, pin=pins),
+            f"face_areas, {kind}": call(wb.face_areas, subject),
+            f"face_normals, {kind}": call(wb.face_normals, subject),
+            f"vertex_normals, {kind}": call(wb.vertex_normals, subject),
             f"laplacian_loss, {kind}": call(wb.laplacian_loss, subject),
             f"laplacian_loss, cotangent, {kind}": call(wb.laplacian_loss, subject, weighting="cotangent"),
             f"edge_loss, {kind}": call(wb.edge_loss, subject, target_length=1),
