@@ -66,6 +66,7 @@ class Case(NamedTuple):
         prepare: Does the untimed work, and returns the timed call.
         main: Whether it also runs at the largest size.
         budget: The milliseconds that a million elements may take on an H100.
+        on_host: Whether its kernel runs on the host, so that it cannot be faster than the CPU.
     """
 
     operator: str
@@ -74,6 +75,7 @@ class Case(NamedTuple):
     tolerance: float = ROUNDING
     main: bool = False
     budget: float | None = None
+    on_host: bool = False
 
 
 def _knn_of_itself(inputs: Inputs) -> Call:
@@ -123,17 +125,34 @@ def _sample_surface(inputs: Inputs) -> Call:
     return sample
 
 
-def _closest_point(inputs: Inputs) -> Call:
-    """Queries lie up to 1% of the knot's width off its surface."""
+def _near_the_surface(inputs: Inputs) -> Tensor:
+    """Queries that lie up to 1% of the knot's width off it."""
     query = inputs.points()[:_MOST_CLOSEST_QUERIES]
-    query = query + (0.04 * uniform_points(len(query), 3, seed=1) - 0.02).to(inputs.device)
-    mesh = inputs.mesh()
+    return query + (0.04 * uniform_points(len(query), 3, seed=1) - 0.02).to(inputs.device)
+
+
+def _closest_point(inputs: Inputs) -> Call:
+    query, mesh = _near_the_surface(inputs), inputs.mesh()
 
     def search() -> tuple[Tensor, Tensor]:
         closest = wb.closest_point(query, mesh)
         return closest.points, closest.face_idx
 
     return search
+
+
+def _signed_distance(inputs: Inputs) -> Call:
+    return partial(wb.signed_distance, _near_the_surface(inputs), inputs.mesh())
+
+
+def _voxel_downsample(inputs: Inputs) -> Call:
+    return partial(wb.voxel_downsample, inputs.points(), 4 * inputs.spacing())
+
+
+def _fill_holes(inputs: Inputs) -> Call:
+    mesh = inputs.mesh()
+    torn = mesh.verts, faces_of(mesh)[torch.arange(inputs.size, device=inputs.device) % 1000 != 20]
+    return lambda: wb.fill_holes(torn, max_edges=3, allow_intersections=True).faces
 
 
 def _compare(inputs: Inputs) -> Call:
@@ -162,9 +181,9 @@ def _per_neighborhood(operator: str, inputs: Inputs) -> Call:
     return partial(getattr(wb, operator), inputs.points(), _K)
 
 
-def _smoothing(operator: str, inputs: Inputs) -> Call:
+def _moved_verts(operator: str, inputs: Inputs, **options: int) -> Call:
     mesh = inputs.mesh()
-    return lambda: getattr(wb, operator)(mesh).verts
+    return lambda: getattr(wb, operator)(mesh, **options).verts
 
 
 def _taubin_with_new_faces(inputs: Inputs) -> Call:
@@ -212,22 +231,28 @@ CASES = [
     Case("farthest_points", "{picks:,} of {size:,}", _farthest_points, main=True),
     Case("sample_surface", f"{{size:,}} points from {_FACES}", _sample_surface, main=True),
     Case("closest_point", f"{{queries:,}} queries near {_FACES}", _closest_point, main=True),
+    Case("signed_distance", f"{{queries:,}} queries near {_FACES}", _signed_distance, on_host=True),
+    Case("self_intersections", _FACES, partial(_of_mesh, "self_intersections"), on_host=True),
+    Case("fill_holes", _FACES, _fill_holes, on_host=True),
+    Case("voxel_downsample", "{size:,} points", _voxel_downsample),
     Case("compare", f"two meshes of {_FACES}", _compare),
     *(
         Case(name, _FACES, partial(_of_mesh, name))
         for name in ("face_areas", "face_normals", "vertex_normals")
     ),
-    Case("bilateral_smooth", _FACES, partial(_smoothing, "bilateral_smooth")),
+    # Where a mesh is too coarse for its shape, each further step magnifies the differences in rounding.
+    Case("bilateral_smooth", f"{_FACES}, 5 steps", partial(_moved_verts, "bilateral_smooth", steps=5)),
+    *(Case(name, _FACES, partial(_moved_verts, name)) for name in ("implicit_smooth", "subdivide")),
     Case("chamfer", _PAIRS, _chamfer),
     Case("chamfer", f"{_PAIRS}, {_BOTH_WAYS}", _chamfer_both_ways, main=True),
     Case("f_score", _PAIRS, _f_score),
     *(
         Case(name, f"{{size:,}} points, k={_K}", partial(_per_neighborhood, name))
-        for name in ("estimate_normals", "estimate_covariances")
+        for name in ("estimate_normals", "estimate_covariances", "find_outliers")
     ),
-    Case("taubin_smooth", _FACES, partial(_smoothing, "taubin_smooth"), main=True),
+    Case("taubin_smooth", _FACES, partial(_moved_verts, "taubin_smooth"), main=True),
     Case("taubin_smooth", f"{_FACES}, finding the edges too", _taubin_with_new_faces),
-    Case("laplacian_smooth", _FACES, partial(_smoothing, "laplacian_smooth")),
+    Case("laplacian_smooth", _FACES, partial(_moved_verts, "laplacian_smooth")),
     *(
         Case(name, f"{_FACES}, {_BOTH_WAYS}", partial(_smoothing_both_ways, name))
         for name in ("taubin_smooth", "laplacian_smooth")
@@ -249,8 +274,9 @@ def _benchmark(case: Case, device: torch.device, size: int) -> Benchmark:
     work = f"GPU {case.operator}, {detail}"
 
     def measure() -> list[Row]:
+        target = None if case.on_host else 1
         row = against_cpu(
-            work, lambda on: case.prepare(Inputs(size, on)), device, tolerance=case.tolerance, target=1
+            work, lambda on: case.prepare(Inputs(size, on)), device, tolerance=case.tolerance, target=target
         )
         return [row, *budget_rows(row, case, size, device_name(device))]
 

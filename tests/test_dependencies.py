@@ -16,7 +16,13 @@ CHECKOUT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 
 # The modules whose distribution has another name.
-DISTRIBUTIONS = {"PIL": "pillow", "collada": "pycollada", "faiss": "faiss-cpu", "lzf": "python-neo-lzf"}
+DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "collada": "pycollada",
+    "faiss": "faiss-cpu",
+    "igl": "libigl",
+    "lzf": "python-neo-lzf",
+}
 OWN_MODULES = {"benchmarks", "ptx_emulator", "tests", "workbench"}
 
 

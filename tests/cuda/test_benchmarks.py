@@ -62,7 +62,8 @@ def test_every_public_operator_has_a_row_that_calls_it(monkeypatch):
 def test_every_operator_s_row_runs_and_agrees_with_the_cpu(one_run):
     rows = list(gpu.measure(gpu_operators.benchmarks(DEVICE, 40)))
     assert len({row.work for row in rows}) == len(gpu_operators.CASES)
-    assert {(row.peer, row.target) for row in rows} == {("our CPU kernels", 1)}
+    assert {row.peer for row in rows} == {"our CPU kernels"}
+    assert [row.target for row in rows] == [None if case.on_host else 1 for case in gpu_operators.CASES]
 
 
 @pytest.mark.slow

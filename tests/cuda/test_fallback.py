@@ -1,5 +1,6 @@
 """Where the kernels cannot be trusted, another backend answers after one warning, unless they were named."""
 
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -251,7 +252,9 @@ def test_info_names_versions_devices_backends_and_reasons(cuda, monkeypatch):
     assert "the route through the host synchronizes" in text
     assert '"cuda" for compat\'s ball query, farthest points, surface sampling' in text
     assert "edges, smoothing, normal consistency, because the kernels passed" in text
-    assert 'backend "portable" for normals, because that work is written in plain torch' in text
+    assert re.search(
+        'backend "portable" for [^\n]*normals[^\n]*, because that work is written in plain torch', text
+    )
 
 
 def test_info_on_windows_and_rocm(monkeypatch):
