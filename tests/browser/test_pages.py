@@ -4,6 +4,7 @@ import gzip
 import re
 import subprocess
 import sys
+from functools import partial
 
 import nbformat
 import numpy as np
@@ -82,7 +83,11 @@ def test_every_panel_is_legible_in_both_themes_and_fits_a_narrow_page(notebook):
             assert len(colors) > 25
             assert [text for text, behind, ink in colors if contrast(behind, ink) < 4.5] == []
             for part in ".wb-side", ".wb-display", ".wb-header", ".wb-legend":
-                assert viewer.root.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth")
+                # A chart takes a moment to follow a new width.
+                fits = partial(
+                    viewer.root.locator(part).evaluate, "part => part.scrollWidth <= part.clientWidth"
+                )
+                poll(fits, f"{part} to fit {width} pixels under {tab}")
         assert (viewer.screenshot("picture")[-3, -3].max() < 70) == is_dark
         poll(viewer.shows_a_shape, "the mesh")
     notebook.page.set_viewport_size({"width": 530, "height": 1300})
