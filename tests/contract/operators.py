@@ -142,6 +142,22 @@ every_differentiable = pytest.mark.parametrize(
 )
 
 
+def _is_left_to_the_slow_run(op):
+    """An operator's further lines, and `compare`, which costs as much as ten others. `make gpu` runs them all."""
+    first = next(other for other in OPERATORS if other.name.split(",")[0] == op.name.split(",")[0])
+    return DEVICE.type == "cpu" and (op is not first or op.name == "compare")
+
+
+def _partly_slow(operators):
+    cases = [pytest.param(op, marks=[pytest.mark.slow] * _is_left_to_the_slow_run(op)) for op in operators]
+    return pytest.mark.parametrize("op", cases, ids=lambda op: op.name)
+
+
+# For the tests that take a second or more for each operator.
+every_operator_partly_slow = _partly_slow(OPERATORS)
+every_differentiable_partly_slow = _partly_slow(op for op in OPERATORS if op.differentiable)
+
+
 class Wrapped(torch.nn.Module):
     """A function as the module that `torch.export` wants."""
 

@@ -12,6 +12,7 @@ from tests.contract.operators import (
     OPERATORS,
     assert_close,
     every_differentiable,
+    every_differentiable_partly_slow,
     every_operator,
     gradients,
     inputs,
@@ -22,12 +23,12 @@ from tests.contract.operators import (
 SCATTER_NOISE = 0.0 if DEVICE.type == "cpu" else 1e-10
 
 
-@every_differentiable
+@every_differentiable_partly_slow
 def test_gradcheck(op):
     assert gradcheck(op.vector, inputs(grad=True), check_forward_ad=True, nondet_tol=SCATTER_NOISE)
 
 
-@every_differentiable
+@every_differentiable_partly_slow
 def test_gradgradcheck(op):
     options = {"check_fwd_over_rev": True, "fast_mode": True, "nondet_tol": SCATTER_NOISE}
     assert gradgradcheck(op.vector, inputs(grad=True), **options)
@@ -89,7 +90,7 @@ def test_vmap_of_jacrev_equals_a_loop(op):
     assert_close(vmap(jacobian)(verts, other), stacked(loop))
 
 
-@every_differentiable
+@every_differentiable_partly_slow
 def test_hessians_in_every_order_of_modes_equal_autograd(op):
     verts, other = inputs()
     loss = partial(op.scalar, other=other)
@@ -99,7 +100,7 @@ def test_hessians_in_every_order_of_modes_equal_autograd(op):
         assert_close(second(verts), expected)
 
 
-@every_differentiable
+@every_differentiable_partly_slow
 def test_third_derivative_equals_a_difference_of_second_ones(op):
     (verts, other), direction = inputs(), inputs(seed=1)[0].flip(0)
 

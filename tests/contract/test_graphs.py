@@ -15,6 +15,7 @@ from tests.contract.operators import (
     assert_close,
     every_differentiable,
     every_operator,
+    every_operator_partly_slow,
     inputs,
     results,
     sphere,
@@ -39,7 +40,7 @@ def assert_matches_eager(op, run):
         results(op, verts, other, run)
 
 
-@every_operator
+@every_operator_partly_slow
 def test_compile(op):
     assert_matches_eager(op, compiled(lambda verts, other: op(verts, other)))
 

@@ -10,6 +10,7 @@ from tests.contract.operators import (
     OPERATORS,
     assert_close,
     every_operator,
+    every_operator_partly_slow,
     gradients,
     inputs,
     results,
@@ -85,7 +86,7 @@ def test_ragged_batch_equals_a_loop(op):
     assert_items_match(op, ragged(op, inputs()[0]), batch_inputs(3)[1], range(3))
 
 
-@every_operator
+@every_operator_partly_slow
 def test_work_does_not_grow_with_the_number_of_items(op):
     def operators_run(size):
         batch, other = wb.MeshBatch(ragged(op, inputs()[0]) * size), inputs(3 * size)[1]

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.contract.operators import OPERATORS, every_operator, inputs, results
+from tests.contract.operators import OPERATORS, every_operator, every_operator_partly_slow, inputs, results
 from tests.cuda.support import DEVICE, assert_backends_agree, interpreter_only, lattice
 
 pytest.importorskip("triton")
 
 
-@every_operator
+@every_operator_partly_slow
 def test_nan_propagates_alike_in_values_and_gradients(op):
     verts, other = inputs(3, dtype=torch.float32)
     verts[1, 7, 2] = other[2, 3, 1] = torch.nan
