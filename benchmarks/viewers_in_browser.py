@@ -141,7 +141,7 @@ def _time_updates(lab: Any, name: str, cell: str) -> _Update:
             return next(1e3 * each["value"] for each in metrics if each["name"] == "TaskDuration")
 
         updates = []
-        page.locator(".wb-set-lam .noUi-handle").focus()
+        page.locator(".wb-set-lam:visible .noUi-handle").focus()
         for _ in range(1 + _NUM_UPDATES):
             page.evaluate("received = 0; watch()")
             before = main_thread_ms()
