@@ -8,7 +8,7 @@ NPM := PATH="$(abspath $(BIN)):$$PATH" npm --prefix frontend
 BUNDLES := workbench/view/static/loader.js
 
 .PHONY: lab frontend test lint lint-mypy lint-python lint-frontend
-.PHONY: test-slow test-binaries test-install test-oldest test-newest bench gpu constraints
+.PHONY: test-slow test-binaries test-variants test-install test-oldest test-newest bench gpu constraints
 .PRECIOUS: .venv/installed-%
 
 lab: .venv/installed frontend
@@ -37,12 +37,16 @@ lint-frontend: | $(BIN)/npm
 # Compiling for six GPUs takes minutes, so the workers share that file out.
 test-slow: .venv/installed-test frontend
 	$(PYTEST) --nbval notebooks
-	$(PYTEST) -m slow --ignore tests/cuda/test_binaries.py
+	$(PYTEST) -m "slow and not exhaustive" --ignore tests/cuda/test_binaries.py
 	$(PYTEST) -m "slow and not exhaustive" --dist load tests/cuda/test_binaries.py
 
 # Every variant of every kernel for all six GPUs. It can take 20 minutes, so CI leaves it out.
 test-binaries: .venv/installed-test
 	$(PYTEST) --dist load tests/cuda/test_binaries.py
+
+# The three longest tests of torch.compile, on the operators' further code paths. CI leaves them out too.
+test-variants: .venv/installed-test
+	$(PYTEST) -m exhaustive --dist load tests/contract
 
 test-install: .venv/installed-test
 	bash tests/install/run.sh

@@ -135,27 +135,31 @@ RESIZING_OPERATORS = [
     Operator("voxel_downsample", "cloud", lambda s, x, **o: wb.voxel_downsample(s, 1.5, **o)),
 ]
 # fmt: on
+DIFFERENTIABLE = [op for op in OPERATORS if op.differentiable]
 
 every_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
-every_differentiable = pytest.mark.parametrize(
-    "op", [op for op in OPERATORS if op.differentiable], ids=lambda op: op.name
-)
+every_differentiable = pytest.mark.parametrize("op", DIFFERENTIABLE, ids=lambda op: op.name)
 
 
-def _is_left_to_the_slow_run(op):
-    """An operator's further lines, and `compare`, which costs as much as ten others. `make gpu` runs them all."""
-    first = next(other for other in OPERATORS if other.name.split(",")[0] == op.name.split(",")[0])
-    return DEVICE.type == "cpu" and (op is not first or op.name == "compare")
+def is_variant(op):
+    """Whether an earlier line has the same operator, with other options."""
+    return op is not next(other for other in OPERATORS if other.name.split(",")[0] == op.name.split(",")[0])
 
 
-def _partly_slow(operators):
-    cases = [pytest.param(op, marks=[pytest.mark.slow] * _is_left_to_the_slow_run(op)) for op in operators]
+def each(operators, mark, condition):
+    """Parametrizes a test over the operators, and marks those for which the condition holds."""
+    cases = [pytest.param(op, marks=[mark] if condition(op) else []) for op in operators]
     return pytest.mark.parametrize("op", cases, ids=lambda op: op.name)
 
 
+def _can_wait(op):
+    """`compare` costs as much as ten others. `make gpu` runs no slow test of the contract, so it gets all."""
+    return DEVICE.type == "cpu" and (is_variant(op) or op.name == "compare")
+
+
 # For the tests that take a second or more for each operator.
-every_operator_partly_slow = _partly_slow(OPERATORS)
-every_differentiable_partly_slow = _partly_slow(op for op in OPERATORS if op.differentiable)
+every_operator_partly_slow = each(OPERATORS, pytest.mark.slow, _can_wait)
+every_differentiable_partly_slow = each(DIFFERENTIABLE, pytest.mark.slow, _can_wait)
 
 
 class Wrapped(torch.nn.Module):

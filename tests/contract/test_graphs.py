@@ -9,14 +9,16 @@ from torch.utils import _pytree
 
 import workbench as wb
 from tests.contract.operators import (
+    DIFFERENTIABLE,
     FACES,
     OPERATORS,
     Wrapped,
     assert_close,
-    every_differentiable,
+    each,
     every_operator,
     every_operator_partly_slow,
     inputs,
+    is_variant,
     results,
     sphere,
 )
@@ -52,16 +54,19 @@ def test_export(op):
 
 
 @pytest.mark.slow
-def test_inductor():
+@pytest.mark.parametrize("variants", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_inductor(variants):
+    operators = [op for op in OPERATORS if is_variant(op) == variants]
+
     def everything(verts, other):
-        return [result for op in OPERATORS for result in op(verts, other)]
+        return [result for op in operators for result in op(verts, other)]
 
     whole = type("Whole", (), {"differentiable": True, "__call__": staticmethod(everything)})()
     assert_matches_eager(whole, compiled(everything, "inductor"))
 
 
 @pytest.mark.slow
-@every_operator
+@each(OPERATORS, pytest.mark.exhaustive, is_variant)
 def test_compile_with_dynamic_shapes_and_ragged_batches(op):
     def ragged(batch, other):
         return _pytree.tree_leaves(op.call(batch, other, nan_policy="omit"))
@@ -76,7 +81,7 @@ def test_compile_with_dynamic_shapes_and_ragged_batches(op):
 
 
 @pytest.mark.slow
-@every_differentiable
+@each(DIFFERENTIABLE, pytest.mark.exhaustive, is_variant)
 def test_compiled_transforms(op):
     def transformed(primals, tangents, batch):
         return jvp(op.vector, primals, tangents)[1], vmap(jacrev(op.scalar))(*batch)
