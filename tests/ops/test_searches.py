@@ -192,7 +192,7 @@ def test_farthest_points_of_a_large_cloud_equal_brute_force(kind):
 
 
 def test_portable_searches_join_their_tiles_correctly(monkeypatch):
-    for module in ("neighbors", "closest", "surface"):
+    for module in ("neighbors", "face_tiles", "surface"):
         monkeypatch.setattr(f"workbench.portable.{module}.TILE", 160)
     rng, sheet = np.random.default_rng(0), grid(5)
     query, points = (torch.from_numpy(cloud("lattice", 3 * n, 3, rng)).view(3, n, 3) for n in (7, 50))

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from workbench.checks import flatness_tolerance, widest_float
-from workbench.portable.vectors import TILE, cross, dot, has_area, tile_multiplier
+from workbench.portable.face_tiles import face_tiles
+from workbench.portable.vectors import cross, dot, has_area
 
 _THIN_RATIO = 2.0**-6  # The ratio of height to length below which it matters where a face is measured from.
 _MIN_SINE = 2.0**-27  # Of the widest angle. Below it, the sides are truer than the rounded plane.
@@ -30,33 +31,19 @@ def closest_faces(
         i for corner i, 3 + i for the side from corner i to the next, and 6 + i for the inside, which is
         best measured from corner i.
     """
-    batch, meshes, queries, _ = query.shape
-    wide, device = widest_float(query.device), query.device
-    rows, counts = query.reshape(-1, 3).to(wide), offsets.diff()
-    longest = len(faces) if meshes == 1 else int(counts.max())
-    face = torch.full((len(rows),), -1, device=device)
+    rows = query.reshape(-1, 3).to(widest_float(query.device))
+    face = torch.full((len(rows),), -1, device=query.device)
     region, best = torch.zeros_like(face), rows.new_full(face.shape, torch.inf)
-    width = min(longest, TILE // 16)
-    height = TILE * tile_multiplier(device) // 16 // width
-    for row in range(0, len(rows), height):
-        tile = slice(row, row + height)
-        item = torch.arange(row, min(row + height, len(rows)), device=device)[:, None] // queries
-        for column in range(0, longest, width):
-            local = torch.arange(column, column + width, device=device)
-            allowed = local < counts[item % meshes]
-            packed = (offsets[item % meshes] + local) * allowed
-            if valid is not None:
-                allowed &= valid[item // meshes, packed]
-            corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
-            dists, regions = distances_to_triangles(
-                rows[tile, None], corners, max(flatness_tolerance(verts.dtype), _MIN_SINE)
-            )
-            nearest, nearest_column = dists.masked_fill(~allowed, torch.inf).min(1)
-            better = nearest < best[tile]
-            best[tile] = torch.where(better, nearest, best[tile])
-            face[tile] = torch.where(better, nearest_column + column, face[tile])
-            region[tile] = torch.where(better, regions.gather(1, nearest_column[:, None])[:, 0], region[tile])
-    return face.view(batch, meshes, queries), region.view(batch, meshes, queries)
+    for tile, column, corners, allowed in face_tiles(query, verts, faces, valid, offsets):
+        dists, regions = distances_to_triangles(
+            rows[tile, None], corners.to(rows), max(flatness_tolerance(verts.dtype), _MIN_SINE)
+        )
+        nearest, nearest_column = dists.masked_fill(~allowed, torch.inf).min(1)
+        better = nearest < best[tile]
+        best[tile] = torch.where(better, nearest, best[tile])
+        face[tile] = torch.where(better, nearest_column + column, face[tile])
+        region[tile] = torch.where(better, regions.gather(1, nearest_column[:, None])[:, 0], region[tile])
+    return face.view(query.shape[:-1]), region.view(query.shape[:-1])
 
 
 def distances_to_triangles(p: Tensor, corners: Tensor, tolerance: float = _MIN_SINE) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,11 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from workbench.checks import widest_float
-from workbench.portable.vectors import TILE, cross, dot, tile_multiplier
+from workbench.portable.face_tiles import face_tiles
+from workbench.portable.vectors import cross, dot
 
 
 def is_inside(query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, offsets: Tensor) -> Tensor:
@@ -16,24 +16,11 @@ def is_inside(query: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None,
     limits, another backend may decide either way. The arguments are those of `closest_faces`, and a query
     at +inf is outside.
     """
-    batch, meshes, queries, _ = query.shape
-    wide, device = widest_float(query.device), query.device
-    rows, counts = query.reshape(-1, 3).to(wide), offsets.diff()
-    longest = len(faces) if meshes == 1 else int(counts.max())
-    total, width = rows.new_zeros(len(rows)), min(longest, TILE // 16)
-    height = TILE * tile_multiplier(device) // 16 // width
-    for row in range(0, len(rows), height):
-        tile = slice(row, row + height)
-        item = torch.arange(row, min(row + height, len(rows)), device=device)[:, None] // queries
-        for column in range(0, longest, width):
-            local = torch.arange(column, column + width, device=device)
-            allowed = local < counts[item % meshes]
-            packed = (offsets[item % meshes] + local) * allowed
-            if valid is not None:
-                allowed &= valid[item // meshes, packed]
-            corners = verts[item[..., None] // meshes, faces[packed]].to(wide)
-            total[tile] += _solid_angles(rows[tile, None], corners).masked_fill(~allowed, 0).sum(1)
-    return ((total.abs() > 2 * math.pi) & (rows[:, 0] < math.inf)).view(batch, meshes, queries)
+    rows = query.reshape(-1, 3).to(widest_float(query.device))
+    total = rows.new_zeros(len(rows))
+    for tile, _, corners, allowed in face_tiles(query, verts, faces, valid, offsets):
+        total[tile] += _solid_angles(rows[tile, None], corners.to(rows)).masked_fill(~allowed, 0).sum(1)
+    return ((total.abs() > 2 * math.pi) & (rows[:, 0] < math.inf)).view(query.shape[:-1])
 
 
 def _solid_angles(points: Tensor, corners: Tensor) -> Tensor:
