@@ -7,7 +7,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 NPM := PATH="$(abspath $(BIN)):$$PATH" npm --prefix frontend
 BUNDLES := workbench/view/static/loader.js
 
-.PHONY: lab frontend test lint lint-mypy lint-python lint-frontend
+.PHONY: lab frontend docs test-docs test lint lint-mypy lint-python lint-frontend
 .PHONY: test-slow test-binaries test-variants test-install test-oldest test-newest bench gpu constraints
 .PRECIOUS: .venv/installed-%
 
@@ -15,6 +15,16 @@ lab: .venv/installed frontend
 	cd notebooks && ../$(BIN)/workbench lab $(ARGS)
 
 frontend: $(BUNDLES)
+
+# The documentation site. Any warning, such as a broken link, fails it. It is built anew, so none is cached away.
+docs: .venv/installed-docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir website --doctree-dir build/site/cache . build/site/html
+	@echo "Open build/site/html/index.html"
+
+test-docs: docs .venv/installed-test
+	$(BIN)/mypy --exclude website/tests website
+	$(BIN)/pytest website/tests
 
 test: lint frontend
 	$(PYTEST) -m "not slow"
@@ -65,7 +75,7 @@ gpu:
 	$(PYTHON) -m benchmarks.gpu_stages $(ARGS)
 
 # Pins what .venv holds. To move to newer versions: empty constraints.txt but for torch, and remove .venv.
-constraints: .venv/installed-bench
+constraints: .venv/installed-bench .venv/installed-docs
 	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda)' | sed 's/+.*//' > .venv/constraints.txt
 	mv .venv/constraints.txt constraints.txt
 

@@ -23,7 +23,7 @@ DISTRIBUTIONS = {
     "igl": "libigl",
     "lzf": "python-neo-lzf",
 }
-OWN_MODULES = {"benchmarks", "ptx_emulator", "tests", "workbench"}
+OWN_MODULES = {"benchmarks", "ptx_emulator", "tests", "website", "workbench"}
 
 
 def names(requirements):
@@ -54,8 +54,11 @@ def test_the_package_imports_exactly_its_dependencies():
     assert "pycollada" in declared("formats")
 
 
-@pytest.mark.parametrize(("folder", "extras"), [("tests", ["test"]), ("benchmarks", ["test", "bench"])])
-def test_the_extras_have_what_the_tests_and_benchmarks_import(folder, extras):
+@pytest.mark.parametrize(
+    ("folder", "extras"),
+    [("tests", ["test"]), ("benchmarks", ["test", "bench"]), ("website", ["test", "docs"])],
+)
+def test_the_extras_have_what_the_tests_the_benchmarks_and_the_site_import(folder, extras):
     assert imported(folder) - declared(*extras) == set()
 
 
