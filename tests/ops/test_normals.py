@@ -120,3 +120,17 @@ def test_padding_gets_zeros_and_is_nobodys_neighbor(estimate):
         result = estimate(points, 9, **options)[0]
         assert_near(result[:7], estimate(points[0, :7], 9))
         assert (result[7:] == 0).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_in_a_large_batch_a_plane_through_the_viewpoint_takes_one_side_and_others_face_it(dtype):
+    turn = torch.from_numpy(Rotation.random(rng=0).as_matrix())
+    sheets = torch.stack([grid(40).verts + doubles([0, 0, height]) for height in (0, 3, -3)]) @ turn.T
+    sides = wb.estimate_normals(sheets.to(dtype), 9, viewpoint=[0, 0, 0]).double() @ turn[:, 2]
+    assert_near(sides, doubles([[sides[0, 0].sign()], [-1], [1]]).expand(3, 1600), 1e-6)
+
+
+def test_a_normal_does_not_depend_on_the_points_that_are_fitted_beside_it():
+    line, rough = torch.arange(7.0)[:, None] * doubles([1, 2, 3]), rand(50, 3) + 1000
+    together = wb.estimate_normals(torch.cat([rough, line]), 4, orient=None)
+    assert torch.equal(together[50:], wb.estimate_normals(line, 4, orient=None))

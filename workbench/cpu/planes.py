@@ -5,11 +5,18 @@ import torch
 from torch import Tensor
 
 from workbench.cpu.jit import as_array, inline, kernel, unsigned
+from workbench.cpu.simd import prefetch
 from workbench.cpu.threads import parallel_for
-from workbench.cpu.vectors import Vector
+from workbench.cpu.vectors import Vector, as_vector, subtract
 
 _MAX_SWEEPS = 8
 _NEGLIGIBLE = 1e-18  # An off-diagonal entry this small counts as 0, in a matrix whose trace is 1.
+_LANES = 32  # The number of 3 x 3 matrices that are diagonalized side by side.
+_LOOKAHEAD = 4  # Points often come in no order, so the neighbors of a later one are prefetched.
+
+# The rows of a block of matrices, each _LANES long: the diagonal; the entries xy, yz and zx; and the three
+# eigenvectors. Constant offsets into one array let the compiler vectorize the loops over the lanes.
+_DIAGONAL, _OFF_DIAGONAL, _VECTORS, _ROWS = 0, 3, 6, 15
 
 
 def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,15 +27,15 @@ def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     normals, variances = np.empty_like(coords), np.empty((len(coords), 2))
 
     def fit(start: int, stop: int) -> None:
+        if dims == 3:
+            _fit_in_3d(start, stop, count, coords, neighbors, np.zeros(_ROWS * _LANES), normals, variances)
+            return
         covariances = np.empty((stop - start, dims, dims))
         _covariances(start, count, tuple(range(dims)), coords, neighbors, np.empty((dims, k)), covariances)
-        if dims == 3:
-            _smallest_eigenvectors(covariances, normals[start:stop], variances[start:stop])
-        else:
-            values, vectors = np.linalg.eigh(covariances)
-            normals[start:stop], variances[start:stop] = vectors[..., 0], values[:, :2]
+        values, vectors = np.linalg.eigh(covariances)
+        normals[start:stop], variances[start:stop] = vectors[..., 0], values[:, :2]
 
-    parallel_for(fit, len(coords), 32_768 // (dims * dims * max(k, 16)))
+    parallel_for(fit, len(coords), (32_768 if dims == 3 else 32_768 // dims**2) // max(k, 16))
     return (
         torch.from_numpy(normals).view(points.shape).to(points.dtype),
         torch.from_numpy(variances).view(items, count, 2).to(points.dtype),
@@ -81,34 +88,101 @@ def _covariances(
 
 
 @kernel
-def _smallest_eigenvectors(covariances: np.ndarray, normals: np.ndarray, variances: np.ndarray) -> None:
-    """For each of `covariances` (n, 3, 3), write its smallest eigenvector and its two smallest eigenvalues.
-
-    This is Jacobi's method in registers: a, b and c are the diagonal, and u, v and w the eigenvectors. After
-    each rotation the axes are cycled, so that the same code handles the next off-diagonal entry.
-    """
-    for i in range(len(covariances)):
-        a, b, c = covariances[i, 0, 0], covariances[i, 1, 1], covariances[i, 2, 2]
-        ab, bc, ca = covariances[i, 0, 1], covariances[i, 1, 2], covariances[i, 2, 0]
-        u, v, w = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
-        for _ in range(3 * _MAX_SWEEPS):
-            if abs(ab) + abs(bc) + abs(ca) <= 3 * _NEGLIGIBLE:
+def _fit_in_3d(
+    start: int,
+    stop: int,
+    count: int,
+    points: np.ndarray,
+    idx: np.ndarray,
+    block: np.ndarray,
+    normals: np.ndarray,
+    variances: np.ndarray,
+) -> None:
+    """Fit the planes of the rows `start:stop`, by Jacobi's method on a `block` of covariances at a time."""
+    for first in range(start, stop, _LANES):
+        lanes = min(_LANES, stop - first)
+        for lane in range(lanes):
+            diagonal, off_diagonal = _covariance_in_3d(first + lane, count, points, idx)
+            _write(block, _DIAGONAL, lane, diagonal)
+            _write(block, _OFF_DIAGONAL, lane, off_diagonal)
+            for entry in range(9):
+                block[unsigned((_VECTORS + entry) * _LANES + lane)] = entry % 4 == 0
+        # Only whole sweeps leave the axes in place, so that no result depends on the other lanes.
+        for step in range(3 * _MAX_SWEEPS):
+            if _rotate(block) == 0 and step % 3 == 2:
                 break
-            if abs(ab) > _NEGLIGIBLE:
-                half = (b - a) / 2
-                tan = ab / (half + np.copysign(np.sqrt(half * half + ab * ab), half))
-                cos = 1 / np.sqrt(1 + tan * tan)
-                sin = tan * cos
-                a, b = a - tan * ab, b + tan * ab
-                ca, bc = cos * ca - sin * bc, sin * ca + cos * bc
-                u, v = _linear_combination(cos, u, -sin, v), _linear_combination(sin, u, cos, v)
-            a, b, c, ab, bc, ca, u, v, w = b, c, a, bc, ca, 0.0, v, w, u
-        if b < a:
-            a, b, u = b, a, v
-        if c < a:
-            a, c, u = c, a, w
-        normals[i, 0], normals[i, 1], normals[i, 2] = u
-        variances[i, 0], variances[i, 1] = a, min(b, c)
+        for lane in range(lanes):
+            (a, b, c), least = _read(block, _DIAGONAL, lane), 0
+            if b < a:
+                a, b, least = b, a, 1
+            if c < a:
+                a, c, least = c, a, 2
+            i = unsigned(first + lane)
+            normals[i, 0], normals[i, 1], normals[i, 2] = _read(block, _VECTORS + 3 * least, lane)
+            variances[i, 0], variances[i, 1] = a, min(b, c)
+
+
+@inline
+def _covariance_in_3d(i: int, count: int, points: np.ndarray, idx: np.ndarray) -> tuple[Vector, Vector]:
+    """As `_covariances`, for one point and in registers: the diagonal, and the entries xy, yz and zx."""
+    first, center, later = i - i % count, as_vector(points[i]), min(i + _LOOKAHEAD, len(idx) - 1)
+    num_neighbors, sum_x, sum_y, sum_z, size = 0, 0.0, 0.0, 0.0, 0.0
+    while num_neighbors < idx.shape[1] and idx[unsigned(i), unsigned(num_neighbors)] >= 0:
+        upcoming = points[unsigned(first + idx[unsigned(later), unsigned(num_neighbors)])]
+        prefetch(upcoming, 0)
+        prefetch(upcoming, 2)  # A row may straddle two cache lines.
+        j = unsigned(first + idx[unsigned(i), unsigned(num_neighbors)])
+        x, y, z = subtract(as_vector(points[j]), center)
+        sum_x, sum_y, sum_z, size = sum_x + x, sum_y + y, sum_z + z, size + (abs(x) + abs(y) + abs(z))
+        num_neighbors += 1
+    mean, scale = (sum_x / num_neighbors, sum_y / num_neighbors, sum_z / num_neighbors), 1 / size
+    xx = yy = zz = xy = yz = zx = 0.0
+    for n in range(num_neighbors):
+        j = unsigned(first + idx[unsigned(i), unsigned(n)])
+        x, y, z = subtract(subtract(as_vector(points[j]), center), mean)
+        x, y, z = x * scale, y * scale, z * scale
+        xx, yy, zz, xy, yz, zx = xx + x * x, yy + y * y, zz + z * z, xy + x * y, yz + y * z, zx + z * x
+    trace = xx + yy + zz
+    if not trace > 0:
+        return (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
+    return (xx / trace, yy / trace, zz / trace), (xy / trace, yz / trace, zx / trace)
+
+
+@inline
+def _rotate(block: np.ndarray) -> int:
+    """Rotate each matrix's entry xy away, and cycle the axes. Returns how many are not diagonal yet.
+
+    a, b and c are the diagonal, and u, v and w the eigenvectors.
+    """
+    unfinished = 0
+    for lane in range(_LANES):
+        (a, b, c), (ab, bc, ca) = _read(block, _DIAGONAL, lane), _read(block, _OFF_DIAGONAL, lane)
+        u, v = _read(block, _VECTORS, lane), _read(block, _VECTORS + 3, lane)
+        w, half = _read(block, _VECTORS + 6, lane), (b - a) / 2
+        tan = ab / (half + np.copysign(np.sqrt(half * half + ab * ab), half))
+        tan = tan if abs(ab) > _NEGLIGIBLE else 0.0
+        cos = 1 / np.sqrt(1 + tan * tan)
+        sin = tan * cos
+        ca, bc = cos * ca - sin * bc, sin * ca + cos * bc
+        _write(block, _DIAGONAL, lane, (b + tan * ab, c, a - tan * ab))
+        _write(block, _OFF_DIAGONAL, lane, (bc, ca, 0.0))
+        _write(block, _VECTORS, lane, _linear_combination(sin, u, cos, v))
+        _write(block, _VECTORS + 3, lane, w)
+        _write(block, _VECTORS + 6, lane, _linear_combination(cos, u, -sin, v))
+        unfinished += (abs(bc) > _NEGLIGIBLE) | (abs(ca) > _NEGLIGIBLE)
+    return unfinished
+
+
+@inline
+def _read(block: np.ndarray, row: int, lane: int) -> Vector:
+    i = row * _LANES + lane
+    return block[unsigned(i)], block[unsigned(i + _LANES)], block[unsigned(i + 2 * _LANES)]
+
+
+@inline
+def _write(block: np.ndarray, row: int, lane: int, values: Vector) -> None:
+    i = row * _LANES + lane
+    block[unsigned(i)], block[unsigned(i + _LANES)], block[unsigned(i + 2 * _LANES)] = values
 
 
 @inline

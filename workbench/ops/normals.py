@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.checks import widest_float
 from workbench.dispatch.indexing import take_rows
-from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.modes import is_concrete, may_need_derivative
 from workbench.dispatch.normals import fit_planes, orientation_k, outward_directions
 from workbench.dispatch.patch_orientation import tie_break_direction
 from workbench.dispatch.scaling import to_safe_scale
@@ -23,6 +23,7 @@ from workbench.ops.options import NanPolicy, as_count, as_number, check_choice
 Orient: TypeAlias = Literal["consistent", "centroid"] | None
 
 _NEIGHBORS_PER_CHUNK = 1 << 22  # Each takes some 80 bytes on the way to its covariance.
+_MIN_ROWS_TO_SELECT = 4096  # With fewer, picking out the rows that may be tied saves nothing.
 
 
 def estimate_covariances(
@@ -196,11 +197,25 @@ def _covariances_around(
 def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:
     """The signs that make normals agree with `outward`, a difference between `coords` and other positions."""
     facing = dot(normals, outward)
-    # A `facing` within the rounding error of the coordinates is a tie, as for a point at the centroid.
     # The row of zeros lets `amax` take an empty cloud.
     largest = torch.nn.functional.pad(coords.abs(), (0, 0, 0, 1)).amax(-2, keepdim=True)
-    is_rounding = facing.abs() <= torch.finfo(coords.dtype).eps * dot(largest, normals.abs())
-    return _choose_signs(normals, facing, is_rounding | _is_perpendicular(normals, outward, coords.dtype))
+    eps = torch.finfo(coords.dtype).eps
+
+    def settle_ties(normals: Tensor, outward: Tensor, facing: Tensor, largest: Tensor) -> Tensor:
+        # A `facing` within the rounding error of the coordinates is a tie, as for a point at the centroid.
+        is_rounding = facing.abs() <= eps * dot(largest, normals.abs())
+        return _choose_signs(normals, facing, is_rounding | _is_perpendicular(normals, outward, coords.dtype))
+
+    if not (facing.is_cpu and is_concrete(facing) and facing.numel() >= _MIN_ROWS_TO_SELECT):
+        return settle_ties(normals, outward, facing, largest)
+    # Few rows come near either kind of tie, and testing them all would cost as much as fitting the planes.
+    low, high = outward.aminmax()
+    limit = 2 * eps * largest.sum(-1).amax() + 2 * eps**0.5 * torch.maximum(-low, high)
+    rows = (~(facing.abs() > limit)).nonzero(as_tuple=True)
+    normals, outward, largest = (x[rows] for x in torch.broadcast_tensors(normals, outward, largest))
+    signs = facing.sign()[..., None]
+    signs[rows] = settle_ties(normals, outward, facing[rows], largest).to(signs.dtype)
+    return signs
 
 
 def _is_perpendicular(normals: Tensor, directions: Tensor, dtype: torch.dtype) -> Tensor:
