@@ -1,6 +1,6 @@
 """The messages of every `GeometryError` that an operator raises about its input's values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,11 +16,13 @@ class _Problem(NamedTuple):
         text: A template. {item} is the argument or batch item at fault, {elements} counts and lists its bad
             elements, {expression} is Python code for that item, and {size} is the bound that was broken.
         singular: The noun for one bad element. Empty where the whole item is at fault.
+        is_packed: Whether the elements are rows under a batch vector, whose `labels` are their items.
     """
 
     text: str
     singular: str = ""
     plural: str | None = None
+    is_packed: bool = False
 
 
 _DIAGNOSE_ADVICE = (
@@ -77,6 +79,29 @@ _PROBLEMS = {
     "no_area": _Problem(
         "{item} has zero area, so there is no surface to sample.\nCheck it with wb.diagnose({expression})."
     ),
+    "unsorted_batch": _Problem(
+        "{item} must be sorted, with items numbered from 0, but has {elements}.\n"
+        "Put the rows in order first: order = {expression}.argsort(stable=True).",
+        "entry that is negative or below the one before",
+        "entries that are negative or below the one before",
+    ),
+    "packed_nonfinite_points": _Problem(
+        '{item} has {elements}.\nFind their source with wb.trace_nan(), or pass nan_policy="omit".',
+        "non-finite point",
+        is_packed=True,
+    ),
+    "packed_no_points": _Problem(
+        "{item} is empty: it has no point to measure from or to.\nLeave it out of both clouds.",
+        is_packed=True,
+    ),
+    "packed_no_weight": _Problem("{item} sums to zero, so there is no weighted mean.", is_packed=True),
+    "packed_viewpoint": _Problem(
+        "{item} has {elements}, but viewpoint has only {size} rows.\nGive one viewpoint, "
+        "one for each item or one for each point.",
+        "point of a later item",
+        "points of later items",
+    ),
+    "packed_start": _Problem("{item} is not between 0 and that item's number of points.", is_packed=True),
     "changed": _Problem("{item} has been changed in place since it was indexed.\nBuild a new wb.PointIndex."),
 }
 
@@ -103,6 +128,32 @@ def geometry_error(
     mask = bad.cpu()
     if labels is not None:
         mask, labels = torch.broadcast_tensors(mask, labels.cpu())
+    wording = _PROBLEMS[problem]
+    if wording.is_packed:
+        assert labels is not None
+        items, indices = _packed_rows(mask, labels)
+        item, expression = f"{name}, item {items[0]},", name
+    else:
+        items, indices, item, expression = _locate(mask, offsets, labels, name)
+    elements = f"{counted(len(indices), wording.singular, wording.plural)} ({preview(indices)})"
+    text = wording.text.format(item=item, elements=elements, expression=expression, size=size)
+    summary, *advice = text.split("\n")
+    if len(items) > 1:
+        summary += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
+    message = "\n".join([f"{function}: {summary}", *advice])
+    return GeometryError(message, items=items, indices=indices if wording.singular else ())
+
+
+def _packed_rows(mask: Tensor, item_ids: Tensor) -> tuple[list[Any], list[int]]:
+    """The items that have bad rows, and the rows of the first of them."""
+    items = item_ids[mask].unique().tolist()
+    return items, (mask & (item_ids == items[0])).nonzero()[:, -1].unique().tolist()
+
+
+def _locate(
+    mask: Tensor, offsets: Tensor | None, labels: Tensor | None, name: str
+) -> tuple[list[Any], list[int], str, str]:
+    """The items that have bad elements. Then, for the first: those elements, its name, and code for it."""
     starts = [0, mask.shape[-1]] if offsets is None else offsets.tolist()
     bad_counts = torch.nn.functional.pad(mask.cumsum(-1), (1, 0))[..., starts].diff()
     is_bad_item = bad_counts[..., 0] > 0 if offsets is None else bad_counts > 0
@@ -113,20 +164,8 @@ def geometry_error(
     if labels is not None:
         indices = labels[row][indices].unique().tolist()
     items = [place[0] if len(place) == 1 else place for place in positions if place]
-
-    wording = _PROBLEMS[problem]
-    if items:
-        batch_size = len(is_bad_item) if is_bad_item.ndim == 1 else tuple(is_bad_item.shape)
-        where = f"{items[0]} of {batch_size}"
-        item = f"mesh {where}" if name == "mesh" else f"{name}, item {where},"
-        expression = f"batch{list(first_item)}"
-    else:
-        item = "the mesh" if name == "mesh" else name
-        expression = name
-    elements = f"{counted(len(indices), wording.singular, wording.plural)} ({preview(indices)})"
-    text = wording.text.format(item=item, elements=elements, expression=expression, size=size)
-    summary, *advice = text.split("\n")
-    if len(items) > 1:
-        summary += f" The same goes for {counted(len(items) - 1, 'more item')} ({preview(items[1:])})."
-    message = "\n".join([f"{function}: {summary}", *advice])
-    return GeometryError(message, items=items, indices=indices if wording.singular else ())
+    if not items:
+        return items, indices, "the mesh" if name == "mesh" else name, name
+    where = f"{items[0]} of {len(is_bad_item) if is_bad_item.ndim == 1 else tuple(is_bad_item.shape)}"
+    item = f"mesh {where}" if name == "mesh" else f"{name}, item {where},"
+    return items, indices, item, f"batch{list(first_item)}"

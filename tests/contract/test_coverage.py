@@ -6,6 +6,8 @@ from pathlib import Path
 import workbench as wb
 from tests.contract.operators import OPERATORS, RESIZING_OPERATORS
 
+GRAPH_BUILDERS = {"knn_graph", "radius_graph"}  # test_packed.py holds their contract.
+
 
 def public_name(op):
     return op.name.split(",")[0]
@@ -19,7 +21,7 @@ def test_everything_that_takes_a_nan_policy_is_under_contract():
     # A class that can be pickled gives the package as its module.
     from_ops |= {name: things[name] for name in wb.ops.__all__}
     operators = {name for name, x in from_ops.items() if "nan_policy" in inspect.signature(x).parameters}
-    assert operators == {public_name(op) for op in OPERATORS + RESIZING_OPERATORS}
+    assert operators == {public_name(op) for op in OPERATORS + RESIZING_OPERATORS} | GRAPH_BUILDERS
     assert from_ops.keys() - operators == {"Neighbors", "ClosestPoints", "Comparison", "Samples"}
 
 

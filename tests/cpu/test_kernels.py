@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests import oracles
 from tests.ops.shapes import CLOUDS, cloud
-from workbench.cpu import graph, neighbors, tree
+from workbench.cpu import graph, neighbors, scan, tree
 from workbench.cpu.jit import as_flat_mask
 from workbench.portable import graph as portable_graph
 
@@ -22,7 +22,7 @@ from workbench.portable import graph as portable_graph
 @pytest.mark.parametrize("kind", CLOUDS)
 def test_no_cloud_collapses_the_tree(kind):
     points = cloud(kind, 20_000, 3, np.random.default_rng(0))
-    forest = tree.point_forest(points[None], as_flat_mask(None))
+    forest = tree.point_forest(points, np.array([0, len(points)]), as_flat_mask(None))
     nodes = forest.nodes[: forest.sizes[0]].astype(int)
     leaves = nodes[nodes[:, tree.LEFT] == 0]
     sizes = leaves[:, tree.STOP] - leaves[:, tree.START]
@@ -88,16 +88,19 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
     query, points = rng.random((rows, 3), np.float32), rng.random((items, 40, 3), np.float32)
     job = neighbors.SearchJob(
         query,
+        np.arange(items + 1) * queries,
+        np.zeros(items + 1, np.int64),
         False,
         np.float32(np.inf),
         virtual_array((rows, k), np.float32),
         virtual_array((rows, k), np.int64),
     )
+    cloud = points.reshape(-1, 3), as_flat_mask(None), np.arange(items + 1) * 40
     if by_tree:
-        neighbors._search_by_tree(job, np.arange(rows) == rows - 1, points, as_flat_mask(None), None)
+        neighbors.walk(job, *neighbors._forests(job, np.arange(rows) == rows - 1, *cloud, None), 40)
     else:
-        monkeypatch.setattr(neighbors, "parallel_for", lambda work, total, _: work(total - 1, total))
-        neighbors._search_by_scan(job, points, as_flat_mask(None))
+        monkeypatch.setattr(scan, "parallel_for", lambda work, total, _: work(max(total - 3, 0), total))
+        scan.scan(job, *cloud, 40, rows * 40)
     dists, idx = oracles.nearest(query[-1:], points[1], k, "sqeuclidean")
     np.testing.assert_array_equal(job.idx[-1], idx[0])
     np.testing.assert_array_equal(job.dists[-1], dists[0])
@@ -120,7 +123,9 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
         return subprocess.run([sys.executable, *arguments], env=env, cwd=root, capture_output=True, text=True)
 
     assert "IndexError" in python("-c", OVERRUN).stderr
-    files = [f"tests/ops/test_{name}.py" for name in ("searches", "sampling", "smoothing", "mesh_losses")]
+    files = [
+        f"tests/ops/test_{name}.py" for name in ("searches", "packed", "sampling", "smoothing", "mesh_losses")
+    ]
     options = ["-q", "-x", "-m", "not slow", "-k", "not portable", "-p", "no:cacheprovider"]
     run = python(
         "-m", "pytest", *options, *files, "tests/cpu/test_kernels.py", "tests/compat/test_neighbors.py"

@@ -25,6 +25,7 @@ from workbench.cuda import (
     graph,
     neighbors,
     normal_consistency,
+    packed_neighbors,
     probe,
     samples,
     scan,
@@ -66,6 +67,10 @@ def ask_for_kernels(dtypes, all_dims, ks, odd=False):
         for k, method in itertools.product(ks, ("scan", "sorted walk", "table")):
             if k <= {"scan": scan.MAX_K, "sorted walk": top_k.MAX_K, "table": count}[method]:
                 neighbors.search_by(method, *cloud, k, odd, -1.0 if odd else torch.inf)
+            if method != "table" and k <= {"scan": scan.MAX_K, "sorted walk": top_k.MAX_K}[method]:
+                query_rows = query[0], mask(queries), zeros(queries, dtype=torch.int64)
+                point_rows = points[0], mask(count), zeros(count, dtype=torch.int64)
+                packed_neighbors.search_packed_by(method[-4:], *query_rows, *point_rows, k, odd, torch.inf)
         first_in_ball.first_in_ball(query, zeros(items, queries, dtype=torch.bool), *cloud[2:], ks[0], 1.0)
         for method in ("passes", "rounds"):
             start = zeros(items, dtype=torch.int64)

@@ -16,12 +16,13 @@ BACKENDS = ("cpu", "cuda", "portable")
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
     "cpu": {
+        "farthest.farthest_packed",
         "holes.hole_patches",
         "intersections.intersecting_faces",
         "intersections.intersecting_pairs",
         "volume.signed_volume",
     },
-    "cuda": {"probe.probe", "neighbors.variant"},
+    "cuda": {"probe.probe", "neighbors.variant", "packed_neighbors.variant"},
     "portable": set(),
 }
 

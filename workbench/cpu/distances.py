@@ -42,13 +42,16 @@ def sum_over_axes(
     with builder.if_else(cityblock) as branches:
         for branch, is_squared in zip(branches, (False, True), strict=True):
             with branch, cgutils.for_range(builder, dims) as loop:
-                difference = difference_along(loop.index)
-                if is_squared:
-                    term = builder.fmul(difference, difference)
-                else:
-                    term = simd.maximum(builder, builder.fneg(difference), difference)
+                term = axis_term(builder, difference_along(loop.index), is_squared)
                 builder.store(builder.fadd(builder.load(total), term), total)
     return builder.load(total)
+
+
+def axis_term(builder: Any, difference: Any, is_squared: bool) -> Any:
+    """Emit what one axis adds to a squared or a city-block distance."""
+    if is_squared:
+        return builder.fmul(difference, difference)
+    return simd.maximum(builder, builder.fneg(difference), difference)
 
 
 @intrinsic
@@ -81,6 +84,20 @@ def block_distances(
         )
 
     return signature, generate
+
+
+@intrinsic
+def lanes_within(_: Any, block: Any, bound: Any) -> Any:
+    """The lane mask of the distances in `block` that are at most `bound`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (block,) = simd.array_pointers(context, builder, signature, args, 0)
+        values = simd.load_vector(builder, block, cgutils.intp_t(0), BLOCK)
+        return simd.lane_mask(
+            builder, builder.fcmp_ordered("<=", values, simd.broadcast(builder, args[1], BLOCK))
+        )
+
+    return types.int64(block, block.dtype), generate
 
 
 @intrinsic

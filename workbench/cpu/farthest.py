@@ -1,4 +1,4 @@
-"""Exact farthest-point sampling on the point tree."""
+"""Exact farthest-point sampling: on the point tree, or by `farthest_passes` if all the items are small."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from workbench.cpu import simd
 from workbench.cpu.distances import BLOCK, block_distances, box_distance, dims_argument
+from workbench.cpu.farthest_passes import MAX_COORDINATES, pick_by_passes
 from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
 from workbench.cpu.threads import parallel_for, sequential_ranges
 from workbench.cpu.tree import LEFT, START, STOP, Forest, point_forest, root_node
@@ -21,7 +22,7 @@ _PREFETCH_DISTANCE = 12  # The number of nodes between prefetching a leaf and us
 class _State(NamedTuple):
     """What carries over from one pick to the next. Positions and nodes are those of the forest."""
 
-    min_dists: np.ndarray  # (N, P + BLOCK) the squared distance to the nearest pick, or -1 if picked.
+    min_dists: np.ndarray  # The squared distance to the nearest pick, or -1 if picked. BLOCK spare per item.
     farthest: np.ndarray  # For each node, the position of the point with the largest of `min_dists`.
     max_dists: np.ndarray  # For each node, that largest value.
     visited: np.ndarray  # Scratch space for the nodes that one pick may change.
@@ -29,26 +30,54 @@ class _State(NamedTuple):
 
 def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int) -> Tensor:
     """See `portable.farthest.farthest_points`."""
-    cloud = as_array(points)
-    items, count, dims = cloud.shape
-    forest = point_forest(cloud, as_flat_mask(valid))
+    (items, count, dims), numbers = points.shape, np.arange(len(points) + 1)
+    idx = _pick(
+        as_array(points).reshape(-1, dims), as_flat_mask(valid), numbers * count, as_array(start), numbers * n
+    )
+    return torch.from_numpy(idx.reshape(items, n))
+
+
+def farthest_packed(
+    points: Tensor, valid: Tensor | None, offsets: Tensor, start: Tensor, counts: Tensor
+) -> Tensor:
+    """The rows of `points` (T, D) that are picked: `counts` (N,) from each item, which has as many valid."""
+    starts, pick_offsets = as_array(offsets), np.concatenate([[0], as_array(counts).cumsum()])
+    idx = _pick(as_array(points), as_flat_mask(valid), starts, as_array(start), pick_offsets)
+    return torch.from_numpy(idx + starts[:-1].repeat(as_array(counts)))
+
+
+def _pick(
+    points: np.ndarray, valid: np.ndarray, offsets: np.ndarray, start: np.ndarray, pick_offsets: np.ndarray
+) -> np.ndarray:
+    """`farthest_points` for the items of `points` (T, D), of any sizes. Indices count within their item.
+
+    `offsets` and `pick_offsets` (N + 1,) say where each item starts in the points and in the result.
+    """
+    (total, dims), items = points.shape, len(start)
+    sizes, counts = np.diff(offsets), np.diff(pick_offsets)
+    idx = np.full(pick_offsets[-1], -1)
+    idx[pick_offsets[:-1][counts > 0]] = start[counts > 0]
+    if sizes.max() * dims <= MAX_COORDINATES:
+        pick_by_passes(points, valid, offsets, pick_offsets, idx)
+        return idx
+    forest = point_forest(points, offsets, valid)
     num_nodes, coords = len(forest.nodes), forest.rows.reshape(-1)
     state = _State(
-        np.full((items, count + BLOCK), np.inf, cloud.dtype),
+        np.full(total + items * BLOCK, np.inf, points.dtype),
         np.empty(num_nodes, np.uint32),
-        np.empty(num_nodes, cloud.dtype),
+        np.empty(num_nodes, points.dtype),
         np.empty(num_nodes, np.uint32),
     )
-    idx = np.full((items, n), -1)
-    idx[:, 0] = as_array(start)
 
     def work(steps: tuple[int, int], first: int, last: int) -> None:
-        block = np.empty(BLOCK, cloud.dtype)
-        _pick_points(first, last, *steps, cloud, forest, coords, dims_argument(dims), state, block, idx)
+        scratch = state, np.empty(BLOCK, points.dtype)
+        _pick_points(
+            first, last, *steps, points, forest, coords, dims_argument(dims), *scratch, pick_offsets, idx
+        )
 
-    for steps in sequential_ranges(min(n, count) - 1, 8_000_000 // cloud.size):
-        parallel_for(partial(work, steps), items, 20_000 // count)
-    return torch.from_numpy(idx)
+    for steps in sequential_ranges(int(np.minimum(counts, sizes).max()) - 1, 8_000_000 // points.size):
+        parallel_for(partial(work, steps), items, 20_000 * items // total)
+    return idx
 
 
 @kernel
@@ -63,9 +92,10 @@ def _pick_points(
     runtime_dims: int | None,
     state: _State,
     block: np.ndarray,
+    pick_offsets: np.ndarray,
     idx: np.ndarray,
 ) -> None:
-    """Write the picks that follow the steps `first_step:last_step` into `idx` (N, n), for a range of items.
+    """Write the picks that follow the steps `first_step:last_step` into `idx`, for a range of items.
 
     Each step updates the distances around the last pick, and reads the next pick off the root. A node whose
     box is no nearer to the last pick than the node's largest distance cannot change, and is skipped.
@@ -74,11 +104,12 @@ def _pick_points(
     for item in range(first_item, last_item):
         root, offset = root_node(forest.offsets, item), forest.offsets[item]
         nodes, boxes, ids = forest.nodes[root:], forest.boxes[root:], forest.ids[offset:]
-        min_dists = state.min_dists[item]
+        min_dists = state.min_dists[offset + item * BLOCK :]
+        picks = idx[pick_offsets[item] : pick_offsets[item + 1]]
         farthest, max_dists, visited = state.farthest[root:], state.max_dists[root:], state.visited[root:]
-        for step in range(first_step, min(last_step, signed(nodes[0, STOP]) - 1)):
-            picked = signed(farthest[0]) if step else _position_of(ids, idx[item, 0])
-            point, min_dists[picked] = points[item, idx[item, step]], -1
+        for step in range(first_step, min(last_step, len(picks) - 1, signed(nodes[0, STOP]) - 1)):
+            picked = signed(farthest[0]) if step else _position_of(ids, picks[0])
+            point, min_dists[picked] = points[offset + picks[step]], -1
             # Top down: list the nodes that may change.
             visited[0], count, num_expanded = 0, 1, 0
             while num_expanded < count:
@@ -125,7 +156,7 @@ def _pick_points(
                     tied = first + signed(simd.lowest_bit(lanes))
                     best = tied if ids[tied] < ids[best] else best
                 farthest[node], max_dists[node] = best, min_dists[best]
-            idx[item, step + 1] = ids[farthest[0]]
+            picks[step + 1] = ids[farthest[0]]
 
 
 @intrinsic

@@ -34,13 +34,15 @@ _HEADER = 72  # The header's size, and so the slot of the first pair.
 
 
 class SearchJob(NamedTuple):
-    """A neighbor search's arguments and results, with the batch flattened into the rows."""
+    """A neighbor search's arguments and results, with the N items of the batch packed into the rows."""
 
-    query: np.ndarray  # (N Q, D)
+    query: np.ndarray  # (Q, D)
+    offsets: np.ndarray  # (N + 1,) where each item's queries start.
+    first_indices: np.ndarray  # (N,) the index that the results give to each item's first point.
     cityblock: bool  # Whether distances are city-block, and not squared Euclidean.
     limit: float  # The largest distance allowed.
-    dists: np.ndarray  # (N Q, k)
-    idx: np.ndarray  # (N Q, k)
+    dists: np.ndarray  # (Q, k)
+    idx: np.ndarray  # (Q, k)
 
 
 def large_k_argument(k: int) -> int | None:
@@ -105,6 +107,7 @@ def write_result(
     large_k: int | None,
     out_dists: np.ndarray,
     out_idx: np.ndarray,
+    first_index: int,
 ) -> None:
     """Empty the list into a result row, nearest first, and pad the row with inf and -1."""
     if large_k is not None:
@@ -114,7 +117,7 @@ def write_result(
         slot = unsigned(k - 1 - i if large_k is None else _HEADER + i)
         found = ids[slot] != NO_INDEX
         out_dists[i] = dists[slot] if found else np.inf
-        out_idx[i] = signed(ids[slot]) if found else -1
+        out_idx[i] = first_index + signed(ids[slot]) if found else -1
     for i in range(k, len(out_idx)):
         out_dists[i], out_idx[i] = np.inf, -1
 

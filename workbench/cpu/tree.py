@@ -54,6 +54,17 @@ def root_node(offsets: np.ndarray, item: int) -> int:
     return 2 * offsets[item] + item
 
 
+@inline
+def item_at(offsets: np.ndarray, row: int) -> int:
+    """The item that holds a row. Empty items start at the same row as the next one."""
+    item, span = 0, len(offsets) - 1
+    while span > 1:
+        half = span >> 1
+        item += half * (offsets[item + half] <= row)
+        span -= half
+    return item
+
+
 def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_size: int) -> Forest:
     """Trees over the rows of `points` (T, D) that the flat mask `valid` keeps, split into items by `offsets`.
 
@@ -95,16 +106,16 @@ def partition(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray, leaf_s
     return forest
 
 
-def point_forest(points: np.ndarray, valid: np.ndarray) -> Forest:
-    """Searchable trees over `points` (N, P, D). Each leaf's rows are stored axis by axis, as one block."""
-    items, count, dims = points.shape
-    forest = partition(points.reshape(-1, dims), np.arange(items + 1) * count, valid, BLOCK)
+def point_forest(points: np.ndarray, offsets: np.ndarray, valid: np.ndarray) -> Forest:
+    """Searchable trees, from the arguments of `partition`. Each leaf's rows are stored axis by axis."""
+    (total, dims), items = points.shape, len(offsets) - 1
+    forest = partition(points, offsets, valid, BLOCK)
 
     def work(start: int, stop: int) -> None:
         scratch = np.empty(BLOCK * dims, points.dtype)
         fit_boxes(start, stop, forest, forest.rows.reshape(-1), 1, dims_argument(dims), scratch)
 
-    parallel_for(work, items, 32768 // max(count, 1))
+    parallel_for(work, items, 32768 * items // max(total, 1))
     return forest
 
 

@@ -47,7 +47,7 @@ def orientation_votes(
             axes,
             coords,
             smoothed,
-            as_array(mirror_weight.double()),
+            as_array(mirror_weight.double().flatten()),
             votes,
         ),
     ):
@@ -151,7 +151,7 @@ def _compute_votes(
 ) -> None:
     """Write the vote on each edge from a point to a neighbor into `votes` (N P, k)."""
     for i in range(start, stop):
-        local_index, strength = i % count, 1 + mirror_weight[i // count]
+        local_index, strength = i % count, 1 + mirror_weight[i]
         for n in range(idx.shape[1]):
             if idx[i, n] < 0:
                 break

@@ -17,7 +17,7 @@ from workbench.cpu.distances import BLOCK, block_distances, dims_argument, minim
 from workbench.cpu.jit import kernel, unsigned
 from workbench.cpu.shortlist import NO_INDEX, SearchJob
 from workbench.cpu.threads import parallel_for
-from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, root_node
+from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, item_at, root_node
 
 
 class _Packet(NamedTuple):
@@ -72,12 +72,12 @@ def _walk(
     `coords` is `forest.rows`, flattened. `best_dists` and `best_ids` hold a shortlist for each lane, and
     `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
-    query, cityblock, limit, dists, idx = job
+    query, query_offsets, first_indices, cityblock, limit, dists, idx = job
     rows, columns, bounds, bound_ids, box_dists, stack = packet
     dims = 3 if runtime_dims is None else runtime_dims
-    queries, one = query_forest.offsets[1], unsigned(1)
-    for item in range(start // queries, (stop - 1) // queries + 1):
-        root, offset, first_row = root_node(forest.offsets, item), forest.offsets[item], item * queries
+    one = unsigned(1)
+    for item in range(item_at(query_offsets, start), item_at(query_offsets, stop - 1) + 1):
+        root, offset, first_row = root_node(forest.offsets, item), forest.offsets[item], query_offsets[item]
         nodes, boxes = forest.nodes[root:], forest.boxes[root:]
         last = min(stop, first_row + query_forest.nodes[root_node(query_forest.offsets, item), STOP])
         for position in range(max(start, first_row), last, BLOCK):
@@ -134,9 +134,8 @@ def _walk(
                     bound_ids[query_lane] = best_ids[query_lane, 0]
 
             for lane in range(count):
-                shortlist.write_result(
-                    best_dists[lane], best_ids[lane], k, large_k, dists[rows[lane]], idx[rows[lane]]
-                )
+                result = dists[rows[lane]], idx[rows[lane]], first_indices[item]
+                shortlist.write_result(best_dists[lane], best_ids[lane], k, large_k, *result)
 
 
 @intrinsic

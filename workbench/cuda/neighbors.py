@@ -63,10 +63,15 @@ def choose(query: Tensor, points: Tensor, k: int, has_index: bool) -> Method:
 
 def variant(query: Tensor, points: Tensor, k: int, has_index: bool) -> tuple[int, Method, int]:
     """The dims, method and k of a small search that runs the same binaries as this one, for a self-check."""
-    method, dims = choose(query, points, k, has_index), points.shape[2]
+    return variant_of(choose(query, points, k, has_index), points, k)
+
+
+def variant_of(method: Method, points: Tensor, k: int) -> tuple[int, Method, int]:
+    """`variant` for a search of `points` (..., P, D) by a given method."""
+    dims = points.shape[-1]
     if method in ("walk", "sorted walk"):
         dims = tree.padded_dims(dims)
-    min_k = 1 if method == "table" else top_k.min_k_with_same_depth(min(k, points.shape[1]))
+    min_k = 1 if method == "table" else top_k.min_k_with_same_depth(min(k, points.shape[-2]))
     return 3 if dims == 3 else 4, method, max(min_k, _SELF_CHECK_K)
 
 

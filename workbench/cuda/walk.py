@@ -103,9 +103,18 @@ def _read_leaf(
     best: tl.tuple, query_data: tl.tuple, tree: tl.tuple, leaf: tl.tensor, is_visiting: tl.tensor
 ) -> tl.tuple:
     point, cityblock, k = query_data
+    keys, ids = leaf_keys(point, cityblock, tree, leaf, is_visiting)
+    return top_k.insert_per_lane(best, keys, ids, k)
+
+
+@triton.jit
+def leaf_keys(
+    point: tl.tuple, cityblock: tl.tensor, tree: tl.tuple, leaf: tl.tensor, is_visiting: tl.tensor
+) -> tl.tuple:
+    """The keys of the distances to a leaf's points, and their ids."""
     coords = tree[0] + leaf * (len(point) * LANES)
     differences: tl.tuple = ()
     for axis in tl.static_range(len(point)):
         differences += (point[axis] - tl.load(coords + axis * LANES, is_visiting, float("inf")),)
     keys = as_keys(traversal.distance(differences, cityblock))
-    return top_k.insert_per_lane(best, keys, tl.load(tree[1] + leaf * LANES, is_visiting, NO_INDEX), k)
+    return keys, tl.load(tree[1] + leaf * LANES, is_visiting, NO_INDEX)

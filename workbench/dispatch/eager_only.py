@@ -40,7 +40,13 @@ def require_eager(function: str, *tensors: Tensor, allow_vmap: bool = False) -> 
     """
     if torch.jit.is_tracing() or any(tensor.is_meta or is_fake(tensor) for tensor in tensors):
         raise RuntimeError(_NO_GRAPH.format(function))
-    if is_transform_active() and not allow_vmap:
+    if not allow_vmap:
+        refuse_vmap(function, *tensors)
+
+
+def refuse_vmap(function: str, *tensors: Tensor) -> None:
+    """Raise if vmap maps over any of these tensors, whose values set the size of the function's result."""
+    if is_transform_active():
         for tensor in tensors:
             torch.ops.workbench.require_unmapped(tensor.detach(), function)
 

@@ -1,5 +1,6 @@
 """The neighbor search and farthest-point sampling, as operators without derivatives."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,6 +16,8 @@ from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.dispatcher import Route
 from workbench.dispatch.host import mark_constant, run_on_host
 from workbench.dispatch.memory import check_memory
+
+_PACKED_CORE_DIMS = (2, 1, 1, 2, 1, 1)
 
 
 class _IndexedCloud:
@@ -110,8 +113,7 @@ def search(
     query = groups.group(query, 2)
     args = query, query_mask, points, valid, k, cityblock, limit
     route = kernels.search.route(*args, cloud)  # The route depends only on whether there is an index.
-    index = None if cloud is None else cloud.index(route)
-    dists, idx = kernels.search.run(route, *args, index)
+    found = kernels.search.run(route, *args, None if cloud is None else cloud.index(route))
 
     def search_rescaled(
         query: Tensor, query_mask: Tensor, points: Tensor, radius: float | None
@@ -119,8 +121,78 @@ def search(
         limit = max_kernel_distance(radius, False, query.dtype)
         return kernels.search(query, query_mask, points, valid, k, False, limit)
 
+    dists, idx = _in_metric(found, metric, search_rescaled, query, query_mask, points, radius)
+    return groups.ungroup(dists), groups.ungroup(idx)
+
+
+def _empty_packed_neighbors(*args: Any) -> tuple[Tensor, Tensor]:
+    query, k = args[0], args[6]
+    shape = (*batch_shape(*zip(args, _PACKED_CORE_DIMS, strict=False)), query.shape[-2], k)
+    return query.new_empty(shape), query.new_empty(shape, dtype=torch.int64)
+
+
+@custom_op(
+    "search_packed(Tensor query, Tensor? query_mask, Tensor query_batch, Tensor points, Tensor? valid,"
+    " Tensor points_batch, SymInt k, str metric, float? radius) -> (Tensor, Tensor)",
+    fake=_empty_packed_neighbors,
+    core_dims=_PACKED_CORE_DIMS,
+)
+def search_packed(
+    query: Tensor,
+    query_mask: Tensor | None,
+    query_batch: Tensor,
+    points: Tensor,
+    valid: Tensor | None,
+    points_batch: Tensor,
+    k: int,
+    metric: str,
+    radius: float | None,
+) -> tuple[Tensor, Tensor]:
+    """`search` within the items of `query_batch` (..., Q) and `points_batch` (..., P), which are sorted.
+
+    Any batch dimensions are folded into the rows, as further items.
+    """
+    tensors = query, query_mask, query_batch, points, valid, points_batch
+    batch, count = batch_shape(*zip(tensors, _PACKED_CORE_DIMS, strict=True)), points.shape[-2]
+    shape = (*batch, query.shape[-2], k)
+    check_memory(prod(shape) * (query.element_size() + 8), query.device, f"Neighbors of shape {shape}")
+    if prod(shape) == 0 or count == 0:
+        return query.new_full(shape, torch.inf), query.new_full(shape, -1, dtype=torch.int64)
+    if batch:
+        copies = torch.arange(prod(batch), device=query.device).view(*batch, 1)
+        shifts = copies * (torch.maximum(query_batch.amax(), points_batch.amax()) + 1)
+        query_batch, points_batch = (query_batch + shifts).flatten(), (points_batch + shifts).flatten()
+        query, points = (flatten(x, batch, 2).flatten(0, 1) for x in (query, points))
+        query_mask, valid = (x if x is None else flatten(x, batch, 1).flatten() for x in (query_mask, valid))
+
+    def search_rows(
+        query: Tensor, query_mask: Tensor | None, points: Tensor, radius: float | None
+    ) -> tuple[Tensor, Tensor]:
+        """The kernel, between tensors that have a batch dimension of 1."""
+        cityblock, mask = metric == "cityblock", None if query_mask is None else query_mask[0]
+        limit = max_kernel_distance(radius, cityblock, query.dtype)
+        rows = query[0], mask, query_batch, points[0], valid, points_batch
+        dists, idx = kernels.search_packed(*rows, k, cityblock, limit)
+        return dists[None], idx[None]
+
+    args = query[None], None if query_mask is None else query_mask[None], points[None], radius
+    dists, idx = (x.view(shape) for x in _in_metric(search_rows(*args), metric, search_rows, *args))
+    return dists, torch.where(idx < 0, -1, idx - copies[..., None] * count) if batch else idx
+
+
+def _in_metric(
+    found: tuple[Tensor, Tensor],
+    metric: str,
+    search_rescaled: scaling.Search,
+    query: Tensor,
+    query_mask: Tensor | None,
+    points: Tensor,
+    radius: float | None,
+) -> tuple[Tensor, Tensor]:
+    """A kernel's result (N, Q, k) in `metric`. On the CPU, squares that left the range are found again."""
+    dists, idx = found
     corrections = []
-    if query.is_cpu and not cityblock:
+    if query.is_cpu and metric != "cityblock":
         corrections = scaling.out_of_range_corrections(
             search_rescaled, query, query_mask, points, radius, dists, idx
         )
@@ -132,13 +204,13 @@ def search(
         else:
             new_dists /= scale  # A square was scaled twice, and the other division follows.
         dists, idx = torch.where(mask, new_dists / scale, dists), torch.where(mask, new_idx, idx)
-    return groups.ungroup(dists), groups.ungroup(idx)
+    return dists, idx
 
 
-def search_on_host(query: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    """`search` on the CPU, for tensors of another device."""
+def search_on_host(operator: Callable[..., Any], *args: Any) -> tuple[Tensor, Tensor]:
+    """`search` or `search_packed` on the CPU, for tensors of another device."""
     with force_backend(None):
-        return run_on_host(search, (query, *args))
+        return run_on_host(operator, args)
 
 
 def _sqrt_in_place(squared: Tensor) -> None:
@@ -180,7 +252,7 @@ def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int)
     if prod(batch) * n == 0 or points.shape[-2] == 0:
         return start.new_full((*batch, n), -1)
     idx = kernels.farthest_points(
-        flatten(_scale_for_kernel(points), batch, 2),
+        flatten(scale_for_farthest(points), batch, 2),
         flatten_optional(valid, batch, 1),
         flatten(start, batch, 0),
         n,
@@ -188,7 +260,7 @@ def farthest_points(points: Tensor, valid: Tensor | None, start: Tensor, n: int)
     return idx.view(*batch, n)
 
 
-def _scale_for_kernel(points: Tensor) -> Tensor:
+def scale_for_farthest(points: Tensor, item_ids: Tensor | None = None) -> Tensor:
     """The clouds at a scale at which the squares of their distances neither overflow nor underflow.
 
     On a device that takes many launches, so there the caller rescales, unless it knows the scale to be safe.
@@ -197,7 +269,7 @@ def _scale_for_kernel(points: Tensor) -> Tensor:
         return points
     # A cloud that was expanded over the batch stays one cloud.
     points = points[tuple(slice(None) if stride else slice(1) for stride in points.stride()[:-2])]
-    scaled_points = scaling.to_safe_scale(points)
+    scaled_points = scaling.to_safe_scale(points, item_ids)
     if scaled_points is points or points.dtype != torch.float32:
         return scaled_points
     # With a far enough outlier, no one scale suits all the points. But float64 holds any float32's square.

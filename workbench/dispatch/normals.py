@@ -13,7 +13,8 @@ from workbench.dispatch import kernels, patch_orientation
 from workbench.dispatch.batching import batch_shape, flatten
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.indexing import flat_row_indices, take_rows
-from workbench.dispatch.neighbors import search
+from workbench.dispatch.items import reduce_items
+from workbench.dispatch.neighbors import search, search_packed
 from workbench.dispatch.scaling import floor_power_of_two, to_safe_scale
 from workbench.portable.votes import MAX_VOTE
 
@@ -61,48 +62,73 @@ def outward_directions(points: Tensor, idx: Tensor, normals: Tensor, variances: 
         normals: What `fit_planes` found for the first k of those.
         variances: Likewise.
     """
+    return _outward_directions(points, idx, normals, variances, None, k)
+
+
+@custom_op(
+    "outer_sides_packed(Tensor points, Tensor idx, Tensor normals, Tensor variances, Tensor item_ids,"
+    " SymInt k) -> Tensor",
+    fake=lambda points, idx, normals, *_: normals.new_empty(normals.shape),
+    core_dims=(2, 2, 2, 2, 1),
+)
+def outward_directions_packed(
+    points: Tensor, idx: Tensor, normals: Tensor, variances: Tensor, item_ids: Tensor, k: int
+) -> Tensor:
+    """`outward_directions` within each item of the sorted `item_ids` (..., P)."""
+    return _outward_directions(points, idx, normals, variances, flatten(item_ids, normals.shape[:-2], 1), k)
+
+
+def _outward_directions(
+    points: Tensor, idx: Tensor, normals: Tensor, variances: Tensor, item_ids: Tensor | None, k: int
+) -> Tensor:
     shape = normals.shape
     if normals.numel() == 0:
         return normals.new_empty(shape)
     points, idx, normals, variances = (flatten(x, shape[:-2], 2) for x in (points, idx, normals, variances))
     first_copy = idx[..., 0].clamp(min=0)  # Ties go to the lower index, so this is the first of any copies.
-    distinct_idx = _distinct_neighbors(points, idx, k)
-    points = _at_unit_size(points.to(normals.dtype))
+    distinct_idx = _distinct_neighbors(points, idx, item_ids, k)
+    points = _at_unit_size(points.to(normals.dtype), item_ids)
     if distinct_idx is not idx or k < idx.shape[-1]:
         normals, variances = kernels.fit_planes(points, distinct_idx)
     smallest, second = variances.unbind(-1)
     planarity = ((second - smallest) / (second + _COLLINEAR_VARIANCE)).clamp(0, 1)
-    outward = _orient(points, distinct_idx[..., :_MAX_VOTING_NEIGHBORS].contiguous(), normals, planarity)
+    voters = distinct_idx[..., :_MAX_VOTING_NEIGHBORS].contiguous()
+    outward = _orient(points, voters, normals, planarity, item_ids)
     return take_rows(outward, first_copy).view(shape)
 
 
-def _distinct_neighbors(points: Tensor, idx: Tensor, k: int) -> Tensor:
+def _distinct_neighbors(points: Tensor, idx: Tensor, item_ids: Tensor | None, k: int) -> Tensor:
     """(N, P, k) the neighbors among the distinct points, since duplicates would crowd out all others."""
     nearest, width = idx[..., 0], idx.shape[-1]
     distinct = nearest == torch.arange(idx.shape[1], device=idx.device)
     if not idx.is_cpu or (~distinct & (nearest >= 0)).any():
-        points = to_safe_scale(points)
-        idx = search(points, distinct, points, distinct, width, "sqeuclidean", None)[1]
+        cloud = to_safe_scale(points, item_ids), distinct
+        if item_ids is None:
+            idx = search(*cloud, *cloud, width, "sqeuclidean", None)[1]
+        else:
+            idx = search_packed(*cloud, item_ids, *cloud, item_ids, width, "sqeuclidean", None)[1]
     if k >= width:
         return idx
     # In a small cloud, more neighbors than were asked for would reach around the whole shape.
-    max_neighbors = (distinct.sum(1) // 8).clamp(min=k)[:, None, None]
+    max_neighbors = (reduce_items(distinct.long(), item_ids, "sum") // 8).clamp(min=k)[..., None]
     return idx.masked_fill(torch.arange(width, device=idx.device) >= max_neighbors, -1)
 
 
-def _at_unit_size(points: Tensor) -> Tensor:
+def _at_unit_size(points: Tensor, item_ids: Tensor | None) -> Tensor:
     """Each cloud scaled to a size of about 1, because the votes take fourth powers of lengths."""
-    return points / floor_power_of_two(points.abs().amax((1, 2), keepdim=True))
+    return points / floor_power_of_two(reduce_items(points.abs().amax(2), item_ids, "amax"))[..., None]
 
 
-def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> Tensor:
+def _orient(
+    points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor, item_ids: Tensor | None
+) -> Tensor:
     """Outward directions (N, P, D) from normals of either sign.
 
     Patches merge first where the votes are confident, and those that are closed by then stay apart. Where two
     objects touch, the few votes between them could otherwise turn one of them inside out.
     """
     normals, votes, areas, planarity = kernels.orientation_votes(
-        points, idx, normals, planarity, _mirror_weight(idx, planarity)
+        points, idx, normals, planarity, _mirror_weight(idx, planarity, item_ids)
     )
     areas = areas * planarity.square()
 
@@ -135,13 +161,13 @@ def _orient(points: Tensor, idx: Tensor, normals: Tensor, planarity: Tensor) -> 
     return torch.lerp(sheet_direction, oriented, planarity[..., None] ** 6)
 
 
-def _mirror_weight(idx: Tensor, planarity: Tensor) -> Tensor:
-    """(N,) the weight of the mirror rule of `portable.votes`, which suits thin parts but is misled by noise.
+def _mirror_weight(idx: Tensor, planarity: Tensor, item_ids: Tensor | None) -> Tensor:
+    """(N, P) the weight of `portable.votes`'s mirror rule, which suits thin parts but is misled by noise.
 
     It is 1 in a clean cloud, where most neighborhoods are very planar.
     """
-    planar_fraction = (planarity > 0.95).sum(1).to(planarity.dtype) / (idx[..., 0] >= 0).sum(1).clamp(min=1)
-    return (2 * planar_fraction - 0.5).clamp(0.3, 1)
+    planar, total = (reduce_items(x.long(), item_ids, "sum") for x in (planarity > 0.95, idx[..., 0] >= 0))
+    return (2 * planar.to(planarity.dtype) / total.clamp(min=1) - 0.5).clamp(0.3, 1).expand_as(planarity)
 
 
 def _compact_labels(labels: Tensor) -> tuple[Tensor, int]:

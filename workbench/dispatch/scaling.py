@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.dispatch.items import reduce_items
 from workbench.dispatch.modes import is_concrete
 
 # search(query, query_mask, points, radius) -> (squared distances, indices)
@@ -108,18 +109,23 @@ def is_extreme_scale(size: float, dtype: torch.dtype) -> bool:
     return limits is not None and (limits.longest < size < torch.inf or 0 < size < limits.shortest * 2.0**10)
 
 
-def to_safe_scale(points: Tensor) -> Tensor:
+def to_safe_scale(points: Tensor, item_ids: Tensor | None = None) -> Tensor:
     """Each cloud (..., P, D) times a power of two that brings its distances into range. Not differentiable.
 
-    Its largest coordinate goes to the top of the range, unless the typical point would fall below it.
+    Its largest coordinate goes to the top of the range, unless the typical point would fall below it. With
+    `item_ids` (..., P), each item of the packed rows is a cloud.
     """
     if points.numel() == 0 or (points.is_cpu and is_concrete(points) and _is_in_range(points)):
         return points
     limits, sizes = SAFE_LENGTHS[points.dtype], magnitudes(points)
-    typical = median_magnitude(sizes[..., :: max(sizes.shape[-1] // _MEDIAN_SAMPLES, 1)])
-    to_top = limits.longest / sizes.amax(-1)
+    if item_ids is None:
+        typical = median_magnitude(sizes[..., :: max(sizes.shape[-1] // _MEDIAN_SAMPLES, 1)])[..., None]
+    else:  # The geometric mean, which needs no sort.
+        exponents = reduce_items(torch.where(sizes > 0, sizes, 1).log2(), item_ids, "sum")
+        typical = (exponents / reduce_items((sizes > 0).long(), item_ids, "sum").clamp(min=1)).exp2()
+    to_top = limits.longest / reduce_items(sizes, item_ids, "amax")
     to_bottom = limits.shortest / torch.finfo(points.dtype).eps / typical
-    return saturating_multiply(points, floor_power_of_two(torch.maximum(to_top, to_bottom))[..., None, None])
+    return saturating_multiply(points, floor_power_of_two(torch.maximum(to_top, to_bottom))[..., None])
 
 
 def magnitudes(points: Tensor) -> Tensor:

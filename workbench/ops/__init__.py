@@ -14,12 +14,14 @@ from workbench.ops.farthest import farthest_points
 from workbench.ops.gather import gather
 from workbench.ops.holes import fill_holes
 from workbench.ops.implicit import implicit_smooth
+from workbench.ops.interpolation import knn_interpolate
 from workbench.ops.intersections import self_intersections
 from workbench.ops.mesh_geometry import face_areas, face_normals, vertex_normals
 from workbench.ops.mesh_losses import edge_loss, laplacian_loss, normal_consistency_loss
 from workbench.ops.neighbors import Neighbors, ball_query, knn
 from workbench.ops.normals import estimate_covariances, estimate_normals
 from workbench.ops.outliers import find_outliers
+from workbench.ops.point_graphs import knn_graph, radius_graph
 from workbench.ops.point_index import PointIndex
 from workbench.ops.samples import Samples
 from workbench.ops.sampling import sample_surface
@@ -51,9 +53,12 @@ __all__ = [
     "gather",
     "implicit_smooth",
     "knn",
+    "knn_graph",
+    "knn_interpolate",
     "laplacian_loss",
     "laplacian_smooth",
     "normal_consistency_loss",
+    "radius_graph",
     "sample_surface",
     "self_intersections",
     "signed_distance",

@@ -7,11 +7,22 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.batching import broadcast_shapes
+from workbench.dispatch.items import reduce_items
 from workbench.dispatch.modes import is_plain_autograd
 from workbench.mesh.tensors import TensorLike, as_weights
-from workbench.ops.cloud import Cloud, PointsArg, PointsLike, as_points_pair, broadcasts_to, validate_points
+from workbench.ops.cloud import (
+    Cloud,
+    PointsArg,
+    PointsLike,
+    as_points_pair,
+    broadcasts_to,
+    packed_nan_rows,
+    raise_or_mark_rows,
+    validate_points,
+)
 from workbench.ops.fused_chamfer import fused_chamfer
 from workbench.ops.guard import JUST_BELOW_ZERO, NanGuard
+from workbench.ops.item_losses import ItemLosses, PackedLosses
 from workbench.ops.masks import masked
 from workbench.ops.neighbors import neighbor_distances, search_kernel
 from workbench.ops.numerics import safe_divisor
@@ -24,6 +35,8 @@ class _Options(TypedDict, total=False):
     metric: Metric
     x_lengths: TensorLike | None
     y_lengths: TensorLike | None
+    x_batch: TensorLike | None
+    y_batch: TensorLike | None
     x_weights: TensorLike | None
     y_weights: TensorLike | None
     reduction: Reduction
@@ -57,6 +70,8 @@ def chamfer(
     one_way: bool = False,
     x_lengths: TensorLike | None = None,
     y_lengths: TensorLike | None = None,
+    x_batch: TensorLike | None = None,
+    y_batch: TensorLike | None = None,
     x_weights: TensorLike | None = None,
     y_weights: TensorLike | None = None,
     reduction: Reduction = "mean",
@@ -73,6 +88,8 @@ def chamfer(
             both, (..., P) and (..., Q), with 0 for padding and omitted points, and ignores `reduction`.
         one_way: Measure from x to y only. "none" then returns just that tensor.
         x_lengths: (...) how many of each item's points are real; `y_lengths` likewise.
+        x_batch: (P,) for clouds that are packed end to end, the item of each point, in ascending order;
+            `y_batch` likewise. Each item must have points in both clouds.
         x_weights: (..., P) non-negative factors on each point's distance; `y_weights` likewise. "mean" then
             divides by their sum. A point of weight 0 can still be the other cloud's nearest.
         reduction: Over the batch items, weighted equally.
@@ -87,26 +104,37 @@ def chamfer(
     check_choice("chamfer", "reduction", reduction, REDUCTIONS)
     if one_way and y_weights is not None:
         raise ValueError("chamfer: one_way measures from x only, so y_weights would have no effect.")
-    pair = as_points_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths))
+    pair = as_points_pair("chamfer", ("x", "y"), (x, y), (x_lengths, y_lengths), (x_batch, y_batch))
     is_unweighted_sum = point_reduction in ("mean", "sum") and x_weights is None and y_weights is None
     is_fusable = is_unweighted_sum and not one_way and all(_is_fusable(points) for points in pair)
     fused = partial(fused_chamfer, pair[0].coords, pair[1].coords, metric, mean=point_reduction == "mean")
     if is_fusable and guard.skips_checks(pair[0].coords):
         return guard.reduce(fused(propagate=True), reduction)
     with guard.deferred_checks():
-        x_cloud, y_cloud = _validate_both(guard, pair)
+        x_cloud, y_cloud, items = _validate_both(
+            guard, pair, "sum" if point_reduction == "none" else reduction
+        )
         x_point_weights = _validate_weights(guard, x_weights, "x_weights", x_cloud, y_cloud, point_reduction)
         y_point_weights = _validate_weights(guard, y_weights, "y_weights", y_cloud, x_cloud, point_reduction)
     if is_fusable and x_cloud.valid is None and y_cloud.valid is None and not guard.has_extreme_scale:
         return guard.reduce(fused(propagate=False), reduction)
-    x_to_y = _one_way_distance(guard, x_cloud, y_cloud, metric, point_reduction, x_point_weights)
-    if one_way:
-        return guard.finish(x_to_y, 1) if point_reduction == "none" else guard.reduce(x_to_y, reduction)
-    y_to_x = _one_way_distance(guard, y_cloud, x_cloud, metric, point_reduction, y_point_weights)
+    directions = [(x_cloud, y_cloud, x_point_weights), (y_cloud, x_cloud, y_point_weights)][
+        : 1 if one_way else 2
+    ]
+    results = []
+    for query, points, weights in directions:
+        dists = _one_way_distances(guard, query, points, metric, weights)
+        if point_reduction == "none":
+            results.append(
+                guard.finish(dists, 1, None if query.item_ids is None else packed_nan_rows(query, points))
+            )
+        else:
+            results.append(_reduce_points(items, query, dists, weights, point_reduction))
     if point_reduction == "none":
-        return guard.finish(x_to_y, 1), guard.finish(y_to_x, 1)
-    losses = torch.maximum(x_to_y, y_to_x) if point_reduction == "max" else x_to_y + y_to_x
-    return guard.reduce(losses, reduction)
+        return results[0] if one_way else (results[0], results[1])
+    if one_way:
+        return items.reduce(results[0])
+    return items.reduce(torch.maximum(*results) if point_reduction == "max" else results[0] + results[1])
 
 
 def f_score(
@@ -116,6 +144,8 @@ def f_score(
     *,
     x_lengths: TensorLike | None = None,
     y_lengths: TensorLike | None = None,
+    x_batch: TensorLike | None = None,
+    y_batch: TensorLike | None = None,
     reduction: Reduction = "mean",
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
@@ -131,48 +161,55 @@ def f_score(
     guard = NanGuard("f_score", nan_policy)
     threshold = as_number("f_score", "threshold", threshold, minimum=0, may_be_infinite=True)
     check_choice("f_score", "reduction", reduction, REDUCTIONS)
-    pair = as_points_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths))
+    pair = as_points_pair("f_score", ("x", "y"), (x, y), (x_lengths, y_lengths), (x_batch, y_batch))
     with guard.deferred_checks():
-        x_cloud, y_cloud = _validate_both(guard, pair)
-    precision = _fraction_within(guard, x_cloud, y_cloud, threshold)
-    recall = _fraction_within(guard, y_cloud, x_cloud, threshold)
-    return guard.reduce(2 * precision * recall / safe_divisor(precision + recall), reduction)
+        x_cloud, y_cloud, items = _validate_both(guard, pair, reduction)
+    precision = _fraction_within(guard, x_cloud, y_cloud, items, threshold)
+    recall = _fraction_within(guard, y_cloud, x_cloud, items, threshold)
+    return items.reduce(2 * precision * recall / safe_divisor(precision + recall))
 
 
 def _is_fusable(points: PointsArg) -> bool:
-    """Whether these points are not empty, have no padding, and are under no transform."""
-    return is_plain_autograd(points.coords) and points.lengths is None and points.coords.numel() > 0
+    """Whether these points are not empty, are neither padded nor packed, and are under no transform."""
+    is_whole = points.lengths is None and points.item_ids is None
+    return is_plain_autograd(points.coords) and is_whole and points.coords.numel() > 0
 
 
-def _validate_both(guard: NanGuard, pair: tuple[PointsArg, PointsArg]) -> list[Cloud]:
+def _validate_both(
+    guard: NanGuard, pair: tuple[PointsArg, PointsArg], reduction: Reduction
+) -> tuple[Cloud, Cloud, ItemLosses]:
     """`validate_points` for both clouds, neither of which may have an item without points."""
     clouds = []
     for points in pair:
         cloud = validate_points(guard, points)
-        if cloud.valid is not None or cloud.raw.shape[-2] == 0:
+        if (cloud.valid is not None and cloud.item_ids is None) or cloud.raw.shape[-2] == 0:
             guard.raise_or_mark_items(~cloud.valid_mask().any(-1), "no_points", points.name)
         clouds.append(cloud)
-    return clouds
+    x, y = clouds
+    return x, y, ItemLosses(guard, reduction) if x.item_ids is None else PackedLosses(guard, reduction, x, y)
 
 
-def _one_way_distance(
-    guard: NanGuard, query: Cloud, points: Cloud, metric: Metric, point_reduction: str, weights: Tensor | None
+def _one_way_distances(
+    guard: NanGuard, query: Cloud, points: Cloud, metric: Metric, weights: Tensor | None
 ) -> Tensor:
-    """The distance from each query to the nearest of `points`, weighted and reduced over the queries."""
+    """(..., P) the weighted distance from each query to the nearest of `points`; 0 if it is not valid."""
     found = search_kernel(query, points, 1, metric, on_host=guard.has_extreme_scale)
-    dists = neighbor_distances(query, points, found, metric, has_k_neighbors=points.raw.shape[-2] > 0)
-    dists = masked(dists[..., 0], query.valid)
-    if weights is not None:
-        dists = dists * weights
-    if point_reduction == "none":
-        return dists
+    has_neighbor = points.raw.shape[-2] > 0 and (points.item_ids is None or guard.policy != "propagate")
+    dists = masked(neighbor_distances(query, points, found, metric, has_neighbor)[..., 0], query.valid)
+    return dists if weights is None else dists * weights
+
+
+def _reduce_points(
+    items: ItemLosses, query: Cloud, dists: Tensor, weights: Tensor | None, point_reduction: str
+) -> Tensor:
+    """One value for each item, from the `dists` (..., P) of its queries."""
     if point_reduction == "sum" or dists.shape[-1] == 0:
-        return dists.sum(-1)
+        return items.sum(query, dists)
     if point_reduction == "max":
-        return dists.max(-1).values
+        return items.max(query, dists)
     if weights is None:
-        return dists.mean(-1) if query.valid is None else dists.sum(-1) / safe_divisor(query.valid.sum(-1))
-    return dists.sum(-1) / safe_divisor(weights.sum(-1))
+        return items.mean(query, dists)
+    return items.sum(query, dists) / safe_divisor(items.sum(query, weights))
 
 
 def _validate_weights(
@@ -192,14 +229,21 @@ def _validate_weights(
     if not guard.is_known_within(weights, JUST_BELOW_ZERO):
         finite = weights.detach().isfinite()
         negative = finite & (weights.detach() < 0)
-        guard.raise_or_mark(negative if guard.policy == "omit" else negative | ~finite, "weights", name)
+        raise_or_mark_rows(
+            guard, cloud, negative if guard.policy == "omit" else negative | ~finite, "weights", name
+        )
         weights = masked(weights, finite)
-    if point_reduction == "mean" and shape[-1]:
+    if point_reduction == "mean" and cloud.item_ids is not None:
+        has_none = reduce_items(weights.detach(), cloud.item_ids, "amax") == 0
+        raise_or_mark_rows(guard, cloud, has_none, "packed_no_weight", name)
+    elif point_reduction == "mean" and shape[-1]:
         guard.raise_or_mark_items(weights.detach().sum(-1) == 0, "no_weight", name)
     return weights
 
 
-def _fraction_within(guard: NanGuard, query: Cloud, points: Cloud, threshold: float) -> Tensor:
-    """(...) the fraction of the valid queries that have one of `points` strictly within `threshold`."""
+def _fraction_within(
+    guard: NanGuard, query: Cloud, points: Cloud, items: ItemLosses, threshold: float
+) -> Tensor:
+    """Each item's fraction of valid queries that have one of `points` strictly within `threshold`."""
     near = search_kernel(query, points, 1, radius=threshold, on_host=guard.has_extreme_scale).mask[..., 0]
-    return near.sum(-1).to(query.raw.dtype) / safe_divisor(query.valid_mask().sum(-1))
+    return items.sum(query, near.to(query.raw.dtype)) / safe_divisor(items.count(query))

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from workbench.checks import nonfinite_points
 from workbench.dispatch.batching import Shape, batch_shape, broadcast_shapes
+from workbench.dispatch.items import item_has_any
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh, is_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
 from workbench.ops.guard import NanGuard
-from workbench.ops.masks import fill_nan, mask_and, masked
+from workbench.ops.items import as_item_ids, validate_item_ids
+from workbench.ops.masks import fill_nan, mask_and, mask_or, masked
 from workbench.ops.options import compute_dtype
 from workbench.ops.samples import Samples
 
@@ -27,6 +29,11 @@ class PointsArg(NamedTuple):
     coords: Tensor
     lengths: Tensor | None
     lengths_name: str
+    item_ids: Tensor | None = None
+
+    @property
+    def batch_name(self) -> str:
+        return self.lengths_name.replace("lengths", "batch")
 
 
 @dataclass
@@ -37,11 +44,13 @@ class Cloud:
         raw: (..., P, D) as given, bad values and padding included.
         valid: (..., P) the points to use; None for all.
         nan_rows: (..., P) under "propagate", the points whose results and gradients must be NaN.
+        item_ids: (P,) the caller's `batch` vector, if the rows are packed items.
     """
 
     raw: Tensor
     valid: Tensor | None = None
     nan_rows: Tensor | None = None
+    item_ids: Tensor | None = None
 
     @property
     def batch(self) -> Shape:
@@ -65,6 +74,7 @@ def as_points(
     lengths_name: str = "lengths",
     *,
     like: Tensor | None = None,
+    batch: TensorLike | None = None,
 ) -> PointsArg:
     """Convert the argument `name` of `function`. Lists and arrays take the device and dtype of `like`."""
     if isinstance(value, Samples):
@@ -93,7 +103,17 @@ def as_points(
                 f"{function}: {lengths_name} must have one entry for each batch item of {name}, of shape "
                 f"{tuple(coords.shape[:-2])}, not {tuple(lengths.shape)}."
             )
-    return PointsArg(name, coords, lengths, lengths_name)
+    points = PointsArg(name, coords, lengths, lengths_name)
+    if batch is None:
+        return points
+    if lengths is not None:
+        raise ValueError(
+            f"{function}: {points.batch_name} is for packed rows, but {name} has {lengths_name} or is a "
+            "MeshBatch. Give only one of the two."
+        )
+    return PointsArg(
+        name, coords, None, lengths_name, as_item_ids(function, points.batch_name, batch, name, coords)
+    )
 
 
 def as_faceless_mesh(function: str, name: str, value: MeshLike) -> Mesh | MeshBatch:
@@ -110,13 +130,24 @@ def as_faceless_mesh(function: str, name: str, value: MeshLike) -> Mesh | MeshBa
 
 
 def as_points_pair(
-    function: str, names: tuple[str, str], values: tuple[Any, Any], lengths: tuple[Any, Any]
+    function: str,
+    names: tuple[str, str],
+    values: tuple[Any, Any],
+    lengths: tuple[Any, Any],
+    batches: tuple[Any, Any] = (None, None),
 ) -> tuple[PointsArg, PointsArg]:
     """Convert two arguments that are measured against each other, to one device and dtype."""
+    if (batches[0] is None) != (batches[1] is None):
+        raise ValueError(
+            f"{function}: give both {names[0]}_batch and {names[1]}_batch, or neither. Without them, all the "
+            "rows are one cloud."
+        )
 
     def convert(i: int, like: PointsArg | None) -> PointsArg:
         coords = None if like is None else like.coords
-        return as_points(function, names[i], values[i], lengths[i], f"{names[i]}_lengths", like=coords)
+        return as_points(
+            function, names[i], values[i], lengths[i], f"{names[i]}_lengths", like=coords, batch=batches[i]
+        )
 
     # A tensor is converted first, so that a list or an array can follow its device and dtype.
     is_swapped = isinstance(values[0], list | tuple) or isinstance(values[1], Tensor)
@@ -166,7 +197,9 @@ def to_compute_dtype(points: PointsArg, dtype: torch.dtype | None = None) -> Poi
     dtype = dtype or compute_dtype(points.coords)
     if points.coords.dtype == dtype:
         return points
-    return PointsArg(points.name, points.coords.to(dtype), points.lengths, points.lengths_name)
+    return PointsArg(
+        points.name, points.coords.to(dtype), points.lengths, points.lengths_name, points.item_ids
+    )
 
 
 def packed_to_padded(packed: Tensor, segments: Segments) -> Tensor:
@@ -181,7 +214,9 @@ def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = F
     Under "propagate" a non-finite point makes its whole batch item NaN, since it might have been any query's
     neighbor. With `are_queries`, it makes only its own result NaN.
     """
-    coords, unpadded = points.coords, None
+    coords, item_ids, unpadded = points.coords, points.item_ids, None
+    if item_ids is not None:
+        validate_item_ids(guard, item_ids, points.batch_name)
     if points.lengths is not None:
         count = coords.shape[-2]
         lengths = points.lengths.expand(coords.shape[:-2])
@@ -190,22 +225,47 @@ def validate_points(guard: NanGuard, points: PointsArg, *, are_queries: bool = F
         unpadded = torch.arange(count, device=coords.device) < lengths[..., None]
 
     def raise_nonfinite() -> None:
-        guard.raise_if_any(mask_and(unpadded, nonfinite_points(coords)), "nonfinite_points", points.name)
+        problem = "nonfinite_points" if item_ids is None else "packed_nonfinite_points"
+        guard.raise_if_any(
+            mask_and(unpadded, nonfinite_points(coords)), problem, points.name, labels=item_ids
+        )
 
     if unpadded is None:
         is_finite = guard.is_within_or_deferred(coords, raise_nonfinite)
     else:  # Padding may hold NaN, so a failed check of the bounds is no error yet.
         is_finite = guard.is_known_within(coords)
     if is_finite:
-        return Cloud(coords, unpadded)
+        return Cloud(coords, unpadded, None, item_ids)
     if guard.policy == "raise":
         raise_nonfinite()
         if not is_tracing():  # A compiled graph needs the mask, as it may run the kernel before the check.
-            return Cloud(coords, unpadded)
+            return Cloud(coords, unpadded, None, item_ids)
     bad = mask_and(unpadded, nonfinite_points(coords))
     if guard.policy != "propagate":
-        return Cloud(coords, mask_and(unpadded, ~bad))
-    if not are_queries:
+        return Cloud(coords, mask_and(unpadded, ~bad), None, item_ids)
+    if not are_queries and item_ids is not None:
+        bad = item_has_any(bad, item_ids, item_ids)
+    elif not are_queries:
         guard.mark_nan(bad.any(-1))
         bad = mask_and(unpadded, bad.any(-1, keepdim=True).expand_as(bad))
-    return Cloud(coords, mask_and(unpadded, ~bad), bad)
+    return Cloud(coords, mask_and(unpadded, ~bad), bad, item_ids)
+
+
+def raise_or_mark_rows(guard: NanGuard, cloud: Cloud, bad: Tensor, problem: str, name: str) -> None:
+    """`guard.raise_or_mark` for a mask (..., P) of the cloud's rows. Packed items are marked in the cloud."""
+    if cloud.item_ids is None:
+        guard.raise_or_mark(bad, problem, name)
+    elif guard.policy == "propagate":
+        bad = bad.expand(*bad.shape[:-1], len(cloud.item_ids))
+        cloud.nan_rows = mask_or(cloud.nan_rows, item_has_any(bad, cloud.item_ids, cloud.item_ids))
+    else:
+        guard.raise_if_any(
+            bad, problem, name, labels=cloud.item_ids if problem.startswith("packed") else None
+        )
+
+
+def packed_nan_rows(query: Cloud, points: Cloud) -> Tensor | None:
+    """The queries (..., Q) whose results are NaN: their own `nan_rows`, and those of bad packed items."""
+    if points.nan_rows is None or points.item_ids is None or query.item_ids is None:
+        return query.nan_rows
+    return mask_or(query.nan_rows, item_has_any(points.nan_rows, points.item_ids, query.item_ids))

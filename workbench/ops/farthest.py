@@ -4,20 +4,32 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import neighbors
+from workbench.dispatch.eager_only import refuse_vmap
 from workbench.dispatch.modes import is_concrete, is_tracing
+from workbench.dispatch.packed_farthest import count_for_ratio, counts_for_ratio, farthest_packed
 from workbench.dispatch.scaling import to_safe_scale
 from workbench.mesh.tensors import TensorLike, as_indices
-from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
+from workbench.ops.cloud import (
+    Cloud,
+    PointsArg,
+    PointsLike,
+    as_points,
+    broadcasts_to,
+    to_compute_dtype,
+    validate_points,
+)
 from workbench.ops.guard import NanGuard
-from workbench.ops.options import NanPolicy, as_count
+from workbench.ops.options import NanPolicy, as_count, as_number
 
 
 def farthest_points(
     points: PointsLike,
-    n: int,
+    n: int | None = None,
     *,
+    ratio: float | None = None,
     start: int | TensorLike = 0,
     lengths: TensorLike | None = None,
+    batch: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
     """Indices (..., n) of points that spread out: each is the farthest from all those before it.
@@ -26,20 +38,36 @@ def farthest_points(
     follows the last point. `wb.gather(points, idx, batch_dims=idx.ndim - 1)` gives the points themselves.
     For a MeshBatch, indices count within their item, so give `gather` the batch, and not its packed `verts`.
 
+    With `batch`, the result is one vector of packed rows, item after item, so that `points[idx]` and
+    `batch[idx]` are the smaller batch. It has no -1: an item gives at most the points that it has.
+
     Args:
         points: (..., P, D).
-        start: The first index, or one for each batch item.
+        n: How many points to pick from each item. Give either this or `ratio`.
+        ratio: The share of each item's points to pick, from 0 to 1. It is rounded up.
+        start: The first index, or one for each batch item. It counts within the item.
         lengths: (...) how many of each item's points are real.
+        batch: (P,) for clouds that are packed end to end, the item of each point, in ascending order.
         nan_policy: "omit" skips non-finite points, and replaces such a `start` by the first finite one.
-            "propagate" gives -1 throughout an item that has any.
+            "propagate" gives -1 throughout an item that has any, or with `batch` picks nothing from it.
 
     Example:
         >>> wb.farthest_points([[0.0], [1.0], [2.0], [10.0]], 3, start=2)
         tensor([2, 3, 0])
+        >>> wb.farthest_points([[0.0], [1.0], [5.0], [2.0], [7.0]], ratio=0.5, batch=[0, 0, 0, 1, 1])
+        tensor([0, 2, 3])
     """
     guard = NanGuard("farthest_points", nan_policy)
-    n = as_count(guard.function, "n", n, 0)
-    points_arg = to_compute_dtype(as_points(guard.function, "points", points, lengths))
+    if (n is None) == (ratio is None):
+        raise TypeError("farthest_points: give either n, a number of points, or ratio, a share of them.")
+    share = 1.0 if ratio is None else as_number(guard.function, "ratio", ratio, minimum=0)
+    if share > 1:
+        raise ValueError(f"farthest_points: ratio must be at most 1, not {share}.")
+    points_arg = to_compute_dtype(as_points(guard.function, "points", points, lengths, batch=batch))
+    count = points_arg.coords.shape[-2]
+    n = count_for_ratio(count, share) if n is None else as_count(guard.function, "n", n, 0)
+    if batch is not None:
+        return _pick_packed(guard, points_arg, start, n, share)
     with guard.deferred_checks():
         cloud = validate_points(guard, points_arg)
         start_idx = _validate_start(guard, start, cloud, points_arg.lengths)
@@ -48,7 +76,26 @@ def farthest_points(
     has_safe_scale = cloud.valid is None and is_concrete(coords) and not guard.has_extreme_scale
     if not coords.is_cpu and not has_safe_scale:
         coords = to_safe_scale(coords)
-    return guard.finish(neighbors.farthest_points(coords, cloud.valid, start_idx, n), 1)
+    idx = neighbors.farthest_points(coords, cloud.valid, start_idx, n)
+    if ratio is not None and cloud.valid is not None:
+        counts = counts_for_ratio(cloud.valid.sum(-1, keepdim=True), share)
+        idx = idx.masked_fill(torch.arange(n, device=idx.device) >= counts, -1)
+    return guard.finish(idx, 1)
+
+
+def _pick_packed(guard: NanGuard, points: PointsArg, start: int | TensorLike, n: int, ratio: float) -> Tensor:
+    start_idx = as_indices(start, "farthest_points: start", points.coords.device)
+    if points.coords.ndim != 2 or start_idx.ndim > 1:
+        raise ValueError(
+            "farthest_points: with batch, points must have shape (P, D), and start must be one index or one "
+            f"for each item. Their shapes are {tuple(points.coords.shape)} and {tuple(start_idx.shape)}."
+        )
+    with guard.deferred_checks():
+        cloud = validate_points(guard, points)
+    assert cloud.item_ids is not None
+    coords = cloud.masked_coords().detach()
+    refuse_vmap(guard.function, coords, cloud.item_ids, start_idx)
+    return guard.finish(farthest_packed(coords, cloud.valid, cloud.item_ids, start_idx, n, ratio), 1)
 
 
 def _validate_start(guard: NanGuard, start: int | TensorLike, cloud: Cloud, lengths: Tensor | None) -> Tensor:

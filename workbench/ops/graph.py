@@ -16,11 +16,14 @@ from workbench.dispatch.graph import (
 )
 from workbench.dispatch.indexing import scatter_sum, take_rows
 from workbench.dispatch.modes import is_tracing
+from workbench.dispatch.scaling import to_safe_scale
 from workbench.dispatch.smoothing import edge_vectors, laplacian
+from workbench.mesh.topology import Segments
+from workbench.ops.cloud import Cloud
 from workbench.ops.masks import mask_and, masked
+from workbench.ops.neighbors import Neighbors, search_kernel
 from workbench.ops.numerics import cross, dot
 from workbench.ops.options import Weighting
-from workbench.ops.packed_knn import knn_within_items
 from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
 
@@ -130,7 +133,7 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     seams = surface.topology.seams
     if seams is not None:
         valid = mask_and(None if valid is None else any_copy(valid, seams), is_first_copy(seams))
-    dists, idx = knn_within_items(surface.verts.detach(), valid, surface.topology.vertex_segments, k)
+    dists, idx = _nearest_others(surface.verts.detach(), valid, surface.topology.vertex_segments, k)
     starts = torch.arange(idx.shape[-2], device=idx.device)[:, None].expand_as(idx)
     ends = torch.where(idx >= 0, idx, starts)
 
@@ -144,3 +147,14 @@ def neighbor_graph(surface: Surface, k: int) -> Graph:
     edges = torch.stack([starts, torch.where(is_duplicate, starts, ends)], -1).flatten(-3, -2)
     offsets, neighbors, edge_ids = adjacency(edges, idx.shape[-2])
     return Graph(edges, (offsets, neighbors, edge_ids))
+
+
+def _nearest_others(verts: Tensor, valid: Tensor | None, segments: Segments | None, k: int) -> Neighbors:
+    """The neighbors (..., V, k) of each vertex in its item, at a scale at which their squares stay in range.
+
+    k is reduced to what the largest item can give.
+    """
+    item_ids = None if segments is None else segments.item_ids
+    largest = verts.shape[-2] if segments is None else max([0, *segments.counts])
+    cloud = Cloud(to_safe_scale(masked(verts, valid, 1), item_ids), valid, None, item_ids)
+    return search_kernel(cloud, cloud, min(k, max(largest - 1, 1)), exclude_self=True)

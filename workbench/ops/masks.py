@@ -33,6 +33,11 @@ def mask_and(a: Tensor | None, b: Tensor) -> Tensor:
     return b if a is None else a & b
 
 
+def mask_or(a: Tensor | None, b: Tensor) -> Tensor:
+    """The union of two masks, of which the first may be None for none."""
+    return b if a is None else a | b
+
+
 def masked(values: Tensor, valid: Tensor | None, trailing_dims: int = 0) -> Tensor:
     """`values` with zeros and no gradient outside `valid`, which lacks their last `trailing_dims`."""
     return values if valid is None else torch.where(unsqueeze_right(valid, trailing_dims), values, 0)

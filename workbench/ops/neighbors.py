@@ -1,15 +1,15 @@
 """The k nearest neighbors, with or without a radius."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from workbench.checkpoints import public_class
-from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.neighbors import search, search_on_host
+from workbench.dispatch.modes import is_concrete, may_need_derivative
+from workbench.dispatch.neighbors import search, search_on_host, search_packed
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import Cloud, PointsLike, as_points_pair, validate_points
+from workbench.ops.cloud import Cloud, PointsLike, as_points_pair, packed_nan_rows, validate_points
 from workbench.ops.distances import differentiable_distances
 from workbench.ops.guard import NanGuard
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, as_number, check_choice
@@ -45,6 +45,8 @@ def knn(
     metric: Metric = "euclidean",
     query_lengths: TensorLike | None = None,
     points_lengths: TensorLike | None = None,
+    query_batch: TensorLike | None = None,
+    points_batch: TensorLike | None = None,
     exclude_self: bool = False,
     nan_policy: NanPolicy = "raise",
 ) -> Neighbors:
@@ -59,6 +61,9 @@ def knn(
         metric: "euclidean", "sqeuclidean" or "cityblock".
         query_lengths: (...) how many of each item's queries are real. The rest get no neighbors.
         points_lengths: (...) likewise. Padding may hold anything, even NaN.
+        query_batch: (Q,) for clouds that are packed end to end, the item of each query, in ascending order.
+            A query then finds only points of its own item, and the indices count the packed rows.
+        points_batch: (P,) likewise.
         exclude_self: Leave point i out of query i's neighbors; Q must equal P.
         nan_policy: "omit" treats non-finite points and queries as padding.
 
@@ -67,7 +72,9 @@ def knn(
         Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
     """
     guard = NanGuard("knn", nan_policy)
-    query_cloud, point_cloud = _validate_pair(guard, query, points, (query_lengths, points_lengths))
+    query_cloud, point_cloud = _validate_pair(
+        guard, query, points, (query_lengths, points_lengths), (query_batch, points_batch)
+    )
     return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self)
 
 
@@ -80,6 +87,8 @@ def ball_query(
     metric: Metric = "euclidean",
     query_lengths: TensorLike | None = None,
     points_lengths: TensorLike | None = None,
+    query_batch: TensorLike | None = None,
+    points_batch: TensorLike | None = None,
     exclude_self: bool = False,
     nan_policy: NanPolicy = "raise",
 ) -> Neighbors:
@@ -92,7 +101,9 @@ def ball_query(
         tensor([[ 1,  0, -1]])
     """
     guard = NanGuard("ball_query", nan_policy)
-    query_cloud, point_cloud = _validate_pair(guard, query, points, (query_lengths, points_lengths))
+    query_cloud, point_cloud = _validate_pair(
+        guard, query, points, (query_lengths, points_lengths), (query_batch, points_batch)
+    )
     return find_neighbors(guard, query_cloud, point_cloud, k, metric, exclude_self, as_radius(guard, radius))
 
 
@@ -105,8 +116,11 @@ def _validate_pair(
     query: PointsLike,
     points: PointsLike,
     lengths: tuple[TensorLike | None, TensorLike | None],
+    batches: tuple[TensorLike | None, TensorLike | None],
 ) -> tuple[Cloud, Cloud]:
-    query_arg, points_arg = as_points_pair(guard.function, ("query", "points"), (query, points), lengths)
+    query_arg, points_arg = as_points_pair(
+        guard.function, ("query", "points"), (query, points), lengths, batches
+    )
     with guard.deferred_checks():
         return validate_points(guard, query_arg, are_queries=True), validate_points(guard, points_arg)
 
@@ -134,9 +148,12 @@ def find_neighbors(
         )
     searched = points if indexed_points is None else Cloud(indexed_points, points.valid)
     found = search_kernel(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
-    has_k_neighbors = radius is None and k + int(exclude_self) <= points.raw.shape[-2]
+    found = Neighbors(found.dists.contiguous(), found.idx.contiguous()) if exclude_self else found
+    has_k_neighbors = (
+        radius is None and points.item_ids is None and k + int(exclude_self) <= points.raw.shape[-2]
+    )
     dists = neighbor_distances(query, points, found, metric, has_k_neighbors)
-    return Neighbors(guard.finish(dists, 2, query.nan_rows), guard.finish(found.idx, 2))
+    return Neighbors(guard.finish(dists, 2, packed_nan_rows(query, points)), guard.finish(found.idx, 2))
 
 
 def search_kernel(
@@ -152,21 +169,28 @@ def search_kernel(
     """Run the search kernel, whose distances have no derivative.
 
     Set `on_host` if the guard `has_extreme_scale`, since only the CPU kernels can search such points.
+    With `exclude_self`, the results may not be contiguous.
     """
-    run_search = search_on_host if on_host else search
-    dists, idx = run_search(
-        query.raw.detach(),
-        query.valid,
-        points.raw.detach(),
-        points.valid,
-        k + int(exclude_self),
-        metric,
-        radius,
-    )
+    args: tuple[Any, ...] = (k + int(exclude_self), metric, radius)
+    if points.item_ids is None:
+        operator, args = search, (query.raw.detach(), query.valid, points.raw.detach(), points.valid, *args)
+    else:
+        rows = (
+            query.raw.detach(),
+            query.valid,
+            query.item_ids,
+            points.raw.detach(),
+            points.valid,
+            points.item_ids,
+        )
+        operator, args = search_packed, (*rows, *args)
+    dists, idx = search_on_host(operator, *args) if on_host else operator(*args)
     if not exclude_self:
         return Neighbors(dists, idx)
-    # Drop each query's own index. Among many duplicates it may not be listed, and then the last is dropped.
     own_idx = torch.arange(idx.shape[-2], device=idx.device)[:, None]
+    if idx.is_cpu and is_concrete(idx) and bool((idx[..., :1] == own_idx).all()):
+        return Neighbors(dists[..., 1:], idx[..., 1:])
+    # Drop each query's own index. Among many duplicates it may not be listed, and then the last is dropped.
     is_past_self = (idx[..., :-1] == own_idx).cumsum(-1) > 0
     return Neighbors(
         torch.where(is_past_self, dists[..., 1:], dists[..., :-1]),

@@ -7,12 +7,26 @@ from torch import Tensor
 
 from workbench.checks import widest_float
 from workbench.dispatch.indexing import take_rows
+from workbench.dispatch.items import reduce_items
 from workbench.dispatch.modes import is_concrete, may_need_derivative
-from workbench.dispatch.normals import fit_planes, orientation_k, outward_directions
+from workbench.dispatch.normals import (
+    fit_planes,
+    orientation_k,
+    outward_directions,
+    outward_directions_packed,
+)
 from workbench.dispatch.patch_orientation import tie_break_direction
 from workbench.dispatch.scaling import to_safe_scale
 from workbench.mesh.tensors import TensorLike, as_floats
-from workbench.ops.cloud import Cloud, PointsLike, as_points, broadcasts_to, to_compute_dtype, validate_points
+from workbench.ops.cloud import (
+    Cloud,
+    PointsLike,
+    as_points,
+    broadcasts_to,
+    raise_or_mark_rows,
+    to_compute_dtype,
+    validate_points,
+)
 from workbench.ops.eigen import smallest_eigenvectors
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
@@ -32,6 +46,7 @@ def estimate_covariances(
     *,
     plane_eps: float | None = None,
     lengths: TensorLike | None = None,
+    batch: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
     """The covariance (..., P, D, D) of each point's k nearest, itself included, divided by their number.
@@ -40,6 +55,7 @@ def estimate_covariances(
         points: (..., P, D).
         plane_eps: As in GICP, replace the variances by 1 along the surface and by this across it.
         lengths: (...) how many of each item's points are real. Padding and omitted points get zeros.
+        batch: (P,) for clouds that are packed end to end, the item of each point, in ascending order.
 
     Example:
         >>> wb.estimate_covariances([[-1.0, 0.0], [1.0, 0.0]], k=2)[0]
@@ -48,7 +64,7 @@ def estimate_covariances(
     """
     guard = NanGuard("estimate_covariances", nan_policy)
     with guard.deferred_checks():
-        cloud = _validate(guard, points, lengths, needs_normal=plane_eps is not None)
+        cloud = _validate(guard, points, lengths, batch, needs_normal=plane_eps is not None)
     idx = _neighbor_indices(cloud, as_count(guard.function, "k", k, 1))
     if plane_eps is None:
         covariances = _covariances(cloud, idx)
@@ -58,7 +74,7 @@ def estimate_covariances(
         identity = torch.eye(normals.shape[-1], dtype=normals.dtype, device=normals.device)
         covariances = identity - flattening * normals[..., :, None] * normals[..., None, :]
         covariances = masked(covariances, cloud.valid, 2)
-    return guard.finish(covariances.to(cloud.raw.dtype), 3)
+    return guard.finish(covariances.to(cloud.raw.dtype), 3, cloud.nan_rows)
 
 
 def estimate_normals(
@@ -68,6 +84,7 @@ def estimate_normals(
     viewpoint: TensorLike | None = None,
     orient: Orient = "consistent",
     lengths: TensorLike | None = None,
+    batch: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
     """Unit normals (..., P, D): where each point's k nearest, itself included, have the least variance.
@@ -83,6 +100,7 @@ def estimate_normals(
             each closed part, and the top (+z, or the last axis) of a sheet that has no outside, such as a
             terrain. "centroid" faces away from the cloud's centroid. None is quickest, and gives either sign.
         lengths: (...) how many of each item's points are real. Padding and omitted points get zeros.
+        batch: (P,) for clouds that are packed end to end, the item of each point, in ascending order.
 
     Example:
         >>> square = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]]
@@ -96,7 +114,7 @@ def estimate_normals(
     if orient is not None:
         check_choice(guard.function, "orient", orient, ("consistent", "centroid"))
     with guard.deferred_checks():
-        cloud = _validate(guard, points, lengths, needs_normal=True)
+        cloud = _validate(guard, points, lengths, batch, needs_normal=True)
         view_position = None if viewpoint is None else _as_viewpoint(guard, viewpoint, cloud)
     is_consistent = view_position is None and orient == "consistent"
     orientation_idx = _neighbor_indices(cloud, orientation_k(k) if is_consistent else k)
@@ -104,26 +122,38 @@ def estimate_normals(
     plane_normals, variances = fit_planes(coords, idx)
     normals = _differentiable_normals(cloud, idx, plane_normals, variances)
     if is_consistent:
-        outward = outward_directions(coords, orientation_idx, plane_normals, variances, k)
+        planes = coords, orientation_idx, plane_normals, variances
+        item_ids = cloud.item_ids
+        outward = (
+            outward_directions(*planes, k)
+            if item_ids is None
+            else outward_directions_packed(*planes, item_ids, k)
+        )
         normals = normals * _choose_signs(
             plane_normals,
             dot(plane_normals, outward),
             _is_perpendicular(plane_normals, outward, coords.dtype),
         )
     elif view_position is not None:
-        normals = normals * _signs_facing(plane_normals, view_position - coords, coords)
+        normals = normals * _signs_facing(plane_normals, view_position - coords, coords, cloud.item_ids)
     elif orient == "centroid":
-        centroid = coords.sum(-2, dtype=plane_normals.dtype) / safe_divisor(
-            cloud.valid_mask().sum(-1, keepdim=True)
+        sums = reduce_items(coords.mT.to(plane_normals.dtype), cloud.item_ids, "sum").mT
+        centroid = (
+            sums / safe_divisor(reduce_items(cloud.valid_mask().long(), cloud.item_ids, "sum"))[..., None]
         )
-        normals = normals * _signs_facing(plane_normals, coords - centroid[..., None, :], coords)
-    return guard.finish(masked(normals, cloud.valid, 1).to(cloud.raw.dtype), 2)
+        normals = normals * _signs_facing(plane_normals, coords - centroid, coords, cloud.item_ids)
+    return guard.finish(masked(normals, cloud.valid, 1).to(cloud.raw.dtype), 2, cloud.nan_rows)
 
 
 def _validate(
-    guard: NanGuard, points: PointsLike, lengths: TensorLike | None, *, needs_normal: bool
+    guard: NanGuard,
+    points: PointsLike,
+    lengths: TensorLike | None,
+    batch: TensorLike | None,
+    *,
+    needs_normal: bool,
 ) -> Cloud:
-    converted = to_compute_dtype(as_points(guard.function, "points", points, lengths))
+    converted = to_compute_dtype(as_points(guard.function, "points", points, lengths, batch=batch))
     if needs_normal and converted.coords.shape[-1] < 2:
         raise ValueError(f"{guard.function}: points need at least 2 coordinates to have a normal.")
     return validate_points(guard, converted)
@@ -133,6 +163,14 @@ def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tenso
     dtype = widest_float(cloud.raw.device)
     converted = as_floats(viewpoint, "estimate_normals: viewpoint", dtype=dtype)
     view_position = converted.detach().to(cloud.raw.device, dtype)
+    if (
+        cloud.item_ids is not None
+        and view_position.ndim == 2
+        and len(view_position) not in (0, 1, len(cloud.item_ids))
+    ):
+        count = len(view_position)
+        guard.raise_or_mark(cloud.item_ids >= count, "packed_viewpoint", "batch", size=count)
+        view_position = view_position[cloud.item_ids.clamp(0, count - 1)]
     if 0 < view_position.ndim < cloud.raw.ndim:
         view_position = view_position[..., None, :]
     if view_position.shape[-1:] != cloud.raw.shape[-1:] or not broadcasts_to(
@@ -144,13 +182,14 @@ def _as_viewpoint(guard: NanGuard, viewpoint: TensorLike, cloud: Cloud) -> Tenso
         )
     if not guard.is_known_within(view_position):
         is_finite = masked(view_position, cloud.valid, 1).isfinite().all(-1)
-        guard.raise_or_mark(~is_finite, "nonfinite_values", "viewpoint")
+        raise_or_mark_rows(guard, cloud, ~is_finite, "nonfinite_values", "viewpoint")
     return view_position
 
 
 def _neighbor_indices(cloud: Cloud, k: int) -> Tensor:
     """(..., P, k) each point's nearest, found at a scale at which squared distances stay in range."""
-    scaled = Cloud(to_safe_scale(masked(cloud.raw.detach(), cloud.valid, 1)), cloud.valid)
+    coords = to_safe_scale(masked(cloud.raw.detach(), cloud.valid, 1), cloud.item_ids)
+    scaled = Cloud(coords, cloud.valid, None, cloud.item_ids)
     return search_kernel(scaled, scaled, min(k, max(cloud.raw.shape[-2], 1))).idx
 
 
@@ -165,7 +204,7 @@ def _differentiable_normals(cloud: Cloud, idx: Tensor, plane_normals: Tensor, va
 def _covariances(cloud: Cloud, idx: Tensor, *, at_unit_size: bool = False) -> Tensor:
     """(..., P, D, D) in float64, which keeps thin patches accurate and which autocast and TF32 ignore."""
     coords = cloud.masked_coords().to(widest_float(idx.device)).contiguous()
-    options = cloud.valid is None, at_unit_size
+    options = cloud.valid is None and cloud.item_ids is None, at_unit_size
     if may_need_derivative(coords) or idx.numel() <= _NEIGHBORS_PER_CHUNK:
         return _covariances_around(coords, coords, idx, *options)
     rows_per_chunk = max(_NEIGHBORS_PER_CHUNK * idx.shape[-2] // idx.numel(), 1)
@@ -194,11 +233,10 @@ def _covariances_around(
     return centered.mT @ centered / count
 
 
-def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor) -> Tensor:
+def _signs_facing(normals: Tensor, outward: Tensor, coords: Tensor, item_ids: Tensor | None) -> Tensor:
     """The signs that make normals agree with `outward`, a difference between `coords` and other positions."""
     facing = dot(normals, outward)
-    # The row of zeros lets `amax` take an empty cloud.
-    largest = torch.nn.functional.pad(coords.abs(), (0, 0, 0, 1)).amax(-2, keepdim=True)
+    largest = reduce_items(coords.abs().mT, item_ids, "amax").mT
     eps = torch.finfo(coords.dtype).eps
 
     def settle_ties(normals: Tensor, outward: Tensor, facing: Tensor, largest: Tensor) -> Tensor:

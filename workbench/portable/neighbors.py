@@ -48,11 +48,11 @@ def search(
                 allowed &= valid[batch, None]
             if query_mask is not None:
                 allowed &= query_mask[tile][..., None]
-            dists[tile][..., :k], idx[tile][..., :k] = _smallest(table, allowed, k)
+            dists[tile][..., :k], idx[tile][..., :k] = smallest_allowed(table, allowed, k)
     return dists, idx
 
 
-def _smallest(table: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def smallest_allowed(table: Tensor, allowed: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each row's k smallest allowed entries and their indices. `topk` alone would break ties arbitrarily."""
     # Non-negative floats order as their bits do, and integers leave room above an overflowed distance.
     keys = table.view(torch.int32 if table.dtype == torch.float32 else torch.int64)

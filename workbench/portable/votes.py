@@ -26,7 +26,7 @@ def orientation_votes(
         idx: (N, P, k) each point's nearest, from itself on. A row ends in any -1.
         normals: (N, P, D) unit vectors of either sign.
         planarity: (N, P) how far each normal can be trusted, from 0 to 1.
-        mirror_weight: (N,) how far the mirror applies within one layer, from 0 to 1.
+        mirror_weight: (N, P) how far the mirror applies within one layer, from 0 to 1.
 
     Returns:
         The normals (N, P, D) after smoothing, which are zero where none nearby can be trusted; int16 votes
@@ -60,7 +60,7 @@ def orientation_votes(
     thickness = torch.maximum(thickness[..., None], gather_neighbors(thickness, idx))
     # An edge between two layers counts as if it went straight across.
     across = torch.minimum(squared, torch.maximum(heights**2, neighbor_heights**2) + 2 * thickness)
-    mirror = (1 + mirror_weight[:, None, None]) * (1 - layered) / squared + 2 * layered / across
+    mirror = (1 + mirror_weight[..., None]) * (1 - layered) / squared + 2 * layered / across
     cosines = (normals[:, :, None] * neighbor_normals).sum(-1)
     agreement = (cosines - mirror * heights * neighbor_heights).clamp(-1, 1)
     votes = MAX_VOTE * agreement * agreement.abs() * planarity[..., None] * neighbor_planarity
