@@ -25,6 +25,43 @@ def test_the_readmes_example_runs():
     assert gradient.any()
 
 
+# The tests of fitting and of holes run two more pages, and check their results too.
+RUNNABLE_PAGES = [
+    "README",
+    "docs/auditing",
+    "docs/conventions",
+    "docs/diagnosis",
+    "docs/explorer",
+    "docs/gpu",
+    "docs/hosts",
+    "docs/losses",
+    "docs/measuring",
+    "docs/meshes",
+    "docs/neighbors",
+    "docs/normals",
+    "docs/pytorch",
+    "docs/repair",
+    "docs/sampling",
+    "docs/scenes",
+    "docs/smoothing",
+    "docs/tracing",
+    "docs/training",
+    "docs/viewers",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RUNNABLE_PAGES)
+def test_a_pages_examples_run_as_pasted_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (CHECKOUT / f"{page}.md").read_text()
+    blocks = re.findall(r"(<!-- not run: .*? -->\s+)?```python\n(.*?)```", text, re.DOTALL)
+    examples, variables = [code for is_exempt, code in blocks if not is_exempt], {}
+    assert examples
+    for example in examples:
+        exec(example, variables)
+
+
 def test_the_api_page_has_every_public_name():
     page = (CHECKOUT / "docs/api.md").read_text()
     assert [name for name in wb.__all__ if not re.search(rf"`{name}\b", page)] == []

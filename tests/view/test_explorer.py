@@ -119,7 +119,8 @@ class TestControls:
 
     @pytest.mark.parametrize("viewer", [wb.explore, wb.show])
     def test_every_public_member_is_documented(self, ball, viewer):
-        manual = (Path(__file__).parents[2] / "docs" / "viewers.md").read_text(encoding="utf-8")
+        docs = Path(__file__).parents[2] / "docs"
+        manual = "".join((docs / page).read_text(encoding="utf-8") for page in ("viewers.md", "explorer.md"))
         own = {name for name in dir(viewer(ball)) if name[0] != "_"} - set(dir(traitlets.HasTraits))
         assert own - set(re.findall(r"`(\w+)[`(]", manual)) == set()
 

@@ -26,7 +26,7 @@ def gather(
     packed_as: MeshLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """`values[idx]` within each batch item, with zeros and no gradient where `idx` is -1.
+    """Look up `values[idx]` within each batch item, with zeros and no gradient where `idx` is -1.
 
     Args:
         values: (*batch, P, *features) of any dtype; or `Samples`, a cloud or a batch of clouds.
@@ -39,7 +39,7 @@ def gather(
         nan_policy: Covers the rows that are asked for, and indices out of range. "omit" gives zeros for both.
 
     Returns:
-        `idx.shape + features`.
+        A tensor of the shape `idx.shape + features`.
 
     Example:
         >>> wb.gather([10.0, 20.0, 30.0], [[2, 0, -1]])

@@ -17,7 +17,7 @@ from workbench.ops.surface import Surface, require_faces, validate_mesh
 
 
 def face_areas(mesh: MeshLike, *, nan_policy: NanPolicy = "raise") -> Tensor:
-    """(..., F) the area of each face. For a MeshBatch they are packed, as its `faces` are.
+    """The area (..., F) of each face. For a MeshBatch they are packed, as its `faces` are.
 
     A degenerate face, and one that "omit" leaves out, has area 0 and no gradient.
 
@@ -31,7 +31,7 @@ def face_areas(mesh: MeshLike, *, nan_policy: NanPolicy = "raise") -> Tensor:
 
 
 def face_normals(mesh: MeshLike, *, nan_policy: NanPolicy = "raise") -> Tensor:
-    """(..., F, 3) the unit normal of each face, by the right-hand rule. For a MeshBatch they are packed.
+    """The unit normal (..., F, 3) of each face, by the right-hand rule. For a MeshBatch they are packed.
 
     A degenerate face, and one that "omit" leaves out, gets zeros and no gradient.
 
@@ -50,7 +50,7 @@ def vertex_normals(
     weighting: Literal["area", "angle", "uniform"] = "area",
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """(..., V, 3) the weighted mean of the normals of each vertex's faces, at length 1.
+    """The unit normal (..., V, 3) of each vertex, which is a weighted mean of the normals of its faces.
 
     For a MeshBatch they are packed, as its `verts` are. The copies of a vertex along a mesh's `seams` get one
     normal, from the faces of them all. A vertex gets zeros if it has no face with an area, or if its faces'

@@ -41,15 +41,22 @@ def sample_surface(
     uniforms: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Samples:
-    """n points from each mesh, uniformly by area. Gradients hold each point's face and weights fixed.
+    """Draw n random points from the surface of each mesh, uniformly by area.
+
+    The points are differentiable in the vertices. Each stays at its place in its face as the corners move.
 
     Args:
-        even: Blue noise: keep the n that farthest-point sampling picks from 8 n uniform candidates. Every
-            prefix of them is even too.
+        mesh: A mesh or a batch, with faces.
+        n: The number of points for each mesh.
+        even: Space the points evenly, as blue noise. They are the n that farthest-point sampling picks from
+            8 n random ones, so the first few of them are evenly spaced too.
         generator: The source of randomness; by default, torch's global one.
         uniforms: (..., n, 3) in [0, 1), used instead of any generator. The first column chooses the face,
             and the others the place in it. Sampling is then a pure function, as jacfwd and compile need.
         nan_policy: "omit" samples the valid faces. A mesh without area raises even then.
+
+    Returns:
+        `Samples`, with the `points` (..., n, 3), their `normals`, and the faces that they lie in.
 
     Example:
         >>> samples = wb.sample_surface(wb.examples.sphere(), 1000)

@@ -24,11 +24,12 @@ def signed_distance(
     query_lengths: TensorLike | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Tensor:
-    """(..., Q) the distance from each query to the surface, negative inside.
+    """The distance (..., Q) from each query to the surface, negative inside.
 
     A query is inside if the surface winds around it more than half a time, in either direction (Jacobson et
     al., "Robust inside-outside segmentation using generalized winding numbers", 2013). So small holes and
-    parts that overlap do not flip the sign, but neighboring faces must be wound alike: `repair` sees to that.
+    parts that overlap do not flip the sign, but flipped faces do. To turn those over, call
+    `wb.repair(mesh, fix="flipped_faces")`.
 
     Differentiable in the queries and the vertices, as `closest_point` is. For a query that lies on a face,
     the gradient is that face's normal. Padding and omitted queries get inf.

@@ -42,7 +42,7 @@ def explore(
     target: MeshOrPath | None = None,
     max_faces: int = MAX_FACES,
 ) -> "Explorer":
-    """Open the workbench on a mesh: see its defects, neighbors, samples and gradients, and smooth it live.
+    """Open the explorer on a mesh: see its defects, neighbors, samples and gradients, and smooth it live.
 
     The mesh may be broken. Operators run on its valid part (`nan_policy="omit"`), and the rest is marked.
 
@@ -67,7 +67,7 @@ def explore(
 
 
 class Explorer(BaseViewer[ExplorerState]):
-    """The workbench that `explore` opens. Leave it at the end of a cell to display it.
+    """The viewer with sliders that `explore` opens. Leave it at the end of a cell to display it.
 
     Every control is a trait, linked to it both ways. These are its own; the rest are as in `Viewer`. Its
     structures are "mesh", "target", and "before", which `layout = "grid"` draws beside the smoothed mesh.

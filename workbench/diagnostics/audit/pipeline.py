@@ -37,11 +37,13 @@ def audit(
         ValueError: There are no paths. A folder or pattern that yields no file is an error row instead.
 
     Example:
-        >>> folder = getfixture("tmp_path")
-        >>> _ = (folder / "a.obj").write_text("v 0 0 0\\nv 1 0 0\\nv nan 1 0\\n")
-        >>> _ = (folder / "b.obj").write_text("v 0 0\\n")
-        >>> [(row.ok, row.defects) for row in wb.audit(folder, progress=False)]
-        [(False, {'nonfinite_vertices': 1}), (False, {})]
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     wb.save([[0, 0, 0], [torch.nan, 1, 0]], f"{folder}/bad.ply")
+        ...     wb.save(wb.examples.sphere(1), f"{folder}/good.ply")
+        ...     rows = wb.audit(folder, progress=False)
+        >>> [(row.ok, row.defects) for row in rows]
+        [(False, {'nonfinite_vertices': 1}), (True, {})]
     """
     with delay_forks():
         from tqdm.auto import tqdm  # Imported late, because in a notebook it loads the widget libraries.
