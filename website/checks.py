@@ -1,5 +1,6 @@
 """Checks of the finished site. Each fault is a warning, which fails `make docs`."""
 
+import fnmatch
 from collections.abc import Iterator
 from html.parser import HTMLParser
 from importlib import import_module
@@ -9,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from sphinx.application import Sphinx
 from sphinx.util.logging import getLogger
 
-from website.reference import public_names
+from website.reference import public_names, submodules
 
 
 class _Page(HTMLParser):
@@ -49,10 +50,13 @@ def _broken_addresses(site: Path) -> Iterator[str]:
 
 def _missing_names(app: Sphinx) -> Iterator[str]:
     described = app.env.domains.python_domain.objects
-    for module in app.config.reference_modules:
-        for name in public_names(import_module(module)):
-            if f"{module}.{name}" not in described:
-                yield f"the reference lacks {module}.{name}"
+    for root in map(import_module, app.config.reference_modules):
+        is_top_level = "." not in root.__name__  # Its submodules are internal.
+        for module in [root] if is_top_level else [root, *submodules(root)]:
+            for name in public_names(module):
+                pattern = f"workbench.{name}" if is_top_level else f"{root.__name__}*.{name}"
+                if not fnmatch.filter(described, pattern):
+                    yield f"the reference lacks {module.__name__}.{name}"
 
 
 def _check(app: Sphinx, error: Exception | None) -> None:

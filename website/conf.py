@@ -33,7 +33,6 @@ nb_merge_streams = True
 default_role = "literal"  # Docstrings put code in single backticks.
 autodoc_typehints = "none"  # docstrings.py writes them as the source has them.
 autosummary_generate = False
-add_module_names = False
 python_maximum_signature_line_length = 90
 toc_object_entries_show_parents = "hide"
 napoleon_custom_sections = [("Attributes", "params_style"), ("Results", "params_style")]

@@ -36,7 +36,7 @@ def _signature(
     assert isinstance(definition, ast.FunctionDef)
     arguments, returns = definition.args, None if is_class else definition.returns
     arguments.args = [argument for argument in arguments.args if argument.arg not in ("self", "cls")]
-    return f"({ast.unparse(arguments)})", ast.unparse(returns) if returns else None
+    return f"({ast.unparse(arguments)})", ast.unparse(returns).strip("'") if returns else None
 
 
 def _escape(app: Sphinx, what: str, name: str, thing: Any, options: Any, lines: list[str]) -> None:

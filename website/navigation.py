@@ -24,11 +24,11 @@ def _add_groups(app: Sphinx, page: str, source: list[str]) -> None:
     if page != app.config.root_doc:
         return
     _, *parts = _HEADING.split(source[0])
+    source[0] += _toctree("API reference", [f"{FOLDER}/{name}" for name in app.config.reference_modules])
     for heading, text in zip(parts[::2], parts[1::2], strict=True):
         links = _PAGE_LINK.findall(" ".join(_FIRST_CELL.findall(text)))
         if links:
             source[0] += _toctree(heading, [f"{label} <{target}>" for label, target in links])
-    source[0] += _toctree("API reference", [f"{FOLDER}/{name}" for name in app.config.reference_modules])
 
 
 def _copy_home_page(app: Sphinx, error: Exception | None) -> None:

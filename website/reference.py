@@ -14,6 +14,11 @@ from sphinx.util.logging import getLogger
 
 FOLDER = "docs/reference"  # git ignores it.
 
+_INTRODUCTION = """\
+The examples assume ``import torch`` and ``import workbench as wb``. :doc:`/docs/conventions` explains the
+letters in the shapes, and the arguments that many functions share, such as ``nan_policy``. For these names
+grouped by task, see the :doc:`/docs/api`."""
+
 # Members that other modules of the package call, and that are not for users.
 _INTERNAL_MEMBERS = {
     "data_of",
@@ -39,22 +44,22 @@ def public_names(module: ModuleType) -> dict[str, Any]:
     }
 
 
-def _submodules(package: ModuleType) -> Iterator[ModuleType]:
+def submodules(package: ModuleType) -> Iterator[ModuleType]:
     """All that have no underscore in front, at any depth. A package comes before its own modules."""
     for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
         if not found.name.startswith("_"):
             module = import_module(f"{package.__name__}.{found.name}")
             yield module
-            yield from _submodules(module)
+            yield from submodules(module)
 
 
 def _members(kind: type) -> Iterator[str]:
-    """The directives for a class's methods and properties, without those of other libraries' base classes."""
+    """The directives for a class's properties and methods, without those of other libraries' bases."""
     members: dict[str, Any] = {}
-    for base in kind.__mro__:
+    for base in reversed(kind.__mro__):
         if base.__module__.partition(".")[0] == kind.__module__.partition(".")[0]:
-            members |= {name: member for name, member in vars(base).items() if name not in members}
-    for name, member in members.items():
+            members |= vars(base)
+    for name, member in sorted(members.items(), key=lambda item: not isinstance(item[1], property)):
         if name.startswith("_") or name in _INTERNAL_MEMBERS:
             continue
         if isinstance(member, property):
@@ -93,7 +98,7 @@ def _toctree(pages: list[str], option: str) -> str:
 def _package_pages(package: ModuleType) -> Iterator[tuple[str, list[str]]]:
     """An overview of the top-level package, and a page for each of its names."""
     names, prefix = public_names(package), package.__name__
-    overview = _opening(prefix, package)
+    overview = [*_opening(prefix, package), _INTRODUCTION]
     pages = []
     for title, is_class in ("Functions", False), ("Classes", True):
         group = [name for name in names if inspect.isclass(names[name]) == is_class]
@@ -107,13 +112,13 @@ def _package_pages(package: ModuleType) -> Iterator[tuple[str, list[str]]]:
 
 def _module_pages(root: ModuleType) -> Iterator[tuple[str, list[str]]]:
     """A page for a module, and for each one below it that has names which no page before it has."""
-    listed: list[Any] = []
+    listed: list[tuple[str, Any]] = []
     pages = {}
-    for module in root, *_submodules(root):
-        names = {name: thing for name, thing in public_names(module).items() if thing not in listed}
-        listed += names.values()
+    for module in root, *submodules(root):
+        names = dict(item for item in public_names(module).items() if item not in listed)
+        listed += names.items()
         if names or module is root:
-            title = module.__name__.removeprefix(f"{root.__name__}.")
+            title = module.__name__ if module is root else module.__name__.partition(".")[2]
             page = pages[module.__name__] = _opening(title, module)
             page += [_summary(list(names))] if names else []
             page += [block for name, thing in names.items() for block in _entry(name, thing)]

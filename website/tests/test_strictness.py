@@ -72,6 +72,12 @@ def test_a_notebook_that_the_readme_does_not_list_fails_the_build(sources, capsy
     assert "unlisted.ipynb: WARNING: document isn't included in any toctree" in capsys.readouterr().err
 
 
+def test_a_name_that_the_reference_lacks_fails_the_build(sources, capsys, monkeypatch):
+    monkeypatch.setattr("website.reference._entry", lambda name, thing: [])
+    assert build(sources) == 1
+    assert "the reference lacks workbench.examples.torus" in capsys.readouterr().err
+
+
 def test_a_public_name_without_a_docstring_fails_the_build(sources, capsys, monkeypatch):
     monkeypatch.setattr(wb.examples.torus, "__doc__", None)
     assert build(sources) == 1
