@@ -18,6 +18,7 @@ extensions = [
     "website.mathml",
     "website.navigation",
     "website.reference",
+    "website.tutorials",
 ]
 
 root_doc = "README"
