@@ -17,6 +17,7 @@ _TOPICS = {
     "smoothing": "Smoothing",
     "fitting": "Training",
     "fitting_counts": "Operators in a fitting step on a GPU",
+    "compat": "PyTorch3D's functions",
     "files": "Files",
     "diagnosis": "Diagnosis",
     "viewers": "Viewers",

@@ -72,6 +72,7 @@ def results(tmp_path_factory):
         meshes,
         compat.structures.Pointclouds([BALL.verts]),
         compat.ops.knn_points(BALL.verts[None], BALL.verts[None]),
+        compat.ops.iterative_closest_point(BALL.verts[None], BALL.verts[None]),
         compat.io.load_obj(folder / "ball.obj"),
     ]
 
@@ -99,6 +100,9 @@ def public_names():
     """The full names of the classes that the manual lets users import."""
     names = {f"workbench.{name}" for name in wb.__all__}
     names |= {f"workbench.compat.structures.{name}" for name in compat.structures.__all__}
+    names |= {
+        f"workbench.compat.ops.points_alignment.{name}" for name in ("ICPSolution", "SimilarityTransform")
+    }
     return names | {
         f"workbench.compat.{name}" for name in ("io.obj_io.Faces", "io.obj_io.Properties", "ops.knn.KNN")
     }

@@ -97,6 +97,13 @@ def numpy_view(tensor: Tensor) -> Any:
         return tensor.numpy()
 
 
+def outside_transforms(tensors: list[Tensor]) -> AbstractContextManager[Any]:
+    """A block in which no transform wraps results, provided that none acts on these tensors."""
+    if _is_wrapped_tensor is None or _DisableTransforms is None or any(map(_is_wrapped_tensor, tensors)):
+        return nullcontext()
+    return _DisableTransforms()
+
+
 def version_counter(tensor: Tensor) -> int | None:
     """A number that in-place operators increase; None if the tensor has none."""
     return None if tensor.is_inference() else getattr(tensor, "_version", None)

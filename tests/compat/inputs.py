@@ -51,6 +51,12 @@ class TheirPointclouds:
     def __init__(self, points, normals=None):
         self._points, self._normals = points, normals
 
+    def points_list(self):
+        return self._points
+
+    def points_packed(self):
+        return torch.cat(self._points)
+
     def points_padded(self):
         return pad_sequence(self._points, batch_first=True)
 

@@ -84,3 +84,37 @@ def normal_consistency(verts, faces):
         for a, b in combinations(tips, 2):
             costs.append(1 - cosine_similarity(cross(verts, i, j, a), -cross(verts, i, j, b), dim=0))
     return torch.stack(costs).mean()
+
+
+def to_segments(points, starts, ends):
+    """(P, S) squared distances."""
+    offsets, sides = points[:, None] - starts, ends - starts
+    lengths = sides.square().sum(-1)
+    shares = ((offsets * sides).sum(-1) / torch.where(lengths > 0, lengths, 1)).clamp(0, 1)
+    return (offsets - shares[..., None] * sides).square().sum(-1)
+
+
+def to_triangles(points, triangles, min_area=0):
+    """(P, T) squared distances: to the plane over the inside of a triangle, and otherwise to a side."""
+    sides = [(triangles[:, i - 1], triangles[:, i]) for i in range(3)]
+    to_sides = torch.stack([to_segments(points, *side) for side in sides]).min(0).values
+    normals = torch.linalg.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    has_inside = normals.norm(dim=1) / 2 > max(min_area, 1e-14)
+    turns = [(torch.linalg.cross((b - a)[None], points[:, None] - a) * normals).sum(-1) for a, b in sides]
+    heights = ((points[:, None] - triangles[:, 0]) * normals).sum(-1)
+    to_planes = heights.square() / torch.where(has_inside, normals.square().sum(-1), 1)
+    return torch.where(has_inside & (torch.stack(turns) > 0).all(0), to_planes, to_sides)
+
+
+def subdivided(values, faces):
+    """The values at the old vertices and then on the sorted edges, and the faces by their kind."""
+    pairs = edges(faces)
+    middle = {pair: len(values) + i for i, edge in enumerate(pairs) for pair in (edge, edge[::-1])}
+    middle |= {(i, i): i for i in range(len(values))}
+    kinds = [[], [], [], []]
+    for a, b, c in faces.tolist():
+        ab, bc, ca = middle[a, b], middle[b, c], middle[c, a]
+        for kind, face in zip(kinds, [(a, ab, ca), (b, bc, ab), (c, ca, bc), (bc, ca, ab)], strict=True):
+            kind.append(face)
+    new = [(values[i] + values[j])[None] / 2 for i, j in pairs]
+    return torch.cat([values, *new]), torch.tensor(kinds, dtype=torch.int64).view(-1, 3)

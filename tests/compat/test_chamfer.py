@@ -58,11 +58,20 @@ def test_an_empty_cloud_costs_nothing(point):
     assert chamfer_distance(x[:0], y[:0], point_reduction=point)[0] == 0
 
 
-def test_weights_of_zero_give_zero_with_a_gradient():
-    x = rand(2, 4, 3)
-    loss, _ = chamfer_distance(x, rand(2, 5, 3), weights=torch.zeros(2))
-    assert loss == 0
-    assert torch.autograd.grad(loss, x)[0].eq(0).all()
+@pytest.mark.parametrize(("batch", "point"), REDUCTIONS)
+@pytest.mark.parametrize("single", [False, True])
+def test_weights_of_zero_give_zeros_with_a_gradient_for_both_losses(batch, point, single):
+    x, y = rand(2, 4, 3), rand(2, 5, 3)
+    options = {"batch_reduction": batch, "point_reduction": point, "single_directional": single}
+    usual, normals = chamfer_distance(x, y, weights=torch.tensor([0.0, 1.0]), **options)
+    assert normals is None
+    losses = chamfer_distance(x, y, weights=torch.zeros(2), **options)
+    if point == "max" and not single:
+        assert losses[1] is None
+        losses = losses[:1]
+    for loss in losses:
+        for part, like in zip(loss, usual, strict=True) if isinstance(usual, tuple) else [(loss, usual)]:
+            assert_same(part, 0 * like, x)
 
 
 @pytest.mark.parametrize("kind", [Pointclouds, TheirPointclouds])

@@ -1,4 +1,4 @@
-"""Against what PyTorch3D 0.7.9 itself returned, and against its import paths and signatures."""
+"""Against what PyTorch3D itself returned, and against its import paths and signatures."""
 
 import importlib
 import inspect
@@ -12,6 +12,9 @@ from workbench import compat
 
 PARTS = (compat.io, compat.loss, compat.ops, compat.structures, compat.utils)
 NAMES = {name: getattr(part, name) for part in PARTS for name in part.__all__}
+NORMALS_SIGNATURE = (
+    "pointclouds, neighborhood_size=50, disambiguate_directions=True, use_symeig_workaround=True"
+)
 
 
 def leaves(result):
@@ -32,13 +35,14 @@ def assert_matches(result, stored, label):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_recorded_call_matches_in_value_and_gradient(own_data, dtype):
-    recorded = json.loads((own_data / "pytorch3d_values.json").read_text())
+@pytest.mark.parametrize("file", ["pytorch3d_values.json", "pytorch3d_0.7.4_values.json"])
+def test_every_recorded_call_matches_in_value_and_gradient(own_data, file, dtype):
+    recorded = json.loads((own_data / file).read_text())
     assert recorded["calls"]
     for case in recorded["calls"]:
         inputs = {name: torch.tensor(values) for name, values in recorded["inputs"].items()}
         inputs = {k: x.to(dtype).requires_grad_() if x.is_floating_point() else x for k, x in inputs.items()}
-        result = eval(case["call"], NAMES | inputs)
+        result = eval(case["call"], NAMES | inputs | {"torch": torch})
         assert_matches(result, case["output"], case["call"])
         if "gradients" in case:
             leaves(result)[0].square().sum().backward()
@@ -82,6 +86,23 @@ def test_every_recorded_call_matches_in_value_and_gradient(own_data, dtype):
         ("loss.mesh_laplacian_smoothing.mesh_laplacian_smoothing", "meshes, method='uniform'"),
         ("loss.mesh_edge_loss.mesh_edge_loss", "meshes, target_length=0.0"),
         ("loss.mesh_normal_consistency.mesh_normal_consistency", "meshes"),
+        ("loss.point_mesh_distance.point_mesh_face_distance", "meshes, pcls, min_triangle_area=0.005"),
+        ("loss.point_mesh_distance.point_mesh_edge_distance", "meshes, pcls"),
+        ("ops.points_normals.estimate_pointcloud_normals", NORMALS_SIGNATURE),
+        ("ops.points_normals.estimate_pointcloud_local_coord_frames", NORMALS_SIGNATURE),
+        (
+            "ops.points_alignment.corresponding_points_alignment",
+            "X, Y, weights=None, estimate_scale=False, allow_reflection=False, eps=1e-09",
+        ),
+        (
+            "ops.points_alignment.iterative_closest_point",
+            "X, Y, init_transform=None, max_iterations=100, relative_rmse_thr=1e-06, estimate_scale=False, "
+            "allow_reflection=False, verbose=False",
+        ),
+        ("ops.subdivide_meshes.SubdivideMeshes", "meshes=None"),
+        ("ops.packed_to_padded.packed_to_padded", "inputs, first_idxs, max_size"),
+        ("ops.packed_to_padded.padded_to_packed", "inputs, first_idxs, num_inputs, max_size_dim=1"),
+        ("structures.utils.list_to_padded", "x, pad_size=None, pad_value=0.0, equisized=False"),
         ("structures.meshes.Meshes", "verts, faces, textures=None, verts_normals=None"),
         ("structures.pointclouds.Pointclouds", "points, normals=None, features=None"),
         ("utils.ico_sphere.ico_sphere", "level=0, device=None"),

@@ -51,10 +51,9 @@ def test_a_sphere_deforms_to_a_target_with_only_the_imports_changed(tmp_path, mo
     ("path", "advice"),
     [
         ("renderer", "If PyTorch3D does, keep"),
-        ("transforms", "side by side.$"),
-        ("ops.SubdivideMeshes", "side by side.$"),
+        ("transforms", "roma"),
+        ("ops.GraphConv", "torch_geometric.nn.GraphConv"),
         ("structures.Volumes", "side by side.$"),
-        ("loss.point_mesh_face_distance", "wb.closest_point"),
         ("io.IO", "wb.load and wb.save"),
         ("utils.torus", "wb.examples.torus"),
     ],
@@ -69,8 +68,8 @@ def test_using_what_is_not_provided_says_what_to_do(path, advice):
     [
         ("from pytorch3d.renderer.cameras import PerspectiveCameras", "workbench.compat.renderer"),
         ("import pytorch3d.transforms", "workbench.compat.transforms"),
-        ("from pytorch3d.ops import knn_points, SubdivideMeshes", "SubdivideMeshes"),
-        ("from pytorch3d.loss import point_mesh_face_distance", "point_mesh_face_distance"),
+        ("from pytorch3d.ops import knn_points, cubify", "cubify"),
+        ("from pytorch3d.structures import Volumes", "Volumes"),
     ],
 )
 def test_importing_what_is_not_provided_names_it(line, name):
@@ -85,6 +84,6 @@ def test_no_import_hook_is_installed():
 
 
 def test_probing_for_a_name_and_importing_other_packages_work_as_usual():
-    assert not hasattr(wb.compat.ops, "SubdivideMeshes")
+    assert not hasattr(wb.compat.ops, "cubify")
     with pytest.raises(ModuleNotFoundError, match="No module named"):
         exec("import workbench.compatible", {})

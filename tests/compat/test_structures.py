@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import workbench as wb
 from tests.compat import plain
 from tests.compat.inputs import BOOK, NO_FACES, TETRAHEDRON, TheirMeshes, assert_same, ragged_meshes, rand
+from workbench.compat.ops import estimate_pointcloud_normals, packed_to_padded, padded_to_packed
 from workbench.compat.structures import (
     Meshes,
     Pointclouds,
@@ -16,6 +17,10 @@ from workbench.compat.structures import (
     join_meshes_as_scene,
     join_pointclouds_as_batch,
     join_pointclouds_as_scene,
+    list_to_packed,
+    list_to_padded,
+    packed_to_list,
+    padded_to_list,
 )
 
 
@@ -240,7 +245,8 @@ def test_pointclouds_in_three_layouts(pad_values):
     for name, items in given.items():
         assert_close(getattr(clouds, f"{name}_list")(), items)
         assert_same(getattr(clouds, f"{name}_packed")(), torch.cat(items), items[::2])
-        assert_same(getattr(clouds, f"{name}_padded")(), padded(items), items[::2])
+        filler = 7 if pad_values and name != "points" else 0  # A padded tensor comes back as it was given.
+        assert_same(getattr(clouds, f"{name}_padded")(), padded(items, filler), items[::2])
     assert clouds.num_points_per_cloud().tolist() == [4, 0, 6]
     assert clouds.cloud_to_packed_first_idx().tolist() == [0, 4, 4]
     assert clouds.packed_to_cloud_idx().tolist() == [0] * 4 + [2] * 6
@@ -318,6 +324,84 @@ def test_the_workbench_takes_both_containers():
     assert wb.knn(Pointclouds(verts), Pointclouds(verts), 1).idx[0, :, 0].tolist() == [0, 1, 2, 3, -1, -1]
 
 
+def test_equisized_counts_vertices_faces_and_points():
+    verts = [rand(6, 3), rand(6, 3)]
+    assert Meshes(verts, [TETRAHEDRON, BOOK]).equisized
+    assert Pointclouds(verts).equisized
+    unequal = Meshes(verts, [TETRAHEDRON, BOOK[:3]]), Meshes(*ragged_meshes()), Pointclouds(three()[0])
+    assert not any(batch.equisized for batch in (*unequal, Meshes([], []), Pointclouds([])))
+
+
+def test_submeshes_have_the_chosen_triangles_and_no_other_vertices():
+    verts, faces = three()
+    sets = [[torch.tensor([3]), torch.tensor([], dtype=torch.int64)], [], torch.tensor([[2, 0], [1, -1]])]
+    parts = Meshes(verts, faces).submeshes(sets)
+    assert parts.num_verts_per_mesh().tolist() == [3, 0, 4, 4]
+    expected = torch.cat([verts[0][faces[0][[3]]], verts[2][faces[2][[2, 0, 1, 2]]]])
+    assert_same(parts.verts_packed()[parts.faces_packed()], expected, verts[::2])
+
+
+@pytest.mark.parametrize("layout", [list, padded])
+def test_given_normals_last_until_the_shape_changes(layout):
+    (verts, faces), normals = ragged_meshes(), ragged_meshes()[0]
+    meshes = Meshes(verts, faces, verts_normals=layout(normals))
+    assert_same(meshes.verts_normals_packed(), torch.cat(normals), normals)
+    moved = meshes.offset_verts(rand(3)).scale_verts(rand(2))
+    for kept in meshes.clone(), moved, copy.deepcopy(meshes.detach()):
+        assert kept.has_verts_normals()
+        assert_close(kept.verts_normals_list(), normals)
+    assert meshes.to("meta").verts_normals_packed().is_meta
+    for new in (
+        meshes.offset_verts(rand(10, 3)),
+        meshes.scale_verts(rand(2, 3)),
+        meshes.update_padded(rand(2, 6, 3)),
+    ):
+        assert not new.has_verts_normals()
+        assert_close(new.verts_normals_packed(), Meshes(new.verts_list(), faces).verts_normals_packed())
+
+
+def test_subsampling_keeps_distinct_points_with_their_values():
+    points = [rand(n, 3) for n in (40, 0, 3)]
+    clouds = Pointclouds(points, [-p for p in points], [p[:, :1] for p in points])
+    assert clouds.subsample(40) is clouds
+    assert clouds.subsample(torch.tensor([1, 5, 0])).num_points_per_cloud().tolist() == [1, 0, 0]
+    fewer = clouds.subsample(30)
+    rows = [points[0].tolist().index(point) for point in fewer.points_list()[0].tolist()]
+    assert len(set(rows)) == 30
+    assert max(rows) >= 30
+    kept = torch.cat([points[0][rows], points[2]])
+    assert_same(fewer.points_packed(), kept, points[::2])
+    assert_close((fewer.normals_packed(), fewer.features_packed()), (-kept, kept[:, :1]))
+
+
+def test_a_box_holds_the_points_on_its_sides_too():
+    line = torch.arange(4.0)[:, None].expand(4, 3)
+    clouds, boxes = Pointclouds([line, line[:3]]), torch.stack([line[1:3], line[:2]])
+    assert clouds.inside_box(boxes).tolist() == [0, 1, 1, 0, 1, 1, 0]
+    assert (
+        clouds.inside_box(boxes[0]).tolist() == clouds.inside_box(boxes[:1]).tolist() == [0, 1, 1, 0, 0, 1, 1]
+    )
+
+
+def test_clouds_estimate_their_normals_and_store_them_if_asked():
+    clouds = Pointclouds([rand(9, 3), rand(7, 3)])
+    expected = estimate_pointcloud_normals(clouds, 4)
+    assert_close(clouds.estimate_normals(4), expected)
+    assert clouds.normals_list() is None
+    clouds.estimate_normals(4, assign_to_self=True)
+    assert_close(clouds.normals_list(), [expected[0], expected[1, :7]])
+
+
+def test_the_layout_functions_undo_each_other():
+    items = [rand(n, 2, 3) for n in (4, 0, 6)]
+    packed, counts, starts, _ = list_to_packed(items)
+    assert_close(packed_to_list(packed, counts.tolist()), items)
+    assert_same(list_to_padded([items[0], torch.tensor([]), items[2]]), padded(items), items[::2])
+    assert_close(padded_to_list(list_to_padded(items, (8, 2, 3)), [4, 0, 6]), items)
+    assert_same(packed_to_padded(packed, starts, 6), padded(items), items[::2])
+    assert_same(padded_to_packed(padded(items, 7), starts, 10), packed, items[::2])
+
+
 V = torch.rand(4, 3)
 ONE = Meshes([V], [TETRAHEDRON])
 
@@ -335,7 +419,23 @@ ONE = Meshes([V], [TETRAHEDRON])
         (lambda: Meshes([V], [TETRAHEDRON], textures=object()), NotImplementedError, "has no textures"),
         (lambda: setattr(ONE, "textures", object()), NotImplementedError, "has no textures"),
         (lambda: ONE.sample_textures(None), ValueError, "has no textures"),
-        (lambda: Meshes([V], [TETRAHEDRON], verts_normals=[V]), NotImplementedError, "verts_normals"),
+        (lambda: Meshes([V], [TETRAHEDRON], verts_normals=[V[:3]]), ValueError, r"but \[3\] verts_normals"),
+        (lambda: Meshes([V], [TETRAHEDRON], verts_normals=V), ValueError, r"shape \(1, 4, 3\)"),
+        (lambda: ONE.submeshes([]), ValueError, "sets for 0 meshes, but there are 1"),
+        (lambda: ONE.submeshes(torch.tensor([[[4]]])), IndexError, "a mesh of 4 does not have"),
+        (lambda: ONE.submeshes(torch.tensor([[0]])), ValueError, "each set of face_indices"),
+        (lambda: Meshes([V], [BOOK]).submeshes([[[0]]]), wb.GeometryError, "index out of range"),
+        (lambda: Pointclouds([V]).subsample([1, 2]), ValueError, "2 numbers for 1 clouds"),
+        (lambda: Pointclouds([V]).subsample(-1), ValueError, "max_points must be at least 0"),
+        (lambda: Pointclouds([V]).inside_box(V), ValueError, r"shape \(1, 2, 3\)"),
+        (lambda: Pointclouds([V]).inside_box(torch.eye(2, 3)), ValueError, "lowest corner first"),
+        (lambda: list_to_padded([]), ValueError, "one or more tensors"),
+        (lambda: list_to_padded([V, V[0]]), ValueError, "same number of dimensions"),
+        (lambda: list_to_padded([V], (3, 3)), ValueError, r"at least \(4, 3\)"),
+        (lambda: padded_to_list(V, [1]), ValueError, "x has 4 items"),
+        (lambda: packed_to_padded(V, torch.tensor([0, 1]), 2), ValueError, "an item has 3 rows"),
+        (lambda: packed_to_padded(V, torch.tensor([0, 5]), 9), ValueError, "not pass the 4 rows"),
+        (lambda: padded_to_packed(V, torch.tensor([0]), 2), ValueError, "inputs has 4 items"),
         (lambda: ONE.offset_verts(V[None]), ValueError, r"shape \(4, 3\)"),
         (lambda: ONE.scale_verts(torch.ones(2)), ValueError, r"shape \(1,\)"),
         (lambda: ONE.update_padded(V[None, :3]), ValueError, r"shape \(1, 4, 3\)"),

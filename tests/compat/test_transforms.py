@@ -12,6 +12,7 @@ from workbench.compat.structures import Meshes, Pointclouds
 LENGTHS, WEIGHTS = torch.tensor([5, 3]), torch.tensor([0.5, 2.0])
 UNPADDED = torch.stack([TETRAHEDRON, TETRAHEDRON + 1])
 IDX = torch.tensor([[[4, 0, 1, 2]], [[2, 2, 0, 0]]])
+SUBDIVIDE = ops.SubdivideMeshes(Meshes([torch.zeros(5, 3)], [TETRAHEDRON]))
 
 
 def meshes(v):
@@ -20,6 +21,16 @@ def meshes(v):
 
 def clouds(v):
     return v.view(2, 5, 3), v.flip(0, 1).view(2, 5, 3)
+
+
+def around(v):
+    points = 2 * v.flip(0, 1).to(torch.promote_types(v.dtype, torch.float32)) - 0.5
+    return Pointclouds([points[:1], points[1:3], points[3:]])
+
+
+def local_frames(v):
+    variances, axes = ops.estimate_pointcloud_local_coord_frames(v[None], 6)
+    return variances[..., None, :], axes
 
 
 def normals_loss(v):
@@ -38,6 +49,11 @@ CALLS = {
     "chamfer": lambda v: loss.chamfer_distance(*clouds(v))[0],
     "chamfer normals": normals_loss,
     "chamfer clouds": lambda v: loss.chamfer_distance(Pointclouds([v[:4], v[4:]]), clouds(v)[1])[0],
+    "to faces": lambda v: loss.point_mesh_face_distance(meshes(v), around(v)),
+    "normals": lambda v: ops.estimate_pointcloud_normals(v[None], 6),
+    "frames": lambda v: torch.mul(*local_frames(v)),
+    "alignment": lambda v: ops.corresponding_points_alignment(*clouds(v), estimate_scale=True).T,
+    "same subdivision": lambda v: SUBDIVIDE(Meshes(clouds(v)[0], TETRAHEDRON.expand(2, 4, 3))).verts_packed(),
     "taubin": lambda v: ops.taubin_smoothing(meshes(v), num_iter=1).verts_padded(),
     "areas": lambda v: ops.mesh_face_areas_normals(v, BOOK)[0],
     "vertex normals": lambda v: meshes(v).verts_normals_packed(),
@@ -52,6 +68,9 @@ CALLS = {
 DETACHED = ("cot", "cotcurv")
 EAGER = CALLS | {
     "sample": lambda v: ops.sample_points_from_meshes(meshes(v), 5),
+    "to edges": lambda v: loss.point_mesh_edge_distance(meshes(v), around(v)),
+    "subdivision": lambda v: ops.SubdivideMeshes()(meshes(v)).verts_padded(),
+    "icp": lambda v: ops.iterative_closest_point(v[None], v[None, :8].flip(2), max_iterations=2).Xt.square(),
     "laplacian": lambda v: meshes(v).laplacian_packed().to_dense() * v.sum(-1, dtype=torch.float32),
     "norm matrix": lambda v: ops.norm_laplacian(v, BOOK[:, :2]).to_dense(),
     "cot matrix": lambda v: ops.cot_laplacian(v, BOOK)[0].to_dense(),

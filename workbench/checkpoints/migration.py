@@ -241,6 +241,8 @@ PUBLIC_CLASSES = {
     "workbench.compat.io.obj_io.Faces": Migration("workbench.compat.io.obj_io.Faces"),
     "workbench.compat.io.obj_io.Properties": Migration("workbench.compat.io.obj_io.Properties"),
     "workbench.compat.ops.knn.KNN": Migration("workbench.compat.ops.knn.KNN"),
+    "workbench.compat.ops.points_alignment.ICPSolution": Migration(),
+    "workbench.compat.ops.points_alignment.SimilarityTransform": Migration(),
 }
 
 # The internal classes in the pickles of release 0.1.0, and what is loaded in their place.

@@ -4,7 +4,8 @@ The subpackages and their modules are named as PyTorch3D 0.7.9 names them. Those
 """
 
 from workbench.compat import _missing, io, loss, ops, structures, utils
+from workbench.compat._aliasing import alias_as_pytorch3d
 
-__all__ = ["io", "loss", "ops", "structures", "utils"]
+__all__ = ["alias_as_pytorch3d", "io", "loss", "ops", "structures", "utils"]
 
 __getattr__ = _missing.missing_name_handler(__name__)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from workbench.dispatch.modes import is_concrete
 from workbench.errors import GeometryError
 from workbench.mesh.tensors import as_indices
+from workbench.mesh.topology import Segments
 from workbench.ops.options import Metric
 
 # A padded tensor or a Pointclouds, ours or PyTorch3D's, which is recognized by its methods.
@@ -48,6 +50,13 @@ def as_padded(
     return clouds, lengths
 
 
+def cloud_sizes(clouds: Clouds) -> list[int]:
+    """The number of points in each cloud, known without synchronizing."""
+    if is_pointclouds(clouds):
+        return [len(points) for points in clouds.points_list()]
+    return [clouds.shape[1]] * len(clouds)
+
+
 def check_tensor(function: str, name: str, value: Any, *shape: int | str) -> None:
     """That `value` is a tensor of this shape, in which a letter stands for any size."""
     if isinstance(value, Tensor) and value.ndim == len(shape):
@@ -66,6 +75,18 @@ def as_faces(function: str, faces: Tensor, device: torch.device) -> Tensor:
             raise ValueError(f"{function}: faces must hold whole numbers, and these have fractions or NaN.")
         faces = faces.long()
     return as_indices(faces, f"{function}: faces", device)
+
+
+def segments_from_first_rows(
+    function: str, name: str, starts: Any, total: int, device: torch.device
+) -> Segments:
+    """How `total` packed rows divide among items whose first rows are `starts` (N,). This synchronizes."""
+    check_tensor(function, name, starts, "N")
+    bounds = [*as_indices(starts, f"{function}: {name}", starts.device).tolist(), total]
+    counts = [stop - start for start, stop in pairwise(bounds)]
+    if bounds[0] != 0 or any(count < 0 for count in counts):
+        raise ValueError(f"{function}: {name} must start at 0, never fall, and not pass the {total} rows.")
+    return Segments.from_counts(counts, device)
 
 
 def as_metric(function: str, norm: int) -> Metric:
@@ -101,5 +122,6 @@ def _reworded_advice(text: str, native: str | None) -> str:
     """PyTorch3D's signatures have no `nan_policy`, so point to the operator that has."""
     text = text.replace("(batch[", "(meshes[")
     if native is None:
+        text = text.replace(', give lengths if they are padding, or pass nan_policy="omit"', "")
         return text.replace('pass nan_policy="omit"', "remove them with wb.repair")
     return re.sub(r'[Pp]ass nan_policy="omit"', rf"\g<0> to wb.{native}", text)

@@ -5,9 +5,9 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
+from workbench.compat._rows import Rows
 from workbench.mesh import Mesh, MeshBatch
 from workbench.mesh.tensors import concat
-from workbench.torch_internals import is_transform_active
 
 AnyMeshes = TypeVar("AnyMeshes")
 
@@ -15,31 +15,28 @@ AnyMeshes = TypeVar("AnyMeshes")
 class BatchHolder:
     """What the operators know of `Meshes`, which is built on them."""
 
-    _held: MeshBatch
-    _untracked: Tensor | list[Tensor] | None  # The caller's vertices, if they were packed without a graph.
+    _held: MeshBatch  # Its vertices may be out of date. Those in `_verts` never are.
+    _verts: Rows
 
     @property
     def _batch(self) -> MeshBatch:
-        """PyTorch3D packs on first use, so programs may ask for gradients after they build a `Meshes`."""
-        given = None if is_transform_active() else self._untracked  # A transform's tensors must not be kept.
-        if isinstance(given, Tensor) and wants_gradient([given]):
-            self._hold(self._held.with_verts(given.flatten(0, 1)))
-        elif isinstance(given, list) and wants_gradient(given):
-            self._hold(self._held.with_verts(given[0] if len(given) == 1 else concat(given)))
-        return self._held
+        verts = self._verts.packed()
+        return self._held if verts is self._held.verts else self._held.with_verts(verts)
 
-    def _hold(self, batch: MeshBatch) -> None:
-        self._held, self._untracked = batch, None
+    def _hold(self, batch: MeshBatch, verts: Rows | None = None) -> None:
+        self._held = batch
+        self._verts = Rows("packed", [batch.verts], batch.segments()[0].counts) if verts is None else verts
 
     @classmethod
-    def _of(cls, batch: MeshBatch) -> Self:
+    def _of(cls, batch: MeshBatch, verts: Rows | None = None) -> Self:
         new = object.__new__(cls)
-        new._hold(batch)
+        new._hold(batch, verts)
         return new
 
 
-def wants_gradient(tensors: list[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def with_normals(batch: MeshBatch, normals: Tensor | None) -> MeshBatch:
+    """The batch with these packed normals (V, 3) as its only data, or with none."""
+    return batch.rebuild(batch.verts, batch.topology, {} if normals is None else {"normals": normals}, {})
 
 
 def as_batch(function: str, meshes: Any) -> MeshBatch:
@@ -57,7 +54,7 @@ def meshes_like(meshes: AnyMeshes, batch: MeshBatch) -> AnyMeshes:
     """The vertices of `batch` on the faces and textures of `meshes`, in its type."""
     given: Any = meshes
     if isinstance(meshes, BatchHolder):
-        return given._of(batch)
+        return given._of(with_normals(batch, None))
     textures = getattr(meshes, "textures", None)
     return type(given)(
         verts=list(batch.verts.split(batch.segments()[0].counts)),

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 _ALTERNATIVES = {
+    "GraphConv": "torch_geometric.nn.GraphConv",
     "IO": "wb.load and wb.save",
-    "estimate_pointcloud_local_coord_frames": "wb.estimate_covariances",
-    "estimate_pointcloud_normals": "wb.estimate_normals",
-    "point_mesh_face_distance": "wb.closest_point",
     "torus": "wb.examples.torus",
+    "transforms": "the package roma, for rotations",
     "vis": "wb.show",
 }
 

@@ -16,6 +16,7 @@ from workbench.compat._arguments import (
     translate_errors,
 )
 from workbench.dispatch.indexing import take_rows_or_zero
+from workbench.dispatch.modes import is_concrete
 from workbench.ops import knn
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import masked
@@ -61,7 +62,8 @@ def chamfer_distance(
         abs_cosine: Normals cost 1 - |cos| rather than 1 - cos.
 
     Returns:
-        The loss, and that of the normals, which is None unless both clouds have some.
+        The loss, and that of the normals, which is None unless both clouds have some. If all `weights` are
+        0 it is zero instead, except inside `torch.compile` and the transforms of `torch.func`.
 
     Example:
         >>> chamfer_distance(torch.zeros(1, 1, 2), torch.tensor([[[3.0, 4.0]]]))
@@ -84,7 +86,13 @@ def chamfer_distance(
         _reduced([cost[term] for cost in costs], clouds, factors, batch_reduction, point_reduction)
         for term in range(1 + paired)
     ]
-    return losses[0], losses[1] if paired else None
+    if paired:
+        return losses[0], losses[1]
+    is_two_way_max = point_reduction == "max" and not single_directional  # It never has a second loss.
+    if factors is None or is_two_way_max or not is_concrete(factors) or factors.any():
+        return losses[0], None
+    zeros = losses[0]
+    return zeros, tuple(part.clone() for part in zeros) if isinstance(zeros, tuple) else zeros.clone()
 
 
 def _check_reductions(batch: str | None, point: str | None) -> None:

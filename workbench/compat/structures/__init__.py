@@ -7,6 +7,7 @@ from workbench.compat.structures.pointclouds import (
     join_pointclouds_as_batch,
     join_pointclouds_as_scene,
 )
+from workbench.compat.structures.utils import list_to_packed, list_to_padded, packed_to_list, padded_to_list
 
 __all__ = [
     "Meshes",
@@ -15,6 +16,10 @@ __all__ = [
     "join_meshes_as_scene",
     "join_pointclouds_as_batch",
     "join_pointclouds_as_scene",
+    "list_to_packed",
+    "list_to_padded",
+    "packed_to_list",
+    "padded_to_list",
 ]
 
 __getattr__ = _missing.missing_name_handler(__name__)

@@ -1,7 +1,4 @@
-"""Converting among PyTorch3D's three layouts of a batch, without a copy wherever possible.
-
-They are a list of (rows, C) tensors, one packed tensor (T, C), and one padded tensor (N, longest, C).
-"""
+"""The arguments, indexing and arithmetic that the two containers have in common."""
 
 import operator
 from collections.abc import Sequence
@@ -12,9 +9,8 @@ import torch
 from torch import Tensor
 
 from workbench.compat._arguments import check_tensor
-from workbench.mesh.tensors import as_floats, concat
+from workbench.compat._rows import as_exact_floats
 from workbench.mesh.topology import Segments
-from workbench.ops.cloud import packed_to_padded
 from workbench.ops.options import as_count
 
 
@@ -34,44 +30,11 @@ def as_tensor_list(function: str, name: str, values: Any, width: int | str) -> l
         width = next((x.shape[1] for x in values if isinstance(x, Tensor) and x.ndim == 2 and len(x)), 0)
     items = []
     for i, item in enumerate(values):
-        if isinstance(item, Tensor) and item.shape[:1] == (0,):
+        if isinstance(item, Tensor) and item.shape[:1] == (0,) and item.shape != (0, width):
             item = item.reshape(0, width)
         check_tensor(function, f"{name}[{i}]", item, "rows", width or "C")
         items.append(item)
     return items
-
-
-def pack(values: Tensor | Sequence[Tensor], items: list[Tensor]) -> Tensor:
-    """The packed rows of `items`, which are `as_tensor_list` of `values`."""
-    if isinstance(values, Tensor):
-        return values.flatten(0, 1)
-    if any(item.is_floating_point() for item in items):
-        items = [_as_exact_floats(item) for item in items]
-    if not items:
-        return torch.empty(0, 3)
-    return items[0] if len(items) == 1 else concat(items)
-
-
-def to_list(rows: Tensor, counts: Sequence[int]) -> list[Tensor]:
-    """Packed rows as one view for each item."""
-    if not counts:
-        return []
-    return [rows] if len(counts) == 1 else list(rows.split(list(counts), -2))
-
-
-def to_padded(rows: Tensor, counts: Sequence[int]) -> Tensor:
-    """Packed rows as (N, longest, C), padded with zeros."""
-    longest = max([0, *counts])
-    if sum(counts) == longest * len(counts):
-        return rows.unflatten(-2, (len(counts), longest))
-    return packed_to_padded(rows, Segments.from_counts(counts, rows.device))
-
-
-def from_padded(values: Tensor, counts: Sequence[int]) -> Tensor:
-    """The packed rows of `values` (N, longest, C)."""
-    if sum(counts) == values.shape[0] * values.shape[1]:
-        return values.flatten(0, 1)
-    return concat([rows[:count] for rows, count in zip(values.unbind(), counts, strict=True)])
 
 
 def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
@@ -79,7 +42,7 @@ def offset_rows(function: str, rows: Tensor, offsets: Tensor) -> Tensor:
     if getattr(offsets, "shape", None) != (3,):
         check_tensor(function, "the offsets", offsets, rows.shape[-2], 3)
     if rows.is_floating_point() != offsets.is_floating_point():
-        rows, offsets = _as_exact_floats(rows), _as_exact_floats(offsets)
+        rows, offsets = as_exact_floats(rows), as_exact_floats(offsets)
     return rows + offsets
 
 
@@ -92,7 +55,7 @@ def scale_rows(function: str, rows: Tensor, segments: Segments, scale: float | T
         scale = scale.to(rows.device)[segments.item_ids]
         scale = scale[:, None] if scale.ndim == 1 else scale
     is_integer = not scale.is_floating_point() if isinstance(scale, Tensor) else isinstance(scale, int)
-    return (rows if is_integer else _as_exact_floats(rows)) * scale
+    return (rows if is_integer else as_exact_floats(rows)) * scale
 
 
 def bounding_boxes(items: list[Tensor]) -> Tensor:
@@ -123,8 +86,3 @@ def item_indices(index: Any, size: int) -> list[int]:
         if not hasattr(item, "__index__") or not -size <= item < size:
             raise IndexError(f"There is no item {item!r} in a batch of {size}.")
     return [operator.index(item) % size for item in indices]
-
-
-def _as_exact_floats(rows: Tensor) -> Tensor:
-    """Integers as floats that hold them exactly. torch's promotion to float32 would round large ones."""
-    return rows if rows.dtype == torch.bool else as_floats(rows, "rows")

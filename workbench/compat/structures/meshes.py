@@ -9,27 +9,26 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.compat._arguments import as_faces, check_tensor
-from workbench.compat._batches import BatchHolder, as_batch, has_faces_by_mesh, wants_gradient
+from workbench.compat._batches import BatchHolder, as_batch, has_faces_by_mesh, with_normals
+from workbench.compat._rows import Rows, are_same_size, from_padded, pack, to_list, to_padded
 from workbench.compat._triangles import Triangles, sum_at_verts, triangles_of, validated
 from workbench.compat.ops import laplacian
 from workbench.compat.structures._layouts import (
     as_tensor_list,
     bounding_boxes,
-    from_padded,
     item_indices,
     offset_rows,
-    pack,
     scale_rows,
     split_slices,
-    to_list,
-    to_padded,
 )
 from workbench.compat.structures._padding import without_padding
 from workbench.dispatch.graph import face_edges, mesh_graph
 from workbench.dispatch.indexing import scatter_sum
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.base import as_verts
 from workbench.mesh.topology import Segments
+from workbench.ops.guard import NanGuard
 from workbench.ops.mesh_scale import mesh_scales, scaled_verts
 from workbench.ops.numerics import safe_normalize
 from workbench.ops.options import as_count
@@ -47,11 +46,15 @@ class Meshes(BatchHolder):
 
     Values come in three layouts. A `list` has one tensor for each mesh. `packed` has those end to end, with
     faces that index the packed vertices. `padded` is (N, longest, 3), with -1 for faces and 0 for the rest.
-    Only connectivity is cached, so normals and areas are always those of the current vertices.
+    The layout in which the vertices were given comes back as those very tensors, so `.grad` is there.
+    Normals and areas are not cached, so they are always those of the current vertices.
 
     Args:
         verts: A list of (V, 3), or a tensor (N, V, 3), all of whose rows count as vertices.
         faces: A list of (F, 3), or a tensor (N, F, 3). Rows of -1 are padding.
+        textures: Must be None. Keep PyTorch3D's own `Meshes` for its renderer.
+        verts_normals: A row (3,) for each vertex, as a list or padded, in place of the computed normals.
+            Copies, translations and uniform scalings keep them. Everything else drops them.
 
     Example:
         >>> meshes = Meshes([torch.eye(3), torch.eye(3)], [torch.tensor([[0, 1, 2]])] * 2)
@@ -66,26 +69,26 @@ class Meshes(BatchHolder):
         faces: Tensor | Sequence[Tensor],
         textures: None = None,
         *,
-        verts_normals: None = None,
+        verts_normals: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
         self.textures = textures
-        if verts_normals is not None:
-            raise NotImplementedError("Meshes: verts_normals cannot be set. They come from the faces.")
         verts_list = as_tensor_list("Meshes", "verts", verts, 3)
         faces_list = as_tensor_list("Meshes", "faces", faces, 3)
         if len(verts_list) != len(faces_list):
             raise ValueError(f"Meshes: verts has {len(verts_list)} meshes, but faces has {len(faces_list)}.")
-        batch = MeshBatch(
-            [
-                Mesh(v, without_padding(as_faces("Meshes", f, v.device)))
-                for v, f in zip(verts_list, faces_list, strict=True)
-            ]
-        )
-        # Where packing needs no copy, an optimizer's steps on the caller's tensor should show here.
-        can_share_memory = isinstance(verts, Tensor) or len(verts) == 1
-        self._hold(batch.with_verts(pack(verts, verts_list)) if can_share_memory else batch)
-        if not wants_gradient(verts_list):
-            self._untracked = verts if isinstance(verts, Tensor) else verts_list
+        meshes = [
+            Mesh(v, without_padding(as_faces("Meshes", f, v.device)))
+            for v, f in zip(verts_list, faces_list, strict=True)
+        ]
+        counts = [len(v) for v in verts_list]
+        if isinstance(verts, Tensor):
+            rows = Rows("padded", [as_verts(verts)], counts)
+        else:
+            rows = Rows("list", [mesh.verts for mesh in meshes], counts)
+        batch = MeshBatch(meshes).with_verts(rows.packed())
+        if verts_normals is not None:
+            batch = with_normals(batch, _pack_normals(verts_normals, counts, batch.verts.device))
+        self._hold(batch, rows)
 
     @property
     def textures(self) -> None:
@@ -102,22 +105,30 @@ class Meshes(BatchHolder):
 
     @property
     def device(self) -> torch.device:
-        return self._batch.verts.device
+        return self._held.verts.device
+
+    @property
+    def equisized(self) -> bool:
+        """Whether there are meshes, and all have the same numbers of vertices and of faces."""
+        return len(self) > 0 and all(are_same_size(part.counts) for part in self._held.segments())
 
     @property
     def valid(self) -> Tensor:
         """(N,) which meshes have faces."""
-        return self._batch.num_faces > 0
+        return self._held.num_faces > 0
 
     def isempty(self) -> bool:
-        return not any(has_faces_by_mesh(self._batch))
+        return not any(has_faces_by_mesh(self._held))
 
     def __len__(self) -> int:
-        return len(self._batch)
+        return len(self._held)
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
         """A batch of the chosen meshes, even of one."""
-        return self._of(MeshBatch([self._batch[i] for i in item_indices(index, len(self))]))
+        items = item_indices(index, len(self))
+        verts = self._verts.select(items)
+        meshes = [Mesh(v, self._held[i].faces) for v, i in zip(verts.items(), items, strict=True)]
+        return self._of(MeshBatch(meshes).with_verts(verts.packed()), verts)
 
     def __getstate__(self) -> State:
         """The caller's own vertex tensors are left out, because they would double the size."""
@@ -132,13 +143,13 @@ class Meshes(BatchHolder):
     # Vertices
 
     def verts_list(self) -> list[Tensor]:
-        return to_list(self._batch.verts, self._vertex_segments().counts)
+        return self._verts.items()
 
     def verts_packed(self) -> Tensor:
-        return self._batch.verts
+        return self._verts.packed()
 
     def verts_padded(self) -> Tensor:
-        return to_padded(self._batch.verts, self._vertex_segments().counts)
+        return self._verts.padded()
 
     def verts_packed_to_mesh_idx(self) -> Tensor:
         return self._vertex_segments().item_ids.clone()
@@ -150,15 +161,15 @@ class Meshes(BatchHolder):
         return self._vertex_segments().padded_indices()
 
     def num_verts_per_mesh(self) -> Tensor:
-        return self._batch.num_verts
+        return self._held.num_verts
 
     # Faces
 
     def faces_list(self) -> list[Tensor]:
-        return [mesh.faces for mesh in self._batch if mesh.faces is not None]
+        return [mesh.faces for mesh in self._held if mesh.faces is not None]
 
     def faces_packed(self) -> Tensor:
-        faces = self._batch.faces
+        faces = self._held.faces
         return torch.empty((0, 3), dtype=torch.int64, device=self.device) if faces is None else faces
 
     def faces_padded(self) -> Tensor:
@@ -173,12 +184,32 @@ class Meshes(BatchHolder):
         return self._face_segments().offsets[:-1].clone()
 
     def num_faces_per_mesh(self) -> Tensor:
-        return self._batch.num_faces
+        return self._held.num_faces
 
     def get_mesh_verts_faces(self, index: int) -> tuple[Tensor, Tensor]:
         if not isinstance(index, int) or not 0 <= index < len(self):
             raise ValueError(f"get_mesh_verts_faces: there is no mesh {index!r} in a batch of {len(self)}.")
-        return self.verts_list()[index], self[index].faces_packed()
+        return self._verts.item(index), self[index].faces_packed()
+
+    def submeshes(self, face_indices: Tensor | Sequence[Tensor | Sequence[Tensor]]) -> Self:
+        """One mesh for each set of faces, with only the vertices that those use, in their old order.
+
+        Args:
+            face_indices: For each mesh, any number of sets. A set is a tensor (F,) of that mesh's face
+                indices, so the whole may be a tensor (N, sets, F).
+        """
+        if len(face_indices) != len(self):
+            raise ValueError(
+                f"submeshes: face_indices has sets for {len(face_indices)} meshes, but there are {len(self)}."
+            )
+        self._check_faces("submeshes")
+        parts = []
+        for verts, faces, sets in zip(self.verts_list(), self.faces_list(), face_indices, strict=True):
+            chosen = [_chosen_faces(faces, indices).unique(return_inverse=True) for indices in sets]
+            if chosen:  # One gather for all sets, since each would make a gradient as large as the mesh.
+                pieces = verts[torch.cat([used for used, _ in chosen])].split([len(x) for x, _ in chosen])
+                parts += [Mesh(v, renumbered) for v, (_, renumbered) in zip(pieces, chosen, strict=True)]
+        return self._of(MeshBatch(parts))
 
     # Edges
 
@@ -207,8 +238,17 @@ class Meshes(BatchHolder):
 
     # Geometry
 
+    def has_verts_normals(self) -> bool:
+        """Whether this batch holds normals that were given as `verts_normals`."""
+        return "normals" in self._held.vertex_data
+
     def verts_normals_packed(self) -> Tensor:
-        """(V, 3) the area-weighted mean of the faces' normals, normalized; zeros at an unused vertex."""
+        """(V, 3) the given normals, or else the area-weighted mean of the faces' normals, normalized.
+
+        That mean is zero at an unused vertex.
+        """
+        if self.has_verts_normals():
+            return self._held.vertex_data["normals"]
         guard, surface = validated("verts_normals_packed", self._batch)
         triangles = triangles_of(replace(surface, verts=scaled_verts(surface, mesh_scales(surface))))
         sums = sum_at_verts(surface, triangles.normals.mT * triangles.areas[..., None, :]).mT
@@ -240,7 +280,8 @@ class Meshes(BatchHolder):
 
     def offset_verts(self, vert_offsets_packed: Tensor) -> Self:
         """Moved by (V, 3), or all by (3,)."""
-        return self._with_verts(offset_rows("offset_verts", self._batch.verts, vert_offsets_packed))
+        verts = offset_rows("offset_verts", self.verts_packed(), vert_offsets_packed)
+        return self._with_verts(verts, keeps_normals=vert_offsets_packed.ndim == 1)
 
     def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
         self._hold(self.offset_verts(vert_offsets_packed)._batch)
@@ -248,7 +289,8 @@ class Meshes(BatchHolder):
 
     def scale_verts(self, scale: float | Tensor) -> Self:
         """Scaled about the origin by one number, or by (N,) or (N, 3) for each mesh."""
-        return self._with_verts(scale_rows("scale_verts", self._batch.verts, self._vertex_segments(), scale))
+        verts = scale_rows("scale_verts", self.verts_packed(), self._vertex_segments(), scale)
+        return self._with_verts(verts, keeps_normals=getattr(scale, "shape", ())[1:] != (3,))
 
     def scale_verts_(self, scale: float | Tensor) -> Self:
         self._hold(self.scale_verts(scale)._batch)
@@ -259,30 +301,32 @@ class Meshes(BatchHolder):
         counts = self._vertex_segments().counts
         longest = max([0, *counts])
         check_tensor("update_padded", "new_verts_padded", new_verts_padded, len(self), longest, 3)
-        return self._with_verts(from_padded(new_verts_padded, counts))
+        verts = Rows("padded", [as_verts(new_verts_padded, self._held.verts.dtype)], counts)
+        return self._of(with_normals(self._held, None).with_verts(verts.packed()), verts)
 
     # Copies
 
     def extend(self, N: int) -> Self:
         """Each mesh N times in a row."""
         copies = range(as_count("extend", "N", N, 1))
-        return self._of(MeshBatch([mesh for mesh in self._batch for _ in copies]))
+        return self._of(MeshBatch([mesh for mesh in with_normals(self._batch, None) for _ in copies]))
 
     def split(self, split_sizes: Sequence[int]) -> list[Self]:
         """Batches of these lengths, in order."""
         return [self[part] for part in split_slices(split_sizes)]
 
     def clone(self) -> Self:
-        return self[:]
+        return self._of(MeshBatch(self._batch))
 
     def detach(self) -> Self:
         return self._of(self._batch.detach())
 
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
         """On `device`; the same object if it is there already, unless `copy` is set."""
-        verts = self._batch.verts.to(device=device)
-        if verts is not self._batch.verts:
-            return self._with_verts(verts)
+        batch = self._batch
+        verts = batch.verts.to(device=device)
+        if verts is not batch.verts:
+            return self._with_verts(verts, keeps_normals=True)
         return self.clone() if copy else self
 
     def cpu(self) -> Self:
@@ -291,29 +335,58 @@ class Meshes(BatchHolder):
     def cuda(self) -> Self:
         return self.to("cuda")
 
-    def _with_verts(self, verts: Tensor) -> Self:
-        return self._of(self._batch.with_verts(verts))
+    def _with_verts(self, verts: Tensor, *, keeps_normals: bool) -> Self:
+        return self._of((self._held if keeps_normals else with_normals(self._held, None)).with_verts(verts))
 
     def _vertex_segments(self) -> Segments:
-        return self._batch.segments()[0]
+        return self._held.segments()[0]
 
     def _face_segments(self) -> Segments:
-        return self._batch.segments()[1]
+        return self._held.segments()[1]
 
     def _triangles(self, function: str) -> Triangles:
         guard, surface = validated(function, self._batch)
         sides, areas, normals = triangles_of(surface)
         return Triangles(sides, guard.finish(areas, 1), guard.finish(normals, 2))
 
+    def _check_faces(self, function: str) -> NanGuard:
+        """Raise for an index out of range, whatever the vertices hold."""
+        zeros = torch.zeros(sum(self._verts.counts), 3, device=self.device)
+        return validated(function, with_normals(self._held, None).with_verts(zeros))[0]
+
     def _edges(self, function: str) -> tuple[Tensor, Tensor]:
-        """The cached edges, and the edge along each side of each face. Only the faces have to be valid."""
-        count = self._batch.verts.shape[-2]
-        guard, _ = validated(function, self._batch.with_verts(torch.zeros(count, 3, device=self.device)))
-        arguments = self.faces_packed(), count, is_tracing()
+        """The cached edges, and the edge along each side of each face."""
+        guard = self._check_faces(function)
+        arguments = self.faces_packed(), self._held.verts.shape[-2], is_tracing()
         edges, sides = mesh_graph(*arguments)[0], face_edges(*arguments)
         if is_tracing():  # A traced edge list is padded to a fixed length with loops.
             edges = edges[edges[:, 0] != edges[:, 1]]
         return guard.finish(edges, 2), guard.finish(sides, 2)
+
+
+def _pack_normals(normals: Tensor | Sequence[Tensor], counts: list[int], device: torch.device) -> Tensor:
+    if isinstance(normals, Tensor):
+        check_tensor("Meshes", "verts_normals", normals, len(counts), max([0, *counts]), 3)
+        packed = from_padded(normals, counts)
+    else:
+        items = as_tensor_list("Meshes", "verts_normals", normals, 3)
+        if (found := [len(item) for item in items]) != counts:
+            raise ValueError(f"Meshes: the meshes have {counts} vertices, but {found} verts_normals.")
+        packed = pack(items)
+    if packed.device != device:
+        raise ValueError(f"Meshes: the vertices are on {device}, but verts_normals on {packed.device}.")
+    return packed
+
+
+def _chosen_faces(faces: Tensor, indices: Tensor) -> Tensor:
+    indices = torch.as_tensor(indices, device=faces.device)
+    check_tensor("submeshes", "each set of face_indices", indices, "F")
+    if len(indices) == 0:
+        return faces[:0]
+    # On a GPU, an index out of range would end in a device-side assert.
+    if indices.dtype != torch.bool and (indices.min() < -len(faces) or indices.max() >= len(faces)):
+        raise IndexError(f"submeshes: face_indices names a face that a mesh of {len(faces)} does not have.")
+    return faces[indices]
 
 
 def join_meshes_as_batch(meshes: Sequence[Any], include_textures: bool = True) -> Any:
@@ -342,7 +415,11 @@ def _collect_for_join(function: str, parts: Sequence[Any], include_textures: boo
             f"{function}: textures cannot be joined here. Use PyTorch3D's own function for those, "
             "or pass include_textures=False."
         )
-    return type(parts[0]) if parts else Meshes, [mesh for part in parts for mesh in as_batch(function, part)]
+    meshes = []
+    for part in parts:
+        items = as_batch(function, part)
+        meshes += [Mesh(verts, mesh.faces) for verts, mesh in zip(part.verts_list(), items, strict=True)]
+    return type(parts[0]) if parts else Meshes, meshes
 
 
 register_pytree_node(

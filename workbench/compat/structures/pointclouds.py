@@ -8,24 +8,22 @@ from torch import Tensor
 
 from workbench.checkpoints import State, make_state, public_class, read_state
 from workbench.compat._arguments import check_tensor
+from workbench.compat._rows import Rows, are_same_size
+from workbench.compat.ops import estimate_pointcloud_normals
 from workbench.compat.structures._layouts import (
     as_tensor_list,
     bounding_boxes,
-    from_padded,
     item_indices,
     offset_rows,
-    pack,
     scale_rows,
     split_slices,
-    to_list,
-    to_padded,
 )
-from workbench.mesh.tensors import concat
+from workbench.dispatch.modes import is_concrete
 from workbench.mesh.topology import Segments
 from workbench.ops.options import as_count
 from workbench.torch_internals import GetAttrKey, register_pytree_node
 
-_Rows: TypeAlias = Tensor | Sequence[Tensor]
+_Values: TypeAlias = Tensor | Sequence[Tensor]
 
 
 @public_class("workbench.compat.structures")
@@ -34,6 +32,7 @@ class Pointclouds:
 
     Values come in three layouts. A `list` has one tensor for each cloud. `packed` has those end to end.
     `padded` is (N, longest, C), with zeros. Normals and features that were not given are None in all three.
+    The layout in which values were given comes back as those very tensors, so `.grad` is there.
 
     Args:
         points: A list of (P, 3), or a tensor (N, P, 3), all of whose rows count as points.
@@ -45,25 +44,24 @@ class Pointclouds:
         torch.Size([2, 5, 3])
     """
 
-    def __init__(self, points: _Rows, normals: _Rows | None = None, features: _Rows | None = None) -> None:
+    def __init__(
+        self, points: _Values, normals: _Values | None = None, features: _Values | None = None
+    ) -> None:
         items = as_tensor_list("Pointclouds", "points", points, 3)
         self._counts = tuple(len(item) for item in items)
-        self._rows = {"points": pack(points, items)}  # Packed (T, C), by the name of the field.
-        if normals is not None:
-            self._rows["normals"] = self._pack_point_values("normals", normals, 3)
-        if features is not None:
-            self._rows["features"] = self._pack_point_values("features", features, "C")
-        # The caller's (N, P, C) tensors are kept if they have no padding, so that later edits to them, and
-        # a later `requires_grad_()`, take effect here.
-        inputs = {"points": points, "normals": normals, "features": features}
-        are_same_size = len(set(self._counts)) == 1
-        self._padded_inputs = {
-            name: x for name, x in inputs.items() if are_same_size and isinstance(x, Tensor)
-        }
+        self._fields: dict[str, Rows] = {}
+        for name, values in {"points": points, "normals": normals, "features": features}.items():
+            if values is not None:
+                self._fields[name] = self._as_rows(name, values)
 
     @property
     def device(self) -> torch.device:
-        return self._rows["points"].device
+        return self._fields["points"].device
+
+    @property
+    def equisized(self) -> bool:
+        """Whether there are clouds, and all have the same number of points."""
+        return len(self) > 0 and are_same_size(self._counts)
 
     @property
     def valid(self) -> Tensor:
@@ -79,19 +77,16 @@ class Pointclouds:
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> Self:
         """A batch of the chosen clouds, even of one."""
         items = item_indices(index, len(self))
-
-        def select(rows: Tensor) -> Tensor:
-            parts = to_list(rows, self._counts)
-            return concat([rows[..., :0, :], *[parts[i] for i in items]], -2)
-
-        return self._from_packed(tuple(self._counts[i] for i in items), self._map_rows(select)._rows)
+        fields = {name: rows.select(items) for name, rows in self._fields.items()}
+        return self._of(fields["points"].counts, fields)
 
     def __getstate__(self) -> State:
         own_attributes = vars(Pointclouds._from_packed((), {}))
+        padded = {name: rows for name, rows in self._fields.items() if rows.source == "padded"}
         return make_state(
             num_points=self._counts,
             packed=self._rows,
-            padded=self._padded_inputs,
+            padded={name: rows.padded() for name, rows in padded.items() if self.equisized},
             # What a subclass or a user has added.
             attributes={name: value for name, value in vars(self).items() if name not in own_attributes},
         )
@@ -99,38 +94,40 @@ class Pointclouds:
     def __setstate__(self, state: State) -> None:
         state = read_state(Pointclouds, state)
         vars(self).update(state["attributes"])
-        self._counts, self._rows, self._padded_inputs = state["num_points"], state["packed"], state["padded"]
+        self._counts = counts = state["num_points"]
+        self._fields = {name: Rows("packed", [rows], counts) for name, rows in state["packed"].items()}
+        self._fields |= {name: Rows("padded", [rows], counts) for name, rows in state["padded"].items()}
 
     def __repr__(self) -> str:
         shapes = [f"{name}={tuple(rows.shape)}" for name, rows in self._rows.items()]
         return f"{type(self).__name__}(len={len(self)}, {', '.join(shapes)})"
 
     def points_list(self) -> list[Tensor]:
-        return to_list(self._packed("points"), self._counts)
+        return self._fields["points"].items()
 
     def points_packed(self) -> Tensor:
-        return self._packed("points")
+        return self._fields["points"].packed()
 
     def points_padded(self) -> Tensor:
-        return self._padded("points")
+        return self._fields["points"].padded()
 
     def normals_list(self) -> list[Tensor] | None:
-        return to_list(self._packed("normals"), self._counts) if "normals" in self._rows else None
+        return self._fields["normals"].items() if "normals" in self._fields else None
 
     def normals_packed(self) -> Tensor | None:
-        return self._packed("normals") if "normals" in self._rows else None
+        return self._fields["normals"].packed() if "normals" in self._fields else None
 
     def normals_padded(self) -> Tensor | None:
-        return self._padded("normals") if "normals" in self._rows else None
+        return self._fields["normals"].padded() if "normals" in self._fields else None
 
     def features_list(self) -> list[Tensor] | None:
-        return to_list(self._packed("features"), self._counts) if "features" in self._rows else None
+        return self._fields["features"].items() if "features" in self._fields else None
 
     def features_packed(self) -> Tensor | None:
-        return self._packed("features") if "features" in self._rows else None
+        return self._fields["features"].packed() if "features" in self._fields else None
 
     def features_padded(self) -> Tensor | None:
-        return self._padded("features") if "features" in self._rows else None
+        return self._fields["features"].padded() if "features" in self._fields else None
 
     def num_points_per_cloud(self) -> Tensor:
         return torch.tensor(self._counts, dtype=torch.int64, device=self.device)
@@ -149,12 +146,57 @@ class Pointclouds:
         """One cloud's points, normals and features."""
         if not isinstance(index, int) or not 0 <= index < len(self):
             raise ValueError(f"get_cloud: there is no cloud {index!r} in a batch of {len(self)}.")
-        rows = {name: to_list(self._packed(name), self._counts)[index] for name in self._rows}
+        rows = {name: field.item(index) for name, field in self._fields.items()}
         return rows["points"], rows.get("normals"), rows.get("features")
 
     def get_bounding_boxes(self) -> Tensor:
         """(N, 3, 2) each cloud's minimum and maximum coordinates."""
         return bounding_boxes(self.points_list())
+
+    def inside_box(self, box: Tensor) -> Tensor:
+        """(P,) which packed points lie in a box or on its sides.
+
+        Args:
+            box: The lowest corner and then the highest: (2, 3), or (N, 2, 3) with a box for each cloud.
+        """
+        is_shared = getattr(box, "shape", None) in ((2, 3), (1, 2, 3))
+        if not is_shared:
+            check_tensor("inside_box", "box", box, len(self), 2, 3)
+        box = box.to(self.device).reshape(-1, 2, 3)
+        if is_concrete(box) and not (box[:, 0] <= box[:, 1]).all():
+            raise ValueError("inside_box: box must give the lowest corner first, and then the highest.")
+        lowest, highest = (box if is_shared else box[self.packed_to_cloud_idx()]).unbind(1)
+        points = self.points_packed()
+        return ((lowest <= points) & (points <= highest)).all(-1)
+
+    def estimate_normals(
+        self, neighborhood_size: int = 50, disambiguate_directions: bool = True, assign_to_self: bool = False
+    ) -> Tensor:
+        """(N, longest, 3) from `ops.estimate_pointcloud_normals`. `assign_to_self` also stores them here."""
+        normals = estimate_pointcloud_normals(self, neighborhood_size, disambiguate_directions)
+        if assign_to_self:
+            self._fields = {**self._fields, "normals": self._as_rows("normals", normals)}
+        return normals
+
+    def subsample(self, max_points: int | Sequence[int] | Tensor) -> Self:
+        """At most so many points of each cloud, drawn without replacement from torch's global generator.
+
+        `max_points` is one number, or one for each cloud. If no cloud is larger, this object is returned.
+        """
+        given: Any = max_points.tolist() if hasattr(max_points, "tolist") else max_points
+        given = given if isinstance(given, Sequence) else [given] * len(self)
+        if len(given) != len(self):
+            raise ValueError(f"subsample: max_points has {len(given)} numbers for {len(self)} clouds.")
+        limits = [as_count("subsample", "max_points", limit, 0) for limit in given]
+        counts = [min(pair) for pair in zip(self._counts, limits, strict=True)]
+        if tuple(counts) == self._counts:
+            return self
+        kept = []
+        for start, size, count in zip(self._segments().starts, self._counts, counts, strict=True):
+            order = torch.randperm if count < size else torch.arange
+            kept.append(start + order(size, device=self.device)[:count])
+        idx = torch.cat(kept)
+        return self._from_packed(counts, {name: rows[idx] for name, rows in self._rows.items()})
 
     def offset(self, offsets_packed: Tensor) -> Self:
         """A copy, moved by (P, 3), or all by (3,)."""
@@ -177,19 +219,19 @@ class Pointclouds:
         new_features_padded: Tensor | None = None,
     ) -> Self:
         """With these values (N, longest, C), whose padding is ignored. Those not given are kept."""
-        rows = {name: self._packed(name) for name in self._rows}
+        fields = dict(self._fields)
         inputs = {"points": new_points_padded, "normals": new_normals_padded, "features": new_features_padded}
         for name, values in inputs.items():
             if values is not None:
                 shape = len(self), max([0, *self._counts]), "C" if name == "features" else 3
                 check_tensor("update_padded", f"new_{name}_padded", values, *shape)
-                rows[name] = from_padded(values, self._counts)
-        return self._from_packed(self._counts, rows)
+                fields[name] = Rows("padded", [values], self._counts)
+        return self._of(self._counts, fields)
 
     def extend(self, N: int) -> Self:
         """Each cloud N times in a row."""
         copies = range(as_count("extend", "N", N, 1))
-        return self[[i for i in range(len(self)) for _ in copies]]
+        return self[[i for i in range(len(self)) for _ in copies]].clone()
 
     def split(self, split_sizes: Sequence[int]) -> list[Self]:
         """Batches of these lengths, in order."""
@@ -212,45 +254,46 @@ class Pointclouds:
     def cuda(self) -> Self:
         return self.to("cuda")
 
-    def _pack_point_values(self, name: str, inputs: _Rows, width: int | str) -> Tensor:
-        """Packed values, checked to have a row for each point."""
-        if isinstance(inputs, Tensor):
-            check_tensor("Pointclouds", name, inputs, len(self), max([0, *self._counts]), width)
-            if inputs.shape[0] * inputs.shape[1] != sum(self._counts):
-                inputs = [rows[:count] for rows, count in zip(inputs.unbind(), self._counts, strict=True)]
-        items = as_tensor_list("Pointclouds", name, inputs, width)
-        if (counts := tuple(len(item) for item in items)) != self._counts:
-            raise ValueError(f"Pointclouds: the clouds have {self._counts} points, but {counts} {name}.")
-        rows = pack(inputs, items)
-        if rows.device != self.device:
-            raise ValueError(f"Pointclouds: the points are on {self.device}, but {name} on {rows.device}.")
-        return rows
+    @property
+    def _rows(self) -> dict[str, Tensor]:
+        """The packed rows (T, C) of each field. Exported programs know them by this name."""
+        return {name: rows.packed() for name, rows in self._fields.items()}
+
+    def _as_rows(self, name: str, values: _Values) -> Rows:
+        """A field, checked to have a row for each point and to be on the points' device."""
+        width: int | str = "C" if name == "features" else 3
+        if isinstance(values, Tensor):
+            longest = max(self._counts) if self._counts else "P"
+            check_tensor("Pointclouds", name, values, len(self), longest, width)
+            tensors = [values]
+        else:
+            tensors = as_tensor_list("Pointclouds", name, values, width)
+            if (counts := tuple(len(item) for item in tensors)) != self._counts:
+                raise ValueError(f"Pointclouds: the clouds have {self._counts} points, but {counts} {name}.")
+        devices = [self.device] if self._fields else []
+        devices += [tensor.device for tensor in tensors]
+        if others := [device for device in devices if device != devices[0]]:
+            raise ValueError(f"Pointclouds: the points are on {devices[0]}, but {name} on {others[0]}.")
+        return Rows("padded" if isinstance(values, Tensor) else "list", tensors, self._counts)
 
     def _segments(self) -> Segments:
         return Segments.from_counts(self._counts, self.device)
 
     def _set_points(self, points: Tensor) -> Self:
-        self._rows = {**self._rows, "points": points}
-        self._padded_inputs = {
-            name: values for name, values in self._padded_inputs.items() if name != "points"
-        }
+        self._fields = {**self._fields, "points": Rows("packed", [points], self._counts)}
         return self
 
-    def _packed(self, name: str) -> Tensor:
-        return self._padded_inputs[name].flatten(0, 1) if name in self._padded_inputs else self._rows[name]
-
-    def _padded(self, name: str) -> Tensor:
-        if name in self._padded_inputs:
-            return self._padded_inputs[name]
-        return to_padded(self._rows[name], self._counts)
-
     def _map_rows(self, function: Callable[[Tensor], Tensor]) -> Self:
-        return self._from_packed(self._counts, {name: function(self._packed(name)) for name in self._rows})
+        return self._from_packed(self._counts, {name: function(rows) for name, rows in self._rows.items()})
 
     @classmethod
     def _from_packed(cls, counts: Sequence[int], rows: dict[str, Any]) -> Self:
+        return cls._of(counts, {name: Rows("packed", [values], counts) for name, values in rows.items()})
+
+    @classmethod
+    def _of(cls, counts: Sequence[int], fields: dict[str, Rows]) -> Self:
         new = object.__new__(cls)
-        new._counts, new._rows, new._padded_inputs = tuple(counts), rows, {}
+        new._counts, new._fields = tuple(counts), fields
         return new
 
 
@@ -266,8 +309,7 @@ def join_pointclouds_as_scene(pointclouds: Any) -> Any:
     """A batch of one cloud, made of all those in a `Pointclouds` or a list of them."""
     parts = [pointclouds] if hasattr(pointclouds, "points_list") else pointclouds
     cls, fields = _collect_for_join("join_pointclouds_as_scene", parts)
-    combined = Pointclouds(**fields)
-    return cls(**{name: [combined._packed(name)] for name in fields})
+    return cls(**{name: [rows] for name, rows in Pointclouds(**fields)._rows.items()})
 
 
 def _collect_for_join(function: str, parts: Sequence[Any]) -> tuple[Any, dict[str, list[Tensor]]]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from workbench.compat.ops import SubdivideMeshes
 from workbench.compat.structures import Meshes
 from workbench.dispatch.memory import check_memory
 from workbench.ops.numerics import normalize
@@ -31,12 +32,8 @@ def ico_sphere(level: int = 0, device: torch.device | str | None = None) -> Mesh
     check_memory(20 * 4 ** min(level, 32) * _BYTES_PER_FACE, torch.device("cpu"), f"ico_sphere({level})")
     sphere = Meshes([_corners()], [torch.tensor(_BANDS, device="cpu").flatten(0, 1)])
     for _ in range(level):
-        verts = sphere.verts_packed()
-        a, b, c = sphere.faces_packed().T
-        bc, ca, ab = (sphere.faces_packed_to_edges_packed() + len(verts)).T
-        quarters = [(a, ab, ca), (b, bc, ab), (c, ca, bc), (bc, ca, ab)]
-        verts = normalize(torch.cat([verts, verts[sphere.edges_packed()].mean(1)]))
-        sphere = Meshes([verts], [torch.cat([torch.stack(quarter, 1) for quarter in quarters])])
+        finer = SubdivideMeshes()(sphere)
+        sphere = Meshes([normalize(finer.verts_packed())], finer.faces_list())
     return sphere if device is None else sphere.to(device)
 
 
