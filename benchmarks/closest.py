@@ -1,21 +1,26 @@
 """The closest point on a mesh and the signed distance to it, with the building of the trees included."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 import workbench as wb
-from benchmarks.harness import Row, race
+from benchmarks.harness import Row, best_times, race
 from benchmarks.shapes import faces_of, scan, surface_points, uniform_points
 
-_QUERIES = 100_000
+_QUERIES, _HARD_QUERIES, _THIN_FACES = 100_000, 50_000, 20_000
+
+_Input = tuple[torch.Tensor, wb.Mesh]
 
 
 def run() -> Iterator[Row]:
     yield _closest_point()
     yield _signed_distance()
+    yield from _hard_inputs()
 
 
 def _closest_point() -> Row:
@@ -57,6 +62,47 @@ def _signed_distance() -> Row:
     work = f"Signed distance, {_QUERIES:,} queries in the box of {len(faces_of(mesh)):,} faces"
     peers = {"Open3D": raycasting, "libigl": libigl}
     return race(work, lambda: wb.signed_distance(query, mesh), peers, target=2, check=check)
+
+
+def _hard_inputs() -> Iterator[Row]:
+    """What a young network outputs, and long thin faces, each beside a benign input of its size."""
+    sphere, generator = wb.examples.sphere(5), torch.Generator().manual_seed(0)
+    turn = torch.from_numpy(Rotation.random(rng=1).as_matrix()).float()
+    blob = 1e-3 * torch.randn(sphere.verts.shape, generator=generator)
+
+    def near(mesh: wb.Mesh) -> _Input:
+        samples = wb.sample_surface(mesh, _HARD_QUERIES, generator=generator).points
+        return samples + 0.03 * torch.randn(samples.shape, generator=generator), mesh
+
+    def tilted(query: torch.Tensor, mesh: wb.Mesh) -> _Input:
+        return query @ turn, mesh.with_verts(mesh.verts @ turn)
+
+    def row(work: str, hard: _Input, peer: str, benign: _Input) -> Row:
+        calls = [partial(wb.closest_point, *hard), partial(wb.closest_point, *benign)]
+        for call in calls:
+            call()
+        ours, theirs = best_times([*calls])
+        return Row(f"Closest point, {_HARD_QUERIES:,} {work}", ours, peer, theirs, target=0.25)
+
+    benign, peer, faces = near(sphere), "ours near a sphere", f"{len(faces_of(sphere)):,} faces"
+    query = benign[0]
+    for shape, verts in ("a point", 0 * blob + 0.1), ("a blob of 1e-3", blob):
+        yield row(f"queries, {faces} collapsed to {shape}", (query, sphere.with_verts(verts)), peer, benign)
+    yield row(f"copies of the center of a sphere of {faces}", (0 * query, sphere), peer, benign)
+    cylinder, fan = map(near, _thin_meshes())
+    thin = f"of {_THIN_FACES:,} long thin faces"
+    yield row(f"queries near a tilted cylinder {thin}", tilted(*cylinder), peer, benign)
+    yield row(f"queries near a tilted fan {thin}", tilted(*fan), peer, benign)
+
+
+def _thin_meshes() -> tuple[wb.Mesh, wb.Mesh]:
+    """An open cylinder and a disc."""
+    angles = torch.arange(_THIN_FACES) * (2 * torch.pi / _THIN_FACES)
+    rim, i = torch.stack([angles.cos(), angles.sin(), 0 * angles], 1), torch.arange(_THIN_FACES)
+    zigzag = rim + torch.tensor([0, 0, 4]) * (i[:, None] % 2)
+    strip = torch.stack([i, i + 1 + i % 2, i + 2 - i % 2], 1) % _THIN_FACES
+    spokes = torch.stack([i, (i + 1) % _THIN_FACES, torch.full_like(i, _THIN_FACES)], 1)
+    return wb.Mesh(zigzag, strip), wb.Mesh(torch.cat([rim, torch.zeros(1, 3)]), spokes)
 
 
 def _scene(mesh: wb.Mesh) -> Any:

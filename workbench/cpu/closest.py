@@ -1,23 +1,37 @@
-"""The closest point on a mesh, through a tree of the triangles' bounding boxes, and then their discs."""
+"""The closest point on a mesh, through a tree of the triangles' bounding boxes, and then their discs.
+
+Boxes rule out too little among long thin faces, and among faces that are almost equally far. So the walk
+counts its steps, and stops once the excess would have paid for a better search. `oriented_walk` suits the
+first case and `face_scan` the second. All three find the same faces, and the last two compile only if needed.
+"""
+
+from math import isqrt
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.checks import flatness_tolerance
+from workbench.cpu.budget import PENDING, Budget, charge, is_spent, new_budget, steps_per_query
 from workbench.cpu.discs import WIDTH, disc_distances, fit_discs
 from workbench.cpu.distances import BLOCK, box_distance
-from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed
+from workbench.cpu.face_distances import BOX_DISTANCE_FACTOR, MIN_SINE, as_corners, distance_to_face
+from workbench.cpu.face_scan import scan_faces
+from workbench.cpu.face_table import FaceTable, face_table
+from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed, unsigned
+from workbench.cpu.oriented_boxes import fit_oriented_boxes
+from workbench.cpu.oriented_walk import OrientedForest, walk_oriented
 from workbench.cpu.shortlist import NO_INDEX, is_closer
-from workbench.cpu.simd import lowest_bit
+from workbench.cpu.simd import lowest_bit, prefetch
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, fit_boxes, partition, root_node
-from workbench.cpu.vectors import Vector, as_vector, cross, dot, has_area, subtract
+from workbench.cpu.vectors import as_vector, dot
 
-# As in `portable.closest`, which explains them.
-_THIN_RATIO = 2.0**-6
-_MIN_SINE = 2.0**-27
-_BOX_DISTANCE_FACTOR = 1 - 1e-12
+# The allowance of a `Budget` grows with the root of the number of faces, as does a walk from afar.
+_BASE_ALLOWANCE, _BASE_EXCESS, _EXCESS_PER_FACE = 200, 50_000, 3
+_SCAN_STEPS_PER_STEP = 3  # A scan reads memory in order, so its steps are quicker than a walk's.
+_SCAN_EXCESS_RATIO = 8  # It takes many before it finishes its first query.
+_STEPS_PER_TRIANGLE = 3
 
 
 def closest_faces(
@@ -26,16 +40,43 @@ def closest_faces(
     """See `portable.closest.closest_faces`."""
     forest, triangles = triangle_forest(verts, faces, valid, offsets, WIDTH)
     discs, (rows, order), depth = fit_discs(triangles), order_queries(query), int(forest.depths.max())
-    tolerance = max(flatness_tolerance(verts.dtype), _MIN_SINE)
-    found = np.empty((2, len(rows)), np.int64)
+    tolerance = max(flatness_tolerance(verts.dtype), MIN_SINE)
+    found = np.full((2, len(rows)), PENDING)
+    allowance = _BASE_ALLOWANCE + isqrt(int(np.diff(forest.offsets).max()))
+    budget = new_budget(allowance, _BASE_EXCESS + _EXCESS_PER_FACE * len(triangles))
 
     def work(start: int, stop: int) -> None:
         scratch = np.empty(depth + 1), np.empty(depth + 1, np.uint32), np.empty(WIDTH)
-        _walk(start, stop, rows, order, forest, triangles, discs, tolerance, *scratch, found[0], found[1])
+        _walk(start, stop, rows, order, forest, triangles, discs, tolerance, budget, *scratch, found)
 
     parallel_for(work, len(rows), 64)
+    if PENDING in found[0]:
+        table = face_table(triangles, forest.ids, tolerance)
+        tree = OrientedForest(forest, fit_oriented_boxes(forest, table.columns), discs)
+        _search_in_turns(query, rows, order, tree, table, budget, found)
     face, region = (torch.from_numpy(values.copy()).view(query.shape[:-1]) for values in found)
     return face, region
+
+
+def _search_in_turns(
+    query: Tensor,
+    rows: np.ndarray,
+    order: Forest,
+    tree: OrientedForest,
+    table: FaceTable,
+    first_budget: Budget,
+    found: np.ndarray,
+) -> None:
+    """Finish the pending queries. Each search runs for as long as it is not much slower than the other."""
+    allowance, max_excess, _ = first_budget
+    while PENDING in found[0]:
+        budget = new_budget(allowance, max_excess)
+        walk_oriented(rows, order, tree, table, budget, found)
+        if PENDING in found[0]:
+            steps = steps_per_query(budget)
+            limits = _SCAN_STEPS_PER_STEP * steps, _SCAN_EXCESS_RATIO * max_excess
+            scan_faces(as_array(query).reshape(-1, 3), tree.forest, table, *limits, found)
+            allowance, max_excess = 2 * steps, 2 * max_excess
 
 
 def triangle_forest(
@@ -99,59 +140,58 @@ def _walk(
     triangles: np.ndarray,
     discs: np.ndarray,
     tolerance: float,
+    budget: Budget,
     stack_dists: np.ndarray,
     stack_nodes: np.ndarray,
     disc_dists: np.ndarray,
-    faces: np.ndarray,
-    regions: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    """Find the closest face and its region for the queries at the positions `start:stop` of `query_forest`.
+    """Write to `found` (2, N Q) the face and region of the queries at `start:stop` in `query_forest`.
 
     The traversal is depth first, nearer child first, in float64. `portable.closest` defines the regions.
+    Once the budget is spent, the queries that need a search stay pending.
     """
-    queries = query_forest.offsets[1]
+    queries, one = query_forest.offsets[1], unsigned(1)
     for query_position in range(start, stop):
         item = query_position // queries
         root, offset = root_node(forest.offsets, item), forest.offsets[item]
-        nodes = forest.nodes[root:]
-        boxes = forest.boxes[root:]
+        nodes, boxes = forest.nodes[root:], forest.boxes[root:]
         row = item * queries + query_forest.ids[query_position]
-        point, best, face, region = query[row], np.inf, NO_INDEX, 0
+        prefetch(query, item * queries + query_forest.ids[min(query_position + 2, stop - 1)])
+        point, best, face, region, steps = query[row], np.inf, NO_INDEX, 0, 0
         stack_dists[0], stack_nodes[0] = 0, 0
-        height = int(point[0] < np.inf)  # A query at infinity is not searched.
+        # A query at infinity is not searched.
+        height = unsigned(dot(as_vector(point), as_vector(point)) < np.inf and nodes[0, STOP] > 0)
+        if height and is_spent(budget):
+            continue
         while height:
-            height -= 1
+            height -= one
             box_dist, node = stack_dists[height], stack_nodes[height]
             while is_closer(box_dist, nodes[node, MIN_INDEX], best, face):
-                near = nodes[node, LEFT]
+                near, steps = nodes[node, LEFT], steps + 1
                 if near == 0:
                     first, count = offset + nodes[node, START], signed(nodes[node, STOP] - nodes[node, START])
                     lanes = disc_distances(discs, first, point, best, disc_dists) & ((1 << count) - 1)
                     while lanes:
                         lane = _nearest_lane(lanes, disc_dists)
-                        if disc_dists[lane] > best:
+                        if disc_dists[unsigned(lane)] > best:
                             break
-                        lanes, position = lanes ^ (1 << lane), first + lane
-                        distance, new_region = _distance_to_triangle(
-                            as_vector(point), triangles[position], tolerance, best
-                        )
-                        if not is_closer(distance, forest.ids[position], best, face):
-                            continue
-                        to_box = _distance_to_box(as_vector(point), triangles[position])
-                        distance = max(distance, to_box * _BOX_DISTANCE_FACTOR)
+                        lanes, position = lanes ^ (1 << lane), unsigned(first + lane)
+                        corners, steps = as_corners(triangles[position]), steps + _STEPS_PER_TRIANGLE
+                        distance, new_region = distance_to_face(as_vector(point), corners, tolerance, best)
                         if is_closer(distance, forest.ids[position], best, face):
                             best, face, region = distance, signed(forest.ids[position]), new_region
                     break
                 far = np.uint32(near + 1)
-                box_dist = box_distance(boxes[near], point, 3) * _BOX_DISTANCE_FACTOR
-                far_dist = box_distance(boxes[far], point, 3) * _BOX_DISTANCE_FACTOR
+                box_dist = box_distance(boxes[near], point, 3) * BOX_DISTANCE_FACTOR
+                far_dist = box_distance(boxes[far], point, 3) * BOX_DISTANCE_FACTOR
                 if far_dist < box_dist:
                     near, far, box_dist, far_dist = far, near, far_dist, box_dist
                 stack_dists[height], stack_nodes[height] = far_dist, far
-                height += 1
+                height += one
                 node = near
-        faces[row] = -1 if face == NO_INDEX else face
-        regions[row] = region
+        found[0, row], found[1, row] = -1 if face == NO_INDEX else face, region
+        charge(budget, steps)
 
 
 @inline
@@ -164,70 +204,3 @@ def _nearest_lane(lanes: int, dists: np.ndarray) -> int:
         nearest = lane if dists[lane] < dists[nearest] else nearest
         lanes &= lanes - 1
     return signed(nearest)
-
-
-@inline
-def _distance_to_box(p: Vector, triangle: np.ndarray) -> float:
-    """The squared distance to the bounding box of `triangle` (3, 3)."""
-    a, b, c = as_vector(triangle[0]), as_vector(triangle[1]), as_vector(triangle[2])
-    gaps = (
-        _distance_to_interval(p[0], a[0], b[0], c[0]),
-        _distance_to_interval(p[1], a[1], b[1], c[1]),
-        _distance_to_interval(p[2], a[2], b[2], c[2]),
-    )
-    return dot(gaps, gaps)
-
-
-@inline
-def _distance_to_interval(x: float, a: float, b: float, c: float) -> float:
-    return max(min(a, b, c) - x, x - max(a, b, c), 0.0)
-
-
-@inline
-def _distance_to_triangle(
-    p: Vector, triangle: np.ndarray, tolerance: float, bound: float
-) -> tuple[float, int]:
-    """The squared distance and the closest region, or inf if the triangle's plane is well beyond `bound`."""
-    a, b, c = as_vector(triangle[0]), as_vector(triangle[1]), as_vector(triangle[2])
-    ab, ac, ap = subtract(b, a), subtract(c, a), subtract(p, a)
-    normal = cross(ab, ac)
-    squared_normal, base_corner = dot(normal, normal), 0
-    if not has_area(squared_normal, ab, ac, _THIN_RATIO):
-        # A needle's two long sides cancel in their cross product, so start from the widest corner.
-        squared_bc = dot(subtract(c, b), subtract(c, b))
-        if max(dot(ab, ab), dot(ac, ac)) > squared_bc:
-            base_corner = 1 if dot(ac, ac) >= dot(ab, ab) else 2
-            first, second, third = (b, c, a) if base_corner == 1 else (c, a, b)
-            ab, ac, ap = subtract(second, first), subtract(third, first), subtract(p, first)
-            normal = cross(ab, ac)
-            squared_normal = dot(normal, normal)
-    if squared_normal > tolerance * tolerance * dot(ab, ab) * dot(ac, ac):
-        height = dot(ap, normal)
-        plane_distance = height * height / squared_normal
-        if plane_distance > 1.01 * bound + 1e-20 * dot(ap, ap):
-            return np.inf, 0
-        weight_b, weight_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
-        if weight_b > 0 and weight_c > 0 and weight_b + weight_c < squared_normal:
-            return plane_distance, 6 + base_corner
-    best, region = np.inf, 0
-    for side, start, end in ((0, a, b), (1, b, c), (2, c, a)):
-        distance, new_region = _distance_to_side(p, start, end, side)
-        if distance < best or side == 0:
-            best, region = distance, new_region
-    return best, region
-
-
-@inline
-def _distance_to_side(p: Vector, a: Vector, b: Vector, side: int) -> tuple[float, int]:
-    """The squared distance and the closest region, for the side number `side`, from `a` to `b`."""
-    corner_a, corner_b = side, (side + 1) % 3
-    if a > b:  # Both faces at an edge then round alike, and their tie goes to the lower index.
-        a, b, corner_a, corner_b = b, a, corner_b, corner_a
-    ab, ap = subtract(b, a), subtract(p, a)
-    along, squared_length = dot(ap, ab), dot(ab, ab)
-    if along <= 0:
-        return dot(ap, ap), corner_a
-    if along >= squared_length:
-        return dot(subtract(p, b), subtract(p, b)), corner_b
-    across = cross(ap, ab)
-    return dot(across, across) / squared_length, 3 + side
