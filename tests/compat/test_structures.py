@@ -318,6 +318,12 @@ def test_what_a_pointclouds_was_not_given_is_none():
     assert Pointclouds([]).points_padded().shape == (0, 0, 3)
 
 
+def test_an_empty_cloud_may_have_none_for_its_features():
+    labels = torch.ones(2, 5, dtype=torch.int64)
+    clouds = Pointclouds([rand(0, 3), rand(2, 3)], features=[None, labels])
+    assert_close(clouds.features_list(), [labels[:0], labels])
+
+
 def test_the_workbench_takes_both_containers():
     verts, faces = ragged_meshes()
     assert_close(wb.edge_loss(Meshes(verts, faces)), sum(map(plain.edge_loss, verts, faces, (0, 0))) / 2)

@@ -5,6 +5,7 @@ import torch
 from torch.func import hessian, jacfwd, jacrev, vmap
 from torch.testing import assert_close
 
+import workbench as wb
 from tests.compat.inputs import BOOK, NO_FACES, TETRAHEDRON, rand
 from workbench.compat import loss, ops
 from workbench.compat.structures import Meshes, Pointclouds
@@ -136,6 +137,16 @@ def test_containers_pass_in_and_out_of_transforms():
     assert_close(gradient.verts_packed(), jacrev(lambda v: loss.mesh_edge_loss(meshes(v)))(batch[0]))
     gradient = torch.func.grad(lambda c: c.points_padded().square().sum())(Pointclouds(batch))
     assert_close(gradient.points_padded(), 2 * batch)
+
+
+def test_degenerate_input_makes_no_nan_for_the_tracer_to_find():
+    cube = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3)[None].requires_grad_()
+    flat = Meshes(cube, torch.tensor([[[0, 0, 0], [0, 1, 1], [0, 1, 2]]]))
+    with wb.trace_nan():
+        total = loss.point_mesh_face_distance(flat, Pointclouds(cube))
+        total = total + ops.estimate_pointcloud_local_coord_frames(0 * cube, 4)[1].sum()
+        (total + ops.iterative_closest_point(cube, cube).rmse.sum()).backward()
+    assert cube.grad.isfinite().all()
 
 
 def test_sampling_maps_with_the_randomness_asked_for():

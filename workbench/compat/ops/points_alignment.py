@@ -173,7 +173,7 @@ def iterative_closest_point(
         transform, moved = _as_transform(fit, dtype), _transformed(source, *fit[:3])
         history.append(transform)
         previous, rmse = rmse, _root_mean_square(moved - partners, x)
-        gains = torch.ones_like(rmse) if previous is None else masked(1 - rmse / previous, previous > 0)
+        gains = torch.ones_like(rmse) if previous is None else (previous - rmse) / safe_divisor(previous)
         converged = bool((gains <= threshold).all())
         if verbose:
             print(f"ICP iteration {len(history) - 1}: rmse {rmse.tolist()}, relative gain {gains.tolist()}")

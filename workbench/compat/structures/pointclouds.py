@@ -267,7 +267,7 @@ class Pointclouds:
             check_tensor("Pointclouds", name, values, len(self), longest, width)
             tensors = [values]
         else:
-            tensors = as_tensor_list("Pointclouds", name, values, width)
+            tensors = as_tensor_list("Pointclouds", name, _with_empty_for_none(values), width)
             if (counts := tuple(len(item) for item in tensors)) != self._counts:
                 raise ValueError(f"Pointclouds: the clouds have {self._counts} points, but {counts} {name}.")
         devices = [self.device] if self._fields else []
@@ -295,6 +295,12 @@ class Pointclouds:
         new = object.__new__(cls)
         new._counts, new._fields = tuple(counts), fields
         return new
+
+
+def _with_empty_for_none(values: Any) -> Any:
+    """PyTorch3D takes None for the normals or the features of an empty cloud."""
+    tensors = [item for item in values if isinstance(item, Tensor)] if isinstance(values, list) else []
+    return [tensors[0].new_empty(0) if item is None else item for item in values] if tensors else values
 
 
 def join_pointclouds_as_batch(pointclouds: Sequence[Any]) -> Any:
