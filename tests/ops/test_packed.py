@@ -77,6 +77,26 @@ def test_graphs_list_each_center_s_neighbors_in_order(backend, side, loop, k):
     assert wb.radius_graph(points, 0.2, k, batch=batch, loop=loop).T.tolist() == expected
 
 
+@pytest.mark.parametrize("loop", [False, True])
+@pytest.mark.parametrize("k", [140, 280, 10**9])
+def test_a_radius_graph_whose_balls_hold_from_one_point_to_hundreds(loop, k):
+    points, batch = packed([400, 0, 30, 350])
+    points = points**5
+    points[[3, 500]] = math.nan
+    kept = points.isfinite().all(-1).nonzero()[:, 0]
+    rows = points[kept], batch[kept]
+    expected = edges(nearest(*rows, *rows, min(k, 400), radius=0.7, exclude_self=not loop)[1])
+    actual = wb.radius_graph(points, 0.7, k, batch=batch, loop=loop, nan_policy="omit")
+    assert actual.T.tolist() == kept[torch.tensor(expected)].tolist()
+
+
+def test_a_radius_graph_without_a_limit_needs_no_table_of_all_pairs():
+    line = torch.arange(100_000.0)[:, None]
+    neighbors, centers = wb.radius_graph(line, 1.5, len(line))
+    assert len(centers) == 2 * len(line) - 2
+    assert ((neighbors - centers).abs() == 1).all()
+
+
 def test_a_graph_numbers_the_rows_of_any_kind_of_batch_through():
     points, batch = packed([9, 9, 9])
     expected = edges(nearest(points, batch, points, batch, 3, exclude_self=True)[1])

@@ -8,11 +8,10 @@ from workbench.dispatch.modes import is_concrete
 from workbench.mesh import MeshBatch, is_mesh
 from workbench.mesh.tensors import TensorLike
 from workbench.ops.cloud import PointsLike, as_faceless_mesh, as_points, to_compute_dtype, validate_points
+from workbench.ops.edge_lists import MAX_SINGLE_SEARCH, largest_item, search_balls, to_edges
 from workbench.ops.guard import NanGuard
 from workbench.ops.neighbors import as_radius, search_kernel
 from workbench.ops.options import METRICS, Metric, NanPolicy, as_count, check_choice
-
-_MAX_UNCHECKED_K = 64
 
 
 def knn_graph(
@@ -56,7 +55,8 @@ def radius_graph(
 ) -> Tensor:
     """Edges (2, E) to each point from the nearest k that lie strictly inside `radius`.
 
-    The other arguments and the result are as in `knn_graph`.
+    The other arguments and the result are as in `knn_graph`. For all the points inside, pass `k=len(points)`:
+    on points (P, D), and outside compiled graphs, the memory follows the number of edges.
 
     Example:
         >>> wb.radius_graph([[0.0], [1.0], [3.0]], 1.5)
@@ -84,13 +84,14 @@ def _graph(
     points_arg = to_compute_dtype(as_points(guard.function, "points", clouds, batch=batch))
     with guard.deferred_checks():
         cloud = validate_points(guard, points_arg)
-    count = cloud.raw.shape[-2]
-    width = min(k, _largest_item(count, cloud.item_ids, k) - (not loop))
+    width = min(k, largest_item(cloud, k) - (not loop))
     if width < 1:
         return guard.finish(cloud.raw.new_empty((2, 0), dtype=torch.int64), 2)
-    metric = (
-        "cityblock" if metric == "cityblock" else "sqeuclidean"
-    )  # The order is the same without the root.
+    if metric == "euclidean":
+        metric = "sqeuclidean"  # The order is the same without the root.
+    if radius is not None and width > MAX_SINGLE_SEARCH and is_concrete(cloud.raw) and cloud.raw.ndim == 2:
+        parts = search_balls(guard, cloud, cloud, width + (not loop), metric, radius)
+        return torch.stack(to_edges(parts, width, not loop)[::-1])
     idx = search_kernel(cloud, cloud, width, metric, not loop, radius, on_host=guard.has_extreme_scale).idx
     idx = guard.finish(idx, 2)
     centers = torch.arange(idx.numel() // width, device=idx.device).view(*idx.shape[:-1], 1)
@@ -101,10 +102,3 @@ def _graph(
             slots = (idx >= 0).flatten().nonzero()[:, 0]
             return torch.stack([neighbors.flatten().index_select(0, slots), slots // width])
     return torch.stack([neighbors, centers.expand_as(idx)]).flatten(1)
-
-
-def _largest_item(count: int, item_ids: Tensor | None, k: int) -> int:
-    """A bound on the size of the items. A huge k asks for all of an item, so then the size itself is read."""
-    if item_ids is None or k <= _MAX_UNCHECKED_K or count == 0 or not is_concrete(item_ids):
-        return count
-    return int(item_ids.unique_consecutive(return_counts=True)[1].max())
