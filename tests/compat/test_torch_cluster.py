@@ -102,6 +102,16 @@ def test_the_first_inside_are_found_at_any_scale(scale):
     assert radius(x * scale, x * scale, 0.5 * scale, batch, batch, 3).T.tolist() == expected
 
 
+@pytest.mark.parametrize("k", [2, 32])
+def test_a_large_item_whose_balls_hold_from_no_point_to_hundreds(backend, k):
+    (x, batch_x), (y, batch_y) = packed([9, 1100 * k]), packed([2, 60])
+    x, y = x**2, y**2
+    table = squares(x, y, batch_x, batch_y)
+    assert set(np.digitize((table < 0.01).sum(1), [k + 1, 4 * k + 8])) == {0, 1, 2}
+    found = radius(x, y, 0.1, batch_x, batch_y, k, ignore_same_index=True)
+    assert found.T.tolist() == first_pairs(table, 0.1, k, True)
+
+
 def test_a_generous_limit_needs_no_table_of_all_pairs():
     line = torch.arange(100_000.0)
     assert radius_graph(line, 1.5, max_num_neighbors=len(line)).shape == (2, 2 * len(line) - 2)

@@ -354,6 +354,11 @@ def test_the_number_of_operators_does_not_grow_with_the_items(name):
             wb.GeometryError,
             "item 0, sums to zero",
         ),
+        (
+            lambda x, b: wb.chamfer(x, x, x_batch=b * 10**13, y_batch=b * 10**13, reduction="none"),
+            MemoryError,
+            "each of the 10000000000001 item numbers",
+        ),
         (lambda x, b: wb.knn_interpolate(b[1:], x, x), ValueError, "values needs a row for each point"),
     ],
 )

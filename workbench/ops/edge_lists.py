@@ -14,7 +14,7 @@ from workbench.ops.options import Metric
 
 MAX_SINGLE_SEARCH = 130  # Up to this k, the empty slots cost less than searching twice.
 _FIRST_WIDTH, _GROWTH = 64, 4
-_MAX_UNCHECKED_K = 65
+_MAX_UNCHECKED_K = 64
 
 
 class Found(NamedTuple):
@@ -35,9 +35,10 @@ def largest_item(points: Cloud, k: int) -> int:
 def search_balls(
     guard: NanGuard, query: Cloud, points: Cloud, k: int, metric: Metric, radius: float
 ) -> Iterator[Found]:
-    """The nearest k of `points` (P, D) inside `radius` of each of `query` (Q, D), which is in one part.
+    """The nearest k of `points` (P, D) inside `radius` of each of `query` (Q, D), in parts.
 
-    The search starts narrow, and widens only for the queries that filled it. Each round synchronizes.
+    The search starts narrow, and widens only for the queries that filled it. Each round synchronizes, and
+    yields the queries that it finished.
     """
     rows = torch.arange(len(query.raw), device=query.raw.device)
     width = k if k <= MAX_SINGLE_SEARCH else _FIRST_WIDTH

@@ -5,12 +5,15 @@ from torch import Tensor
 
 from workbench.checks import widest_float
 from workbench.dispatch.indexing import scatter_sum
+from workbench.dispatch.memory import check_memory
 from workbench.dispatch.modes import is_concrete
 from workbench.ops.cloud import Cloud, raise_or_mark_rows
 from workbench.ops.guard import NanGuard
 from workbench.ops.masks import fill_nan
 from workbench.ops.numerics import safe_divisor
 from workbench.ops.options import Reduction
+
+_BYTES_PER_SLOT = 32  # The counts and the sums of both clouds.
 
 
 class ItemLosses:
@@ -109,6 +112,8 @@ def _assign_slots(x_ids: Tensor, y_ids: Tensor, by_number: bool) -> tuple[list[T
     rows = len(x_ids) + len(y_ids)
     if by_number or (x_ids.is_cpu and is_concrete(x_ids, y_ids)):
         size: int = torch.cat([x_ids[-1:] + 1, y_ids[-1:] + 1, x_ids.new_zeros(1)]).max().item()  # type: ignore[assignment]
+        if by_number and is_concrete(x_ids, y_ids):
+            check_memory(size * _BYTES_PER_SLOT, x_ids.device, f"A loss for each of the {size} item numbers")
         if by_number or size <= rows:
             return [ids.clamp(0, size - 1) for ids in (x_ids, y_ids)], size
     # The rows of both clouds that come before an item are as many for no other item.

@@ -56,7 +56,7 @@ def radius_graph(
     """Edges (2, E) to each point from the nearest k that lie strictly inside `radius`.
 
     The other arguments and the result are as in `knn_graph`. For all the points inside, pass `k=len(points)`:
-    on points (P, D), and outside compiled graphs, the memory follows the number of edges.
+    on points (P, D), outside compiled graphs and transforms, the memory follows the number of edges.
 
     Example:
         >>> wb.radius_graph([[0.0], [1.0], [3.0]], 1.5)

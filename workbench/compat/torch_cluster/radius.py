@@ -17,11 +17,12 @@ from workbench.compat.torch_cluster._arguments import (
 from workbench.dispatch.eager_only import outside_graphs
 from workbench.dispatch.first_in_ball import first_in_ball
 from workbench.ops.cloud import Cloud
-from workbench.ops.edge_lists import Found, search_balls, to_edges
+from workbench.ops.edge_lists import Found, largest_item, search_balls, to_edges
 from workbench.ops.guard import NanGuard
 from workbench.ops.options import as_count, as_number
 
 _MIN_GROUP_SIZE = 64
+_LARGE_ITEM_PER_NEIGHBOR = 1024
 
 
 @outside_graphs
@@ -93,29 +94,31 @@ def _ball_edges(
 ) -> tuple[Tensor, Tensor]:
     r = as_number(guard.function, "r", r, minimum=0, may_be_infinite=True)
     k = min(as_count(guard.function, "max_num_neighbors", max_num_neighbors, 1), len(points.raw))
-    width = k + exclude_self + 1  # The last column tells which balls hold too many.
+    needed = k + exclude_self
+    # To fill a ball that is barely too full, a scan reads most of its item. If that is large, search wider.
+    is_large = largest_item(points, _LARGE_ITEM_PER_NEIGHBOR * k) > _LARGE_ITEM_PER_NEIGHBOR * k
+    width = (4 if is_large else 1) * (needed + 1)
     parts = []
     for rows, nearest in search_balls(guard, query, points, width, "sqeuclidean", r):
         if nearest.shape[1] == width:
-            _keep_first_inside(nearest, rows, query, points, r)
+            _keep_first_inside(nearest, needed, rows, query, points, r)
         parts.append(Found(rows, nearest.sort().values))
     return to_edges(parts, k, exclude_self)
 
 
-def _keep_first_inside(nearest: Tensor, rows: Tensor, query: Cloud, points: Cloud, r: float) -> None:
-    """In each full row of `nearest` (R, K + 1), put the K lowest indices of its ball, and -1."""
+def _keep_first_inside(nearest: Tensor, k: int, rows: Tensor, query: Cloud, points: Cloud, r: float) -> None:
+    """In each full row of `nearest` (R, W), where W is above k, put its ball's k lowest indices, and -1."""
     full = (nearest[:, -1] >= 0).nonzero()[:, 0]
     if len(full) == 0:
         return
-    item_ids = points.item_ids
     query_ids = torch.zeros_like(full) if query.item_ids is None else query.item_ids[rows[full]]
-    item_ids = full.new_zeros(len(points.raw)) if item_ids is None else item_ids
+    item_ids = full.new_zeros(len(points.raw)) if points.item_ids is None else points.item_ids
     for (slots, is_query), (columns, is_point) in _padded_groups(query_ids, item_ids):
         targets, first_row = full[slots], columns[:, :1, None]
-        local = torch.where(is_query[..., None], nearest[targets] - first_row, -1)
+        local = torch.where(is_query[..., None], nearest[targets, : k + 1] - first_row, -1)
         first = first_in_ball(local, query.raw[rows[targets]], points.raw[columns], is_point, r) + first_row
-        nearest[targets[is_query], :-1] = first[is_query]
-    nearest[:, -1] = -1
+        nearest[targets[is_query], :k] = first[is_query]
+    nearest[full, k:] = -1
 
 
 def _padded_groups(query_ids: Tensor, item_ids: Tensor) -> Iterator[list[tuple[Tensor, Tensor]]]:
