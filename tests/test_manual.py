@@ -29,6 +29,7 @@ def test_the_readmes_example_runs():
 RUNNABLE_PAGES = [
     "README",
     "docs/auditing",
+    "docs/batches",
     "docs/conventions",
     "docs/diagnosis",
     "docs/explorer",
