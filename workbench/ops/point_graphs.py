@@ -80,7 +80,7 @@ def _graph(
     check_choice(guard.function, "metric", metric, METRICS)
     clouds = as_faceless_mesh(guard.function, "points", points) if is_mesh(points) else points
     if isinstance(clouds, MeshBatch) and batch is None:
-        clouds, batch = clouds.verts, clouds.segments()[0].item_ids
+        batch, clouds = clouds.segments()[0].item_ids, clouds.verts
     points_arg = to_compute_dtype(as_points(guard.function, "points", clouds, batch=batch))
     with guard.deferred_checks():
         cloud = validate_points(guard, points_arg)
