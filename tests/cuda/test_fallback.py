@@ -132,9 +132,9 @@ def test_a_kernel_without_a_triton_module(cuda, monkeypatch):
 
 
 def test_the_backend_that_is_named_runs_no_other_code_for_its_answer(cuda, monkeypatch):
-    loaded, load = set(), dispatcher._load
+    loaded, load = set(), dispatcher.load_module
     monkeypatch.setattr(
-        dispatcher, "_load", lambda backend, module: loaded.add(backend) or load(backend, module)
+        dispatcher, "load_module", lambda backend, module: loaded.add(backend) or load(backend, module)
     )
     with wb.use_backend("cuda"):
         use_everything()

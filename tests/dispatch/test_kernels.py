@@ -16,7 +16,11 @@ BACKENDS = ("cpu", "cuda", "portable")
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
     "cpu": {
+        "cotangents.half_cotangents",
+        "cotangents.half_cotangents_backward",
         "farthest.farthest_packed",
+        "fused_smoothing.smooth_backward",
+        "fused_smoothing.smooth_with_states",
         "holes.hole_patches",
         "intersections.intersecting_faces",
         "intersections.intersecting_pairs",

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from workbench.cpu.jit import as_array, inline, kernel, unsigned
 from workbench.cpu.threads import parallel_for, run_interruptibly
-from workbench.cpu.vectors import Vector, dot, subtract
+from workbench.cpu.vectors import Vector, add_scaled, dot, subtract
 
 # The share of the dropped fill that is moved to the diagonal. All of it would make some pivots vanish.
 _RELAXATION = 0.99
@@ -155,11 +155,6 @@ def _weight(graph: _Graph, entry: int) -> float:
 
 
 @inline
-def _add_scaled(a: Vector, factor: float, b: Vector) -> Vector:
-    return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
-
-
-@inline
 def _scaled(factor: float, a: Vector) -> Vector:
     return factor * a[0], factor * a[1], factor * a[2]
 
@@ -179,7 +174,7 @@ def _add_neighbors(total: Vector, triangle: _Triangle, i: int, x: np.ndarray) ->
     entry, end = unsigned(triangle.offsets[unsigned(i)]), triangle.offsets[unsigned(i + 1)]
     while entry < end:
         for _ in range(_GROUP):
-            total = _add_scaled(total, triangle.weights[entry], _load(x, triangle.columns[entry]))
+            total = add_scaled(total, triangle.weights[entry], _load(x, triangle.columns[entry]))
             entry += unsigned(1)
     return total
 
@@ -305,14 +300,14 @@ def _set_residuals(
             offset = subtract(_scaled(1 / diagonal[i], _load(values, i)), origin)
             term = _load(values, i) if transposed else _scaled(rows.shares[i], offset)
             # Adding 0 times the other numbers makes the total NaN if any is not finite.
-            total = _add_scaled(total, 1 + 0 * (diagonal[i] + rates[i] + rows.degrees[i]), term)
+            total = add_scaled(total, 1 + 0 * (diagonal[i] + rates[i] + rows.degrees[i]), term)
             if not transposed:
                 _store(guess, i, offset)
         total = _scaled(1 + dot(total, _ZERO), total)
-        _store(means, component, total if transposed else _add_scaled(origin, 1.0, total))
+        _store(means, component, total if transposed else add_scaled(origin, 1.0, total))
         if transposed:
             for i in range(start, stop):
-                _store(residual, i, _add_scaled(_load(values, i), -rows.shares[i], total))
+                _store(residual, i, add_scaled(_load(values, i), -rows.shares[i], total))
             continue
         for i in range(start, stop):
             kept = diagonal[i] / (diagonal[i] + rates[i] * rows.degrees[i])
@@ -320,9 +315,9 @@ def _set_residuals(
         total = _ZERO
         for i in range(start, stop):
             _store(residual, i, _add_neighbors(_add_neighbors(_ZERO, lower, i, guess), upper, i, guess))
-            total = _add_scaled(total, 1.0, _load(residual, i))
+            total = add_scaled(total, 1.0, _load(residual, i))
         for i in range(start, stop):
-            _store(residual, i, _add_scaled(_load(residual, i), -rows.shares[i], total))
+            _store(residual, i, add_scaled(_load(residual, i), -rows.shares[i], total))
 
 
 @inline
@@ -330,7 +325,7 @@ def _remove_drift(rows: _Rows, start: int, stop: int, drift: Vector, residual: n
     """Take away what rounding added to a residual's sum, which no step could. Returns its squared norm."""
     error = 0.0
     for i in range(start, stop):
-        r = _add_scaled(_load(residual, i), -rows.swept_shares[unsigned(i)], drift)
+        r = add_scaled(_load(residual, i), -rows.swept_shares[unsigned(i)], drift)
         _store(residual, i, r)
         error += rows.pivots[unsigned(i)] * dot(r, r)
     return error
@@ -361,7 +356,7 @@ def _iterate(
             r = _scaled(1 / scale, _load(residual, i))
             _store(residual, i, r)
             drift, with_drift = (
-                _add_scaled(drift, rows.column_sums[i], r),
+                add_scaled(drift, rows.column_sums[i], r),
                 with_drift + rows.pivots[i] * dot(r, r),
             )
         error = _remove_drift(rows, start, stop, drift, residual)
@@ -373,18 +368,18 @@ def _iterate(
             shift = _ZERO
             for i in range(stop - 1, start - 1, -1):
                 row = unsigned(i)
-                p = _add_scaled(_scaled(rows.pivots[row], _load(residual, i)), momentum, _load(direction, i))
+                p = add_scaled(_scaled(rows.pivots[row], _load(residual, i)), momentum, _load(direction, i))
                 t = _scaled(rows.inverse_pivots[row], _add_neighbors(p, upper, i, step))
                 _store(direction, i, p)
                 _store(step, i, t)
-                shift = _add_scaled(shift, rows.shares[row], t)
+                shift = add_scaled(shift, rows.shares[row], t)
             curvature = -mass * dot(shift, shift)
             for i in range(start, stop):
                 row, p, t = unsigned(i), _load(direction, i), _load(step, i)
-                u = _add_neighbors(_add_scaled(p, rows.excess[row], t), lower, i, swept)
+                u = _add_neighbors(add_scaled(p, rows.excess[row], t), lower, i, swept)
                 u = _scaled(rows.inverse_pivots[row], u)
                 _store(swept, i, u)
-                curvature += dot(p, _add_scaled(t, 1.0, u))
+                curvature += dot(p, add_scaled(t, 1.0, u))
             iterations += 1
             if iterations > max_iterations or not curvature > 0 or has_failed[0]:
                 has_failed[0] = True
@@ -392,11 +387,11 @@ def _iterate(
             length, drift = error / curvature, _ZERO
             for i in range(start, stop):
                 row, t = unsigned(i), _load(step, i)
-                _store(solution, i, _add_scaled(_load(solution, i), length * scale, t))
-                r = _add_scaled(_load(residual, i), -length, _add_scaled(t, 1.0, _load(swept, i)))
-                r = _add_scaled(r, rows.swept_shares[row] * length * mass, shift)
+                _store(solution, i, add_scaled(_load(solution, i), length * scale, t))
+                r = add_scaled(_load(residual, i), -length, add_scaled(t, 1.0, _load(swept, i)))
+                r = add_scaled(r, rows.swept_shares[row] * length * mass, shift)
                 _store(residual, i, r)
-                drift = _add_scaled(drift, rows.column_sums[row], r)
+                drift = add_scaled(drift, rows.column_sums[row], r)
             last_error, error = error, _remove_drift(rows, start, stop, drift, residual)
             momentum = error / last_error
 
@@ -422,17 +417,17 @@ def _write_results(
         start, stop, kept = bounds[component], bounds[component + 1], _load(means, component)
         mean = _ZERO
         for i in range(start, stop):
-            mean = _add_scaled(mean, rows.shares[i], _load(solution, i))
+            mean = add_scaled(mean, rows.shares[i], _load(solution, i))
         for i in range(start, stop):
             _store(solution, i, subtract(_load(solution, i), mean))
         for i in range(start, stop):
             if transposed:
-                rest = _add_scaled(_load(values, i), -rows.shares[i], kept)
+                rest = add_scaled(_load(values, i), -rows.shares[i], kept)
                 rest = _add_neighbors(_add_neighbors(rest, lower, i, solution), upper, i, solution)
                 x = _scaled(1 / (diagonal[i] + rates[i] * rows.degrees[i]), rest)
-                x = _add_scaled(x, rows.shares[i] / diagonal[i], kept)
+                x = add_scaled(x, rows.shares[i] / diagonal[i], kept)
             elif rows.pivots[i] == 0:
-                x = _add_scaled(_scaled(1 / diagonal[i], _load(values, i)), 0.0, kept)
+                x = add_scaled(_scaled(1 / diagonal[i], _load(values, i)), 0.0, kept)
             else:
-                x = _add_scaled(kept, 1.0, _load(solution, i))
+                x = add_scaled(kept, 1.0, _load(solution, i))
             _store(out, order[i], x)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
-from workbench.cpu.jit import as_array, inline, kernel
+from workbench.cpu.face_shape import face_shape, triangle_at
+from workbench.cpu.jit import as_array, kernel
 from workbench.cpu.threads import sequential_ranges
-from workbench.cpu.vectors import Vector, as_vector, cross, dot, subtract
+from workbench.cpu.vectors import add_scaled, as_vector, cross, divide, dot, subtract
 
 _FACES_PER_RANGE = 1 << 16  # Ctrl-C takes effect between two ranges.
 
@@ -55,20 +56,11 @@ def _sum_normals(
     """
     for row in range(start, stop):
         item, face = divmod(row, len(corners))
-        a, b, c = _triangle(verts[item], corners[face])
-        ab, bc = subtract(b, a), subtract(c, b)
-        extent_from_a = max(_max_abs(ab), _max_abs(subtract(c, a)))
-        size = max(extent_from_a, _max_abs(bc))
-        extent_from_a = extent_from_a if extent_from_a > 0 else 1.0
-        size = size if size > 0 else 1.0
-        normal = cross(_divide(ab, size), _divide(bc, size))
-        length = np.sqrt(dot(normal, normal))
+        _, normal, length, size = face_shape(triangle_at(verts[item], corners[face]), tolerance, cap)
         face_table[row, 3] = 0
-        # As in `checks.is_flat`.
-        threshold = min(max(tolerance * _max_abs(a) / extent_from_a / 2, tolerance), cap)
-        if length <= threshold:
+        if length == 0:
             continue
-        normal = _divide(normal, length)
+        normal = divide(normal, length)
         face_table[row, 0], face_table[row, 1], face_table[row, 2] = normal
         face_table[row, 3], face_table[row, 4] = length * size, size
         for side in range(3):
@@ -99,36 +91,16 @@ def _compare_normals(
         normal, grad_normal, cost, num_pairs = as_vector(face_table[row]), (0.0, 0.0, 0.0), 0.0, 0.0
         for side in range(3):
             total = edge_sums[item, side_edges[face, side]]
-            deviation = subtract(normal, _divide(as_vector(total), total[3]))
+            deviation = subtract(normal, divide(as_vector(total), total[3]))
             cost += total[3] * dot(deviation, deviation)
             num_pairs += total[3] - 1
-            grad_normal = _add_scaled(grad_normal, 2 * total[3], deviation)
+            grad_normal = add_scaled(grad_normal, 2 * total[3], deviation)
         terms[0, row], terms[1, row] = cost, num_pairs
-        grad_normal = _divide(_add_scaled(grad_normal, -dot(normal, grad_normal), normal), face_table[row, 3])
-        triangle = _triangle(verts[item], corners[face])
+        grad_normal = divide(add_scaled(grad_normal, -dot(normal, grad_normal), normal), face_table[row, 3])
+        triangle = triangle_at(verts[item], corners[face])
         for corner in range(3):
             opposite = subtract(triangle[(corner + 2) % 3], triangle[(corner + 1) % 3])
-            grad_corner = _divide(cross(grad_normal, opposite), face_table[row, 4])
+            grad_corner = divide(cross(grad_normal, opposite), face_table[row, 4])
             out = gradient[item, corners[face, corner]]
             for axis in range(3):
                 out[axis] += grad_corner[axis]
-
-
-@inline
-def _triangle(verts: np.ndarray, corners: np.ndarray) -> tuple[Vector, Vector, Vector]:
-    return as_vector(verts[corners[0]]), as_vector(verts[corners[1]]), as_vector(verts[corners[2]])
-
-
-@inline
-def _max_abs(a: Vector) -> float:
-    return max(abs(a[0]), abs(a[1]), abs(a[2]))
-
-
-@inline
-def _divide(a: Vector, divisor: float) -> Vector:
-    return a[0] / divisor, a[1] / divisor, a[2] / divisor
-
-
-@inline
-def _add_scaled(a: Vector, factor: float, b: Vector) -> Vector:
-    return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]

@@ -1,5 +1,6 @@
 """Sums over each vertex's neighbors. One thread writes each vertex, so results do not depend on threads."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from workbench.cpu.jit import as_array, as_flat_mask, kernel, unsigned
 from workbench.cpu.threads import parallel_for
 
 
-class _Adjacency(NamedTuple):
+class Adjacency(NamedTuple):
     """The arrays of `graph.adjacency`. Each has one row that the batch shares, or a row for each item."""
 
     offsets: np.ndarray
@@ -29,9 +30,9 @@ def laplacian(x: Tensor, adjacency: tuple[Tensor, Tensor, Tensor], weights: Tens
     values = as_array(x)
     out = np.empty_like(values)
     no_rates = np.empty((1, 0), values.dtype)
-    _run_pass(
+    run_pass(
         values,
-        _as_adjacency(adjacency),
+        as_adjacency(adjacency),
         None if weights is None else as_array(weights),
         False,
         no_rates,
@@ -52,23 +53,23 @@ def smooth(
 ) -> Tensor:
     """See `portable.smoothing.smooth`."""
     values = as_array(x)
-    graph = _as_adjacency(adjacency), None if weights is None else as_array(weights), inverse_distance
+    graph = as_adjacency(adjacency), None if weights is None else as_array(weights), inverse_distance
     mask, factors = as_flat_mask(pinned), [as_array(rate) for rate in rates]
     buffers = np.empty_like(values), np.empty_like(values)
     for half_step in range(steps * len(factors)):
-        _run_pass(values, *graph, factors[half_step % len(factors)], mask, buffers[half_step % 2])
+        run_pass(values, *graph, factors[half_step % len(factors)], mask, buffers[half_step % 2])
         values = buffers[half_step % 2]
     return torch.from_numpy(values)
 
 
-def _as_adjacency(adjacency: tuple[Tensor, Tensor, Tensor]) -> _Adjacency:
+def as_adjacency(adjacency: tuple[Tensor, Tensor, Tensor]) -> Adjacency:
     offsets, neighbors, edge_ids = (as_array(part) for part in adjacency)
-    return _Adjacency(offsets.view(np.uint64), neighbors.view(np.uint32), edge_ids.view(np.uint32))
+    return Adjacency(offsets.view(np.uint64), neighbors.view(np.uint32), edge_ids.view(np.uint32))
 
 
-def _run_pass(
+def run_pass(
     x: np.ndarray,
-    graph: _Adjacency,
+    graph: Adjacency,
     weights: np.ndarray | None,
     inverse_distance: bool,
     rates: np.ndarray,
@@ -76,20 +77,21 @@ def _run_pass(
     out: np.ndarray,
 ) -> None:
     """Run `_update_vertices` over all vertices of `x` (N, V, 3)."""
-    items, count, _ = x.shape
-    grain = 100_000 * count // max(graph.neighbors.shape[1], count)
     min_squared_length = np.finfo(x.dtype).tiny if inverse_distance else None
-    parallel_for(
-        partial(_update_vertices, x, graph, weights, min_squared_length, rates, pinned, out),
-        items * count,
-        grain,
-    )
+    update = partial(_update_vertices, x, graph, weights, min_squared_length, rates, pinned, out)
+    for_all_vertices(update, graph, len(x))
+
+
+def for_all_vertices(work: Callable[[int, int], None], graph: Adjacency, items: int) -> None:
+    """`parallel_for` over the vertices of all items, for work that visits each one's neighbors."""
+    count = graph.offsets.shape[1] - 1
+    parallel_for(work, items * count, 100_000 * count // max(graph.neighbors.shape[1], count))
 
 
 @kernel
 def _update_vertices(
     x: np.ndarray,
-    graph: _Adjacency,
+    graph: Adjacency,
     weights: np.ndarray | None,
     min_squared_length: float | None,
     rates: np.ndarray,
@@ -109,7 +111,7 @@ def _update_vertices(
         weight_offset = 0 if weights is None else item % len(weights) * weights.shape[1]
         item_rates, sums = rates[item % len(rates)], out[item]
         for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
-            sx, sy, sz, total = _neighbor_sum(
+            sx, sy, sz, total = neighbor_sum(
                 points, i, offsets, neighbors, edge_ids, weights, weight_offset, min_squared_length
             )
             px, py, pz = points[i, 0], points[i, 1], points[i, 2]
@@ -122,7 +124,7 @@ def _update_vertices(
 
 
 @intrinsic
-def _neighbor_sum(
+def neighbor_sum(
     _: Any,
     points: Any,
     i: Any,

@@ -18,6 +18,16 @@ def subtract(a: Vector, b: Vector) -> Vector:
 
 
 @inline
+def add_scaled(a: Vector, factor: float, b: Vector) -> Vector:
+    return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
+
+
+@inline
+def divide(a: Vector, divisor: float) -> Vector:
+    return a[0] / divisor, a[1] / divisor, a[2] / divisor
+
+
+@inline
 def dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 

@@ -83,7 +83,7 @@ class Dispatcher(Generic[P, R]):
 
     def module(self, route: Route) -> ModuleType:
         """The module that holds the kernel for a route."""
-        return _load("cpu" if route == "host" else route, self.module_name)
+        return load_module("cpu" if route == "host" else route, self.module_name)
 
     def fallback_reason(self, device: torch.device) -> str | None:
         """Why common calls cannot use the Triton kernel on a device, or None. This runs their self-checks."""
@@ -116,7 +116,7 @@ class Dispatcher(Generic[P, R]):
 
 
 @cache
-def _load(backend: Backend, module: str) -> ModuleType:
+def load_module(backend: Backend, module: str) -> ModuleType:
     """Import a backend's module on first use, because numba and Triton are slow to import."""
     with delay_forks():
         return import_module(f"workbench.{backend}.{module}")

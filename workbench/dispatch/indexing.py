@@ -19,7 +19,9 @@ def take_rows(values: Tensor, idx: Tensor) -> Tensor:
     """
     if values.shape[-2] == 0:
         values = torch.nn.functional.pad(values, (0, 0, 0, 1))
-    flat, width = values.flatten(0, -2), values.shape[-1]
+    width = values.shape[-1]
+    # Not `flatten`, which autograd cannot apply to a batch of gradients.
+    flat = values if values.ndim == 2 else values.reshape(prod(values.shape[:-1]), width)
     idx = flat_row_indices(values, idx)
     if not is_tracing():
         check_memory(
@@ -50,3 +52,9 @@ def scatter_sum(values: Tensor, idx: Tensor, size: int) -> Tensor:
     batch = broadcast_shapes(values.shape[:-1], idx.shape[:-1])
     idx, values = (x if x.shape[:-1] == batch else x.expand(*batch, -1) for x in (idx, values))
     return values.new_zeros((*batch, size)).scatter_add(-1, idx, values)
+
+
+def sum_by_edge(values: Tensor, face_edges: Tensor, num_edges: int) -> Tensor:
+    """(..., E) sums of `values` (..., F, 3) by the edge (F, 3) along each side of each face, or -1."""
+    # Sides that are no edge fall into a spare first slot.
+    return scatter_sum(values.flatten(-2), face_edges.flatten() + 1, num_edges + 1).narrow(-1, 1, num_edges)

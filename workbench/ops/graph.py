@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.checks import is_flat, unit_sides
 from workbench.dispatch.graph import (
     Adjacency,
     adjacency,
@@ -14,15 +13,16 @@ from workbench.dispatch.graph import (
     joined_graph,
     mesh_graph,
 )
-from workbench.dispatch.indexing import scatter_sum, take_rows
+from workbench.dispatch.indexing import scatter_sum, sum_by_edge, take_rows
 from workbench.dispatch.modes import is_tracing
 from workbench.dispatch.scaling import to_safe_scale
 from workbench.dispatch.smoothing import edge_vectors, laplacian
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import Cloud
+from workbench.ops.cotangents import half_cotangents
 from workbench.ops.masks import mask_and, masked
 from workbench.ops.neighbors import Neighbors, search_kernel
-from workbench.ops.numerics import cross, dot
+from workbench.ops.numerics import dot
 from workbench.ops.options import Weighting
 from workbench.ops.seams import any_copy, is_first_copy
 from workbench.ops.surface import Surface
@@ -93,9 +93,7 @@ class MeshGraph(Graph):
 
     def sum_over_sides(self, values: Tensor) -> Tensor:
         """(..., E) the sum along each edge of `values` (..., F, 3), one for each side of each face."""
-        count = self.edges.shape[0]
-        # Sides that are no edge fall into a spare first slot.
-        return scatter_sum(values.flatten(-2), self._face_edges.flatten() + 1, count + 1).narrow(-1, 1, count)
+        return sum_by_edge(values, self._face_edges, self.edges.shape[0])
 
     def at_sides(self, values: Tensor) -> Tensor:
         """(..., F, 3) the per-edge `values` (..., E) on each side of each face; 0 where it is no edge."""
@@ -110,14 +108,7 @@ class MeshGraph(Graph):
 
     def cotangents(self) -> Tensor:
         """(..., E) half the cotangents opposite each edge, summed and clamped at 0. Flat faces add none."""
-        triangles = self._surface.triangles()
-        sides = unit_sides(triangles)
-        normals = cross(sides[..., 0, :], sides[..., 1, :])
-        squared = dot(normals, normals)
-        usable = ~is_flat(squared, triangles)
-        twice_area = torch.where(usable, squared, 1).sqrt()[..., None]
-        cotangents = masked(-dot(sides.roll(-1, -2), sides.roll(1, -2)) / twice_area, usable, 1)
-        return (self.sum_over_sides(cotangents) / 2).clamp(min=0)
+        return half_cotangents(self._surface, self._face_edges, self.edges.shape[0]).clamp(min=0)
 
 
 def fixed_weights(graph: Graph, weighting: Weighting, dtype: torch.dtype) -> Tensor | None:

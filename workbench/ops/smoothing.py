@@ -1,7 +1,6 @@
 """Taubin and Laplacian smoothing."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
@@ -11,8 +10,6 @@ from torch import Tensor
 
 from workbench.dispatch.batching import batch_shape
 from workbench.dispatch.indexing import scatter_sum, take_rows
-from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.smoothing import smooth
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor
 from workbench.ops.cloud import broadcast_batches, broadcasts_to
@@ -20,7 +17,6 @@ from workbench.ops.graph import Graph, MeshGraph, fixed_weights, neighbor_graph
 from workbench.ops.guard import NanGuard
 from workbench.ops.local_frame import local_frame
 from workbench.ops.masks import fill_nan, masked
-from workbench.ops.numerics import safe_divisor
 from workbench.ops.options import (
     WEIGHTINGS,
     NanPolicy,
@@ -31,12 +27,11 @@ from workbench.ops.options import (
     compute_dtype,
 )
 from workbench.ops.seams import any_copy, mean_of_copies
+from workbench.ops.smoothing_steps import StepHook, run_steps
 from workbench.ops.surface import Surface, require_faces, validate_mesh
 
 Rate: TypeAlias = float | TensorLike  # `lam` or `mu`: how far a half step moves towards the neighbors' mean.
 Pin: TypeAlias = Literal["boundary"] | TensorLike | None
-# Called with the number of steps done, and the tensor through which all later gradients then pass.
-StepHook: TypeAlias = Callable[[int, Tensor], None]
 
 
 class _Options(TypedDict, total=False):
@@ -177,11 +172,7 @@ def _smooth(
         pinned = None if pinned is None else any_copy(pinned, seams)
     x = frame.verts.expand(*batch_shape((surface.verts, 2), *[(rate, 1) for rate in rates]), -1, -1)
     weights = fixed_weights(graph, weighting, dtype)
-    inverse_distance = weighting == "inverse_distance"
-    if after_step is not None or may_need_derivative(x, *rates):
-        x = _smooth_differentiably(x, graph, weights, inverse_distance, rates, pinned, steps, after_step)
-    else:
-        x = smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
+    x = run_steps(x, graph, weights, weighting == "inverse_distance", rates, pinned, steps, after_step)
     return smoothed_mesh(guard, mesh, surface, frame.to_global(x), pinned)
 
 
@@ -211,34 +202,6 @@ def smoothed_mesh(
 def rate_over_copies(rate: Tensor, seams: Tensor) -> Tensor:
     """A per-vertex rate (..., V), averaged over the copies of each vertex."""
     return mean_of_copies(rate[..., None], seams)[..., 0]
-
-
-def _smooth_differentiably(
-    x: Tensor,
-    graph: Graph,
-    weights: Tensor | None,
-    inverse_distance: bool,
-    rates: list[Tensor],
-    pinned: Tensor | None,
-    steps: int,
-    after_step: StepHook | None,
-) -> Tensor:
-    """What the `smooth` kernel computes, one differentiable half step at a time."""
-    if not inverse_distance:
-        degrees = safe_divisor(graph.weighted_degrees(weights))
-        factors = [(rate / degrees)[..., None] for rate in rates]
-    for step in range(steps):
-        for half_step, rate in enumerate(rates):
-            if inverse_distance:
-                weights = graph.inverse_lengths(x)
-                factor = (rate / safe_divisor(graph.weighted_degrees(weights)))[..., None]
-            else:
-                factor = factors[half_step]
-            moved = x + factor * graph.laplacian(x, weights)
-            x = moved if pinned is None else torch.where(pinned[..., None], x, moved)
-        if after_step is not None:
-            after_step(step + 1, x)
-    return x if steps else x.clone()
 
 
 def _as_rates(guard: NanGuard, named_rates: dict[str, Rate], surface: Surface) -> list[Tensor]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from workbench.mesh import Mesh
 from workbench.ops import bilateral_smooth, implicit_smooth, laplacian_smooth, taubin_smooth
-from workbench.ops.smoothing import StepHook, smooth_with_hook
+from workbench.ops.smoothing import smooth_with_hook
+from workbench.ops.smoothing_steps import StepHook
 from workbench.view.model.arrays import Floats
 
 
