@@ -17,8 +17,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, unsigned
-from workbench.cpu.smoothing import Adjacency, as_adjacency, for_all_vertices, neighbor_sum, run_pass
+from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel, signed, unsigned
+from workbench.cpu.simd import prefetch
+from workbench.cpu.smoothing import (
+    PREFETCH_DISTANCE,
+    Adjacency,
+    as_adjacency,
+    for_all_vertices,
+    neighbor_sum,
+    run_pass,
+)
 from workbench.cpu.vectors import Vector, add_scaled, dot, subtract
 
 
@@ -142,9 +150,17 @@ def _spread(
         weight_row = 0 if weights is None else item % len(weights)
         for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
             h, c, sums = _row(table, i), table[i, 3], (zero, zero, zero)
-            for entry in range(offsets[i], offsets[i + unsigned(1)]):
-                j = neighbors[entry]
-                weight = one if weights is None else weights[weight_row, edge_ids[entry]]
+            first, last = offsets[i], offsets[i + unsigned(1)]
+            distance = unsigned(
+                PREFETCH_DISTANCE if signed(last) + PREFETCH_DISTANCE <= len(neighbors) else 0
+            )
+            for entry in range(first, last):
+                j, weight = neighbors[entry], one
+                prefetch(table, neighbors[entry + distance])
+                prefetch(points, neighbors[entry + distance])
+                if weights is not None:
+                    prefetch(weights[weight_row], edge_ids[entry + distance])
+                    weight = weights[weight_row, edge_ids[entry]]
                 change = subtract(_row(table, j), h)
                 if min_squared_length is not None:
                     side = subtract(_row(points, j), _row(points, i))

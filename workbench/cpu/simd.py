@@ -119,6 +119,16 @@ def call_llvm(builder: Any, name: str, result_type: Any, *vectors: Any) -> Any:
     return builder.call(function, vectors, fastmath=() if is_integer else ("nnan",))
 
 
+def prefetch_address(builder: Any, address: Any) -> None:
+    """Start loading the memory at `address` into the processor's cache."""
+    function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+    for_reading, highest_locality, data_cache = map(cgutils.int32_t, (0, 3, 1))
+    builder.call(
+        function, [builder.bitcast(address, cgutils.voidptr_t), for_reading, highest_locality, data_cache]
+    )
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, row: Any) -> Any:
     """Start loading `array[row]` into the processor's cache. A row out of range is harmless."""
@@ -126,11 +136,7 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, args[0])
         offset = builder.mul(args[1], builder.extract_value(array.strides, 0))
-        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
-        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, highest_locality, data_cache = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(function, [address, for_reading, highest_locality, data_cache])
+        prefetch_address(builder, cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t))
 
     return types.void(array, types.intp), generate
 

@@ -16,6 +16,9 @@ from workbench.cpu import simd
 from workbench.cpu.jit import as_array, as_flat_mask, kernel, unsigned
 from workbench.cpu.threads import parallel_for
 
+# Neighbors lie anywhere in memory, so a pass asks for the one that is this many entries ahead.
+PREFETCH_DISTANCE = 192
+
 
 class Adjacency(NamedTuple):
     """The arrays of `graph.adjacency`. Each has one row that the batch shares, or a row for each item."""
@@ -152,6 +155,9 @@ def neighbor_sum(
         def load_index(values: Any, entry: Any) -> Any:
             return builder.zext(simd.load(builder, values, entry), vertex.type)
 
+        def prefetch(values: Any, index: Any) -> None:
+            simd.prefetch_address(builder, simd.advance(builder, values, index).address)
+
         def load_point(index: Any) -> Any:
             return simd.load_vector(builder, points, builder.mul(index, index.type(3)), 3)
 
@@ -162,11 +168,18 @@ def neighbor_sum(
         first, last = (load_index(offsets, entry) for entry in (vertex, builder.add(vertex, vertex.type(1))))
         weighted_sum = cgutils.alloca_once_value(builder, center.type(None))
         total = cgutils.alloca_once_value(builder, float_type(0))
+        num_entries = context.make_array(signature.args[3])(context, builder, args[3]).nitems
+        distance = vertex.type(PREFETCH_DISTANCE)
+        has_room = builder.icmp_unsigned("<=", builder.add(last, distance), num_entries)
+        distance = builder.select(has_room, distance, vertex.type(0))
         with cgutils.for_range(builder, last, start=first) as loop:
+            ahead = builder.add(loop.index, distance)
+            prefetch(points, builder.mul(load_index(neighbors, ahead), vertex.type(3)))
             difference = builder.fsub(load_point(load_index(neighbors, loop.index)), center)
             weight = float_type(1)
             if has_weights:
                 (values,) = simd.array_pointers(context, builder, signature, args, 5)
+                prefetch(values, builder.add(weight_offset, load_index(edge_ids, ahead)))
                 edge = load_index(edge_ids, loop.index)
                 weight = simd.load(builder, values, builder.add(weight_offset, edge))
             if inverse_distance:
