@@ -31,7 +31,7 @@ def run() -> Iterator[Row]:
         f"Fitting step, {len(sphere.verts):,} vertices, {_SAMPLES:,} samples a side",
         lambda: step(_with_workbench),
         {"plain torch": lambda: step(_with_torch)},
-        target=20,
+        target=50,
         check=check,
     )
 

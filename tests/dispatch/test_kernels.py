@@ -24,6 +24,7 @@ NO_KERNELS = {
         "holes.hole_patches",
         "intersections.intersecting_faces",
         "intersections.intersecting_pairs",
+        "samples.spread_to_corners",
         "volume.signed_volume",
     },
     "cuda": {"probe.probe", "neighbors.variant", "packed_neighbors.variant"},

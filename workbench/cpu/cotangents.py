@@ -13,7 +13,7 @@ from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
 from workbench.cpu.face_shape import Triple, face_shape, triangle_at
 from workbench.cpu.jit import as_array, as_flat_mask, inline, kernel
 from workbench.cpu.threads import sequential_ranges
-from workbench.cpu.vectors import Vector, add_scaled, cross, divide, dot
+from workbench.cpu.vectors import Vector, add_scaled, cross, dot, scaled
 
 _FACES_PER_RANGE = 1 << 16  # Ctrl-C takes effect between two ranges.
 
@@ -86,29 +86,28 @@ def _add_gradients(
     verts, faces, face_edges, valid, tolerance, cap = meshes
     for row in range(start, stop):
         item, face = divmod(row, len(faces))
-        sides, normal, length, size = face_shape(triangle_at(verts[item], faces[face]), tolerance, cap)
+        sides, normal, length, scale = face_shape(triangle_at(verts[item], faces[face]), tolerance, cap)
         if length == 0 or (len(valid) and not valid[row]):
             continue
         edges, of_edges = face_edges[face], grad_sums[item]
         grads = _at_edge(of_edges, edges[0]), _at_edge(of_edges, edges[1]), _at_edge(of_edges, edges[2])
         # Each half is a dot product of two sides over the length, whose own derivative comes first.
-        grad_normal = add_scaled((0.0, 0.0, 0.0), -dot(grads, _half_cotangents(sides, length)), normal)
-        grad_normal = divide(grad_normal, length * length)
-        grad_dots = divide(grads, -2 * length)
+        grad_normal = scaled(-dot(grads, _half_cotangents(sides, length)) / (length * length), normal)
+        grad_dots = scaled(-0.5 / length, grads)
         for corner in range(3):
             following, preceding = (corner + 1) % 3, (corner + 2) % 3
             gradient = cross(grad_normal, sides[following])
             gradient = add_scaled(gradient, grad_dots[following], sides[corner])
             gradient = add_scaled(gradient, grad_dots[corner] - grad_dots[preceding], sides[following])
-            gradient = divide(add_scaled(gradient, -grad_dots[following], sides[preceding]), size)
+            gradient = add_scaled(gradient, -grad_dots[following], sides[preceding])
             for axis in range(3):
-                grad_verts[item, faces[face, corner], axis] += gradient[axis]
+                grad_verts[item, faces[face, corner], axis] += scale * gradient[axis]
 
 
 @inline
 def _half_cotangents(sides: Triple, length: float) -> Vector:
     """Half the cotangent of the angle opposite each side."""
-    return divide((dot(sides[1], sides[2]), dot(sides[2], sides[0]), dot(sides[0], sides[1])), -2 * length)
+    return scaled(-0.5 / length, (dot(sides[1], sides[2]), dot(sides[2], sides[0]), dot(sides[0], sides[1])))
 
 
 @inline

@@ -27,7 +27,7 @@ from workbench.cpu.smoothing import (
     neighbor_sum,
     run_pass,
 )
-from workbench.cpu.vectors import Vector, add_scaled, dot, subtract
+from workbench.cpu.vectors import Vector, add_scaled, dot, scaled, subtract
 
 
 def smooth_with_states(
@@ -73,12 +73,12 @@ def smooth_backward(
     min_squared_length = np.finfo(dtype).tiny if inverse_distance else None
     mask, factors = as_flat_mask(pinned), [as_array(rate) for rate in rates]
     no_positions = np.empty((items, 0, 3), dtype)
-    scaled = np.empty((items, count, 4), dtype)
+    table = np.empty((items, count, 4), dtype)
     grad_weights = np.zeros((items, weights.shape[1] if for_weights and weights is not None else 0), dtype)
     grad_rates = np.zeros((len(rates), items, count if for_rates else 0), dtype)
     for half_step in reversed(range(steps * len(rates))):
         x, which = no_positions if states is None else as_array(states[half_step]), half_step % len(rates)
-        shared = x, graph, edge_weights, min_squared_length, grad_x, scaled
+        shared = x, graph, edge_weights, min_squared_length, grad_x, table
         for_all_vertices(partial(_scale, *shared, factors[which], mask, grad_rates[which]), graph, items)
         for_all_vertices(partial(_spread, *shared, grad_weights), graph, items)
     return torch.from_numpy(grad_x), torch.from_numpy(grad_weights), torch.from_numpy(grad_rates)
@@ -91,21 +91,21 @@ def _scale(
     weights: np.ndarray | None,
     min_squared_length: float | None,
     grad: np.ndarray,
-    scaled: np.ndarray,
+    table: np.ndarray,
     rates: np.ndarray,
     pinned: np.ndarray,
     grad_rates: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
-    """Write each vertex's h and c into `scaled` (N, V, 4), and add to `grad_rates` (N, V) unless it is empty.
+    """Write each vertex's h and c into `table` (N, V, 4), and add to `grad_rates` (N, V) unless it is empty.
 
     If the positions `x` are empty, c is 0.
     """
     count, zero, one = grad.shape[1], grad.dtype.type(0), grad.dtype.type(1)
     for item in range(start // count, (stop - 1) // count + 1):
         row, item_rates = item % len(graph.offsets), rates[item % len(rates)]
-        grads, out = grad[item], scaled[item]
+        grads, out = grad[item], table[item]
         offsets, neighbors, edge_ids = graph.offsets[row], graph.neighbors[row], graph.edge_ids[row]
         weight_row = 0 if weights is None else item % len(weights)
         weight_offset = 0 if weights is None else weight_row * weights.shape[1]
@@ -126,7 +126,7 @@ def _scale(
             if grad_rates.size:
                 grad_rates[item, i] += grad_rate
             factor = item_rates[min(i, unsigned(len(item_rates) - 1))] / total
-            out[i, 0], out[i, 1], out[i, 2] = factor * g[0], factor * g[1], factor * g[2]
+            out[i, 0], out[i, 1], out[i, 2] = scaled(factor, g)
             out[i, 3] = factor * grad_rate
 
 
@@ -137,7 +137,7 @@ def _spread(
     weights: np.ndarray | None,
     min_squared_length: float | None,
     grad: np.ndarray,
-    scaled: np.ndarray,
+    table: np.ndarray,
     grad_weights: np.ndarray,
     start: int,
     stop: int,
@@ -145,34 +145,34 @@ def _spread(
     """Turn `grad` (N, V, 3) into the gradient before the half step, and add to `grad_weights` (N, E)."""
     count, zero, one = grad.shape[1], grad.dtype.type(0), grad.dtype.type(1)
     for item in range(start // count, (stop - 1) // count + 1):
-        row, points, grads, table = item % len(graph.offsets), x[item], grad[item], scaled[item]
+        row, points, grads, rows = item % len(graph.offsets), x[item], grad[item], table[item]
         offsets, neighbors, edge_ids = graph.offsets[row], graph.neighbors[row], graph.edge_ids[row]
         weight_row = 0 if weights is None else item % len(weights)
         for i in range(unsigned(max(start - item * count, 0)), unsigned(min(stop - item * count, count))):
-            h, c, sums = _row(table, i), table[i, 3], (zero, zero, zero)
+            h, c, sums = _row(rows, i), rows[i, 3], (zero, zero, zero)
             first, last = offsets[i], offsets[i + unsigned(1)]
             distance = unsigned(
                 PREFETCH_DISTANCE if signed(last) + PREFETCH_DISTANCE <= len(neighbors) else 0
             )
             for entry in range(first, last):
                 j, weight = neighbors[entry], one
-                prefetch(table, neighbors[entry + distance])
+                prefetch(rows, neighbors[entry + distance])
                 prefetch(points, neighbors[entry + distance])
                 if weights is not None:
                     prefetch(weights[weight_row], edge_ids[entry + distance])
                     weight = weights[weight_row, edge_ids[entry]]
-                change = subtract(_row(table, j), h)
+                change = subtract(_row(rows, j), h)
                 if min_squared_length is not None:
                     side = subtract(_row(points, j), _row(points, i))
                     squared = dot(side, side)
                     inverse = zero if squared <= min_squared_length else one / np.sqrt(squared)
                     weight *= inverse
                     # Along the unit vector, since the cube of a length could overflow or underflow.
-                    unit = side[0] * inverse, side[1] * inverse, side[2] * inverse
-                    sums = add_scaled(sums, -(dot(change, unit) + (c + table[j, 3]) * inverse) * weight, unit)
+                    unit = scaled(inverse, side)
+                    sums = add_scaled(sums, -(dot(change, unit) + (c + rows[j, 3]) * inverse) * weight, unit)
                 if grad_weights.size and i < j:
                     side = subtract(_row(points, j), _row(points, i))
-                    grad_weights[item, edge_ids[entry]] -= dot(change, side) + c + table[j, 3]
+                    grad_weights[item, edge_ids[entry]] -= dot(change, side) + c + rows[j, 3]
                 sums = add_scaled(sums, weight, change)
             for axis in range(3):
                 grads[i, axis] += sums[axis]

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from workbench.cpu.jit import as_array, inline, kernel, unsigned
 from workbench.cpu.threads import parallel_for, run_interruptibly
-from workbench.cpu.vectors import Vector, add_scaled, dot, subtract
+from workbench.cpu.vectors import Vector, add_scaled, dot, scaled, subtract
 
 # The share of the dropped fill that is moved to the diagonal. All of it would make some pivots vanish.
 _RELAXATION = 0.99
@@ -155,11 +155,6 @@ def _weight(graph: _Graph, entry: int) -> float:
 
 
 @inline
-def _scaled(factor: float, a: Vector) -> Vector:
-    return factor * a[0], factor * a[1], factor * a[2]
-
-
-@inline
 def _load(x: np.ndarray, i: int) -> Vector:
     return x[unsigned(i), 0], x[unsigned(i), 1], x[unsigned(i), 2]
 
@@ -295,15 +290,15 @@ def _set_residuals(
     guess, residual = vectors.solution, vectors.residual
     for component in range(len(means)):
         start, stop = bounds[component], bounds[component + 1]
-        origin, total = _scaled(1 / diagonal[start], _load(values, start)), _ZERO
+        origin, total = scaled(1 / diagonal[start], _load(values, start)), _ZERO
         for i in range(start, stop):
-            offset = subtract(_scaled(1 / diagonal[i], _load(values, i)), origin)
-            term = _load(values, i) if transposed else _scaled(rows.shares[i], offset)
+            offset = subtract(scaled(1 / diagonal[i], _load(values, i)), origin)
+            term = _load(values, i) if transposed else scaled(rows.shares[i], offset)
             # Adding 0 times the other numbers makes the total NaN if any is not finite.
             total = add_scaled(total, 1 + 0 * (diagonal[i] + rates[i] + rows.degrees[i]), term)
             if not transposed:
                 _store(guess, i, offset)
-        total = _scaled(1 + dot(total, _ZERO), total)
+        total = scaled(1 + dot(total, _ZERO), total)
         _store(means, component, total if transposed else add_scaled(origin, 1.0, total))
         if transposed:
             for i in range(start, stop):
@@ -311,7 +306,7 @@ def _set_residuals(
             continue
         for i in range(start, stop):
             kept = diagonal[i] / (diagonal[i] + rates[i] * rows.degrees[i])
-            _store(guess, i, _scaled(kept, subtract(_load(guess, i), total)))
+            _store(guess, i, scaled(kept, subtract(_load(guess, i), total)))
         total = _ZERO
         for i in range(start, stop):
             _store(residual, i, _add_neighbors(_add_neighbors(_ZERO, lower, i, guess), upper, i, guess))
@@ -348,12 +343,12 @@ def _iterate(
         start, stop = bounds[component], bounds[component + 1]
         scale, mass = _TINY, 0.0
         for i in range(start, stop):
-            r = _scaled(rows.inverse_pivots[i], _add_neighbors(_load(residual, i), lower, i, residual))
+            r = scaled(rows.inverse_pivots[i], _add_neighbors(_load(residual, i), lower, i, residual))
             _store(residual, i, r)
             scale, mass = max(scale, abs(r[0]) + abs(r[1]) + abs(r[2])), mass + rows.masses[i]
         drift, with_drift = _ZERO, 0.0
         for i in range(start, stop):  # At this scale, squares neither overflow nor underflow.
-            r = _scaled(1 / scale, _load(residual, i))
+            r = scaled(1 / scale, _load(residual, i))
             _store(residual, i, r)
             drift, with_drift = (
                 add_scaled(drift, rows.column_sums[i], r),
@@ -368,8 +363,8 @@ def _iterate(
             shift = _ZERO
             for i in range(stop - 1, start - 1, -1):
                 row = unsigned(i)
-                p = add_scaled(_scaled(rows.pivots[row], _load(residual, i)), momentum, _load(direction, i))
-                t = _scaled(rows.inverse_pivots[row], _add_neighbors(p, upper, i, step))
+                p = add_scaled(scaled(rows.pivots[row], _load(residual, i)), momentum, _load(direction, i))
+                t = scaled(rows.inverse_pivots[row], _add_neighbors(p, upper, i, step))
                 _store(direction, i, p)
                 _store(step, i, t)
                 shift = add_scaled(shift, rows.shares[row], t)
@@ -377,7 +372,7 @@ def _iterate(
             for i in range(start, stop):
                 row, p, t = unsigned(i), _load(direction, i), _load(step, i)
                 u = _add_neighbors(add_scaled(p, rows.excess[row], t), lower, i, swept)
-                u = _scaled(rows.inverse_pivots[row], u)
+                u = scaled(rows.inverse_pivots[row], u)
                 _store(swept, i, u)
                 curvature += dot(p, add_scaled(t, 1.0, u))
             iterations += 1
@@ -424,10 +419,10 @@ def _write_results(
             if transposed:
                 rest = add_scaled(_load(values, i), -rows.shares[i], kept)
                 rest = _add_neighbors(_add_neighbors(rest, lower, i, solution), upper, i, solution)
-                x = _scaled(1 / (diagonal[i] + rates[i] * rows.degrees[i]), rest)
+                x = scaled(1 / (diagonal[i] + rates[i] * rows.degrees[i]), rest)
                 x = add_scaled(x, rows.shares[i] / diagonal[i], kept)
             elif rows.pivots[i] == 0:
-                x = add_scaled(_scaled(1 / diagonal[i], _load(values, i)), 0.0, kept)
+                x = add_scaled(scaled(1 / diagonal[i], _load(values, i)), 0.0, kept)
             else:
                 x = add_scaled(kept, 1.0, _load(solution, i))
             _store(out, order[i], x)

@@ -12,7 +12,7 @@ from workbench.checks import MAX_FLATNESS_TOLERANCE, flatness_tolerance
 from workbench.cpu.face_shape import face_shape, triangle_at
 from workbench.cpu.jit import as_array, kernel
 from workbench.cpu.threads import sequential_ranges
-from workbench.cpu.vectors import add_scaled, as_vector, cross, divide, dot, subtract
+from workbench.cpu.vectors import add_scaled, as_vector, cross, dot, scaled, subtract
 
 _FACES_PER_RANGE = 1 << 16  # Ctrl-C takes effect between two ranges.
 
@@ -51,18 +51,18 @@ def _sum_normals(
 ) -> None:
     """Add each face's unit normal, and a count of 1, to its edges' rows of `edge_sums` (N, E, 4).
 
-    The face's row of `face_table` (N F, 5) gets that normal, and twice the area as two factors, whose product
-    could overflow. The first factor is 0 for a degenerate face.
+    The face's row of `face_table` (N F, 5) gets that normal, 1 over the length of `face_shape`, and its
+    scale. The second of these is 0 for a degenerate face.
     """
     for row in range(start, stop):
         item, face = divmod(row, len(corners))
-        _, normal, length, size = face_shape(triangle_at(verts[item], corners[face]), tolerance, cap)
+        _, normal, length, scale = face_shape(triangle_at(verts[item], corners[face]), tolerance, cap)
         face_table[row, 3] = 0
         if length == 0:
             continue
-        normal = divide(normal, length)
-        face_table[row, 0], face_table[row, 1], face_table[row, 2] = normal
-        face_table[row, 3], face_table[row, 4] = length * size, size
+        inverse = 1 / length
+        face_table[row, 0], face_table[row, 1], face_table[row, 2] = scaled(inverse, normal)
+        face_table[row, 3], face_table[row, 4] = inverse, scale
         for side in range(3):
             total = edge_sums[item, side_edges[face, side]]
             for axis in range(3):
@@ -91,16 +91,16 @@ def _compare_normals(
         normal, grad_normal, cost, num_pairs = as_vector(face_table[row]), (0.0, 0.0, 0.0), 0.0, 0.0
         for side in range(3):
             total = edge_sums[item, side_edges[face, side]]
-            deviation = subtract(normal, divide(as_vector(total), total[3]))
+            deviation = add_scaled(normal, -1 / total[3], as_vector(total))
             cost += total[3] * dot(deviation, deviation)
             num_pairs += total[3] - 1
             grad_normal = add_scaled(grad_normal, 2 * total[3], deviation)
         terms[0, row], terms[1, row] = cost, num_pairs
-        grad_normal = divide(add_scaled(grad_normal, -dot(normal, grad_normal), normal), face_table[row, 3])
-        triangle = triangle_at(verts[item], corners[face])
+        grad_normal = scaled(face_table[row, 3], add_scaled(grad_normal, -dot(normal, grad_normal), normal))
+        triangle, scale = triangle_at(verts[item], corners[face]), face_table[row, 4]
         for corner in range(3):
             opposite = subtract(triangle[(corner + 2) % 3], triangle[(corner + 1) % 3])
-            grad_corner = divide(cross(grad_normal, opposite), face_table[row, 4])
+            grad_corner = scaled(scale, cross(grad_normal, scaled(scale, opposite)))
             out = gradient[item, corners[face, corner]]
             for axis in range(3):
                 out[axis] += grad_corner[axis]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.cpu.jit import as_array, kernel
 from workbench.cpu.simd import prefetch
-from workbench.cpu.threads import parallel_for
+from workbench.cpu.threads import parallel_for, sequential_ranges
 from workbench.cpu.vectors import as_vector, cross, dot, subtract
 
 
@@ -39,9 +39,35 @@ def place_samples(
         as_array(picked).reshape(-1),
         as_array(draws).reshape(shape),
     )
-    parallel_for(lambda a, b: _place_samples(a, b, picked.shape[-1], *inputs, out), picked.numel(), 4096)
+    parallel_for(lambda a, b: _place_samples(a, b, picked.shape[-1], *inputs, out), picked.numel(), 8192)
     points, bary, normals, corners = (torch.from_numpy(values.reshape(draws.shape)) for values in out)
     return points, bary, normals, corners
+
+
+def spread_to_corners(values: Tensor, bary: Tensor, corner_idx: Tensor, num_verts: int) -> Tensor:
+    """(N, V, 3) each vertex's sum of the samples' `values` (N, n, 3), by its weight in each.
+
+    Corners of -1 are left out. One thread adds, in the order of the samples.
+    """
+    arrays = as_array(values), as_array(bary), as_array(corner_idx)
+    sums = np.zeros((len(values), num_verts, 3), arrays[0].dtype)
+    for start, stop in sequential_ranges(values.numel() // 3, 1 << 16):
+        _spread_to_corners(start, stop, *arrays, sums)
+    return torch.from_numpy(sums)
+
+
+@kernel
+def _spread_to_corners(
+    start: int, stop: int, values: np.ndarray, bary: np.ndarray, corners: np.ndarray, sums: np.ndarray
+) -> None:
+    n = values.shape[1]
+    for item in range(start // n, (stop - 1) // n + 1):
+        for i in range(max(start - item * n, 0), min(stop - item * n, n)):
+            for corner in range(3):
+                vertex, weight = corners[item, i, corner], bary[item, i, corner]
+                if vertex >= 0:
+                    for axis in range(3):
+                        sums[item, vertex, axis] += weight * values[item, i, axis]
 
 
 @kernel

@@ -23,8 +23,8 @@ def add_scaled(a: Vector, factor: float, b: Vector) -> Vector:
 
 
 @inline
-def divide(a: Vector, divisor: float) -> Vector:
-    return a[0] / divisor, a[1] / divisor, a[2] / divisor
+def scaled(factor: float, a: Vector) -> Vector:
+    return factor * a[0], factor * a[1], factor * a[2]
 
 
 @inline

@@ -1,21 +1,13 @@
-"""The CPU's kernels for training through smoothing and through cotangent weights. Plain autograd only.
+"""The CPU's kernels for training through smoothing and through cotangent weights."""
 
-They are torch operators so that `trace_nan` sees what they write, and so that autograd can loop over a batch
-of gradients. No graph or transform meets them, so they have no rules for those.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for
 from workbench.dispatch.batching import flatten, flatten_optional
-from workbench.dispatch.custom_op import LIBRARY
+from workbench.dispatch.cpu_op import cpu_op
 from workbench.dispatch.dispatcher import load_module
 from workbench.dispatch.memory import check_memory
-from workbench.dispatch.modes import is_plain_autograd
 from workbench.dispatch.smoothing import flat_graph
 
 _STEPS = (
@@ -25,21 +17,7 @@ _STEPS = (
 _MESH = "Tensor verts, Tensor faces, Tensor? valid, Tensor face_edges"
 
 
-def can_fuse(x: Tensor) -> bool:
-    """Whether these kernels serve the positions `x`."""
-    return is_plain_autograd(x) and x.is_cpu and backend_for(x.device) == "cpu" and x.numel() > 0
-
-
-def _operator(schema: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(body: Callable[..., Any]) -> Callable[..., Any]:
-        name = LIBRARY.define(schema)
-        LIBRARY.impl(name, body, "CPU")
-        return getattr(torch.ops.workbench, name).default
-
-    return register
-
-
-@_operator(f"smooth_forward(Tensor x, bool keep_states, {_STEPS}) -> (Tensor, Tensor)")
+@cpu_op(f"smooth_forward(Tensor x, bool keep_states, {_STEPS}) -> (Tensor, Tensor)")
 def smooth_forward(x: Tensor, keep_states: bool, *steps: Any) -> tuple[Tensor, Tensor]:
     """`smoothing.smooth` with its R rates as (..., R, 1 or V), and the states that `smooth_backward` reads.
 
@@ -57,7 +35,7 @@ def smooth_forward(x: Tensor, keep_states: bool, *steps: Any) -> tuple[Tensor, T
     return result.view(x.shape).detach(), states
 
 
-@_operator(
+@cpu_op(
     f"smooth_backward(Tensor grad, Tensor states, bool for_weights, bool for_rates, {_STEPS})"
     " -> (Tensor, Tensor, Tensor)"
 )
@@ -101,7 +79,7 @@ def _flat_arguments(
     )
 
 
-@_operator(f"cotangents_forward({_MESH}, int num_edges) -> Tensor")
+@cpu_op(f"cotangents_forward({_MESH}, int num_edges) -> Tensor")
 def cotangents_forward(
     verts: Tensor, faces: Tensor, valid: Tensor | None, face_edges: Tensor, num_edges: int
 ) -> Tensor:
@@ -111,7 +89,7 @@ def cotangents_forward(
     return load_module("cpu", "cotangents").half_cotangents(*mesh, num_edges).view(*batch, num_edges)
 
 
-@_operator(f"cotangents_backward(Tensor grad, {_MESH}) -> Tensor")
+@cpu_op(f"cotangents_backward(Tensor grad, {_MESH}) -> Tensor")
 def cotangents_backward(
     grad: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None, face_edges: Tensor
 ) -> Tensor:

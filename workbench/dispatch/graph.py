@@ -82,17 +82,17 @@ def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...
     Set `traced` in a compiled graph, whose transforms cannot handle a size that depends on values: self-loops
     then pad the edges to three for each face. Such a graph also reuses buffers, so it gets copies.
     """
-    entry = _cache_entry(faces, num_verts)
+    entry = cache_entry(faces, num_verts)
+    if not traced:
+        return entry.graph(faces)
 
     def compute() -> tuple[Tensor, ...]:
         edges = entry.edges(faces)
-        if traced:
-            loops = torch.arange(len(edges), _max_edges(faces, num_verts), device=faces.device) % num_verts
-            edges = torch.cat([edges, loops[:, None].expand(-1, 2)])
+        loops = torch.arange(len(edges), _max_edges(faces, num_verts), device=faces.device) % num_verts
+        edges = torch.cat([edges, loops[:, None].expand(-1, 2)])
         return edges, *adjacency(edges, num_verts)
 
-    parts = entry.get("padded graph" if traced else "graph", compute)
-    return tuple(part.clone() for part in parts) if traced else parts
+    return tuple(part.clone() for part in entry.get("padded graph", compute))
 
 
 @custom_op(
@@ -103,8 +103,7 @@ def mesh_graph(faces: Tensor, num_verts: int, traced: bool) -> tuple[Tensor, ...
 )
 def face_edges(faces: Tensor, num_verts: int, traced: bool) -> Tensor:
     """(F, 3) which edge of `mesh_graph` lies along each side of each face; -1 for none."""
-    entry = _cache_entry(faces, num_verts)
-    edge_idx = entry.get("sides", lambda: kernels.face_edges(faces, entry.edges(faces), num_verts))
+    edge_idx = cache_entry(faces, num_verts).face_edges(faces)
     return edge_idx.clone() if traced else edge_idx
 
 
@@ -118,7 +117,7 @@ def joined_faces(faces: Tensor, seams: Tensor) -> Tensor:
 
     # The result depends on two tensors, so the entry for `faces` holds a second cache, keyed by `seams`.
     by_seams = cached_for_faces(faces, count, "by seams", WeakIdKeyDictionary)
-    return _cache_entry(seams, count, by_seams).get("faces", compute)
+    return cache_entry(seams, count, by_seams).get("faces", compute)
 
 
 @custom_op(
@@ -148,10 +147,10 @@ def cached_for_faces(faces: Tensor, num_verts: int, name: Hashable, compute: Cal
 
     The result must not refer to the `faces` tensor, or that would never be freed.
     """
-    return _cache_entry(faces, num_verts).get(name, compute)
+    return cache_entry(faces, num_verts).get(name, compute)
 
 
-class _CacheEntry:
+class CacheEntry:
     """The values computed from one state of a faces tensor. It must not keep that tensor alive."""
 
     def __init__(self, faces: Tensor, num_verts: int) -> None:
@@ -177,9 +176,17 @@ class _CacheEntry:
     def edges(self, faces: Tensor) -> Tensor:
         return self.get("edges", lambda: kernels.mesh_edges(faces, self._num_verts))
 
+    def graph(self, faces: Tensor) -> tuple[Tensor, ...]:
+        edges = self.edges(faces)
+        return self.get("graph", lambda: (edges, *adjacency(edges, self._num_verts)))
 
-def _cache_entry(faces: Tensor, num_verts: int, cache: WeakIdKeyDictionary = _cache) -> _CacheEntry:
+    def face_edges(self, faces: Tensor) -> Tensor:
+        return self.get("sides", lambda: kernels.face_edges(faces, self.edges(faces), self._num_verts))
+
+
+def cache_entry(faces: Tensor, num_verts: int, cache: WeakIdKeyDictionary = _cache) -> CacheEntry:
+    """The entry for the present state of `faces`. On the CPU, finding it reads them all. Eager mode only."""
     entry = cache.get(faces)
     if entry is None or not entry.matches(faces, num_verts):
-        entry = cache[faces] = _CacheEntry(faces, num_verts)
+        entry = cache[faces] = CacheEntry(faces, num_verts)
     return entry

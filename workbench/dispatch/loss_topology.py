@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from workbench.checks import invalid_faces
 from workbench.dispatch import graph
 from workbench.dispatch.host import mark_constant
 
@@ -52,17 +51,18 @@ def cached_loss_topology(
     """
     item_ids = None if layout is None else layout.vertex_item_ids
     counts = None if layout is None else layout.counts
+    entry = graph.cache_entry(faces, num_verts)
 
     def compute() -> LossTopology | None:
-        if invalid_faces(faces, num_verts).any():
+        copy = faces.clamp(0, num_verts - 1).contiguous()
+        if not torch.equal(copy, faces):
             return None
         if layout is not None and (layout.vertex_item_ids[faces] != layout.face_item_ids[:, None]).any():
             return None
         if (faces == faces[:, :1]).all(1).any():
             return None
-        edges, offsets, neighbors, edge_ids = graph.mesh_graph(faces, num_verts, False)
+        edges, offsets, neighbors, edge_ids = entry.graph(faces)
         (starts, ends), degrees = edges.unbind(1), offsets.diff()
-        copy = faces.clone(memory_format=torch.contiguous_format)
         mark_constant(copy)
 
         def sum_by_item(values: Tensor) -> Tensor:
@@ -82,15 +82,16 @@ def cached_loss_topology(
             sum_by_item(degrees.clamp(max=1)).to(dtype),
         )
 
-    return graph.cached_for_faces(faces, num_verts, ("loss topology", dtype, counts), compute)
+    return entry.get(("loss topology", dtype, counts), compute)
 
 
 def side_edges(faces: Tensor, num_verts: int) -> Tensor:
     """(3 F,) the index, plus 1, of the edge from each corner to the next; 0 where there is none."""
+    entry = graph.cache_entry(faces, num_verts)
 
     def compute() -> Tensor:
-        edge_idx = graph.face_edges(faces, num_verts, False).flatten() + 1
+        edge_idx = entry.face_edges(faces).flatten() + 1
         mark_constant(edge_idx)
         return edge_idx
 
-    return graph.cached_for_faces(faces, num_verts, "side edges", compute)
+    return entry.get("side edges", compute)

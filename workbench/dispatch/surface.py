@@ -12,7 +12,9 @@ from torch import Tensor
 from workbench.dispatch import kernels
 from workbench.dispatch.backends import forced_backend
 from workbench.dispatch.batching import QueryGroups, Shape, batch_shape, flatten, flatten_optional
+from workbench.dispatch.cpu_op import cpu_op
 from workbench.dispatch.custom_op import custom_op
+from workbench.dispatch.dispatcher import load_module
 
 
 def _result_shape(queries: Tensor, core_dims: int, verts: Tensor, valid: Tensor | None) -> Shape:
@@ -42,6 +44,14 @@ def pick_faces(draws: Tensor, verts: Tensor, faces: Tensor, valid: Tensor | None
     draws = groups.group(draws, 1).unflatten(0, (len(verts), -1))
     picked = kernels.pick_faces(verts, faces, valid, offsets, draws)
     return groups.ungroup(picked.flatten(0, 1))
+
+
+@cpu_op("spread_to_corners(Tensor grad, Tensor bary, Tensor corner_idx, int[] shape) -> Tensor")
+def spread_to_corners(grad: Tensor, bary: Tensor, corner_idx: Tensor, shape: list[int]) -> Tensor:
+    """The gradient of vertices of this shape (..., V, 3), from that of the samples' positions."""
+    *batch, num_verts, _ = shape
+    rows = (part.reshape(prod(batch), -1, 3) for part in (grad, bary, corner_idx))
+    return load_module("cpu", "samples").spread_to_corners(*rows, num_verts).view(shape)
 
 
 def _empty_closest(

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from workbench.checks import is_flat, unit_sides
-from workbench.dispatch.fused_smoothing import can_fuse, cotangents_backward, cotangents_forward
+from workbench.dispatch.cpu_op import can_use_cpu_op
+from workbench.dispatch.fused_smoothing import cotangents_backward, cotangents_forward
 from workbench.dispatch.indexing import sum_by_edge
 from workbench.dispatch.modes import may_need_derivative
 from workbench.ops.formula_backward import formula_backward, needs_formula
@@ -20,7 +21,7 @@ def half_cotangents(surface: Surface, face_edges: Tensor, num_edges: int) -> Ten
 
     `face_edges` (F, 3) is the edge along each side of each face, or -1.
     """
-    if not can_fuse(surface.verts):
+    if not can_use_cpu_op(surface.verts):
         return _by_formula(surface, face_edges, num_edges)
     # A copy, as the caller is free to edit the original before the backward pass.
     verts = surface.verts.clone() if may_need_derivative(surface.verts) else surface.verts

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import kernels
+from workbench.dispatch.backends import force_backend, forced_backend
+from workbench.dispatch.cpu_op import can_use_cpu_op
 from workbench.dispatch.modes import may_need_derivative
+from workbench.dispatch.surface import spread_to_corners
 from workbench.ops.masks import nan_factor
 from workbench.ops.mesh_scale import scaled_verts
 from workbench.ops.numerics import normalize
@@ -62,7 +65,7 @@ def place_samples_fused(
 
 
 class _PlaceSamples(torch.autograd.Function):
-    """The `place_samples` kernel. The backward pass is plain torch, so it can be differentiated in turn."""
+    """The `place_samples` kernel. A backward pass that is differentiated in turn uses plain torch."""
 
     @staticmethod
     def forward(
@@ -90,14 +93,15 @@ class _PlaceSamples(torch.autograd.Function):
         ctx.save_for_backward(verts, bary, corner_idx, nan_or_one)
         ctx.mark_non_differentiable(bary, corner_idx)
         ctx.set_materialize_grads(False)  # Most losses use no normals, whose gradient is costly.
-        ctx.packed = surface.packed
+        ctx.packed, ctx.backend = surface.packed, forced_backend()
         return points, bary, normals, corner_idx
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         verts, bary, corner_idx, nan_or_one = ctx.saved_tensors
         grad_points, _, grad_normals, _ = grads
-        gradient = None if grad_points is None else _backward_points(verts, bary, corner_idx, grad_points)
+        with force_backend(ctx.backend):
+            gradient = None if grad_points is None else _backward_points(verts, bary, corner_idx, grad_points)
         if grad_normals is not None:
             from_normals = _backward_normals(verts, corner_idx, ctx.packed, grad_normals)
             gradient = from_normals if gradient is None else gradient + from_normals
@@ -108,6 +112,8 @@ class _PlaceSamples(torch.autograd.Function):
 
 def _backward_points(verts: Tensor, bary: Tensor, corner_idx: Tensor, grad: Tensor) -> Tensor:
     """Spread each sample's gradient over its corners by their weights. Corners of -1 go to a spare row."""
+    if not torch.is_grad_enabled() and can_use_cpu_op(verts):
+        return spread_to_corners(grad, bary, corner_idx, verts.shape)
     batch, count = verts.shape[:-2], verts.shape[-2]
     corner_gradients = (bary.unsqueeze(-1) * grad.unsqueeze(-2)).reshape(*batch, -1, 3)
     rows = (corner_idx + 1).view(*batch, -1, 1).expand(corner_gradients.shape)

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from workbench.dispatch.fused_smoothing import can_fuse, smooth_backward, smooth_forward
+from workbench.dispatch.cpu_op import can_use_cpu_op
+from workbench.dispatch.fused_smoothing import smooth_backward, smooth_forward
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.smoothing import smooth
 from workbench.ops.formula_backward import formula_backward, needs_formula
@@ -30,7 +31,7 @@ def run_steps(
     """`portable.smoothing.smooth` for `x` (..., V, 3), to whose batch all else broadcasts; differentiable."""
     if after_step is None and not may_need_derivative(x, *rates):
         return smooth(x, graph.adjacency, weights, inverse_distance, rates, pinned, steps)
-    if after_step is None and steps and can_fuse(x) and graph.edges.numel():
+    if after_step is None and steps and can_use_cpu_op(x) and graph.edges.numel():
         # Copies, as the caller is free to edit the originals before the backward pass.
         x, stacked_rates = x.clone(), torch.stack(torch.broadcast_tensors(*rates), -2)
         return _Steps.apply(x, weights, stacked_rates, pinned, graph, inverse_distance, steps)
