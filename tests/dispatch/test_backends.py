@@ -6,6 +6,7 @@ import torch
 import workbench as wb
 from tests.ops.shapes import tetrahedron
 from workbench.cpu import smoothing as cpu
+from workbench.cpu import vertex_losses
 from workbench.dispatch.backends import backend_for
 from workbench.portable import smoothing as portable
 
@@ -16,10 +17,10 @@ CPU = torch.device("cpu")
 def calls(monkeypatch):
     """The backend of each Laplacian so far."""
     names = []
-    for name, module in {"cpu": cpu, "portable": portable}.items():
-        monkeypatch.setattr(
-            module, "laplacian", lambda *a, f=module.laplacian, n=name: names.append(n) or f(*a)
-        )
+    kernels = {"cpu": (vertex_losses, "laplacian_terms"), "portable": (portable, "laplacian")}
+    for name, (module, kernel) in kernels.items():
+        original = getattr(module, kernel)
+        monkeypatch.setattr(module, kernel, lambda *a, f=original, n=name: names.append(n) or f(*a))
     return names
 
 

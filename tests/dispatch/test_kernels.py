@@ -25,6 +25,8 @@ NO_KERNELS = {
         "intersections.intersecting_faces",
         "intersections.intersecting_pairs",
         "samples.spread_to_corners",
+        "vertex_losses.edge_terms",
+        "vertex_losses.laplacian_terms",
         "volume.signed_volume",
     },
     "cuda": {"probe.probe", "neighbors.variant", "packed_neighbors.variant"},

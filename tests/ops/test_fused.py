@@ -184,6 +184,13 @@ def test_an_overflow_is_not_taken_for_a_bad_value():
         assert CALLS[name](mesh, nan_policy="propagate") == torch.inf
 
 
+@pytest.mark.parametrize("name", ["edge", "laplacian"])
+def test_trace_nan_finds_the_loss_that_overflowed(name):
+    mesh = tetrahedron().with_verts(tetrahedron().verts.float() * 1e30)
+    with pytest.raises(wb.NaNOriginError, match=f"came from workbench::{name}_terms"), wb.trace_nan():
+        CALLS[name](mesh) * 0
+
+
 def test_an_overflowing_length_makes_no_nan_in_the_forward_pass():
     verts = (tetrahedron().verts.float() * 1e30).requires_grad_()
     with wb.trace_nan():

@@ -124,6 +124,12 @@ def test_batched_and_second_derivatives(weighting):
     assert gradcheck(function, inputs, check_batched_grad=True, fast_mode=True)
     assert gradgradcheck(function, inputs, check_batched_grad=True, fast_mode=True)
 
+    def loss(*args):
+        return function(*args).square().sum()
+
+    actual = torch.autograd.functional.hessian(loss, inputs, vectorize=True)
+    torch.testing.assert_close(actual, torch.autograd.functional.hessian(loss, inputs))
+
 
 def test_a_backward_pass_under_vmap_or_a_checkpoint(weighting):
     function, verts = smoothing(crumpled(3), weighting), crumpled(3).verts.requires_grad_()

@@ -211,7 +211,7 @@ def test_a_float64_garment_passes_gradcheck(weighting):
 
 
 @every_weighting
-def test_memory_for_the_backward_pass_is_linear_in_the_mesh(weighting):
+def test_memory_for_the_backward_pass_is_linear_in_the_mesh(backend, weighting):
     def largest_and_total_bytes_a_face(level):
         mesh = wb.examples.sphere(level)
         mesh.verts.requires_grad_()

@@ -6,31 +6,44 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch import graph
+from workbench.dispatch.backends import backend_for
 from workbench.dispatch.host import mark_constant
 
 
-class LossTopology(NamedTuple):
-    """The edges, adjacency and counts of a mesh, or of the S items of a MeshBatch.
+class EdgeTables(NamedTuple):
+    """What the edge loss and the Laplacian loss need where they are torch operators around `laplacian`.
 
     Attributes:
-        faces: (F, 3) a private copy; `corners` is the same, flattened.
         starts: (E,) each edge's first vertex; `ends` has its second.
-        adjacency: For the kernels, with a leading dimension of 1.
         degrees: (V, 1) each vertex's number of neighbors, or 1 if it has none.
         edge_item_ids: (E,) the item of each edge; None for a single mesh.
         num_edges: () or (S,) the number of edges of each item.
         num_connected: () or (S,) the number of its vertices that have a neighbor.
     """
 
-    faces: Tensor
-    corners: Tensor
     starts: Tensor
     ends: Tensor
-    adjacency: graph.Adjacency
     degrees: Tensor
     edge_item_ids: Tensor | None
     num_edges: Tensor
     num_connected: Tensor
+
+
+class LossTopology(NamedTuple):
+    """The connectivity of a mesh, or of the S items of a MeshBatch.
+
+    Attributes:
+        faces: (F, 3) a private copy; `corners` is the same, flattened.
+        edge_count: The number of edges of all items together.
+        adjacency: For the kernels, with a leading dimension of 1.
+        tables: None on the "cpu" backend, which has a kernel for each loss.
+    """
+
+    faces: Tensor
+    corners: Tensor
+    edge_count: int
+    adjacency: graph.Adjacency
+    tables: EdgeTables | None
 
 
 class ItemLayout(NamedTuple):
@@ -49,7 +62,6 @@ def cached_loss_topology(
     Returns None if some face has no edge, because it has an index outside its item or names one vertex three
     times.
     """
-    item_ids = None if layout is None else layout.vertex_item_ids
     counts = None if layout is None else layout.counts
     entry = graph.cache_entry(faces, num_verts)
 
@@ -62,27 +74,31 @@ def cached_loss_topology(
         if (faces == faces[:, :1]).all(1).any():
             return None
         edges, offsets, neighbors, edge_ids = entry.graph(faces)
-        (starts, ends), degrees = edges.unbind(1), offsets.diff()
         mark_constant(copy)
-
-        def sum_by_item(values: Tensor) -> Tensor:
-            if layout is None:
-                return values.sum()
-            return values.new_zeros(len(layout.counts[0])).index_add_(0, layout.vertex_item_ids, values)
-
+        tables = None if backend_for(faces.device) == "cpu" else _edge_tables(edges, offsets, dtype, layout)
         return LossTopology(
-            copy,
-            copy.flatten(),
-            starts,
-            ends,
-            (offsets[None], neighbors[None], edge_ids[None]),
-            degrees.clamp(min=1).to(dtype)[:, None],
-            None if item_ids is None else item_ids[starts],
-            (sum_by_item(degrees) // 2).to(dtype),
-            sum_by_item(degrees.clamp(max=1)).to(dtype),
+            copy, copy.flatten(), len(edges), (offsets[None], neighbors[None], edge_ids[None]), tables
         )
 
     return entry.get(("loss topology", dtype, counts), compute)
+
+
+def _edge_tables(edges: Tensor, offsets: Tensor, dtype: torch.dtype, layout: ItemLayout | None) -> EdgeTables:
+    (starts, ends), degrees = edges.unbind(1), offsets.diff()
+
+    def sum_by_item(values: Tensor) -> Tensor:
+        if layout is None:
+            return values.sum()
+        return values.new_zeros(len(layout.counts[0])).index_add_(0, layout.vertex_item_ids, values)
+
+    return EdgeTables(
+        starts,
+        ends,
+        degrees.clamp(min=1).to(dtype)[:, None],
+        None if layout is None else layout.vertex_item_ids[starts],
+        (sum_by_item(degrees) // 2).to(dtype),
+        sum_by_item(degrees.clamp(max=1)).to(dtype),
+    )
 
 
 def side_edges(faces: Tensor, num_verts: int) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from workbench.dispatch import kernels
+from workbench.dispatch import kernels, vertex_losses
 from workbench.dispatch.backends import force_backend, forced_backend
 from workbench.dispatch.batching import flatten, flatten_optional, reshape_if_needed
 from workbench.dispatch.graph import joined_faces
@@ -113,37 +113,41 @@ def edge_terms(
     surface: Surface, loss_topology: LossTopology, needs_gradient: bool, *, target: float
 ) -> LossTerms:
     """The terms of `edge_loss`. Their gradient is -2 times a weighted Laplacian of the vertices."""
-    x, weights = surface.verts, None
-    errors = x.index_select(-2, loss_topology.ends).sub_(x.index_select(-2, loss_topology.starts))
+    x, tables, weights = surface.verts, loss_topology.tables, None
+    if tables is None:
+        return _sum_by_item(surface, *vertex_losses.edge_terms(x, *loss_topology.adjacency, target))
+    errors = x.index_select(-2, tables.ends).sub_(x.index_select(-2, tables.starts))
     if target:
         lengths = dot(errors, errors).sqrt()
         errors = (lengths - target)[..., None]
         if needs_gradient:  # Not errors / lengths, which is NaN where a length overflows.
             weights = 1 - target / safe_divisor(lengths)
-    total = _sum_of_squares(surface, errors, loss_topology.edge_item_ids)
+    total = _sum_of_squares(surface, errors, tables.edge_item_ids)
     if not needs_gradient:
-        return LossTerms(total, loss_topology.num_edges, None)
+        return LossTerms(total, tables.num_edges, None)
     batch = tuple(x.shape[:-2])
     laplacians = kernels.laplacian(
         flatten(x, batch, 2), loss_topology.adjacency, flatten_optional(weights, batch, 1)
     )
-    return LossTerms(total, loss_topology.num_edges, reshape_if_needed(laplacians.mul_(-2), x.shape))
+    return LossTerms(total, tables.num_edges, reshape_if_needed(laplacians.mul_(-2), x.shape))
 
 
 def laplacian_terms(surface: Surface, loss_topology: LossTopology, needs_gradient: bool) -> LossTerms:
     """The terms of `laplacian_loss` with uniform weights."""
-    x, segments = surface.verts, surface.topology.vertex_segments
+    x, tables, segments = surface.verts, loss_topology.tables, surface.topology.vertex_segments
+    if tables is None:
+        return _sum_by_item(
+            surface, *vertex_losses.laplacian_terms(x, *loss_topology.adjacency, needs_gradient)
+        )
     batch = tuple(x.shape[:-2])
-    to_mean = kernels.laplacian(flatten(x, batch, 2), loss_topology.adjacency, None).div_(
-        loss_topology.degrees
-    )
+    to_mean = kernels.laplacian(flatten(x, batch, 2), loss_topology.adjacency, None).div_(tables.degrees)
     item_ids = None if segments is None else segments.item_ids
     total = _sum_of_squares(surface, reshape_if_needed(to_mean, x.shape), item_ids)
     if not needs_gradient:
-        return LossTerms(total, loss_topology.num_connected, None)
+        return LossTerms(total, tables.num_connected, None)
     # The Laplacian is symmetric, so it is its own transpose.
-    laplacians = kernels.laplacian(to_mean.div_(loss_topology.degrees), loss_topology.adjacency, None)
-    return LossTerms(total, loss_topology.num_connected, reshape_if_needed(laplacians.mul_(2), x.shape))
+    laplacians = kernels.laplacian(to_mean.div_(tables.degrees), loss_topology.adjacency, None)
+    return LossTerms(total, tables.num_connected, reshape_if_needed(laplacians.mul_(2), x.shape))
 
 
 def normal_consistency_terms(
@@ -151,10 +155,16 @@ def normal_consistency_terms(
 ) -> LossTerms:
     """The terms of `normal_consistency_loss`. The kernel computes the gradient even if it is not needed."""
     sides = side_edges(_joined_faces(surface), surface.verts.shape[-2])
-    num_edges = len(loss_topology.starts) + 1  # With a spare one for the sides that are no edge.
+    num_edges = loss_topology.edge_count + 1  # With a spare one for the sides that are no edge.
     terms, gradient = kernels.normal_consistency(surface.verts, loss_topology.corners, sides, num_edges)
     total, pairs = surface.sum_over_faces(terms).unbind()
     return LossTerms(total, pairs.clamp(min=1), gradient)
+
+
+def _sum_by_item(surface: Surface, terms: Tensor, gradient: Tensor | None) -> LossTerms:
+    """From each vertex's cost and count (2, ..., V)."""
+    total, count = surface.sum_over_verts(terms).unbind()
+    return LossTerms(total, count, gradient)
 
 
 def _sum_of_squares(surface: Surface, rows: Tensor, item_ids: Tensor | None) -> Tensor:
