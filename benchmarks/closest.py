@@ -77,22 +77,27 @@ def _hard_inputs() -> Iterator[Row]:
     def tilted(query: torch.Tensor, mesh: wb.Mesh) -> _Input:
         return query @ turn, mesh.with_verts(mesh.verts @ turn)
 
-    def row(work: str, hard: _Input, peer: str, benign: _Input) -> Row:
+    def row(work: str, hard: _Input, target: float | None = 0.25) -> Row:
         calls = [partial(wb.closest_point, *hard), partial(wb.closest_point, *benign)]
         for call in calls:
             call()
         ours, theirs = best_times([*calls])
-        return Row(f"Closest point, {_HARD_QUERIES:,} {work}", ours, peer, theirs, target=0.25)
+        return Row(
+            f"Closest point, {_HARD_QUERIES:,} {work}", ours, "ours near a sphere", theirs, target=target
+        )
 
-    benign, peer, faces = near(sphere), "ours near a sphere", f"{len(faces_of(sphere)):,} faces"
+    benign, faces = near(sphere), f"{len(faces_of(sphere)):,} faces"
     query = benign[0]
     for shape, verts in ("a point", 0 * blob + 0.1), ("a blob of 1e-3", blob):
-        yield row(f"queries, {faces} collapsed to {shape}", (query, sphere.with_verts(verts)), peer, benign)
-    yield row(f"copies of the center of a sphere of {faces}", (0 * query, sphere), peer, benign)
+        yield row(f"queries, {faces} collapsed to {shape}", (query, sphere.with_verts(verts)))
+    yield row(f"copies of the center of a sphere of {faces}", (0 * query, sphere))
+    # From here, a large share of the faces really are almost equally far.
+    cloud = 1e-3 * torch.randn(query.shape, generator=generator)
+    yield row("queries within about 1e-3 of that center", (cloud, sphere), target=None)
     cylinder, fan = map(near, _thin_meshes())
     thin = f"of {_THIN_FACES:,} long thin faces"
-    yield row(f"queries near a tilted cylinder {thin}", tilted(*cylinder), peer, benign)
-    yield row(f"queries near a tilted fan {thin}", tilted(*fan), peer, benign)
+    yield row(f"queries near a tilted cylinder {thin}", tilted(*cylinder))
+    yield row(f"queries near a tilted fan {thin}", tilted(*fan))
 
 
 def _thin_meshes() -> tuple[wb.Mesh, wb.Mesh]:
