@@ -11,6 +11,7 @@ import torch
 import trimesh
 
 import workbench as wb
+from benchmarks import library_files
 from benchmarks.harness import Row, race
 from benchmarks.shapes import faces_of, scan
 
@@ -41,6 +42,7 @@ def run() -> Iterator[Row]:
             peers = {"np.loadtxt": partial(np.loadtxt, path, delimiter=delimiter)}
             work = f"load {suffix.upper()}, {len(mesh.verts):,} points"
             yield race(work, partial(wb.load, path, dtype=torch.float64), peers, check=_check_table)
+    yield from library_files.run()
 
 
 def _check_table(ours: wb.Mesh, theirs: np.ndarray) -> None:

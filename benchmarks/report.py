@@ -18,7 +18,7 @@ HEADER = "| Work | Ours | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|
 _PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 _LIBRARIES = (
     "torch numba numpy scipy pykdtree pynanoflann faiss-cpu fpsample open3d open3d-cpu trimesh plotly k3d"
-    " small_gicp pymeshlab libigl"
+    " small_gicp pymeshlab libigl laspy pyvista"
 )
 _GRAY, _BLUE, _ORANGE = "#7d8590", "#4a9ad9", "#e8890c"  # Each reads on light and on dark pages.
 

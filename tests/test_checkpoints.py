@@ -52,7 +52,7 @@ def results(tmp_path_factory):
     wb.save(BALL, folder / "ball.obj")
     torch.save(wb.MeshBatch([BALL, broken]), folder / "batch.pt")
     (folder / "empty.ply").touch()
-    (folder / "survey.las").touch()
+    (folder / "survey.e57").touch()
     batch, audit = wb.MeshBatch([BALL, broken]), wb.audit(folder, progress=False)
     meshes = compat.structures.Meshes([BALL.verts], [BALL.faces])
     meshes.edges_packed(), meshes.verts_normals_padded()

@@ -73,9 +73,9 @@ def test_a_file_without_geometry_is_named_but_fails_nothing(capsys):
 
 
 def test_every_output_says_what_was_passed_over(capsys):
-    for name in "one.las", "other.las", "old.vtk":
+    for name in "one.fbx", "other.fbx", "old.usd":
         Path(name).write_text("?")
-    note = "Passed over, since their formats are not read: 2 .las, 1 .vtk\n"
+    note = "Passed over, since their formats are not read: 2 .fbx, 1 .usd\n"
     assert main(["check", "o*"]) == 0
     output = capsys.readouterr().out
     assert (note in output, "1 file; 3 other files not checked" in output) == (True, True)
@@ -84,7 +84,7 @@ def test_every_output_says_what_was_passed_over(capsys):
     assert (len(json.loads(output)), errors) == (1, note)
     main(["check", "--json-report", "o*"])
     report = json.loads(capsys.readouterr().out)
-    assert report["passed_over"] == {".las": ["one.las", "other.las"], ".vtk": ["old.vtk"]}
+    assert report["passed_over"] == {".fbx": ["one.fbx", "other.fbx"], ".usd": ["old.usd"]}
     assert report["files"] == json.loads(output)
 
 

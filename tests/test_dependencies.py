@@ -22,6 +22,7 @@ DISTRIBUTIONS = {
     "faiss": "faiss-cpu",
     "igl": "libigl",
     "lzf": "python-neo-lzf",
+    "vtkmodules": "vtk",
 }
 OWN_MODULES = {"benchmarks", "ptx_emulator", "tests", "website", "workbench"}
 
@@ -49,9 +50,9 @@ def imported(folder):
 
 
 def test_the_package_imports_exactly_its_dependencies():
-    optional = {"pycollada", "triton"}  # The first is in the extra "formats", and torch installs the second.
-    assert imported("workbench") - optional == declared()
-    assert "pycollada" in declared("formats")
+    optional = {"laspy", "nibabel", "pycollada", "vtk"}
+    assert imported("workbench") - optional - {"triton"} == declared()  # torch installs Triton.
+    assert optional <= declared("formats", "las", "neuro", "vtk")
 
 
 @pytest.mark.parametrize(

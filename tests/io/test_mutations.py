@@ -1,6 +1,7 @@
 """Damaged files give a mesh or a FileFormatError: no other error, no warning, no huge array."""
 
 import gzip
+import io
 import json
 import random
 import re
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import workbench as wb
+from tests.io import library_samples as theirs
 from tests.io import samples
 from tests.io.samples import FACES, PYRAMID, VERTS, rows
 
@@ -66,6 +68,23 @@ FILES = {
     "gltf": json.dumps(SCENE[0] | {"buffers": [{"uri": "buffer.bin"}]}),
     "obj.gz": gzip.compress(OBJ.encode(), mtime=0),
     "zip": samples.zipped({"a.obj": OBJ}),
+    "kitti.bin": theirs.lidar_sweep(40)[:, :4].tobytes(),
+    "points3D.bin": theirs.COLMAP_BINARY,
+    "points3D.txt": theirs.COLMAP_HEADER + theirs.COLMAP_ROWS,
+}
+VOLUME = theirs.grid(theirs.CUBE, [(10, [0, 1, 3, 4]), (12, list(range(8))), (7, [0, 3, 2, 1])])
+# These take longer to read, and each mutant that ends the child process of VTK or lazrs costs a new one.
+LIBRARY_FILES = {
+    "las": theirs.las_bytes(theirs.survey()),
+    "ascii.gii": theirs.gifti("ASCII"),
+    "zlib.gii": theirs.gifti(),
+    "pial": theirs.freesurfer(),
+    "1.2.laz": theirs.las_bytes(theirs.survey(3), True),
+    "1.4.laz": theirs.las_bytes(theirs.survey(7), True),
+    "ascii.vtk": theirs.vtk_bytes(theirs.mixed_polydata(), "ascii"),
+    "binary.vtk": theirs.vtk_bytes(VOLUME, "binary 4.2"),
+    "vtp": theirs.vtk_bytes(theirs.mixed_polydata(), "xml zlib"),
+    "vtu": theirs.vtk_bytes(VOLUME, "xml ascii"),
 }
 
 
@@ -109,6 +128,20 @@ def test_a_mutated_file_gives_a_mesh_or_a_format_error(read, tmp_path, extension
     assert_mutants_load_or_are_refused(
         read, extension, data.encode() if isinstance(data, str) else data, count
     )
+
+
+@pytest.mark.parametrize("count", [120, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("extension", LIBRARY_FILES)
+def test_a_mutated_file_for_another_library_is_handled_in_silence(read, capfd, extension, count):
+    assert_mutants_load_or_are_refused(read, extension, LIBRARY_FILES[extension], count)
+    assert capfd.readouterr() == ("", "")
+
+
+@sizes
+def test_a_mutated_npz_from_save_gives_a_mesh_or_a_format_error(read, count):
+    file = io.BytesIO()
+    wb.save(wb.Mesh(VERTS, FACES, vertex_data={"a": VERTS}, metadata={"b": ["c"]}), file, format="npz")
+    assert_mutants_load_or_are_refused(read, "npz", file.getvalue(), count)
 
 
 @sizes

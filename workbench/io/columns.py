@@ -6,7 +6,8 @@ import numpy as np
 
 from workbench.checks import preview
 from workbench.errors import FileFormatError
-from workbench.io.properties import group_vertex_columns, unit_colors, widen_unsigned
+from workbench.io.properties import group_vertex_columns, unit_colors
+from workbench.mesh.foreign_data import widen_unsigned
 
 _HEIGHT_NAMES = ["z", "elevation", "elev", "height", "h", "altitude", "alt", "depth"]
 _POSITION_WORD = re.compile(r"p|pos|positions?|pts?|points?|coord(inate)?s?|verts?|vertex|vertices|xyz|loc")

@@ -24,6 +24,7 @@ class Contents(NamedTuple):
     omitted: tuple[str, ...] = ()  # What the reader skipped, in short phrases such as "texture images"
     seams: np.ndarray | None = None  # (V,) from a stored Mesh, whose seam vertices may have moved apart
     up_axis: UpAxis | None = None  # Only if the format or the file says which way is up
+    keeps_dtype: bool = False  # By default `load` gives `verts` in their own dtype, and never rounds them.
 
 
 def no_faces() -> np.ndarray:

@@ -42,15 +42,23 @@ def load(
 ) -> Mesh:
     """Read a mesh or a point cloud as it is written: the same vertices in the same order, defects included.
 
-    Reads OBJ, PLY, STL, OFF, PCD, tables (XYZ, CSV, TXT, PTS), arrays (NPY, NPZ, PT) and scenes (glTF,
-    3MF, COLLADA, 3DXML, XAML), also inside .gz, .bz2, .xz and .zip. Polygons become triangles, in the file's
-    order. No code in a file is run, and nothing is fetched from a network or from outside the file's folder.
+    Reads these formats, also inside .gz, .bz2, .xz and .zip:
+
+    - Meshes: OBJ, PLY, STL, OFF, VTK (.vtk, .vtp, .vtu, .vts), GIFTI, and FreeSurfer's surfaces.
+    - Clouds: PCD, LAS, LAZ, the .bin of KITTI and nuScenes, and COLMAP's points3D.
+    - Tables: XYZ, CSV, TXT and PTS.
+    - Arrays: NPY, NPZ and PT.
+    - Scenes: glTF, 3MF, COLLADA, 3DXML and XAML.
+
+    Some need an optional library, and the error then gives the command that installs it. Polygons become
+    triangles, in the file's order. No code in a file is run, and nothing is fetched from a network or from
+    outside the file's folder.
 
     Args:
         path: A path, or a file object, which is read from its current position and left open.
         format: An extension such as "ply" or "obj.gz". The default is that of the file's name.
         dtype: The vertices' dtype. None gives float32, or float64 where rounding to float32 would visibly
-            move them, as it does georeferenced data.
+            move them, as it does georeferenced data. LAS gives float64, and an NPZ from `save` its own dtype.
         weld: Whether to merge vertices at exactly the same position. By default only STL and COLLADA are
             welded, which come with three separate vertices for every triangle.
         key: Where there is a choice, the array of an NPZ or PT file that holds the positions, or the member
@@ -106,6 +114,8 @@ def load(
         items = [with_source_folder(item, source.folder) for item in items]
         if weld or (weld is None and FORMAT_BY_SUFFIX[source.suffix].is_triangle_soup):
             items = [weld_vertices(item) for item in items]
+        if dtype is None and items and all(item.keeps_dtype for item in items):
+            dtype = torch.float64 if any(item.verts.dtype == np.float64 for item in items) else torch.float32
         meshes = list(map(_as_mesh, items, cast_vertices([item.verts for item in items], dtype)))
     # Only array files give a MeshBatch. Declaring the union would make every other caller narrow it.
     return cast(Mesh, MeshBatch(meshes)) if isinstance(result, list) else meshes[0]
@@ -122,6 +132,8 @@ def open_source(
     path = file_path(file)
     suffix, compression = choose_suffix("load", file_name(file), format)
     _check_suffix(suffix, path, key)
+    name = PurePath(format if format and "." in format[1:] else file_name(file) or "")
+    name = PurePath(name.stem) if name.suffix.lower() in COMPRESSIONS else name
     if path:
         data = path.read_bytes()
     else:
@@ -143,11 +155,12 @@ def open_source(
         archive = Archive(data, max_bytes)
         member = _choose_member(archive.names, key)
         data, suffix, key = archive.read(member), split_suffix(member)[0], None
+        name = PurePath(member)
         read_linked = partial(archive.read_linked_file, posixpath.dirname(member))
         # Normalizing keeps the folder inside the archive, even if the member's name contains "..".
         folder = Path(f"{path}{posixpath.normpath(f'/{member}')}").parent if path else None
     _check_has_content(data)
-    return Source(data, suffix, max_bytes, read_linked, folder, key, encoding)
+    return Source(data, suffix, max_bytes, read_linked, folder, key, encoding, name=name.name)
 
 
 def _check_suffix(suffix: str, path: Path | None, key: str | None) -> None:
@@ -177,12 +190,15 @@ def _check_has_content(data: bytes) -> None:
 
 def _choose_member(names: list[str], key: str | None) -> str:
     """The member of a ZIP archive that `key` names, or else the only one that is a model."""
-    models = [name for name in names if PurePath(name).suffix.lower() in FORMAT_BY_SUFFIX]
+    suffixes = {name: split_suffix(name) for name in names}
+    models = [
+        name for name, (suffix, packed) in suffixes.items() if suffix in FORMAT_BY_SUFFIX and not packed
+    ]
     models = [name for name in models if not PurePath(name).name.startswith("._")]  # macOS adds these.
     if key in models:
         return key
-    # Beside a mesh, a text file is its license.
-    candidates = [name for name in models if not name.lower().endswith(".txt")] or models
+    # Beside a mesh, a text file is its license, and a .bin file its buffer.
+    candidates = [name for name in models if suffixes[name][0] not in (".txt", ".bin")] or models
     if key is None and len(candidates) == 1:
         return candidates[0]
     if not models:

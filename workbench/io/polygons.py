@@ -69,18 +69,20 @@ def triangulate(verts: np.ndarray, polygons: Ragged) -> np.ndarray:
     return faces
 
 
-def triangulate_strips(strips: Ragged) -> np.ndarray:
-    """Triangles (F, 3) for triangle strips, in which -1 starts a new strip.
+def unroll_strips(strips: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """Triangles (F, 3) for triangle strips, and the row (F,) that each comes from. -1 starts a new strip.
 
     Strips turn and join by triangles with a repeated index, so those are dropped.
     """
     indices = np.insert(strips.values, row_starts(strips.sizes), -1)
     breaks = np.flatnonzero(indices == -1)
     counts = np.maximum(np.diff(breaks, append=len(indices)) - 3, 0)
-    faces = indices[concat_ranges(breaks + 1, counts)[:, None] + np.arange(3)]
+    firsts = concat_ranges(breaks + 1, counts)
+    faces = indices[firsts[:, None] + np.arange(3)]
     is_odd = concat_ranges(np.zeros_like(counts), counts) % 2 == 1
     faces[is_odd] = faces[is_odd][:, [1, 0, 2]]
-    return faces[(faces != np.roll(faces, 1, axis=1)).all(1)]
+    is_kept = (faces != np.roll(faces, 1, axis=1)).all(1)
+    return faces[is_kept], (strips.sizes + 1).cumsum().searchsorted(firsts[is_kept], "right")
 
 
 def _triangulate_same_size(corners: np.ndarray) -> np.ndarray:

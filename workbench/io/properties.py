@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from workbench.mesh.foreign_data import corner_normals, scale_to_unit, widen_unsigned
+
 _RGB = ["red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b", "rf gf bf"]
 _ALPHA = ["alpha", "diffuse_alpha", "a", "af"]
 _NORMALS = [
@@ -13,9 +15,6 @@ _NORMALS = [
 _UV = ["s t", "u v", "texture_u texture_v", "texture_s texture_t"]
 # The column names that are read as part of a position, a color, a normal or a UV
 GROUPED_NAMES = frozenset(" ".join(["x y z", *_RGB, *_ALPHA, *_NORMALS, *_UV]).split())
-_SIGNED_DTYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
-# Colors from 0 to 1 overshoot a little when they have been filtered or learned.
-_MAX_UNIT_COLOR = 2
 
 
 def group_vertex_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -31,9 +30,7 @@ def group_vertex_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray
 def group_face_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Columns (F, ...) as face data: "colors" stacked, and "normals" repeated for each corner (F, 3, 3)."""
     columns = dict(columns)
-    groups = _pop_colors_and_normals(columns)
-    if "normals" in groups:
-        groups["normals"] = groups["normals"][:, None].repeat(3, axis=1)
+    groups = corner_normals(_pop_colors_and_normals(columns))
     return {name: widen_unsigned(values) for name, values in (columns | groups).items()}
 
 
@@ -57,24 +54,12 @@ def pop_columns(columns: dict[str, np.ndarray], groups: list[str]) -> np.ndarray
     return None
 
 
-def widen_unsigned(values: np.ndarray) -> np.ndarray:
-    """Convert uint16, uint32 and uint64, which few torch operations support, to signed integers."""
-    return values.astype(_SIGNED_DTYPES.get(values.dtype.name, values.dtype), copy=False)
-
-
 def unit_colors(rgb: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarray:
     """Float32 colors from 0 to 1: (V, 3), or (V, 4) if `alpha` (V,) makes any vertex transparent."""
-    colors = _scale_to_unit(rgb)
-    if alpha is not None and ((opacity := _scale_to_unit(alpha)) < 1).any():
+    colors = scale_to_unit(rgb)
+    if alpha is not None and ((opacity := scale_to_unit(alpha)) < 1).any():
         return np.column_stack([colors, opacity])
     return colors
-
-
-def _scale_to_unit(values: np.ndarray) -> np.ndarray:
-    peak = values[np.isfinite(values)].max(initial=0)
-    if values.dtype.kind == "f" and peak < _MAX_UNIT_COLOR:
-        return values.astype(np.float32)
-    return (values / (65535 if values.dtype == np.uint16 or peak > 255 else 255)).astype(np.float32)
 
 
 def as_colors(values: np.ndarray | None) -> np.ndarray | None:

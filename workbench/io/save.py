@@ -16,6 +16,7 @@ from workbench.io.contents import LOSSLESS_ADVICE, Contents, no_faces
 from workbench.io.files import File, file_name, file_path, write_atomically, write_file_object
 from workbench.io.linked_files import relink, uncopied_link_warnings
 from workbench.io.load import open_source
+from workbench.io.optional import install_command
 from workbench.io.registry import FORMAT_BY_SUFFIX, WRITABLE_SUFFIXES, choose_suffix
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh
 
@@ -26,21 +27,25 @@ _written_files: set[tuple[int, ...]] = set()
 
 
 def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bool = False) -> None:
-    """Write a mesh or a point cloud as OBJ, PLY, STL or GLB.
+    """Write a mesh or a point cloud as OBJ, PLY, STL, GLB, LAS, LAZ or NPZ.
 
-    OBJ and PLY keep everything: every digit, all data, NaN, and indices out of range. STL and GLB warn of
-    what they have no place for. A file at a path is replaced only once the new one is complete.
+    OBJ, PLY and NPZ keep everything: every digit, all data, NaN, and indices out of range. The others warn of
+    what they have no place for. A cloud from a LAS or LAZ file keeps that file's scale, offset, coordinate
+    system and fields. A file at a path is replaced only once the new one is complete.
 
     Args:
-        mesh: One mesh or cloud, on any device.
+        mesh: One mesh or cloud, on any device. NPZ takes a batch too.
         path: A path, or a file object, which is written at its current position and left open.
-        format: "obj", "ply", "stl" or "glb". The default is the extension of the file's name.
+        format: "obj", "ply", "stl", "glb", "las", "laz" or "npz". The default is the extension of the file's
+            name.
         overwrite: Whether to replace even a file that holds what `save` cannot write, such as a GLB with
             texture images, or that cannot be read. Other files are always replaced.
 
     Raises:
         FileExistsError: The file holds what would be lost for good. It is left as it is.
-        GeometryError: An index is out of range or a vertex too large for float32, in an STL or a GLB.
+        GeometryError: An index is out of range or a vertex too large for float32, in an STL or a GLB, or a
+            vertex is not finite, in LAS or LAZ.
+        ModuleNotFoundError: LAS or LAZ needs a library. The message has the command that installs it.
 
     Example:
         >>> path = getfixture("tmp_path") / "sphere.ply"
@@ -55,30 +60,21 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
         raise TypeError(f"save: overwrite must be True or False, not {overwrite!r}.")
     suffix = _choose_writable_suffix(name, format)
     file_format = FORMAT_BY_SUFFIX[suffix]
-    assert file_format.encode is not None
+    if command := install_command(file_format.encode_packages):
+        raise ModuleNotFoundError(f"save: writing {suffix} files needs `{command}`.")
     mesh = as_mesh(mesh)
-    if isinstance(mesh, MeshBatch) or mesh.verts.ndim > 2:
-        raise ValueError("save: a file holds one mesh. Save each item, batch[i], or use torch.save.")
+    if file_format.encode_batch is None and (isinstance(mesh, MeshBatch) or mesh.verts.ndim > 2):
+        raise ValueError(f"save: a {suffix} file holds one mesh. Save each item, batch[i], or save as .npz.")
+    if isinstance(mesh, MeshBatch) and mesh.verts.ndim > 2:
+        raise ValueError("save: a MeshBatch with further batch dimensions can be saved only by torch.save.")
     if len(mesh.verts) == 0 and not file_format.can_be_empty:
-        allowed = " or ".join(other for other in WRITABLE_SUFFIXES if FORMAT_BY_SUFFIX[other].can_be_empty)
+        allowed = ", ".join(other for other in WRITABLE_SUFFIXES if FORMAT_BY_SUFFIX[other].can_be_empty)
         raise ValueError(f"save: the mesh has no vertices, which only {allowed} can hold, not {suffix}.")
     if target and not overwrite:
         _check_replaceable(target, suffix)
 
-    contents = _as_contents(mesh)
-    messages = defect_warnings(mesh) + _unstorable_data_warnings(mesh)
-    copies: dict[Path, bytes] = {}
-    format_name = suffix[1:].upper()
     with np.errstate(all="ignore"):
-        if file_format.is_lossless:
-            if target is None:
-                messages += uncopied_link_warnings(contents)
-            contents, copies = relink(contents, target.parent if target else None)
-        else:
-            _check_representable(mesh, contents.verts, format_name)
-        chunks, losses = file_format.encode(contents)
-    if losses:
-        messages.append(f"{format_name} {'; it '.join(losses)}. {LOSSLESS_ADVICE}")
+        chunks, messages, copies = _encode(mesh, suffix, target.parent if target else None)
     # Warnings come before writing, so that one which is made an error leaves the file alone.
     for message in messages:
         warnings.warn(f"save: {name}: {message}", stacklevel=2)
@@ -90,6 +86,33 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
     for copy, data in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         write_atomically([data], copy)
+
+
+def _encode(
+    mesh: Mesh | MeshBatch, suffix: str, folder: Path | None
+) -> tuple[list[bytes], list[str], dict[Path, bytes]]:
+    """The chunks of a file that is to be in `folder`, the warnings, and the linked files to copy there."""
+    file_format, format_name = FORMAT_BY_SUFFIX[suffix], suffix[1:].upper()
+    assert file_format.encode is not None
+    messages = _unstorable_data_warnings(mesh)
+    copies: dict[Path, bytes] = {}
+    if isinstance(mesh, MeshBatch):
+        assert file_format.encode_batch is not None
+        # The items' linked files may share names, so they are not copied.
+        chunks, losses = file_format.encode_batch([relink(_as_contents(item), None)[0] for item in mesh])
+    else:
+        contents = _as_contents(mesh)
+        if file_format.encode_batch is None:  # No program refuses plain arrays for their values.
+            messages = defect_warnings(mesh) + messages
+        if file_format.is_lossless:
+            messages += uncopied_link_warnings(contents) if folder is None else []
+            contents, copies = relink(contents, folder)
+        else:
+            _check_representable(mesh, contents.verts, format_name)
+        chunks, losses = file_format.encode(contents)
+    if losses:
+        messages.append(f"{format_name} {'; it '.join(losses)}. {LOSSLESS_ADVICE}")
+    return chunks, messages, copies
 
 
 def _choose_writable_suffix(name: str, format: str | None) -> str:
@@ -110,6 +133,8 @@ def _as_contents(mesh: Mesh) -> Contents:
         _storable_arrays(mesh.vertex_data),
         _storable_arrays(mesh.face_data),
         dict(mesh.metadata),
+        seams=None if mesh.seams is None else _as_array(mesh.seams),
+        up_axis=mesh.up_axis,
     )
 
 
@@ -127,7 +152,7 @@ def _is_storable(name: object, values: Tensor) -> bool:
     return isinstance(name, str) and not values.is_complex() and 0 not in values.shape[1:]
 
 
-def _unstorable_data_warnings(mesh: Mesh) -> list[str]:
+def _unstorable_data_warnings(mesh: Mesh | MeshBatch) -> list[str]:
     return [
         f"{kind} {', '.join(names)} is left out: files hold real numbers, by name."
         for kind, data in [("vertex_data", mesh.vertex_data), ("face_data", mesh.face_data)]
@@ -181,10 +206,10 @@ def _check_replaceable(path: Path, suffix: str) -> None:
     except PermissionError:
         reason = "may not be read, so replacing it might lose what it holds"
     else:
-        assert isinstance(old, Contents)  # No writable format holds a batch.
-        if not old.omitted:
+        items = old if isinstance(old, list) else [old]
+        if not (omitted := dict.fromkeys(phrase for item in items for phrase in item.omitted)):
             return
-        reason = f"holds what cannot be written, and replacing it would lose that: {', '.join(old.omitted)}"
+        reason = f"holds what cannot be written, and replacing it would lose that: {', '.join(omitted)}"
     raise FileExistsError(f"save: {str(path)!r} {reason}. Save under another name, or pass overwrite=True.")
 
 

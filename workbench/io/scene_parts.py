@@ -7,9 +7,9 @@ import numpy as np
 
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents, no_faces
-from workbench.io.properties import widen_unsigned
 from workbench.io.source import Source
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.foreign_data import widen_unsigned
 
 BYTES_PER_COPY = 1024  # About the memory that one copy of a part costs, however small the part is
 

@@ -42,15 +42,25 @@ class Source(NamedTuple):
     key: str | None = None  # The name of the array that holds the positions
     encoding: str = "utf-8"  # The encoding of its text, unless a byte order mark gives another
     columns: ColumnChoice | None = None
+    name: str = ""  # Without its folder and the suffix of any compression. Empty if it is not known.
 
 
 class NoGeometryError(FileFormatError):
     """Nothing in a text, array or ZIP file looks like geometry. It may be a valid file of something else."""
 
 
+class OtherContentError(NoGeometryError):
+    """The file is known to hold something other than geometry, such as cameras or an image."""
+
+
 def is_no_geometry_error(error: BaseException) -> bool:
     """Whether `load` raised this error in place of a `NoGeometryError`, which users never see."""
     return isinstance(error.__context__, NoGeometryError)
+
+
+def is_other_content_error(error: BaseException) -> bool:
+    """Whether `load` raised this error in place of an `OtherContentError`."""
+    return isinstance(error.__context__, OtherContentError)
 
 
 def check_unpacked_size(size: int, max_bytes: int) -> None:

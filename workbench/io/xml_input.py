@@ -1,9 +1,7 @@
-"""Makes XML safe to hand to a parser, and checks that the parser's package is installed."""
+"""Makes XML safe to hand to a parser."""
 
 import re
 import zipfile
-from collections.abc import Mapping
-from importlib.util import find_spec
 from io import BytesIO
 
 from workbench.errors import FileFormatError
@@ -17,10 +15,9 @@ _DECLARED_ENCODING = re.compile(rb"""(?i)<\?xml\s[^>]*?encoding\s*=\s*["'](?!utf
 _XML_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*<|Lo\xa7\x94")
 
 
-def require_packages(suffix: str, packages: Mapping[str, str]) -> None:
-    """Raise unless every module can be imported. `packages` maps each module to its name on PyPI."""
-    if missing := [package for module, package in packages.items() if not find_spec(module)]:
-        raise FileFormatError(f"reading {suffix} files needs `pip install {' '.join(missing)}`")
+def refuse_entities(text: bytes) -> None:
+    if b"<!ENTITY" in text:
+        raise FileFormatError("it declares XML entities, which can name other files or expand without limit")
 
 
 def safe_xml(data: bytes, encoding: str) -> bytes:
@@ -30,8 +27,7 @@ def safe_xml(data: bytes, encoding: str) -> bytes:
         text = as_utf8(data, declared[1].decode() if declared else encoding)
     if b"\0" in text or not re.match(rb"\s*<", text):
         raise FileFormatError("it cannot be checked for XML entities: it is damaged, or needs an encoding=")
-    if b"<!ENTITY" in text:
-        raise FileFormatError("it declares XML entities, which can name other files or expand without limit")
+    refuse_entities(text)
     # With this declaration, the parser reads exactly the text that was checked.
     return b'<?xml version="1.0" encoding="UTF-8"?>' + _DECLARATION.sub(b"", text)
 

@@ -6,7 +6,7 @@ from workbench.mesh.mesh_like import MeshLike, as_mesh_or_items
 
 
 def as_mesh(value: MeshLike) -> Mesh | MeshBatch:
-    """A Mesh or MeshBatch from one of those, `(verts, faces)`, points, or trimesh's or PyTorch3D's types."""
+    """A Mesh or MeshBatch from one of those, `(verts, faces)`, points, or another library's object."""
     if isinstance(value, Mesh | MeshBatch):
         return value
     converted = as_mesh_or_items(value)

@@ -4,7 +4,7 @@ The types of other libraries are recognized by their attributes, so those librar
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +12,14 @@ from torch import Tensor
 
 from workbench.mesh.base import MeshBase
 from workbench.mesh.mesh import Mesh
+from workbench.mesh.open3d_interop import from_open3d, is_open3d
+from workbench.mesh.pyg_interop import from_pyg, is_pyg
 from workbench.mesh.tensors import TensorLike, as_tensor
 from workbench.mesh.trimesh_interop import trimesh_data
+from workbench.mesh.vtk_interop import from_pyvista, is_pyvista
 
-# `Any` stands for the types that are not imported: trimesh's Trimesh, and PyTorch3D's Meshes and Pointclouds.
+# `Any` stands for the types that are not imported: those of trimesh, PyTorch3D, Open3D, PyVista and
+# PyTorch Geometric.
 MeshLike: TypeAlias = MeshBase | tuple[TensorLike, TensorLike | None] | TensorLike | Any
 
 
@@ -35,14 +39,15 @@ def as_mesh_or_items(value: Any) -> Mesh | Iterable[MeshLike]:
         ]
     if hasattr(value, "points_list"):
         return value.points_list()
-    if _is_trimesh(value):
-        return _from_trimesh(value)
+    for is_kind, convert in _CONVERTERS:
+        if is_kind(value):
+            return convert(value)
     if isinstance(getattr(value, "points", None), Tensor):  # A result such as `Samples`.
         return Mesh(value.points)
     hint = " Read a file with wb.load(path)." if isinstance(value, str | os.PathLike) else ""
     raise TypeError(
-        "Expected a Mesh, a MeshBatch, (verts, faces), points, a trimesh.Trimesh or a PyTorch3D Meshes, "
-        f"not {type(value).__name__}.{hint}"
+        "Expected a Mesh, a MeshBatch, (verts, faces), points, or a mesh or cloud of trimesh, PyTorch3D, "
+        f"Open3D, PyVista or PyTorch Geometric, not {type(value).__name__}.{hint}"
     )
 
 
@@ -54,7 +59,8 @@ def is_mesh(value: Any) -> bool:
         return _is_verts_and_faces(value) or (len(value) > 0 and is_mesh(value[0]))
     if isinstance(value, MeshBase):
         return True
-    return hasattr(value, "verts_list") or hasattr(value, "points_list") or _is_trimesh(value)
+    is_pytorch3d = hasattr(value, "verts_list") or hasattr(value, "points_list")
+    return is_pytorch3d or any(is_kind(value) for is_kind, _ in _CONVERTERS)
 
 
 def _is_verts_and_faces(value: Any) -> bool:
@@ -96,3 +102,12 @@ def _from_trimesh(value: Any) -> Mesh:
         face_data=face_data,
         seams=True,
     )
+
+
+# For each library, how its objects are recognized, and how they are converted
+_CONVERTERS: tuple[tuple[Callable[[Any], bool], Callable[[Any], Mesh | list[Mesh]]], ...] = (
+    (_is_trimesh, _from_trimesh),
+    (is_pyg, from_pyg),
+    (is_pyvista, from_pyvista),
+    (is_open3d, from_open3d),
+)

@@ -234,14 +234,14 @@ def test_a_file_that_should_have_been_geometry_is_never_skipped(tmp_path):
 
 
 def test_files_of_other_formats_are_counted_by_extension(tmp_path):
-    others = {".las": ["a.las", "sub/b.LAS"], ".vtk": ["c.vtk"], ".vtk.gz": ["d.vtk.gz"], ".<b\n": ["e.<b\n"]}
+    others = {".fbx": ["a.fbx", "sub/b.FBX"], ".usd": ["c.usd"], ".usd.gz": ["d.usd.gz"], ".<b\n": ["e.<b\n"]}
     if os.name == "nt":
         del others[".<b\n"]
     (tmp_path / "sub").mkdir()
     for name in [*(name for names in others.values() for name in names), "Makefile", ".hidden"]:
         (tmp_path / name).write_text("?")
     alone = quiet(tmp_path)
-    assert (alone.ok, "2 .las" in str(alone)) == (False, True)
+    assert (alone.ok, "2 .fbx" in str(alone)) == (False, True)
     (tmp_path / "open.obj").write_text(TRIANGLE)
     expected = {suffix: [str(tmp_path / name) for name in names] for suffix, names in others.items()}
     for paths in tmp_path, tmp_path / "*", [tmp_path, tmp_path / "**" / "*"]:
@@ -249,10 +249,10 @@ def test_files_of_other_formats_are_counted_by_extension(tmp_path):
         assert (rows.ok, len(rows)) == (True, 1)
         assert rows.passed_over == {**expected, "": [str(tmp_path / "Makefile")]}
         for shown in str(rows), rows._repr_html_():
-            assert all(part in shown for part in ["other files not checked", "2 .las, 1 without", "1 .vtk,"])
+            assert all(part in shown for part in ["other files not checked", "2 .fbx, 1 without", "1 .usd,"])
         assert ".<b" not in rows._repr_html_()
-    named = quiet([tmp_path, tmp_path / "c.vtk"])
-    assert (named.ok, ".vtk" in named.passed_over) == (False, False)
+    named = quiet([tmp_path, tmp_path / "c.usd"])
+    assert (named.ok, ".usd" in named.passed_over) == (False, False)
 
 
 def test_an_encoding_and_columns_reach_the_files_that_they_apply_to(tmp_path):

@@ -8,7 +8,7 @@ import trimesh
 
 import workbench as wb
 from tests.io.samples import CORNERS, FACES, VERTS, rows, zipped
-from workbench.io import xml_input
+from workbench.io import optional
 
 
 def exported(kind):
@@ -56,7 +56,7 @@ def test_xml_that_would_be_misread_or_reach_other_files_is_refused(refusal):
 
 
 def test_a_missing_package_is_named(refusal, monkeypatch):
-    monkeypatch.setattr(xml_input, "find_spec", lambda module: None)
+    monkeypatch.setattr(optional, "find_spec", lambda module: None)
     refusal("dae", "<COLLADA/>", "pip install pycollada")
 
 

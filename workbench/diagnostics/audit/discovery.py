@@ -59,23 +59,25 @@ def discover_files(paths: Paths) -> tuple[list[PathEntry], dict[str, list[str]]]
     return entries, dict(sorted(passed_over.items()))
 
 
-def files_to_skip(entries: list[PathEntry], without_geometry: Collection[str]) -> set[str]:
+def files_to_skip(
+    entries: list[PathEntry], without_geometry: Collection[str], with_other_content: Collection[str]
+) -> set[str]:
     """Those of the files without geometry that were never meant to have any, like notes and checkpoints.
 
-    In a folder that has geometry with the same extension, such a file is more likely to be a damaged one.
+    In a folder that has geometry with the same extension, such a file is more likely to be a damaged one,
+    unless it is among those known to have other content, like the cameras beside COLMAP's points.
     """
     groups_with_geometry = {
         _folder_and_suffix(entry.path) for entry in entries if entry.path not in without_geometry
     }
     if not groups_with_geometry:  # An audit that found no geometry at all must not pass.
         return set()
-    return {
-        entry.path
-        for entry in entries
-        if entry.path in without_geometry
-        and not entry.is_explicit
-        and split_suffix(entry.path)[0] in GENERAL_PURPOSE_SUFFIXES
-        and _folder_and_suffix(entry.path) not in groups_with_geometry
+    found = [entry.path for entry in entries if entry.path in without_geometry and not entry.is_explicit]
+    return {path for path in found if path in with_other_content} | {
+        path
+        for path in found
+        if split_suffix(path)[0] in GENERAL_PURPOSE_SUFFIXES
+        and _folder_and_suffix(path) not in groups_with_geometry
     }
 
 

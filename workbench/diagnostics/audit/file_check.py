@@ -9,7 +9,7 @@ from workbench.errors import FileFormatError
 from workbench.io import load
 from workbench.io.column_choice import ColumnChoice
 from workbench.io.registry import COLUMN_SUFFIXES, split_suffix
-from workbench.io.source import is_no_geometry_error
+from workbench.io.source import is_no_geometry_error, is_other_content_error
 
 
 class LoadOptions(NamedTuple):
@@ -20,10 +20,14 @@ class LoadOptions(NamedTuple):
 
 
 class FileResult(NamedTuple):
-    """A file's row, and whether its error is only that it contains nothing like geometry."""
+    """A file's row, and whether its error is only that it contains nothing like geometry.
+
+    `has_other_content` adds that it is known to hold something else, and so is no damaged model.
+    """
 
     row: AuditRow
     has_no_geometry: bool = False
+    has_other_content: bool = False
 
 
 def diagnose_file(path: str, options: LoadOptions) -> FileResult:
@@ -33,7 +37,8 @@ def diagnose_file(path: str, options: LoadOptions) -> FileResult:
     try:
         report = diagnose(path if options == LoadOptions() else load(path, **options._asdict()))
     except Exception as error:
-        return FileResult(AuditRow(path, error=describe_error(error)), is_no_geometry_error(error))
+        row = AuditRow(path, error=describe_error(error))
+        return FileResult(row, is_no_geometry_error(error), is_other_content_error(error))
     findings_by_item = dict(iter_findings(report))
     is_batch = () not in findings_by_item
     counts: Counter[str] = Counter()

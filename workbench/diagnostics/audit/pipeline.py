@@ -64,20 +64,23 @@ def audit(
     else:
         results = check_in_parallel(list(absolute_to_given), executor, options)
 
-    without_geometry = set()
+    without_geometry, with_other_content = set(), set()
     num_bad = len(rows)
     with (
         closing(results),
         tqdm(total=len(absolute_to_given), desc="audit", unit="file", disable=not progress) as bar,
     ):
-        for row, has_no_geometry in results:
+        for row, has_no_geometry, has_other_content in results:
             path = absolute_to_given[row.path]
             rows[path] = replace(row, path=path)
+            if has_other_content:
+                with_other_content.add(path)
             if has_no_geometry:
                 without_geometry.add(path)
             elif not row.ok:
                 num_bad += 1
             bar.set_postfix(bad=num_bad, refresh=False)
             bar.update()
-    skipped = {path: str(rows[path].error) for path in sorted(files_to_skip(entries, without_geometry))}
+    to_skip = files_to_skip(entries, without_geometry, with_other_content)
+    skipped = {path: str(rows[path].error) for path in sorted(to_skip)}
     return Audit([rows[entry.path] for entry in entries if entry.path not in skipped], skipped, passed_over)

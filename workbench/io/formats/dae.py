@@ -14,6 +14,7 @@ import numpy as np
 from workbench.errors import FileFormatError
 from workbench.forking import delay_forks
 from workbench.io.contents import Contents
+from workbench.io.optional import require_packages
 from workbench.io.polygons import triangulate
 from workbench.io.properties import as_colors
 from workbench.io.ragged import Ragged
@@ -28,7 +29,7 @@ from workbench.io.scene_parts import (
 )
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
 from workbench.io.weld import weld_vertices
-from workbench.io.xml_input import require_packages, safe_xml_or_zip
+from workbench.io.xml_input import safe_xml_or_zip
 from workbench.mesh.attributes import UpAxis
 
 

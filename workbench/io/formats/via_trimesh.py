@@ -7,10 +7,11 @@ import numpy as np
 
 from workbench.forking import delay_forks
 from workbench.io.contents import Contents, no_faces
+from workbench.io.optional import require_packages
 from workbench.io.properties import as_colors
 from workbench.io.scene_parts import NameTable, join_parts, max_scene_bytes, nbytes, transform_part
 from workbench.io.source import Source, check_unpacked_size, reraise_as_format_error
-from workbench.io.xml_input import require_packages, safe_xml_or_zip
+from workbench.io.xml_input import safe_xml_or_zip
 
 # The modules that each format needs, with their names on PyPI. STEP is not read: its converter is native
 # code, which a damaged file crashes along with the process.

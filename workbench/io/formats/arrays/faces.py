@@ -9,8 +9,9 @@ import numpy as np
 from workbench.errors import FileFormatError
 from workbench.io.contents import Contents
 from workbench.io.polygons import Triangulation, rows_or_nan
-from workbench.io.properties import as_colors, widen_unsigned
+from workbench.io.properties import as_colors
 from workbench.io.ragged import Ragged, concat_ranges
+from workbench.mesh.foreign_data import widen_unsigned
 
 # Patterns for the names of index arrays, which may follow a prefix such as "gt_"
 _POLYGON_NAMES = r"faces|triangles|tris|triangle|tri|polygons|polys|quads|quad"

@@ -12,9 +12,11 @@ from workbench.io.columns import guess_vertex_data, require_position_columns, ve
 from workbench.io.contents import Contents, no_faces
 from workbench.io.formats.arrays.deserialize import deserialize
 from workbench.io.formats.arrays.faces import FACE_DATA_PREFIX, FACE_NAMES, FaceArray, vtk_cells, with_faces
-from workbench.io.properties import as_colors, group_vertex_columns, pop_columns, widen_unsigned
+from workbench.io.formats.arrays.npz import decode_npz, is_own_npz
+from workbench.io.properties import as_colors, group_vertex_columns, pop_columns
 from workbench.io.source import NoGeometryError, Source, reraise_as_format_error
 from workbench.mesh import Mesh, MeshBatch
+from workbench.mesh.foreign_data import widen_unsigned
 
 # Patterns for the last part of an array's name. The first one that matches any array is used.
 _VERTS_NAMES = [
@@ -38,7 +40,16 @@ NamedArrays = dict[str, Any]  # Arrays, or lists of them with one for each item 
 
 def read_arrays(source: Source) -> Contents | list[Contents]:
     """One mesh or cloud, a batch with one topology, or a list of items that differ."""
-    contents = _interpret(deserialize(source), source.key, source.columns)
+    tree = deserialize(source)
+    if is_own_npz(tree) and source.key is None and source.columns is None:
+        contents = decode_npz(tree)
+    else:
+        contents = _interpret(tree, source.key, source.columns)
+        omitted = ("arrays under names and in layouts of its own",)
+        if isinstance(contents, list):
+            contents = [item._replace(omitted=omitted) for item in contents]
+        else:
+            contents = contents._replace(omitted=omitted)
     if isinstance(contents, list):
         if any(item.verts.ndim > 2 for item in contents):
             raise FileFormatError("it holds a list of batches; save one batch to a file")

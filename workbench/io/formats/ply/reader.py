@@ -16,7 +16,7 @@ from workbench.io.formats.ply.header import (
     read_header,
 )
 from workbench.io.json_comments import ArrayLayout
-from workbench.io.polygons import Triangulation, triangulate_strips
+from workbench.io.polygons import Triangulation, unroll_strips
 from workbench.io.properties import group_face_columns, group_vertex_columns, pop_columns
 from workbench.io.ragged import Ragged
 from workbench.io.source import Source
@@ -45,7 +45,7 @@ def read_ply(source: Source) -> Contents:
             continue
         corners = _pop_indices(element, columns)
         if element.name == "tristrips":
-            faces.append(triangulate_strips(corners))
+            faces.append(unroll_strips(corners)[0])
         else:
             _check_face_sizes(corners.sizes, lines)
             triangles = Triangulation(verts, corners, has_corner_data=UV_PROPERTY in columns)

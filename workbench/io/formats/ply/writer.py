@@ -10,7 +10,8 @@ from workbench.io.contents import Contents
 from workbench.io.formats.ply.comments import comment_lines
 from workbench.io.formats.ply.header import INDEX_PROPERTIES, STANDARD_TYPES, UV_PROPERTY
 from workbench.io.json_comments import ArrayLayout, is_identical
-from workbench.io.properties import GROUPED_NAMES, as_colors, unit_colors, widen_unsigned
+from workbench.io.properties import GROUPED_NAMES, as_colors, unit_colors
+from workbench.mesh.foreign_data import widen_unsigned
 
 # An element's values by property: (rows,) for a scalar, and (rows, n) for a list
 _Properties: TypeAlias = dict[str, np.ndarray]

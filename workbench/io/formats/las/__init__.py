@@ -1,0 +1,1 @@
+"""LAS and its compressed form LAZ, built on laspy and lazrs."""
