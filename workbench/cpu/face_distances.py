@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.cpu.jit import inline
+from workbench.cpu.jit import inline, signed
 from workbench.cpu.vectors import Vector, as_vector, cross, dot, has_area, subtract
 
 # As in `portable.closest`, which explains them.
@@ -41,8 +41,9 @@ def distance_to_face(p: Vector, corners: Corners, tolerance: float, bound: float
         weight_b, weight_c = dot(cross(ap, ac), normal), dot(cross(ab, ap), normal)
         is_inside = (weight_b > 0) & (weight_c > 0) & (weight_b + weight_c < squared_normal)
     if not is_inside:
-        nearest = _nearer(_distance_to_side(p, a, b, 0), _distance_to_side(p, b, c, 1))
-        distance, region = _nearer(nearest, _distance_to_side(p, c, a, 2))
+        # With the casts, numba compiles the helper once, and not for each constant.
+        nearest = _nearer(_distance_to_side(p, a, b, signed(0)), _distance_to_side(p, b, c, signed(1)))
+        distance, region = _nearer(nearest, _distance_to_side(p, c, a, signed(2)))
     if distance > bound:
         return np.inf, 0
     gaps = _gap(p[0], a[0], b[0], c[0]), _gap(p[1], a[1], b[1], c[1]), _gap(p[2], a[2], b[2], c[2])

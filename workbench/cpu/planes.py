@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.cpu.jit import as_array, inline, kernel, unsigned
+from workbench.cpu.jit import as_array, inline, kernel, signed, unsigned
 from workbench.cpu.simd import prefetch
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.vectors import Vector, as_vector, subtract
@@ -16,7 +16,8 @@ _LOOKAHEAD = 4  # Points often come in no order, so the neighbors of a later one
 
 # The rows of a block of matrices, each _LANES long: the diagonal; the entries xy, yz and zx; and the three
 # eigenvectors. Constant offsets into one array let the compiler vectorize the loops over the lanes.
-_DIAGONAL, _OFF_DIAGONAL, _VECTORS, _ROWS = 0, 3, 6, 15
+# They are not Python's integers, for each of which numba would compile a helper again.
+_DIAGONAL, _OFF_DIAGONAL, _VECTORS, _ROWS = map(signed, (0, 3, 6, 15))
 
 
 def fit_planes(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
