@@ -37,7 +37,7 @@ def patched(data, offset, layout, value):
 
 @suffixes
 def test_every_field_is_what_laspy_wrote(read, suffix):
-    las = survey(8)
+    las = survey(8, 40_000 if suffix == "las" else 20)  # More than one block
     cloud = read(suffix, las_bytes(las, suffix == "laz"))
     assert (cloud.verts.dtype, cloud.faces) == (torch.float64, None)
     np.testing.assert_array_equal(cloud.verts, las.xyz)

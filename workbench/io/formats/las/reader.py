@@ -22,6 +22,8 @@ from workbench.io.optional import require_packages
 from workbench.io.source import Source, check_no_trailing_data, check_unpacked_size, truncation_error
 from workbench.mesh.foreign_data import widen_unsigned
 
+_BLOCK_SIZE = 1 << 15  # Small enough to stay in cache
+
 
 def read_las(source: Source) -> Contents:
     """The points in float64, with every field as vertex data, and the header as metadata."""
@@ -31,9 +33,7 @@ def read_las(source: Source) -> Contents:
     if not (np.isfinite([header.scales, header.offsets]).all() and header.scales.all()):
         raise FileFormatError("its header has a scale of 0, or a scale or an offset that is not finite")
     extended = split_records(data, header.start_of_first_evlr, header.number_of_evlrs, extended=True)
-    points = _read_points(source, header)
-    verts = np.column_stack([points.array[axis] for axis in "XYZ"]) * header.scales + header.offsets
-    fields = _fields(points)
+    verts, fields = _unpack(_read_points(source, header), header)
     metadata = header_metadata(data, header, records, extended)
 
     if "red" in header.point_format.standard_dimension_names:
@@ -77,10 +77,24 @@ def _read_points(source: Source, header: Any) -> Any:
     return laspy.PackedPointRecord.from_buffer(buffer, header.point_format)
 
 
+def _unpack(points: Any, header: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The positions (V, 3) and the `_fields`. Each takes a pass, so the points go a block at a time."""
+    verts = np.empty((len(points), 3))
+    fields = {name: np.empty((len(points), *x.shape[1:]), x.dtype) for name, x in _fields(points[:0]).items()}
+    for start in range(0, len(points), _BLOCK_SIZE):
+        rows = slice(start, start + _BLOCK_SIZE)
+        block = points[rows]
+        for axis, name in enumerate("XYZ"):
+            verts[rows, axis] = block.array[name] * header.scales[axis] + header.offsets[axis]
+        for name, values in _fields(block).items():
+            fields[name][rows] = values
+    return verts, fields
+
+
 def _fields(points: Any) -> dict[str, np.ndarray]:
     """Every field but the position, under laspy's names. An extra field that has a scale is float64."""
     standard = [name for name in points.point_format.standard_dimension_names if name not in "XYZ"]
-    fields = {name: np.array(points[name]) for name in standard}
+    fields = {name: np.asarray(points[name]) for name in standard}
     for extra in points.point_format.extra_dimensions:
         name, values = extra.name, points.array[extra.name]
         while name in fields or (name == "colors" and "red" in standard):
