@@ -10,6 +10,7 @@ from benchmarks.harness import ABSENT, Row
 
 _TOPICS = {
     "neighbors": "Neighbors",
+    "batches": "Batches of small clouds",
     "normals": "Normals",
     "closest": "Closest point",
     "sampling": "Sampling",

@@ -87,6 +87,29 @@ def _knn(inputs: Inputs) -> Call:
     return partial(wb.knn, inputs.points(1), inputs.points(), 30)
 
 
+def _packed(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """Points and their batch vector. The 32 items grow steadily in size."""
+    batch = (32 * (torch.arange(inputs.size).double() / inputs.size).square()).long()
+    return inputs.points(), batch.to(inputs.device)
+
+
+def _knn_graph(inputs: Inputs) -> Call:
+    points, batch = _packed(inputs)
+    return partial(wb.knn_graph, points, _K, batch=batch)
+
+
+def _radius_graph(inputs: Inputs) -> Call:
+    points, batch = _packed(inputs)
+    return partial(wb.radius_graph, points, 20 * inputs.spacing(), _K, batch=batch)
+
+
+def _knn_interpolate(inputs: Inputs) -> Call:
+    points, batch = _packed(inputs)
+    return partial(
+        wb.knn_interpolate, points, points, inputs.points(1), points_batch=batch, query_batch=batch
+    )
+
+
 def _new_index(inputs: Inputs) -> Call:
     """An index shows only in its answers, so it is asked about one point."""
     points = inputs.points()
@@ -227,6 +250,9 @@ CASES = [
     Case("PointIndex", "building it for {size:,} points", _new_index),
     Case("PointIndex", f"searching it, {_PAIRS}, k={_K}", _built_index),
     Case("ball_query", f"{_PAIRS}, k={_K}", _ball_query),
+    Case("knn_graph", f"{{size:,}} points in 32 items, k={_K}", _knn_graph),
+    Case("radius_graph", f"{{size:,}} points in 32 items, k={_K}", _radius_graph),
+    Case("knn_interpolate", f"{_PAIRS} in 32 items", _knn_interpolate),
     Case("gather", f"{{size:,}} x {_K} points", _gather),
     Case("farthest_points", "{picks:,} of {size:,}", _farthest_points, main=True),
     Case("sample_surface", f"{{size:,}} points from {_FACES}", _sample_surface, main=True),

@@ -16,15 +16,16 @@ _HARD_COUNT = 100_000
 
 
 def run() -> Iterator[Row]:
-    yield _against_trees(5000, 1, target=1.2)
-    yield _against_trees(100_000, 1, target=2)
-    yield _against_trees(100_000, 16, target=2.5)
+    yield _against_trees(1000, 8, target=1)
+    yield _against_trees(5000, 1, target=1.5)
+    yield _against_trees(100_000, 1, target=4)
+    yield _against_trees(100_000, 16, target=4)
     yield _against_trees(100_000, 16, target=2.5, grad=True)
     yield _against_trees(1_000_000, 16, target=6)
     query, points = uniform_points(16, 8, 3, seed=1), uniform_points(16, 200_000, 3)
-    yield _against_scan("KNN, 16 x 8 queries, 200,000 uniform points each, k=4000", query, points, 4000, 3)
+    yield against_scan("KNN, 16 x 8 queries, 200,000 uniform points each, k=4000", query, points, 4000, 3)
     query, points = uniform_points(1, 20_000, 64, seed=1), uniform_points(1, 20_000, 64)
-    yield _against_scan("KNN, 20,000 x 20,000 in 64 dimensions, k=16", query, points, 16, 0.7)
+    yield against_scan("KNN, 20,000 x 20,000 in 64 dimensions, k=16", query, points, 16, 0.7)
     yield from _hard_clouds()
 
 
@@ -40,7 +41,7 @@ def _against_trees(count: int, k: int, target: float | None, grad: bool = False)
     )
 
 
-def _pykdtree(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+def pykdtree(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
     from pykdtree.kdtree import KDTree
 
     return KDTree(points).query(query, k)[0]
@@ -60,10 +61,17 @@ def _scipy(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
     return cKDTree(points, balanced_tree=False).query(query, k, workers=torch.get_num_threads())[0]
 
 
-_TREES = {"pykdtree": _pykdtree, "pynanoflann": _pynanoflann, "SciPy": _scipy}
+def _small_gicp(query: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    from small_gicp import KdTree
+
+    threads = torch.get_num_threads()
+    return np.sqrt(KdTree(points, threads).batch_knn_search(query, k, threads)[1])
 
 
-def _against_scan(work: str, query: Tensor, points: Tensor, k: int, target: float) -> Row:
+_TREES = {"small_gicp": _small_gicp, "pykdtree": pykdtree, "pynanoflann": _pynanoflann, "SciPy": _scipy}
+
+
+def against_scan(work: str, query: Tensor, points: Tensor, k: int, target: float) -> Row:
     def flat() -> list[np.ndarray]:
         import faiss
 

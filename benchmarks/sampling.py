@@ -29,8 +29,8 @@ def _farthest_points() -> Row:
     def check(_: torch.Tensor, theirs: np.ndarray) -> None:
         # Its start_idx counts in its own order. Each pick is compared by its distance from the earlier ones.
         ours = wb.farthest_points(points, _PICKS, start=int(theirs[0]))
-        gaps = [_gaps(points[idx]) for idx in (ours, torch.from_numpy(theirs.astype(np.int64)))]
-        np.testing.assert_allclose(gaps[0], gaps[1], rtol=1e-5)
+        spacings = [gaps(points[idx]) for idx in (ours, torch.from_numpy(theirs.astype(np.int64)))]
+        np.testing.assert_allclose(spacings[0], spacings[1], rtol=1e-5)
 
     work = f"Farthest points, {_PICKS:,} of {_COUNT:,}"
     return race(
@@ -38,7 +38,7 @@ def _farthest_points() -> Row:
     )
 
 
-def _gaps(picks: torch.Tensor) -> np.ndarray:
+def gaps(picks: torch.Tensor) -> np.ndarray:
     return np.array([(picks[:i] - picks[i]).norm(dim=1).min() for i in range(1, len(picks))])
 
 

@@ -38,6 +38,7 @@ class Operator:
     call: Callable
     differentiable: bool = True
     refuses_empty: bool = False
+    missing: float = torch.inf  # The result where there is no point to take it from.
     maps_over_faces: bool = False  # It needs no kernel and no topology, so vmap may map over its faces.
     sized_by_faces: bool = False  # Then vmap can take it, although its result's size varies.
 
@@ -97,7 +98,7 @@ OPERATORS = [
     Operator("knn, city block, without self", "cloud", lambda s, x, **o: wb.knn(s, s, 2, metric="cityblock", exclude_self=True, **o)),
     Operator("ball_query", "cloud", lambda s, x, **o: wb.ball_query(x, s, 1.0, 4, metric="sqeuclidean", **o)),
     Operator("PointIndex", "cloud", lambda s, x, **o: wb.PointIndex(s, **o).knn(x, 3)),
-    Operator("knn_interpolate", "cloud", lambda s, x, **o: wb.knn_interpolate(s.verts.nan_to_num(0, 0, 0).sin(), s, x, **o)),
+    Operator("knn_interpolate", "cloud", lambda s, x, **o: wb.knn_interpolate((s.verts > 0).to(s.verts.dtype), s, x, **o), missing=0),
     Operator("gather", "cloud", lambda s, x, **o: wb.gather(s, _rows(x), **o), refuses_empty=True),
     Operator("estimate_covariances", "cloud", lambda s, x, **o: wb.estimate_covariances(s, 5, **o)),
     Operator("estimate_covariances, planes", "cloud", lambda s, x, **o: wb.estimate_covariances(s, 5, plane_eps=0.01, **o)),

@@ -115,7 +115,7 @@ def test_empty_subject_raises_or_has_no_results(op):
         assert all(is_marked(x) for x in public_leaves(op.call(subject, other, nan_policy="propagate")))
     else:
         for x in public_leaves(op.call(subject, other)):
-            assert (x == (torch.inf if x.is_floating_point() else -1)).all()
+            assert (x == (op.missing if x.is_floating_point() else -1)).all()
 
 
 def is_marked(x):

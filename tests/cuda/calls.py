@@ -29,7 +29,17 @@ def warm_calls(device):
     padded, lengths = torch.rand(2, 6, 3).to(device), torch.tensor([6, 4]).to(device)
     pins, rate = torch.tensor([0, 3]).to(device), torch.tensor(0.4).to(device)
     uniforms, index = torch.rand(4, 3).to(device), wb.PointIndex(large, nan_policy="propagate")
+    ids = torch.tensor([0, 0, 0, 0, 2, 2]).to(device)
+    pair = {"query_batch": ids, "points_batch": ids}
     operators = {
+        "knn with batch": (padded[0], lambda x, **o: wb.knn(x, x, 2, **pair, **o)),
+        "knn with batch, by a walk": (
+            padded[0].repeat(22, 1),
+            lambda x, **o: wb.knn(x[:6], x, 129, query_batch=ids, points_batch=ids[:1].expand(132), **o),
+        ),
+        "knn_interpolate": (padded[0], lambda x, **o: wb.knn_interpolate(x, x, x + 1, **pair, **o)),
+        "estimate_normals with batch": (padded[0], lambda x, **o: wb.estimate_normals(x, 3, batch=ids, **o)),
+        "chamfer with batch": (padded[0], lambda x, **o: wb.chamfer(x, x + 1, x_batch=ids, y_batch=ids, **o)),
         "knn": (padded, lambda x, **o: wb.knn(x, x, 2, points_lengths=lengths, exclude_self=True, **o)),
         "knn in parts": (large, lambda x, **o: wb.knn(x[:1], x, 1, **o)),
         "knn by table": (large, lambda x, **o: wb.knn(x[:1], x, 200, **o)),

@@ -70,6 +70,14 @@ def good_calls():
         "signed_distance": call(wb.signed_distance, x, mesh, query_lengths=lengths),
         "compare": call(wb.compare, mesh, tetrahedron(), samples=4),
     }
+    ids = torch.tensor([0, 0, 0, 0, 2, 2])
+    pair = {"query_batch": ids, "points_batch": ids}
+    calls |= {
+        "knn, batch": call(wb.knn, y[0], y[1], 2, **pair),
+        "knn_interpolate": call(wb.knn_interpolate, y[0], y[0], y[1], **pair),
+        "estimate_normals, batch": call(wb.estimate_normals, y[0], 3, batch=ids, viewpoint=rand(3, 3)),
+        "chamfer, batch": call(wb.chamfer, y[0], y[1], x_batch=ids, y_batch=ids, x_weights=rand(6)),
+    }
     rates, pins = {"lam": rand(1), "mu": -rand(1)}, torch.tensor([0, -1])
     stacked = mesh.with_verts(mesh.verts.repeat(2, 1, 1))
     for kind, subject in {
@@ -123,6 +131,7 @@ def bad_calls():
     """Some have two faults, of which the same one must be named."""
     y, mesh, uniforms = rand(2, 6, 3), crumpled(3), rand(4, 3)
     x, flat = with_value(y, (1, 2, 0), INF), mesh.with_verts(mesh.verts * doubles([1, 0, 0]))
+    ids = torch.tensor([0, 0, 0, 0, 2, 2])
     on_meshes = (
         partial(call, wb.edge_loss),
         partial(call, wb.sample_surface, n=4),
@@ -136,6 +145,13 @@ def bad_calls():
         call(wb.knn, x, y, 1, query_lengths=torch.tensor([6, 3])),
         call(wb.knn, x, y, 1, query_lengths=torch.tensor([7, 3])),
         call(wb.knn, x, y, 0),
+        call(wb.knn_graph, y[0], 1, batch=ids.flip(0)),
+        call(wb.knn_graph, x[1], 1, batch=ids),
+        call(wb.knn_interpolate, x[1], y[0], y[0]),
+        call(wb.farthest_points, y[0], 1, batch=ids, start=2),
+        call(wb.estimate_normals, y[0], batch=ids - 1, viewpoint=rand(2, 3)),
+        call(wb.chamfer, y[0], y[1], x_batch=ids, y_batch=ids * 0),
+        call(wb.chamfer, y[0], y[1], x_batch=ids.flip(0), y_batch=ids - 9, reduction="none"),
         call(wb.PointIndex, x),
         call(wb.gather, x, torch.tensor([[[2]]])),
         call(wb.gather, x, torch.tensor([[[2, 6]]])),
@@ -207,7 +223,14 @@ def searches(points, unit):
     x = points * unit
     found = wb.knn(x, x[:9], 3), wb.PointIndex(x[:9]).knn(x, 3), wb.ball_query(x, x, 0.3 * unit, 3)
     scores = wb.chamfer(x[:9], x[9:], metric="euclidean") / unit, wb.f_score(x[:9], x[9:], 0.3 * unit)
-    results = [(dists / unit, idx) for dists, idx in found], scores, wb.farthest_points(x, 4)
+    ids = torch.arange(20, device=x.device) // 7
+    found = *found, wb.knn(x, x, 3, query_batch=ids, points_batch=ids)
+    results = (
+        [(dists / unit, idx) for dists, idx in found],
+        scores,
+        wb.farthest_points(x, 4),
+        wb.farthest_points(x, 4, batch=ids),
+    )
     return [result.cpu() for result in tree_leaves(results)]
 
 

@@ -98,33 +98,6 @@ build_index = Dispatcher(
 )
 
 
-def _packed_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
-    """Items that share a leaf, one that spans several blocks, and queries whose item has no points."""
-    sizes = torch.tensor([5, 2100, 0, 40], device="cpu")
-    query_batch, points_batch = torch.arange(8, device="cpu") // 2, torch.repeat_interleave(sizes)
-    query, points = random.lattice(8, variant.dims), random.lattice(len(points_batch), variant.dims)
-    valid = random.mask(len(points))
-    return query, None, query_batch, points, valid, points_batch, variant.k, False, torch.inf
-
-
-def _packed_variant(module: ModuleType, query: Tensor, *args: Any) -> Variant | None:
-    _, _, points, _, _, k, _, _ = args
-    variant = Variant(query.dtype, *module.variant(query, points, k))
-    return None if variant.method == "table" else variant
-
-
-search_packed = Dispatcher(
-    packed_neighbors.search_packed,
-    "neighbors in packed batches",
-    is_small=lambda query, mask, batch, points, *_: _is_small_search(query[None], mask, points[None]),
-    check=SelfCheck(
-        _packed_arguments,
-        _packed_variant,
-        common_variants=(Variant(torch.float32, 3, "scan", 12), Variant(torch.float32, 3, "walk", 12)),
-    ),
-)
-
-
 def _ball_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
     """Some balls fill up early, and others never do."""
     query, points = random.lattice(2, 6, variant.dims, side=10), random.lattice(2, 300, variant.dims)
@@ -198,6 +171,33 @@ place_samples = Dispatcher(
     is_small=lambda verts, faces, offsets, picked, draws: draws.numel() <= _SMALL_ELEMENTS,
     # On the CPU, torch's square roots are not correctly rounded.
     check=SelfCheck(_placement_arguments, tolerance_eps=2),
+)
+
+
+def _packed_arguments(random: RandomInputs, variant: Variant) -> tuple[Any, ...]:
+    """Items that share a leaf, one that spans several blocks, and queries whose item has no points."""
+    sizes = torch.tensor([5, 2100, 0, 40], device="cpu")
+    query_batch, points_batch = torch.arange(8, device="cpu") // 2, torch.repeat_interleave(sizes)
+    query, points = random.lattice(8, variant.dims), random.lattice(len(points_batch), variant.dims)
+    valid = random.mask(len(points))
+    return query, None, query_batch, points, valid, points_batch, variant.k, False, torch.inf
+
+
+def _packed_variant(module: ModuleType, query: Tensor, *args: Any) -> Variant | None:
+    _, _, points, _, _, k, _, _ = args
+    variant = Variant(query.dtype, *module.variant(query, points, k))
+    return None if variant.method == "table" else variant
+
+
+search_packed = Dispatcher(
+    packed_neighbors.search_packed,
+    "packed neighbors",
+    is_small=lambda query, mask, batch, points, *_: _is_small_search(query[None], mask, points[None]),
+    check=SelfCheck(
+        _packed_arguments,
+        _packed_variant,
+        common_variants=(Variant(torch.float32, 3, "scan", 12), Variant(torch.float32, 3, "walk", 12)),
+    ),
 )
 
 
