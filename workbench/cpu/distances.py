@@ -38,7 +38,9 @@ def sum_over_axes(
     builder: Any, difference_along: Callable[[Any], Any], vector_type: Any, dims: Any, cityblock: Any
 ) -> Any:
     """Emit a vector of city-block or squared distances. `difference_along(axis)` emits their differences."""
-    total = cgutils.alloca_once_value(builder, vector_type(None))
+    total = cgutils.alloca_once_value(
+        builder, vector_type([-0.0] * vector_type.count)
+    )  # Adding to -0 is free.
     with builder.if_else(cityblock) as branches:
         for branch, is_squared in zip(branches, (False, True), strict=True):
             with branch, cgutils.for_range(builder, dims) as loop:

@@ -16,7 +16,6 @@ from workbench.cpu.threads import parallel_for
 MAX_COORDINATES = 3 << 12  # In one item. With more, a tree skips enough of each pass to be quicker.
 
 _WIDTH = 16
-_ALIGNMENT = 64  # A vector that crosses a cache line takes two loads.
 
 
 def pick_by_passes(
@@ -24,12 +23,10 @@ def pick_by_passes(
 ) -> None:
     """Fill in `idx` after each item's first pick. See `farthest._pick`."""
     dims, sizes = points.shape[1], np.diff(offsets)
-    length = -(-int(sizes.max()) // _WIDTH) * (dims + 1) * _WIDTH
+    shape = -(-int(sizes.max()) // _WIDTH), dims + 1, _WIDTH
 
     def work(start: int, stop: int) -> None:
-        space = np.empty(length + _ALIGNMENT, points.dtype)
-        skipped = -space.ctypes.data % _ALIGNMENT // space.itemsize
-        blocks = space[skipped : skipped + length].reshape(-1, dims + 1, _WIDTH)
+        blocks = simd.aligned_empty(shape, points.dtype)
         _pick(start, stop, points, valid, offsets, dims_argument(dims), blocks, pick_offsets, idx)
 
     steps = int(sizes @ np.minimum(np.diff(pick_offsets), sizes))

@@ -28,11 +28,11 @@ def scan(
     `pairs` is the number of distances that this takes.
     """
     dims, large_k = points.shape[1], shortlist.large_k_argument(k)
-    blocks = np.empty((-(-len(points) // BLOCK), dims, BLOCK), points.dtype)
+    blocks = simd.aligned_empty((-(-len(points) // BLOCK), dims, BLOCK), points.dtype)
     parallel_for(lambda *span: _fill_blocks(*span, points, valid, blocks), len(blocks), 8192 // dims)
 
     def work(start: int, stop: int) -> None:
-        shortlists = shortlist.allocate(k, points.dtype, min(_TILE, stop - start))
+        shortlists = shortlist.allocate(k, large_k, points.dtype, min(_TILE, stop - start))
         scratch = np.empty((_GROUP, BLOCK), points.dtype), np.empty(BLOCK, np.uint32)
         _scan(start, stop, job, blocks, offsets, k, large_k, *shortlists, *scratch)
 

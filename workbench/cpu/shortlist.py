@@ -50,9 +50,9 @@ def large_k_argument(k: int) -> int | None:
     return k if k > _MAX_SMALL_K else None
 
 
-def allocate(k: int, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
+def allocate(k: int, large_k: int | None, dtype: np.dtype, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The arrays `dists` and `ids` (count, slots) of `count` shortlists."""
-    size = _HEADER + 2 * k + 2 * BLOCK if large_k_argument(k) else -(-k // _WIDTH) * _WIDTH
+    size = _HEADER + 2 * k + 2 * BLOCK if large_k else -(-k // _WIDTH) * _WIDTH
     return np.full((count, size), -1, dtype), np.zeros((count, size), np.uint32)
 
 

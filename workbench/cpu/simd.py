@@ -5,12 +5,16 @@ An `@intrinsic` returns its signature and a function `generate`, which emits the
 vector, and a lane mask is an int64 with one bit for each lane.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+_CACHE_LINE = 64
 
 
 class Pointer(NamedTuple):
@@ -18,6 +22,13 @@ class Pointer(NamedTuple):
 
     address: Any
     element_type: Any
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty` from the start of a cache line. A vector that crosses into the next line takes two loads."""
+    size = prod(shape) * dtype.itemsize
+    space = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.__array_interface__["data"][0] % _CACHE_LINE)
 
 
 def array_pointers(context: Any, builder: Any, signature: Any, args: Any, *positions: int) -> list[Pointer]:
@@ -149,6 +160,16 @@ def lowest_bit(_: Any, value: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.uint64(types.int64), generate
+
+
+@intrinsic
+def count_bits(_: Any, value: Any) -> Any:
+    """The number of set bits in an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -12,12 +12,17 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from workbench.cpu import shortlist, simd
+from workbench.cpu import lane_lists, shortlist, simd
 from workbench.cpu.distances import BLOCK, block_distances, dims_argument, minimum_lanes, sum_over_axes
 from workbench.cpu.jit import kernel, unsigned
+from workbench.cpu.lane_lists import LaneLists
 from workbench.cpu.shortlist import NO_INDEX, SearchJob
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, item_at, root_node
+
+_MAX_LANE_K = {4: 128, 8: 48}  # By the distances' size in bytes. Beyond it, each query has a `shortlist`.
+_MAX_SHARED_POINTS = 128  # In a node this small, all lanes take the children in the order that most prefer.
+_MIN_SHARED_LANES = 5  # For k = 1, fewer than this are quicker to serve one by one.
 
 
 class _Packet(NamedTuple):
@@ -34,21 +39,25 @@ class _Packet(NamedTuple):
 def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int) -> None:
     """Write up to k neighbors from `forest` into `job`, for each query that `query_forest` holds."""
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
+    large_k = k if k > _MAX_LANE_K[dtype.itemsize] else None
 
     def work(start: int, stop: int) -> None:
+        vectors = simd.aligned_empty((dims + 2 + 2 * depth, BLOCK), dtype)
+        vectors.fill(0)
         packet = _Packet(
             np.empty(BLOCK, np.uint64),
-            np.zeros((dims, BLOCK), dtype),
-            np.zeros(BLOCK, dtype),
+            vectors[2 : 2 + dims],
+            vectors[0],
             np.zeros(BLOCK, np.uint32),
-            np.zeros((2 * depth, BLOCK), dtype),
+            vectors[2 + dims :],
             np.empty((2 * depth + 2, 3), np.uint32),
         )
-        shortlists = k, shortlist.large_k_argument(k), *shortlist.allocate(k, dtype, BLOCK)
+        lists = lane_lists.allocate(k, dtype) if large_k is None else None
+        shortlists = None if large_k is None else shortlist.allocate(k, large_k, dtype, BLOCK)
         points = forest, forest.rows.reshape(-1), dims_argument(dims)
-        _walk(start, stop, job, query_forest, *points, *shortlists, packet, np.empty(BLOCK, dtype))
+        _walk(start, stop, job, query_forest, *points, k, lists, shortlists, packet, vectors[1])
 
-    parallel_for(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
+    parallel_for(work, len(job.query), 65536 // (k + 4) // max(dims - 3, 1) ** 2)
 
 
 @kernel
@@ -61,16 +70,15 @@ def _walk(
     coords: np.ndarray,
     runtime_dims: int | None,
     k: int,
-    large_k: int | None,
-    best_dists: np.ndarray,
-    best_ids: np.ndarray,
+    lists: LaneLists | None,
+    shortlists: tuple[np.ndarray, np.ndarray] | None,
     packet: _Packet,
     block: np.ndarray,
 ) -> None:
     """Traverse depth first for the queries at the positions `start:stop` of `query_forest`.
 
-    `coords` is `forest.rows`, flattened. `best_dists` and `best_ids` hold a shortlist for each lane, and
-    `block` (BLOCK,) is scratch space for the distances to one leaf.
+    `coords` is `forest.rows`, flattened. The neighbors so far are in `lists` or, for a large k, in
+    `shortlists`. `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
     query, query_offsets, first_indices, cityblock, limit, dists, idx = job
     rows, columns, bounds, bound_ids, box_dists, stack = packet
@@ -89,8 +97,11 @@ def _walk(
                 simd.prefetch(idx, row)
                 for axis in range(dims):
                     columns[axis, lane] = query[row, axis]
-                shortlist.reset(best_dists[lane], best_ids[lane], k, large_k, limit)
+                if shortlists is not None:
+                    shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, k, limit)
                 bounds[lane], bound_ids[lane] = limit, NO_INDEX
+            if lists is not None:
+                lane_lists.reset(lists, limit)
 
             stack[0, 0], stack[0, 1], stack[0, 2], height = 0, (1 << count) - 1, 0, one
             while height:
@@ -107,6 +118,9 @@ def _walk(
                     nearer_right = lanes & _child_distances(
                         boxes, left, columns, dims, cityblock, box_dists, child_slot
                     )
+                    if lists is not None and nodes[node, STOP] - nodes[node, START] <= _MAX_SHARED_POINTS:
+                        is_right_first = 2 * simd.count_bits(nearer_right) > simd.count_bits(lanes)
+                        nearer_right = lanes if is_right_first else 0
                     stack[height, 0], stack[height, 1], stack[height, 2] = left, nearer_right, child_slot
                     height += unsigned(nearer_right != 0)
                     stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, child_slot + 1
@@ -117,25 +131,43 @@ def _walk(
                     continue
                 first = offset + nodes[node, START]
                 size, ids = offset + nodes[node, STOP] - first, forest.ids[first:]
+                leaf = coords[first * dims :]
+                if lists is not None:
+                    if k > 1:
+                        lane_lists.add_leaf(
+                            lists, k, lanes, (leaf, ids, size), (columns, bounds, bound_ids), dims, cityblock
+                        )
+                        continue
+                    if simd.count_bits(lanes) >= _MIN_SHARED_LANES:
+                        lane_lists.keep_nearest(leaf, ids, size, columns, bounds, bound_ids, dims, cityblock)
+                        continue
                 while lanes:
-                    query_lane = simd.lowest_bit(lanes)
+                    visitor = simd.lowest_bit(lanes)
                     lanes &= lanes - 1
-                    point, bound = query[rows[query_lane]], bounds[query_lane]
-                    candidates = block_distances(
-                        coords, first * dims, size, point, dims, cityblock, bound, block
-                    )
-                    if k == 1:
-                        candidates = minimum_lanes(block, size)
+                    point, bound = query[rows[visitor]], bounds[visitor]
+                    candidates = block_distances(leaf, 0, size, point, dims, cityblock, bound, block)
                     candidates &= (1 << size) - 1  # The block may reach past the end of the leaf.
-                    shortlist.add_candidates(
-                        best_dists[query_lane], best_ids[query_lane], large_k, candidates, block, ids
-                    )
-                    bounds[query_lane] = best_dists[query_lane, 0]
-                    bound_ids[query_lane] = best_ids[query_lane, 0]
+                    if shortlists is not None:
+                        own_dists, own_ids = shortlists[0][visitor], shortlists[1][visitor]
+                        shortlist.add_candidates(own_dists, own_ids, k, candidates, block, ids)
+                        bounds[visitor], bound_ids[visitor] = own_dists[0], own_ids[0]
+                        continue
+                    candidates &= minimum_lanes(block, size)
+                    while candidates:
+                        nearest = simd.lowest_bit(candidates)
+                        candidates &= candidates - 1
+                        if shortlist.is_closer(
+                            block[nearest], ids[nearest], bounds[visitor], bound_ids[visitor]
+                        ):
+                            bounds[visitor], bound_ids[visitor] = block[nearest], ids[nearest]
 
-            for lane in range(count):
-                result = dists[rows[lane]], idx[rows[lane]], first_indices[item]
-                shortlist.write_result(best_dists[lane], best_ids[lane], k, large_k, *result)
+            first_index = first_indices[item]
+            if shortlists is not None:
+                for lane in range(count):
+                    result = dists[rows[lane]], idx[rows[lane]], first_index
+                    shortlist.write_result(shortlists[0][lane], shortlists[1][lane], k, k, *result)
+            if lists is not None:
+                lane_lists.write_results(lists, k, (bounds, bound_ids), rows[:count], dists, idx, first_index)
 
 
 @intrinsic

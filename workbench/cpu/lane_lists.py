@@ -1,0 +1,321 @@
+"""The closest pairs of a packet's queries, kept side by side: one query in each lane of a vector.
+
+Queries that are close together want the same points. So each point is offered to a whole group of lanes at
+once, through a sorting network. That takes no branch, and its steps do not wait for each other.
+
+A pair (distance, index) is stored as float64 words that compare as the pair does. A float32 distance and its
+index share one word, so that a comparison is a minimum and a maximum. A float64 distance takes two.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from workbench.cpu import simd
+from workbench.cpu.distances import BLOCK, sum_over_axes
+from workbench.cpu.jit import inline, signed, unsigned
+from workbench.cpu.shortlist import NO_INDEX
+
+_GROUP = 8  # The lanes that take a candidate together. More would have fewer candidates in common.
+_RUN = 4  # The candidates that are merged into a list at once.
+_SORT_RUN = ((0, 1), (2, 3), (0, 2), (1, 3), (1, 2))
+_MERGE_RUNS = ((0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6))  # Batcher's network.
+_KEY_OFFSET = 1 << 20  # Added to a float32's bits, so that no word is a subnormal number.
+
+_WORDS = ir.VectorType(ir.DoubleType(), _GROUP)
+_BITS = ir.VectorType(ir.IntType(64), _GROUP)
+_INDICES = ir.VectorType(cgutils.int32_t, _GROUP)
+
+Pairs = list[Any]  # A vector of _GROUP pairs, as one vector for each word.
+
+
+class LaneLists(NamedTuple):
+    """Scratch space for the lists of one packet.
+
+    Attributes:
+        pairs: (groups, slots, words, _GROUP) each lane's pairs, closest first.
+        candidates: (BLOCK + _RUN, words, _GROUP) the points of one leaf that some lane of a group may take.
+        dists: (slots, _GROUP) a group's distances, on their way to the result.
+        ids: (slots, _GROUP) their indices.
+    """
+
+    pairs: np.ndarray
+    candidates: np.ndarray
+    dists: np.ndarray
+    ids: np.ndarray
+
+
+def allocate(k: int, dtype: np.dtype) -> LaneLists:
+    slots, words = -(-k // _RUN) * _RUN, dtype.itemsize // 4
+    rows = simd.aligned_empty((BLOCK // _GROUP * slots + BLOCK + _RUN, words, _GROUP), np.dtype(np.float64))
+    pairs = rows[BLOCK + _RUN :].reshape(-1, slots, words, _GROUP)
+    results = np.empty((slots, _GROUP), dtype), np.empty((slots, _GROUP), np.uint32)
+    return LaneLists(pairs, rows[: BLOCK + _RUN], *results)
+
+
+@inline
+def reset(lists: LaneLists, limit: float) -> None:
+    """Empty the lists, so that they admit any candidate within the distance `limit`."""
+    _fill(lists.pairs, lists.pairs.shape[0] * lists.pairs.shape[1], limit, NO_INDEX)
+
+
+@inline
+def add_leaf(
+    lists: LaneLists,
+    k: int,
+    lanes: int,
+    leaf: tuple[np.ndarray, np.ndarray, int],
+    packet: tuple[np.ndarray, np.ndarray, np.ndarray],
+    dims: int,
+    cityblock: bool,
+) -> None:
+    """Offer a leaf's points to the queries in the mask `lanes`, and update their bounds.
+
+    Args:
+        leaf: Its coordinates axis by axis, its points' indices, and their number.
+        packet: The queries' coordinates (D, BLOCK), and the distance and index (BLOCK,) of their k-th pairs.
+    """
+    (coords, ids, size), (columns, bounds, bound_ids) = leaf, packet
+    while lanes:
+        group = signed(simd.lowest_bit(lanes)) // _GROUP
+        first, pairs = group * _GROUP, lists.pairs[unsigned(group)]
+        members = lanes >> first & (1 << _GROUP) - 1
+        lanes ^= members << first
+        queries = columns[0, first:], bounds[first:], members
+        count = _collect(lists.candidates, coords, ids, size, *queries, dims, cityblock)
+        _merge(pairs, len(pairs) // _RUN, lists.candidates, (count + _RUN - 1) // _RUN, bounds)
+        _unpack(pairs[k - 1], 1, bounds[first:], bound_ids[first:])
+
+
+@inline
+def write_results(
+    lists: LaneLists,
+    k: int,
+    bounds: tuple[np.ndarray, np.ndarray],
+    rows: np.ndarray,
+    dists: np.ndarray,
+    idx: np.ndarray,
+    first_index: int,
+) -> None:
+    """Write each lane's list into its row of `dists` and `idx`, padded with inf and -1.
+
+    The k-th pair comes from the packet's `bounds`, which for k = 1 are all that is kept.
+    """
+    for first in range(0, len(rows), _GROUP):
+        _unpack(lists.pairs[first // _GROUP], k - 1, lists.dists, lists.ids)
+        for i in range(_GROUP):
+            lists.dists[k - 1, i], lists.ids[k - 1, i] = bounds[0][first + i], bounds[1][first + i]
+        for lane in range(unsigned(min(_GROUP, len(rows) - first))):
+            row = rows[first + signed(lane)]
+            for slot in range(unsigned(k)):
+                found = lists.ids[slot, lane] != NO_INDEX
+                dists[row, slot] = lists.dists[slot, lane] if found else np.inf
+                idx[row, slot] = first_index + signed(lists.ids[slot, lane]) if found else -1
+            for slot in range(unsigned(k), unsigned(idx.shape[1])):
+                dists[row, slot], idx[row, slot] = np.inf, -1
+
+
+@intrinsic
+def _fill(_: Any, pairs: Any, count: Any, distance: Any, index: Any) -> Any:
+    """Set every lane of `count` slots to one pair."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (pairs,) = simd.array_pointers(context, builder, signature, args, 0)
+        words = _pack(builder, simd.broadcast(builder, args[2], _GROUP), args[3])
+        with cgutils.for_range(builder, args[1]) as loop:
+            _store(builder, words, pairs, loop.index)
+
+    return types.void(pairs, types.intp, distance, types.uint32), generate
+
+
+@intrinsic
+def _collect(
+    _: Any,
+    candidates: Any,
+    coords: Any,
+    ids: Any,
+    size: Any,
+    columns: Any,
+    bounds: Any,
+    members: Any,
+    dims: Any,
+    cityblock: Any,
+) -> Any:
+    """List the points of a leaf that are within the bound of any lane in `members`, and return their number.
+
+    Other lanes get pairs that enter no list, and so does the rest of the last run.
+    """
+    integer = types.intp
+    signature = integer(candidates, coords, ids, integer, columns, bounds, integer, integer, types.boolean)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        candidates, coords, ids, columns, bounds = simd.array_pointers(
+            context, builder, signature, args, 0, 1, 2, 4, 5
+        )
+        size, members, dims, cityblock = args[3], *args[6:]
+        is_member = builder.bitcast(
+            builder.trunc(members, ir.IntType(_GROUP)), ir.VectorType(ir.IntType(1), _GROUP)
+        )
+        limits = simd.load_vector(builder, bounds, size.type(0), _GROUP)
+        limits = builder.select(is_member, limits, limits.type([-1.0] * _GROUP))
+        never = [_WORDS([np.inf] * _GROUP)] * _num_words(bounds.element_type)
+        count = cgutils.alloca_once_value(builder, size.type(0))
+        with cgutils.for_range(builder, size) as loop:
+            dists = _distances(builder, coords, loop.index, size, columns, _GROUP, dims, cityblock)
+            is_near = builder.fcmp_ordered("<=", dists, limits)
+            words = _pack(builder, dists, simd.load(builder, ids, loop.index))
+            words = [builder.select(is_near, *choices) for choices in zip(words, never, strict=True)]
+            _store(builder, words, candidates, builder.load(count))
+            is_taken = builder.icmp_unsigned("!=", simd.lane_mask(builder, is_near), size.type(0))
+            builder.store(builder.add(builder.load(count), builder.zext(is_taken, size.type)), count)
+        for extra in range(_RUN - 1):
+            _store(builder, never, candidates, builder.add(builder.load(count), size.type(extra)))
+        return builder.load(count)
+
+    return signature, generate
+
+
+@intrinsic
+def _merge(_: Any, pairs: Any, num_runs: Any, candidates: Any, num_new_runs: Any, like: Any) -> Any:
+    """Merge runs of `candidates` into a group's `pairs`, for distances of the dtype of the array `like`.
+
+    A sorted run is merged with each run of the list in turn. The closer half stays, and the other moves on.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, candidates, like = simd.array_pointers(context, builder, signature, args, 0, 2, 4)
+        num_words = _num_words(like.element_type)
+
+        def slots(run: Any) -> list[Any]:
+            return [builder.add(builder.mul(run, run.type(_RUN)), run.type(i)) for i in range(_RUN)]
+
+        with cgutils.for_range(builder, args[3]) as outer:
+            run = [_load(builder, candidates, slot, num_words) for slot in slots(outer.index)]
+            moving = [
+                [cgutils.alloca_once_value(builder, x) for x in pair]
+                for pair in _sort(builder, run, _SORT_RUN)
+            ]
+            with cgutils.for_range(builder, args[1]) as inner:
+                both = [_load(builder, pairs, slot, num_words) for slot in slots(inner.index)]
+                both = _sort(builder, both + [[*map(builder.load, pair)] for pair in moving], _MERGE_RUNS)
+                for pair, slot in zip(both, slots(inner.index), strict=False):
+                    _store(builder, pair, pairs, slot)
+                for pair, variables in zip(both[_RUN:], moving, strict=True):
+                    for word, variable in zip(pair, variables, strict=True):
+                        builder.store(word, variable)
+
+    return types.void(pairs, types.intp, candidates, types.intp, like), generate
+
+
+@intrinsic
+def _unpack(_: Any, pairs: Any, count: Any, dists: Any, ids: Any) -> Any:
+    """Write the first `count` slots of `pairs` into `dists` and `ids`, both (count, _GROUP)."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, dists, ids = simd.array_pointers(context, builder, signature, args, 0, 2, 3)
+        with cgutils.for_range(builder, args[1]) as loop:
+            words = _load(builder, pairs, loop.index, _num_words(dists.element_type))
+            bits, values = builder.bitcast(words[-1], _BITS), words[0]
+            if len(words) == 1:
+                high = builder.trunc(builder.lshr(bits, _BITS([32] * _GROUP)), _INDICES)
+                high = builder.sub(high, _INDICES([_KEY_OFFSET] * _GROUP))
+                values = builder.bitcast(high, ir.VectorType(dists.element_type, _GROUP))
+            start = builder.mul(loop.index, loop.index.type(_GROUP))
+            simd.store_vector(builder, values, dists, start)
+            simd.store_vector(builder, builder.trunc(bits, _INDICES), ids, start)
+
+    return types.void(pairs, types.intp, dists, ids), generate
+
+
+@intrinsic
+def keep_nearest(
+    _: Any,
+    coords: Any,
+    ids: Any,
+    size: Any,
+    columns: Any,
+    bounds: Any,
+    bound_ids: Any,
+    dims: Any,
+    cityblock: Any,
+) -> Any:
+    """For k = 1, where a lane's bound is its whole list: offer a leaf's points to all BLOCK lanes."""
+    signature = types.void(coords, ids, types.intp, columns, bounds, bound_ids, types.intp, types.boolean)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        coords, ids, columns, *arrays = simd.array_pointers(context, builder, signature, args, 0, 1, 3, 4, 5)
+        size, dims, cityblock = args[2], *args[6:]
+        best = [
+            cgutils.alloca_once_value(builder, simd.load_vector(builder, x, size.type(0), BLOCK))
+            for x in arrays
+        ]
+        with cgutils.for_range(builder, size) as loop:
+            dists = _distances(builder, coords, loop.index, size, columns, BLOCK, dims, cityblock)
+            index = simd.broadcast(builder, simd.load(builder, ids, loop.index), BLOCK)
+            old_dists, old_ids = map(builder.load, best)
+            is_closer = simd.is_closer(builder, dists, index, old_dists, old_ids)
+            builder.store(simd.minimum(builder, dists, old_dists), best[0])
+            builder.store(builder.select(is_closer, index, old_ids), best[1])
+        for variable, array in zip(best, arrays, strict=True):
+            simd.store_vector(builder, builder.load(variable), array, size.type(0))
+
+    return signature, generate
+
+
+def _distances(
+    builder: Any, coords: Any, point: Any, size: Any, columns: Any, width: int, dims: Any, cityblock: Any
+) -> Any:
+    """Emit the distances from one point of a leaf to the first `width` queries in `columns` (D, BLOCK)."""
+
+    def difference_along(axis: Any) -> Any:
+        own = simd.load(builder, coords, builder.add(builder.mul(axis, size), point))
+        queries = simd.load_vector(builder, columns, builder.mul(axis, axis.type(BLOCK)), width)
+        return builder.fsub(queries, simd.broadcast(builder, own, width))
+
+    return sum_over_axes(
+        builder, difference_along, ir.VectorType(coords.element_type, width), dims, cityblock
+    )
+
+
+def _num_words(distance_type: Any) -> int:
+    return 1 if isinstance(distance_type, ir.FloatType) else 2
+
+
+def _pack(builder: Any, dists: Any, index: Any) -> Pairs:
+    """Emit the pairs of _GROUP distances and one index."""
+    low = builder.zext(index, _BITS.element)
+    low = simd.broadcast(builder, builder.add(low, low.type(_KEY_OFFSET << 32)), _GROUP)
+    if _num_words(dists.type.element) == 2:
+        return [dists, builder.bitcast(low, _WORDS)]
+    high = builder.shl(builder.zext(builder.bitcast(dists, _INDICES), _BITS), _BITS([32] * _GROUP))
+    return [builder.bitcast(builder.add(high, low), _WORDS)]
+
+
+def _sort(builder: Any, pairs: list[Pairs], network: tuple[tuple[int, int], ...]) -> list[Pairs]:
+    """Emit a network, each of whose steps puts two of the `pairs` in order."""
+    for i, j in network:
+        a, b = pairs[i], pairs[j]
+        ordered = [[simd.call_llvm(builder, name, _WORDS, a[0], b[0])] for name in ("minnum", "maxnum")]
+        if len(a) == 2:
+            swaps = simd.is_closer(
+                builder, b[0], builder.bitcast(b[1], _BITS), a[0], builder.bitcast(a[1], _BITS)
+            )
+            ordered[0].append(builder.select(swaps, b[1], a[1]))
+            ordered[1].append(builder.select(swaps, a[1], b[1]))
+        pairs[i], pairs[j] = ordered
+    return pairs
+
+
+def _load(builder: Any, array: simd.Pointer, slot: Any, num_words: int) -> Pairs:
+    first = simd.advance(builder, array, builder.mul(slot, slot.type(num_words * _GROUP)))
+    return [simd.load_vector(builder, first, slot.type(i * _GROUP), _GROUP) for i in range(num_words)]
+
+
+def _store(builder: Any, words: Pairs, array: simd.Pointer, slot: Any) -> None:
+    first = simd.advance(builder, array, builder.mul(slot, slot.type(len(words) * _GROUP)))
+    for i, word in enumerate(words):
+        simd.store_vector(builder, word, first, slot.type(i * _GROUP))
