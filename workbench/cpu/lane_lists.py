@@ -40,20 +40,20 @@ class LaneLists(NamedTuple):
         pairs: (groups, slots, words, _GROUP) each lane's pairs, closest first.
         candidates: (BLOCK + _RUN, words, _GROUP) the points of one leaf that some lane of a group may take.
         dists: (slots, _GROUP) a group's distances, on their way to the result.
-        ids: (slots, _GROUP) their indices.
+        idx: (slots, _GROUP) their indices.
     """
 
     pairs: np.ndarray
     candidates: np.ndarray
     dists: np.ndarray
-    ids: np.ndarray
+    idx: np.ndarray
 
 
 def allocate(k: int, dtype: np.dtype) -> LaneLists:
     slots, words = -(-k // _RUN) * _RUN, dtype.itemsize // 4
     rows = simd.aligned_empty((BLOCK // _GROUP * slots + BLOCK + _RUN, words, _GROUP), np.dtype(np.float64))
     pairs = rows[BLOCK + _RUN :].reshape(-1, slots, words, _GROUP)
-    results = np.empty((slots, _GROUP), dtype), np.empty((slots, _GROUP), np.uint32)
+    results = np.empty((slots, _GROUP), dtype), np.empty((slots, _GROUP), np.int64)
     return LaneLists(pairs, rows[: BLOCK + _RUN], *results)
 
 
@@ -88,33 +88,20 @@ def add_leaf(
         queries = columns[0, first:], bounds[first:], members
         count = _collect(lists.candidates, coords, ids, size, *queries, dims, cityblock)
         _merge(pairs, len(pairs) // _RUN, lists.candidates, (count + _RUN - 1) // _RUN, bounds)
-        _unpack(pairs[k - 1], 1, bounds[first:], bound_ids[first:])
+        _unpack_bounds(pairs[k - 1], bounds[first:], bound_ids[first:])
 
 
 @inline
 def write_results(
-    lists: LaneLists,
-    k: int,
-    bounds: tuple[np.ndarray, np.ndarray],
-    rows: np.ndarray,
-    dists: np.ndarray,
-    idx: np.ndarray,
-    first_index: int,
+    lists: LaneLists, k: int, rows: np.ndarray, dists: np.ndarray, idx: np.ndarray, first_index: int
 ) -> None:
-    """Write each lane's list into its row of `dists` and `idx`, padded with inf and -1.
-
-    The k-th pair comes from the packet's `bounds`, which for k = 1 are all that is kept.
-    """
+    """Write each lane's list into its row of `dists` and `idx`, padded with inf and -1."""
     for first in range(0, len(rows), _GROUP):
-        _unpack(lists.pairs[first // _GROUP], k - 1, lists.dists, lists.ids)
-        for i in range(_GROUP):
-            lists.dists[k - 1, i], lists.ids[k - 1, i] = bounds[0][first + i], bounds[1][first + i]
+        _unpack_results(lists.pairs[first // _GROUP], k, lists.dists, lists.idx, first_index)
         for lane in range(unsigned(min(_GROUP, len(rows) - first))):
             row = rows[first + signed(lane)]
             for slot in range(unsigned(k)):
-                found = lists.ids[slot, lane] != NO_INDEX
-                dists[row, slot] = lists.dists[slot, lane] if found else np.inf
-                idx[row, slot] = first_index + signed(lists.ids[slot, lane]) if found else -1
+                dists[row, slot], idx[row, slot] = lists.dists[slot, lane], lists.idx[slot, lane]
             for slot in range(unsigned(k), unsigned(idx.shape[1])):
                 dists[row, slot], idx[row, slot] = np.inf, -1
 
@@ -212,23 +199,34 @@ def _merge(_: Any, pairs: Any, num_runs: Any, candidates: Any, num_new_runs: Any
 
 
 @intrinsic
-def _unpack(_: Any, pairs: Any, count: Any, dists: Any, ids: Any) -> Any:
-    """Write the first `count` slots of `pairs` into `dists` and `ids`, both (count, _GROUP)."""
+def _unpack_bounds(_: Any, pairs: Any, dists: Any, ids: Any) -> Any:
+    """Write the first slot of `pairs` into `dists` and `ids`, both (_GROUP,)."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs, dists, ids = simd.array_pointers(context, builder, signature, args, 0, 2, 3)
-        with cgutils.for_range(builder, args[1]) as loop:
-            words = _load(builder, pairs, loop.index, _num_words(dists.element_type))
-            bits, values = builder.bitcast(words[-1], _BITS), words[0]
-            if len(words) == 1:
-                high = builder.trunc(builder.lshr(bits, _BITS([32] * _GROUP)), _INDICES)
-                high = builder.sub(high, _INDICES([_KEY_OFFSET] * _GROUP))
-                values = builder.bitcast(high, ir.VectorType(dists.element_type, _GROUP))
-            start = builder.mul(loop.index, loop.index.type(_GROUP))
-            simd.store_vector(builder, values, dists, start)
-            simd.store_vector(builder, builder.trunc(bits, _INDICES), ids, start)
+        pairs, *arrays = simd.array_pointers(context, builder, signature, args, 0, 1, 2)
+        zero = cgutils.intp_t(0)
+        for vector, array in zip(_unpack(builder, pairs, zero, arrays[0].element_type), arrays, strict=True):
+            simd.store_vector(builder, vector, array, zero)
 
-    return types.void(pairs, types.intp, dists, ids), generate
+    return types.void(pairs, dists, ids), generate
+
+
+@intrinsic
+def _unpack_results(_: Any, pairs: Any, count: Any, dists: Any, idx: Any, first_index: Any) -> Any:
+    """Write the first `count` slots of `pairs` into `dists` and `idx` (count, _GROUP), as a result has them."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, dists, idx = simd.array_pointers(context, builder, signature, args, 0, 2, 3)
+        with cgutils.for_range(builder, args[1]) as loop:
+            values, ids = _unpack(builder, pairs, loop.index, dists.element_type)
+            is_found = builder.icmp_unsigned("!=", ids, _INDICES([NO_INDEX] * _GROUP))
+            indices = builder.add(builder.zext(ids, _BITS), simd.broadcast(builder, args[4], _GROUP))
+            start = builder.mul(loop.index, loop.index.type(_GROUP))
+            for vector, missing, array in (values, np.inf, dists), (indices, -1, idx):
+                padded = builder.select(is_found, vector, vector.type([missing] * _GROUP))
+                simd.store_vector(builder, padded, array, start)
+
+    return types.void(pairs, types.intp, dists, idx, types.int64), generate
 
 
 @intrinsic
@@ -293,6 +291,17 @@ def _pack(builder: Any, dists: Any, index: Any) -> Pairs:
         return [dists, builder.bitcast(low, _WORDS)]
     high = builder.shl(builder.zext(builder.bitcast(dists, _INDICES), _BITS), _BITS([32] * _GROUP))
     return [builder.bitcast(builder.add(high, low), _WORDS)]
+
+
+def _unpack(builder: Any, array: simd.Pointer, slot: Any, distance_type: Any) -> tuple[Any, Any]:
+    """Emit the distances and the indices in one slot."""
+    words = _load(builder, array, slot, _num_words(distance_type))
+    bits, dists = builder.bitcast(words[-1], _BITS), words[0]
+    if len(words) == 1:
+        high = builder.trunc(builder.lshr(bits, _BITS([32] * _GROUP)), _INDICES)
+        high = builder.sub(high, _INDICES([_KEY_OFFSET] * _GROUP))
+        dists = builder.bitcast(high, ir.VectorType(distance_type, _GROUP))
+    return dists, builder.trunc(bits, _INDICES)
 
 
 def _sort(builder: Any, pairs: list[Pairs], network: tuple[tuple[int, int], ...]) -> list[Pairs]:

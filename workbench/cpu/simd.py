@@ -153,6 +153,21 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
 
 
 @intrinsic
+def prefetch_row(_: Any, array: Any, row: Any) -> Any:
+    """As `prefetch`, for a row that may be longer than a cache line: its start, its middle and its end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        length = builder.extract_value(array.strides, 0)
+        start, one = builder.mul(args[1], length), length.type(1)
+        for offset in length.type(0), builder.lshr(length, one), builder.sub(length, one):
+            num_bytes = builder.add(start, offset)
+            prefetch_address(builder, cgutils.pointer_add(builder, array.data, num_bytes, cgutils.voidptr_t))
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
     """The position of the lowest set bit of a non-zero integer."""
 

@@ -4,11 +4,14 @@ numba's own `parallel=True` kills forked DataLoader workers and aborts when two 
 replaced after a fork, any number of callers can share it, and Ctrl-C takes effect between two ranges.
 """
 
+import ctypes
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import torch
 
@@ -17,6 +20,7 @@ _MAX_GRAINS_PER_RANGE = 64  # Fast rows, such as padding, may be followed by slo
 _MAX_THREADS = 512  # The executor starts a thread only when it has no idle one.
 
 _pool = ThreadPoolExecutor(_MAX_THREADS, "workbench")
+_current_core: Callable[[], int] = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else lambda: -1
 
 
 def _replace_pool() -> None:
@@ -79,8 +83,12 @@ def parallel_for(work: Callable[[int, int], None], total: int, grain: int) -> No
         for start, stop in ranges:
             work(start, stop)
 
+    def assist(caller_core: int) -> None:
+        _leave_core(caller_core)
+        run_ranges()
+
     try:
-        futures = [_pool.submit(run_ranges) for _ in range(workers - 1)]
+        futures = [_pool.submit(assist, _current_core()) for _ in range(workers - 1)]
     except RuntimeError:  # No new threads once the interpreter has begun to shut down.
         futures = []
     try:
@@ -90,6 +98,19 @@ def parallel_for(work: Callable[[int, int], None], total: int, grain: int) -> No
     for future in futures:
         if not future.cancel():
             future.result()
+
+
+def _leave_core(core: int) -> None:
+    """Move this thread to another core if it is on this one, and then let it run anywhere again.
+
+    In a virtual machine, Linux often wakes a thread on the core of its waker although others are idle, and
+    takes up to 10 ms to move it. Most calls of a training loop are over by then.
+    """
+    if core >= 0 and _current_core() == core:
+        with suppress(OSError):  # There is no other core, or a sandbox does not allow it.
+            allowed = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, allowed - {core})
+            os.sched_setaffinity(0, allowed)
 
 
 def run_interruptibly(job: Callable[[], None], *, is_long: bool) -> None:

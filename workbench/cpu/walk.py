@@ -14,7 +14,8 @@ from numba.extending import intrinsic
 
 from workbench.cpu import lane_lists, shortlist, simd
 from workbench.cpu.distances import BLOCK, block_distances, dims_argument, minimum_lanes, sum_over_axes
-from workbench.cpu.jit import kernel, unsigned
+from workbench.cpu.hollows import Hollows, find_hollows, raise_to_floor
+from workbench.cpu.jit import kernel, signed, unsigned
 from workbench.cpu.lane_lists import LaneLists
 from workbench.cpu.shortlist import NO_INDEX, SearchJob
 from workbench.cpu.threads import parallel_for
@@ -39,6 +40,9 @@ class _Packet(NamedTuple):
 def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int) -> None:
     """Write up to k neighbors from `forest` into `job`, for each query that `query_forest` holds."""
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
+    hollows, sorted_query = find_hollows(job, forest, query_forest), query_forest.rows
+    if query_forest is forest:  # Its rows are stored axis by axis.
+        sorted_query = sorted_query[:0]
     large_k = k if k > _MAX_LANE_K[dtype.itemsize] else None
 
     def work(start: int, stop: int) -> None:
@@ -54,8 +58,8 @@ def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int) -> None:
         )
         lists = lane_lists.allocate(k, dtype) if large_k is None else None
         shortlists = None if large_k is None else shortlist.allocate(k, large_k, dtype, BLOCK)
-        points = forest, forest.rows.reshape(-1), dims_argument(dims)
-        _walk(start, stop, job, query_forest, *points, k, lists, shortlists, packet, vectors[1])
+        points = forest, forest.rows.reshape(-1), hollows, dims_argument(dims)
+        _walk(start, stop, job, query_forest, sorted_query, *points, k, lists, shortlists, packet, vectors[1])
 
     parallel_for(work, len(job.query), 65536 // (k + 4) // max(dims - 3, 1) ** 2)
 
@@ -66,8 +70,10 @@ def _walk(
     stop: int,
     job: SearchJob,
     query_forest: Forest,
+    sorted_query: np.ndarray,
     forest: Forest,
     coords: np.ndarray,
+    hollows: Hollows,
     runtime_dims: int | None,
     k: int,
     lists: LaneLists | None,
@@ -77,6 +83,7 @@ def _walk(
 ) -> None:
     """Traverse depth first for the queries at the positions `start:stop` of `query_forest`.
 
+    `sorted_query` has the queries by position, unless it is empty.
     `coords` is `forest.rows`, flattened. The neighbors so far are in `lists` or, for a large k, in
     `shortlists`. `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
@@ -88,22 +95,34 @@ def _walk(
         root, offset, first_row = root_node(forest.offsets, item), forest.offsets[item], query_offsets[item]
         nodes, boxes = forest.nodes[root:], forest.boxes[root:]
         last = min(stop, first_row + query_forest.nodes[root_node(query_forest.offsets, item), STOP])
-        for position in range(max(start, first_row), last, BLOCK):
-            count = min(BLOCK, last - position)
-            for lane in range(count):
-                rows[lane] = row = first_row + query_forest.ids[position + lane]
-                simd.prefetch(query, first_row + query_forest.ids[min(position + lane + BLOCK, last - 1)])
-                simd.prefetch(dists, row)
-                simd.prefetch(idx, row)
+        first_index, first_position, in_hollow = (
+            first_indices[item],
+            max(start, first_row),
+            hollows.is_used[item],
+        )
+        for position in range(first_position, last, BLOCK):
+            count, is_repeat = min(BLOCK, last - position), position > first_position
+            for lane in range(unsigned(count)):
+                own = unsigned(position) + lane
+                rows[lane] = row = unsigned(first_row) + query_forest.ids[own]
+                point = sorted_query[own] if len(sorted_query) else query[row]
                 for axis in range(dims):
-                    columns[axis, lane] = query[row, axis]
-                if shortlists is not None:
-                    shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, k, limit)
-                bounds[lane], bound_ids[lane] = limit, NO_INDEX
-            if lists is not None:
-                lane_lists.reset(lists, limit)
+                    is_repeat &= columns[axis, lane] == point[axis]
+                    columns[axis, lane] = point[axis]
+                if len(sorted_query) == 0:
+                    simd.prefetch(query, first_row + query_forest.ids[min(signed(own) + BLOCK, last - 1)])
+                simd.prefetch_row(dists, row)
+                simd.prefetch_row(idx, row)
 
-            stack[0, 0], stack[0, 1], stack[0, 2], height = 0, (1 << count) - 1, 0, one
+            # Copies of a point follow each other. A packet that repeats the last one has the same neighbors.
+            stack[0, 0], stack[0, 1], stack[0, 2], height = 0, (1 << count) - 1, 0, unsigned(not is_repeat)
+            if not is_repeat:
+                for lane in range(unsigned(BLOCK)):
+                    bounds[lane], bound_ids[lane] = limit, NO_INDEX
+                    if shortlists is not None:
+                        shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, k, limit)
+                if lists is not None:
+                    lane_lists.reset(lists, limit)
             while height:
                 height -= one
                 node, slot = stack[height, 0], stack[height, 2]
@@ -112,28 +131,33 @@ def _walk(
                 lanes = pending & _lanes_that_may_improve(box_dists, slot, min_index, bounds, bound_ids)
                 left = nodes[node, LEFT]
                 if lanes and left:
+                    child_slot = (slot | 1) + 1
+                    _child_distances(boxes, left, columns, dims, cityblock, box_dists, child_slot)
+                    for child in range(2 * in_hollow):
+                        floor, center = hollows.floors[root + left + child], hollows.centers[item]
+                        raise_to_floor(
+                            box_dists[child_slot + child], boxes[left + child], floor, center, columns, dims
+                        )
+                    to_left, to_right, nearer_right = _compare_children(box_dists, child_slot, bounds)
+                    to_left, to_right = to_left & lanes, to_right & lanes
+                    if lists is not None and nodes[node, STOP] - nodes[node, START] <= _MAX_SHARED_POINTS:
+                        is_right_first = 2 * simd.count_bits(nearer_right & lanes) > simd.count_bits(lanes)
+                        nearer_right = -1 if is_right_first else 0
                     # The left child is visited twice: before the right one by the lanes that are nearer to
                     # it, and afterwards by the others.
-                    child_slot = (slot | 1) + 1
-                    nearer_right = lanes & _child_distances(
-                        boxes, left, columns, dims, cityblock, box_dists, child_slot
-                    )
-                    if lists is not None and nodes[node, STOP] - nodes[node, START] <= _MAX_SHARED_POINTS:
-                        is_right_first = 2 * simd.count_bits(nearer_right) > simd.count_bits(lanes)
-                        nearer_right = lanes if is_right_first else 0
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left, nearer_right, child_slot
-                    height += unsigned(nearer_right != 0)
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, lanes, child_slot + 1
-                    height += one
-                    nearer_left = lanes ^ nearer_right
-                    stack[height, 0], stack[height, 1], stack[height, 2] = left, nearer_left, child_slot
-                    height += unsigned(lanes != nearer_right)
+                    before, after = to_left & ~nearer_right, to_left & nearer_right
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left, after, child_slot
+                    height += unsigned(after != 0)
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left + 1, to_right, child_slot + 1
+                    height += unsigned(to_right != 0)
+                    stack[height, 0], stack[height, 1], stack[height, 2] = left, before, child_slot
+                    height += unsigned(before != 0)
                     continue
                 first = offset + nodes[node, START]
                 size, ids = offset + nodes[node, STOP] - first, forest.ids[first:]
                 leaf = coords[first * dims :]
                 if lists is not None:
-                    if k > 1:
+                    if idx.shape[1] > 1:
                         lane_lists.add_leaf(
                             lists, k, lanes, (leaf, ids, size), (columns, bounds, bound_ids), dims, cityblock
                         )
@@ -144,7 +168,12 @@ def _walk(
                 while lanes:
                     visitor = simd.lowest_bit(lanes)
                     lanes &= lanes - 1
-                    point, bound = query[rows[visitor]], bounds[visitor]
+                    point = (
+                        sorted_query[position + signed(visitor)]
+                        if len(sorted_query)
+                        else query[rows[visitor]]
+                    )
+                    bound = bounds[visitor]
                     candidates = block_distances(leaf, 0, size, point, dims, cityblock, bound, block)
                     candidates &= (1 << size) - 1  # The block may reach past the end of the leaf.
                     if shortlists is not None:
@@ -161,31 +190,32 @@ def _walk(
                         ):
                             bounds[visitor], bound_ids[visitor] = block[nearest], ids[nearest]
 
-            first_index = first_indices[item]
             if shortlists is not None:
-                for lane in range(count):
-                    result = dists[rows[lane]], idx[rows[lane]], first_index
-                    shortlist.write_result(shortlists[0][lane], shortlists[1][lane], k, k, *result)
-            if lists is not None:
-                lane_lists.write_results(lists, k, (bounds, bound_ids), rows[:count], dists, idx, first_index)
+                for i in range(count):
+                    result = dists[rows[i]], idx[rows[i]], first_index
+                    shortlist.write_result(shortlists[0][i], shortlists[1][i], k, k, *result)
+            elif idx.shape[1] == 1:
+                for lane in range(unsigned(count)):
+                    is_found = bound_ids[lane] != NO_INDEX
+                    dists[rows[lane], 0] = bounds[lane] if is_found else np.inf
+                    idx[rows[lane], 0] = first_index + signed(bound_ids[lane]) if is_found else -1
+            elif lists is not None:
+                lane_lists.write_results(lists, k, rows[:count], dists, idx, first_index)
 
 
 @intrinsic
 def _child_distances(
     _: Any, boxes: Any, left: Any, columns: Any, dims: Any, cityblock: Any, box_dists: Any, slot: Any
 ) -> Any:
-    """Write each lane's distances to the nodes `left` and `left + 1` into `box_dists[slot : slot + 2]`.
-
-    Returns the mask of the lanes that are nearer to the right child.
-    """
-    signature = types.int64(boxes, types.intp, columns, types.intp, types.boolean, box_dists, types.intp)
+    """Write each lane's distances to the nodes `left` and `left + 1` into `box_dists[slot : slot + 2]`."""
+    signature = types.void(boxes, types.intp, columns, types.intp, types.boolean, box_dists, types.intp)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, left, _, dims, cityblock, _, slot = args
         boxes, columns, box_dists = simd.array_pointers(context, builder, signature, args, 0, 2, 5)
         width = dims.type(BLOCK)
 
-        def distances_to(child: Any) -> Any:
+        def measure(child: Any) -> None:
             box = simd.advance(builder, boxes, builder.mul(builder.add(left, child), builder.add(dims, dims)))
 
             def difference_along(axis: Any) -> Any:
@@ -200,12 +230,29 @@ def _child_distances(
             vector_type = ir.VectorType(boxes.element_type, BLOCK)
             total = sum_over_axes(builder, difference_along, vector_type, dims, cityblock)
             simd.store_vector(builder, total, box_dists, builder.mul(builder.add(slot, child), width))
-            return total
 
-        to_left, to_right = distances_to(dims.type(0)), distances_to(dims.type(1))
-        return simd.lane_mask(builder, builder.fcmp_ordered(">", to_left, to_right))
+        measure(dims.type(0))
+        measure(dims.type(1))
 
     return signature, generate
+
+
+@intrinsic
+def _compare_children(_: Any, box_dists: Any, slot: Any, bounds: Any) -> Any:
+    """The masks of the lanes that have the left child in reach, the right one, and the right one nearer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        box_dists, bounds = simd.array_pointers(context, builder, signature, args, 0, 2)
+        start, width = builder.mul(args[1], args[1].type(BLOCK)), args[1].type(BLOCK)
+        left, right = (
+            simd.load_vector(builder, box_dists, x, BLOCK) for x in (start, builder.add(start, width))
+        )
+        limits = simd.load_vector(builder, bounds, width.type(0), BLOCK)
+        tests = ("<=", left, limits), ("<=", right, limits), (">", left, right)
+        masks = [simd.lane_mask(builder, builder.fcmp_ordered(*test)) for test in tests]
+        return context.make_tuple(builder, signature.return_type, masks)
+
+    return types.UniTuple(types.int64, 3)(box_dists, types.intp, bounds), generate
 
 
 @intrinsic
