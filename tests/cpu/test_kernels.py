@@ -97,7 +97,9 @@ def test_the_last_row_of_more_than_2_to_the_32_results_lands_in_its_place(by_tre
     )
     cloud = points.reshape(-1, 3), as_flat_mask(None), np.arange(items + 1) * 40
     if by_tree:
-        neighbors.walk(job, *neighbors._forests(job, np.arange(rows) == rows - 1, *cloud, None), 40)
+        neighbors.walk(
+            job, *neighbors._forests(job, np.arange(rows) == rows - 1, *cloud, None), 40, has_sorted_rows=True
+        )
     else:
         monkeypatch.setattr(scan, "parallel_for", lambda work, total, _: work(max(total - 3, 0), total))
         scan.scan(job, *cloud, 40, rows * 40)

@@ -16,6 +16,8 @@ BACKENDS = ("cpu", "cuda", "portable")
 # What a backend offers to `dispatch/` besides its kernels.
 NO_KERNELS = {
     "cpu": {
+        "chamfer.nearest_both_ways",
+        "chamfer.squared_gradient",
         "cotangents.half_cotangents",
         "cotangents.half_cotangents_backward",
         "farthest.farthest_packed",

@@ -24,14 +24,19 @@ def box_distance(box: np.ndarray, point: np.ndarray, dims: int) -> float:
     """The squared distance from `point` (D,) to `box` (2 D,), given as its lower and upper corners."""
     zero = total = point.dtype.type(0)
     for axis in range(dims):
-        gap = _maximum(_maximum(box[axis] - point[axis], point[axis] - box[dims + axis]), zero)
+        gap = maximum(maximum(box[axis] - point[axis], point[axis] - box[dims + axis]), zero)
         total += gap * gap
     return total
 
 
 @inline
-def _maximum(a: float, b: float) -> float:
+def maximum(a: float, b: float) -> float:
     return a if a > b else b  # One instruction, where max() also has to look for NaN.
+
+
+@inline
+def minimum(a: float, b: float) -> float:
+    return a if a < b else b
 
 
 def sum_over_axes(

@@ -21,7 +21,7 @@ from workbench.cpu.shortlist import SearchJob
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, START, STOP, Forest
 
-_MIN_PAIRS = 1 << 23  # In an average item. Comparing fewer costs little more than any search.
+_MIN_PAIRS = 1 << 25  # In an average item. Comparing fewer costs little more than any search.
 _MAX_POINTS_PER_QUERY = 256  # With more, measuring all the points could cost more than the search.
 _SAMPLES = 32
 _MAX_SPREAD = 1 / 8  # The queries' standard deviation, as a share of the cloud's size.
@@ -51,7 +51,8 @@ def find_hollows(job: SearchJob, forest: Forest, query_forest: Forest) -> Hollow
     numbers, starts = np.arange(items), job.offsets[:-1, None]
     counts = query_forest.nodes[2 * job.offsets[:-1] + numbers, STOP, None].astype(np.int64)
     positions = starts + counts * np.arange(1, 2 * _SAMPLES, 2) // (2 * _SAMPLES)
-    samples, roots = query_forest.rows[positions], 2 * forest.offsets[:-1] + numbers
+    rows = starts + query_forest.ids.take(positions, mode="clip")
+    samples, roots = job.query.take(rows, 0, mode="clip"), 2 * forest.offsets[:-1] + numbers
     with np.errstate(all="ignore"):  # An item may be empty, or its squares may overflow.
         spreads = samples.var(1).sum(1)
         sizes = (forest.boxes[roots, dims:] - forest.boxes[roots, :dims]).max(1)

@@ -34,6 +34,12 @@ class Items(NamedTuple):
     first_indices: np.ndarray
 
 
+def equal_items(count: int, queries: int, points: int) -> Items:
+    """Items of one size, whose indices each count from 0."""
+    numbers = np.arange(count + 1)
+    return Items(numbers * queries, numbers * points, numbers * 0)
+
+
 def build_index(points: Tensor, valid: Tensor | None) -> Forest | None:
     """The trees that `search` can reuse for `points` (N, P, D), or None if D is too large for a tree."""
     items, count, dims = points.shape
@@ -53,8 +59,7 @@ def search(
     index: Forest | None = None,
 ) -> tuple[Tensor, Tensor]:
     """See `portable.neighbors.search`."""
-    shape, numbers = (*query.shape[:2], k), np.arange(len(query) + 1)
-    items = Items(numbers * shape[1], numbers * points.shape[1], np.zeros(len(numbers), np.int64))
+    shape, items = (*query.shape[:2], k), equal_items(*query.shape[:2], points.shape[1])
     dists, idx = search_items(query, query_mask, points, valid, items, k, cityblock, limit, index)
     return torch.from_numpy(dists.reshape(shape)), torch.from_numpy(idx.reshape(shape))
 
@@ -84,7 +89,10 @@ def search_items(
     if index is None and (dims > _MAX_TREE_DIMS or pairs < _MIN_TREE_QUERIES * len(rows)):
         scan(job, rows, as_flat_mask(valid), offsets, k, pairs)
     else:
-        walk(job, *_forests(job, as_flat_mask(query_mask), rows, as_flat_mask(valid), offsets, index), k)
+        forest, query_forest = _forests(
+            job, as_flat_mask(query_mask), rows, as_flat_mask(valid), offsets, index
+        )
+        walk(job, forest, query_forest, k, has_sorted_rows=query_forest is not forest)
     if query_mask is not None:
         skipped = ~as_flat_mask(query_mask)
         dists[skipped], idx[skipped] = np.inf, -1

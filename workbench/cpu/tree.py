@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.cpu.distances import BLOCK, dims_argument
+from workbench.cpu.distances import BLOCK, dims_argument, maximum, minimum
 from workbench.cpu.jit import inline, kernel, signed, unsigned
 from workbench.cpu.simd import highest_bit
 from workbench.cpu.threads import parallel_for, run_interruptibly
@@ -158,13 +158,17 @@ def _partition(
     for item in range(start, stop):
         offset = forest.offsets[item]
         rows, ids = forest.rows[offset:], forest.ids[offset:]
-        nodes, count = forest.nodes[root_node(forest.offsets, item) :], 0
-        for i in range(forest.offsets[item + 1] - offset):
-            if len(valid) == 0 or valid[offset + i]:
-                ids[count], codes[count] = i, 0
-                for axis in range(dims):
-                    rows[count, axis] = points[offset + i, axis]
-                count += 1
+        nodes, count = forest.nodes[root_node(forest.offsets, item) :], forest.offsets[item + 1] - offset
+        # Without a mask, the first sort reads the points where they are, which saves two copies.
+        is_copied = len(valid) > 0 or count <= leaf_size
+        if is_copied:
+            total, count = count, 0
+            for i in range(total):
+                if len(valid) == 0 or valid[offset + i]:
+                    ids[count] = i
+                    for axis in range(dims):
+                        rows[count, axis] = points[offset + i, axis]
+                    count += 1
         nodes[0, START], nodes[0, STOP] = 0, count
         node, size, depth, next_level = 0, 1, 0, 0
         while node < size:
@@ -172,10 +176,19 @@ def _partition(
                 depth, next_level = depth + 1, size
             first, last, left = signed(nodes[node, START]), signed(nodes[node, STOP]), 0
             if last - first > leaf_size:
-                if codes[first] == codes[last - 1]:
+                if node == 0 or codes[first] == codes[last - 1]:
                     bits = min(highest_bit((8 * (last - first) - 1) // leaf_size) + 1, _GRID_BITS)
-                    _assign_cells(rows, unsigned(first), unsigned(last), dims, bits, grid, sorter.codes)
-                    _sort_by_cell(rows, ids, codes, unsigned(first), unsigned(last), dims, bits, sorter)
+                    source, source_ids = points[offset : offset + count], ids[:0]
+                    if node or is_copied:
+                        source, source_ids = sorter.rows[: last - first], sorter.ids[: last - first]
+                        for row in range(unsigned(last - first)):
+                            source_ids[row] = ids[unsigned(first) + row]
+                            for axis in range(dims):
+                                source[row, axis] = rows[unsigned(first) + row, axis]
+                    _assign_cells(source, dims, bits, grid, sorter.codes)
+                    _sort_by_cell(
+                        source, source_ids, rows[first:], ids[first:], codes[first:], dims, bits, sorter
+                    )
                 # Binary search: the right child starts where the highest differing bit becomes 1.
                 bit, middle, span = 1 << highest_bit(codes[first] ^ codes[last - 1]), first, last - first
                 while span > 1:
@@ -191,25 +204,25 @@ def _partition(
 
 
 @inline
-def _assign_cells(
-    rows: np.ndarray, first: int, last: int, dims: int, bits: int, grid: _Grid, codes: np.ndarray
-) -> None:
-    """Give the rows `first:last` codes of `bits` bits. Each bit halves the axis that is then the longest."""
+def _assign_cells(rows: np.ndarray, dims: int, bits: int, grid: _Grid, codes: np.ndarray) -> None:
+    """Give the `rows` codes of `bits` bits. Each bit halves the axis that is then the longest."""
     frame, axes, cells, code_table = grid
-    has_extent = False
-    for axis in range(dims):
-        low = high = rows[first, axis]
-        for i in range(first, last):
-            value = rows[i, axis]
-            low = value if value < low else low
-            high = value if value > high else high
-        span = 0.5 * high - 0.5 * low  # Halved first, so as not to overflow.
-        frame[0, axis], frame[1, axis], frame[2, axis] = 0.5 * low, span, 0
-        cells[axis], code_table[axis, 0] = 1, 0
-        has_extent |= span >= 1e-300
+    count, has_extent = unsigned(len(rows)), False
+    for a in range(0, dims, 3):  # Three axes in one pass, so that their comparisons overlap.
+        b, c = min(a + 1, dims - 1), min(a + 2, dims - 1)
+        low = high = rows[0, a], rows[0, b], rows[0, c]
+        for i in range(count):
+            x, y, z = rows[i, a], rows[i, b], rows[i, c]
+            low = minimum(x, low[0]), minimum(y, low[1]), minimum(z, low[2])
+            high = maximum(x, high[0]), maximum(y, high[1]), maximum(z, high[2])
+        for axis in range(a, c + 1):
+            span = 0.5 * high[axis - a] - 0.5 * low[axis - a]  # Halved first, so as not to overflow.
+            frame[0, axis], frame[1, axis], frame[2, axis] = 0.5 * low[axis - a], span, 0
+            cells[axis], code_table[axis, 0] = 1, 0
+            has_extent |= span >= 1e-300
     if not has_extent:
-        for i in range(first, last):
-            codes[i] = (signed(i - first) << bits) // signed(last - first)
+        for i in range(count):
+            codes[i] = (signed(i) << bits) // len(rows)
         return
     for bit in range(bits - 1, -1, -1):
         longest = 0
@@ -220,11 +233,11 @@ def _assign_cells(
         axes[bit], frame[1, longest], frame[2, longest] = longest, width, 1 / width
     for bit in range(bits):
         split_axis = axes[bit]
-        count = cells[split_axis]
-        for cell in range(count):
-            code_table[split_axis, count + cell] = code_table[split_axis, cell] | 1 << bit
-        cells[split_axis] = count + count
-    for i in range(first, last):
+        known = cells[split_axis]
+        for cell in range(known):
+            code_table[split_axis, known + cell] = code_table[split_axis, cell] | 1 << bit
+        cells[split_axis] = known + known
+    for i in range(count):
         code = 0
         for axis in range(dims):
             coordinate = signed((0.5 * rows[i, axis] - frame[0, axis]) * frame[2, axis])
@@ -235,31 +248,28 @@ def _assign_cells(
 
 @inline
 def _sort_by_cell(
+    old_rows: np.ndarray,
+    old_ids: np.ndarray,
     rows: np.ndarray,
     ids: np.ndarray,
     codes: np.ndarray,
-    first: int,
-    last: int,
     dims: int,
     bits: int,
     sorter: _Sorter,
 ) -> None:
-    """Sort the positions `first:last` by `sorter.codes`, stably, and write the sorted codes to `codes`."""
-    starts, old_codes, old_ids, old_rows = sorter
-    for cell in range(1 << bits):
+    """Sort by `sorter.codes`, stably, into `rows`, `ids` and `codes`. Empty `old_ids` count from 0."""
+    starts, old_codes, count = sorter.starts, sorter.codes, unsigned(len(old_rows))
+    for cell in range(unsigned(1 << bits)):
         starts[cell] = 0
-    for i in range(first, last):
+    for i in range(count):
         starts[old_codes[i]] += 1
-        old_ids[i] = ids[i]
-        for axis in range(dims):
-            old_rows[i, axis] = rows[i, axis]
-    total = first
-    for cell in range(1 << bits):
+    total = 0
+    for cell in range(unsigned(1 << bits)):
         starts[cell], total = total, total + starts[cell]
-    for i in range(first, last):
+    for i in range(count):
         code = old_codes[i]
         position = starts[code]
-        starts[code], codes[position], ids[position] = position + 1, code, old_ids[i]
+        starts[code], codes[position], ids[position] = position + 1, code, old_ids[i] if len(old_ids) else i
         for axis in range(dims):
             rows[position, axis] = old_rows[i, axis]
 

@@ -37,12 +37,14 @@ class _Packet(NamedTuple):
     stack: np.ndarray  # (2 depth + 2, 3) a node, the lanes that are to visit it, and its row of `box_dists`.
 
 
-def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int) -> None:
-    """Write up to k neighbors from `forest` into `job`, for each query that `query_forest` holds."""
+def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_sorted_rows: bool) -> None:
+    """Write up to k neighbors from `forest` into `job`, for each query that `query_forest` holds.
+
+    `has_sorted_rows` says that `query_forest` comes from `partition`, and so has the queries row by row.
+    """
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
-    hollows, sorted_query = find_hollows(job, forest, query_forest), query_forest.rows
-    if query_forest is forest:  # Its rows are stored axis by axis.
-        sorted_query = sorted_query[:0]
+    hollows = find_hollows(job, forest, query_forest)
+    sorted_query = query_forest.rows if has_sorted_rows else query_forest.rows[:0]
     large_k = k if k > _MAX_LANE_K[dtype.itemsize] else None
 
     def work(start: int, stop: int) -> None:

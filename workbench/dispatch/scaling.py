@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.dispatch.extremes import extremes, has_nonzero_below
 from workbench.dispatch.items import reduce_items
 from workbench.dispatch.modes import is_concrete
 
@@ -62,7 +63,7 @@ def out_of_range_corrections(
     Only their rows are searched again, so an outlier does not affect the others. This reads values.
     """
     limits = SAFE_LENGTHS[squares.dtype]
-    lowest, highest = (bound.item() for bound in squares.aminmax())
+    lowest, highest = extremes(squares)
     corrections = []
 
     def search_scaled(rows: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -115,7 +116,7 @@ def to_safe_scale(points: Tensor, item_ids: Tensor | None = None) -> Tensor:
     Its largest coordinate goes to the top of the range, unless the typical point would fall below it. With
     `item_ids` (..., P), each item of the packed rows is a cloud.
     """
-    if points.numel() == 0 or (points.is_cpu and is_concrete(points) and _is_in_range(points)):
+    if points.numel() == 0 or (points.is_cpu and is_concrete(points) and is_in_range(points)):
         return points
     limits, sizes = SAFE_LENGTHS[points.dtype], magnitudes(points)
     if item_ids is None:
@@ -162,19 +163,16 @@ def _underflowed_rows(query: Tensor, points: Tensor, squares: Tensor, idx: Tenso
     return rows & can_scale_up(query)
 
 
-def _is_in_range(points: Tensor) -> bool:
+def is_in_range(points: Tensor) -> bool:
     """Whether the square of every distance among these points is sure to be in range."""
-    lowest, highest = (bound.item() for bound in points.aminmax())
+    lowest, highest = extremes(points)
     return max(-lowest, highest) <= SAFE_LENGTHS[points.dtype].longest and not _has_tiny_coordinates(points)
 
 
 def _has_tiny_coordinates(points: Tensor) -> bool:
     """Whether any coordinate is so near zero that it can differ from another by an unsafe length."""
     bound = SAFE_LENGTHS[points.dtype].shortest / torch.finfo(points.dtype).eps
-    sizes = points.abs()
-    if sizes.amin().item() >= bound:  # The usual case, in one pass.
-        return False
-    return bool(((sizes < bound) & (sizes > 0)).any())
+    return has_nonzero_below(points, bound)
 
 
 def _max_magnitude(points: Tensor) -> float:

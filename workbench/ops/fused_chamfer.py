@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.dispatch import chamfer
 from workbench.dispatch.modes import may_need_derivative
-from workbench.dispatch.neighbors import search
 from workbench.ops.masks import nan_factor, unsqueeze_right
 from workbench.ops.numerics import safe_normalize
 from workbench.ops.options import Metric
@@ -18,13 +18,16 @@ def fused_chamfer(x: Tensor, y: Tensor, metric: Metric, *, mean: bool, propagate
     The clouds must be finite, unless `propagate` is set. Then an item that has a bad point is NaN. So are
     all the gradients of the cloud that holds it, while the other cloud gets none from that item.
     """
+    bad_items = None
     if propagate:
-        finite_x, bad_x = _finite_copy(x)
-        finite_y, bad_y = _finite_copy(y)
-        return _Chamfer.apply(finite_x, finite_y, metric, mean, (bad_x, bad_y))
-    if may_need_derivative(x, y):  # The caller is free to edit the originals before the backward pass.
-        x, y = x.clone(), y.clone()
-    return _Chamfer.apply(x, y, metric, mean, None)
+        (x, bad_x), (y, bad_y) = _finite_copy(x), _finite_copy(y)
+        bad_items = bad_x, bad_y
+    with torch.no_grad():
+        # The search needs a batch dimension. Adding it here serves both directions.
+        found = chamfer.nearest_both_ways(*((x[None], y[None]) if x.ndim == y.ndim == 2 else (x, y)), metric)
+    if not propagate and may_need_derivative(x, y):
+        x, y = x.clone(), y.clone()  # The caller is free to edit the originals before the backward pass.
+    return _Chamfer.apply(x, y, found, metric, mean, bad_items)
 
 
 def _finite_copy(cloud: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,17 +55,19 @@ class _OneWayGradient(NamedTuple):
 
 
 class _Chamfer(torch.autograd.Function):
-    """Both searches as one node. The backward pass is plain torch, so it can be differentiated in turn."""
+    """Both directions as one node. A backward pass that will be differentiated in turn is plain torch."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, y: Tensor, metric: Metric, mean: bool, bad_items: tuple[Tensor, Tensor] | None
+        ctx: Any,
+        x: Tensor,
+        y: Tensor,
+        found: list[tuple[Tensor, Tensor]],
+        metric: Metric,
+        mean: bool,
+        bad_items: tuple[Tensor, Tensor] | None,
     ) -> Tensor:
-        # The search needs a batch dimension. Adding it here serves both directions.
-        is_unbatched = x.ndim == y.ndim == 2
-        batched_x, batched_y = (x[None], y[None]) if is_unbatched else (x, y)
-        x_to_y, nearest_y = search(batched_x, None, batched_y, None, 1, metric, None)
-        y_to_x, nearest_x = search(batched_y, None, batched_x, None, 1, metric, None)
+        ((x_to_y, nearest_y), (y_to_x, nearest_x)), is_unbatched = found, x.ndim == y.ndim == 2
         reduce = torch.mean if mean else torch.sum
         dims = (-3, -2, -1) if is_unbatched else (-2, -1)
         x_to_y, y_to_x = reduce(x_to_y, dims), reduce(y_to_x, dims)
@@ -76,17 +81,25 @@ class _Chamfer(torch.autograd.Function):
             y_nan_factor = nan_factor(bad_items[1], y.dtype) if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(x, y, nearest_y, nearest_x, nan_items, x_nan_factor, y_nan_factor)
         ctx.metric, ctx.mean = metric, mean
+        ctx.has_kernel = metric == "sqeuclidean" and bad_items is None and chamfer.has_cpu_kernels(x, y)
         return x_to_y + y_to_x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y, nearest_y, nearest_x, nan_items, x_nan_factor, y_nan_factor = ctx.saved_tensors
         grad = unsqueeze_right(grad if nan_items is None else grad.masked_fill(nan_items, 0), 2)
+        if ctx.has_kernel and not may_need_derivative(x, y):
+            sides = (x, y, nearest_y, nearest_x), (y, x, nearest_x, nearest_y)
+            grads = [
+                chamfer.squared_gradient(*side, ctx.mean) * grad if is_needed else None
+                for side, is_needed in zip(sides, ctx.needs_input_grad, strict=False)
+            ]
+            return *grads, None, None, None, None
         x_to_y = _one_way_gradient(x, y, nearest_y, ctx.metric, ctx.mean)
         y_to_x = _one_way_gradient(y, x, nearest_x, ctx.metric, ctx.mean)
         grad_x = _cloud_gradient(x, x_to_y, y_to_x, grad, x_nan_factor) if ctx.needs_input_grad[0] else None
         grad_y = _cloud_gradient(y, y_to_x, x_to_y, grad, y_nan_factor) if ctx.needs_input_grad[1] else None
-        return grad_x, grad_y, None, None, None
+        return grad_x, grad_y, None, None, None, None
 
 
 def _one_way_gradient(

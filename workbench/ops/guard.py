@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from workbench.dispatch.extremes import extremes
 from workbench.dispatch.modes import is_concrete, is_plain_autograd, is_tracing
 from workbench.dispatch.scaling import is_extreme_scale
 from workbench.dispatch.value_errors import raise_if_any
@@ -95,9 +96,8 @@ class NanGuard:
             return False
         if tensor.numel() == 0:
             return True
-        bounds = _min_and_max(tensor)
         # Each read from a device synchronizes, so its two bounds are read in one transfer.
-        lowest, highest = [x.item() for x in bounds] if tensor.is_cpu else torch.stack(bounds).tolist()
+        lowest, highest = extremes(tensor) if tensor.is_cpu else torch.stack(_min_and_max(tensor)).tolist()
         self._record_scale(lowest, highest, tensor)
         return low < lowest and highest < high
 

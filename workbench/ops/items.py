@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from workbench.dispatch.modes import is_concrete
 from workbench.mesh.tensors import TensorLike, as_indices
 from workbench.ops.guard import NanGuard
 
@@ -20,6 +21,10 @@ def as_item_ids(function: str, name: str, value: TensorLike, points_name: str, c
 
 def validate_item_ids(guard: NanGuard, item_ids: Tensor, name: str) -> None:
     """Raise unless they ascend from 0. On a device, "propagate" makes the whole result NaN instead."""
+    if item_ids.is_cpu and is_concrete(item_ids):  # Without torch's threads: see `dispatch.extremes`.
+        ids = item_ids.numpy()
+        if (ids[:1] >= 0).all() and (ids[1:] >= ids[:-1]).all():
+            return
     is_lower = item_ids.diff(prepend=item_ids.new_zeros(1)) < 0
     if item_ids.is_cpu:
         guard.raise_if_any(is_lower, "unsorted_batch", name)

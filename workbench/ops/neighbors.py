@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.checkpoints import public_class
+from workbench.dispatch.direct_search import search_directly
 from workbench.dispatch.modes import is_concrete, may_need_derivative
 from workbench.dispatch.neighbors import search, search_on_host, search_packed
 from workbench.mesh.tensors import TensorLike
@@ -72,6 +73,16 @@ def knn(
         Neighbors(dists=tensor([[1., 5., inf]]), idx=tensor([[ 1,  0, -1]]))
     """
     guard = NanGuard("knn", nan_policy)
+    is_whole = (
+        query_lengths is None and points_lengths is None and query_batch is None and points_batch is None
+    )
+    if (
+        is_whole
+        and not exclude_self
+        and metric in METRICS
+        and (found := search_directly(query, points, k, metric))
+    ):
+        return Neighbors(*found)
     query_cloud, point_cloud = _validate_pair(
         guard, query, points, (query_lengths, points_lengths), (query_batch, points_batch)
     )
