@@ -20,6 +20,7 @@ NO_KERNELS = {
         "chamfer.squared_gradient",
         "cotangents.half_cotangents",
         "cotangents.half_cotangents_backward",
+        "edge_list.edge_list",
         "farthest.farthest_packed",
         "fused_smoothing.smooth_backward",
         "fused_smoothing.smooth_with_states",

@@ -213,7 +213,7 @@ def _unpack_bounds(_: Any, pairs: Any, dists: Any, ids: Any) -> Any:
 
 @intrinsic
 def _unpack_results(_: Any, pairs: Any, count: Any, dists: Any, idx: Any, first_index: Any) -> Any:
-    """Write the first `count` slots of `pairs` into `dists` and `idx` (count, _GROUP), as a result has them."""
+    """Write the first `count` slots of `pairs` into `dists` and `idx` (count, _GROUP), as results."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs, dists, idx = simd.array_pointers(context, builder, signature, args, 0, 2, 3)

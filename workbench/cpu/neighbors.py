@@ -27,17 +27,21 @@ class Items(NamedTuple):
         query_offsets: (N + 1,) where each item's queries start.
         offsets: (N + 1,) where its points start.
         first_indices: (N,) the index that the results give to its first point.
+        largest: The most points in one item.
+        pairs: The number of pairs of a query and a point of its item.
     """
 
     query_offsets: np.ndarray
     offsets: np.ndarray
     first_indices: np.ndarray
+    largest: int
+    pairs: int
 
 
 def equal_items(count: int, queries: int, points: int) -> Items:
     """Items of one size, whose indices each count from 0."""
     numbers = np.arange(count + 1)
-    return Items(numbers * queries, numbers * points, numbers * 0)
+    return Items(numbers * queries, numbers * points, numbers * 0, points, count * queries * points)
 
 
 def build_index(points: Tensor, valid: Tensor | None) -> Forest | None:
@@ -82,10 +86,9 @@ def search_items(
     dists, idx = np.empty((len(queries), k), rows.dtype), np.empty((len(queries), k), np.int64)
     _prefault(dists)
     _prefault(idx)
-    query_offsets, offsets, first_indices = items
+    query_offsets, offsets, first_indices, largest, pairs = items
     job = SearchJob(queries, query_offsets, first_indices, cityblock, rows.dtype.type(limit), dists, idx)
-    sizes = offsets[1:] - offsets[:-1]
-    k, pairs = min(k, int(sizes.max())), int(sizes @ (query_offsets[1:] - query_offsets[:-1]))
+    k = min(k, largest)
     if index is None and (dims > _MAX_TREE_DIMS or pairs < _MIN_TREE_QUERIES * len(rows)):
         scan(job, rows, as_flat_mask(valid), offsets, k, pairs)
     else:

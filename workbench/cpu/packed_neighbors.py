@@ -24,7 +24,8 @@ def search_packed(
     item_ids = np.union1d(*(batch[np.flatnonzero(batch[1:] != batch[:-1]) + 1] for batch in batches))
     item_ids = np.union1d(item_ids, [batch[0] for batch in batches])
     query_offsets, offsets = (_offsets(batch, item_ids) for batch in batches)
-    items = Items(query_offsets, offsets, first_indices=offsets)
+    sizes = np.diff(offsets)
+    items = Items(query_offsets, offsets, offsets, int(sizes.max()), int(sizes @ np.diff(query_offsets)))
     dists, idx = search_items(query, query_mask, points, valid, items, k, cityblock, limit)
     return torch.from_numpy(dists), torch.from_numpy(idx)
 

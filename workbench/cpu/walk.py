@@ -2,7 +2,7 @@
 
 The queries are sorted by a tree of their own, so those in a packet are close together and share most box
 tests. Where they diverge, each still visits its nearer child first, so a scattered packet reads no more
-leaves than its queries would alone.
+leaves than its queries would alone. Only near the leaves do all take one order, and so share each leaf.
 """
 
 from typing import Any, NamedTuple
@@ -31,8 +31,8 @@ class _Packet(NamedTuple):
 
     rows: np.ndarray  # (BLOCK,) each query's row in the job.
     columns: np.ndarray  # (D, BLOCK) the queries' coordinates.
-    bounds: np.ndarray  # (BLOCK,) the distance in slot 0 of each query's shortlist.
-    bound_ids: np.ndarray  # (BLOCK,) the index in that slot.
+    bounds: np.ndarray  # (BLOCK,) the distance of each query's k-th neighbor so far.
+    bound_ids: np.ndarray  # (BLOCK,) that neighbor's index.
     box_dists: np.ndarray  # (2 depth, BLOCK) the distances to both children at each level of the path.
     stack: np.ndarray  # (2 depth + 2, 3) a node, the lanes that are to visit it, and its row of `box_dists`.
 
@@ -85,9 +85,9 @@ def _walk(
 ) -> None:
     """Traverse depth first for the queries at the positions `start:stop` of `query_forest`.
 
-    `sorted_query` has the queries by position, unless it is empty.
-    `coords` is `forest.rows`, flattened. The neighbors so far are in `lists` or, for a large k, in
-    `shortlists`. `block` (BLOCK,) is scratch space for the distances to one leaf.
+    `sorted_query` has the queries by position, unless it is empty. `coords` is `forest.rows`, flattened. The
+    neighbors so far are in `lists` or, for a large k, in `shortlists`. For k = 1 they are just the bounds.
+    `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
     query, query_offsets, first_indices, cityblock, limit, dists, idx = job
     rows, columns, bounds, bound_ids, box_dists, stack = packet

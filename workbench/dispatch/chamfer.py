@@ -21,7 +21,7 @@ def has_cpu_kernels(x: Tensor, y: Tensor) -> bool:
 
 
 def nearest_both_ways(x: Tensor, y: Tensor, metric: str) -> list[tuple[Tensor, Tensor]]:
-    """The results of `search` with k = 1 from x to y and back. Both are finite, and have a batch dimension."""
+    """The results of `search` with k = 1 from x to y and back. Both are finite and batched."""
     if not (has_cpu_kernels(x, y) and is_in_range(x) and is_in_range(y)):
         return [search(x, None, y, None, 1, metric, None), search(y, None, x, None, 1, metric, None)]
     found = load_module("cpu", "chamfer").nearest_both_ways(_flat(x), _flat(y), metric == "cityblock")

@@ -1,6 +1,6 @@
 """The smallest and largest values of a concrete CPU tensor, for the checks around a kernel.
 
-They go through NumPy. torch would start its OpenMP threads, which then spin on the cores that the kernel needs.
+They avoid torch, whose OpenMP threads would then spin on the cores that the kernel needs.
 """
 
 import numpy as np

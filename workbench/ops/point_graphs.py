@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.dispatch.eager_only import refuse_vmap
+from workbench.dispatch.edge_list import edge_list, has_edge_kernel
 from workbench.dispatch.modes import is_concrete
 from workbench.mesh import MeshBatch, is_mesh
 from workbench.mesh.tensors import TensorLike
@@ -92,13 +93,14 @@ def _graph(
     if radius is not None and width > MAX_SINGLE_SEARCH and is_concrete(cloud.raw) and cloud.raw.ndim == 2:
         parts = search_balls(guard, cloud, cloud, width + (not loop), metric, radius)
         return torch.stack(to_edges(parts, width, not loop)[::-1])
+    if has_edge_kernel(cloud.raw):
+        return edge_list(search_kernel(cloud, cloud, width + (not loop), metric, False, radius).idx, loop)
     idx = search_kernel(cloud, cloud, width, metric, not loop, radius, on_host=guard.has_extreme_scale).idx
     idx = guard.finish(idx, 2)
     centers = torch.arange(idx.numel() // width, device=idx.device).view(*idx.shape[:-1], 1)
     neighbors = idx if idx.ndim == 2 else idx + centers[..., :1, :]
     if radius is not None or cloud.item_ids is not None or guard.policy != "raise":
         refuse_vmap(guard.function, idx)
-        if not (idx.is_cpu and is_concrete(idx) and bool((idx[..., -1] >= 0).all())):
-            slots = (idx >= 0).flatten().nonzero()[:, 0]
-            return torch.stack([neighbors.flatten().index_select(0, slots), slots // width])
+        slots = (idx >= 0).flatten().nonzero()[:, 0]
+        return torch.stack([neighbors.flatten().index_select(0, slots), slots // width])
     return torch.stack([neighbors, centers.expand_as(idx)]).flatten(1)
