@@ -11,7 +11,7 @@ import torch
 
 import workbench as wb
 from tests import oracles
-from workbench.cpu import closest, farthest, neighbors, smoothing, surface, threads, tree, walk
+from workbench.cpu import closest, farthest, scan, smoothing, surface, threads, tree, walk
 
 TIMEOUT = 60  # Seconds to wait for something that happens at once unless the test is failing.
 
@@ -82,7 +82,7 @@ def sphere():
 LONG_CALLS = {
     "tree": (walk, "_walk", 0, 50_000, lambda: wb.knn(torch.rand(50_000, 3), torch.rand(5000, 3), 16)),
     "k = 4000": (
-        neighbors,
+        scan,
         "_scan",
         0,
         128,

@@ -72,7 +72,12 @@ def test_the_method_suits_the_size(count, dims, k, method):
 
 def test_the_operators_agree_with_portable():
     def call(points, batch):
-        return wb.knn_graph(points, 70, batch=batch), wb.farthest_points(points, ratio=0.1, batch=batch)
+        by_table = wb.knn_graph(points.repeat(1, 3), 140, batch=batch)
+        return (
+            by_table,
+            wb.knn_graph(points, 70, batch=batch),
+            wb.farthest_points(points, ratio=0.1, batch=batch),
+        )
 
-    points, _, batch = packed([3, 0, 66, 9])
+    points, _, batch = packed([3, 0, 146, 9])
     assert_backends_agree(call, points, batch)

@@ -5,6 +5,6 @@ public function converts tensors to NumPy arrays, allocates all memory, and runs
 ranges `start:stop` of the work on a thread pool.
 
 The other modules support them: `jit` and `cache` compile kernels, `threads` runs them, `simd`, `vectors` and
-`distances` hold arithmetic, and `tree`, `walk`, `scan`, `hollows`, `lane_lists` and `shortlist` are the parts of
-a search.
+`distances` hold arithmetic, and `tree`, `walk`, `scan`, `hollows`, `lane_lists` and `shortlist` are the parts
+of a search.
 """

@@ -63,7 +63,7 @@ def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_so
         points = forest, forest.rows.reshape(-1), hollows, dims_argument(dims)
         _walk(start, stop, job, query_forest, sorted_query, *points, k, lists, shortlists, packet, vectors[1])
 
-    parallel_for(work, len(job.query), 65536 // (k + 4) // max(dims - 3, 1) ** 2)
+    parallel_for(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
 
 
 @kernel

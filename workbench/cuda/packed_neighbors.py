@@ -19,7 +19,6 @@ from workbench.cuda.launch import Kernel, ceil_div, cost, load_mask, program_ind
 from workbench.cuda.search_args import SearchArgs, SearchResult
 from workbench.cuda.top_k import LANES
 from workbench.cuda.walk import leaf_keys
-from workbench.portable import packed_neighbors as portable
 
 Method = Literal["walk", "scan", "table"]
 
@@ -45,8 +44,8 @@ def search_packed(
 def choose(query: Tensor, points: Tensor, k: int) -> Method:
     """The method for the worst case, in which all the points belong to one item. All give the same results.
 
-    "table" is the plain torch version, which synchronizes. It takes what the lists of the others cannot hold,
-    and a scan that could outlast a watchdog.
+    "table" tells the caller to use `portable/`, which synchronizes. That takes what the lists of the others
+    cannot hold, and a scan that could outlast a watchdog.
     """
     (count, dims), k = points.shape, min(k, len(points))
     work = cost(points, dims) + 4 * k
@@ -75,12 +74,11 @@ def search_packed_by(
     limit: float,
 ) -> SearchResult:
     """`search_packed` by one method."""
-    if method == "table":
-        return portable.search_packed(
-            query, query_mask, query_batch, points, valid, points_batch, k, cityblock, limit
-        )
+    assert method != "table"
     args = SearchArgs(query[None], query_mask, points[None], valid, min(k, len(points)), cityblock, limit)
-    ranges = portable.item_ranges(query_batch, points_batch)
+    ranges = torch.stack(
+        [torch.searchsorted(points_batch, query_batch, right=side) for side in (False, True)]
+    )
     dists, idx = _by_scan(args, ranges) if method == "scan" else _by_walk(args, ranges, points_batch)
     if missing := k - args.k:
         dists, idx = pad(dists, (0, missing), value=torch.inf), pad(idx, (0, missing), value=-1)

@@ -172,7 +172,10 @@ def search_packed(
         cityblock, mask = metric == "cityblock", None if query_mask is None else query_mask[0]
         limit = max_kernel_distance(radius, cityblock, query.dtype)
         rows = query[0], mask, query_batch, points[0], valid, points_batch
-        dists, idx = kernels.search_packed(*rows, k, cityblock, limit)
+        route = kernels.search_packed.route(*rows, k, cityblock, limit)
+        if route == "cuda" and kernels.search_packed.module(route).choose(query[0], points[0], k) == "table":
+            route = "portable"
+        dists, idx = kernels.search_packed.run(route, *rows, k, cityblock, limit)
         return dists[None], idx[None]
 
     args = query[None], None if query_mask is None else query_mask[None], points[None], radius

@@ -51,7 +51,8 @@ def _tiles(query_batch: Tensor, points_batch: Tensor) -> Iterator[tuple[slice, s
     if queries * len(points_batch) <= size:
         yield slice(0, queries), slice(0, len(points_batch))
         return
-    firsts, ends = item_ranges(query_batch, points_batch).cpu().numpy()
+    queries_at, points_at = query_batch.cpu().numpy(), points_batch.cpu().numpy()
+    firsts, ends = points_at.searchsorted(queries_at), points_at.searchsorted(queries_at, "right")
     row = 0
     while row < queries:
         widths = ends[row : row + size // max(ends[row] - firsts[row], 1) + 1] - firsts[row]
@@ -59,8 +60,3 @@ def _tiles(query_batch: Tensor, points_batch: Tensor) -> Iterator[tuple[slice, s
         if widths[count - 1] > 0:
             yield slice(row, row + count), slice(int(firsts[row]), int(ends[row + count - 1]))
         row += count
-
-
-def item_ranges(query_batch: Tensor, points_batch: Tensor) -> Tensor:
-    """(2, Q) where the points of each query's item start and end."""
-    return torch.stack([torch.searchsorted(points_batch, query_batch, right=side) for side in (False, True)])
