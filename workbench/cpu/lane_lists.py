@@ -143,7 +143,7 @@ def _collect(
         candidates, coords, ids, columns, bounds = simd.array_pointers(
             context, builder, signature, args, 0, 1, 2, 4, 5
         )
-        size, members, dims, cityblock = args[3], *args[6:]
+        _, _, _, size, _, _, members, dims, cityblock = args
         is_member = builder.bitcast(
             builder.trunc(members, ir.IntType(_GROUP)), ir.VectorType(ir.IntType(1), _GROUP)
         )
@@ -246,7 +246,7 @@ def keep_nearest(
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         coords, ids, columns, *arrays = simd.array_pointers(context, builder, signature, args, 0, 1, 3, 4, 5)
-        size, dims, cityblock = args[2], *args[6:]
+        _, _, size, _, _, _, dims, cityblock = args
         best = [
             cgutils.alloca_once_value(builder, simd.load_vector(builder, x, size.type(0), BLOCK))
             for x in arrays

@@ -63,7 +63,7 @@ def search(
     index: Forest | None = None,
 ) -> tuple[Tensor, Tensor]:
     """See `portable.neighbors.search`."""
-    shape, items = (*query.shape[:2], k), equal_items(*query.shape[:2], points.shape[1])
+    shape, items = (*query.shape[:2], k), equal_items(len(query), query.shape[1], points.shape[1])
     dists, idx = search_items(query, query_mask, points, valid, items, k, cityblock, limit, index)
     return torch.from_numpy(dists.reshape(shape)), torch.from_numpy(idx.reshape(shape))
 
