@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
 
@@ -46,6 +47,28 @@ class CheckedCache(FunctionCache):
     def save_overload(self, signature: tuple[Any, ...], compiled: Any) -> None:
         with suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
             super().save_overload(signature, compiled)
+
+
+class CacheMarks(FunctionCache):
+    """A set of names on disk, for noting what has been compiled.
+
+    It is stored as a kernel is, so whatever voids the kernels, such as another numba or processor, voids it.
+    """
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            return self._cache_file.load(self._key(name)) == name
+        except Exception:  # A damaged pickle can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return False
+
+    def add(self, name: str) -> None:
+        with suppress(Exception):  # The disk is full, or the index is damaged.
+            self._cache_file.save(self._key(name), name)
+
+    def _key(self, name: str) -> tuple[Any, ...]:
+        return name, cpu_target.target_context.codegen().magic_tuple()
 
 
 def _checksum(data: bytes, codegen: Any) -> bytes:

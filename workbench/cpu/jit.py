@@ -4,16 +4,20 @@ import gc
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numba
 import numpy as np
 from llvmlite.binding import ffi
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from torch import Tensor
 
-from workbench.cpu.cache import CheckedCache
+from workbench.cpu.cache import CacheMarks, CheckedCache
+from workbench.cpu.compilations import announce_compilation
 from workbench.forking import delay_forks, hold_across_forks
 
 # Any thread may be compiling, also for other libraries, and collecting LLVM's objects takes its lock too.
@@ -34,10 +38,29 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 
 
+class _Announcer(event.Listener):
+    """numba sends it an event after a miss in the cache, also for helpers and other libraries' functions."""
+
+    def __init__(self) -> None:
+        self.kernels: WeakSet[Any] = WeakSet()
+
+    def on_start(self, compilation: event.Event) -> None:
+        if compilation.data["dispatcher"] in self.kernels:
+            announce_compilation()
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+_announcer = _Announcer()
+event.register("numba:compile", _announcer)
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile `function` on first use, run it without the GIL, and cache it on disk if possible."""
     function.__qualname__ += f"_{_SOURCE_CHECKSUM:08x}"
     compiled = numba.njit(**_OPTIONS)(function)
+    _announcer.kernels.add(compiled)
     with suppress(RuntimeError):  # No folder can be written to.
         compiled._cache = CheckedCache(function)
 
@@ -49,6 +72,19 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         compiled(*args)
 
     return call
+
+
+@cache
+def cache_marks() -> CacheMarks | None:
+    """The marks that go with the kernels' cache; None if no folder can be written to."""
+
+    def marks() -> None:
+        """numba names a cache's files after a function."""
+
+    marks.__qualname__ = f"marks_{_SOURCE_CHECKSUM:08x}"
+    with suppress(RuntimeError):
+        return CacheMarks(marks)
+    return None
 
 
 @contextmanager
