@@ -53,7 +53,7 @@ def test_the_packed_functions_give_each_rows_distance():
     points, shapes = rand(9, 3), rand(7, 3, 3)
     point_starts, shape_starts = torch.tensor([0, 2, 2, 8]), torch.tensor([0, 3, 5, 7])
     for functions, rows, table in (
-        ((point_face_distance, face_point_distance), shapes, plain.to_triangles(points, shapes)),
+        ((point_face_distance, face_point_distance), shapes, plain.to_triangles(points, shapes, 0.005)),
         (
             (point_edge_distance, edge_point_distance),
             shapes[:, :2],
@@ -101,14 +101,23 @@ def test_the_nearest_point_of_every_face_is_found(case, monkeypatch):
     monkeypatch.setattr(nearest_to_faces, "_PIECES_PER_ROUND", 150)
     triangles, points = HARD[case]()
     expected = plain.to_triangles(points, triangles).amin(0)
-    assert_close(face_point_distance(points, FIRST, triangles, FIRST, 0), expected, rtol=1e-7, atol=1e-16)
+    assert_close(face_point_distance(points, FIRST, triangles, FIRST, 0, 0), expected, rtol=1e-7, atol=1e-16)
+
+
+@pytest.mark.parametrize(("side", "expected"), [(0.11, 0), (0.09, 0.02**2)])
+def test_by_default_a_face_below_pytorch3ds_least_area_is_its_sides(side, expected):
+    corners, point = side * torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), torch.tensor([[0.02, 0.03, 0]])
+    pair = Meshes([corners], [torch.tensor([[0, 1, 2]])]), Pointclouds([point])
+    found = [point_mesh_face_distance(*pair) / 2, point_mesh_face_distance(*pair, 0.005) / 2]
+    found += [f(point, FIRST, corners[None], FIRST, 1)[0] for f in (point_face_distance, face_point_distance)]
+    assert_close(torch.stack(found), torch.full((4,), float(expected)), rtol=1e-4, atol=1e-12)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-100, 0), (1e100, 0), (1, 5e6)])
-def test_the_default_keeps_the_inside_of_a_face_at_any_scale(scale, shift):
+def test_without_a_least_area_a_face_keeps_its_inside_at_any_scale(scale, shift):
     verts, points = uniform(6, 3), uniform(200, 3)
     found = point_mesh_face_distance(
-        Meshes([verts * scale + shift], [BOOK]), Pointclouds([points * scale + shift])
+        Meshes([verts * scale + shift], [BOOK]), Pointclouds([points * scale + shift]), 0
     )
     assert_close(found / scale**2, both_ways(plain.to_triangles(points, verts[BOOK])))
 
@@ -122,7 +131,7 @@ def test_the_searches_grow_in_proportion_to_the_faces(radius, monkeypatch):
     for level in 2, 4:
         sphere = wb.examples.sphere(level)
         triangles, points = sphere.verts[sphere.faces], radius * directions(len(sphere.faces))
-        face_point_distance(points, FIRST, triangles, FIRST, 0)
+        face_point_distance(points, FIRST, triangles, FIRST, 0, 0)
         assert 3 <= sum(queries) / len(triangles) < 6
         queries.clear()
 

@@ -40,8 +40,8 @@ def point_mesh_face_distance(
     Args:
         meshes: A `Meshes`.
         pcls: A `Pointclouds` with a cloud for each mesh.
-        min_triangle_area: A face of less area counts as its three sides alone. The default is not applied,
-            because it would hollow out every face of a fine mesh.
+        min_triangle_area: A face of less area counts as its three sides alone. With PyTorch3D's default,
+            that is every face of a fine mesh at unit size. Pass 0 for the true distance to the surface.
 
     Example:
         >>> from workbench.compat.structures import Meshes, Pointclouds
@@ -152,8 +152,7 @@ def _check_rows(guard: NanGuard, name: str, packed: Packed, problem: str, device
 
 
 def _as_min_area(function: str, value: float) -> float:
-    area = as_number(function, "min_triangle_area", value, may_be_infinite=True)
-    return 0 if area == _DEFAULT_MIN_TRIANGLE_AREA else area
+    return as_number(function, "min_triangle_area", value, may_be_infinite=True)
 
 
 def _loss(guard: NanGuard, points: Packed, triangles: Packed, min_area: float) -> Tensor:
