@@ -58,13 +58,46 @@ def test_a_pyg_batch_is_a_batch_that_gradients_flow_through():
     torch.testing.assert_close(gradient, 2 * batch.pos * (batch.batch == 2)[:, None])
 
 
+def pyg_clouds(sizes, dims=3):
+    return Batch.from_data_list([Data(pos=torch.rand(size, dims)) for size in sizes])
+
+
 def test_pyg_clouds_are_searched_item_by_item():
-    clouds = [torch.rand(4, 3), torch.rand(7, 3)]
-    expected = torch.stack([torch.cdist(cloud, cloud + 1).amin(1).mean() for cloud in clouds])
-    packed = Data(pos=torch.cat(clouds), batch=torch.tensor([0] * 4 + [1] * 7))
-    shifted = Batch.from_data_list([Data(pos=cloud + 1) for cloud in clouds])
-    distances = wb.knn(packed, shifted, 1).dists[..., 0]
-    torch.testing.assert_close(torch.stack([distances[0, :4].mean(), distances[1].mean()]), expected)
+    x, y = pyg_clouds([4, 7]), pyg_clouds([5, 3])
+    table = torch.cdist(x.pos, y.pos).masked_fill(x.batch[:, None] != y.batch, torch.inf)
+    for found in wb.knn(x, y, 1), wb.knn(x.pos, Data(pos=y.pos, batch=y.batch), 1, query_batch=x.batch):
+        torch.testing.assert_close((found.dists[:, 0], found.idx[:, 0]), tuple(table.min(1)))
+    torch.testing.assert_close(wb.gather(y, found.idx)[:, 0], y.pos[table.argmin(1)])
+    torch.testing.assert_close(wb.knn_interpolate(y.pos, y, x, 1), y.pos[table.argmin(1)])
+    dists = wb.chamfer(x, y, metric="euclidean", point_reduction="none")
+    torch.testing.assert_close(dists, (table.amin(1), table.amin(0)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda points, **options: wb.knn_graph(points, 2, **options),
+        lambda points, **options: wb.radius_graph(points, 0.5, **options),
+        lambda points, **options: wb.farthest_points(points, ratio=0.5, **options),
+        wb.estimate_normals,
+    ],
+)
+def test_a_pyg_object_stands_for_its_pos_and_its_batch(call):
+    meshes = Batch.from_data_list([pyg_mesh(np.float32(VERTS), FACES)] * 2)
+    for data in pyg_clouds([9, 0, 1, 6]), pyg_clouds([5, 8], dims=2), meshes, meshes[0]:
+        expected = call(data.pos, batch=data.batch)
+        assert torch.equal(call(data), expected)
+        assert torch.equal(call(data, batch=data.batch), expected)
+
+
+def test_a_pyg_batch_pairs_with_a_padded_batch_but_not_with_rows_that_lack_their_items():
+    clouds, predicted = pyg_clouds([4, 7]), torch.rand(2, 5, 3)
+    expected = torch.stack([torch.cdist(predicted[i], clouds[i].pos).amin(1).square().mean() for i in (0, 1)])
+    torch.testing.assert_close(wb.chamfer(predicted, clouds, one_way=True, reduction="none"), expected)
+    with pytest.raises(ValueError, match="give both x_batch and y_batch"):
+        wb.chamfer(clouds.pos + 1, clouds)
+    with pytest.raises(TypeError, match="y must be points, but it is a mesh with faces"):
+        wb.chamfer(clouds.pos, pyg_mesh(VERTS, FACES))
 
 
 @pytest.mark.parametrize(

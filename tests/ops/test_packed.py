@@ -139,6 +139,16 @@ def test_farthest_points_of_each_item(backend, sizes, amount):
     assert wb.farthest_points(points, batch=batch, start=starts, **amount).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "convert", [torch.tensor, np.float32, np.float16, lambda x: torch.tensor(x).bfloat16()]
+)
+def test_a_ratio_in_a_narrow_float_picks_as_many_as_it_stands_for(convert):
+    points, batch = torch.rand(60, 3), torch.arange(60) // 30
+    for ratio, count in (0, 0), (0.1, 3), (0.11, 4), (0.3, 9), (1 / 3, 10), (0.6, 18), (1, 30):
+        assert len(wb.farthest_points(points[:30], ratio=convert(ratio))) == count
+        assert len(wb.farthest_points(points, ratio=convert(ratio), batch=batch)) == 2 * count
+
+
 def test_a_ratio_is_rounded_up_but_not_by_its_own_rounding_error():
     points = torch.rand(2, 100, 3)
     assert [wb.farthest_points(points[0], ratio=x).shape for x in (0, 0.07, 0.071, 1)] == [

@@ -14,15 +14,19 @@ _USUAL_NAMES = {"normal": "normals", "norm": "normals", "color": "colors", "rgb"
 
 
 def is_pyg(value: Any) -> bool:
-    return hasattr(value, "node_stores") and hasattr(value, "to_dict")
+    return not isinstance(value, Tensor) and hasattr(value, "node_stores") and hasattr(value, "to_dict")
+
+
+def pyg_nodes(data: Any) -> tuple[Tensor, Tensor | None]:
+    """The positions (V, D) of the nodes, and their `batch` vector (V,) if they have one."""
+    if getattr(data, "pos", None) is None:
+        raise TypeError(f"This {type(data).__name__} has no `pos`, so it is neither a mesh nor a cloud.")
+    return as_tensor(data.pos, "pos"), getattr(data, "batch", None)
 
 
 def from_pyg(data: Any) -> Mesh | list[Mesh]:
     """The mesh in `pos` (V, 3) and `face` (3, F), or one for each item if there is a `batch` vector."""
-    fields = data.to_dict()
-    if fields.get("pos") is None:
-        raise TypeError(f"This {type(data).__name__} has no `pos`, so it is neither a mesh nor a cloud.")
-    verts, faces = as_tensor(fields["pos"], "pos"), None
+    fields, verts, faces = data.to_dict(), pyg_nodes(data)[0], None
     if verts.ndim != 2:
         raise ValueError(f"pos must have shape (V, 3), not {tuple(verts.shape)}.")
     if fields.get("face") is not None:

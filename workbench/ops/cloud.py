@@ -11,6 +11,7 @@ from workbench.dispatch.batching import Shape, batch_shape, broadcast_shapes
 from workbench.dispatch.items import item_has_any
 from workbench.dispatch.modes import is_tracing
 from workbench.mesh import Mesh, MeshBatch, MeshLike, as_mesh, is_mesh
+from workbench.mesh.pyg_interop import is_pyg, pyg_nodes
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices
 from workbench.mesh.topology import Segments
 from workbench.ops.guard import NanGuard
@@ -116,6 +117,32 @@ def as_points(
     )
 
 
+def unpack_pyg(value: PointsLike, batch: TensorLike | None) -> tuple[PointsLike, TensorLike | None]:
+    """Points and their `batch` vector, where an object of PyTorch Geometric gives its `pos` and its own."""
+    if not is_pyg(value):
+        return value, batch
+    pos, own_batch = pyg_nodes(value)
+    return pos, own_batch if batch is None else batch
+
+
+def _unpack_pyg_pair(
+    function: str, names: tuple[str, str], values: tuple[Any, Any], batches: tuple[Any, Any]
+) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """`unpack_pyg` for two clouds. Beside a padded batch, a packed one stays whole, to be padded too."""
+    for name, value in zip(names, values, strict=True):
+        if is_pyg(value) and getattr(value, "face", None) is not None:
+            raise TypeError(
+                f"{function}: {name} must be points, but it is a mesh with faces. Pass its pos and its batch "
+                "for its vertices, or wb.sample_surface(mesh, n) for its surface."
+            )
+    (a, a_batch), (b, b_batch) = unpack_pyg(values[0], batches[0]), unpack_pyg(values[1], batches[1])
+    if (a_batch is None) != (b_batch is None):
+        name, unbatched = (names[0], a) if a_batch is None else (names[1], b)
+        if as_points(function, name, unbatched).coords.ndim > 2:
+            return values, batches
+    return (a, b), (a_batch, b_batch)
+
+
 def as_faceless_mesh(function: str, name: str, value: MeshLike) -> Mesh | MeshBatch:
     """`as_mesh`, for an argument that must be a point cloud or a batch of them."""
     mesh = as_mesh(value)
@@ -137,6 +164,8 @@ def as_points_pair(
     batches: tuple[Any, Any] = (None, None),
 ) -> tuple[PointsArg, PointsArg]:
     """Convert two arguments that are measured against each other, to one device and dtype."""
+    if is_pyg(values[0]) or is_pyg(values[1]):
+        values, batches = _unpack_pyg_pair(function, names, values, batches)
     if (batches[0] is None) != (batches[1] is None):
         raise ValueError(
             f"{function}: give both {names[0]}_batch and {names[1]}_batch, or neither. Without them, all the "

@@ -1,5 +1,8 @@
 """Farthest-point sampling."""
 
+from fractions import Fraction
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +19,7 @@ from workbench.ops.cloud import (
     as_points,
     broadcasts_to,
     to_compute_dtype,
+    unpack_pyg,
     validate_points,
 )
 from workbench.ops.guard import NanGuard
@@ -60,9 +64,8 @@ def farthest_points(
     guard = NanGuard("farthest_points", nan_policy)
     if (n is None) == (ratio is None):
         raise TypeError("farthest_points: give either n, a number of points, or ratio, a share of them.")
-    share = 1.0 if ratio is None else as_number(guard.function, "ratio", ratio, minimum=0)
-    if share > 1:
-        raise ValueError(f"farthest_points: ratio must be at most 1, not {share}.")
+    share = 1.0 if ratio is None else _as_share(ratio)
+    points, batch = unpack_pyg(points, batch)
     points_arg = to_compute_dtype(as_points(guard.function, "points", points, lengths, batch=batch))
     count = points_arg.coords.shape[-2]
     n = count_for_ratio(count, share) if n is None else as_count(guard.function, "n", n, 0)
@@ -81,6 +84,21 @@ def farthest_points(
         counts = counts_for_ratio(cloud.valid.sum(-1, keepdim=True), share)
         idx = idx.masked_fill(torch.arange(n, device=idx.device) >= counts, -1)
     return guard.finish(idx, 1)
+
+
+def _as_share(ratio: object) -> float:
+    """The ratio as it was meant. float32's 0.1 is above a tenth, and would round 3 points of 30 up to 4."""
+    share = as_number("farthest_points", "ratio", ratio, minimum=0)
+    if share > 1:
+        raise ValueError(f"farthest_points: ratio must be at most 1, not {share}.")
+    if isinstance(ratio, Tensor) and ratio.is_floating_point():
+        eps = torch.finfo(ratio.dtype).eps
+    elif isinstance(ratio, np.floating):
+        eps = float(np.finfo(ratio.dtype).eps)
+    else:
+        return share
+    simple_fractions = (float(Fraction(share).limit_denominator(10**digits)) for digits in range(1, 7))
+    return next((simple for simple in simple_fractions if abs(simple - share) <= share * eps / 2), share)
 
 
 def _pick_packed(guard: NanGuard, points: PointsArg, start: int | TensorLike, n: int, ratio: float) -> Tensor:

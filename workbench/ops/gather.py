@@ -8,6 +8,7 @@ from torch import Tensor
 from workbench.checks import nonfinite_points
 from workbench.dispatch.indexing import take_rows_or_zero
 from workbench.mesh import MeshBatch, MeshLike, as_mesh, is_mesh
+from workbench.mesh.pyg_interop import is_pyg, pyg_nodes
 from workbench.mesh.tensors import TensorLike, as_floats, as_indices, as_tensor, row_axis
 from workbench.mesh.topology import Segments
 from workbench.ops.cloud import PointsLike, as_faceless_mesh
@@ -98,6 +99,8 @@ def _as_values(
     batch_ndim = None
     if isinstance(values, Samples):
         source, batch_ndim = values.points, values.points.ndim - 2
+    elif is_pyg(values) and batch is None:  # Its indices count the packed rows.
+        source, batch_ndim = pyg_nodes(values)[0], 0
     elif is_mesh(values):
         cloud = as_faceless_mesh("gather", "values", values)
         source, batch_ndim = cloud.verts, cloud.verts.ndim - 2

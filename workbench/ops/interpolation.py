@@ -82,7 +82,7 @@ def _as_rows(values: TensorLike, points: PointsLike, points_arg: PointsArg) -> t
     if isinstance(values, Tensor) and converted.device != coords.device:
         raise ValueError(f"{name} is on {converted.device}, but points is on {coords.device}.")
     converted = converted.to(coords.device, compute_dtype(converted, coords))
-    clouds = as_mesh(points) if is_mesh(points) else None
+    clouds = as_mesh(points) if points_arg.lengths is not None and is_mesh(points) else None
     source = clouds.verts if isinstance(clouds, MeshBatch) else coords
     axis = row_axis(converted, source.shape[:-2], source.shape[-2], name, "point")
     features = converted.shape[axis + 1 :]

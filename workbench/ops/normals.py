@@ -25,6 +25,7 @@ from workbench.ops.cloud import (
     broadcasts_to,
     raise_or_mark_rows,
     to_compute_dtype,
+    unpack_pyg,
     validate_points,
 )
 from workbench.ops.eigen import smallest_eigenvectors
@@ -153,6 +154,7 @@ def _validate(
     *,
     needs_normal: bool,
 ) -> Cloud:
+    points, batch = unpack_pyg(points, batch)
     converted = to_compute_dtype(as_points(guard.function, "points", points, lengths, batch=batch))
     if needs_normal and converted.coords.shape[-1] < 2:
         raise ValueError(f"{guard.function}: points need at least 2 coordinates to have a normal.")

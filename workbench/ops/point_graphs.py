@@ -8,7 +8,14 @@ from workbench.dispatch.edge_list import edge_list, has_edge_kernel
 from workbench.dispatch.modes import is_concrete
 from workbench.mesh import MeshBatch, is_mesh
 from workbench.mesh.tensors import TensorLike
-from workbench.ops.cloud import PointsLike, as_faceless_mesh, as_points, to_compute_dtype, validate_points
+from workbench.ops.cloud import (
+    PointsLike,
+    as_faceless_mesh,
+    as_points,
+    to_compute_dtype,
+    unpack_pyg,
+    validate_points,
+)
 from workbench.ops.edge_lists import MAX_SINGLE_SEARCH, largest_item, search_balls, to_edges
 from workbench.ops.guard import NanGuard
 from workbench.ops.neighbors import as_radius, search_kernel
@@ -79,6 +86,7 @@ def _graph(
 ) -> Tensor:
     k = as_count(guard.function, "k", k, 1)
     check_choice(guard.function, "metric", metric, METRICS)
+    points, batch = unpack_pyg(points, batch)
     clouds = as_faceless_mesh(guard.function, "points", points) if is_mesh(points) else points
     if isinstance(clouds, MeshBatch) and batch is None:
         batch, clouds = clouds.segments()[0].item_ids, clouds.verts
