@@ -9,6 +9,7 @@ from workbench.dispatch import kernels, scaling
 from workbench.dispatch.batching import QueryGroups, batch_shape, flatten, flatten_optional
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.neighbors import max_kernel_distance, search
+from workbench.dispatch.sorting import sorted_values
 
 _NEIGHBORS_PER_TILE = 1 << 20
 _SMALL_CLOUD_PER_NEIGHBOR = 64  # Up to this times K points, a scan is quicker than sorting the nearest.
@@ -99,5 +100,5 @@ def _tiles(query_mask: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _lowest_indices(found: Tensor, k: int) -> Tensor:
     """The `k` lowest indices in each row of `found`, in order. Both are padded with -1."""
-    lowest = found.masked_fill(found < 0, _SORTS_LAST).sort().values[..., :k]
+    lowest = sorted_values(found.masked_fill(found < 0, _SORTS_LAST))[..., :k]
     return lowest.masked_fill(lowest == _SORTS_LAST, -1)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from workbench.dispatch.batching import batch_shape
 from workbench.dispatch.custom_op import custom_op
 from workbench.dispatch.host import run_on_host
 from workbench.dispatch.neighbors import search
+from workbench.dispatch.sorting import sorted_values
 
 # At most one point in this many can be a distant stray. More than that are a sparser part of the scene.
 _POINTS_PER_STRAY = 10
@@ -39,7 +39,7 @@ def outlier_mask(points: Tensor, valid: Tensor | None, k: int, sigma: float, rob
     if mask.numel() == 0 or points.shape[-2] < 2:
         return mask.zero_()
     spacings = _spacings(points, valid, min(k, points.shape[-2] - 1))
-    return spacings > _threshold(_sorted(spacings), sigma, robust)
+    return spacings > _threshold(sorted_values(spacings), sigma, robust)
 
 
 def outlier_mask_on_host(points: Tensor, *args: Any) -> Tensor:
@@ -66,11 +66,6 @@ def _distance_sums(
     if valid is not None:
         dists.masked_fill_(idx < 0, 0)
     return dists.sum(-1).clamp_(max=torch.finfo(dists.dtype).max)  # A point's own distance adds 0.
-
-
-def _sorted(values: Tensor) -> Tensor:
-    """Sorted along the last dimension. On the CPU, NumPy's sort is ten times faster than torch's."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
 
 def _threshold(ascending: Tensor, sigma: float, robust: bool) -> Tensor:

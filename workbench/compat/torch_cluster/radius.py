@@ -16,6 +16,7 @@ from workbench.compat.torch_cluster._arguments import (
 )
 from workbench.dispatch.eager_only import outside_graphs
 from workbench.dispatch.first_in_ball import first_in_ball
+from workbench.dispatch.sorting import sorted_values
 from workbench.ops.cloud import Cloud
 from workbench.ops.edge_lists import Found, largest_item, search_balls, to_edges
 from workbench.ops.guard import NanGuard
@@ -97,12 +98,12 @@ def _ball_edges(
     needed = k + exclude_self
     # To fill a ball that is barely too full, a scan reads most of its item. If that is large, search wider.
     is_large = largest_item(points, _LARGE_ITEM_PER_NEIGHBOR * k) > _LARGE_ITEM_PER_NEIGHBOR * k
-    width = (4 if is_large else 1) * (needed + 1)
+    width = 3 * k if is_large else needed + 1
     parts = []
     for rows, nearest in search_balls(guard, query, points, width, "sqeuclidean", r):
         if nearest.shape[1] == width:
             _keep_first_inside(nearest, needed, rows, query, points, r)
-        parts.append(Found(rows, nearest.sort().values))
+        parts.append(Found(rows, sorted_values(nearest)))
     return to_edges(parts, k, exclude_self)
 
 
