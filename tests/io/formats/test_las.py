@@ -158,6 +158,12 @@ def test_data_that_fits_no_field_of_its_name_is_kept_under_another(name, values,
     assert np.column_stack([las[each] for each in stored]).ravel().tolist() == np.ravel(values).tolist()
 
 
+def test_a_single_column_goes_into_the_standard_field_of_its_name():
+    classes = torch.eye(3)[[2, 1]].argmax(1, keepdim=True)
+    las = by_laspy(saved(wb.Mesh(torch.rand(2, 3), vertex_data={"classification": classes})))
+    assert list(las.classification) == [2, 1]
+
+
 def test_changed_data_widens_the_format_and_the_extra_fields(read):
     cloud = read("las", las_bytes(survey(1)))
     cloud.vertex_data.update(colors=torch.ones(20, 3), height=cloud.vertex_data["height"] + 1 / 3)

@@ -38,6 +38,7 @@ def plan_fields(
     for dimension in point_format.standard_dimensions:
         if dimension.name in columns and dimension.name not in "XYZ":
             values = columns[dimension.name]
+            values = values[:, 0] if values.shape[1:] == (1,) else values
             stored = _exactly_as(values, dimension.dtype or np.dtype(np.uint8)) if values.ndim == 1 else None
             if stored is not None and (dimension.dtype is not None or (stored <= dimension.max).all()):
                 standard[dimension.name] = stored
