@@ -48,9 +48,10 @@ def save(mesh: MeshLike, path: File, *, format: str | None = None, overwrite: bo
         ModuleNotFoundError: LAS or LAZ needs a library. The message has the command that installs it.
 
     Example:
-        >>> path = getfixture("tmp_path") / "sphere.ply"
-        >>> wb.save(wb.examples.sphere(1), path)
-        >>> wb.load(path)
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     wb.save(wb.examples.sphere(1), f"{folder}/sphere.ply")
+        ...     wb.load(f"{folder}/sphere.ply")
         Mesh(verts=(42, 3), faces=(80, 3))
     """
     target, name = file_path(path), file_name(path) or "<file object>"

@@ -108,7 +108,9 @@ def laplacian_smooth(
     k: int | None = None,
     nan_policy: NanPolicy = "raise",
 ) -> Mesh | MeshBatch:
-    """`x += lam * (mean - x)`, `steps` times. It shrinks the shape; otherwise it is as `taubin_smooth`.
+    """Smooth a mesh by moving each vertex toward the mean of its neighbors, which also shrinks the shape.
+
+    Each of the `steps` is `x += lam * (mean - x)`. The other arguments are as in `taubin_smooth`.
 
     Example:
         >>> triangle = ([[0, 0, 0], [4, 0, 0], [0, 4, 0]], [[0, 1, 2]])

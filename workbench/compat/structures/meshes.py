@@ -101,10 +101,12 @@ class Meshes(BatchHolder):
             raise NotImplementedError(_NO_TEXTURES_MESSAGE)
 
     def sample_textures(self, fragments: Any) -> Tensor:
+        """Always raises ValueError, since there are no textures."""
         raise ValueError(_NO_TEXTURES_MESSAGE)
 
     @property
     def device(self) -> torch.device:
+        """The device of the vertices."""
         return self._held.verts.device
 
     @property
@@ -118,6 +120,7 @@ class Meshes(BatchHolder):
         return self._held.num_faces > 0
 
     def isempty(self) -> bool:
+        """Whether no mesh has a face."""
         return not any(has_faces_by_mesh(self._held))
 
     def __len__(self) -> int:
@@ -143,50 +146,64 @@ class Meshes(BatchHolder):
     # Vertices
 
     def verts_list(self) -> list[Tensor]:
+        """The vertices (V, 3) of each mesh."""
         return self._verts.items()
 
     def verts_packed(self) -> Tensor:
+        """(V, 3) the vertices of all meshes, end to end."""
         return self._verts.packed()
 
     def verts_padded(self) -> Tensor:
+        """(N, longest, 3) the vertices of each mesh, and then padding."""
         return self._verts.padded()
 
     def verts_packed_to_mesh_idx(self) -> Tensor:
+        """(V,) the mesh of each packed vertex."""
         return self._vertex_segments().item_ids.clone()
 
     def mesh_to_verts_packed_first_idx(self) -> Tensor:
+        """(N,) the packed row at which each mesh's vertices start."""
         return self._vertex_segments().offsets[:-1].clone()
 
     def verts_padded_to_packed_idx(self) -> Tensor:
+        """(V,) the row of each packed vertex in `verts_padded().reshape(-1, 3)`."""
         return self._vertex_segments().padded_indices()
 
     def num_verts_per_mesh(self) -> Tensor:
+        """(N,) how many vertices each mesh has."""
         return self._held.num_verts
 
     # Faces
 
     def faces_list(self) -> list[Tensor]:
+        """The faces (F, 3) of each mesh, as indices into its own vertices."""
         return [mesh.faces for mesh in self._held if mesh.faces is not None]
 
     def faces_packed(self) -> Tensor:
+        """(F, 3) the faces of all meshes, as indices into the packed vertices."""
         faces = self._held.faces
         return torch.empty((0, 3), dtype=torch.int64, device=self.device) if faces is None else faces
 
     def faces_padded(self) -> Tensor:
+        """(N, longest, 3) each mesh's faces, as indices into its own vertices, and then rows of -1."""
         local = torch.cat([self.faces_packed()[:0], *self.faces_list()])
         # Padding is 0, so the shift by 1 makes it -1.
         return to_padded(local + 1, self._face_segments().counts) - 1
 
     def faces_packed_to_mesh_idx(self) -> Tensor:
+        """(F,) the mesh of each packed face."""
         return self._face_segments().item_ids.clone()
 
     def mesh_to_faces_packed_first_idx(self) -> Tensor:
+        """(N,) the packed row at which each mesh's faces start."""
         return self._face_segments().offsets[:-1].clone()
 
     def num_faces_per_mesh(self) -> Tensor:
+        """(N,) how many faces each mesh has."""
         return self._held.num_faces
 
     def get_mesh_verts_faces(self, index: int) -> tuple[Tensor, Tensor]:
+        """One mesh's vertices (V, 3) and faces (F, 3)."""
         if not isinstance(index, int) or not 0 <= index < len(self):
             raise ValueError(f"get_mesh_verts_faces: there is no mesh {index!r} in a batch of {len(self)}.")
         return self._verts.item(index), self[index].faces_packed()
@@ -222,13 +239,16 @@ class Meshes(BatchHolder):
         return self._edges("faces_packed_to_edges_packed")[1].roll(-1, 1)
 
     def edges_packed_to_mesh_idx(self) -> Tensor:
+        """(E,) the mesh of each packed edge."""
         return self._vertex_segments().item_ids[self.edges_packed()[:, 0]]
 
     def mesh_to_edges_packed_first_idx(self) -> Tensor:
+        """(N,) the packed row at which each mesh's edges start."""
         counts = self.num_edges_per_mesh()
         return counts.cumsum(0) - counts
 
     def num_edges_per_mesh(self) -> Tensor:
+        """(N,) how many edges each mesh has."""
         owners = self.edges_packed_to_mesh_idx()
         return scatter_sum(torch.ones_like(owners), owners, len(self))
 
@@ -255,21 +275,27 @@ class Meshes(BatchHolder):
         return guard.finish(safe_normalize(sums).contiguous(), 2)
 
     def verts_normals_list(self) -> list[Tensor]:
+        """`verts_normals_packed` as a tensor (V, 3) for each mesh."""
         return to_list(self.verts_normals_packed(), self._vertex_segments().counts)
 
     def verts_normals_padded(self) -> Tensor:
+        """`verts_normals_packed` as (N, longest, 3), padded with zeros."""
         return to_padded(self.verts_normals_packed(), self._vertex_segments().counts)
 
     def faces_normals_packed(self) -> Tensor:
+        """(F, 3) the unit normal of each packed face, or zeros if it is degenerate."""
         return self._triangles("faces_normals_packed").normals
 
     def faces_normals_list(self) -> list[Tensor]:
+        """`faces_normals_packed` as a tensor (F, 3) for each mesh."""
         return to_list(self.faces_normals_packed(), self._face_segments().counts)
 
     def faces_normals_padded(self) -> Tensor:
+        """`faces_normals_packed` as (N, longest, 3), padded with zeros."""
         return to_padded(self.faces_normals_packed(), self._face_segments().counts)
 
     def faces_areas_packed(self) -> Tensor:
+        """(F,) the area of each packed face."""
         return self._triangles("faces_areas_packed").areas
 
     def get_bounding_boxes(self) -> Tensor:
@@ -284,6 +310,7 @@ class Meshes(BatchHolder):
         return self._with_verts(verts, keeps_normals=vert_offsets_packed.ndim == 1)
 
     def offset_verts_(self, vert_offsets_packed: Tensor) -> Self:
+        """As `offset_verts`, but it changes and returns this batch."""
         self._hold(self.offset_verts(vert_offsets_packed)._batch)
         return self
 
@@ -293,6 +320,7 @@ class Meshes(BatchHolder):
         return self._with_verts(verts, keeps_normals=getattr(scale, "shape", ())[1:] != (3,))
 
     def scale_verts_(self, scale: float | Tensor) -> Self:
+        """As `scale_verts`, but it changes and returns this batch."""
         self._hold(self.scale_verts(scale)._batch)
         return self
 
@@ -316,9 +344,11 @@ class Meshes(BatchHolder):
         return [self[part] for part in split_slices(split_sizes)]
 
     def clone(self) -> Self:
+        """A copy that shares no coordinates with this batch. Gradients flow through it."""
         return self._of(MeshBatch(self._batch))
 
     def detach(self) -> Self:
+        """The same values, cut off from their gradients."""
         return self._of(self._batch.detach())
 
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
@@ -330,9 +360,11 @@ class Meshes(BatchHolder):
         return self.clone() if copy else self
 
     def cpu(self) -> Self:
+        """As `to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self) -> Self:
+        """As `to("cuda")`."""
         return self.to("cuda")
 
     def _with_verts(self, verts: Tensor, *, keeps_normals: bool) -> Self:

@@ -56,6 +56,7 @@ class Pointclouds:
 
     @property
     def device(self) -> torch.device:
+        """The device of the points."""
         return self._fields["points"].device
 
     @property
@@ -69,6 +70,7 @@ class Pointclouds:
         return self.num_points_per_cloud() > 0
 
     def isempty(self) -> bool:
+        """Whether no cloud has a point."""
         return sum(self._counts) == 0
 
     def __len__(self) -> int:
@@ -103,43 +105,56 @@ class Pointclouds:
         return f"{type(self).__name__}(len={len(self)}, {', '.join(shapes)})"
 
     def points_list(self) -> list[Tensor]:
+        """The points (P, 3) of each cloud."""
         return self._fields["points"].items()
 
     def points_packed(self) -> Tensor:
+        """(P, 3) the points of all clouds, end to end."""
         return self._fields["points"].packed()
 
     def points_padded(self) -> Tensor:
+        """(N, longest, 3) the points of each cloud, and then padding."""
         return self._fields["points"].padded()
 
     def normals_list(self) -> list[Tensor] | None:
+        """The normals (P, 3) of each cloud, if there are any."""
         return self._fields["normals"].items() if "normals" in self._fields else None
 
     def normals_packed(self) -> Tensor | None:
+        """(P, 3) the normals of all clouds, end to end, if there are any."""
         return self._fields["normals"].packed() if "normals" in self._fields else None
 
     def normals_padded(self) -> Tensor | None:
+        """(N, longest, 3) the normals of each cloud and then padding, if there are any."""
         return self._fields["normals"].padded() if "normals" in self._fields else None
 
     def features_list(self) -> list[Tensor] | None:
+        """The features (P, C) of each cloud, if there are any."""
         return self._fields["features"].items() if "features" in self._fields else None
 
     def features_packed(self) -> Tensor | None:
+        """(P, C) the features of all clouds, end to end, if there are any."""
         return self._fields["features"].packed() if "features" in self._fields else None
 
     def features_padded(self) -> Tensor | None:
+        """(N, longest, C) the features of each cloud and then padding, if there are any."""
         return self._fields["features"].padded() if "features" in self._fields else None
 
     def num_points_per_cloud(self) -> Tensor:
+        """(N,) how many points each cloud has."""
         return torch.tensor(self._counts, dtype=torch.int64, device=self.device)
 
     def cloud_to_packed_first_idx(self) -> Tensor:
+        """(N,) the packed row at which each cloud starts."""
         counts = self.num_points_per_cloud()
         return counts.cumsum(0) - counts
 
     def packed_to_cloud_idx(self) -> Tensor:
+        """(P,) the cloud of each packed point, which is a `batch` vector."""
         return self._segments().item_ids
 
     def padded_to_packed_idx(self) -> Tensor:
+        """(P,) the row of each packed point in `points_padded().reshape(-1, 3)`."""
         return self._segments().padded_indices()
 
     def get_cloud(self, index: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -203,6 +218,7 @@ class Pointclouds:
         return self.clone().offset_(offsets_packed)
 
     def offset_(self, offsets_packed: Tensor) -> Self:
+        """As `offset`, but it changes and returns this batch."""
         return self._set_points(offset_rows("offset", self.points_packed(), offsets_packed))
 
     def scale(self, scale: float | Tensor) -> Self:
@@ -210,6 +226,7 @@ class Pointclouds:
         return self.clone().scale_(scale)
 
     def scale_(self, scale: float | Tensor) -> Self:
+        """As `scale`, but it changes and returns this batch."""
         return self._set_points(scale_rows("scale", self.points_packed(), self._segments(), scale))
 
     def update_padded(
@@ -238,9 +255,11 @@ class Pointclouds:
         return [self[part] for part in split_slices(split_sizes)]
 
     def clone(self) -> Self:
+        """A copy that shares no coordinates with this batch. Gradients flow through it."""
         return self._map_rows(Tensor.clone)
 
     def detach(self) -> Self:
+        """The same values, cut off from their gradients."""
         return self._map_rows(Tensor.detach)
 
     def to(self, device: torch.device | str | int, copy: bool = False) -> Self:
@@ -249,9 +268,11 @@ class Pointclouds:
         return self if moved.device == self.device and not copy else moved
 
     def cpu(self) -> Self:
+        """As `to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self) -> Self:
+        """As `to("cuda")`."""
         return self.to("cuda")
 
     @property

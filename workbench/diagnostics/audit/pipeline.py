@@ -31,7 +31,7 @@ def audit(
         executor: Any `concurrent.futures.Executor`, such as a process pool or a Dask client's
             `get_executor()`. It is left running. By default the files are checked in this process.
         progress: Whether to show a progress bar.
-        encoding, columns: As for `load`. `columns` applies to the tables and arrays among the files.
+        encoding, columns: As for `load`. `columns` applies to tables, arrays and .bin scans.
 
     Raises:
         ValueError: There are no paths. A folder or pattern that yields no file is an error row instead.
