@@ -5,8 +5,7 @@ from math import prod
 import numpy as np
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for
-from workbench.dispatch.dispatcher import load_module
+from workbench.dispatch.dispatcher import load_module, runs_on_cpu
 from workbench.dispatch.neighbors import search
 from workbench.dispatch.scaling import is_in_range
 
@@ -17,7 +16,7 @@ _MAX_SHARED_DIMS = 12
 def has_cpu_kernels(x: Tensor, y: Tensor) -> bool:
     """Whether the clouds (..., P, D) and (..., Q, D) suit the kernels of `cpu.chamfer`."""
     is_large = min(x.shape[-2], y.shape[-2]) >= _MIN_SHARED_POINTS and x.shape[-1] <= _MAX_SHARED_DIMS
-    return x.is_cpu and backend_for(x.device) == "cpu" and x.shape[:-2] == y.shape[:-2] and is_large
+    return runs_on_cpu(x) and x.shape[:-2] == y.shape[:-2] and is_large
 
 
 def nearest_both_ways(x: Tensor, y: Tensor, metric: str) -> list[tuple[Tensor, Tensor]]:

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import forced_backend
-from workbench.dispatch.dispatcher import load_module
+from workbench.dispatch.dispatcher import load_module, runs_on_cpu
 from workbench.dispatch.modes import may_need_derivative
 from workbench.dispatch.scaling import SAFE_LENGTHS, is_in_range
 
@@ -21,7 +20,7 @@ def search_directly(query: object, points: object, k: object, metric: str) -> tu
         return None
     shape, other = query.shape, points.shape
     is_plain = (
-        query.is_cpu
+        runs_on_cpu(query)
         and points.is_cpu
         and query.layout == points.layout == torch.strided
         and query.dtype == points.dtype
@@ -33,7 +32,6 @@ def search_directly(query: object, points: object, k: object, metric: str) -> tu
         <= 16 * shape.numel()  # Checking many more points would cost more than it saves.
         and type(k) is int
         and 0 < k * shape[:-1].numel() <= _MAX_NEIGHBORS
-        and forced_backend() is None
     )
     if not (is_plain and is_in_range(points) and (query is points or is_in_range(query))):
         return None

@@ -115,6 +115,11 @@ class Dispatcher(Generic[P, R]):
         return inspect.signature(self.portable).bind(*args, **kwargs).args if kwargs else args
 
 
+def runs_on_cpu(tensor: torch.Tensor) -> bool:
+    """Whether the kernels of `cpu/` get this tensor, as it is."""
+    return tensor.is_cpu and backend_for(tensor.device) == "cpu"
+
+
 @cache
 def load_module(backend: Backend, module: str) -> ModuleType:
     """Import a backend's module on first use, because numba and Triton are slow to import."""

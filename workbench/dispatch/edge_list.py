@@ -2,15 +2,12 @@
 
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for
-from workbench.dispatch.dispatcher import load_module
+from workbench.dispatch.dispatcher import load_module, runs_on_cpu
 from workbench.dispatch.modes import is_concrete
 
 
 def has_edge_kernel(points: Tensor) -> bool:
-    return (
-        points.is_cpu and is_concrete(points) and backend_for(points.device) == "cpu" and points.numel() > 0
-    )
+    return is_concrete(points) and runs_on_cpu(points) and points.numel() > 0
 
 
 def edge_list(idx: Tensor, loop: bool) -> Tensor:
