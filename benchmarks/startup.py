@@ -1,4 +1,4 @@
-"""The waits that are not the work itself: the import, an operator's first call, and Ctrl-C."""
+"""The waits that are not the work itself: the import, first calls, the first picture, and Ctrl-C."""
 
 import math
 import os
@@ -30,6 +30,28 @@ _CALLS = (
     "laplacian_loss(mesh)",
     "normal_consistency_loss(mesh)",
 )
+# The first cells of the tour. A live page would start the background work, so the script does that itself.
+_TOUR = """
+import time
+start = time.perf_counter()
+import torch, workbench as wb
+mesh = wb.examples.damaged()
+lab = wb.explore(mesh)
+lab._repr_mimebundle_()
+print(time.perf_counter() - start)
+
+from workbench.view.widgets.precompiling import precompile_panels
+start = time.perf_counter()
+precompile_panels(mesh, None).join()
+print(time.perf_counter() - start)
+
+for panel in {panels}:
+    start = time.perf_counter()
+    lab.panel = panel
+    print(time.perf_counter() - start)
+    assert lab.error is None
+"""
+_PANELS = ("neighbors", "sampling", "smoothing", "gradients")
 _INTERRUPT = """
 import os, signal, threading, time, torch, workbench as wb
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
@@ -60,6 +82,7 @@ def run() -> Iterator[Row]:
         ("ever", "in a later process"), _first_calls("diagnose(mesh)"), strict=True
     ):
         yield Row(f"The first `diagnose` {when}", milliseconds, "", math.nan)
+    yield from _tour()
     longest = max(_elapsed(_INTERRUPT.format(delay=delay)) for delay in (0.1, 0.3, 0.6, 1.0, 1.5, 2.5))
     yield _within("Ctrl-C in a 10M x 10M KNN, the longest wait", longest, 1000)
 
@@ -68,6 +91,18 @@ def _first_calls(call: str) -> list[float]:
     """The time of a process's first call with an empty cache, and then with the cache that it leaves."""
     with tempfile.TemporaryDirectory() as cache:
         return [_elapsed(_FIRST_CALL.format(call=call), NUMBA_CACHE_DIR=cache) for _ in range(2)]
+
+
+def _tour() -> Iterator[Row]:
+    """One run in a new process with an empty cache, since it compiles nearly every kernel."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", _TOUR.format(panels=_PANELS)]
+        printed = subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    picture, background, *panels = (1e3 * float(line) for line in printed.split())
+    slowest, panel = max(zip(panels, _PANELS, strict=True))
+    yield Row("From a fresh install to the tour's first picture, with the imports", picture, "", math.nan)
+    yield Row("Compiling the panels' kernels in the background after that", background, "", math.nan)
+    yield _within(f"The slowest first use of a panel after that: {panel.title()}", slowest, 1000)
 
 
 def _within(work: str, milliseconds: float, budget: float) -> Row:

@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { build } from "esbuild";
 
 const OUTPUT = "../workbench/view/static";
-const ENTRY_POINTS = ["loader.ts", "widgets.ts", "plotly.ts", "standalone.ts", "style.css"];
+const ENTRY_POINTS = ["loader.ts", "banner.ts", "widgets.ts", "plotly.ts", "standalone.ts", "style.css"];
 
 /** The folders of the packages that some of these source files belong to. */
 function packagesOf(paths) {

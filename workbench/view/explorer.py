@@ -31,7 +31,9 @@ from workbench.view.widgets.base import BaseViewer, Per
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.checks import check_report_keys
 from workbench.view.widgets.controls import Controls, Widget, row
+from workbench.view.widgets.display import is_live
 from workbench.view.widgets.idle import IdleWork
+from workbench.view.widgets.precompiling import precompile_panels
 from workbench.view.widgets.traits import Checked, Choice, Count, Finite
 
 
@@ -163,7 +165,7 @@ class Explorer(BaseViewer[ExplorerState]):
     @property
     def result(self) -> Mesh:
         """The smoothed mesh, as the operator returns it. Raises if the operator refuses the settings."""
-        with self._lock:
+        with self._lock, self._notice.watching():
             outcome = self._workspace.smooth(self._asked())
         if outcome.error is not None:
             raise outcome.error
@@ -262,6 +264,12 @@ class Explorer(BaseViewer[ExplorerState]):
         return list(described.gradient.terms)
 
     def _lay_out(self, controls: Controls, canvas: Canvas) -> list[Widget]:
+        # On a CUDA device the panels run Triton's kernels, which only that device can compile.
+        if is_live() and self._workspace.batch.device.type != "cuda":
+            geometries = self._workspace.geometries(self._state)
+            precompile_panels(
+                geometries[MESH].mesh, geometries[TARGET].mesh if TARGET in geometries else None
+            )
         controls.after_redraw(lambda snapshot: self._idle_work.submit(snapshot.computed.idle_work))
         side = sidebar(controls, self._workspace.panels, self._act)
         return [row("body wb-tall", canvas, side), controls.readout("code")]

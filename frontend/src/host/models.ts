@@ -3,6 +3,8 @@
 export interface WidgetModel {
   attributes: Record<string, unknown>;
   views: Record<string, unknown>;
+  /** False once the kernel has gone. */
+  comm_live: boolean;
   get(name: string): unknown;
   unset(name: string, options: { silent: boolean }): void;
   /** Applies changes as if the kernel had sent them, so that they are not sent back. */

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-AssetName = Literal["loader.js", "widgets.js", "plotly.js", "standalone.js", "style.css"]
+AssetName = Literal["loader.js", "banner.js", "widgets.js", "plotly.js", "standalone.js", "style.css"]
 
 _STATIC = Path(__file__).parents[1] / "static"
 # Only a checkout has these.

@@ -10,7 +10,7 @@ from workbench.view.scene.layers import Drawing
 from workbench.view.scene.palette import Marker, Swatch
 from workbench.view.scene.scale import Scale
 
-Tone = Literal["error", "warning", "ok"]
+Tone = Literal["error", "warning", "info", "ok"]
 
 _PATHS = {
     "circle": "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0",

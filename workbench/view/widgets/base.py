@@ -34,6 +34,7 @@ from workbench.view.render.presenter import Computed, Presenter, Snapshot
 from workbench.view.scene.reduction import Budget
 from workbench.view.widgets.canvas import Canvas
 from workbench.view.widgets.checks import CHECKED_SETTINGS, check_name, check_setting
+from workbench.view.widgets.compiling import CompilingNotice
 from workbench.view.widgets.controls import Controls, Widget, close_all, column
 from workbench.view.widgets.display import Picture, has_page, widget_view
 from workbench.view.widgets.handle import StructureHandle, style_of
@@ -90,6 +91,7 @@ class BaseViewer(Settings, Generic[State]):
         )
         self._picture = Picture(self._png, self._lock)
         self._widgets: tuple[Widget, Canvas, Controls] | None = None
+        self._notice = CompilingNotice(lambda: None if self._widgets is None else self._widgets[1])
         self.observe(lambda _: self._redraw(), self.trait_names(setting=True))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -148,7 +150,7 @@ class BaseViewer(Settings, Generic[State]):
         The file appears whole or not at all, and an old one stays until the new is complete.
         """
         _check_path("save_html", path)
-        with self._lock:
+        with self._lock, self._notice.watching():
             current, presenter = self._current(), Presenter(self._budget)
             frames = page_frames(
                 current, presenter, lambda state: self._evaluate(state, set(), presenter, Notices())
@@ -216,7 +218,7 @@ class BaseViewer(Settings, Generic[State]):
     ) -> None:
         """Check and copy some arguments, which is all that cannot wait, and draw them in good time."""
         # trace_nan would take the viewer's look at a NaN for the making of one.
-        with self._lock, dispatch_modes_disabled():
+        with self._lock, self._notice.watching(), dispatch_modes_disabled():
             self._sources.put(function, things, values, vectors, per)
             for name in things:
                 self._add_handle(name)
@@ -249,7 +251,7 @@ class BaseViewer(Settings, Generic[State]):
     @contextmanager
     def _batch(self) -> Iterator[None]:
         """Make any number of changes, and redraw once afterwards, even if one of them raises."""
-        with self._lock:
+        with self._lock, self._notice.watching():
             self._draw_waiting()
             try:
                 with self._holding():
@@ -283,7 +285,7 @@ class BaseViewer(Settings, Generic[State]):
                 return
             self._state, self._is_stale = asked, False
             try:
-                with self._holding(), dispatch_modes_disabled():
+                with self._holding(), self._notice.watching(), dispatch_modes_disabled():
                     self._draw(asked, changed)
             finally:
                 self._redraw()  # An observer of the user's may have changed something meanwhile.

@@ -2,7 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Canvas(BundledWidget):
         self._feed = SceneFeed()
         self._drafted: Content | None = None
         self._slot_of_array: dict[int, str] = {}
+        self._notice = ""
         super().__init__(
             _dom_classes=["wb-canvas"], **self._traits_for(content, self._feed.whole(content.scene))
         )
@@ -65,6 +67,17 @@ class Canvas(BundledWidget):
         self._send_scene(content, draft or self._feed.whole(content.scene, is_timed=is_sliding))
         if draft is not None:
             threading.Timer(_REST, self._complete, [content]).start()
+
+    @contextmanager
+    def saying(self, html: str) -> Iterator[None]:
+        """During this block, put a notice above the messages of whatever it shows."""
+        self._notice = html
+        try:
+            self.messages = html + self.messages
+            yield
+        finally:
+            self._notice = ""
+            self.messages = self.messages.removeprefix(html)
 
     def _complete(self, content: Content) -> None:
         with self._lock:
@@ -86,6 +99,7 @@ class Canvas(BundledWidget):
     def _traits_for(self, content: Content, scene: Spec) -> dict[str, Any]:
         traits = {"scene": scene, **self._assign_slots(), "timeline": None}
         traits |= {place: content.html.get(place, "") for place in _HTML_PLACES}
+        traits["messages"] = self._notice + traits["messages"]
         if (timeline := content.timeline) is not None:
             traits["timeline"] = timeline.spec
             traits["shown_position"] = traits["position"] = timeline.position

@@ -7,7 +7,8 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
@@ -38,6 +39,22 @@ def has_page() -> bool:
     return _is_voila() or _request().get("content", {}).get("allow_stdin") is not False
 
 
+def is_live() -> bool:
+    """Whether this is the kernel of a page that somebody has open, rather than a script or a terminal."""
+    return getattr(get_ipython(), "kernel", None) is not None and has_page()
+
+
+@contextmanager
+def passing_output(text: str) -> Iterator[None]:
+    """Show some text in the running cell during this block. An output cannot be removed, so it is emptied."""
+    display_id = uuid.uuid4().hex
+    display({"text/plain": text}, raw=True, display_id=display_id)
+    try:
+        yield
+    finally:
+        update_display({"text/plain": ""}, raw=True, display_id=display_id)
+
+
 class Picture:
     """Displays a viewer, and keeps the picture that is saved with the notebook up to date.
 
@@ -66,7 +83,7 @@ class Picture:
                 display({"text/plain": text, "image/png": self._png()}, raw=True)
             elif _is_voila():  # It saves nothing.
                 display({"text/plain": text, **widget_view(widget)}, raw=True)
-            elif _is_jupyterlab_cell():
+            elif is_jupyterlab_cell():
                 self._display_apart(widget, text)
             else:
                 display({"text/plain": text, "image/png": self._png(), **widget_view(widget)}, raw=True)
@@ -101,7 +118,7 @@ class Picture:
         while True:
             time.sleep(_PAUSE / 4)
             with self._lock:
-                pause = _PAUSE_IN_A_CELL if _is_cell_running() else _PAUSE
+                pause = _PAUSE_IN_A_CELL if is_cell_running() else _PAUSE
                 if self._changed_at is not None and time.monotonic() - self._changed_at >= pause:
                     self._refresh()
                 if self._changed_at is None:
@@ -137,7 +154,7 @@ def _request() -> dict[str, Any]:
     return kernel.get_parent() if kernel is not None and hasattr(kernel, "get_parent") else {}
 
 
-def _is_jupyterlab_cell() -> bool:
+def is_jupyterlab_cell() -> bool:
     """Whether a cell of JupyterLab or Notebook 7 is running. They list the deleted cells in each request."""
     return "deletedCells" in _request().get("metadata", {})
 
@@ -146,6 +163,6 @@ def _is_voila() -> bool:
     return "VOILA_REQUEST_URL" in os.environ or "VOILA_PREHEAT" in os.environ
 
 
-def _is_cell_running() -> bool:
+def is_cell_running() -> bool:
     shell = get_ipython()
     return shell is not None and shell.displayhook.exec_result is not None
