@@ -11,6 +11,8 @@ SET_UP = """
 import pathlib, time
 import torch
 import workbench as wb
+from workbench.view import explorer
+explorer.precompile_panels = lambda *_: None  # It would take a core for each kind of input.
 sphere = wb.examples.sphere(2)
 ball = wb.examples.noisy(sphere)
 damaged = wb.examples.damaged(wb.examples.sphere(3))
