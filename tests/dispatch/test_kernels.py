@@ -18,6 +18,7 @@ NO_KERNELS = {
     "cpu": {
         "chamfer.nearest_both_ways",
         "chamfer.squared_gradient",
+        "compilations.on_compilation",
         "cotangents.half_cotangents",
         "cotangents.half_cotangents_backward",
         "edge_list.edge_list",
@@ -27,6 +28,7 @@ NO_KERNELS = {
         "holes.hole_patches",
         "intersections.intersecting_faces",
         "intersections.intersecting_pairs",
+        "jit.cache_marks",
         "samples.spread_to_corners",
         "vertex_losses.edge_terms",
         "vertex_losses.laplacian_terms",
