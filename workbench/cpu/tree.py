@@ -303,21 +303,25 @@ def fit_boxes(
                 nodes[node, MIN_INDEX] = min(nodes[left, MIN_INDEX], nodes[left + 1, MIN_INDEX])
                 continue
             first, last = offset + nodes[node, START], offset + nodes[node, STOP]
-            min_index = np.uint32(0xFFFFFFFF)
-            for position in range(first, last):
-                min_index = min(min_index, ids[position])
-            nodes[node, MIN_INDEX] = min_index
-            count = (last - first) * points_per_position
-            leaf_start = first * points_per_position * dims
-            for axis in range(dims):
-                low, high = coords.dtype.type(np.inf), coords.dtype.type(-np.inf)
+            count, min_index = unsigned((last - first) * points_per_position), np.uint32(0xFFFFFFFF)
+            leaf, leaf_ids = coords[first * points_per_position * dims :], ids[first:last]
+            far = coords.dtype.type(np.inf)
+            for a in range(0, dims, 3):  # One loop for all the work, since its end is hard to predict.
+                b, c = min(a + 1, dims - 1), min(a + 2, dims - 1)
+                low, high = (far, far, far), (-far, -far, -far)
                 for i in range(count):
-                    value = coords[unsigned(leaf_start + i * dims + axis)]
-                    low = value if value < low else low
-                    high = value if value > high else high
+                    row = i * unsigned(dims)
+                    x, y, z = leaf[row + unsigned(a)], leaf[row + unsigned(b)], leaf[row + unsigned(c)]
+                    low = minimum(x, low[0]), minimum(y, low[1]), minimum(z, low[2])
+                    high = maximum(x, high[0]), maximum(y, high[1]), maximum(z, high[2])
+                    min_index = min(min_index, leaf_ids[min(i, unsigned(len(leaf_ids) - 1))])
                     if scratch is not None:
-                        scratch[unsigned(axis * count + i)] = value
-                boxes[node, axis], boxes[node, dims + axis] = low, high
+                        scratch[unsigned(a) * count + i] = x
+                        scratch[unsigned(b) * count + i] = y
+                        scratch[unsigned(c) * count + i] = z
+                for axis in range(a, c + 1):
+                    boxes[node, axis], boxes[node, dims + axis] = low[axis - a], high[axis - a]
+            nodes[node, MIN_INDEX] = min_index
             if scratch is not None:
-                for i in range(count * dims):
-                    coords[unsigned(leaf_start + i)] = scratch[i]
+                for i in range(count * unsigned(dims)):
+                    leaf[i] = scratch[i]

@@ -22,7 +22,7 @@ from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, item_at, root_node
 
 _MAX_LANE_K = {4: 128, 8: 48}  # By the distances' size in bytes. Beyond it, each query has a `shortlist`.
-_MAX_SHARED_POINTS = 128  # In a node this small, all lanes take the children in the order that most prefer.
+_MAX_SHARED_POINTS = 256  # In a node this small, all lanes take the children in the order that most prefer.
 _MIN_SHARED_LANES = 5  # For k = 1, fewer than this are quicker to serve one by one.
 
 
