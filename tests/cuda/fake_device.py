@@ -101,8 +101,10 @@ def _waits_for(function, args, kwargs, leaves):
 def run(function, args, kwargs):
     leaves = tree_leaves((args, kwargs))
     if function.namespace == "workbench":
+        keys = torch._C.DispatchKey
+        key = keys.CPU if function.has_kernel_for_dispatch_key(keys.CPU) else keys.CompositeExplicitAutograd
         with Factories():
-            return function._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+            return function._op_dk(key, *args, **kwargs)
     if not any(map(_is_on_device, leaves)):
         return function(*args, **kwargs)
     with Factories():  # A composite may hide a synchronization among its parts.

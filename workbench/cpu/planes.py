@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from workbench.cpu.jit import as_array, inline, kernel, signed, unsigned
-from workbench.cpu.simd import prefetch
+from workbench.cpu.simd import prefetch_row
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.vectors import Vector, as_vector, subtract
 
@@ -129,9 +129,7 @@ def _covariance_in_3d(i: int, count: int, points: np.ndarray, idx: np.ndarray) -
     first, center, later = i - i % count, as_vector(points[i]), min(i + _LOOKAHEAD, len(idx) - 1)
     num_neighbors, sum_x, sum_y, sum_z, size = 0, 0.0, 0.0, 0.0, 0.0
     while num_neighbors < idx.shape[1] and idx[unsigned(i), unsigned(num_neighbors)] >= 0:
-        upcoming = points[unsigned(first + idx[unsigned(later), unsigned(num_neighbors)])]
-        prefetch(upcoming, 0)
-        prefetch(upcoming, 2)  # A row may straddle two cache lines.
+        prefetch_row(points, first + idx[unsigned(later), unsigned(num_neighbors)])
         j = unsigned(first + idx[unsigned(i), unsigned(num_neighbors)])
         x, y, z = subtract(as_vector(points[j]), center)
         sum_x, sum_y, sum_z, size = sum_x + x, sum_y + y, sum_z + z, size + (abs(x) + abs(y) + abs(z))
