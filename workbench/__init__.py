@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from workbench.io.save import save
     from workbench.view import Explorer, Viewer, explore, show
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Audit",

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.stored.make import FACES, HEAT, VERTS, operator_schemas
+from tests.stored.make import FACES, HEAT, SAVED_FORMATS, SQUARE, VERTS, operator_schemas
 
 HERE = Path(__file__).parent
-every_release = pytest.mark.parametrize("release", sorted(path.parent.name for path in HERE.glob("*/*.pt")))
+RELEASES = sorted(path.parent.name for path in HERE.glob("*/*.pt"))
+every_release = pytest.mark.parametrize("release", RELEASES)
+since_0_2_0 = pytest.mark.parametrize("release", RELEASES[1:])
 
 
 def load(release):
@@ -61,3 +63,19 @@ def test_diagnoses_come_back(release):
     assert (recorder.steps, recorder.first_bad, recorder[1].losses) == ([0, 1, 2], 1, {"loss": 3.0})
     for name in "report", "flow", "recorder":
         assert wb.show(stored[name]).error is None
+
+
+@since_0_2_0
+def test_seams_and_face_data_come_back_from_pickles_and_files(release):
+    files = [wb.load(HERE / release / f"square.{suffix}") for suffix in SAVED_FORMATS]
+    for mesh in torch.load(HERE / release / "objects.pt", weights_only=True)["square"], *files:
+        assert (mesh.verts.tolist(), mesh.faces.tolist()) == (SQUARE, [[0, 1, 2], [3, 4, 5]])
+        assert mesh.seams.tolist() == [0, 1, 2, 2, 1, 5]
+        assert (mesh.vertex_data["heat"].tolist(), mesh.face_data["part"].tolist()) == ([*range(6)], [7, 9])
+
+
+@since_0_2_0
+def test_comparisons_and_alignments_come_back(release):
+    stored = load(release)
+    assert (stored["comparison"].hausdorff.item(), stored["comparison"].distances.tolist()) == (2, [2] * 6)
+    torch.testing.assert_close(stored["alignment"].RTs.T, torch.full((1, 3), 0.5))
