@@ -38,7 +38,7 @@ def found_hollows(monkeypatch):
 
 @settings(max_examples=30)
 @given(
-    k=st.sampled_from([1, 2, 3, 4, 5, 8, 9, 48, 49, 128, 129]),
+    k=st.sampled_from([1, 2, 3, 4, 5, 8, 9, 50, 128, 129]),
     count=st.sampled_from([1, 33, 700]),
     dtype=st.sampled_from([torch.float32, torch.float64]),
     metric=st.sampled_from(["euclidean", "cityblock"]),

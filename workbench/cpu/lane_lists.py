@@ -3,8 +3,8 @@
 Queries that are close together want the same points. So each point is offered to a whole group of lanes at
 once, through a sorting network. That takes no branch, and its steps do not wait for each other.
 
-A pair (distance, index) is stored as float64 words that compare as the pair does. A float32 distance and its
-index share one word, so that a comparison is a minimum and a maximum. A float64 distance takes two.
+A pair of a float32 distance and an index is stored as one float64 word that compares as the pair does, so
+that a step is a minimum and a maximum. A float64 distance would take two words, and then a `shortlist` wins.
 """
 
 from typing import Any, NamedTuple
@@ -29,38 +29,41 @@ _KEY_OFFSET = 1 << 20  # Added to a float32's bits, so that no word is a subnorm
 _WORDS = ir.VectorType(ir.DoubleType(), _GROUP)
 _BITS = ir.VectorType(ir.IntType(64), _GROUP)
 _INDICES = ir.VectorType(cgutils.int32_t, _GROUP)
-
-Pairs = list[Any]  # A vector of _GROUP pairs, as one vector for each word.
+_FLOATS = ir.VectorType(ir.FloatType(), _GROUP)
 
 
 class LaneLists(NamedTuple):
     """Scratch space for the lists of one packet.
 
     Attributes:
-        pairs: (groups, slots, words, _GROUP) each lane's pairs, closest first.
-        candidates: (BLOCK + _RUN, words, _GROUP) the points of one leaf that some lane of a group may take.
+        pairs: (groups, slots, _GROUP) each lane's pairs, closest first.
+        candidates: (BLOCK + _RUN, _GROUP) the points of one leaf that some lane of a group may take.
+        offered: (groups,) how many runs each group has been offered. Later runs of its lists are empty.
         dists: (slots, _GROUP) a group's distances, on their way to the result.
         idx: (slots, _GROUP) their indices.
     """
 
     pairs: np.ndarray
     candidates: np.ndarray
+    offered: np.ndarray
     dists: np.ndarray
     idx: np.ndarray
 
 
-def allocate(k: int, dtype: np.dtype) -> LaneLists:
-    slots, words = -(-k // _RUN) * _RUN, dtype.itemsize // 4
-    rows = simd.aligned_empty((BLOCK // _GROUP * slots + BLOCK + _RUN, words, _GROUP), np.dtype(np.float64))
-    pairs = rows[BLOCK + _RUN :].reshape(-1, slots, words, _GROUP)
-    results = np.empty((slots, _GROUP), dtype), np.empty((slots, _GROUP), np.int64)
-    return LaneLists(pairs, rows[: BLOCK + _RUN], *results)
+def allocate(k: int) -> LaneLists:
+    slots, groups = -(-k // _RUN) * _RUN, BLOCK // _GROUP
+    rows = simd.aligned_empty((groups * slots + BLOCK + _RUN, _GROUP), np.dtype(np.float64))
+    pairs = rows[BLOCK + _RUN :].reshape(groups, slots, _GROUP)
+    results = np.empty((slots, _GROUP), np.float32), np.empty((slots, _GROUP), np.int64)
+    return LaneLists(pairs, rows[: BLOCK + _RUN], np.empty(groups, np.int64), *results)
 
 
 @inline
 def reset(lists: LaneLists, limit: float) -> None:
     """Empty the lists, so that they admit any candidate within the distance `limit`."""
     _fill(lists.pairs, lists.pairs.shape[0] * lists.pairs.shape[1], limit, NO_INDEX)
+    for group in range(BLOCK // _GROUP):
+        lists.offered[group] = 0
 
 
 @inline
@@ -87,7 +90,9 @@ def add_leaf(
         lanes ^= members << first
         queries = columns[0, first:], bounds[first:], members
         count = _collect(lists.candidates, coords, ids, size, *queries, dims, cityblock)
-        _merge(pairs, len(pairs) // _RUN, lists.candidates, (count + _RUN - 1) // _RUN, bounds)
+        new_runs = (count + _RUN - 1) // _RUN
+        lists.offered[group] += new_runs
+        _merge(pairs, min(len(pairs) // _RUN, lists.offered[group]), lists.candidates, new_runs)
         _unpack_bounds(pairs[k - 1], bounds[first:], bound_ids[first:])
 
 
@@ -149,14 +154,13 @@ def _collect(
         )
         limits = simd.load_vector(builder, bounds, size.type(0), _GROUP)
         limits = builder.select(is_member, limits, limits.type([-1.0] * _GROUP))
-        never = [_WORDS([np.inf] * _GROUP)] * _num_words(bounds.element_type)
+        never = _WORDS([np.inf] * _GROUP)
         count = cgutils.alloca_once_value(builder, size.type(0))
         with cgutils.for_range(builder, size) as loop:
             dists = _distances(builder, coords, loop.index, size, columns, _GROUP, dims, cityblock)
             is_near = builder.fcmp_ordered("<=", dists, limits)
             words = _pack(builder, dists, simd.load(builder, ids, loop.index))
-            words = [builder.select(is_near, *choices) for choices in zip(words, never, strict=True)]
-            _store(builder, words, candidates, builder.load(count))
+            _store(builder, builder.select(is_near, words, never), candidates, builder.load(count))
             is_taken = builder.icmp_unsigned("!=", simd.lane_mask(builder, is_near), size.type(0))
             builder.store(builder.add(builder.load(count), builder.zext(is_taken, size.type)), count)
         for extra in range(_RUN - 1):
@@ -167,35 +171,30 @@ def _collect(
 
 
 @intrinsic
-def _merge(_: Any, pairs: Any, num_runs: Any, candidates: Any, num_new_runs: Any, like: Any) -> Any:
-    """Merge runs of `candidates` into a group's `pairs`, for distances of the dtype of the array `like`.
+def _merge(_: Any, pairs: Any, num_runs: Any, candidates: Any, num_new_runs: Any) -> Any:
+    """Merge runs of `candidates` into the first runs of a group's `pairs`.
 
     A sorted run is merged with each run of the list in turn. The closer half stays, and the other moves on.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs, candidates, like = simd.array_pointers(context, builder, signature, args, 0, 2, 4)
-        num_words = _num_words(like.element_type)
+        pairs, candidates = simd.array_pointers(context, builder, signature, args, 0, 2)
 
         def slots(run: Any) -> list[Any]:
             return [builder.add(builder.mul(run, run.type(_RUN)), run.type(i)) for i in range(_RUN)]
 
         with cgutils.for_range(builder, args[3]) as outer:
-            run = [_load(builder, candidates, slot, num_words) for slot in slots(outer.index)]
-            moving = [
-                [cgutils.alloca_once_value(builder, x) for x in pair]
-                for pair in _sort(builder, run, _SORT_RUN)
-            ]
+            run = _sort(builder, [_load(builder, candidates, slot) for slot in slots(outer.index)], _SORT_RUN)
+            moving = [cgutils.alloca_once_value(builder, words) for words in run]
             with cgutils.for_range(builder, args[1]) as inner:
-                both = [_load(builder, pairs, slot, num_words) for slot in slots(inner.index)]
-                both = _sort(builder, both + [[*map(builder.load, pair)] for pair in moving], _MERGE_RUNS)
-                for pair, slot in zip(both, slots(inner.index), strict=False):
-                    _store(builder, pair, pairs, slot)
-                for pair, variables in zip(both[_RUN:], moving, strict=True):
-                    for word, variable in zip(pair, variables, strict=True):
-                        builder.store(word, variable)
+                own = slots(inner.index)
+                both = [*(_load(builder, pairs, slot) for slot in own), *map(builder.load, moving)]
+                both = _sort(builder, both, _MERGE_RUNS)
+                for i in range(_RUN):
+                    _store(builder, both[i], pairs, own[i])
+                    builder.store(both[_RUN + i], moving[i])
 
-    return types.void(pairs, types.intp, candidates, types.intp, like), generate
+    return types.void(pairs, types.intp, candidates, types.intp), generate
 
 
 @intrinsic
@@ -205,7 +204,7 @@ def _unpack_bounds(_: Any, pairs: Any, dists: Any, ids: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs, *arrays = simd.array_pointers(context, builder, signature, args, 0, 1, 2)
         zero = cgutils.intp_t(0)
-        for vector, array in zip(_unpack(builder, pairs, zero, arrays[0].element_type), arrays, strict=True):
+        for vector, array in zip(_unpack(builder, pairs, zero), arrays, strict=True):
             simd.store_vector(builder, vector, array, zero)
 
     return types.void(pairs, dists, ids), generate
@@ -218,7 +217,7 @@ def _unpack_results(_: Any, pairs: Any, count: Any, dists: Any, idx: Any, first_
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs, dists, idx = simd.array_pointers(context, builder, signature, args, 0, 2, 3)
         with cgutils.for_range(builder, args[1]) as loop:
-            values, ids = _unpack(builder, pairs, loop.index, dists.element_type)
+            values, ids = _unpack(builder, pairs, loop.index)
             is_found = builder.icmp_unsigned("!=", ids, _INDICES([NO_INDEX] * _GROUP))
             indices = builder.add(builder.zext(ids, _BITS), simd.broadcast(builder, args[4], _GROUP))
             start = builder.mul(loop.index, loop.index.type(_GROUP))
@@ -279,52 +278,32 @@ def _distances(
     )
 
 
-def _num_words(distance_type: Any) -> int:
-    return 1 if isinstance(distance_type, ir.FloatType) else 2
-
-
-def _pack(builder: Any, dists: Any, index: Any) -> Pairs:
-    """Emit the pairs of _GROUP distances and one index."""
-    low = builder.zext(index, _BITS.element)
-    low = simd.broadcast(builder, builder.add(low, low.type(_KEY_OFFSET << 32)), _GROUP)
-    if _num_words(dists.type.element) == 2:
-        return [dists, builder.bitcast(low, _WORDS)]
+def _pack(builder: Any, dists: Any, index: Any) -> Any:
+    """Emit the words for _GROUP distances and one index."""
+    low = builder.add(builder.zext(index, _BITS.element), _BITS.element(_KEY_OFFSET << 32))
     high = builder.shl(builder.zext(builder.bitcast(dists, _INDICES), _BITS), _BITS([32] * _GROUP))
-    return [builder.bitcast(builder.add(high, low), _WORDS)]
+    return builder.bitcast(builder.add(high, simd.broadcast(builder, low, _GROUP)), _WORDS)
 
 
-def _unpack(builder: Any, array: simd.Pointer, slot: Any, distance_type: Any) -> tuple[Any, Any]:
+def _unpack(builder: Any, array: simd.Pointer, slot: Any) -> tuple[Any, Any]:
     """Emit the distances and the indices in one slot."""
-    words = _load(builder, array, slot, _num_words(distance_type))
-    bits, dists = builder.bitcast(words[-1], _BITS), words[0]
-    if len(words) == 1:
-        high = builder.trunc(builder.lshr(bits, _BITS([32] * _GROUP)), _INDICES)
-        high = builder.sub(high, _INDICES([_KEY_OFFSET] * _GROUP))
-        dists = builder.bitcast(high, ir.VectorType(distance_type, _GROUP))
+    bits = builder.bitcast(_load(builder, array, slot), _BITS)
+    high = builder.trunc(builder.lshr(bits, _BITS([32] * _GROUP)), _INDICES)
+    dists = builder.bitcast(builder.sub(high, _INDICES([_KEY_OFFSET] * _GROUP)), _FLOATS)
     return dists, builder.trunc(bits, _INDICES)
 
 
-def _sort(builder: Any, pairs: list[Pairs], network: tuple[tuple[int, int], ...]) -> list[Pairs]:
-    """Emit a network, each of whose steps puts two of the `pairs` in order."""
+def _sort(builder: Any, words: list[Any], network: tuple[tuple[int, int], ...]) -> list[Any]:
+    """Emit a network, each of whose steps puts two vectors of words in order."""
     for i, j in network:
-        a, b = pairs[i], pairs[j]
-        ordered = [[simd.call_llvm(builder, name, _WORDS, a[0], b[0])] for name in ("minnum", "maxnum")]
-        if len(a) == 2:
-            swaps = simd.is_closer(
-                builder, b[0], builder.bitcast(b[1], _BITS), a[0], builder.bitcast(a[1], _BITS)
-            )
-            ordered[0].append(builder.select(swaps, b[1], a[1]))
-            ordered[1].append(builder.select(swaps, a[1], b[1]))
-        pairs[i], pairs[j] = ordered
-    return pairs
+        both = words[i], words[j]
+        words[i], words[j] = (simd.call_llvm(builder, name, _WORDS, *both) for name in ("minnum", "maxnum"))
+    return words
 
 
-def _load(builder: Any, array: simd.Pointer, slot: Any, num_words: int) -> Pairs:
-    first = simd.advance(builder, array, builder.mul(slot, slot.type(num_words * _GROUP)))
-    return [simd.load_vector(builder, first, slot.type(i * _GROUP), _GROUP) for i in range(num_words)]
+def _load(builder: Any, array: simd.Pointer, slot: Any) -> Any:
+    return simd.load_vector(builder, array, builder.mul(slot, slot.type(_GROUP)), _GROUP)
 
 
-def _store(builder: Any, words: Pairs, array: simd.Pointer, slot: Any) -> None:
-    first = simd.advance(builder, array, builder.mul(slot, slot.type(len(words) * _GROUP)))
-    for i, word in enumerate(words):
-        simd.store_vector(builder, word, first, slot.type(i * _GROUP))
+def _store(builder: Any, words: Any, array: simd.Pointer, slot: Any) -> None:
+    simd.store_vector(builder, words, array, builder.mul(slot, slot.type(_GROUP)))

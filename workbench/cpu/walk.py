@@ -21,7 +21,6 @@ from workbench.cpu.shortlist import NO_INDEX, SearchJob
 from workbench.cpu.threads import parallel_for
 from workbench.cpu.tree import LEFT, MIN_INDEX, START, STOP, Forest, item_at, root_node
 
-_MAX_LANE_K = {4: 128, 8: 48}  # By the distances' size in bytes. Beyond it, each query has a `shortlist`.
 _MAX_SHARED_POINTS = 256  # In a node this small, all lanes take the children in the order that most prefer.
 _MIN_SHARED_LANES = 5  # For k = 1, fewer than this are quicker to serve one by one.
 
@@ -45,7 +44,8 @@ def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_so
     dims, dtype, depth = job.query.shape[1], job.query.dtype, max(forest.depths.tolist())
     hollows = find_hollows(job, forest, query_forest)
     sorted_query = query_forest.rows if has_sorted_rows else query_forest.rows[:0]
-    large_k = k if k > _MAX_LANE_K[dtype.itemsize] else None
+    large_k = shortlist.large_k_argument(k)
+    has_lane_lists = large_k is None and dtype == np.float32
 
     def work(start: int, stop: int) -> None:
         vectors = simd.aligned_empty((dims + 2 + 2 * depth, BLOCK), dtype)
@@ -58,10 +58,23 @@ def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_so
             vectors[2 + dims :],
             np.empty((2 * depth + 2, 3), np.uint32),
         )
-        lists = lane_lists.allocate(k, dtype) if large_k is None else None
-        shortlists = None if large_k is None else shortlist.allocate(k, large_k, dtype, BLOCK)
+        lists = lane_lists.allocate(k) if has_lane_lists else None
+        shortlists = None if has_lane_lists else shortlist.allocate(k, large_k, dtype, BLOCK)
         points = forest, forest.rows.reshape(-1), hollows, dims_argument(dims)
-        _walk(start, stop, job, query_forest, sorted_query, *points, k, lists, shortlists, packet, vectors[1])
+        _walk(
+            start,
+            stop,
+            job,
+            query_forest,
+            sorted_query,
+            *points,
+            k,
+            large_k,
+            lists,
+            shortlists,
+            packet,
+            vectors[1],
+        )
 
     parallel_for(work, len(job.query), 32768 // (k + 4) // max(dims - 3, 1) ** 2)
 
@@ -78,6 +91,7 @@ def _walk(
     hollows: Hollows,
     runtime_dims: int | None,
     k: int,
+    large_k: int | None,
     lists: LaneLists | None,
     shortlists: tuple[np.ndarray, np.ndarray] | None,
     packet: _Packet,
@@ -86,13 +100,13 @@ def _walk(
     """Traverse depth first for the queries at the positions `start:stop` of `query_forest`.
 
     `sorted_query` has the queries by position, unless it is empty. `coords` is `forest.rows`, flattened. The
-    neighbors so far are in `lists` or, for a large k, in `shortlists`. For k = 1 they are just the bounds.
+    neighbors so far are in `lists` or else in `shortlists`. For k = 1 they are just the bounds.
     `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
     query, query_offsets, first_indices, cityblock, limit, dists, idx = job
     rows, columns, bounds, bound_ids, box_dists, stack = packet
     dims = 3 if runtime_dims is None else runtime_dims
-    one = unsigned(1)
+    one, is_single = unsigned(1), idx.shape[1] == 1
     for item in range(item_at(query_offsets, start), item_at(query_offsets, stop - 1) + 1):
         root, offset, first_row = root_node(forest.offsets, item), forest.offsets[item], query_offsets[item]
         nodes, boxes = forest.nodes[root:], forest.boxes[root:]
@@ -122,7 +136,7 @@ def _walk(
                 for lane in range(unsigned(BLOCK)):
                     bounds[lane], bound_ids[lane] = limit, NO_INDEX
                     if shortlists is not None:
-                        shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, k, limit)
+                        shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, large_k, limit)
                 if lists is not None:
                     lane_lists.reset(lists, limit)
             while height:
@@ -142,7 +156,8 @@ def _walk(
                         )
                     to_left, to_right, nearer_right = _compare_children(box_dists, child_slot, bounds)
                     to_left, to_right = to_left & lanes, to_right & lanes
-                    if lists is not None and nodes[node, STOP] - nodes[node, START] <= _MAX_SHARED_POINTS:
+                    is_small = nodes[node, STOP] - nodes[node, START] <= _MAX_SHARED_POINTS
+                    if is_small and (is_single or lists is not None):
                         is_right_first = 2 * simd.count_bits(nearer_right & lanes) > simd.count_bits(lanes)
                         nearer_right = -1 if is_right_first else 0
                     # The left child is visited twice: before the right one by the lanes that are nearer to
@@ -158,15 +173,13 @@ def _walk(
                 first = offset + nodes[node, START]
                 size, ids = offset + nodes[node, STOP] - first, forest.ids[first:]
                 leaf = coords[first * dims :]
-                if lists is not None:
-                    if idx.shape[1] > 1:
-                        lane_lists.add_leaf(
-                            lists, k, lanes, (leaf, ids, size), (columns, bounds, bound_ids), dims, cityblock
-                        )
-                        continue
-                    if simd.count_bits(lanes) >= _MIN_SHARED_LANES:
-                        lane_lists.keep_nearest(leaf, ids, size, columns, bounds, bound_ids, dims, cityblock)
-                        continue
+                if is_single and simd.count_bits(lanes) >= _MIN_SHARED_LANES:
+                    lane_lists.keep_nearest(leaf, ids, size, columns, bounds, bound_ids, dims, cityblock)
+                    continue
+                if lists is not None and not is_single:
+                    queries = columns, bounds, bound_ids
+                    lane_lists.add_leaf(lists, k, lanes, (leaf, ids, size), queries, dims, cityblock)
+                    continue
                 while lanes:
                     visitor = simd.lowest_bit(lanes)
                     lanes &= lanes - 1
@@ -178,9 +191,9 @@ def _walk(
                     bound = bounds[visitor]
                     candidates = block_distances(leaf, 0, size, point, dims, cityblock, bound, block)
                     candidates &= (1 << size) - 1  # The block may reach past the end of the leaf.
-                    if shortlists is not None:
+                    if shortlists is not None and not is_single:
                         own_dists, own_ids = shortlists[0][visitor], shortlists[1][visitor]
-                        shortlist.add_candidates(own_dists, own_ids, k, candidates, block, ids)
+                        shortlist.add_candidates(own_dists, own_ids, large_k, candidates, block, ids)
                         bounds[visitor], bound_ids[visitor] = own_dists[0], own_ids[0]
                         continue
                     candidates &= minimum_lanes(block, size)
@@ -192,15 +205,15 @@ def _walk(
                         ):
                             bounds[visitor], bound_ids[visitor] = block[nearest], ids[nearest]
 
-            if shortlists is not None:
-                for i in range(count):
-                    result = dists[rows[i]], idx[rows[i]], first_index
-                    shortlist.write_result(shortlists[0][i], shortlists[1][i], k, k, *result)
-            elif idx.shape[1] == 1:
+            if is_single:
                 for lane in range(unsigned(count)):
                     is_found = bound_ids[lane] != NO_INDEX
                     dists[rows[lane], 0] = bounds[lane] if is_found else np.inf
                     idx[rows[lane], 0] = first_index + signed(bound_ids[lane]) if is_found else -1
+            elif shortlists is not None:
+                for i in range(count):
+                    result = dists[rows[i]], idx[rows[i]], first_index
+                    shortlist.write_result(shortlists[0][i], shortlists[1][i], k, large_k, *result)
             elif lists is not None:
                 lane_lists.write_results(lists, k, rows[:count], dists, idx, first_index)
 
