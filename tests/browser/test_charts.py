@@ -80,6 +80,8 @@ def test_a_click_on_a_loss_curve_goes_to_that_step_even_when_zoomed(pad):
     poll(lambda: viewer.positions().tolist() == expected, "the mesh of that step")
 
     chart.zoom(30 / 110, 70 / 110)
+    # plotly moves the ticks before it reports the zoom, which takes the cursor out of sight.
+    poll(viewer.root.locator(".wb-cursor").is_hidden, "the timeline to learn of the zoom")
     assert pad.python("viewer.step") == 20
     chart.mouse.click(*chart.point(0.75))
     viewer.expect("status", "Step 60 ")
