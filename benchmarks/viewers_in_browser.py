@@ -22,6 +22,8 @@ sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import ipywidgets
 import workbench as wb
 from benchmarks.shapes import scan, surface_points
+from workbench.view import explorer
+explorer.precompile_panels = lambda *_: None  # It would take a core from the contestants.
 mesh = scan(2)
 
 def smoothed(lam):

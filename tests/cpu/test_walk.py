@@ -104,3 +104,12 @@ def test_chamfer_with_shared_trees_has_second_and_batched_derivatives():
     x, y = (torch.rand(size, 3, dtype=torch.float64, requires_grad=True) for size in (64, 70))
     assert torch.autograd.gradcheck(wb.chamfer, (x, y), fast_mode=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(wb.chamfer, (x, y), fast_mode=True)
+
+
+@pytest.mark.parametrize("shift", [0, 0.3])
+def test_strays_and_an_uneven_wall_leave_the_bound_for_hollows_exact(found_hollows, shift):
+    points = sphere(3000) * (1 + 1e-4 * torch.randn(3000, 1))
+    query = torch.randn(4000, 3) * 1e-3 + shift
+    query[:6] = torch.cat([points[:2], points[2:4] * 3, points[4:6] * 0.9])
+    assert_exact(query, points, 2)
+    assert found_hollows == [[True]]

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from workbench.cpu import lane_lists, shortlist, simd
 from workbench.cpu.distances import BLOCK, block_distances, dims_argument, minimum_lanes, sum_over_axes
-from workbench.cpu.hollows import Hollows, find_hollows, raise_to_floor
+from workbench.cpu.hollows import Hollows, find_hollows, magnify, raise_to_floor
 from workbench.cpu.jit import kernel, signed, unsigned
 from workbench.cpu.lane_lists import LaneLists
 from workbench.cpu.shortlist import NO_INDEX, SearchJob
@@ -34,6 +34,7 @@ class _Packet(NamedTuple):
     bound_ids: np.ndarray  # (BLOCK,) that neighbor's index.
     box_dists: np.ndarray  # (2 depth, BLOCK) the distances to both children at each level of the path.
     stack: np.ndarray  # (2 depth + 2, 3) a node, the lanes that are to visit it, and its row of `box_dists`.
+    hollow_terms: np.ndarray  # (D + 3, BLOCK) from `hollows.magnify`.
 
 
 def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_sorted_rows: bool) -> None:
@@ -48,15 +49,16 @@ def walk(job: SearchJob, forest: Forest, query_forest: Forest, k: int, *, has_so
     has_lane_lists = large_k is None and dtype == np.float32
 
     def work(start: int, stop: int) -> None:
-        vectors = simd.aligned_empty((dims + 2 + 2 * depth, BLOCK), dtype)
+        vectors = simd.aligned_empty((2 * dims + 5 + 2 * depth, BLOCK), dtype)
         vectors.fill(0)
         packet = _Packet(
             np.empty(BLOCK, np.uint64),
             vectors[2 : 2 + dims],
             vectors[0],
             np.zeros(BLOCK, np.uint32),
-            vectors[2 + dims :],
+            vectors[2 * dims + 5 :],
             np.empty((2 * depth + 2, 3), np.uint32),
+            vectors[2 + dims : 2 * dims + 5],
         )
         lists = lane_lists.allocate(k) if has_lane_lists else None
         shortlists = None if has_lane_lists else shortlist.allocate(k, large_k, dtype, BLOCK)
@@ -104,7 +106,7 @@ def _walk(
     `block` (BLOCK,) is scratch space for the distances to one leaf.
     """
     query, query_offsets, first_indices, cityblock, limit, dists, idx = job
-    rows, columns, bounds, bound_ids, box_dists, stack = packet
+    rows, columns, bounds, bound_ids, box_dists, stack, hollow_terms = packet
     dims = 3 if runtime_dims is None else runtime_dims
     one, is_single = unsigned(1), idx.shape[1] == 1
     for item in range(item_at(query_offsets, start), item_at(query_offsets, stop - 1) + 1):
@@ -139,6 +141,8 @@ def _walk(
                         shortlist.reset(shortlists[0][lane], shortlists[1][lane], k, large_k, limit)
                 if lists is not None:
                     lane_lists.reset(lists, limit)
+                if in_hollow:
+                    magnify(hollows, item, root, columns, dims, hollow_terms)
             while height:
                 height -= one
                 node, slot = stack[height, 0], stack[height, 2]
@@ -152,7 +156,12 @@ def _walk(
                     for child in range(2 * in_hollow):
                         floor, center = hollows.floors[root + left + child], hollows.centers[item]
                         raise_to_floor(
-                            box_dists[child_slot + child], boxes[left + child], floor, center, columns, dims
+                            box_dists[child_slot + child],
+                            boxes[left + child],
+                            floor,
+                            center,
+                            hollow_terms,
+                            dims,
                         )
                     to_left, to_right, nearer_right = _compare_children(box_dists, child_slot, bounds)
                     to_left, to_right = to_left & lanes, to_right & lanes

@@ -83,12 +83,16 @@ def out_of_range_corrections(
         mask = too_near[..., None] & ((magnified < torch.inf) | (squares < limits.shortest**2))
         corrections.append(Correction(magnified, magnified_idx, limits.rescale_factor, mask))
 
-    if highest == torch.inf and (radius is None or radius > limits.longest):
-        # Without a radius an overflowed neighbor is still listed. With one, it counts as outside.
-        mask = squares.isinf() & (idx >= 0) if radius is None else squares.isinf()
-        if mask.any() and max(_max_magnitude(query), _max_magnitude(points)) > limits.longest:
-            scale = 1 / limits.rescale_factor
-            corrections.append(Correction(*search_scaled(mask.any(-1), scale), scale, mask))
+    if highest < torch.inf or (radius is not None and radius <= limits.longest):
+        return corrections
+    # A missing neighbor is infinitely far too. Whichever is smaller, the result or the clouds, is read first.
+    if points.numel() < squares.numel() and not _has_huge_coordinates(query, points):
+        return corrections
+    # Without a radius an overflowed neighbor is still listed. With one, it counts as outside.
+    mask = squares.isinf() & (idx >= 0) if radius is None else squares.isinf()
+    if mask.any() and _has_huge_coordinates(query, points):
+        scale = 1 / limits.rescale_factor
+        corrections.append(Correction(*search_scaled(mask.any(-1), scale), scale, mask))
     return corrections
 
 
@@ -175,5 +179,7 @@ def _has_tiny_coordinates(points: Tensor) -> bool:
     return has_nonzero_below(points, bound)
 
 
-def _max_magnitude(points: Tensor) -> float:
-    return points.abs().nan_to_num_(0, 0).amax().item()
+def _has_huge_coordinates(*clouds: Tensor) -> bool:
+    """Whether any coordinate is so large that the square of a distance may overflow."""
+    longest = SAFE_LENGTHS[clouds[0].dtype].longest
+    return any(points.abs().nan_to_num_(0, 0).amax().item() > longest for points in clouds)
