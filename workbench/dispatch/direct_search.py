@@ -31,6 +31,7 @@ def search_directly(query: object, points: object, k: object, metric: str) -> tu
         < other.numel()
         <= 16 * shape.numel()  # Checking many more points would cost more than it saves.
         and type(k) is int
+        and k <= other[-2]  # `trace_nan` has to see the operator that writes a missing neighbor's infinity.
         and 0 < k * shape[:-1].numel() <= _MAX_NEIGHBORS
     )
     if not (is_plain and is_in_range(points) and (query is points or is_in_range(query))):
