@@ -75,9 +75,10 @@ def _draw(rows: list[Row], path: Path) -> None:
         for bar, row in zip(bars, rows, strict=True):
             middle = bar.get_y() + bar.get_height() / 2
             axes.text(max(row.ratio, 1) * 1.04, middle, f"{_rounded(row.ratio)}x {row.peer}", va="center")
-        ticks = [0.5, 1, 2, 5, 10, 20, 50]
+        ticks = [0.2, 0.5, 1, 2, 5, 10, 20, 50]
         axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
-        axes.set(xlim=(0.5, 4 * max(row.ratio for row in rows)), ylim=(len(rows) - 0.4, -0.6))
+        ratios = [row.ratio for row in rows]
+        axes.set(xlim=(0.8 * min(0.5, *ratios), 4 * max(ratios)), ylim=(len(rows) - 0.4, -0.6))
         axes.minorticks_off()
         axes.axvline(1, color=_GRAY, linewidth=0.8)
         axes.spines[["top", "right", "left"]].set_visible(False)
