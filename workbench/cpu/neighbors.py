@@ -14,8 +14,8 @@ from workbench.cpu.threads import parallel_for, run_concurrently
 from workbench.cpu.tree import Forest, partition, point_forest
 from workbench.cpu.walk import walk
 
-_MAX_TREE_DIMS = 12  # Beyond this, boxes rule out too little.
-_MIN_TREE_QUERIES = 64  # Building a tree costs about as much as this many scans.
+MAX_TREE_DIMS = 12  # Beyond this, boxes rule out too little.
+MIN_TREE_QUERIES = 64  # Building a tree costs about as much as this many scans.
 _PAGE_BYTES = 1 << 12
 _MIN_PREFAULT_BYTES = 1 << 28
 
@@ -47,7 +47,7 @@ def equal_items(count: int, queries: int, points: int) -> Items:
 def build_index(points: Tensor, valid: Tensor | None) -> Forest | None:
     """The trees that `search` can reuse for `points` (N, P, D), or None if D is too large for a tree."""
     items, count, dims = points.shape
-    if dims > _MAX_TREE_DIMS:
+    if dims > MAX_TREE_DIMS:
         return None
     return point_forest(as_array(points).reshape(-1, dims), np.arange(items + 1) * count, as_flat_mask(valid))
 
@@ -89,7 +89,7 @@ def search_items(
     query_offsets, offsets, first_indices, largest, pairs = items
     job = SearchJob(queries, query_offsets, first_indices, cityblock, rows.dtype.type(limit), dists, idx)
     k = min(k, largest)
-    if index is None and (dims > _MAX_TREE_DIMS or pairs < _MIN_TREE_QUERIES * len(rows)):
+    if index is None and (dims > MAX_TREE_DIMS or pairs < MIN_TREE_QUERIES * len(rows)):
         scan(job, rows, as_flat_mask(valid), offsets, k, pairs)
     else:
         forest, query_forest = _forests(

@@ -2,21 +2,19 @@
 
 from math import prod
 
-import numpy as np
 from torch import Tensor
 
 from workbench.dispatch.dispatcher import load_module, runs_on_cpu
-from workbench.dispatch.neighbors import search
+from workbench.dispatch.neighbors import search, sqrt_in_place
 from workbench.dispatch.scaling import is_in_range
-
-_MIN_SHARED_POINTS = 64  # With fewer in either cloud, or more axes, `search` builds no tree to share.
-_MAX_SHARED_DIMS = 12
 
 
 def has_cpu_kernels(x: Tensor, y: Tensor) -> bool:
     """Whether the clouds (..., P, D) and (..., Q, D) suit the kernels of `cpu.chamfer`."""
-    is_large = min(x.shape[-2], y.shape[-2]) >= _MIN_SHARED_POINTS and x.shape[-1] <= _MAX_SHARED_DIMS
-    return runs_on_cpu(x) and x.shape[:-2] == y.shape[:-2] and is_large
+    if not runs_on_cpu(x) or x.shape[:-2] != y.shape[:-2]:
+        return False
+    limits = load_module("cpu", "neighbors")  # Beyond them, `search` builds no tree to share.
+    return min(x.shape[-2], y.shape[-2]) >= limits.MIN_TREE_QUERIES and x.shape[-1] <= limits.MAX_TREE_DIMS
 
 
 def nearest_both_ways(x: Tensor, y: Tensor, metric: str) -> list[tuple[Tensor, Tensor]]:
@@ -26,7 +24,7 @@ def nearest_both_ways(x: Tensor, y: Tensor, metric: str) -> list[tuple[Tensor, T
     found = load_module("cpu", "chamfer").nearest_both_ways(_flat(x), _flat(y), metric == "cityblock")
     if metric == "euclidean":
         for dists, _ in found:
-            np.sqrt(dists.numpy(), out=dists.numpy())
+            sqrt_in_place(dists)
     shape = *x.shape[:-2], -1, 1
     return [(dists.view(shape), idx.view(shape)) for dists, idx in found]
 

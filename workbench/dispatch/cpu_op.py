@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.dispatch.backends import backend_for
 from workbench.dispatch.custom_op import LIBRARY
+from workbench.dispatch.dispatcher import runs_on_cpu
 from workbench.dispatch.modes import is_plain_autograd
 
 
 def can_use_cpu_op(x: Tensor) -> bool:
     """Whether such an operator may take the positions `x`."""
-    return is_plain_autograd(x) and x.is_cpu and backend_for(x.device) == "cpu" and x.numel() > 0
+    return is_plain_autograd(x) and runs_on_cpu(x) and x.numel() > 0
 
 
 def cpu_op(schema: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -27,9 +27,8 @@ def search_directly(query: object, points: object, k: object, metric: str) -> tu
         and query.dtype in SAFE_LENGTHS
         and 2 <= len(shape) == len(other) <= 3
         and (shape[:-2], shape[-1]) == (other[:-2], other[-1])
-        and 0
-        < other.numel()
-        <= 16 * shape.numel()  # Checking many more points would cost more than it saves.
+        # Checking many more points than queries would cost more than it saves.
+        and 0 < other.numel() <= 16 * shape.numel()
         and type(k) is int
         and k <= other[-2]  # `trace_nan` has to see the operator that writes a missing neighbor's infinity.
         and 0 < k * shape[:-1].numel() <= _MAX_NEIGHBORS

@@ -200,10 +200,10 @@ def _in_metric(
             search_rescaled, query, query_mask, points, radius, dists, idx
         )
     if metric == "euclidean":
-        _sqrt_in_place(dists)
+        sqrt_in_place(dists)
     for new_dists, new_idx, scale, mask in corrections:
         if metric == "euclidean":
-            _sqrt_in_place(new_dists)
+            sqrt_in_place(new_dists)
         else:
             new_dists /= scale  # A square was scaled twice, and the other division follows.
         dists, idx = torch.where(mask, new_dists / scale, dists), torch.where(mask, new_idx, idx)
@@ -216,7 +216,7 @@ def search_on_host(operator: Callable[..., Any], *args: Any) -> tuple[Tensor, Te
         return run_on_host(operator, args)
 
 
-def _sqrt_in_place(squared: Tensor) -> None:
+def sqrt_in_place(squared: Tensor) -> None:
     """A correctly rounded root, as `max_kernel_distance` expects. On the CPU, torch's own is not."""
     if squared.is_cpu:
         values = squared.numpy()

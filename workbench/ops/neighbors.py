@@ -159,7 +159,6 @@ def find_neighbors(
         )
     searched = points if indexed_points is None else Cloud(indexed_points, points.valid)
     found = search_kernel(query, searched, k, metric, exclude_self, radius, on_host=guard.has_extreme_scale)
-    found = Neighbors(found.dists.contiguous(), found.idx.contiguous()) if exclude_self else found
     has_k_neighbors = (
         radius is None and points.item_ids is None and k + int(exclude_self) <= points.raw.shape[-2]
     )
@@ -180,7 +179,6 @@ def search_kernel(
     """Run the search kernel, whose distances have no derivative.
 
     Set `on_host` if the guard `has_extreme_scale`, since only the CPU kernels can search such points.
-    With `exclude_self`, the results may not be contiguous.
     """
     args: tuple[Any, ...] = (k + int(exclude_self), metric, radius)
     if points.item_ids is None:
@@ -200,7 +198,7 @@ def search_kernel(
         return Neighbors(dists, idx)
     own_idx = torch.arange(idx.shape[-2], device=idx.device)[:, None]
     if idx.is_cpu and is_concrete(idx) and bool((idx[..., :1] == own_idx).all()):
-        return Neighbors(dists[..., 1:], idx[..., 1:])
+        return Neighbors(dists[..., 1:].contiguous(), idx[..., 1:].contiguous())
     # Drop each query's own index. Among many duplicates it may not be listed, and then the last is dropped.
     is_past_self = (idx[..., :-1] == own_idx).cumsum(-1) > 0
     return Neighbors(
